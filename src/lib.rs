@@ -1,0 +1,1 @@
+//! Inspect, edit and early-link the GPU code embedded in ELF files.
