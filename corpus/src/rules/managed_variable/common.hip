@@ -1,0 +1,3 @@
+#include "prelude.h"
+
+__managed__ int state = 1;

@@ -1,0 +1,7 @@
+// Both kernels use one managed variable.
+#include "prelude.h"
+
+extern __managed__ int state;
+
+__global__ void second_kernel(int *data) { state += data[LANE]; }
+LAUNCHER(second)

@@ -1,0 +1,7 @@
+// Static variables of one name are still two variables.
+#include "prelude.h"
+
+static __device__ int state;
+
+__global__ void first_kernel(int *data) { data[LANE] = ++state; }
+LAUNCHER(first)

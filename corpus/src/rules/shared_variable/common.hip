@@ -1,0 +1,3 @@
+#include "prelude.h"
+
+__device__ int state;

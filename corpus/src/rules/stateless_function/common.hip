@@ -1,0 +1,3 @@
+#include "prelude.h"
+
+__device__ __noinline__ int cube(int x) { return x * x * x; }

@@ -1,0 +1,6 @@
+#pragma once
+
+struct Shape {
+  __device__ virtual int area() const { return 0; }
+  int result;
+};
