@@ -1,0 +1,176 @@
+// A stand-in for the HIP runtime that runs no kernel. It checks what a real runtime only notices on
+// a GPU: that each registered or launched name is in its image, for every target.
+//
+// Standard output gets one line per event, with images numbered in order of registration:
+//
+//   image IMAGE TARGET                  once per code object
+//   holds IMAGE NAME TARGET             each writable variable in a code object, registered or not
+//   function|variable|managed|surface|texture IMAGE NAME
+//   launch IMAGE NAME
+//
+// The first fault goes to standard error, and the program exits with status 70.
+// RECORDER_DUMP names a folder that gets each code object, as IMAGE-TARGET.co.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <stdexcept>
+
+#include "image.h"
+
+namespace {
+
+struct Wrapper {
+  uint32_t magic, version;
+  const char *data;
+  const void *unused;
+};
+
+struct Image {
+  size_t number;
+  const char *data;
+  std::vector<CodeObject> objects;
+};
+
+struct Registration {
+  const Image *image;
+  std::string name;
+};
+
+struct Dim3 {
+  unsigned x, y, z;
+};
+
+struct Configuration {
+  Dim3 grid, block;
+  size_t lds;
+  void *stream;
+};
+
+struct State {
+  std::deque<Image> images;
+  std::map<const void *, Registration> kernels, variables;
+  std::vector<Configuration> configurations;
+};
+
+// Constructors register before this file's own statics exist, and unregister after they are gone.
+State &state() {
+  static State &instance = *new State;
+  return instance;
+}
+
+[[noreturn]] void fail(const std::string &fault) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "recorder: %s\n", fault.c_str());
+  std::_Exit(70);
+}
+
+void record(const char *event, const Image &image, const std::string &detail) {
+  std::printf("%s %zu %s\n", event, image.number, detail.c_str());
+}
+
+const Image &image_of(const void *handle) {
+  for (const Image &image : state().images)
+    if (&image == handle) return image;
+  fail("a registration uses a handle that no fat binary has");
+}
+
+void require_symbol(const Image &image, const std::string &name, bool is_function, uint64_t size = 0) {
+  for (const CodeObject &object : image.objects) {
+    std::string where = " image " + std::to_string(image.number) + " for " + object.target;
+    const Symbol *symbol = object.exported(name);
+    if (!symbol || symbol->is_function != is_function) fail(name + " is not in" + where);
+    if (size != 0 && symbol->size != size) fail(name + " has another size in" + where);
+  }
+}
+
+const Image &register_variable(const char *event, void *handle, const void *shadow, const char *name, size_t size) {
+  const Image &image = image_of(handle);
+  require_symbol(image, name, false, size);
+  if (state().variables.try_emplace(shadow, Registration{&image, name}).first->second.image != &image)
+    fail(std::string(name) + " is registered with two images");
+  record(event, image, name);
+  return image;
+}
+
+void describe(const Image &image, const CodeObject &object) {
+  record("image", image, object.target);
+  for (const auto &[name, symbol] : object.symbols)
+    if (symbol.is_writable) record("holds", image, name + " " + object.target);
+  if (const char *folder = std::getenv("RECORDER_DUMP")) {
+    std::string path = folder + ("/" + std::to_string(image.number)) + "-" + object.target + ".co";
+    if (!(std::ofstream(path, std::ios::binary) << object.bytes)) fail("cannot write " + path);
+  }
+}
+
+} // namespace
+
+extern "C" {
+
+void *__hipRegisterFatBinary(const Wrapper *wrapper) {
+  if (wrapper->magic != 0x48495046 || wrapper->version != 1 || !wrapper->data) fail("bad fat binary wrapper");
+  auto &images = state().images;
+  for (Image &image : images)
+    if (image.data == wrapper->data) return &image;
+  try {
+    images.push_back({images.size(), wrapper->data, read_fat_binary(wrapper->data)});
+  } catch (const std::exception &error) {
+    fail("image " + std::to_string(images.size()) + ": " + error.what());
+  }
+  for (const CodeObject &object : images.back().objects) describe(images.back(), object);
+  return &images.back();
+}
+
+void __hipUnregisterFatBinary(void *handle) { image_of(handle); }
+
+int __hipRegisterFunction(void *handle, const void *stub, char *, const char *name, unsigned, void *, void *,
+                          void *, void *, int *) {
+  const Image &image = image_of(handle);
+  require_symbol(image, name, true);
+  require_symbol(image, name + std::string(".kd"), false);
+  // As in the real runtime, the first registration of a template or inline kernel wins.
+  state().kernels.try_emplace(stub, Registration{&image, name});
+  record("function", image, name);
+  return 0;
+}
+
+void __hipRegisterVar(void *handle, void *shadow, char *, const char *name, int, size_t size, int, int) {
+  register_variable("variable", handle, shadow, name, size);
+}
+
+// On both sides a managed variable is a pointer that the runtime fills in.
+void __hipRegisterManagedVar(void *handle, void **pointer, void *initial, const char *name, size_t size, unsigned) {
+  register_variable("managed", handle, pointer, name, sizeof(uint64_t));
+  if (!*pointer) *pointer = std::memcpy(std::malloc(size), initial, size);
+}
+
+void __hipRegisterSurface(void *handle, void *shadow, char *, const char *name, int, int) {
+  register_variable("surface", handle, shadow, name, 0);
+}
+
+void __hipRegisterTexture(void *handle, void *shadow, char *, const char *name, int, int, int) {
+  register_variable("texture", handle, shadow, name, 0);
+}
+
+int __hipPushCallConfiguration(Dim3 grid, Dim3 block, size_t lds, void *stream) {
+  state().configurations.push_back({grid, block, lds, stream});
+  return 0;
+}
+
+int __hipPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *lds, void **stream) {
+  if (state().configurations.empty()) fail("a kernel stub was called without a launch configuration");
+  Configuration top = state().configurations.back();
+  state().configurations.pop_back();
+  *grid = top.grid, *block = top.block, *lds = top.lds, *stream = top.stream;
+  return 0;
+}
+
+int hipLaunchKernel(const void *stub, Dim3, Dim3, void **, size_t, void *) {
+  auto kernel = state().kernels.find(stub);
+  if (kernel == state().kernels.end()) fail("launch of a kernel that is not registered");
+  record("launch", *kernel->second.image, kernel->second.name);
+  return 0;
+}
+
+} // extern "C"
