@@ -1,0 +1,138 @@
+//! `list` on compilers' and linkers' output.
+
+use crate::support::*;
+
+#[test]
+fn rdc_archives_show_each_members_bitcode() {
+    for clang in CLANGS {
+        let sandbox = Sandbox::with_corpus(clang, "libalpha.a alpha_kernel.o");
+        let images = &sandbox.fatsaw("list libalpha.a").json()["images"];
+        assert_eq!(
+            sorted(rows(images, &["file", "member", "kind", "triple", "target", "format", "linked"])),
+            [
+                "libalpha.a alpha_device.o hip amdgcn-amd-amdhsa gfx908 bitcode false",
+                "libalpha.a alpha_device.o hip amdgcn-amd-amdhsa gfx90a:xnack+ bitcode false",
+                "libalpha.a alpha_kernel.o hip amdgcn-amd-amdhsa gfx908 bitcode false",
+                "libalpha.a alpha_kernel.o hip amdgcn-amd-amdhsa gfx90a:xnack+ bitcode false",
+            ]
+        );
+
+        let object = sandbox.read("alpha_kernel.o");
+        let sections = elf::sections(&object).into_iter().filter(|section| section.0.contains("gfx"));
+        let expected = sections.map(|(name, contents)| format!("null {name} {0} {0}", contents.len()));
+        let images = &sandbox.fatsaw("list alpha_kernel.o").json()["images"];
+        assert_eq!(sorted(rows(images, &["member", "section", "size", "stored_size"])), sorted(expected));
+    }
+}
+
+#[test]
+fn a_relinked_library_and_its_program_show_only_linked_code() {
+    let sandbox = Sandbox::with_corpus(22, "libalpha.a libbeta.a");
+    sandbox.fatsaw("relink libalpha.a libbeta.a -o out.a").succeeds();
+    let recording = sandbox.link_and_record("alpha beta", "out.a");
+    let loaded = recording.code_objects.iter();
+    let expected = sorted(loaded.map(|object| format!("{} code-object true {}", object.target, object.bytes.len())));
+    sandbox.run("strip program");
+    for file in ["out.a", "program"] {
+        let images = &sandbox.fatsaw("list").arg(file).json()["images"];
+        assert_eq!(sorted(rows(images, &["target", "format", "linked", "size"])), expected);
+    }
+}
+
+#[test]
+fn new_driver_objects_show_their_images() {
+    for clang in [19, 22] {
+        let sandbox = Sandbox::new();
+        let flags = format!("-fgpu-rdc --offload-new-driver {TWO_TARGETS}");
+        sandbox.compile_hip(clang, &flags, "new.o", "__global__ void kernel() {}");
+        let images = &sandbox.fatsaw("list new.o").json()["images"];
+        assert_eq!(
+            sorted(rows(images, &["section", "kind", "target", "format", "linked"])),
+            TARGETS.map(|target| format!(".llvm.offloading hip {target} bitcode false"))
+        );
+    }
+}
+
+#[test]
+fn other_host_machines_are_read() {
+    for host in ["aarch64", "ppc64le", "s390x", "i386"] {
+        let sandbox = Sandbox::with_corpus(22, &format!("hosts/{host}/libalpha.a"));
+        assert_eq!(rows(&sandbox.fatsaw("list libalpha.a").json()["images"], &["target"]), ["gfx90a:xnack+"; 2]);
+    }
+}
+
+#[test]
+fn selection_narrows_the_rows() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let select = |flags: &str| {
+        sorted(rows(&sandbox.fatsaw("list libalpha.a").args(flags).json()["images"], &["member", "target"]))
+    };
+    assert_eq!(select("--target gfx908"), ["alpha_device.o gfx908", "alpha_kernel.o gfx908"]);
+    assert_eq!(select("--member kernel --section xnack"), ["alpha_kernel.o gfx90a:xnack+"]);
+    assert_eq!(select("--target gfx908,gfx90a:xnack+ --kind hip").len(), 4);
+    assert_eq!(select("--kind cuda").len(), 0);
+    sandbox.fatsaw("list libalpha.a --member (").refuses(&["--member"]);
+}
+
+#[test]
+fn a_pipe_gets_plain_aligned_columns() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a libgamma.a");
+    let table = sandbox.fatsaw("list libalpha.a libgamma.a").succeeds().text();
+    assert!(table.is_ascii() && !table.contains('\x1b'), "{table}");
+    let columns: Vec<usize> = table.lines().filter_map(|line| line.find(" gfx9")).collect();
+    assert_eq!(columns, [columns[0]; 8], "{table}");
+}
+
+#[test]
+fn sections_and_symbols_show_the_offloading_machinery() {
+    let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o");
+    let sections = sandbox.fatsaw("list alpha_kernel.o --sections").succeeds().text();
+    assert_mentions(&sections, &["__CLANG_OFFLOAD_BUNDLE__hip-amdgcn-amd-amdhsa--gfx908", ".hipFatBinSegment"]);
+    assert!(!sections.contains(".text"));
+
+    let symbols = sandbox.fatsaw("list alpha_kernel.o --symbols").succeeds().text();
+    let all = sandbox.run("nm --extern-only --format=just-symbols alpha_kernel.o");
+    let expected: Vec<&str> = all.lines().filter(|name| name.starts_with("__hip_")).collect();
+    assert_eq!(expected.len(), 3);
+    assert_mentions(&symbols, &expected);
+    assert!(!symbols.contains("alpha_run"));
+}
+
+#[test]
+fn a_file_without_device_code_has_no_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.object_with_section("plain.o", ".rodata", b"plain");
+    sandbox.write("empty.a", "!<arch>\n");
+    assert!(elements(&sandbox.fatsaw("list plain.o empty.a").json()["images"]).is_empty());
+}
+
+#[test]
+fn a_bad_file_does_not_hide_the_others() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let finished = sandbox.fatsaw("list absent.o libalpha.a").exits(2);
+    assert_mentions(&finished.stderr, &["absent.o"]);
+    assert_mentions(&finished.text(), &["alpha_kernel.o"]);
+}
+
+#[test]
+fn standard_input_is_read() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    assert_eq!(elements(&sandbox.fatsaw("list -").stdin("libalpha.a").json()["images"]).len(), 4);
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    for line in ["list libalpha.a", "list libalpha.a --json", "groups libalpha.a"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(sandbox.fatsaw(line).stdout(writer).finish().stderr, "");
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    sandbox.fatsaw("list libalpha.a").stdout(full).refuses(&["space"]);
+}

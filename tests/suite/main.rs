@@ -1,0 +1,19 @@
+//! fatsaw as a user runs it, judged by real compilers and linkers and by the recording HIP runtime
+//! of `tests/runtime`. `scripts/install-tools` installs what these tests need.
+
+mod support;
+
+mod bench;
+mod containers;
+mod damaged_inputs;
+mod extract;
+mod groups;
+mod linker_search;
+mod list;
+mod real_headers;
+mod recorder;
+mod relink_code;
+mod relink_errors;
+mod relink_inputs;
+mod relink_outputs;
+mod split_traps;

@@ -1,0 +1,50 @@
+//! What the tests share: a folder to work in, the real tools, and the recording HIP runtime.
+
+pub mod bytes;
+pub mod elf;
+mod process;
+mod program;
+mod sandbox;
+mod toolchain;
+
+pub use process::assert_mentions;
+pub use program::{HOST_LINKERS, Recording};
+pub use sandbox::{Sandbox, project_root};
+pub use toolchain::{CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, llvm_prefix};
+
+use serde_json::Value;
+
+/// The elements of a JSON array.
+#[track_caller]
+pub fn elements(array: &Value) -> &[Value] {
+    match array.as_array() {
+        Some(elements) => elements,
+        None => panic!("not an array: {array}"),
+    }
+}
+
+/// A JSON array of strings, sorted.
+#[track_caller]
+pub fn sorted_strings(array: &Value) -> Vec<String> {
+    let mut strings: Vec<String> = serde_json::from_value(array.clone()).expect("an array of strings");
+    strings.sort();
+    strings
+}
+
+/// One line per object of a JSON array, holding the named fields with spaces between them.
+#[track_caller]
+pub fn rows(array: &Value, fields: &[&str]) -> Vec<String> {
+    let cell = |object: &Value, field: &str| match object.get(field) {
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => other.to_string(),
+        None => panic!("no field {field} in {object}"),
+    };
+    let row = |object| fields.iter().map(|field| cell(object, field)).collect::<Vec<_>>().join(" ");
+    elements(array).iter().map(row).collect()
+}
+
+pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    items
+}

@@ -1,0 +1,69 @@
+//! Compiling and linking with the installed clangs.
+
+use std::path::PathBuf;
+
+use super::process::Process;
+use super::{Sandbox, project_root};
+
+pub const CLANGS: [u32; 4] = [15, 16, 19, 22];
+
+/// The targets of alpha, beta and gamma in the corpus, sorted.
+pub const TARGETS: [&str; 2] = ["gfx908", "gfx90a:xnack+"];
+pub const TWO_TARGETS: &str = "--offload-arch=gfx908 --offload-arch=gfx90a:xnack+";
+pub const ONE_TARGET: &str = "--offload-arch=gfx90a:xnack+";
+
+pub fn llvm_prefix(version: u32) -> PathBuf {
+    let prefix = PathBuf::from(format!("/usr/lib/llvm-{version}"));
+    assert!(prefix.join("bin/ld.lld").exists(), "LLVM {version} is missing: run scripts/install-tools");
+    prefix
+}
+
+impl Sandbox {
+    pub fn llvm(&self, version: u32, tool: &str) -> Process<'_> {
+        self.command(llvm_prefix(version).join("bin").join(tool))
+    }
+
+    /// Compiles HIP source that may use `corpus/src/prelude.h` to `object`. `flags` name the targets.
+    #[track_caller]
+    pub fn compile_hip(&self, clang: u32, flags: &str, object: &str, source: &str) {
+        let file = format!("{object}.hip");
+        self.write(&file, source);
+        self.llvm(clang, "clang++")
+            .args("-std=c++17 -O2 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -include")
+            .arg(project_root().join("corpus/src/prelude.h"))
+            .args(flags)
+            .args("-c -o")
+            .arg(object)
+            .arg(file)
+            .succeeds();
+    }
+
+    /// Compiles with `-fgpu-rdc` for `ONE_TARGET`.
+    #[track_caller]
+    pub fn compile_rdc(&self, clang: u32, object: &str, source: &str) {
+        self.compile_hip(clang, &format!("-fgpu-rdc {ONE_TARGET}"), object, source);
+    }
+
+    /// Clang's own rdc link; with `-r` among the arguments, its own early link.
+    pub fn clang_link(&self, clang: u32, arguments: &str) -> Process<'_> {
+        self.llvm(clang, "clang++").args("--hip-link -no-hip-rt -fgpu-rdc -O2").args(arguments)
+    }
+
+    /// The code object for `target` in a bundle, according to LLVM.
+    #[track_caller]
+    pub fn unbundle(&self, bundle: &str, target: &str) -> Vec<u8> {
+        self.llvm(22, "clang-offload-bundler")
+            .args(&format!("-unbundle -type=o -targets=hipv4-amdgcn-amd-amdhsa--{target}"))
+            .args(&format!("-input={bundle} -output=unbundled"))
+            .succeeds();
+        self.read("unbundled")
+    }
+
+    /// Assembles an object with one section that holds `contents`. `section` is as `.section` takes it.
+    pub fn object_with_section(&self, object: &str, section: &str, contents: &[u8]) {
+        self.write("section.bin", contents);
+        // The odd-sized section in front leaves the other one misaligned in the file.
+        self.write("section.s", format!(".data\n.byte 1, 2, 3\n.section {section}\n.incbin \"section.bin\"\n"));
+        self.run(&format!("as section.s -o {object}"));
+    }
+}
