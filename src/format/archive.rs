@@ -1,0 +1,248 @@
+//! Unix archives in the GNU, thin and BSD dialects.
+//!
+//! ```text
+//! magic  { name[16] date[12] uid[6] gid[6] mode[8] size[10] "`\n"  data, padded to even }*
+//! ```
+//!
+//! GNU keeps the symbol index in the member `/` (or `/SYM64/`) and long names in `//`. A thin
+//! archive stores only those two; its other members are files. BSD keeps the index in `__.SYMDEF`,
+//! and writes `#1/N` for a name that takes the first N bytes of the data.
+
+use std::borrow::Cow;
+
+use super::bytes::{Pieces, slice, until_nul};
+use crate::Result;
+use crate::error::{Within, bail, error};
+use crate::text::show;
+
+pub const MAGIC: &[u8] = b"!<arch>\n";
+pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
+const HEADER_SIZE: u64 = 60;
+const MAX_MEMBER_SIZE: u64 = 9_999_999_999;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Gnu,
+    Thin,
+    Bsd,
+}
+
+/// A member's date, owner and mode, as the header spells them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp([u8; 32]);
+
+impl Stamp {
+    pub const DETERMINISTIC: Self = Self(*b"0           0     0     644     ");
+    const INDEX: Self = Self(*b"0           0     0     0       ");
+    const BLANK: Self = Self([b' '; 32]);
+}
+
+pub struct Member<'a> {
+    pub name: &'a [u8],
+    pub stamp: Stamp,
+    /// Empty in a thin archive.
+    pub data: &'a [u8],
+}
+
+pub struct Archive<'a> {
+    pub dialect: Dialect,
+    pub members: Vec<Member<'a>>,
+}
+
+pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
+    let dialect = if data.starts_with(THIN_MAGIC) { Dialect::Thin } else { Dialect::Gnu };
+    let mut archive = Archive { dialect, members: Vec::new() };
+    let mut long_names: &[u8] = &[];
+    let mut offset = MAGIC.len() as u64;
+    while offset < data.len() as u64 {
+        let header = slice(data, offset, HEADER_SIZE, "a member's header")?;
+        let damaged = |what| error!("damaged archive: the member at offset {offset} has {what}");
+        let size =
+            number(&header[48..58]).filter(|_| header.ends_with(b"`\n")).ok_or_else(|| damaged("no valid header"))?;
+        let field = header[..16].trim_ascii_end();
+        let is_table = matches!(field, b"/" | b"//" | b"/SYM64/");
+        let stored = if dialect == Dialect::Thin && !is_table { 0 } else { size };
+        let mut name = match field.strip_prefix(b"/").filter(|_| !is_table) {
+            Some(at) if at.contains(&b':') => {
+                bail!("a thin archive that holds another archive is not supported; flatten it with llvm-ar")
+            }
+            Some(at) => long_name(long_names, at).ok_or_else(|| damaged("a name outside the name table"))?,
+            None => field.strip_suffix(b"/").unwrap_or(field),
+        };
+        let mut body =
+            slice(data, offset + HEADER_SIZE, stored, "its data").within(|| format!("member {}", show(name)))?;
+        if let Some(length) = field.strip_prefix(b"#1/").and_then(number).filter(|_| dialect != Dialect::Thin) {
+            let split = body.split_at_checked(length as usize).ok_or_else(|| damaged("a name longer than itself"))?;
+            (name, body) = (until_nul(split.0), split.1);
+            archive.dialect = Dialect::Bsd;
+        }
+        if field == b"//" {
+            long_names = body;
+        } else if name.starts_with(b"__.SYMDEF") && archive.members.is_empty() {
+            archive.dialect = Dialect::Bsd;
+        } else if !is_table {
+            let mut stamp = Stamp::BLANK;
+            stamp.0.copy_from_slice(&header[16..48]);
+            archive.members.push(Member { name, stamp, data: body });
+        }
+        offset = (offset + HEADER_SIZE + stored).next_multiple_of(2);
+    }
+    Ok(archive)
+}
+
+fn number(field: &[u8]) -> Option<u64> {
+    str::from_utf8(field.trim_ascii()).ok()?.parse().ok()
+}
+
+fn long_name<'a>(table: &'a [u8], at: &[u8]) -> Option<&'a [u8]> {
+    // GNU ar can leave the slash of a 15-character name at the end of the field.
+    let rest = table.get(usize::try_from(number(at.strip_suffix(b"/").unwrap_or(at))?).ok()?..)?;
+    let end = memchr::memmem::find(rest, b"/\n").or_else(|| memchr::memchr2(b'\n', 0, rest))?;
+    Some(&rest[..end])
+}
+
+pub struct NewMember<'a> {
+    pub name: Cow<'a, [u8]>,
+    pub stamp: Stamp,
+    pub data: Pieces<'a>,
+    /// The names under which the index finds this member.
+    pub symbols: Vec<Cow<'a, [u8]>>,
+}
+
+/// Lays an archive out with a fresh index.
+pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Pieces<'_>> {
+    let mut long_names = Vec::new();
+    let mut body = Pieces::default();
+    let mut symbols = Vec::new();
+    for member in members {
+        symbols.extend(member.symbols.into_iter().map(|name| (name, body.len())));
+        let name = &*member.name;
+        let size = member.data.len();
+        if dialect == Dialect::Bsd {
+            body.push(bsd_header(name, member.stamp, size)?);
+        } else if dialect == Dialect::Thin
+            || name.len() > 15
+            || name.contains(&b'/')
+            || name.is_empty()
+            || name == b"#1"
+        {
+            body.push(header(format!("/{}", long_names.len()).as_bytes(), member.stamp, size)?);
+            long_names.extend([name, b"/\n"].concat());
+        } else {
+            body.push(header(&[name, b"/"].concat(), member.stamp, size)?);
+        }
+        if dialect != Dialect::Thin {
+            body.append(member.data);
+            body.push(&b"\n"[..size as usize % 2]);
+        }
+    }
+    if !long_names.is_empty() {
+        long_names.resize(long_names.len().next_multiple_of(2), b'\n');
+        long_names = [header(b"//", Stamp::BLANK, long_names.len() as u64)?, long_names].concat();
+    }
+
+    let mut out = Pieces::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
+    if body.len() > 0 {
+        // The index holds offsets past itself, so it is laid out once to learn its size.
+        let start = |width| {
+            Ok::<_, crate::Error>((MAGIC.len() + index(dialect, &symbols, width, 0)?.len() + long_names.len()) as u64)
+        };
+        let narrow = start(4)?;
+        let fits = symbols.last().is_none_or(|(_, offset)| narrow + offset <= u32::MAX.into());
+        out.push(if fits { index(dialect, &symbols, 4, narrow)? } else { index(dialect, &symbols, 8, start(8)?)? });
+    }
+    out.push(long_names);
+    out.append(body);
+    Ok(out)
+}
+
+fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
+    if size > MAX_MEMBER_SIZE {
+        bail!("a member of {size} bytes is too large for an archive");
+    }
+    let mut header = name.to_vec();
+    header.resize(16, b' ');
+    header.extend(stamp.0);
+    header.extend(format!("{size:<10}`\n").into_bytes());
+    Ok(header)
+}
+
+fn bsd_header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
+    let length = (name.len() + 4).next_multiple_of(8) - 4;
+    let mut out = header(format!("#1/{length}").as_bytes(), stamp, size + length as u64)?;
+    out.extend(name);
+    out.resize(HEADER_SIZE as usize + length, 0);
+    Ok(out)
+}
+
+/// The index member, with numbers of `width` bytes, for members that begin at `start`.
+fn index(dialect: Dialect, symbols: &[(Cow<'_, [u8]>, u64)], width: usize, start: u64) -> Result<Vec<u8>> {
+    let bsd = dialect == Dialect::Bsd;
+    let put = |table: &mut Vec<u8>, number: u64| match bsd {
+        true => table.extend(&number.to_le_bytes()[..width]),
+        false => table.extend(&number.to_be_bytes()[8 - width..]),
+    };
+    let (mut table, mut names) = (Vec::new(), Vec::new());
+    put(&mut table, (symbols.len() * if bsd { 2 * width } else { 1 }) as u64);
+    for (name, offset) in symbols {
+        if bsd {
+            put(&mut table, names.len() as u64);
+        }
+        put(&mut table, start + offset);
+        names.extend(&**name);
+        names.push(0);
+    }
+    // Some linkers reject an index without a string table.
+    names.resize(names.len().max(4).next_multiple_of(if bsd { 8 } else { 2 }), 0);
+    if bsd {
+        put(&mut table, names.len() as u64);
+    }
+    let size = (table.len() + names.len()) as u64;
+    let header = match (bsd, width) {
+        (true, 4) => bsd_header(b"__.SYMDEF", Stamp::INDEX, size),
+        (true, _) => bsd_header(b"__.SYMDEF_64", Stamp::INDEX, size),
+        (false, 4) => header(b"/", Stamp::INDEX, size),
+        (false, _) => header(b"/SYM64/", Stamp::INDEX, size),
+    };
+    Ok([header?, table, names].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use object::read::archive::ArchiveFile;
+
+    use super::*;
+
+    #[test]
+    fn both_readers_agree_on_what_was_written() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for round in 0..300 {
+            let dialect = [Dialect::Gnu, Dialect::Bsd][round % 2];
+            let mut word = |most| (0..random.usize(1..most)).map(|_| random.alphanumeric() as u8).collect::<Vec<u8>>();
+            let files: Vec<_> = (0..1 + round % 5).map(|_| (word(30), word(100), word(20))).collect();
+            let members = files.iter().map(|(name, data, symbol)| NewMember {
+                name: name.into(),
+                stamp: Stamp::DETERMINISTIC,
+                data: Pieces::of(data),
+                symbols: vec![symbol.into()],
+            });
+            let written = write(dialect, members.collect()).unwrap().to_vec();
+
+            let ours = parse(&written).unwrap();
+            assert_eq!(ours.dialect, dialect);
+            assert!(
+                ours.members
+                    .iter()
+                    .map(|member| (member.name, member.data))
+                    .eq(files.iter().map(|file| (&file.0[..], &file.1[..])))
+            );
+            let theirs = ArchiveFile::parse(&*written).unwrap();
+            let indexed = theirs.symbols().unwrap().unwrap().map(|symbol| {
+                let symbol = symbol.unwrap();
+                let member = theirs.member(symbol.offset()).unwrap();
+                (member.name().to_vec(), member.data(&*written).unwrap().to_vec(), symbol.name().to_vec())
+            });
+            assert_eq!(indexed.collect::<Vec<_>>(), files);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What fatsaw knows about a module: its globals, and what each of them refers to.
+
+use super::LinkerSymbol;
+
+/// The address space of `__shared__` memory, called LDS on AMD GPUs.
+const SHARED_ADDRESS_SPACE: u32 = 3;
+
+#[derive(Debug, Default)]
+pub struct Module<'a> {
+    pub triple: String,
+    /// The processor that its first function is compiled for.
+    pub processor: String,
+    /// In the order that references count in.
+    pub globals: Vec<Global<'a>>,
+    /// The module flags whose values are numbers.
+    pub flags: Vec<(&'a [u8], u64)>,
+    /// The device code that host bitcode of the new driver carries.
+    pub embedded_objects: Vec<Vec<u8>>,
+    /// What it holds that may hide references. If set, they are incomplete.
+    pub unreadable: Option<&'static str>,
+}
+
+#[derive(Debug)]
+pub struct Global<'a> {
+    pub name: &'a [u8],
+    pub entity: Entity,
+    pub linkage: Linkage,
+    /// Instructions in a function; elements in an initializer.
+    pub size: u64,
+    /// The globals that it calls directly, each with its number of call sites.
+    pub calls: Vec<(u32, u32)>,
+    /// The globals that it refers to in any other way.
+    pub mentions: Vec<u32>,
+    pub calls_indirectly: bool,
+    /// The texts of its inline assembly, which can name globals too.
+    pub assembly: Vec<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entity {
+    Kernel,
+    Function(Inlining),
+    Variable {
+        /// The device or the host can change it.
+        writable: bool,
+        /// The host can find it by name.
+        externally_initialized: bool,
+        address_space: u32,
+        /// Its initial value, if that is one integer.
+        value: Option<u64>,
+    },
+    Alias,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Inlining {
+    #[default]
+    IfSmall,
+    Always,
+    Never,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Linkage {
+    Local,
+    Strong,
+    /// Any of several definitions may be taken: weak, linkonce or common.
+    Weak,
+    /// A body to inline, whose definition is elsewhere.
+    AvailableExternally,
+    /// A list that LLVM joins across modules, such as `llvm.used`.
+    Appending,
+    Undefined,
+    WeakUndefined,
+}
+
+impl Global<'_> {
+    pub fn is_exported_definition(&self) -> bool {
+        matches!(self.linkage, Linkage::Strong | Linkage::Weak)
+    }
+
+    pub fn is_variable(&self) -> bool {
+        matches!(self.entity, Entity::Variable { .. })
+    }
+
+    pub fn is_shared_memory(&self) -> bool {
+        matches!(self.entity, Entity::Variable { address_space: SHARED_ADDRESS_SPACE, .. })
+    }
+
+    /// LLVM's own functions and lists, which no object file defines.
+    pub fn is_builtin(&self) -> bool {
+        self.name.starts_with(b"llvm.")
+    }
+
+    /// Every global that it refers to.
+    pub fn references(&self) -> impl Iterator<Item = u32> {
+        self.calls.iter().map(|&(callee, _)| callee).chain(self.mentions.iter().copied())
+    }
+}
+
+impl<'a> Module<'a> {
+    /// The AMDGPU code object version that it was compiled for.
+    pub fn code_object_version(&self) -> u64 {
+        let flag = self
+            .flags
+            .iter()
+            .find(|(name, _)| matches!(*name, b"amdhsa_code_object_version" | b"amdgpu_code_object_version"));
+        let in_device_library = self.globals.iter().find_map(|global| match global.entity {
+            Entity::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
+            _ => None,
+        });
+        // Clang 15 writes no flag for its default, version 4.
+        flag.map(|&(_, value)| value).or(in_device_library).unwrap_or(400) / 100
+    }
+
+    pub(super) fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {
+        let visible = self.globals.iter().filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
+        let symbol = |global: &Global<'a>| LinkerSymbol {
+            // A leading 1 asks LLVM to take the name as it is.
+            name: global.name.strip_prefix(b"\x01").unwrap_or(global.name),
+            defined: global.is_exported_definition(),
+            weak: matches!(global.linkage, Linkage::Weak | Linkage::WeakUndefined),
+        };
+        visible.map(symbol).collect()
+    }
+}

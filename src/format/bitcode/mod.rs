@@ -1,0 +1,142 @@
+//! LLVM bitcode of any version from 5 on, read without LLVM.
+//!
+//! A file is the magic and top-level blocks: who wrote it, the module, a symbol table for linkers,
+//! and the string table that both take their names from.
+
+mod attributes;
+mod constants;
+mod facts;
+mod function;
+mod metadata;
+mod module;
+mod stream;
+
+pub use self::facts::{Entity, Global, Inlining, Linkage, Module};
+use self::stream::{Block, BlockInfo};
+use super::bytes::{Fields, slice};
+use crate::Result;
+use crate::error::{Within, bail, error};
+
+pub const MAGIC: &[u8] = b"BC\xc0\xde";
+const DAMAGED: &str = "truncated or damaged bitcode";
+
+const MODULE_BLOCK: u64 = 8;
+const IDENTIFICATION_BLOCK: u64 = 13;
+const STRING_TABLE_BLOCK: u64 = 23;
+const SYMBOL_TABLE_BLOCK: u64 = 25;
+
+/// One bitcode file, with its top-level blocks found but not read.
+pub struct File<'a> {
+    pub data: &'a [u8],
+    blocks: Vec<Block<'a>>,
+}
+
+/// A name that a bitcode file offers to a linker, or needs from it.
+pub struct LinkerSymbol<'a> {
+    pub name: &'a [u8],
+    pub defined: bool,
+    pub weak: bool,
+}
+
+/// The files in `data`: more than one where `ld -r` has joined their sections.
+pub fn split(mut data: &[u8]) -> Result<Vec<File<'_>>> {
+    let mut files = Vec::new();
+    while !data.is_empty() {
+        let file = File::parse(data)?;
+        let rest = &data[file.data.len()..];
+        data = &rest[rest.iter().take_while(|&&byte| byte == 0).count()..];
+        files.push(file);
+    }
+    Ok(files)
+}
+
+impl<'a> File<'a> {
+    /// Reads the file that `data` starts with.
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        if !data.starts_with(MAGIC) {
+            bail!("{DAMAGED}: a module does not start with the magic number");
+        }
+        let (mut blocks, mut end) = (Vec::new(), MAGIC.len());
+        // The next file's magic does not open a block, so the walk stops there.
+        while let Some((block, size)) = Block::top_level(&data[end..]).within(|| DAMAGED)? {
+            blocks.push(block);
+            end += size;
+        }
+        let file = Self { data: &data[..end], blocks };
+        if file.block(MODULE_BLOCK).is_none() || file.block(STRING_TABLE_BLOCK).is_none() {
+            bail!("{DAMAGED}: it lacks a module or a string table");
+        }
+        Ok(file)
+    }
+
+    fn block(&self, id: u64) -> Option<Block<'a>> {
+        self.blocks.iter().copied().find(|block| block.id == id)
+    }
+
+    fn blob(&self, id: u64) -> Result<&'a [u8]> {
+        let Some(block) = self.block(id) else { return Ok(&[]) };
+        let mut cursor = block.enter(&BlockInfo::default());
+        cursor.next_record().within(|| DAMAGED)?;
+        Ok(cursor.blob)
+    }
+
+    /// The bytes of all global names, which may be changed in place without moving anything.
+    pub fn string_table(&self) -> Result<&'a [u8]> {
+        self.blob(STRING_TABLE_BLOCK)
+    }
+
+    /// The major version of the LLVM that wrote this, from a text like `LLVM19.1.7`.
+    pub fn producer_version(&self) -> Option<u32> {
+        let mut cursor = self.block(IDENTIFICATION_BLOCK)?.enter(&BlockInfo::default());
+        cursor.next_record().ok()?;
+        let text = String::from_utf8(cursor.text()).ok()?;
+        text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+    }
+
+    /// Everything about the module, with what each function and initializer refers to.
+    pub fn module(&self) -> Result<Module<'a>> {
+        self.read_module(module::Depth::References)
+    }
+
+    /// The module's triple, globals and embedded objects, without reading any function.
+    pub fn outline(&self) -> Result<Module<'a>> {
+        self.read_module(module::Depth::Outline)
+    }
+
+    fn read_module(&self, depth: module::Depth) -> Result<Module<'a>> {
+        let block = self.block(MODULE_BLOCK).ok_or_else(|| error!("{DAMAGED}: it has no module"))?;
+        let mut module = module::read(block, self.string_table()?, depth).within(|| DAMAGED)?;
+        if self.blocks.iter().filter(|block| block.id == MODULE_BLOCK).count() > 1 {
+            module.unreadable = Some("several modules in one file");
+        }
+        Ok(module)
+    }
+
+    /// The non-local symbols as a linker sees them, those of module-level assembly included.
+    pub fn linker_symbols(&self) -> Result<Vec<LinkerSymbol<'a>>> {
+        const SYMBOLS_RANGE_AT: u64 = 28;
+        const SYMBOL_SIZE: u64 = 24;
+        const UNDEFINED: u32 = 1 << 3;
+        const WEAK_OR_COMMON: u32 = 1 << 4 | 1 << 5;
+        const GLOBAL: u32 = 1 << 10;
+        const FORMAT_SPECIFIC: u32 = 1 << 11;
+
+        let (table, names) = (self.blob(SYMBOL_TABLE_BLOCK)?, self.string_table()?);
+        if table.is_empty() {
+            return Ok(self.outline()?.linker_symbols());
+        }
+        let mut range = Fields::at(table, SYMBOLS_RANGE_AT, "the bitcode's symbol table");
+        let (start, count) = (u64::from(range.u32()?), u64::from(range.u32()?));
+        let mut symbols = Vec::new();
+        for at in (0..count).map(|index| start + index * SYMBOL_SIZE) {
+            let mut entry = Fields::at(table, at, "a bitcode symbol");
+            let name = slice(names, entry.u32()?.into(), entry.u32()?.into(), "a bitcode symbol's name")?;
+            entry.bytes(12)?;
+            let flags = entry.u32()?;
+            if flags & (GLOBAL | FORMAT_SPECIFIC) == GLOBAL {
+                symbols.push(LinkerSymbol { name, defined: flags & UNDEFINED == 0, weak: flags & WEAK_OR_COMMON != 0 });
+            }
+        }
+        Ok(symbols)
+    }
+}

@@ -1,0 +1,289 @@
+//! LLVM's bitstream: nested blocks of records, packed by abbreviations that the stream itself defines.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::Result;
+use crate::error::{bail, error};
+
+const BLOCK_INFO: u64 = 0;
+const END_BLOCK: u64 = 0;
+const ENTER_BLOCK: u64 = 1;
+const DEFINE_ABBREVIATION: u64 = 2;
+const UNABBREVIATED: u64 = 3;
+const FIRST_ABBREVIATION: u64 = 4;
+/// LLVM's longest has about twenty.
+const MAX_ABBREVIATION_OPERANDS: u64 = 256;
+const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
+
+pub struct Bits<'a> {
+    data: &'a [u8],
+    position: usize,
+}
+
+impl<'a> Bits<'a> {
+    pub fn new(data: &'a [u8]) -> Self {
+        Self { data, position: 0 }
+    }
+
+    fn left(&self) -> u64 {
+        (self.data.len() * 8).saturating_sub(self.position) as u64
+    }
+
+    /// `width` is at most 32.
+    #[inline]
+    fn fixed(&mut self, width: u32) -> Result<u64> {
+        let rest = self.data.get(self.position / 8..).unwrap_or_default();
+        let window = match rest.first_chunk() {
+            Some(&window) => u64::from_le_bytes(window),
+            None => self.last_window(rest, width)?,
+        };
+        let value = window >> (self.position % 8) & ((1 << width) - 1);
+        self.position += width as usize;
+        Ok(value)
+    }
+
+    #[cold]
+    fn last_window(&self, rest: &[u8], width: u32) -> Result<u64> {
+        if self.left() < width.into() {
+            bail!("it ends in the middle of a record");
+        }
+        Ok(rest.iter().rev().fold(0, |window, &byte| window << 8 | u64::from(byte)))
+    }
+
+    /// A number in chunks of `width` bits, whose top bit says that another follows.
+    #[inline]
+    pub fn vbr(&mut self, width: u32) -> Result<u64> {
+        let more = 1 << (width - 1);
+        let (mut value, mut shift) = (0, 0);
+        while shift < 64 {
+            let chunk = self.fixed(width)?;
+            value |= (chunk & (more - 1)) << shift;
+            if chunk < more {
+                return Ok(value);
+            }
+            shift += width - 1;
+        }
+        bail!("a number is too long")
+    }
+
+    /// How many operands follow. Each takes a bit at least, which bounds what a lie can allocate.
+    fn count(&mut self) -> Result<u64> {
+        let count = self.vbr(6)?;
+        if count > self.left() {
+            bail!("a record is longer than the file");
+        }
+        Ok(count)
+    }
+
+    fn align(&mut self) {
+        self.position = self.position.next_multiple_of(32);
+    }
+
+    fn bytes(&mut self, size: u64) -> Result<&'a [u8]> {
+        self.align();
+        let bytes = crate::format::bytes::slice(self.data, self.position as u64 / 8, size, "a block")?;
+        self.position += bytes.len() * 8;
+        self.align();
+        Ok(bytes)
+    }
+
+    /// Reads what follows the id that opens a block, and steps over the block.
+    fn block(&mut self) -> Result<Block<'a>> {
+        let (id, width) = (self.vbr(8)?, self.vbr(4)?);
+        if !(2..=32).contains(&width) {
+            bail!("a block has abbreviation ids of {width} bits");
+        }
+        self.align();
+        let words = self.fixed(32)?;
+        Ok(Block { id, width: width as u32, body: self.bytes(words * 4)? })
+    }
+}
+
+/// A block that has not been entered. Skipping one costs nothing.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    pub id: u64,
+    width: u32,
+    pub body: &'a [u8],
+}
+
+impl<'a> Block<'a> {
+    /// The top-level block that `data` starts with, if one does, and its size with its header.
+    pub fn top_level(data: &'a [u8]) -> Result<Option<(Self, usize)>> {
+        let mut bits = Bits::new(data);
+        if data.len() < 8 || bits.fixed(2)? != ENTER_BLOCK {
+            return Ok(None);
+        }
+        Ok(Some((bits.block()?, bits.position / 8)))
+    }
+
+    pub fn enter(self, info: &BlockInfo) -> Cursor<'a> {
+        let abbreviations = info.0.get(&self.id).cloned().unwrap_or_default();
+        Cursor {
+            bits: Bits::new(self.body),
+            width: self.width,
+            abbreviations,
+            defines_for_others: false,
+            operands: Vec::new(),
+            blob: &[],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Operand {
+    Literal(u64),
+    Fixed(u32),
+    Vbr(u32),
+    Char6,
+    Array,
+    Blob,
+}
+
+type Abbreviation = Rc<[Operand]>;
+
+/// The abbreviations that all blocks of an id start with.
+#[derive(Default)]
+pub struct BlockInfo(HashMap<u64, Vec<Abbreviation>>);
+
+impl BlockInfo {
+    /// Takes in `block` if it is the one that defines them.
+    pub fn absorb(&mut self, block: Block<'_>) -> Result<()> {
+        if block.id != BLOCK_INFO {
+            return Ok(());
+        }
+        let mut cursor = Cursor { defines_for_others: true, ..block.enter(&Self::default()) };
+        let mut subject = None;
+        loop {
+            let record = cursor.next_record()?;
+            if let Some(id) = subject {
+                self.0.entry(id).or_default().append(&mut cursor.abbreviations);
+            }
+            match record {
+                Some(1) => subject = cursor.operands.first().copied(),
+                Some(_) => {}
+                None => return Ok(()),
+            }
+        }
+    }
+}
+
+pub enum Item<'a> {
+    Block(Block<'a>),
+    /// Its code. The operands are in the cursor.
+    Record(u64),
+}
+
+pub struct Cursor<'a> {
+    bits: Bits<'a>,
+    width: u32,
+    abbreviations: Vec<Abbreviation>,
+    defines_for_others: bool,
+    pub operands: Vec<u64>,
+    pub blob: &'a [u8],
+}
+
+impl<'a> Cursor<'a> {
+    pub fn next_item(&mut self) -> Result<Option<Item<'a>>> {
+        self.operands.clear();
+        self.blob = &[];
+        loop {
+            match self.bits.fixed(self.width)? {
+                END_BLOCK => return Ok(None),
+                ENTER_BLOCK => return Ok(Some(Item::Block(self.bits.block()?))),
+                DEFINE_ABBREVIATION => self.define_abbreviation()?,
+                UNABBREVIATED => {
+                    let code = self.bits.vbr(6)?;
+                    for _ in 0..self.bits.count()? {
+                        self.operands.push(self.bits.vbr(6)?);
+                    }
+                    return Ok(Some(Item::Record(code)));
+                }
+                id => return self.abbreviated_record(id).map(|code| Some(Item::Record(code))),
+            }
+        }
+    }
+
+    /// Skips nested blocks.
+    pub fn next_record(&mut self) -> Result<Option<u64>> {
+        loop {
+            match self.next_item()? {
+                Some(Item::Block(_)) => {}
+                Some(Item::Record(code)) => return Ok(Some(code)),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    pub fn operand(&self, index: usize) -> Result<u64> {
+        self.operands.get(index).copied().ok_or_else(|| error!("a record is too short"))
+    }
+
+    /// The operands as one byte each.
+    pub fn text(&self) -> Vec<u8> {
+        self.operands.iter().map(|&byte| byte as u8).collect()
+    }
+
+    fn define_abbreviation(&mut self) -> Result<()> {
+        let count = self.bits.vbr(5)?;
+        if !(1..=MAX_ABBREVIATION_OPERANDS).contains(&count) {
+            bail!("an abbreviation has {count} operands");
+        }
+        let mut operands = Vec::new();
+        for _ in 0..count {
+            if self.bits.fixed(1)? == 1 {
+                operands.push(Operand::Literal(self.bits.vbr(8)?));
+                continue;
+            }
+            operands.push(match self.bits.fixed(3)? {
+                encoding @ (1 | 2) => match (encoding, self.bits.vbr(5)?) {
+                    (_, 0) => Operand::Literal(0),
+                    (1, width @ 1..=32) => Operand::Fixed(width as u32),
+                    (2, width @ 2..=32) => Operand::Vbr(width as u32),
+                    (_, width) => bail!("an abbreviation has a field of {width} bits"),
+                },
+                3 => Operand::Array,
+                4 => Operand::Char6,
+                5 => Operand::Blob,
+                encoding => bail!("an abbreviation has the unknown encoding {encoding}"),
+            });
+        }
+        self.abbreviations.push(operands.into());
+        Ok(())
+    }
+
+    fn abbreviated_record(&mut self, id: u64) -> Result<u64> {
+        let abbreviation =
+            self.abbreviations.get((id - FIRST_ABBREVIATION) as usize).filter(|_| !self.defines_for_others);
+        let mut fields = abbreviation.ok_or_else(|| error!("a record uses the undefined abbreviation {id}"))?.iter();
+        let code = scalar(&mut self.bits, fields.next())?;
+        while let Some(field) = fields.next() {
+            match field {
+                Operand::Array => {
+                    let element = fields.next().filter(|element| !matches!(element, Operand::Literal(_)));
+                    for _ in 0..self.bits.count()? {
+                        self.operands.push(scalar(&mut self.bits, element)?);
+                    }
+                }
+                Operand::Blob => {
+                    let size = self.bits.vbr(6)?;
+                    self.blob = self.bits.bytes(size)?;
+                }
+                _ => self.operands.push(scalar(&mut self.bits, Some(field))?),
+            }
+        }
+        Ok(code)
+    }
+}
+
+#[inline]
+fn scalar(bits: &mut Bits<'_>, operand: Option<&Operand>) -> Result<u64> {
+    match operand {
+        Some(&Operand::Literal(value)) => Ok(value),
+        Some(&Operand::Fixed(width)) => bits.fixed(width),
+        Some(&Operand::Vbr(width)) => bits.vbr(width),
+        Some(Operand::Char6) => Ok(CHAR6[bits.fixed(6)? as usize].into()),
+        _ => bail!("an abbreviation is malformed"),
+    }
+}

@@ -1,0 +1,117 @@
+//! Headers, sections and symbols, checked against the file's bounds.
+
+use object::read::elf::{FileHeader as RawHeader, Sym};
+use object::write::elf::{FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
+use object::{Endianness, pod};
+
+use super::{Elf, Home, Section, Symbol, abi};
+use crate::Result;
+use crate::error::{Within, bail, error};
+use crate::format::bytes::{c_string, slice};
+
+const CLASS_OFFSET: usize = 4;
+const DAMAGED: &str = "truncated or damaged ELF file";
+
+impl<'a> Elf<'a> {
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        if data.get(CLASS_OFFSET) == Some(&abi::ELFCLASS32.0) {
+            Self::parse_as::<abi::FileHeader32<Endianness>>(data)
+        } else {
+            Self::parse_as::<abi::FileHeader64<Endianness>>(data)
+        }
+    }
+
+    fn parse_as<H: RawHeader<Endian = Endianness>>(data: &'a [u8]) -> Result<Self> {
+        let raw = H::parse(data).within(|| DAMAGED)?;
+        let endian = raw.endian().within(|| DAMAGED)?;
+        let layout = FileHeaderLayout::from_raw(endian, raw, data).within(|| DAMAGED)?;
+        let segments = raw.program_headers(endian, data).within(|| DAMAGED)?;
+        let headers = raw.section_headers(endian, data).within(|| DAMAGED)?;
+        let contents = |header: &SectionHeader| match header.sh_type {
+            abi::SHT_NOBITS | abi::SHT_NULL => Ok(&[][..]),
+            _ => slice(data, header.sh_offset, header.sh_size, "its data"),
+        };
+        let names = match headers.get(layout.shstrtab_index as usize) {
+            Some(header) => contents(&SectionHeader::from_raw(endian, header)).within(|| "section names")?,
+            None => &[],
+        };
+        let mut sections = Vec::with_capacity(headers.len());
+        for header in headers {
+            let header = SectionHeader::from_raw(endian, header);
+            let mut section = Section { name: name_at(names, header.sh_name)?.into(), header, ..Section::default() };
+            section.data = contents(&section.header).within(|| section.place())?.into();
+            sections.push(section);
+        }
+        Ok(Self {
+            data,
+            is_64: raw.is_type_64(),
+            endian,
+            header: FileHeader::from_raw(endian, raw),
+            layout,
+            segments: segments.iter().map(|segment| ProgramHeader::from_raw(endian, segment)).collect(),
+            sections,
+        })
+    }
+
+    /// A section's bytes in the file, which outlive `self`.
+    pub fn contents(&self, index: usize) -> Result<&'a [u8]> {
+        let section = self.sections.get(index).ok_or_else(|| error!("{DAMAGED}: it has no section {index}"))?;
+        match section.data {
+            std::borrow::Cow::Borrowed(data) => Ok(data),
+            std::borrow::Cow::Owned(_) => Ok(&[]),
+        }
+    }
+
+    /// The static symbol table by index, the null symbol included; empty in a stripped file.
+    pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
+        self.symbols_of_type(abi::SHT_SYMTAB)
+    }
+
+    pub fn dynamic_symbols(&self) -> Result<Vec<Symbol<'a>>> {
+        self.symbols_of_type(abi::SHT_DYNSYM)
+    }
+
+    fn symbols_of_type(&self, kind: abi::SectionType) -> Result<Vec<Symbol<'a>>> {
+        match self.section_of_type(kind) {
+            None => Ok(Vec::new()),
+            Some(table) if self.is_64 => self.symbols_as::<abi::Sym64<Endianness>>(table),
+            Some(table) => self.symbols_as::<abi::Sym32<Endianness>>(table),
+        }
+    }
+
+    fn symbols_as<S: Sym<Endian = Endianness>>(&self, table: usize) -> Result<Vec<Symbol<'a>>> {
+        let raw: &[S] = pod::slice_from_all_bytes(self.contents(table)?)
+            .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
+        let names = self.contents(self.sections[table].header.sh_link as usize)?;
+        let extends = |section: &&Section<'_>| {
+            section.header.sh_type == abi::SHT_SYMTAB_SHNDX && section.header.sh_link as usize == table
+        };
+        let extended = self.sections.iter().find(extends).map_or_else(Vec::new, |section| self.words(&section.data));
+        let mut symbols = Vec::with_capacity(raw.len());
+        for (index, symbol) in raw.iter().enumerate() {
+            let home = match symbol.st_shndx(self.endian) {
+                abi::SHN_UNDEF => Home::Undefined,
+                abi::SHN_XINDEX => Home::Section(extended.get(index).map_or(usize::MAX, |&section| section as usize)),
+                special if special.0 >= abi::SHN_LORESERVE => Home::Special(special),
+                section => Home::Section(section.0.into()),
+            };
+            if matches!(home, Home::Section(section) if section >= self.sections.len()) {
+                bail!("{DAMAGED}: symbol {index} lies in a section that does not exist");
+            }
+            symbols.push(Symbol {
+                name: name_at(names, symbol.st_name(self.endian))?.into(),
+                bind: symbol.st_bind(),
+                kind: symbol.st_type(),
+                other: symbol.st_other().0,
+                home,
+                value: symbol.st_value(self.endian).into(),
+                size: symbol.st_size(self.endian).into(),
+            });
+        }
+        Ok(symbols)
+    }
+}
+
+fn name_at(table: &[u8], offset: u32) -> Result<&[u8]> {
+    if offset == 0 { Ok(&[]) } else { c_string(table, offset.into(), "a name") }
+}

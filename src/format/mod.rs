@@ -1,0 +1,77 @@
+//! File formats: bytes in, bytes out, no I/O.
+
+pub mod archive;
+pub mod bitcode;
+pub mod bundle;
+pub mod bytes;
+pub mod compressed;
+pub mod device_elf;
+pub mod elf;
+pub mod nv_fatbin;
+pub mod offload_binary;
+
+/// What a run of bytes is, judged by how it starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Magic {
+    Elf,
+    Archive,
+    Bitcode,
+    Bundle,
+    CompressedBundle,
+    OffloadBinary,
+    NvFatbin,
+    SpirV,
+    Ptx,
+    LinkerScript,
+    /// An object format that fatsaw does not read, by name.
+    Foreign(&'static str),
+    Unknown,
+}
+
+const MAGIC_NUMBERS: &[(&[u8], Magic)] = &[
+    (b"\x7fELF", Magic::Elf),
+    (archive::MAGIC, Magic::Archive),
+    (archive::THIN_MAGIC, Magic::Archive),
+    (bitcode::MAGIC, Magic::Bitcode),
+    (bundle::MAGIC, Magic::Bundle),
+    (compressed::MAGIC, Magic::CompressedBundle),
+    (offload_binary::MAGIC, Magic::OffloadBinary),
+    (nv_fatbin::MAGIC, Magic::NvFatbin),
+    (b"\x03\x02\x23\x07", Magic::SpirV),
+    (b"MZ", Magic::Foreign("PE/COFF")),
+    (b"\x64\x86", Magic::Foreign("COFF")),
+    (b"\x64\xaa", Magic::Foreign("COFF")),
+    (b"\x4c\x01", Magic::Foreign("COFF")),
+    (b"\0\0\xff\xff", Magic::Foreign("COFF")),
+    (b"\xcf\xfa\xed\xfe", Magic::Foreign("Mach-O")),
+    (b"\xce\xfa\xed\xfe", Magic::Foreign("Mach-O")),
+    (b"\xfe\xed\xfa", Magic::Foreign("Mach-O")),
+    (b"\xca\xfe\xba\xbe", Magic::Foreign("Mach-O")),
+    (b"\xde\xc0\x17\x0b", Magic::Foreign("Mach-O bitcode")),
+    (b"\x01\xdf", Magic::Foreign("XCOFF")),
+    (b"\x01\xf7", Magic::Foreign("XCOFF")),
+    (b"<bigaf>\n", Magic::Foreign("AIX archive")),
+    (b"\0asm", Magic::Foreign("WebAssembly")),
+];
+
+impl Magic {
+    pub fn of(data: &[u8]) -> Self {
+        match MAGIC_NUMBERS.iter().find(|(magic, _)| data.starts_with(magic)) {
+            Some(&(_, magic)) => magic,
+            None => Self::of_text(&data[..data.len().min(4096)]),
+        }
+    }
+
+    fn of_text(start: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes::until_nul(start));
+        let starts_a_line = |word: &str| text.lines().any(|line| line.trim_start().starts_with(word));
+        let is_command = |word: &&str| starts_a_line(&format!("{word}(")) || starts_a_line(&format!("{word} ("));
+        if starts_a_line(".version") && starts_a_line(".target") {
+            Self::Ptx
+        } else if ["INPUT", "GROUP", "OUTPUT_FORMAT"].iter().any(is_command) {
+            Self::LinkerScript
+        } else {
+            Self::Unknown
+        }
+    }
+}
