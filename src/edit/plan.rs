@@ -1,0 +1,171 @@
+//! The changes to one ELF file, and how they are carried out.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use crate::Result;
+use crate::error::{bail, error};
+use crate::format::bytes::Pieces;
+use crate::format::elf::{Draft, Elf, Home, Section, Symbol, abi};
+use crate::text::show;
+
+/// One change. Sections and symbols go by their numbers in the input, whatever other steps do.
+#[derive(Clone)]
+pub(crate) enum Step<'a> {
+    /// Its relocations and symbols go with it.
+    RemoveSection(usize),
+    /// Its relocation section follows.
+    RenameSection(usize, Vec<u8>),
+    AddSectionFlags(usize, abi::SectionFlags),
+    ReplaceContents(usize, Cow<'a, [u8]>),
+    AddSection(Section<'a>),
+    /// A COMDAT group whose signature it is follows.
+    RenameSymbol(usize, Vec<u8>),
+    HideSymbol(usize),
+    /// A hidden object at an offset in the last section of that name. It settles an undefined symbol of its name.
+    DefineSymbol {
+        name: Vec<u8>,
+        section: Vec<u8>,
+        offset: u64,
+        size: u64,
+    },
+    /// A hidden undefined symbol, which makes a linker pull in the archive member that defines it.
+    RequireSymbol(Vec<u8>),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Plan<'a> {
+    pub steps: Vec<Step<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn push(&mut self, step: Step<'a>) {
+        self.steps.push(step);
+    }
+
+    /// One line for each step.
+    pub fn describe(&self, elf: &Elf<'_>) -> Result<Vec<String>> {
+        let symbols = elf.symbols()?;
+        let section = |index: &usize| elf.sections[*index].place();
+        let symbol = |index: &usize| show(&symbols[*index].name);
+        let line = |step: &Step<'_>| match step {
+            Step::RemoveSection(index) => format!("remove {}", section(index)),
+            Step::RenameSection(index, name) => format!("rename {} to {}", section(index), show(name)),
+            Step::AddSectionFlags(index, flags) => format!("add the flags {:#x} to {}", flags.0, section(index)),
+            Step::ReplaceContents(index, data) => {
+                format!("replace the contents of {} with {} bytes", section(index), data.len())
+            }
+            Step::AddSection(new) => format!("add {}", new.place()),
+            Step::RenameSymbol(index, name) => format!("rename symbol {} to {}", symbol(index), show(name)),
+            Step::HideSymbol(index) => format!("hide symbol {}", symbol(index)),
+            Step::DefineSymbol { name, section, .. } => {
+                format!("define symbol {} in section {}", show(name), show(section))
+            }
+            Step::RequireSymbol(name) => format!("require symbol {}", show(name)),
+        };
+        Ok(self.steps.iter().map(line).collect())
+    }
+
+    /// The edited file, and the names that it defines for a linker.
+    pub fn apply(self, elf: &Elf<'a>) -> Result<Edited<'a>> {
+        if self.steps.is_empty() {
+            return Edited::unchanged(elf.data);
+        }
+        let mut draft = Draft::new(elf.clone())?;
+        let mut renamed = Vec::new();
+        let mut relocations_of = None;
+        for step in self.steps {
+            match step {
+                Step::RemoveSection(index) => draft.remove_section(index),
+                Step::RenameSection(index, name) => {
+                    let followers = relocations_of.get_or_insert_with(|| relocation_sections(elf));
+                    for &follower in followers.get(&index).into_iter().flatten() {
+                        if let Some(prefix) = elf.sections[follower].name.strip_suffix(&*elf.sections[index].name) {
+                            draft.elf.sections[follower].name = [prefix, &name].concat().into();
+                        }
+                    }
+                    draft.elf.sections[index].name = name.into();
+                }
+                Step::AddSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags.0 |= flags.0,
+                Step::ReplaceContents(index, data) => draft.elf.sections[index].data = data,
+                Step::AddSection(section) => drop(draft.add_section(section)),
+                Step::RenameSymbol(index, name) => {
+                    renamed.push((index, std::mem::replace(&mut draft.symbols[index].name, name.into())))
+                }
+                Step::HideSymbol(index) => draft.symbols[index].hide(),
+                Step::DefineSymbol { name, section, offset, size } => {
+                    let home = draft.elf.sections.iter().rposition(|candidate| *candidate.name == *section);
+                    let home = Home::Section(home.ok_or_else(|| error!("it has no section {}", show(&section)))?);
+                    define(
+                        &mut draft,
+                        Symbol { kind: abi::STT_OBJECT, home, value: offset, size, ..hidden_global(name) },
+                    );
+                }
+                Step::RequireSymbol(name) => draft.add_symbol(hidden_global(name)),
+            }
+        }
+        check_collisions(&draft, &renamed)?;
+        let symbols = super::index::elf_definitions(&draft.elf, draft.live_symbols().map(|(_, symbol)| symbol))?;
+        Ok(Edited { data: draft.write()?, symbols })
+    }
+}
+
+/// A file that is ready to be written, alone or into an archive.
+pub(crate) struct Edited<'a> {
+    pub data: Pieces<'a>,
+    /// What an archive's index lists for it.
+    pub symbols: Vec<Cow<'a, [u8]>>,
+}
+
+impl<'a> Edited<'a> {
+    /// Any archive member, ELF or not, as it is.
+    pub fn unchanged(data: &'a [u8]) -> Result<Self> {
+        Ok(Self { data: Pieces::of(data), symbols: super::index::definitions(data)? })
+    }
+}
+
+fn hidden_global(name: Vec<u8>) -> Symbol<'static> {
+    Symbol { name: name.into(), bind: abi::STB_GLOBAL, other: abi::STV_HIDDEN.0, ..Symbol::default() }
+}
+
+fn define<'a>(draft: &mut Draft<'a>, symbol: Symbol<'a>) {
+    match draft.symbols.iter_mut().find(|old| old.name == symbol.name && !old.is_defined()) {
+        Some(undefined) => *undefined = symbol,
+        None => draft.add_symbol(symbol),
+    }
+}
+
+/// For each section, the sections that hold its relocations.
+fn relocation_sections(elf: &Elf<'_>) -> HashMap<usize, Vec<usize>> {
+    let mut followers: HashMap<usize, Vec<usize>> = HashMap::new();
+    for (index, section) in elf.sections.iter().enumerate() {
+        if section.is_relocations() && !section.has_flag(abi::SHF_ALLOC) {
+            followers.entry(section.header.sh_info as usize).or_default().push(index);
+        }
+    }
+    followers
+}
+
+/// Refuses to leave two global definitions under one name. `renamed` has the old names.
+fn check_collisions(draft: &Draft<'_>, renamed: &[(usize, Cow<'_, [u8]>)]) -> Result<()> {
+    if renamed.is_empty() {
+        return Ok(());
+    }
+    let old_name = |index: usize| {
+        renamed.iter().find(|(symbol, _)| *symbol == index).map_or(&draft.symbols[index].name, |(_, old)| old)
+    };
+    let mut definitions = HashMap::new();
+    for (index, symbol) in draft.live_symbols().filter(|(_, symbol)| symbol.is_defined() && !symbol.is_local()) {
+        if let Some(other) =
+            definitions.insert(&*symbol.name, index).filter(|&other| old_name(other) != old_name(index))
+        {
+            bail!(
+                "the symbols {} and {} would collide as {}",
+                show(old_name(other)),
+                show(old_name(index)),
+                show(&symbol.name)
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! The containers of all vendors behind one type.
+
+use std::borrow::Cow;
+
+use super::{Container, Format, Image, Kind};
+use crate::error::{Within, bail};
+use crate::format::bytes::offset_in;
+use crate::format::compressed::{self, Compression};
+use crate::format::elf::{Elf, abi};
+use crate::format::{Magic, bitcode, bundle, device_elf, nv_fatbin, offload_binary};
+use crate::{Member, Result, Target};
+
+const AMD_TRIPLE: &str = "amdgcn-amd-amdhsa";
+const NVIDIA_TRIPLE: &str = "nvptx64-nvidia-cuda";
+
+/// One container and its images.
+pub(crate) struct FatBinary<'a> {
+    pub container: Container,
+    /// The index of the ELF section that holds it.
+    pub section: Option<usize>,
+    /// Borrowed from the member, except where it had to be unpacked from host bitcode.
+    pub stored: Cow<'a, [u8]>,
+    pub images: Vec<Image>,
+    /// The host code of a bundle that is a whole object, as `-flto` makes them.
+    pub host: Option<Cow<'a, [u8]>>,
+}
+
+/// Where containers are being read from.
+pub(super) struct Site<'a, 'r> {
+    pub member: &'r Member<'a>,
+    pub section: Option<(usize, &'r [u8])>,
+    /// Only device linkers read this place, so nothing in it is finished.
+    pub is_link_input: bool,
+}
+
+impl<'a> FatBinary<'a> {
+    /// Gives access to the images' bytes. A compressed bundle is inflated here, once.
+    pub fn open(&self) -> Result<Opened<'_>> {
+        Ok(Opened(match self.container {
+            Container::CompressedBundle => compressed::parse(&self.stored)?.inflate()?.into(),
+            _ => Cow::Borrowed(&*self.stored),
+        }))
+    }
+
+    /// Each image's bytes, borrowed from the member where they lie there as they are.
+    pub fn image_data(&self) -> Result<Vec<Cow<'a, [u8]>>> {
+        let opened = self.open()?;
+        let data = |image: &Image| match self.stored {
+            Cow::Borrowed(stored) if image.compression == Compression::None => Ok(stored[image.range.clone()].into()),
+            _ => Ok(opened.image(image)?.into_owned().into()),
+        };
+        self.images.iter().map(data).collect()
+    }
+
+    pub(super) fn into_owned(self) -> FatBinary<'static> {
+        FatBinary { stored: self.stored.into_owned().into(), host: None, ..self }
+    }
+}
+
+pub(crate) struct Opened<'a>(Cow<'a, [u8]>);
+
+impl Opened<'_> {
+    /// The inflated bytes of one of this container's images.
+    pub fn image(&self, image: &Image) -> Result<Cow<'_, [u8]>> {
+        let stored = &self.0[image.range.clone()];
+        if image.container == Container::NvFatbin && image.compression != Compression::None {
+            return image.compression.inflate(stored, image.size).map(Cow::Owned);
+        }
+        Ok(stored.into())
+    }
+}
+
+impl Site<'_, '_> {
+    /// Reads containers that follow each other with nothing but padding between them.
+    pub fn read_all<'d>(&self, data: &'d [u8]) -> Result<Vec<FatBinary<'d>>> {
+        let (mut found, mut offset) = (Vec::new(), 0);
+        while let Some(padding) = data[offset..].iter().position(|&byte| byte != 0) {
+            offset += padding;
+            let fat_binary = self.read_one(&data[offset..]).within(|| format!("offset {offset}"))?;
+            offset += fat_binary.stored.len();
+            found.push(fat_binary);
+        }
+        Ok(found)
+    }
+
+    /// Reads the container that `data` starts with.
+    pub fn read_one<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        match Magic::of(data) {
+            Magic::Bundle => self.bundle(data),
+            Magic::CompressedBundle => self.compressed_bundle(data),
+            Magic::OffloadBinary => self.offload_binary(data),
+            Magic::NvFatbin => self.nv_fatbin(data),
+            _ => bail!(
+                "expected a bundle, an OffloadBinary or a fatbin, found the bytes {}",
+                hex::encode(&data[..data.len().min(8)])
+            ),
+        }
+    }
+
+    /// A section whose name is a bundle id. `ld -r` may have joined several modules in it.
+    pub fn bundle_section<'d>(&self, id: &[u8], data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let id = bundle::Id::parse(id);
+        let parts = match Magic::of(data) {
+            _ if id.is_host() => Vec::new(),
+            Magic::Bitcode => bitcode::split(data)?.iter().map(|file| file.data).collect(),
+            _ => vec![data],
+        };
+        let images =
+            parts.into_iter().map(|part| self.image(data, part, Kind::of_bundle_id(&id.kind), &id.triple, &id.target));
+        Ok(self.fat_binary(Container::BundleSection, data, images.collect()))
+    }
+
+    /// A file that is one image, which has to speak for itself.
+    pub fn bare<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let (triple, target) = match format_of(data).0 {
+            Format::Bitcode => bitcode::File::parse(data)?.outline().map(|module| (module.triple, module.processor))?,
+            Format::CodeObject => (AMD_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
+            Format::Cubin => (NVIDIA_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
+            Format::Ptx => {
+                let start = String::from_utf8_lossy(&data[..data.len().min(4096)]).into_owned();
+                let targets = start.lines().find_map(|line| line.trim().strip_prefix(".target")).unwrap_or_default();
+                (NVIDIA_TRIPLE.to_owned(), targets.split(',').next().unwrap_or_default().trim().to_owned())
+            }
+            _ => Default::default(),
+        };
+        Ok(self.fat_binary(Container::Bare, data, vec![self.image(data, data, Kind::None, &triple, &target)]))
+    }
+
+    fn bundle<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let bundle = bundle::parse(data)?;
+        let (mut images, mut host) = (Vec::new(), None);
+        for entry in bundle.entries {
+            let id = bundle::Id::parse(entry.id);
+            if !id.is_host() {
+                images.push(self.image(data, entry.data, Kind::of_bundle_id(&id.kind), &id.triple, &id.target));
+            } else if !entry.data.is_empty() {
+                host = Some(entry.data.into());
+            }
+        }
+        Ok(FatBinary { host, ..self.fat_binary(Container::Bundle, &data[..bundle.size], images) })
+    }
+
+    fn compressed_bundle<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let compressed = compressed::parse(data)?;
+        let inflated = compressed.inflate()?;
+        let FatBinary { mut images, host, .. } = self.bundle(&inflated)?;
+        let total = images.iter().map(|image| u128::from(image.size)).sum::<u128>().max(1);
+        let (mut before, mut shared_out) = (0, 0);
+        for image in &mut images {
+            before += u128::from(image.size);
+            image.stored_size = (compressed.size as u128 * before / total) as u64 - shared_out;
+            shared_out += image.stored_size;
+            image.compression = compressed.method;
+        }
+        let host = host.map(|host| host.into_owned().into());
+        Ok(FatBinary { host, ..self.fat_binary(Container::CompressedBundle, &data[..compressed.size], images) })
+    }
+
+    fn offload_binary<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let binary = offload_binary::parse(data)?;
+        let images = binary.entries.iter().map(|entry| {
+            let [triple, target] = ["triple", "arch"].map(|key| crate::text::raw(entry.string(key)));
+            let image = self.image(data, entry.data, Kind::of_offload_binary(entry.offload_kind), &triple, &target);
+            let format = match (image.format, entry.image_kind) {
+                (Format::Unknown, offload_binary::IMAGE_OBJECT) => Format::Object,
+                (Format::Unknown, offload_binary::IMAGE_BITCODE) => Format::Bitcode,
+                (Format::Unknown, offload_binary::IMAGE_CUBIN) => Format::Cubin,
+                (Format::Unknown, offload_binary::IMAGE_PTX) => Format::Ptx,
+                (Format::Unknown, offload_binary::IMAGE_SPIRV) => Format::Spirv,
+                (seen, _) => seen,
+            };
+            Image { format, linked: image.linked && format != Format::Bitcode, ..image }
+        });
+        Ok(self.fat_binary(Container::OffloadBinary, &data[..binary.size], images.collect()))
+    }
+
+    fn nv_fatbin<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        let fatbin = nv_fatbin::parse(data)?;
+        let images = fatbin.entries.iter().map(|entry| {
+            let format = match entry.kind {
+                nv_fatbin::KIND_PTX => Format::Ptx,
+                nv_fatbin::KIND_CUBIN => Format::Cubin,
+                nv_fatbin::KIND_LTO_IR => Format::LtoIr,
+                _ => Format::Unknown,
+            };
+            let described = self.described(data, entry.payload, Kind::Cuda, NVIDIA_TRIPLE, &entry.target);
+            let linked = described.linked && format != Format::LtoIr;
+            Image { format, linked, size: entry.inflated_size, compression: entry.compression, ..described }
+        });
+        Ok(self.fat_binary(Container::NvFatbin, &data[..fatbin.size], images.collect()))
+    }
+
+    fn fat_binary<'d>(&self, container: Container, stored: &'d [u8], mut images: Vec<Image>) -> FatBinary<'d> {
+        for image in &mut images {
+            image.container = container;
+        }
+        FatBinary {
+            container,
+            section: self.section.map(|(index, _)| index),
+            stored: stored.into(),
+            images,
+            host: None,
+        }
+    }
+
+    /// The image `data` inside `container`, with the format that its first bytes show.
+    fn image(&self, container: &[u8], data: &[u8], kind: Kind, triple: &str, target: &str) -> Image {
+        let (format, needs_link) = format_of(data);
+        let described = self.described(container, data, kind, triple, target);
+        Image { format, linked: described.linked && !needs_link, ..described }
+    }
+
+    /// The same from the container's word alone, which leaves the image's pages untouched.
+    fn described(&self, container: &[u8], data: &[u8], kind: Kind, triple: &str, target: &str) -> Image {
+        let (file, member) = self.member.json_names();
+        let start = offset_in(container, data).unwrap_or(0);
+        Image {
+            file,
+            member,
+            section: self.section.map(|(_, name)| crate::text::raw(name)),
+            kind,
+            triple: triple.to_owned(),
+            target: Target::from_input(target),
+            format: Format::Unknown,
+            linked: !self.is_link_input,
+            size: data.len() as u64,
+            stored_size: data.len() as u64,
+            compression: Compression::None,
+            container: Container::Bare,
+            fat_binary: 0,
+            range: start..start + data.len(),
+        }
+    }
+}
+
+/// What `data` is, and whether that is something only a linker can use.
+pub(crate) fn format_of(data: &[u8]) -> (Format, bool) {
+    match (Magic::of(data), data.get(16..20)) {
+        (Magic::Elf, Some(&[type_low, type_high, machine_low, machine_high])) => {
+            let format = match abi::Machine(u16::from_le_bytes([machine_low, machine_high])) {
+                abi::EM_AMDGPU => Format::CodeObject,
+                device_elf::EM_CUDA => Format::Cubin,
+                _ => Format::Object,
+            };
+            // In either byte order, one of the type's two bytes is zero.
+            (format, u16::from(type_low | type_high) == abi::ET_REL.0)
+        }
+        (Magic::Bitcode, _) => (Format::Bitcode, true),
+        (Magic::Ptx, _) => (Format::Ptx, false),
+        (Magic::SpirV, _) => (Format::Spirv, false),
+        _ => (Format::Unknown, false),
+    }
+}

@@ -1,0 +1,191 @@
+//! One piece of device code, as `list` reports it.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::bail;
+use crate::format::compressed::Compression;
+use crate::{Error, Result, Target};
+
+/// Device code for one target.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    /// The input that holds it.
+    pub file: String,
+    /// The archive member that holds it.
+    pub member: Option<String>,
+    /// The ELF section that holds it.
+    pub section: Option<String>,
+    /// Its language.
+    pub kind: Kind,
+    /// Such as `amdgcn-amd-amdhsa`.
+    pub triple: String,
+    /// The processor that it is for.
+    pub target: Target,
+    /// What its bytes are.
+    pub format: Format,
+    /// Whether it is finished. If not, it still needs a device link.
+    pub linked: bool,
+    /// In bytes, inflated.
+    pub size: u64,
+    /// In bytes, in the file. The images of a compressed bundle share its size by their own.
+    pub stored_size: u64,
+    /// How it, or its container, is compressed.
+    pub compression: Compression,
+    /// What wraps it.
+    pub container: Container,
+    /// Which of its member's containers holds it, from 0.
+    pub fat_binary: usize,
+    /// Its stored bytes in that container, which is inflated first if it is a compressed bundle.
+    #[serde(skip)]
+    pub(crate) range: Range<usize>,
+}
+
+/// The language that device code was written in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kind {
+    /// HIP.
+    Hip,
+    /// CUDA.
+    Cuda,
+    /// OpenMP target offload.
+    OpenMp,
+    /// SYCL.
+    Sycl,
+    /// Its container does not say.
+    None,
+}
+
+/// What an image's bytes are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Format {
+    /// LLVM bitcode.
+    Bitcode,
+    /// An AMD GPU's ELF file.
+    CodeObject,
+    /// An NVIDIA GPU's ELF file.
+    Cubin,
+    /// NVIDIA's assembly language.
+    Ptx,
+    /// NVIDIA's input for link-time optimisation.
+    LtoIr,
+    /// SPIR-V.
+    Spirv,
+    /// An ELF file for a CPU that acts as a device.
+    Object,
+    /// None of these.
+    Unknown,
+}
+
+/// What wraps an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Container {
+    /// A section of its own in an rdc object of clang's old driver.
+    BundleSection,
+    /// A clang offload bundle.
+    Bundle,
+    /// A compressed clang offload bundle.
+    CompressedBundle,
+    /// LLVM's OffloadBinary.
+    OffloadBinary,
+    /// NVIDIA's fatbin.
+    NvFatbin,
+    /// Nothing: the file is the image.
+    Bare,
+}
+
+impl Image {
+    /// `file(member)`, safe to print.
+    pub fn place(&self) -> String {
+        crate::text::show(
+            self.member.as_ref().map_or_else(|| self.file.clone(), |member| format!("{}({member})", self.file)),
+        )
+    }
+
+    /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
+    pub fn target_name(&self) -> String {
+        crate::text::show(if self.names_processor() { self.target.to_string() } else { self.triple.clone() })
+    }
+
+    pub(crate) fn names_processor(&self) -> bool {
+        !matches!(self.target.processor(), "" | "generic")
+    }
+}
+
+impl Kind {
+    /// The name that JSON output uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hip => "hip",
+            Self::Cuda => "cuda",
+            Self::OpenMp => "openmp",
+            Self::Sycl => "sycl",
+            Self::None => "none",
+        }
+    }
+
+    pub(super) fn of_bundle_id(kind: &str) -> Self {
+        if matches!(kind, "hipv4" | "hcc") { Self::Hip } else { kind.parse().unwrap_or(Self::None) }
+    }
+
+    pub(super) fn of_offload_binary(kind: u16) -> Self {
+        match kind {
+            1 => Self::OpenMp,
+            2 => Self::Cuda,
+            // HIP moved when the kinds became bits.
+            3 | 4 => Self::Hip,
+            8 => Self::Sycl,
+            _ => Self::None,
+        }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match [Self::Hip, Self::Cuda, Self::OpenMp, Self::Sycl, Self::None].into_iter().find(|kind| kind.name() == name)
+        {
+            Some(kind) => Ok(kind),
+            None => bail!("the kinds are hip, cuda, openmp, sycl and none"),
+        }
+    }
+}
+
+impl Format {
+    /// The name that JSON output uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bitcode => "bitcode",
+            Self::CodeObject => "code-object",
+            Self::Cubin => "cubin",
+            Self::Ptx => "ptx",
+            Self::LtoIr => "lto-ir",
+            Self::Spirv => "spirv",
+            Self::Object => "object",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        match self {
+            Self::Bitcode => "bc",
+            Self::CodeObject => "hsaco",
+            Self::Cubin => "cubin",
+            Self::Ptx => "ptx",
+            Self::LtoIr => "ltoir",
+            Self::Spirv => "spv",
+            Self::Object => "o",
+            Self::Unknown => "bin",
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What a member holds: its host code, its fat binaries and their images.
+
+mod fat_binary;
+mod host;
+mod image;
+mod select;
+
+use std::borrow::Cow;
+
+use self::fat_binary::Site;
+pub(crate) use self::fat_binary::{FatBinary, format_of};
+pub use self::host::{OffloadSection, OffloadSymbol};
+pub use self::image::{Container, Format, Image, Kind};
+pub use self::select::Selection;
+use crate::error::{Within, bail};
+use crate::format::bytes::offset_in;
+use crate::format::compressed::Compression;
+use crate::format::elf::{Elf, SHT_LLVM_OFFLOADING, Section, abi};
+use crate::format::{Magic, bitcode, bundle};
+use crate::{Input, Member, Result, naming, parallel};
+
+/// The device code, offload sections and offload symbols of one [`Member`].
+pub struct Inventory<'a> {
+    pub(crate) member: Member<'a>,
+    pub(crate) host: Host<'a>,
+    pub(crate) fat_binaries: Vec<FatBinary<'a>>,
+}
+
+pub(crate) enum Host<'a> {
+    Elf(Elf<'a>),
+    /// Compiled with `-flto`.
+    Bitcode(Cow<'a, [u8]>),
+    /// A bare container or image, or an archive member that is no code.
+    None,
+}
+
+impl<'a> Inventory<'a> {
+    /// Reads the headers of `member` and of all containers in it.
+    pub fn of(member: &Member<'a>) -> Result<Self> {
+        let (host, mut fat_binaries) = read(member).within(|| member)?;
+        for (index, fat_binary) in fat_binaries.iter_mut().enumerate() {
+            fat_binary.images.iter_mut().for_each(|image| image.fat_binary = index);
+        }
+        Ok(Self { member: *member, host, fat_binaries })
+    }
+
+    /// The inventories of all members of `inputs` that are `wanted`, in order.
+    pub(crate) fn of_all(inputs: &'a [Input], wanted: impl Fn(&Member<'a>) -> bool) -> Result<Vec<Self>> {
+        let mut members = Vec::new();
+        for input in inputs {
+            members.extend(input.members()?.into_iter().filter(&wanted));
+        }
+        parallel::try_map(&members, Self::of)
+    }
+
+    /// Its images, in the order of the file.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.fat_binaries.iter().flat_map(|fat_binary| &fat_binary.images)
+    }
+
+    /// Where one of its images lies, as a URI that [`Input::open`](crate::Input::open) takes. For a
+    /// compressed image that is its container; in host bitcode an image has no address of its own.
+    pub fn uri(&self, image: &Image) -> Option<String> {
+        let stored = &*self.fat_binaries.get(image.fat_binary)?.stored;
+        let part = if image.compression == Compression::None { stored.get(image.range.clone())? } else { stored };
+        Some(self.member.uri(offset_in(self.member.data, part)? as u64, part.len() as u64))
+    }
+
+    pub(crate) fn elf(&self) -> Option<&Elf<'a>> {
+        if let Host::Elf(elf) = &self.host { Some(elf) } else { None }
+    }
+
+    /// The sections that hold nothing but device code for a later device link, and that no host code uses.
+    pub(crate) fn unlinked_sections(&self) -> Vec<usize> {
+        let sections = self.elf().into_iter().flat_map(|elf| elf.sections.iter().enumerate());
+        sections.filter(|(_, section)| holds_unlinked_code(section)).map(|(index, _)| index).collect()
+    }
+}
+
+fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
+    let data = member.data;
+    let whole = Site { member, section: None, is_link_input: false };
+    let bare = || Ok((Host::None, vec![whole.bare(data)?]));
+    match Magic::of(data) {
+        Magic::Elf if matches!(format_of(data).0, Format::CodeObject | Format::Cubin) => bare(),
+        Magic::Elf => {
+            let elf = Elf::parse(data)?;
+            let fat_binaries = read_sections(member, &elf)?;
+            Ok((Host::Elf(elf), fat_binaries))
+        }
+        Magic::Bitcode => {
+            let module = bitcode::File::parse(data)?.outline()?;
+            if ["amdg", "nvptx", "spir"].iter().any(|gpu| module.triple.starts_with(gpu)) {
+                return bare();
+            }
+            let mut fat_binaries = Vec::new();
+            for object in &module.embedded_objects {
+                let found = Site { is_link_input: true, ..whole }.read_all(object).within(|| "an embedded object")?;
+                fat_binaries.extend(found.into_iter().map(FatBinary::into_owned));
+            }
+            Ok((Host::Bitcode(data.into()), fat_binaries))
+        }
+        Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin => {
+            let mut fat_binaries = whole.read_all(data)?;
+            let host = fat_binaries
+                .first_mut()
+                .and_then(|first| first.host.take())
+                .filter(|host| Magic::of(host) == Magic::Bitcode);
+            Ok((host.map_or(Host::None, Host::Bitcode), fat_binaries))
+        }
+        Magic::Foreign(format) => bail!("it is a {format} file; fatsaw reads only ELF"),
+        Magic::Archive => bail!("it is an archive inside an archive, which no linker reads; unpack it first"),
+        Magic::Unknown | Magic::LinkerScript if member.name.is_some() => Ok((Host::None, Vec::new())),
+        Magic::Ptx | Magic::SpirV | Magic::Unknown | Magic::LinkerScript => bare(),
+    }
+}
+
+fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
+    let mut fat_binaries = Vec::new();
+    for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| holds_containers(section)) {
+        let is_link_input =
+            holds_unlinked_code(section) || section.name.starts_with(naming::NV_RELOCATABLE_SECTION.as_bytes());
+        let site = Site { member, section: Some((index, &section.name)), is_link_input };
+        let found = match section.name.strip_prefix(bundle::MAGIC) {
+            Some(id) => site.bundle_section(id, elf.contents(index)?).map(|found| vec![found]),
+            None => site.read_all(elf.contents(index)?),
+        };
+        let is_host_section =
+            |found: &FatBinary<'_>| found.container == Container::BundleSection && found.images.is_empty();
+        fat_binaries.extend(found.within(|| section.place())?.into_iter().filter(|found| !is_host_section(found)));
+    }
+    Ok(fat_binaries)
+}
+
+fn holds_containers(section: &Section<'_>) -> bool {
+    let name = &*section.name;
+    let by_name =
+        || name.starts_with(bundle::MAGIC) || naming::CONTAINER_SECTIONS.iter().any(|part| is_named_for(name, part));
+    section.header.sh_type == SHT_LLVM_OFFLOADING || (section.header.sh_type == abi::SHT_PROGBITS && by_name())
+}
+
+/// Whether `name` is the section `part`, perhaps moved to large data or given a suffix. The section
+/// that `-fdata-sections` makes for a symbol like `__hip_fatbin_wrapper` is not.
+fn is_named_for(name: &[u8], part: &str) -> bool {
+    let name = name.strip_prefix(b".lrodata").unwrap_or(name);
+    name[name.iter().take_while(|byte| b"._".contains(byte)).count()..].starts_with(part.as_bytes())
+}
+
+fn holds_unlinked_code(section: &Section<'_>) -> bool {
+    section.name.starts_with(bundle::MAGIC) || (holds_containers(section) && !section.has_flag(abi::SHF_ALLOC))
+}

@@ -1,0 +1,123 @@
+//! The names that compilers of every generation, and fatsaw itself, give to offload sections and symbols.
+
+use serde::Serialize;
+
+use crate::inventory::Kind;
+
+/// Fatsaw's own names lie outside the `__hip_` prefixes, which a later rdc link would define again.
+pub(crate) const OWN_FAT_BINARY: &str = "__fatsaw_fatbin";
+pub(crate) const OWN_HANDLE: &str = "__fatsaw_handle";
+pub(crate) const OWN_CUID: &str = "__fatsaw_cuid";
+pub(crate) const OWN_ANCHOR: &str = "__fatsaw_anchor";
+
+pub(crate) const HIP_FAT_BINARY_SECTION: &str = ".hip_fatbin";
+pub(crate) const NV_RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+pub(crate) const STACK_NOTE_SECTION: &str = ".note.GNU-stack";
+
+/// How the names of the sections that hold containers begin, after their dots and underscores.
+pub(crate) const CONTAINER_SECTIONS: [&str; 5] =
+    ["hip_fatbin", "nv_fatbin", "nv_relfatbin", "omp_fatbin", "llvm.offloading"];
+
+/// What a host symbol does for offloading.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+#[non_exhaustive]
+pub enum Role {
+    /// The fat binary that an object registers its kernels with.
+    FatBinary,
+    /// Where the runtime's handle for that fat binary is kept.
+    Handle,
+    /// The id of one compilation.
+    Cuid,
+    /// One kernel or variable in an entry section.
+    Entry,
+    /// The empty entry by which clang 15 and 16 make sure that the entry section exists.
+    Dummy,
+    /// The `__start_` or `__stop_` of an entry section.
+    Bound,
+    /// The function through which an nvcc object registers with its device-linked image.
+    Registration,
+    /// A reference that pulls an archive member into the link.
+    Anchor,
+}
+
+/// By prefix; the first match counts.
+const ROLES: &[(&str, Option<Role>)] = &[
+    ("__hip_fatbin_wrapper", None),
+    ("__hip_fatbin", Some(Role::FatBinary)),
+    ("__fatbinwrap_", Some(Role::FatBinary)),
+    (OWN_FAT_BINARY, Some(Role::FatBinary)),
+    ("__hip_gpubin_handle", Some(Role::Handle)),
+    (OWN_HANDLE, Some(Role::Handle)),
+    ("__hip_cuid_", Some(Role::Cuid)),
+    (OWN_CUID, Some(Role::Cuid)),
+    (".offloading.entry.", Some(Role::Entry)),
+    (".omp_offloading.entry.", Some(Role::Entry)),
+    ("__dummy.", Some(Role::Dummy)),
+    ("__cudaRegisterLinkedBinary", Some(Role::Registration)),
+    (OWN_ANCHOR, Some(Role::Anchor)),
+];
+
+impl Role {
+    pub(crate) fn of(symbol: &[u8]) -> Option<Self> {
+        if let Some(section) = bounded_section(symbol) {
+            return EntrySection::of(section).map(|_| Self::Bound);
+        }
+        ROLES.iter().find(|(prefix, _)| symbol.starts_with(prefix.as_bytes()))?.1
+    }
+}
+
+impl From<Role> for &str {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::FatBinary => "fatbin",
+            Role::Handle => "handle",
+            Role::Cuid => "cuid",
+            Role::Entry => "entry",
+            Role::Dummy => "dummy",
+            Role::Bound => "bound",
+            Role::Registration => "registration",
+            Role::Anchor => "anchor",
+        }
+    }
+}
+
+/// The prefixes of the symbols that linkers define at the two ends of a section.
+pub(crate) const BOUNDS: [&[u8]; 2] = [b"__start_", b"__stop_"];
+
+/// The section whose end `symbol` stands for, if it is a `__start_` or `__stop_` symbol.
+pub(crate) fn bounded_section(symbol: &[u8]) -> Option<&[u8]> {
+    BOUNDS.iter().find_map(|prefix| symbol.strip_prefix(*prefix))
+}
+
+/// How the entries of the new driver are laid out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum EntryLayout {
+    /// Up to LLVM 19: address, name, u64 size, i32 flags, i32 data.
+    Short,
+    /// From LLVM 20: u64 0, u16 version, u16 kind, u32 flags, address, name, u64 size, u64 data, second address.
+    Long,
+}
+
+/// A section in which the new driver lists what the wrapper must register.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct EntrySection {
+    /// As the compiler writes it. Early links append a suffix.
+    pub name: &'static str,
+    /// None if all kinds share it.
+    pub kind: Option<Kind>,
+    pub layout: EntryLayout,
+}
+
+const ENTRY_SECTIONS: [EntrySection; 4] = [
+    EntrySection { name: "hip_offloading_entries", kind: Some(Kind::Hip), layout: EntryLayout::Short },
+    EntrySection { name: "cuda_offloading_entries", kind: Some(Kind::Cuda), layout: EntryLayout::Short },
+    EntrySection { name: "omp_offloading_entries", kind: Some(Kind::OpenMp), layout: EntryLayout::Short },
+    EntrySection { name: "llvm_offload_entries", kind: None, layout: EntryLayout::Long },
+];
+
+impl EntrySection {
+    pub(crate) fn of(section: &[u8]) -> Option<&'static Self> {
+        ENTRY_SECTIONS.iter().find(|known| section.starts_with(known.name.as_bytes()))
+    }
+}

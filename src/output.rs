@@ -1,0 +1,94 @@
+//! Outputs appear whole or not at all: each is written beside its destination, then renamed.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+use crate::error::Within;
+use crate::format::bytes::Pieces;
+use crate::interrupt::{self, Temporary};
+use crate::text::show_path;
+
+/// As many as Linux follows.
+const MAX_SYMBOLIC_LINKS: usize = 40;
+
+/// A finished file that is not in place yet. Dropping it leaves the destination as it was.
+pub(crate) struct Staged {
+    destination: PathBuf,
+    /// None for a pipe or a device, which cannot be replaced and has been written already.
+    temporary: Option<Temporary>,
+}
+
+impl Staged {
+    /// Writes `contents` for `destination`, or to standard output for `-`. Without `permissions`,
+    /// the file gets those of any new file.
+    pub fn write(destination: &Path, contents: &Pieces<'_>, permissions: Option<Permissions>) -> Result<Self> {
+        Self::try_write(destination, contents, permissions)
+            .within(|| format!("cannot write {}", show_path(destination)))
+    }
+
+    fn try_write(destination: &Path, contents: &Pieces<'_>, permissions: Option<Permissions>) -> io::Result<Self> {
+        let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
+        if destination == Path::new("-") {
+            return write_to_stdout(contents).map(unstaged);
+        }
+        if destination.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return contents.write_to(&mut File::options().write(true).open(destination)?).map(unstaged);
+        }
+        let destination = follow_links(destination);
+        let (mut file, temporary) = Temporary::new(|| {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix(".fatsaw-").permissions(Permissions::from_mode(0o666));
+            // The error would name a temporary file that the user never asked for.
+            let file = builder.tempfile_in(folder_of(&destination)).map_err(|error| io::Error::from(error.kind()))?;
+            Ok(file.keep()?)
+        })?;
+        contents.write_to(&mut file)?;
+        permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
+        // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would ignore.
+        if unsafe { libc::close(file.into_raw_fd()) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self { destination, temporary: Some(temporary) })
+    }
+}
+
+/// Puts all of `files` in place. An interruption waits until that is done.
+pub(crate) fn commit(files: &[Staged]) -> Result<()> {
+    let _uninterrupted = interrupt::leftovers();
+    for Staged { destination, temporary } in files {
+        if let Some(temporary) = temporary {
+            std::fs::rename(temporary.path(), destination)
+                .within(|| format!("cannot write {}", show_path(destination)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Stages and commits one file.
+pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()> {
+    commit(&[Staged::write(destination, contents, None)?])
+}
+
+/// The folder that holds `path`, which is never the empty path.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writing through a symbolic link replaces its target and keeps the link.
+fn follow_links(path: &Path) -> PathBuf {
+    let hops = std::iter::successors(Some(path.to_owned()), |link| Some(folder_of(link).join(link.read_link().ok()?)));
+    hops.take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
+}
+
+fn write_to_stdout(contents: &Pieces<'_>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match contents.write_to(&mut stdout).and_then(|()| io::Write::flush(&mut stdout)) {
+        // The reader has all that it wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
