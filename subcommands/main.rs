@@ -1,1 +1,60 @@
-fn main() {}
+//! The `fatsaw` command: one file for each verb, beside the arguments and rendering that they share.
+
+mod arguments;
+mod completions;
+mod extract;
+mod list;
+#[cfg(test)]
+mod man;
+mod render;
+mod response_file;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Inspect, edit and early-link the GPU code in ELF objects, archives and shared libraries
+///
+/// Inputs are recognised by their content. `-` is standard input, and @FILE stands for the
+/// arguments in FILE. Data goes to standard output, everything else to standard error.
+///
+/// The exit status is 0 if all is well, 1 if a check found an error, and 2 if the job could not be done.
+#[derive(Parser)]
+#[command(name = "fatsaw", version, max_term_width = 100, after_long_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw list libfoo.a
+  fatsaw relink libfoo.a -o libfoo-linked.a";
+
+#[derive(Subcommand)]
+enum Verb {
+    List(list::Arguments),
+    Extract(extract::Arguments),
+    Completions(completions::Arguments),
+}
+
+/// How a verb ended. A verb that returns `Failed` has printed its errors.
+#[derive(Clone, Copy)]
+enum Status {
+    Fine = 0,
+    Failed = 2,
+}
+
+fn run() -> fatsaw::Result<Status> {
+    let cli = Cli::parse_from(response_file::expand(std::env::args_os())?);
+    fatsaw::clean_up_on_signals();
+    match cli.verb {
+        Verb::List(arguments) => arguments.run(),
+        Verb::Extract(arguments) => arguments.run(),
+        Verb::Completions(arguments) => arguments.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(run().unwrap_or_else(|error| render::error(&error)) as u8)
+}

@@ -1,0 +1,47 @@
+//! Arguments that mean the same in every verb.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::{Input, Kind, Result, Selection, Target};
+
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionArguments {
+    /// Only these targets; gfx90a also selects gfx90a:xnack+, and a triple all its targets
+    #[arg(long, value_name = "ID", value_delimiter = ',', visible_alias = "offload-arch")]
+    target: Vec<Target>,
+    /// Only these languages: hip, cuda, openmp
+    #[arg(long, value_delimiter = ',')]
+    kind: Vec<Kind>,
+    /// Only the archive members, and the loose files, whose names match
+    #[arg(long, value_name = "REGEX")]
+    member: Option<String>,
+    /// Only the sections whose names match
+    #[arg(long, value_name = "REGEX")]
+    section: Option<String>,
+}
+
+impl SelectionArguments {
+    pub fn resolve(&self) -> Result<Selection> {
+        Selection::new(self.target.clone(), self.kind.clone(), self.member.as_deref(), self.section.as_deref())
+    }
+}
+
+pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Input>> {
+    paths.iter().map(Input::open).collect()
+}
+
+/// A number of bytes, with K, M, G or T for powers of 1024.
+pub fn parse_size(text: &str) -> std::result::Result<u64, String> {
+    let upper = text.to_ascii_uppercase();
+    let short = upper.strip_suffix("IB").or_else(|| upper.strip_suffix('B')).unwrap_or(&upper);
+    let (number, power) = match ["K", "M", "G", "T"].iter().position(|unit| short.ends_with(unit)) {
+        Some(position) => (&short[..short.len() - 1], position as i32 + 1),
+        None => (short, 0),
+    };
+    match number.trim().parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok((number * 1024f64.powi(power)) as u64),
+        _ => Err("a size is a number with K, M, G or T after it, like 512M".to_owned()),
+    }
+}

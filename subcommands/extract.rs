@@ -1,0 +1,43 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fatsaw::Result;
+use fatsaw::text::{count, show_path};
+
+use crate::arguments::{SelectionArguments, open_all};
+use crate::{Status, render};
+
+/// Write device images to a folder, inflated, with a manifest.json
+///
+/// Files are named after their member and target. Nothing is written unless all images can be read.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Files with device code, or URIs from `list --uri`
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The folder to write into, or - to send a single image to standard output
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Add the host objects, so that `fatsaw relink DIR` can link the folder
+    #[arg(long)]
+    host: bool,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw extract libfoo.so --target gfx90a -o images
+  fatsaw extract foo.o --target gfx90a -o - | llvm-dis
+  fatsaw extract --host libfoo.a -o foo && fatsaw relink foo -o libfoo-linked.a";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let images = fatsaw::extract(&open_all(&self.files)?, &self.selection.resolve()?, &self.output, self.host)?;
+        if self.output != Path::new("-") {
+            render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
+        }
+        Ok(Status::Fine)
+    }
+}
