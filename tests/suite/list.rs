@@ -136,3 +136,11 @@ fn a_full_disk_is_an_error() {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     sandbox.fatsaw("list libalpha.a").stdout(full).refuses(&["space"]);
 }
+
+#[test]
+fn a_terminal_of_unknown_width_gets_whole_names() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let terminal = sandbox.command("script").args("/dev/null -qec").arg("\"$BINARY\" list libalpha.a");
+    let table = terminal.env("BINARY", env!("CARGO_BIN_EXE_fatsaw")).env("SHELL", "/bin/sh").succeeds().text();
+    assert_mentions(&table, &["libalpha.a(alpha_kernel.o)", "gfx90a:xnack+"]);
+}
