@@ -31,6 +31,7 @@ mod parallel;
 mod target;
 pub mod text;
 
+pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit};
 pub use error::{Error, Result};
 pub use extract::extract;
 pub use format::compressed::Compression;

@@ -82,6 +82,36 @@ impl From<Role> for &str {
     }
 }
 
+/// The fat binary and the handle of clang 15 and 16, which have no id in their names.
+pub(crate) const FIRST_HIP_NAMES: [&str; 2] = ["__hip_fatbin", "__hip_gpubin_handle"];
+
+/// How the names that may end in an id begin: clang's, and fatsaw's own for the same thing.
+const STEMS: [(&str, &str); 4] = [
+    (FIRST_HIP_NAMES[0], OWN_FAT_BINARY),
+    (FIRST_HIP_NAMES[1], OWN_HANDLE),
+    ("__hip_cuid", OWN_CUID),
+    (OWN_ANCHOR, OWN_ANCHOR),
+];
+
+/// Fatsaw's own stem for `symbol`, and what follows the stem that it has.
+pub(crate) fn own_stem(symbol: &[u8]) -> Option<(&'static str, &[u8])> {
+    let id = |stem: &str| symbol.strip_prefix(stem.as_bytes());
+    STEMS.iter().find_map(|&(clang, own)| Some((own, id(clang).or_else(|| id(own))?)))
+}
+
+/// The name of the handle that goes with the fat binary `symbol`.
+pub(crate) fn handle_of(symbol: &[u8]) -> Option<Vec<u8>> {
+    let pairs = [FIRST_HIP_NAMES, [OWN_FAT_BINARY, OWN_HANDLE]];
+    pairs.iter().find_map(|[stem, handle]| Some([handle.as_bytes(), symbol.strip_prefix(stem.as_bytes())?].concat()))
+}
+
+/// Whether every device link of some compiler uses this very name, for a symbol or an entry section.
+pub(crate) fn is_common_to_all_links(name: &[u8]) -> bool {
+    FIRST_HIP_NAMES.iter().any(|first| name == first.as_bytes())
+        || (Role::of(name) == Some(Role::Dummy) && name.ends_with(b".entry"))
+        || EntrySection::of(name).is_some_and(|known| name == known.name.as_bytes())
+}
+
 /// The prefixes of the symbols that linkers define at the two ends of a section.
 pub(crate) const BOUNDS: [&[u8]; 2] = [b"__start_", b"__stop_"];
 

@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use crate::Result;
@@ -24,7 +24,7 @@ pub(crate) struct Staged {
 
 impl Staged {
     /// Writes `contents` for `destination`, or to standard output for `-`. Without `permissions`,
-    /// the file gets those of any new file.
+    /// the file gets those of any new file. With them, it also gets the owner of the file that it replaces.
     pub fn write(destination: &Path, contents: &Pieces<'_>, permissions: Option<Permissions>) -> Result<Self> {
         Self::try_write(destination, contents, permissions)
             .within(|| format!("cannot write {}", show_path(destination)))
@@ -41,19 +41,32 @@ impl Staged {
         let destination = follow_links(destination);
         let (mut file, temporary) = Temporary::new(|| {
             let mut builder = tempfile::Builder::new();
-            builder.prefix(".fatsaw-").permissions(Permissions::from_mode(0o666));
+            // A private file stays private while it is written.
+            let mode = if permissions.is_some() { 0o600 } else { 0o666 };
+            builder.prefix(".fatsaw-").permissions(Permissions::from_mode(mode));
             // The error would name a temporary file that the user never asked for.
             let file = builder.tempfile_in(folder_of(&destination)).map_err(|error| io::Error::from(error.kind()))?;
             Ok(file.keep()?)
         })?;
         contents.write_to(&mut file)?;
-        permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
+        permissions.map_or(Ok(()), |permissions| take_over(&file, &destination, permissions))?;
         // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would ignore.
         if unsafe { libc::close(file.into_raw_fd()) } != 0 {
             return Err(io::Error::last_os_error());
         }
         Ok(Self { destination, temporary: Some(temporary) })
     }
+}
+
+/// Only root can give a file away. Anyone else keeps at least the group, if they are in it.
+fn take_over(file: &File, replaced: &Path, permissions: Permissions) -> io::Result<()> {
+    const SET_ID_BITS: u32 = 0o6000;
+    let Ok(old) = replaced.metadata() else { return file.set_permissions(permissions) };
+    if fchown(file, Some(old.uid()), Some(old.gid())).is_ok() {
+        return file.set_permissions(permissions);
+    }
+    let _ = fchown(file, None, Some(old.gid()));
+    file.set_permissions(Permissions::from_mode(permissions.mode() & !SET_ID_BITS))
 }
 
 /// Puts all of `files` in place. An interruption waits until that is done.
@@ -76,6 +89,13 @@ pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()
 /// The folder that holds `path`, which is never the empty path.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The same for all paths under which one file would be written.
+pub(crate) fn identity(path: &Path) -> PathBuf {
+    let path = follow_links(path);
+    let real = || Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?));
+    real().unwrap_or(path)
 }
 
 /// Writing through a symbolic link replaces its target and keeps the link.

@@ -2,12 +2,18 @@
 
 mod arguments;
 mod completions;
+mod dedupe;
+mod editing;
 mod extract;
 mod list;
 #[cfg(test)]
 mod man;
+mod objcopy;
+mod redefine;
+mod rename;
 mod render;
 mod response_file;
+mod strip;
 
 use std::process::ExitCode;
 
@@ -35,6 +41,11 @@ Examples:
 enum Verb {
     List(list::Arguments),
     Extract(extract::Arguments),
+    Strip(strip::Arguments),
+    Rename(rename::Arguments),
+    Redefine(redefine::Arguments),
+    Dedupe(dedupe::Arguments),
+    Objcopy(objcopy::Arguments),
     Completions(completions::Arguments),
 }
 
@@ -51,6 +62,11 @@ fn run() -> fatsaw::Result<Status> {
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
         Verb::Extract(arguments) => arguments.run(),
+        Verb::Strip(arguments) => arguments.run(),
+        Verb::Rename(arguments) => arguments.run(),
+        Verb::Redefine(arguments) => arguments.run(),
+        Verb::Dedupe(arguments) => arguments.run(),
+        Verb::Objcopy(arguments) => arguments.run(),
         Verb::Completions(arguments) => arguments.run(),
     }
 }

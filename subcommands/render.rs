@@ -53,6 +53,10 @@ pub fn error(error: &Error) -> Status {
     Status::Failed
 }
 
+pub fn warning(message: impl Display) {
+    labelled("warning", 33, message);
+}
+
 pub fn note(message: impl Display) {
     labelled("note", 36, message);
 }

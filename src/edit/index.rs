@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::names::{Binding, Named};
 use super::plan::Edited;
 use crate::Result;
 use crate::error::Within;
@@ -37,24 +38,29 @@ pub(super) fn elf_definitions<'a: 's, 's>(
 ) -> Result<Vec<Cow<'a, [u8]>>> {
     let mut names: Vec<_> =
         symbols.filter(|symbol| symbol.is_defined() && !symbol.is_local()).map(|symbol| symbol.name.clone()).collect();
-    let mut in_lto_tables = Vec::new();
-    for (index, section) in
-        elf.sections.iter().enumerate().filter(|(_, section)| section.name.starts_with(GCC_LTO_SYMBOL_TABLE))
-    {
-        in_lto_tables.extend(gcc_lto_definitions(elf.contents(index)?).within(|| section.place())?);
-    }
+    let in_lto_tables = gcc_lto_symbols(elf)?;
     if !in_lto_tables.is_empty() {
         // A fat LTO object has each name in both places.
         let mut seen: std::collections::HashSet<_> = names.iter().cloned().collect();
-        names.extend(in_lto_tables.into_iter().map(Cow::Borrowed).filter(|name| seen.insert(name.clone())));
+        let defined = in_lto_tables.into_iter().filter(|(_, binding)| binding.is_exported());
+        names.extend(defined.map(|(name, _)| name).filter(|name| seen.insert(name.clone())));
     }
     Ok(names)
 }
 
-/// GCC keeps an LTO object's symbols in a table of its own. An entry is a name, a COMDAT name,
-/// a kind, a visibility, a u64 size and a u32 slot.
-fn gcc_lto_definitions(table: &[u8]) -> Result<Vec<&[u8]>> {
-    const UNDEFINED_KINDS: [u8; 2] = [2, 3];
+/// GCC keeps an LTO object's symbols in tables of its own.
+pub(super) fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Named<'a>>> {
+    let mut symbols = Vec::new();
+    for (index, section) in elf.sections.iter().enumerate() {
+        if section.name.starts_with(GCC_LTO_SYMBOL_TABLE) {
+            symbols.extend(read_gcc_lto_table(elf.contents(index)?).within(|| section.place())?);
+        }
+    }
+    Ok(symbols)
+}
+
+/// An entry is a name, a COMDAT name, a kind, a visibility, a u64 size and a u32 slot.
+fn read_gcc_lto_table(table: &[u8]) -> Result<Vec<Named<'_>>> {
     let (mut names, mut offset) = (Vec::new(), 0);
     while offset < table.len() as u64 {
         let name = c_string(table, offset, "a symbol's name")?;
@@ -62,9 +68,12 @@ fn gcc_lto_definitions(table: &[u8]) -> Result<Vec<&[u8]>> {
         offset += c_string(table, offset, "a symbol's COMDAT")?.len() as u64 + 1;
         let [kind, ..] = Fields::at(table, offset, "a symbol").array::<14>()?;
         offset += 14;
-        if !UNDEFINED_KINDS.contains(&kind) {
-            names.push(name);
-        }
+        let binding = match kind {
+            0 => Binding::Strong,
+            2 | 3 => Binding::Undefined,
+            _ => Binding::Weak,
+        };
+        names.push((name.into(), binding));
     }
     Ok(names)
 }

@@ -1,7 +1,7 @@
 //! The changes to one ELF file, and how they are carried out.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::Result;
 use crate::error::{bail, error};
@@ -17,6 +17,9 @@ pub(crate) enum Step<'a> {
     /// Its relocation section follows.
     RenameSection(usize, Vec<u8>),
     AddSectionFlags(usize, abi::SectionFlags),
+    SetSectionFlags(usize, abi::SectionFlags),
+    /// Gives it the type `SHT_PROGBITS`.
+    MakePlainData(usize),
     ReplaceContents(usize, Cow<'a, [u8]>),
     AddSection(Section<'a>),
     /// A COMDAT group whose signature it is follows.
@@ -31,6 +34,25 @@ pub(crate) enum Step<'a> {
     },
     /// A hidden undefined symbol, which makes a linker pull in the archive member that defines it.
     RequireSymbol(Vec<u8>),
+}
+
+impl Step<'_> {
+    /// The loader goes by segments, which would not follow.
+    fn check_if_linked(&self, elf: &Elf<'_>) -> Result<()> {
+        let (section, verb) = match self {
+            _ if elf.is_relocatable() => return Ok(()),
+            Self::RemoveSection(index) => (&elf.sections[*index], "be removed from"),
+            Self::SetSectionFlags(index, _) => (&elf.sections[*index], "get other flags in"),
+            _ => return Ok(()),
+        };
+        if section.has_flag(abi::SHF_ALLOC) {
+            bail!("{} is loaded at run time, so it cannot {verb} a linked file", section.place());
+        }
+        if matches!(self, Self::SetSectionFlags(_, flags) if flags.0 & abi::SHF_ALLOC.0 != 0) {
+            bail!("{} lies in no segment, so it cannot become loaded in a linked file", section.place());
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -52,6 +74,8 @@ impl<'a> Plan<'a> {
             Step::RemoveSection(index) => format!("remove {}", section(index)),
             Step::RenameSection(index, name) => format!("rename {} to {}", section(index), show(name)),
             Step::AddSectionFlags(index, flags) => format!("add the flags {:#x} to {}", flags.0, section(index)),
+            Step::SetSectionFlags(index, flags) => format!("set the flags of {} to {:#x}", section(index), flags.0),
+            Step::MakePlainData(index) => format!("make {} plain data", section(index)),
             Step::ReplaceContents(index, data) => {
                 format!("replace the contents of {} with {} bytes", section(index), data.len())
             }
@@ -75,18 +99,23 @@ impl<'a> Plan<'a> {
         let mut renamed = Vec::new();
         let mut relocations_of = None;
         for step in self.steps {
+            step.check_if_linked(elf)?;
             match step {
                 Step::RemoveSection(index) => draft.remove_section(index),
                 Step::RenameSection(index, name) => {
                     let followers = relocations_of.get_or_insert_with(|| relocation_sections(elf));
                     for &follower in followers.get(&index).into_iter().flatten() {
-                        if let Some(prefix) = elf.sections[follower].name.strip_suffix(&*elf.sections[index].name) {
+                        let old = &elf.sections[follower].name;
+                        let has_own_step = draft.elf.sections[follower].name != *old;
+                        if let Some(prefix) = old.strip_suffix(&*elf.sections[index].name).filter(|_| !has_own_step) {
                             draft.elf.sections[follower].name = [prefix, &name].concat().into();
                         }
                     }
                     draft.elf.sections[index].name = name.into();
                 }
                 Step::AddSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags.0 |= flags.0,
+                Step::SetSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags = flags,
+                Step::MakePlainData(index) => draft.elf.sections[index].header.sh_type = abi::SHT_PROGBITS,
                 Step::ReplaceContents(index, data) => draft.elf.sections[index].data = data,
                 Step::AddSection(section) => drop(draft.add_section(section)),
                 Step::RenameSymbol(index, name) => {
@@ -146,7 +175,7 @@ fn relocation_sections(elf: &Elf<'_>) -> HashMap<usize, Vec<usize>> {
     followers
 }
 
-/// Refuses to leave two global definitions under one name. `renamed` has the old names.
+/// Refuses to leave two global definitions, or two section groups, under one name. `renamed` has the old names.
 fn check_collisions(draft: &Draft<'_>, renamed: &[(usize, Cow<'_, [u8]>)]) -> Result<()> {
     if renamed.is_empty() {
         return Ok(());
@@ -154,8 +183,13 @@ fn check_collisions(draft: &Draft<'_>, renamed: &[(usize, Cow<'_, [u8]>)]) -> Re
     let old_name = |index: usize| {
         renamed.iter().find(|(symbol, _)| *symbol == index).map_or(&draft.symbols[index].name, |(_, old)| old)
     };
+    let groups = draft.elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_GROUP);
+    let signatures: HashSet<usize> = groups.map(|group| group.header.sh_info as usize).collect();
+    let is_shared = |(index, symbol): &(usize, &Symbol<'_>)| {
+        !symbol.name.is_empty() && (signatures.contains(index) || (symbol.is_defined() && !symbol.is_local()))
+    };
     let mut definitions = HashMap::new();
-    for (index, symbol) in draft.live_symbols().filter(|(_, symbol)| symbol.is_defined() && !symbol.is_local()) {
+    for (index, symbol) in draft.live_symbols().filter(is_shared) {
         if let Some(other) =
             definitions.insert(&*symbol.name, index).filter(|&other| old_name(other) != old_name(index))
         {

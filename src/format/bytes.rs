@@ -72,7 +72,7 @@ impl<'a> Fields<'a> {
 }
 
 /// A file to be written, most of which is still the bytes of a mapped input.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Pieces<'a> {
     pieces: Vec<Cow<'a, [u8]>>,
     len: u64,

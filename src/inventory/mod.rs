@@ -146,6 +146,12 @@ fn is_named_for(name: &[u8], part: &str) -> bool {
     name[name.iter().take_while(|byte| b"._".contains(byte)).count()..].starts_with(part.as_bytes())
 }
 
-fn holds_unlinked_code(section: &Section<'_>) -> bool {
+pub(crate) fn holds_finished_code(section: &Section<'_>) -> bool {
+    holds_containers(section)
+        && !holds_unlinked_code(section)
+        && !section.name.starts_with(naming::NV_RELOCATABLE_SECTION.as_bytes())
+}
+
+pub(crate) fn holds_unlinked_code(section: &Section<'_>) -> bool {
     section.name.starts_with(bundle::MAGIC) || (holds_containers(section) && !section.has_flag(abi::SHF_ALLOC))
 }

@@ -10,7 +10,7 @@ use crate::{Member, Result, Target};
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
     pub(crate) targets: Vec<Target>,
-    kinds: Vec<Kind>,
+    pub(crate) kinds: Vec<Kind>,
     member: Option<Regex>,
     section: Option<Regex>,
 }
@@ -36,6 +36,14 @@ impl Selection {
 
     pub(crate) fn has_image_for_any_target(&self, image: &Image) -> bool {
         self.has_kind(image.kind) && self.has_section(image.section.as_deref().unwrap_or_default().as_bytes())
+    }
+
+    pub(crate) fn names_members(&self) -> bool {
+        self.member.is_some()
+    }
+
+    pub(crate) fn names_sections(&self) -> bool {
+        self.section.is_some()
     }
 
     pub(crate) fn has_kind(&self, kind: Kind) -> bool {

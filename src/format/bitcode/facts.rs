@@ -12,6 +12,8 @@ pub struct Module<'a> {
     pub processor: String,
     /// In the order that references count in.
     pub globals: Vec<Global<'a>>,
+    /// The sections that its globals ask for.
+    pub section_names: Vec<Vec<u8>>,
     /// The module flags whose values are numbers.
     pub flags: Vec<(&'a [u8], u64)>,
     /// The device code that host bitcode of the new driver carries.

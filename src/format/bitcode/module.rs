@@ -43,7 +43,6 @@ struct Reader<'a> {
     attributes: Attributes,
     types: Vec<Type>,
     values: Values,
-    section_names: Vec<Vec<u8>>,
     /// Globals with the values that they hold: an initializer, an aliasee, a personality.
     held: Vec<(usize, u64)>,
     embedded: Vec<u64>,
@@ -98,7 +97,7 @@ impl<'a> Reader<'a> {
             ASSEMBLY if !record.text().trim_ascii().is_empty() => {
                 self.module.unreadable = Some("module-level assembly")
             }
-            SECTION_NAME => self.section_names.push(record.text()),
+            SECTION_NAME => self.module.section_names.push(record.text()),
             VARIABLE | FUNCTION | ALIAS | IFUNC => {
                 let name = slice(names, record.operand(0)?, record.operand(1)?, "a global's name")?;
                 let (entity, is_defined) = match code {
@@ -130,7 +129,7 @@ impl<'a> Reader<'a> {
     /// section + 1, visibility, thread-local, unnamed_addr, externally_initialized, ...]`
     fn variable(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
         let (bits, initializer) = (record.operand(3)?, record.operand(4)?.checked_sub(1));
-        let section = record.operand(7)?.checked_sub(1).and_then(|index| self.section_names.get(index as usize));
+        let section = record.operand(7)?.checked_sub(1).and_then(|index| self.module.section_names.get(index as usize));
         if section.is_some_and(|name| name.starts_with(b".llvm.offloading")) {
             self.embedded.extend(initializer);
         }

@@ -1,0 +1,170 @@
+//! `objcopy`: the same steps, with objcopy's syntax and meaning.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use regex::bytes::Regex;
+
+use super::job::{Job, Object};
+use super::names::{Mapping, Names};
+use super::{Plan, Renames, Step, wildcard};
+use crate::Result;
+use crate::error::{Within, bail};
+use crate::format::bytes::Pieces;
+use crate::format::elf::{Elf, Section, abi};
+use crate::naming::Role;
+use crate::text::{show, show_path};
+
+const SHF_X86_64_LARGE: u64 = 0x1000_0000;
+
+/// The words of `--rename-section OLD=NEW,WORDS`. `readonly` stands for the absence of its flag.
+const FLAG_WORDS: [(&str, u64); 14] = [
+    ("alloc", abi::SHF_ALLOC.0),
+    ("readonly", abi::SHF_WRITE.0),
+    ("code", abi::SHF_EXECINSTR.0),
+    ("merge", abi::SHF_MERGE.0),
+    ("strings", abi::SHF_STRINGS.0),
+    ("exclude", abi::SHF_EXCLUDE.0),
+    ("large", SHF_X86_64_LARGE),
+    ("load", 0),
+    ("contents", 0),
+    ("noload", 0),
+    ("debug", 0),
+    ("data", 0),
+    ("rom", 0),
+    ("share", 0),
+];
+
+/// Edits in objcopy's terms. Names are those of the input, and one that matches nothing is no error.
+#[derive(Debug, Clone, Default)]
+pub struct Objcopy {
+    removed: Vec<Regex>,
+    kept: Vec<Regex>,
+    sections: Renames,
+    flags: HashMap<Vec<u8>, NewFlags>,
+    symbols: Renames,
+    dumps: Vec<(Vec<u8>, PathBuf)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct NewFlags {
+    flags: u64,
+    wants_contents: bool,
+}
+
+impl Objcopy {
+    /// `--remove-section PATTERN`. A pattern that starts with `!` keeps what it matches.
+    pub fn remove_section(&mut self, pattern: &[u8]) -> Result<()> {
+        match pattern.strip_prefix(b"!") {
+            Some(pattern) => self.kept.push(wildcard::compile(pattern)?),
+            None => self.removed.push(wildcard::compile(pattern)?),
+        }
+        Ok(())
+    }
+
+    /// `--rename-section OLD=NEW[,FLAGS]`. The section's `__start_` and `__stop_` symbols do not follow.
+    pub fn rename_section(&mut self, rule: &[u8]) -> Result<()> {
+        let equals = memchr::memchr(b'=', rule).unwrap_or(rule.len());
+        let end = memchr::memchr(b',', &rule[equals..]).map_or(rule.len(), |comma| equals + comma);
+        self.sections.add_pair(&rule[..end])?;
+        let Some(words) = rule.get(end + 1..) else { return Ok(()) };
+        let mut new = NewFlags { flags: 0, wants_contents: false };
+        for word in words.split(|&byte| byte == b',') {
+            let Some((word, flag)) = FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
+            else {
+                bail!("`{}` is no section flag; they are {}", show(word), FLAG_WORDS.map(|(word, _)| word).join(", "))
+            };
+            new.flags |= flag;
+            new.wants_contents |= ["load", "contents"].contains(word);
+        }
+        self.flags.insert(rule[..equals].to_vec(), NewFlags { flags: new.flags ^ abi::SHF_WRITE.0, ..new });
+        Ok(())
+    }
+
+    /// The pairs of `--redefine-sym` and `--redefine-syms`.
+    pub fn redefine_symbols(&mut self, renames: Renames) {
+        self.symbols = renames;
+    }
+
+    /// `--dump-section NAME=FILE`.
+    pub fn dump_section(&mut self, rule: &[u8]) -> Result<()> {
+        let Some(at) = memchr::memchr(b'=', rule).filter(|&at| at > 0 && at + 1 < rule.len()) else {
+            bail!("`{}` is not of the form SECTION=FILE", show(rule))
+        };
+        self.dumps.push((rule[..at].to_vec(), OsStr::from_bytes(&rule[at + 1..]).into()));
+        Ok(())
+    }
+
+    pub(super) fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        let pairs = |renames: &Renames| renames.pairs.iter().cloned().collect();
+        let mapping = Mapping { sections: pairs(&self.sections), symbols: pairs(&self.symbols) };
+        if mapping.symbols.keys().any(|name| Role::of(name) == Some(Role::FatBinary)) {
+            let members = job.survey(Names::of)?;
+            job.report.warnings.extend(mapping.handles_left_behind(&members));
+        }
+        self.dumps.iter().try_for_each(|(section, path)| dump(job, section, path))?;
+        job.apply(|object| Ok((self.plan(object, &mapping)?, ()))).map(drop)
+    }
+
+    fn plan<'a>(&self, object: &Object<'a>, mapping: &Mapping) -> Result<Plan<'a>> {
+        let mut plan = mapping.plan(object)?;
+        let Some(elf) = object.elf() else {
+            if let Some(name) = Names::of(object)?.sections.iter().find(|name| self.removes(name)) {
+                bail!("{}: cannot remove the section {} from LLVM bitcode", object.member, show(name));
+            }
+            return Ok(plan);
+        };
+        for (index, section) in elf.sections.iter().enumerate().skip(1) {
+            if self.removes(&section.name) {
+                plan.push(Step::RemoveSection(index));
+            } else if let Some(new) = self.flags.get(&*section.name) {
+                let flags = new.of(elf, section).within(|| format!("{}: {}", object.member, section.place()))?;
+                plan.push(Step::SetSectionFlags(index, flags));
+            }
+        }
+        Ok(plan)
+    }
+
+    fn removes(&self, name: &[u8]) -> bool {
+        self.removed.iter().any(|pattern| pattern.is_match(name)) && !self.kept.iter().any(|kept| kept.is_match(name))
+    }
+}
+
+impl NewFlags {
+    /// The flags that no word stands for stay as they are.
+    fn of(self, elf: &Elf<'_>, section: &Section<'_>) -> Result<abi::SectionFlags> {
+        let foreign = if elf.header.e_machine == abi::EM_X86_64 { 0 } else { SHF_X86_64_LARGE };
+        if self.flags & foreign != 0 {
+            bail!("the flag `large` is only for x86-64");
+        }
+        if section.header.sh_type == abi::SHT_NOBITS && (self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0) {
+            bail!("these flags would give it contents, which fatsaw does not do");
+        }
+        let named = FLAG_WORDS.iter().fold(0, |all, (_, flag)| all | flag) & !foreign;
+        Ok(abi::SectionFlags(section.header.sh_flags.0 & !named | self.flags))
+    }
+}
+
+/// In an archive, objcopy writes the file once for each member, so the last one that has the section stays.
+fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()> {
+    let found = job.survey(|object| {
+        let Some((elf, index)) = object.elf().and_then(|elf| Some((elf, elf.section_named(section)?))) else {
+            return Ok(None);
+        };
+        let has_contents = elf.sections[index].header.sh_type != abi::SHT_NOBITS;
+        Ok(has_contents.then_some((object.member, elf.contents(index)?)))
+    })?;
+    let found: Vec<_> = found.into_iter().flatten().collect();
+    let (section, file) = (show(section), show_path(path));
+    let Some(&(member, contents)) = found.last() else {
+        job.warn(format_args!("there is no section {section} with contents, so {file} is not written"));
+        return Ok(());
+    };
+    if found.len() > 1 {
+        job.warn(format_args!("{} members have a section {section}; {file} gets that of {member}", found.len()));
+    }
+    job.also_write(path, Pieces::of(contents), format!("{member}: write section {section} to {file}"));
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! `rename` and `redefine`: the user's rules become a mapping, which is checked against all inputs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Renames;
+use super::job::Job;
+use super::names::{Mapping, Names};
+use super::renames::is_identifier;
+use crate::Result;
+use crate::error::bail;
+use crate::naming::{EntrySection, Role, bounded_section};
+use crate::text::show;
+
+pub(super) fn sections(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
+    let members = job.survey(Names::of)?;
+    let mut mapping = Mapping::default();
+    for (old, new) in resolve(job, renames, "section", section_names(&members))? {
+        mapping.move_section(old, new);
+    }
+    finish(job, renames, &members, mapping)
+}
+
+pub(super) fn symbols(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
+    let members = job.survey(Names::of)?;
+    let renamed = resolve(job, renames, "symbol", members.iter().flat_map(Names::symbol_names))?;
+    let symbols = renamed.into_iter().map(|(old, new)| (old.to_vec(), new)).collect();
+    finish(job, renames, &members, Mapping { symbols, ..Mapping::default() })
+}
+
+/// A member that only walks a section knows it too.
+fn section_names<'m>(members: &'m [Names<'_>]) -> impl Iterator<Item = &'m [u8]> {
+    members.iter().flat_map(|names| {
+        names.sections.iter().map(|name| &**name).chain(names.symbol_names().filter_map(bounded_section))
+    })
+}
+
+/// The new names of those `names` that a rule matches. Each rule must match one.
+fn resolve<'m>(
+    job: &Job<'_>,
+    renames: &Renames,
+    noun: &str,
+    names: impl Iterator<Item = &'m [u8]>,
+) -> Result<HashMap<&'m [u8], Vec<u8>>> {
+    let mut renamed = HashMap::new();
+    let mut is_used = vec![false; renames.pairs.len() + renames.patterns.len()];
+    for name in names {
+        let Some((rule, new)) = renames.apply(name) else { continue };
+        if new.is_empty() {
+            bail!("the {noun} {} would be left without a name", show(name));
+        }
+        is_used[rule] = true;
+        renamed.insert(name, new);
+    }
+    let pairs = renames.pairs.iter().map(|(old, _)| format!("the {noun} {}", show(old)));
+    let patterns =
+        renames.patterns.iter().map(|(regex, _)| format!("a {noun} that `{}` renames", show(regex.as_str())));
+    let unused: Vec<_> = pairs.chain(patterns).zip(is_used).filter(|(_, used)| !used).map(|(rule, _)| rule).collect();
+    if !unused.is_empty() {
+        job.missing(unused.join(", nor "))?;
+    }
+    Ok(renamed)
+}
+
+fn finish(job: &mut Job<'_>, renames: &Renames, members: &[Names<'_>], mut mapping: Mapping) -> Result<()> {
+    if let Some(suffix) = &renames.entry_suffix {
+        add_entries(job, members, suffix, &mut mapping)?;
+    }
+    check_bounds(job, members, &mapping)?;
+    check_collisions(members, &mapping)?;
+    job.report.warnings.extend(mapping.handles_left_behind(members));
+    job.apply(|object| Ok((mapping.plan(object)?, ()))).map(drop)
+}
+
+fn add_entries(job: &Job<'_>, members: &[Names<'_>], suffix: &str, mapping: &mut Mapping) -> Result<()> {
+    let with_suffix = |name: &[u8]| [name, suffix.as_bytes()].concat();
+    let mut entries = Mapping::default();
+    for name in section_names(members).filter(|name| EntrySection::of(name).is_some()) {
+        entries.move_section(name, with_suffix(name));
+    }
+    if entries.sections.is_empty() {
+        job.missing("an offload entry section")?;
+    }
+    for (name, binding) in members.iter().flat_map(|names| &names.symbols) {
+        if binding.is_exported() && Role::of(name) == Some(Role::Dummy) {
+            entries.symbols.insert(name.to_vec(), with_suffix(name));
+        }
+    }
+    // A name that the user chose comes first.
+    entries.sections.extend(mapping.sections.drain());
+    entries.symbols.extend(mapping.symbols.drain());
+    *mapping = entries;
+    Ok(())
+}
+
+/// A section that code walks from `__start_` to `__stop_` must stay one that it can walk.
+fn check_bounds(job: &mut Job<'_>, members: &[Names<'_>], mapping: &Mapping) -> Result<()> {
+    let walked: BTreeSet<&[u8]> = members.iter().flat_map(Names::symbol_names).filter_map(bounded_section).collect();
+    for old in mapping.sections.keys().collect::<BTreeSet<_>>() {
+        let Some(new) = mapping.new_section(old) else { continue };
+        let (is_walked, holds_entries) = (walked.contains(&**old), EntrySection::of(old).is_some());
+        if (is_walked || holds_entries) && !is_identifier(new) {
+            bail!(
+                "cannot rename the section {} to {}: linkers define __start_ and __stop_ symbols only for a name that is a C identifier",
+                show(old),
+                show(new)
+            );
+        }
+        if holds_entries && !is_walked {
+            job.warn(format_args!(
+                "no input registers the entries of {0}, and the wrapper of a later device link will not find them in {1}",
+                show(old),
+                show(new)
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses to give two definitions one name, in whichever members they are.
+fn check_collisions(members: &[Names<'_>], mapping: &Mapping) -> Result<()> {
+    let mut definitions = HashMap::new();
+    for names in members {
+        for (old, _) in names.symbols.iter().filter(|(_, binding)| binding.is_exported()) {
+            let new = mapping.new_symbol(old).unwrap_or(old);
+            let (other, place) = *definitions.entry(new).or_insert((old, names.member));
+            if other != old {
+                bail!(
+                    "the symbols {} of {place} and {} of {} would collide as {}",
+                    show(other),
+                    show(old),
+                    names.member,
+                    show(new)
+                );
+            }
+        }
+    }
+    Ok(())
+}

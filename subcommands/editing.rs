@@ -1,0 +1,106 @@
+//! The arguments and the report that all editing verbs share.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fatsaw::text::show_path;
+use fatsaw::{Destination, Edit, EditOptions, EditReport, Error, Renames, Result, Selection};
+
+use crate::arguments::open_all;
+use crate::{Status, render};
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct EditArguments {
+    /// Write the result of the one input to FILE, or to standard output for -
+    #[arg(short, long, value_name = "FILE", group = "destination")]
+    output: Option<PathBuf>,
+    /// Write the results into DIR, under the base names of their inputs
+    #[arg(long, value_name = "DIR", group = "destination")]
+    out_dir: Option<PathBuf>,
+    /// Replace the inputs, once all results are ready
+    #[arg(long, group = "destination")]
+    in_place: bool,
+    /// With --in-place, replace the files that a thin archive names, instead of making it an ordinary archive
+    #[arg(long, requires = "in_place", conflicts_with_all = ["output", "out_dir"])]
+    write_through: bool,
+    /// Print the plan and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Accept an edit that names something which no input has
+    #[arg(long)]
+    allow_missing: bool,
+}
+
+impl EditArguments {
+    pub fn run(self, files: &[PathBuf], edit: &Edit, selection: Selection) -> Result<Status> {
+        let mut options = EditOptions::default();
+        (options.selection, options.allow_missing) = (selection, self.allow_missing);
+        options.destination = match (self.output, self.out_dir) {
+            _ if self.dry_run => None,
+            (Some(file), _) => Some(Destination::File(file)),
+            (_, Some(folder)) => Some(Destination::Folder(folder)),
+            _ if self.write_through => Some(Destination::ThroughThinArchives),
+            _ if self.in_place => Some(Destination::InPlace),
+            _ => return Err(Error::new("say where the result goes: -o FILE, --out-dir DIR or --in-place")),
+        };
+        let report = fatsaw::edit(&open_all(files)?, edit, &options)?;
+        if report.changed == 0 {
+            render::note("nothing to change");
+        }
+        print(&report)
+    }
+}
+
+pub fn print(report: &EditReport) -> Result<Status> {
+    report.notes.iter().for_each(render::note);
+    report.warnings.iter().for_each(render::warning);
+    render::print(report.plan.iter().map(|line| format!("{line}\n")).collect::<String>())?;
+    Ok(Status::Fine)
+}
+
+/// The files and rules of `rename` and `redefine`.
+#[derive(Args)]
+pub struct RenameArguments {
+    /// Objects and archives, and the renames as OLD=NEW
+    #[arg(required = true, value_name = "FILE|OLD=NEW")]
+    words: Vec<OsString>,
+    /// Take each OLD as a regular expression, whose first match NEW replaces; $1 is its first group
+    #[arg(long)]
+    regex: bool,
+    /// Take more renames from FILE, one `OLD NEW` on each line; # starts a comment
+    #[arg(long, value_name = "FILE")]
+    map: Vec<PathBuf>,
+    /// Only the archive members, and the loose files, whose names match
+    #[arg(long, value_name = "REGEX")]
+    member: Option<String>,
+}
+
+impl RenameArguments {
+    /// A word with `=` in it is a rule, unless there is such a file.
+    pub fn resolve(self, has_other_rules: bool) -> Result<(Vec<PathBuf>, Renames, Selection)> {
+        let is_rule = |word: &OsString| {
+            word.as_bytes().contains(&b'=') && !word.as_bytes().starts_with(b"file://") && !Path::new(word).exists()
+        };
+        let (rules, files): (Vec<_>, Vec<_>) = self.words.into_iter().partition(is_rule);
+        if files.is_empty() {
+            return Err(Error::new("give at least one file"));
+        }
+        if rules.is_empty() && self.map.is_empty() && !has_other_rules {
+            return Err(Error::new("give at least one rename, as OLD=NEW"));
+        }
+        let mut renames = Renames::default();
+        for rule in &rules {
+            match (self.regex, rule.to_str()) {
+                (false, _) => renames.add_pair(rule.as_bytes())?,
+                (true, Some(rule)) => renames.add_pattern(rule)?,
+                (true, None) => return Err(Error::new(format_args!("the pattern {} is not UTF-8", show_path(rule)))),
+            }
+        }
+        self.map.iter().try_for_each(|path| renames.add_map(path))?;
+        let selection = Selection::new(Vec::new(), Vec::new(), self.member.as_deref(), None)?;
+        Ok((files.into_iter().map(PathBuf::from).collect(), renames, selection))
+    }
+}
