@@ -97,12 +97,15 @@ pub fn clean_up_on_signals() {
     }
 }
 
+/// Signals the process groups that `leaders` lead, and returns how many of them still exist.
+pub(crate) fn signal_groups(leaders: &[u32], signal: libc::c_int) -> usize {
+    // SAFETY: kill only sends signals.
+    leaders.iter().filter(|&&leader| unsafe { libc::kill(-(leader as i32), signal) } == 0).count()
+}
+
 fn clean_up_and_die(signal: libc::c_int) {
     let leftovers = leftovers();
-    // SAFETY: kill only sends signals. It returns 0 while the group has a process.
-    let signal_children = |signal| {
-        leftovers.children.iter().filter(|&&child| unsafe { libc::kill(-(child as i32), signal) } == 0).count()
-    };
+    let signal_children = |signal| signal_groups(&leftovers.children, signal);
     signal_children(libc::SIGTERM);
     let start = Instant::now();
     while signal_children(0) > 0 && start.elapsed() < GRACE {

@@ -28,8 +28,10 @@ mod manifest;
 mod naming;
 mod output;
 mod parallel;
+pub mod relink;
 mod target;
 pub mod text;
+mod toolchain;
 
 pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit};
 pub use error::{Error, Result};

@@ -139,14 +139,27 @@ pub(crate) struct EntrySection {
     pub layout: EntryLayout,
 }
 
+pub(crate) const SHARED_ENTRY_SECTION: &str = "llvm_offload_entries";
+
 const ENTRY_SECTIONS: [EntrySection; 4] = [
     EntrySection { name: "hip_offloading_entries", kind: Some(Kind::Hip), layout: EntryLayout::Short },
     EntrySection { name: "cuda_offloading_entries", kind: Some(Kind::Cuda), layout: EntryLayout::Short },
     EntrySection { name: "omp_offloading_entries", kind: Some(Kind::OpenMp), layout: EntryLayout::Short },
-    EntrySection { name: "llvm_offload_entries", kind: None, layout: EntryLayout::Long },
+    EntrySection { name: SHARED_ENTRY_SECTION, kind: None, layout: EntryLayout::Long },
 ];
 
 impl EntrySection {
+    /// Where a compiler with `layout` puts the entries of `kind`.
+    pub(crate) fn used_by(kind: Kind, layout: EntryLayout) -> &'static Self {
+        let [own @ .., shared] = &ENTRY_SECTIONS;
+        own.iter().find(|known| known.layout == layout && known.kind == Some(kind)).unwrap_or(shared)
+    }
+
+    /// The section, if it holds entries of `kind` that no early link has claimed yet.
+    pub(crate) fn pending(section: &[u8], kind: Kind) -> Option<&'static Self> {
+        Self::of(section).filter(|known| known.name.as_bytes() == section && known.kind.is_none_or(|own| own == kind))
+    }
+
     pub(crate) fn of(section: &[u8]) -> Option<&'static Self> {
         ENTRY_SECTIONS.iter().find(|known| section.starts_with(known.name.as_bytes()))
     }

@@ -86,6 +86,12 @@ pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()
     commit(&[Staged::write(destination, contents, None)?])
 }
 
+/// Fails now if writing `destination` would fail after minutes of work.
+pub(crate) fn check_writable(destination: &Path) -> Result<()> {
+    let is_stream = destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
+    if is_stream { Ok(()) } else { Staged::write(destination, &Pieces::default(), None).map(drop) }
+}
+
 /// The folder that holds `path`, which is never the empty path.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

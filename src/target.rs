@@ -28,6 +28,11 @@ impl Target {
         &self.features
     }
 
+    /// Whether a user who typed `self` means that device. A triple names all its targets.
+    pub(crate) fn names(&self, triple: &str, target: &Self) -> bool {
+        self.covers(target) || self.processor == triple
+    }
+
     /// Whether `other` is this processor with at least these settings: `gfx90a` covers `gfx90a:xnack+`.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         self.processor == other.processor && self.features.iter().all(|feature| other.features.contains(feature))

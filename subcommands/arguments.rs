@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
-use fatsaw::{Input, Kind, Result, Selection, Target};
+use clap::{Args, ValueEnum};
+use fatsaw::{Input, Kind, Result, Selection, Target, relink};
 
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
@@ -25,6 +25,37 @@ pub struct SelectionArguments {
 impl SelectionArguments {
     pub fn resolve(&self) -> Result<Selection> {
         Selection::new(self.target.clone(), self.kind.clone(), self.member.as_deref(), self.section.as_deref())
+    }
+}
+
+/// What `relink` and `groups` share, so that they see the same groups.
+#[derive(Args)]
+pub struct GroupArguments {
+    /// Objects and archives with relocatable device code, or folders from `extract --host`
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    /// Whether HIP code is spread over several images, which link in parallel
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    split: SplitMode,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SplitMode {
+    /// As far as is safe and worth its cost
+    Auto,
+    /// One image for each target, as the compiler would link it
+    None,
+}
+
+impl GroupArguments {
+    pub fn resolve(&self, selection: &SelectionArguments) -> Result<relink::Options> {
+        let mut options = relink::Options::default();
+        options.selection = selection.resolve()?;
+        options.split = match self.split {
+            SplitMode::Auto => relink::Split::Auto,
+            SplitMode::None => relink::Split::None,
+        };
+        Ok(options)
     }
 }
 

@@ -5,11 +5,13 @@ mod completions;
 mod dedupe;
 mod editing;
 mod extract;
+mod groups;
 mod list;
 #[cfg(test)]
 mod man;
 mod objcopy;
 mod redefine;
+mod relink;
 mod rename;
 mod render;
 mod response_file;
@@ -46,6 +48,8 @@ enum Verb {
     Redefine(redefine::Arguments),
     Dedupe(dedupe::Arguments),
     Objcopy(objcopy::Arguments),
+    Relink(relink::Arguments),
+    Groups(groups::Arguments),
     Completions(completions::Arguments),
 }
 
@@ -57,7 +61,9 @@ enum Status {
 }
 
 fn run() -> fatsaw::Result<Status> {
-    let cli = Cli::parse_from(response_file::expand(std::env::args_os())?);
+    // SAFETY: nothing is open yet.
+    unsafe { fatsaw::relink::join_jobserver() };
+    let cli = Cli::parse_from(response_file::expand(std::env::args_os())?.into_iter().map(relink::with_long_options));
     fatsaw::clean_up_on_signals();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
@@ -67,6 +73,8 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Redefine(arguments) => arguments.run(),
         Verb::Dedupe(arguments) => arguments.run(),
         Verb::Objcopy(arguments) => arguments.run(),
+        Verb::Relink(arguments) => arguments.run(),
+        Verb::Groups(arguments) => arguments.run(),
         Verb::Completions(arguments) => arguments.run(),
     }
 }

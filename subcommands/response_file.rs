@@ -32,7 +32,8 @@ fn expand_into(expanded: &mut Vec<OsString>, argument: OsString, depth: usize) -
         .try_for_each(|word| expand_into(expanded, OsString::from_vec(word), depth + 1))
 }
 
-fn split(text: &[u8]) -> std::result::Result<Vec<Vec<u8>>, String> {
+/// Splits text into words as a shell would, without expanding anything.
+pub fn split(text: &[u8]) -> std::result::Result<Vec<Vec<u8>>, String> {
     if text.contains(&0) {
         return Err("it holds NUL bytes; if it is UTF-16, save it as UTF-8".to_owned());
     }

@@ -72,9 +72,13 @@ impl<'a> Inventory<'a> {
 
     /// The sections that hold nothing but device code for a later device link, and that no host code uses.
     pub(crate) fn unlinked_sections(&self) -> Vec<usize> {
-        let sections = self.elf().into_iter().flat_map(|elf| elf.sections.iter().enumerate());
-        sections.filter(|(_, section)| holds_unlinked_code(section)).map(|(index, _)| index).collect()
+        self.elf().map(unlinked_sections).unwrap_or_default()
     }
+}
+
+/// See [`Inventory::unlinked_sections`].
+pub(crate) fn unlinked_sections(elf: &Elf<'_>) -> Vec<usize> {
+    (0..elf.sections.len()).filter(|&index| holds_unlinked_code(&elf.sections[index])).collect()
 }
 
 fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {

@@ -31,7 +31,7 @@ impl Selection {
     /// Whether `image` is selected, given that its member is.
     pub fn has_image(&self, image: &Image) -> bool {
         self.has_image_for_any_target(image)
-            && (self.targets.is_empty() || self.targets.iter().any(|target| image.is_named_by(target)))
+            && (self.targets.is_empty() || self.targets.iter().any(|target| target.names(&image.triple, &image.target)))
     }
 
     pub(crate) fn has_image_for_any_target(&self, image: &Image) -> bool {
@@ -52,12 +52,5 @@ impl Selection {
 
     pub(crate) fn has_section(&self, name: &[u8]) -> bool {
         self.section.as_ref().is_none_or(|pattern| pattern.is_match(name))
-    }
-}
-
-impl Image {
-    /// `gfx90a` names `gfx90a:xnack+` too, and a triple names all its targets.
-    pub(crate) fn is_named_by(&self, target: &Target) -> bool {
-        target.covers(&self.target) || target.processor() == self.triple
     }
 }

@@ -1,0 +1,61 @@
+//! Puts the edited objects and the wrappers together as an archive or as one object.
+
+use std::path::Path;
+
+use super::Emit;
+use super::recipe::{Argument, Recipe};
+use super::session::{Batch, Session};
+use super::source::Object;
+use super::wrap::Wrapped;
+use crate::Result;
+use crate::edit::{Edited, archive_member};
+use crate::error::{Within, bail};
+use crate::format::archive::{self, Dialect, Stamp};
+use crate::format::bytes::Pieces;
+use crate::text::show_path;
+use crate::toolchain::LlvmTool;
+
+impl Emit {
+    pub(super) fn for_path(path: &Path) -> Result<Self> {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("a") => Ok(Self::Archive),
+            Some("o") => Ok(Self::Object),
+            Some("hipfb") => Ok(Self::FatBinary),
+            _ => bail!(
+                "{}: end the output's name in .a, .o or .hipfb, or say what to write with --emit",
+                show_path(path)
+            ),
+        }
+    }
+}
+
+pub(super) fn archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Pieces<'a>> {
+    let mut members: Vec<_> = objects
+        .iter()
+        .zip(wrapped.edited(objects)?)
+        .map(|(object, edited)| archive_member(object.member_name, object.stamp, edited))
+        .collect();
+    for wrapper in &wrapped.wrappers {
+        members.push(archive_member(wrapper.name.as_bytes(), Stamp::DETERMINISTIC, Edited::unchanged(&wrapper.data)?));
+    }
+    archive::write(Dialect::Gnu, members)
+}
+
+/// Merges with lld, which links for every host machine. `llvm_version` is that of the device links.
+pub(super) fn object<'a>(
+    session: &Session<'_>,
+    objects: &'a [Object<'a>],
+    wrapped: &Wrapped<'a>,
+    llvm_version: u32,
+) -> Result<Vec<u8>> {
+    let mut recipe = Recipe::new("merging the objects".to_owned(), "merged.o");
+    let mut arguments = vec!["-r".into(), "-o".into(), Argument::file("merged.o")];
+    for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
+        arguments.push(Argument::file(&recipe.add_file(object.member_name, "o", &object.label, edited.data.to_vec())));
+    }
+    for wrapper in &wrapped.wrappers {
+        arguments.push(Argument::file(&recipe.add_file(wrapper.name.as_bytes(), "o", &wrapper.name, &wrapper.data)));
+    }
+    recipe.add_step(session.llvm.find(LlvmTool::Lld, llvm_version).within(|| "merging the objects")?, arguments);
+    session.run_one(Batch::HostLinks, recipe)
+}

@@ -1,0 +1,48 @@
+//! Objects from `-flto` hold their host code as bitcode, which has no sections or symbols to edit.
+
+use super::Event;
+use super::recipe::{Argument, Recipe};
+use super::session::{Batch, Job, Session};
+use super::source::Object;
+use crate::Result;
+use crate::error::Within;
+use crate::format::bitcode;
+use crate::text::count;
+use crate::toolchain::LlvmTool;
+
+/// Compiles the host part of each such object.
+pub(super) fn compile_hosts(session: &Session<'_>, objects: &mut [Object<'_>]) -> Result<()> {
+    let with_bitcode = objects.iter().filter(|object| object.has_bitcode_host());
+    let jobs: Vec<Job<'_>> = with_bitcode
+        .map(|object| recipe(session, object).within(|| &object.label).map(Job::from))
+        .collect::<Result<_>>()?;
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    (session.notify)(Event::Note(&format!(
+        "compiling the host code of {} built with -flto; it takes no part in the link-time optimisation of the program",
+        count(jobs.len(), "object")
+    )));
+    let compiled = session.run(Batch::Compilations, &jobs)?;
+    drop(jobs);
+    for (object, done) in objects.iter_mut().filter(|object| object.has_bitcode_host()).zip(compiled) {
+        object.host = done.data.into();
+    }
+    Ok(())
+}
+
+fn recipe<'a>(session: &Session<'_>, object: &'a Object<'_>) -> Result<Recipe<'a>> {
+    let file = bitcode::File::parse(&object.host)?;
+    let clang = session.llvm.find(LlvmTool::Clang, file.producer_version().unwrap_or(0))?;
+    let mut recipe = Recipe::new(format!("compiling the host code of {}", object.label), "host.o");
+    let source = recipe.add_file(object.member_name, "bc", &object.label, file.data);
+    let mut arguments: Vec<Argument> =
+        ["-c", "-fPIC", "-ffunction-sections", "-fdata-sections", "-w"].map(Argument::from).into();
+    arguments.extend([
+        format!("--target={}", file.outline()?.triple).into(),
+        format!("-O{}", session.options.optimisation).into(),
+    ]);
+    arguments.extend([Argument::file(&source), "-o".into(), Argument::file("host.o")]);
+    recipe.add_step(clang, arguments);
+    Ok(recipe)
+}

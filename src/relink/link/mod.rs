@@ -1,0 +1,95 @@
+//! The device link of one image, with one small part for each vendor.
+
+mod amdgpu;
+
+use super::group::Group;
+use super::recipe::{Argument, Recipe};
+use super::session::{Job, Session};
+use super::split::Link;
+use super::unit::{Device, Driver, Part, Unit};
+use crate::error::{bail, error};
+use crate::text::{demangle, show};
+use crate::{Error, Kind, Result};
+
+/// Undefined symbols that one error lists.
+const MOST_UNDEFINED_SHOWN: usize = 10;
+
+/// What one image is linked from.
+struct Inputs<'r, 'f> {
+    group: &'r Group<'f>,
+    device: &'r Device,
+    link: &'r Link<'f>,
+    /// In the order of the link: the owners' first.
+    parts: Vec<(&'f Unit<'f>, &'f Part<'f>)>,
+}
+
+pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device, link: &Link<'f>) -> Result<Job<'f>> {
+    let units = group.linked_units(link);
+    let parts =
+        units.iter().flat_map(|&unit| unit.parts_for(device).into_iter().map(move |part| (unit, part))).collect();
+    let inputs = Inputs { group, device, link, parts };
+    let flavour = group.flavour();
+    let recipe = match (flavour.kind, flavour.driver) {
+        (Kind::Hip, Driver::Old | Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
+        (kind, _) => bail!(
+            "{}: relink does not support {} code for {} from {}",
+            units[0].label(),
+            kind.name(),
+            show(&device.triple),
+            units[0].origin()
+        ),
+    };
+    let (undefined, purpose) = (group.undefined(link), recipe.purpose.clone());
+    Ok(Job {
+        recipe,
+        instructions: link.cost,
+        explain: Box::new(move |error| explain_undefined(error, &purpose, &undefined)),
+    })
+}
+
+impl<'f> Inputs<'_, 'f> {
+    /// A recipe with all modules as its files, and their arguments.
+    fn recipe(&self, output: &str) -> (Recipe<'f>, Vec<Argument>) {
+        let mut recipe = Recipe::new(format!("the device link of {} for {}", self.group.label(), self.device), output);
+        let add = |&(unit, part): &(&'f Unit<'f>, &'f Part<'f>)| {
+            Argument::file(&recipe.add_file(
+                unit.object.member_name,
+                part.module.image.format.extension(),
+                unit.label(),
+                &*part.module.data,
+            ))
+        };
+        let files = self.parts.iter().map(add).collect();
+        (recipe, files)
+    }
+
+    /// The unit from the newest LLVM, which decides what tools are new enough.
+    fn newest(&self) -> &'f Unit<'f> {
+        self.parts.iter().map(|&(unit, _)| unit).rev().max_by_key(|unit| unit.llvm_version).unwrap_or(self.parts[0].0)
+    }
+}
+
+/// After link-time optimisation a linker cannot say which member needs a symbol, but the facts can.
+fn explain_undefined(error: Error, purpose: &str, undefined: &[(&[u8], &str)]) -> Error {
+    let said = error.to_string();
+    let complaints: Vec<&str> = said.lines().filter(|line| line.to_lowercase().contains("undefined")).collect();
+    // The linker's demangler may spell a name differently from ours, so any will do if none matches.
+    let is_named =
+        |symbol: &[u8]| complaints.iter().any(|line| line.ends_with(&demangle(symbol)) || line.contains(&show(symbol)));
+    let all_count = !undefined.iter().any(|(symbol, _)| is_named(symbol));
+    let lines: Vec<String> = undefined
+        .iter()
+        .filter(|(symbol, _)| !complaints.is_empty() && (all_count || is_named(symbol)))
+        .map(|(symbol, user)| {
+            format!("\n  {user} needs the device symbol {}, which no input defines", demangle(symbol))
+        })
+        .take(MOST_UNDEFINED_SHOWN)
+        .collect();
+    if lines.is_empty() {
+        return error;
+    }
+    error!(
+        "{purpose} has undefined symbols:{}\nDevice code can only use what is relinked with it: add the object or library that defines it.",
+        lines.concat()
+    )
+}

@@ -1,0 +1,187 @@
+//! Turns objects with relocatable device code into ordinary ones.
+//!
+//! The device code is linked once, here, so that no later link has to. The result links with any
+//! host linker, beside other such results and beside device code that is still to be linked.
+
+mod assemble;
+mod cache;
+mod cuid;
+mod group;
+mod host_lto;
+mod link;
+mod memory;
+mod options;
+mod recipe;
+mod schedule;
+mod session;
+mod source;
+mod split;
+mod unit;
+mod wrap;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use self::group::{Group, groups_of};
+pub use self::group::{GroupSummary, Join};
+pub use self::options::{Emit, Event, JobSummary, Options, Split, Summary};
+pub use self::schedule::join_jobserver;
+use self::session::{Batch, Job, Session};
+use self::source::{Object, Source};
+pub use self::split::Reason;
+use self::unit::{Unit, units_of};
+use self::wrap::Linked;
+use crate::error::bail;
+use crate::format::bytes::Pieces;
+use crate::text::{show, show_path};
+use crate::{Kind, Result, output};
+
+/// The groups that [`relink`] would make of `inputs`. This runs no tool.
+pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
+    let sources = open(inputs)?;
+    let objects = objects_of(&sources, options)?;
+    let units = units_by_kind(&objects)?;
+    Ok(groups_of(&units, options)?.iter().map(Group::summary).collect())
+}
+
+/// Links the device code of `inputs`, which are objects, archives or folders from
+/// [`extract`](crate::extract), and writes `destination` whole or not at all.
+pub fn relink(
+    inputs: &[PathBuf],
+    destination: &Path,
+    options: &Options,
+    notify: &(dyn Fn(Event<'_>) + Sync),
+) -> Result<Summary> {
+    let start = Instant::now();
+    let emit = options.emit.map_or_else(|| Emit::for_path(destination), Ok)?;
+    let options =
+        &Options { split: if emit == Emit::FatBinary { Split::None } else { options.split }, ..options.clone() };
+    let sources = open(inputs)?;
+    let mut objects = objects_of(&sources, options)?;
+    if !options.dry_run {
+        output::check_writable(destination)?;
+    }
+    let session = Session::new(options, destination, notify)?;
+    if emit != Emit::FatBinary && !options.dry_run {
+        host_lto::compile_hosts(&session, &mut objects)?;
+    }
+    let units = units_by_kind(&objects)?;
+    let groups = groups_of(&units, options)?;
+    match emit {
+        Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
+        _ => wrap::check(&objects, &groups)?,
+    }
+    if units.is_empty() {
+        notify(Event::Warning(
+            "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
+        ));
+    }
+    let images = || {
+        groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| group.images().map(move |(device, link)| (index, group, device, link)))
+    };
+    let jobs: Vec<Job<'_>> =
+        images().map(|(_, group, device, link)| link::job(&session, group, device, link)).collect::<Result<_>>()?;
+    let mut summary = Summary { groups: groups.len(), images: jobs.len(), ..Summary::default() };
+    if options.dry_run {
+        describe(&session, &groups, &jobs, destination);
+        return Ok(summary);
+    }
+
+    let link_start = Instant::now();
+    let done = session.run(Batch::DeviceLinks, &jobs)?;
+    summary.link_seconds = link_start.elapsed().as_secs_f64();
+    for ((group, _, device, _), done) in images().zip(&done) {
+        summary.jobs.push(JobSummary {
+            group,
+            target: device.to_string(),
+            seconds: done.seconds,
+            cached: done.cached,
+            size: done.data.len(),
+        });
+    }
+    summary.cache_hits = done.iter().filter(|done| done.cached).count();
+    summary.links = summary.images - summary.cache_hits;
+
+    let mut done = done.into_iter().map(|done| done.data);
+    let linked: Vec<Linked<'_>> =
+        groups.iter().map(|group| Linked::new(group, done.by_ref().take(group.images().count()).collect())).collect();
+    if emit == Emit::FatBinary {
+        output::write_file(destination, &Pieces::of(&linked[0].fat_binary))?;
+    } else {
+        let wrapped = wrap::wrap(&session, &objects, &linked)?;
+        let contents = match emit {
+            Emit::Archive => assemble::archive(&objects, &wrapped)?,
+            _ => Pieces::of(assemble::object(
+                &session,
+                &objects,
+                &wrapped,
+                units.iter().map(|unit| unit.llvm_version).max().unwrap_or(0),
+            )?),
+        };
+        output::write_file(destination, &contents)?;
+    }
+    Ok(Summary { seconds: start.elapsed().as_secs_f64(), ..summary })
+}
+
+fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
+    inputs.iter().map(|path| Source::open(path)).collect()
+}
+
+fn objects_of<'a>(sources: &'a [Source], options: &Options) -> Result<Vec<Object<'a>>> {
+    let mut objects = Vec::new();
+    for source in sources {
+        objects.extend(source.objects(&options.selection)?);
+    }
+    cuid::make_distinct(&mut objects)?;
+    Ok(objects)
+}
+
+fn units_by_kind<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
+    let mut units = units_of(objects)?;
+    units.sort_by_key(|unit| unit.flavour.kind);
+    Ok(units)
+}
+
+/// A fat binary that goes out alone must serve the host objects as they are.
+fn check_lone_fat_binary(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> {
+    if let Some(object) = objects.iter().find(|object| !object.changed_ids.is_empty()) {
+        bail!(
+            "{}: an earlier object has the same compilation id, which only an output with host code can repair; write a .a or a .o",
+            object.label
+        );
+    }
+    match groups {
+        [only] if only.flavour().kind == Kind::Hip => Ok(()),
+        [] => bail!("no input has HIP kernels or variables to put into a fat binary"),
+        [only] => bail!(
+            "{}: a .hipfb holds HIP code, and this is {}; write a .a or a .o",
+            only.label(),
+            only.flavour().kind.name()
+        ),
+        [first, second, ..] => bail!(
+            "{} and {} were compiled differently and cannot share a fat binary; write a .a or a .o",
+            first.label(),
+            second.label()
+        ),
+    }
+}
+
+fn describe(session: &Session<'_>, groups: &[Group<'_>], jobs: &[Job<'_>], destination: &Path) {
+    let say = |line: String| (session.notify)(Event::Plan(&line));
+    let mut jobs = jobs.iter().enumerate();
+    for (index, group) in groups.iter().enumerate() {
+        let summary = group.summary();
+        say(format!("group {index}: {} for {}", summary.kind.name(), summary.targets.join(", ")));
+        say(format!("  members: {}", show(summary.members.join(", "))));
+        if !summary.borrowed.is_empty() {
+            say(format!("  borrowed: {}", show(summary.borrowed.join(", "))));
+        }
+        let commands =
+            jobs.by_ref().take(summary.targets.len()).flat_map(|(position, job)| session.commands(position, job));
+        commands.for_each(|command| say(format!("  {command}")));
+    }
+    say(format!("write {}", show_path(destination)));
+}

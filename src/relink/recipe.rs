@@ -1,0 +1,205 @@
+//! A recipe is all that decides what some tools make: their identities, their arguments and their
+//! input files. It holds no path, so its hash is the key of the cache.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Result;
+use crate::error::{Within, bail};
+use crate::input::Contents;
+use crate::text::{file_name, show_lines, show_path};
+use crate::toolchain::{Command, Finished, Runner, Tool};
+
+/// Longer command lines go into a response file. Linux allows more, but launchers may not.
+const LONGEST_COMMAND_LINE: usize = 64 << 10;
+
+pub(super) enum Argument {
+    Text(OsString),
+    /// Text, directly followed by the path of a file in the job's folder.
+    File(String, String),
+    /// The user's own text, or the path of a library. A file that it names is part of the key.
+    Outside(OsString),
+}
+
+impl<T: Into<OsString>> From<T> for Argument {
+    fn from(text: T) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl Argument {
+    pub fn file(name: &str) -> Self {
+        Self::File(String::new(), name.to_owned())
+    }
+}
+
+struct InputFile<'a> {
+    name: String,
+    /// What messages should call it.
+    label: String,
+    data: Cow<'a, [u8]>,
+}
+
+pub(super) struct Recipe<'a> {
+    /// What is being done, such as `the device link of a.o for gfx90a`.
+    pub purpose: String,
+    files: Vec<InputFile<'a>>,
+    steps: Vec<(Arc<Tool>, Vec<Argument>)>,
+    /// The file that the last step makes.
+    output: String,
+}
+
+/// How recipes are run.
+pub(super) struct Kitchen<'r> {
+    pub runner: &'r Runner,
+    pub launcher: &'r [OsString],
+    pub on_command: &'r (dyn Fn(&Command) + Sync),
+}
+
+pub(super) struct Made {
+    pub data: Vec<u8>,
+    /// What the tools said, in the user's names.
+    pub messages: String,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(purpose: String, output: &str) -> Self {
+        Self { purpose, files: Vec::new(), steps: Vec::new(), output: output.to_owned() }
+    }
+
+    /// Adds an input file, and returns its name in the job's folder.
+    pub fn add_file(&mut self, stem: &[u8], extension: &str, label: &str, data: impl Into<Cow<'a, [u8]>>) -> String {
+        let name = format!("{}-{}.{extension}", self.files.len(), file_name(stem.strip_suffix(b".o").unwrap_or(stem)));
+        self.files.push(InputFile { name: name.clone(), label: label.to_owned(), data: data.into() });
+        name
+    }
+
+    pub fn add_step(&mut self, tool: Arc<Tool>, arguments: Vec<Argument>) {
+        self.steps.push((tool, arguments));
+    }
+
+    pub fn input_size(&self) -> u64 {
+        self.files.iter().map(|file| file.data.len() as u64).sum()
+    }
+
+    /// None if an argument has the linker search for files, which could change unseen.
+    pub fn key(&self) -> Option<blake3::Hash> {
+        let mut hasher = blake3::Hasher::new();
+        let mut add = |field: &[u8]| drop(hasher.update(&(field.len() as u64).to_le_bytes()).update(field));
+        for file in &self.files {
+            add(file.name.as_bytes());
+            add(&file.data);
+        }
+        for (tool, arguments) in &self.steps {
+            add(tool.identity.as_bytes());
+            for argument in arguments {
+                match argument {
+                    Argument::Text(text) => add(text.as_bytes()),
+                    Argument::File(prefix, name) => add(format!("{prefix}/{name}").as_bytes()),
+                    Argument::Outside(text) if is_search(text.as_bytes()) => return None,
+                    Argument::Outside(text) => {
+                        add(text.as_bytes());
+                        files_named_by(text.as_bytes()).for_each(|contents| add(&contents));
+                    }
+                }
+            }
+        }
+        Some(hasher.finalize())
+    }
+
+    pub fn commands(&self, folder: &Path, launcher: &[OsString]) -> Vec<Command> {
+        self.steps
+            .iter()
+            .map(|(tool, arguments)| tool.command().with(resolve(arguments, folder)).under(launcher))
+            .collect()
+    }
+
+    /// Runs the steps in `folder`, which it creates.
+    pub fn run(&self, folder: &Path, kitchen: &Kitchen<'_>) -> Result<Made> {
+        let write = |name: &str, data: &[u8]| {
+            let path = folder.join(name);
+            std::fs::write(&path, data).within(|| format!("cannot write {}", show_path(&path))).map(|()| path)
+        };
+        std::fs::create_dir_all(folder).within(|| format!("cannot create {}", show_path(folder)))?;
+        // A kept folder may hold the output of an earlier run.
+        let _ = std::fs::remove_file(folder.join(&self.output));
+        self.files.iter().try_for_each(|file| write(&file.name, &file.data).map(drop))?;
+        let mut messages = String::new();
+        for (index, (tool, arguments)) in self.steps.iter().enumerate() {
+            let mut words = resolve(arguments, folder);
+            if words.iter().map(|word| word.len() + 1).sum::<usize>() > LONGEST_COMMAND_LINE {
+                words = vec![prefixed("@", write(&format!("arguments-{index}"), &response_file(&words))?)];
+            }
+            let command = tool.command().with(words).under(kitchen.launcher);
+            (kitchen.on_command)(&command);
+            let Finished { status, output } = kitchen.runner.run(&command, Some(folder))?;
+            messages += &self.in_users_names(&output, folder);
+            if !status.success() {
+                bail!(
+                    "{} failed: {} ended with {status}{}{messages}",
+                    self.purpose,
+                    show_path(&command.words[0]),
+                    if messages.is_empty() { "" } else { ":\n" }
+                );
+            }
+        }
+        let data = std::fs::read(folder.join(&self.output));
+        Ok(Made {
+            data: data.within(|| format!("{} left no output in {}", self.purpose, show_path(folder)))?,
+            messages,
+        })
+    }
+
+    fn in_users_names(&self, output: &[u8], folder: &Path) -> String {
+        let mut text = show_lines(output).replace(&format!("{}/", show_path(folder)), "");
+        // The longest numbers first, since `1-a.bc` also ends `11-a.bc`.
+        for file in self.files.iter().rev() {
+            if text.contains(&file.name) {
+                text = text.replace(&file.name, &file.label);
+            }
+        }
+        text
+    }
+}
+
+fn resolve(arguments: &[Argument], folder: &Path) -> Vec<OsString> {
+    let word = |argument: &Argument| match argument {
+        Argument::Text(text) | Argument::Outside(text) => text.clone(),
+        Argument::File(prefix, name) => prefixed(prefix, folder.join(name)),
+    };
+    arguments.iter().map(word).collect()
+}
+
+fn prefixed(prefix: &str, path: PathBuf) -> OsString {
+    [prefix.as_ref(), path.as_os_str()].into_iter().collect()
+}
+
+fn response_file(words: &[OsString]) -> Vec<u8> {
+    let mut text = Vec::new();
+    for word in words {
+        text.push(b'"');
+        for &byte in word.as_bytes() {
+            text.extend(b"\"\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+        }
+        text.extend(b"\"\n");
+    }
+    text
+}
+
+fn is_search(argument: &[u8]) -> bool {
+    argument.starts_with(b"@")
+        || argument.starts_with(b"--library")
+        || (argument.starts_with(b"-l") && !argument.starts_with(b"-lto"))
+}
+
+/// The files that an argument is, or gives as the value of an option.
+fn files_named_by(argument: &[u8]) -> impl Iterator<Item = Contents> {
+    let starts = std::iter::once(0)
+        .chain(memchr::memchr2_iter(b'=', b',', argument).map(|at| at + 1))
+        .chain(argument.starts_with(b"-T").then_some(2));
+    let paths = starts.map(|start| Path::new(std::ffi::OsStr::from_bytes(&argument[start..])));
+    paths.filter(|path| path.is_file()).filter_map(|path| Contents::of(path).ok())
+}

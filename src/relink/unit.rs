@@ -1,0 +1,264 @@
+//! Units: the device code of one object in one language. A unit is never spread over two fat
+//! binaries, because its host code registers with one.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::source::{DeviceModule, Object};
+use crate::error::{Within, bail, error};
+use crate::format::bitcode::{self, Module};
+use crate::format::elf::Elf;
+use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION};
+use crate::text::show;
+use crate::toolchain::number_after;
+use crate::{Container, Format, Kind, Result, Target, parallel};
+
+/// The first LLVM whose entries have the long layout.
+const LONG_ENTRIES_SINCE: u32 = 20;
+
+/// What made the object, which decides how its host code finds the image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Driver {
+    /// Clang's old driver: each object registers itself with a fat binary that it names.
+    Old,
+    /// Clang's new driver: objects list entries, and the wrapper registers them.
+    New,
+    Nvcc,
+}
+
+/// Units of different flavours cannot be in one image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Flavour {
+    pub kind: Kind,
+    pub driver: Driver,
+    /// The first LLVM version with the same host interface.
+    generation: u32,
+    /// For AMD GPUs.
+    pub code_object_version: Option<u64>,
+}
+
+/// What an image is linked for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Device {
+    pub triple: String,
+    pub target: Target,
+}
+
+pub(super) struct Unit<'o> {
+    /// Its object's position among all.
+    pub position: usize,
+    pub object: &'o Object<'o>,
+    pub flavour: Flavour,
+    /// The major version of the LLVM that made it; 0 if unknown.
+    pub llvm_version: u32,
+    /// Whether its host code registers anything, and so needs an image.
+    pub registers: bool,
+    pub parts: Vec<Part<'o>>,
+}
+
+/// One module of a unit.
+pub(super) struct Part<'o> {
+    pub module: &'o DeviceModule<'o>,
+    /// Only bitcode has them.
+    pub facts: Option<Module<'o>>,
+}
+
+pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
+    let mut wanted = Vec::new();
+    for (position, object) in objects.iter().enumerate() {
+        let languages: BTreeSet<_> =
+            object.modules.iter().map(|module| (module.image.kind, driver_of(module))).collect();
+        wanted.extend(languages.into_iter().map(|(kind, driver)| (position, kind, driver)));
+    }
+    parallel::try_map(&wanted, |&(position, kind, driver)| {
+        Unit::read(position, &objects[position], kind, driver).within(|| &objects[position].label)
+    })
+}
+
+fn driver_of(module: &DeviceModule<'_>) -> Driver {
+    match module.image.container {
+        Container::OffloadBinary => Driver::New,
+        Container::NvFatbin => Driver::Nvcc,
+        _ => Driver::Old,
+    }
+}
+
+impl<'o> Unit<'o> {
+    fn read(position: usize, object: &'o Object<'o>, kind: Kind, driver: Driver) -> Result<Self> {
+        let (mut parts, mut producer) = (Vec::new(), None);
+        for module in object.modules.iter().filter(|module| (module.image.kind, driver_of(module)) == (kind, driver)) {
+            let file = (module.image.format == Format::Bitcode).then(|| bitcode::File::parse(&module.data)).transpose();
+            let facts = file.and_then(|file| {
+                producer = producer.max(file.as_ref().and_then(bitcode::File::producer_version));
+                file.map(|file| file.module()).transpose()
+            });
+            parts.push(Part {
+                module,
+                facts: facts.within(|| format!("the module for {}", module.image.target_name()))?,
+            });
+        }
+        let host = (!object.has_bitcode_host()).then(|| Elf::parse(&object.host)).transpose()?;
+        let llvm_version = producer.or_else(|| host.as_ref().and_then(clang_version)).unwrap_or(0);
+        let generation = match (kind, driver) {
+            // The OpenMP runtime's interface changes with nearly every release.
+            (Kind::OpenMp, _) => llvm_version,
+            (_, Driver::New) if llvm_version >= LONG_ENTRIES_SINCE => LONG_ENTRIES_SINCE,
+            _ => 0,
+        };
+        let for_amd =
+            parts.iter().filter_map(|part| part.facts.as_ref()).filter(|facts| facts.triple.starts_with("amdg"));
+        let versions: BTreeSet<u64> = for_amd.map(Module::code_object_version).collect();
+        if versions.len() > 1 {
+            bail!(
+                "it holds modules of different code object versions, which cannot be in one image; relink the objects that it was merged from"
+            );
+        }
+        let flavour = Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
+        let registers = host.map(|host| registers(&host, kind, driver)).transpose()?.unwrap_or(false);
+        Ok(Self { position, object, flavour, llvm_version, registers, parts })
+    }
+
+    pub fn label(&self) -> &str {
+        &self.object.label
+    }
+
+    /// Its modules for `device`: those compiled for it, or else those that run there too.
+    pub fn parts_for(&self, device: &Device) -> Vec<&Part<'o>> {
+        let fitting = || self.parts.iter().filter(|part| part.device().covers(device));
+        let closest = fitting().map(|part| part.module.image.target.features().len()).max();
+        fitting().filter(|part| Some(part.module.image.target.features().len()) == closest).collect()
+    }
+
+    pub fn entry_layout(&self) -> EntryLayout {
+        if self.llvm_version >= LONG_ENTRIES_SINCE { EntryLayout::Long } else { EntryLayout::Short }
+    }
+
+    /// The entry section that it shares with another language's code in the same object, if it does.
+    pub fn shared_entry_section(&self) -> Option<&'static str> {
+        let has_other_kind = self
+            .object
+            .modules
+            .iter()
+            .any(|module| module.image.kind != self.flavour.kind && driver_of(module) == Driver::New);
+        (has_other_kind && self.flavour.driver == Driver::New && self.entry_layout() == EntryLayout::Long)
+            .then_some(SHARED_ENTRY_SECTION)
+    }
+
+    /// Such as `clang 16, old driver, code object version 4`.
+    pub fn origin(&self) -> String {
+        let compiler = match self.flavour.driver {
+            Driver::Old => format!("clang {}, old driver", self.llvm_version),
+            Driver::New => format!("clang {}, new driver", self.llvm_version),
+            Driver::Nvcc => "nvcc".to_owned(),
+        };
+        compiler
+            + &self
+                .flavour
+                .code_object_version
+                .map(|version| format!(", code object version {version}"))
+                .unwrap_or_default()
+    }
+}
+
+impl Part<'_> {
+    /// What keeps this module from being split off from the others, if anything does.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let Some(facts) = &self.facts else { return Some("device code that is not bitcode") };
+        // A version script has no way to quote these.
+        let is_unquotable = |name: &[u8]| name.iter().any(|byte| byte.is_ascii_control() || b"\"\\*?[".contains(byte));
+        let has_unquotable =
+            facts.globals.iter().any(|global| global.is_exported_definition() && is_unquotable(global.name));
+        facts
+            .unreadable
+            .or(has_unquotable.then_some("a symbol with a quote, a wildcard or a control character in its name"))
+    }
+
+    pub fn device(&self) -> Device {
+        let image = &self.module.image;
+        Device {
+            triple: image.triple.clone(),
+            target: if image.names_processor() { image.target.clone() } else { Target::default() },
+        }
+    }
+}
+
+impl Device {
+    pub fn is_amd(&self) -> bool {
+        self.triple.starts_with("amdg")
+    }
+
+    pub fn is_named_by(&self, target: &Target) -> bool {
+        target.names(&self.triple, &self.target)
+    }
+
+    /// A processor's name settles the vendor, however the triple is spelled.
+    fn covers(&self, other: &Self) -> bool {
+        self.target.covers(&other.target) && (self.triple == other.triple || !self.target.processor().is_empty())
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&show(if self.target.processor().is_empty() {
+            self.triple.clone()
+        } else {
+            self.target.to_string()
+        }))
+    }
+}
+
+fn clang_version(host: &Elf<'_>) -> Option<u32> {
+    number_after(&String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data), "clang version ")
+}
+
+fn registers(host: &Elf<'_>, kind: Kind, driver: Driver) -> Result<bool> {
+    let needs =
+        |role| Ok(host.symbols()?.iter().any(|symbol| !symbol.is_defined() && Role::of(&symbol.name) == Some(role)));
+    match driver {
+        Driver::Old => needs(Role::FatBinary),
+        Driver::Nvcc => needs(Role::Registration),
+        Driver::New => Ok(host.sections.iter().any(|section| EntrySection::pending(&section.name, kind).is_some())),
+    }
+}
+
+/// The devices that `units`, all of one kind, are linked for: all that they have, or those that `wanted` names.
+pub(super) fn devices_of(units: &[Unit<'_>], wanted: &[Target]) -> Result<Vec<Device>> {
+    let all: BTreeSet<Device> = units.iter().flat_map(|unit| &unit.parts).map(Part::device).collect();
+    let mut devices: Vec<Device> = all.iter().filter(|_| wanted.is_empty()).cloned().collect();
+    for target in wanted {
+        let named = all.iter().filter(|device| device.is_named_by(target));
+        // Code for `gfx90a` can be linked for `gfx90a:xnack+`.
+        let narrowed = all
+            .iter()
+            .find(|device| device.target.covers(target))
+            .map(|device| Device { target: target.clone(), ..device.clone() });
+        let before = devices.len();
+        devices.extend(named.cloned());
+        devices.extend(narrowed.filter(|_| devices.len() == before));
+    }
+    devices.sort_by_key(ToString::to_string);
+    devices.dedup_by_key(|device| device.to_string());
+
+    let list = |devices: &mut dyn Iterator<Item = Device>| {
+        devices.map(|device| device.to_string()).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(",")
+    };
+    for unit in units {
+        let has = || list(&mut unit.parts.iter().map(Part::device));
+        if devices.is_empty() {
+            bail!("{}: it has code for {}, and --target names none of that", unit.label(), has());
+        }
+        if let Some(lacking) = devices.iter().find(|device| unit.parts_for(device).is_empty()) {
+            let common = list(
+                &mut all.iter().filter(|device| units.iter().all(|unit| !unit.parts_for(device).is_empty())).cloned(),
+            );
+            let advice = if common.is_empty() { String::new() } else { format!(", or link with --target {common}") };
+            let others = if wanted.is_empty() { "which other members have" } else { "which --target asks for" };
+            return Err(error!(
+                "{}: it has no code for {lacking}, {others}, only for {}; recompile it{advice}",
+                unit.label(),
+                has()
+            ));
+        }
+    }
+    Ok(devices)
+}

@@ -1,0 +1,199 @@
+//! Binds each group's host objects to its fat binary, which goes into one more object: the wrapper.
+//!
+//! Every name that is added ends in the group's tag, a hash of its host code and its images, and is
+//! hidden. So the outputs of separate runs never clash, and never take each other's images.
+
+mod new_driver;
+mod old_driver;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::cuid::with_ids_changed;
+use super::group::Group;
+use super::session::Session;
+use super::source::Object;
+use super::unit::{Driver, Unit};
+use crate::edit::{Edited, Plan, Step};
+use crate::error::{Within, bail};
+use crate::format::bundle;
+use crate::format::elf::{Elf, Section, Symbol, abi};
+use crate::inventory::unlinked_sections;
+use crate::naming::{self, Role};
+use crate::{Kind, Result, parallel};
+
+/// Hex digits in a tag.
+const TAG_LENGTH: usize = 20;
+
+/// A group whose images are linked.
+pub(super) struct Linked<'g> {
+    pub group: &'g Group<'g>,
+    pub fat_binary: Vec<u8>,
+    tag: String,
+}
+
+/// A host object that is being edited.
+struct Host<'o> {
+    elf: Elf<'o>,
+    symbols: Vec<Symbol<'o>>,
+    plan: Plan<'o>,
+}
+
+/// An object that this relink adds.
+pub(super) struct Wrapper {
+    pub name: String,
+    pub data: Vec<u8>,
+}
+
+/// The edits to all objects, and the wrappers. Both are only plans and bytes until they are written.
+pub(super) struct Wrapped<'o> {
+    /// For each object; None for one that passes through.
+    hosts: Vec<Option<Host<'o>>>,
+    pub wrappers: Vec<Wrapper>,
+}
+
+impl<'g> Linked<'g> {
+    /// `images` are in the order of the group's.
+    pub fn new(group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Self {
+        let fat_binary = hip_bundle(group, &images);
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&fat_binary);
+        for unit in group.owners() {
+            hasher.update(&(unit.object.host.len() as u64).to_le_bytes()).update(&unit.object.host);
+        }
+        Self { group, fat_binary, tag: hasher.finalize().to_hex()[..TAG_LENGTH].to_owned() }
+    }
+
+    fn name(&self, prefix: &str) -> Vec<u8> {
+        format!("{prefix}_{}", self.tag).into_bytes()
+    }
+}
+
+fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Vec<u8> {
+    // Runtimes skip the host entry whatever its triple, but LLVM's tools expect one.
+    const HOST_ID: &[u8] = b"host-x86_64-unknown-linux-gnu-";
+    let kind = if group.flavour().code_object_version.is_some_and(|version| version < 4) { "hip" } else { "hipv4" };
+    let ids: Vec<String> =
+        group.images().map(|(device, _)| format!("{kind}-{}--{}", device.triple, device.target)).collect();
+    let entries = ids.iter().zip(images).map(|(id, data)| bundle::Entry { id: id.as_bytes(), data });
+    bundle::write(&std::iter::once(bundle::Entry { id: HOST_ID, data: &[] }).chain(entries).collect::<Vec<_>>())
+}
+
+/// Refuses, before any time goes into linking, what could not be wrapped afterwards.
+pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> {
+    let mut first = None;
+    for object in objects.iter().filter(|object| !object.modules.is_empty() && !object.has_bitcode_host()) {
+        let elf = Elf::parse(&object.host).within(|| &object.label)?;
+        let machine = (elf.header.e_machine, elf.is_64, elf.endian);
+        let (label, wanted) = *first.get_or_insert((&object.label, machine));
+        if machine != wanted {
+            bail!("{label} and {} are for different host machines", object.label);
+        }
+    }
+    groups.iter().filter(|group| group.flavour().driver == Driver::New).try_for_each(new_driver::check)
+}
+
+pub(super) fn wrap<'o>(session: &Session<'_>, objects: &'o [Object<'o>], linked: &[Linked<'_>]) -> Result<Wrapped<'o>> {
+    let mut hosts = parallel::try_map(objects, |object| {
+        (!object.modules.is_empty()).then(|| Host::new(object)).transpose().within(|| &object.label)
+    })?;
+    let mut new_driver = new_driver::Binder::new(session, linked)?;
+    let mut wrappers = Vec::new();
+    for linked in linked {
+        let mut owners: Vec<(&Unit<'_>, Host<'o>)> =
+            linked.group.owners().filter_map(|unit| Some((unit, hosts[unit.position].take()?))).collect();
+        let mut plan = Plan::default();
+        let section =
+            Section::new(naming::HIP_FAT_BINARY_SECTION, abi::SHT_PROGBITS, abi::SHF_ALLOC, bundle::ALIGNMENT);
+        plan.push(Step::AddSection(section.with_data(&linked.fat_binary)));
+        pull_in_with_wrapper(linked, &mut owners, &mut plan);
+        let data = match linked.group.flavour().driver {
+            Driver::New => new_driver.bind(linked, &mut owners, plan),
+            _ => old_driver::bind(linked, &mut owners, plan),
+        };
+        wrappers.push(Wrapper {
+            name: format!("fatsaw-{}.o", linked.tag),
+            data: data.within(|| format!("the wrapper for {}", linked.group.label()))?,
+        });
+        owners.into_iter().for_each(|(unit, host)| hosts[unit.position] = Some(host));
+    }
+    privatise_cuids(objects, &mut hosts);
+    Ok(Wrapped { hosts, wrappers })
+}
+
+impl<'o> Host<'o> {
+    /// Starts with what every relinked object needs: its device code goes.
+    fn new(object: &'o Object<'o>) -> Result<Self> {
+        let elf = Elf::parse(&object.host)?;
+        let mut plan = Plan { steps: unlinked_sections(&elf).into_iter().map(Step::RemoveSection).collect() };
+        // The host registers static kernels and variables by names that hold the compilation id.
+        for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| section.has_flag(abi::SHF_ALLOC))
+        {
+            plan.steps.extend(
+                with_ids_changed(&section.data, &object.changed_ids)
+                    .map(|data| Step::ReplaceContents(index, Cow::Owned(data))),
+            );
+        }
+        Ok(Self { symbols: elf.symbols()?, elf, plan })
+    }
+
+    /// Gives the global symbols that are `wanted` a new, hidden name.
+    fn rename(&mut self, wanted: impl Fn(&Symbol<'_>) -> bool, mut name: impl FnMut(&Symbol<'_>) -> Vec<u8>) {
+        for (index, symbol) in
+            self.symbols.iter().enumerate().filter(|(_, symbol)| !symbol.is_local() && wanted(symbol))
+        {
+            self.plan.steps.extend([Step::RenameSymbol(index, name(symbol)), Step::HideSymbol(index)]);
+        }
+    }
+}
+
+/// A managed variable gets its memory when its object registers it. Kernels of other members may
+/// use it though no host code does, so its object must be linked whenever the image is.
+fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [(&Unit<'_>, Host<'_>)], wrapper: &mut Plan<'_>) {
+    for (position, (unit, host)) in owners.iter_mut().enumerate() {
+        let section = host.elf.sections.iter().find(|section| *section.name == *b".text");
+        if let Some(section) = section.filter(|_| unit.flavour.kind == Kind::Hip && managed_variable(unit).is_some()) {
+            let name = [linked.name(naming::OWN_ANCHOR), format!("_{position}").into_bytes()].concat();
+            host.plan.push(Step::DefineSymbol {
+                name: name.clone(),
+                section: section.name.to_vec(),
+                offset: 0,
+                size: 0,
+            });
+            wrapper.push(Step::RequireSymbol(name));
+        }
+    }
+}
+
+/// The name of one `__managed__` variable that `unit` defines.
+fn managed_variable<'f>(unit: &'f Unit<'_>) -> Option<&'f [u8]> {
+    let globals = unit.parts.iter().flat_map(|part| &part.facts).flat_map(|facts| &facts.globals);
+    globals.filter(|global| global.is_exported_definition()).find_map(|global| global.name.strip_suffix(b".managed"))
+}
+
+/// Nothing refers to a cuid symbol, but two of one name stop a link.
+fn privatise_cuids(objects: &[Object<'_>], hosts: &mut [Option<Host<'_>>]) {
+    let mut twins: HashMap<blake3::Hash, usize> = HashMap::new();
+    for (object, host) in objects.iter().zip(hosts).filter_map(|(object, host)| Some((object, host.as_mut()?))) {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&object.host);
+        object.modules.iter().for_each(|module| drop(hasher.update(&module.data)));
+        let is_cuid = |symbol: &Symbol<'_>| symbol.is_defined() && Role::of(&symbol.name) == Some(Role::Cuid);
+        host.rename(is_cuid, |symbol| {
+            let digest = hasher.clone().update(&symbol.name).finalize();
+            let earlier = twins.entry(digest).and_modify(|count| *count += 1).or_default();
+            format!("{}_{}_{earlier}", naming::OWN_CUID, &digest.to_hex()[..TAG_LENGTH]).into_bytes()
+        });
+    }
+}
+
+impl<'o> Wrapped<'o> {
+    /// All objects as they will be written.
+    pub fn edited(&self, objects: &'o [Object<'o>]) -> Result<Vec<Edited<'o>>> {
+        parallel::try_map(&objects.iter().zip(&self.hosts).collect::<Vec<_>>(), |&(object, host)| {
+            host.as_ref()
+                .map_or_else(|| Edited::unchanged(&object.host), |host| host.plan.clone().apply(&host.elf))
+                .within(|| &object.label)
+        })
+    }
+}

@@ -1,0 +1,198 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+use fatsaw::relink::{self, Emit, Event, Options, Summary};
+use fatsaw::text::{count, show_path};
+use fatsaw::{Error, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::arguments::{GroupArguments, SelectionArguments, parse_size};
+use crate::{Status, render, response_file};
+
+/// Link the device code of a library once, so that any host linker can use it
+///
+/// Targets, features and the code object version come from the inputs. The device link runs on your
+/// own linker: the one in --llvm, or else in ROCM_PATH, on PATH or in the usual install places,
+/// preferring the version that compiled the code; last comes the Rust toolchain's rust-lld.
+///
+/// The result is sealed: host code can launch its kernels, but other device code cannot call into it.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    groups: GroupArguments,
+    /// What to write: X.a keeps the members separate, X.o is one object, X.hipfb only the fat binary
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// What to write, whatever the output is called
+    #[arg(long, value_name = "FORM")]
+    emit: Option<Form>,
+    /// Print the groups and their commands, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print each command
+    #[arg(short, long)]
+    verbose: bool,
+    /// Print no summary and no progress
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print the summary as one JSON object, with the time of each link
+    #[arg(long, conflicts_with = "dry_run")]
+    json: bool,
+    #[command(flatten)]
+    linking: Linking,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Device link")]
+struct Linking {
+    /// The optimisation level
+    #[arg(short = 'O', value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(0..=3), overrides_with = "optimisation")]
+    optimisation: u8,
+    /// The LLVM or ROCm installation to use, or its bin folder
+    #[arg(long, value_name = "DIR")]
+    llvm: Option<PathBuf>,
+    /// Generate the code of each image in N parallel parts
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    lto_partitions: u32,
+    /// Pass ARG to every device link; also spelled -Xdevice-linker
+    #[arg(long = "Xdevice-linker", value_name = "ARG", allow_hyphen_values = true)]
+    linker_arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+struct Running {
+    /// Run at most N device links at once [default: one for each core, within make's jobserver]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    jobs: Option<u32>,
+    /// Start no more links than fit in SIZE, by estimate [default: 80% of the free memory]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_memory: Option<u64>,
+    /// Run each device link through CMD, such as 'srun -n1'; the work folder is then beside the output
+    #[arg(long, value_name = "CMD")]
+    launcher: Option<OsString>,
+    /// Keep linked images in DIR, and link only what has changed
+    #[arg(long, value_name = "DIR", env = "FATSAW_CACHE_DIR", hide_env_values = true)]
+    cache_dir: Option<OsString>,
+    /// Past SIZE, remove the least recently used images from the cache
+    #[arg(long, value_name = "SIZE", env = "FATSAW_CACHE_SIZE", hide_env_values = true, default_value = "5G", value_parser = parse_size)]
+    cache_size: u64,
+    /// Make the work folder in DIR [default: TMPDIR]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+    /// Work in DIR, and keep the files there
+    #[arg(long, value_name = "DIR", conflicts_with = "work_dir")]
+    save_temps: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    Archive,
+    Object,
+    Hipfb,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw relink libfoo.a -o libfoo-linked.a
+  fatsaw relink *.o --target gfx90a -O3 --cache-dir build/fatsaw-cache -o foo.o
+  fatsaw relink libfoo.a --launcher 'srun -n1' -j 200 -o libfoo-linked.a";
+
+/// Compilers spell this option with one dash, which clap would read as a run of short options.
+pub fn with_long_options(argument: OsString) -> OsString {
+    if argument.as_bytes().starts_with(b"-Xdevice-linker") {
+        OsString::from_iter(["-".into(), argument])
+    } else {
+        argument
+    }
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let options = self.options()?;
+        let progress = ProgressBar::with_draw_target(
+            None,
+            if self.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() },
+        );
+        progress.set_style(
+            ProgressStyle::with_template("linking {wide_bar} {pos}/{len} images, {elapsed}").map_err(Error::new)?,
+        );
+        let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| self.show(event, &progress));
+        progress.finish_and_clear();
+        let summary = outcome?;
+        if self.json {
+            render::json(&summary)?;
+        } else if !self.quiet && !self.dry_run {
+            render::say(self.summary_line(&summary, options.cache_dir.is_some()));
+        }
+        Ok(Status::Fine)
+    }
+
+    fn options(&self) -> Result<Options> {
+        let (linking, running) = (&self.linking, &self.running);
+        let launcher = response_file::split(running.launcher.as_deref().unwrap_or_default().as_bytes());
+        let mut options = self.groups.resolve(&self.selection)?;
+        options.emit = self.emit.map(|form| match form {
+            Form::Archive => Emit::Archive,
+            Form::Object => Emit::Object,
+            Form::Hipfb => Emit::FatBinary,
+        });
+        options.dry_run = self.dry_run;
+        options.optimisation = linking.optimisation;
+        options.llvm.clone_from(&linking.llvm);
+        options.lto_partitions = linking.lto_partitions;
+        options.linker_arguments.clone_from(&linking.linker_arguments);
+        options.jobs = running.jobs.map(|jobs| jobs as usize);
+        options.max_memory = running.max_memory;
+        options.launcher = launcher
+            .map_err(|cause| Error::new(format_args!("--launcher: {cause}")))?
+            .into_iter()
+            .map(OsString::from_vec)
+            .collect();
+        // An empty variable turns the cache off.
+        options.cache_dir = running.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        options.cache_size = running.cache_size;
+        options.work_dir.clone_from(&running.work_dir);
+        options.save_temps.clone_from(&running.save_temps);
+        Ok(options)
+    }
+
+    fn show(&self, event: Event<'_>, progress: &ProgressBar) {
+        let above_bar = |print: &dyn Fn()| if progress.length().is_some() { progress.suspend(print) } else { print() };
+        match event {
+            Event::Plan(line) => drop(render::print(format!("{line}\n"))),
+            Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),
+            Event::Note(message) => above_bar(&|| render::note(message)),
+            Event::Warning(message) => above_bar(&|| render::warning(message)),
+            Event::Progress(0, total) if !progress.is_hidden() => {
+                progress.set_length(total as u64);
+                progress.enable_steady_tick(Duration::from_millis(500));
+            }
+            Event::Progress(done, _) if done > 0 => progress.inc(1),
+            _ => {}
+        }
+    }
+
+    fn summary_line(&self, summary: &Summary, has_cache: bool) -> String {
+        let hits = if has_cache {
+            format!(", {} linked, {}", summary.links, count(summary.cache_hits, "cache hit"))
+        } else {
+            String::new()
+        };
+        format!(
+            "{}: {} in {}{hits}, {:.2} s",
+            show_path(&self.output),
+            count(summary.images, "image"),
+            count(summary.groups, "group"),
+            summary.seconds
+        )
+    }
+}
