@@ -11,7 +11,7 @@ pub struct SelectionArguments {
     /// Only these targets; gfx90a also selects gfx90a:xnack+, and a triple all its targets
     #[arg(long, value_name = "ID", value_delimiter = ',', visible_alias = "offload-arch")]
     target: Vec<Target>,
-    /// Only these languages: hip, cuda, openmp
+    /// Only these languages: hip, cuda, openmp or sycl; none is code whose container names no language
     #[arg(long, value_delimiter = ',')]
     kind: Vec<Kind>,
     /// Only the archive members, and the loose files, whose names match

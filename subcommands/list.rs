@@ -82,7 +82,7 @@ impl Arguments {
         if self.json {
             render::json(&listing)?;
         } else {
-            self.print(&listing, errors.is_empty())?;
+            self.print(&listing, errors.is_empty(), selection.is_everything())?;
         }
         Ok(errors.iter().fold(Status::Fine, |_, error| render::error(error)))
     }
@@ -102,7 +102,7 @@ impl Arguments {
         Ok(())
     }
 
-    fn print(&self, listing: &Listing, is_complete: bool) -> Result<()> {
+    fn print(&self, listing: &Listing, is_complete: bool, selects_all: bool) -> Result<()> {
         let mut tables = Vec::new();
         if self.uri {
             tables.push(("device code", uri_table(&listing.images)));
@@ -114,7 +114,10 @@ impl Arguments {
         }
         for (position, (subject, table)) in tables.iter().enumerate() {
             if table.is_empty() && is_complete {
-                render::note(format_args!("found no {subject}"));
+                render::note(format_args!(
+                    "found no {subject}{}",
+                    if selects_all { "" } else { " that the selection matches" }
+                ));
             }
             render::print(if position == 0 { "" } else { "\n" })?;
             table.print()?;

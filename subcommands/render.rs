@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use comfy_table::{Attribute, Cell, CellAlignment, ContentArrangement, presets};
+use comfy_table::{Attribute, Cell, CellAlignment, presets};
 use fatsaw::text::show;
 use fatsaw::{Error, Result};
 use serde::Serialize;
@@ -106,7 +106,7 @@ impl Table {
     fn bordered(&self, titles: &[String]) -> String {
         let mut table = comfy_table::Table::new();
         let emphasis = if wants_colour(&io::stdout()) { vec![Attribute::Bold] } else { Vec::new() };
-        table.load_style(presets::UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+        table.load_style(presets::UTF8_FULL_CONDENSED);
         table
             .set_header(titles.iter().map(|title| Cell::new(title).add_attributes(emphasis.clone())))
             .add_rows(&self.rows);

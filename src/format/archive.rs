@@ -78,9 +78,11 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
         }
         if field == b"//" {
             long_names = body;
+        } else if is_table {
+            check_last_indexed_member(body, if field == b"/" { 4 } else { 8 }, data)?;
         } else if name.starts_with(b"__.SYMDEF") && archive.members.is_empty() {
             archive.dialect = Dialect::Bsd;
-        } else if !is_table {
+        } else {
             let mut stamp = Stamp::BLANK;
             stamp.0.copy_from_slice(&header[16..48]);
             archive.members.push(Member { name, stamp, data: body });
@@ -88,6 +90,17 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
         offset = (offset + HEADER_SIZE + stored).next_multiple_of(2);
     }
     Ok(archive)
+}
+
+/// An archive that is cut between two members looks whole, but for its index.
+fn check_last_indexed_member(index: &[u8], width: usize, archive: &[u8]) -> Result<()> {
+    let mut numbers =
+        index.chunks_exact(width).map(|bytes| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
+    let count = numbers.next().unwrap_or(0);
+    numbers
+        .take(count as usize)
+        .max()
+        .map_or(Ok(()), |last| slice(archive, last, HEADER_SIZE, "a member that the index names").map(drop))
 }
 
 fn number(field: &[u8]) -> Option<u64> {

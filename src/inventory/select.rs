@@ -23,6 +23,11 @@ impl Selection {
         Ok(Self { targets, kinds, member: compile(member, "--member")?, section: compile(section, "--section")? })
     }
 
+    /// Whether nothing is left out.
+    pub fn is_everything(&self) -> bool {
+        self.targets.is_empty() && self.kinds.is_empty() && self.member.is_none() && self.section.is_none()
+    }
+
     /// A file that is no archive is matched by its path.
     pub fn has_member(&self, member: &Member<'_>) -> bool {
         self.member.as_ref().is_none_or(|pattern| pattern.is_match(member.own_name()))

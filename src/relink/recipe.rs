@@ -88,7 +88,9 @@ impl<'a> Recipe<'a> {
     /// None if an argument has the linker search for files, which could change unseen.
     pub fn key(&self) -> Option<blake3::Hash> {
         let mut hasher = blake3::Hasher::new();
-        let mut add = |field: &[u8]| drop(hasher.update(&(field.len() as u64).to_le_bytes()).update(field));
+        let mut add = |field: &[u8]| {
+            hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
+        };
         for file in &self.files {
             add(file.name.as_bytes());
             add(&file.data);

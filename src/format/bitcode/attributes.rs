@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use super::facts::Inlining;
 use super::stream::Cursor;
 use crate::Result;
+use crate::format::bytes::until_nul;
+use crate::text::raw;
 
 const ALWAYS_INLINE: u64 = 2;
 const NO_INLINE: u64 = 14;
@@ -39,11 +41,7 @@ impl Attributes {
                 };
             }
             if self.processor.is_empty() {
-                const KEY: &[u8] = b"target-cpu\0";
-                let text = cursor.text();
-                if let Some(at) = memchr::memmem::find(&text, KEY) {
-                    self.processor = crate::text::raw(crate::format::bytes::until_nul(&text[at + KEY.len()..]));
-                }
+                self.processor = target_in(&cursor.text()).unwrap_or_default();
             }
         }
         Ok(())
@@ -53,4 +51,13 @@ impl Attributes {
         let groups = list.checked_sub(1).and_then(|index| self.lists.get(index as usize));
         groups.into_iter().flatten().find_map(|group| self.groups.get(group).copied()).unwrap_or_default()
     }
+}
+
+/// The target id in a group's attributes, whose keys and values end in NUL.
+fn target_in(attributes: &[u8]) -> Option<String> {
+    let value = |key: &[u8]| Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])));
+    let features = value(b"target-features\0").unwrap_or_default();
+    let settings = features.split(',').filter_map(|feature| feature.split_at_checked(1));
+    let in_id = settings.filter(|(_, name)| ["sramecc", "xnack"].contains(name));
+    Some(in_id.fold(value(b"target-cpu\0")?, |id, (sign, name)| format!("{id}:{name}{sign}")))
 }

@@ -8,7 +8,7 @@ const SHARED_ADDRESS_SPACE: u32 = 3;
 #[derive(Debug, Default)]
 pub struct Module<'a> {
     pub triple: String,
-    /// The processor that its first function is compiled for.
+    /// The target id that its first function is compiled for.
     pub processor: String,
     /// In the order that references count in.
     pub globals: Vec<Global<'a>>,

@@ -140,7 +140,10 @@ impl<'f> Walk<'_, 'f> {
     fn refer(&mut self, node: Node, user: usize) {
         let global = self.program.global(node);
         let Some(id) = self.program.symbol_of(node) else {
-            return if global.is_builtin() { () } else { self.enqueue(node, user) };
+            if !global.is_builtin() {
+                self.enqueue(node, user);
+            }
+            return;
         };
         if global.linkage == Linkage::AvailableExternally {
             self.enqueue(node, user);

@@ -177,7 +177,9 @@ fn privatise_cuids(objects: &[Object<'_>], hosts: &mut [Option<Host<'_>>]) {
     for (object, host) in objects.iter().zip(hosts).filter_map(|(object, host)| Some((object, host.as_mut()?))) {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&object.host);
-        object.modules.iter().for_each(|module| drop(hasher.update(&module.data)));
+        for module in &object.modules {
+            hasher.update(&module.data);
+        }
         let is_cuid = |symbol: &Symbol<'_>| symbol.is_defined() && Role::of(&symbol.name) == Some(Role::Cuid);
         host.rename(is_cuid, |symbol| {
             let digest = hasher.clone().update(&symbol.name).finalize();
