@@ -23,10 +23,9 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     check_lds(inputs, &lld, options.lto_partitions)?;
 
     let (mut recipe, files) = inputs.recipe(OUTPUT);
-    let mut flags =
-        ["-m", "elf64_amdgpu", "--no-undefined", "-shared", "--threads=1", "-plugin-opt=-amdgpu-internalize-symbols"]
-            .map(String::from)
-            .to_vec();
+    let mut flags = ["--no-undefined", "-shared", "--threads=1", "-plugin-opt=-amdgpu-internalize-symbols"]
+        .map(String::from)
+        .to_vec();
     flags.push(format!("-plugin-opt=mcpu={}", target.processor()));
     flags.push(format!("-plugin-opt=O{}", options.optimisation));
     flags.extend((lld.major_version >= CODEGEN_LEVEL_SINCE).then(|| format!("--lto-CGO{}", options.optimisation)));
