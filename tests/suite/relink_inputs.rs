@@ -181,24 +181,17 @@ fn objects_with_one_cuid_each_get_their_own_kernel() {
 
 #[test]
 fn objects_with_one_cuid_can_share_an_image() {
-    for clang in [19, 22] {
+    for clang in CLANGS {
         let sandbox = Sandbox::new();
-        for name in ["first", "second"] {
-            let source = format!(
-                "inline __device__ int state; __global__ void {name}_kernel(int *) {{ ++state; }} LAUNCHER({name})"
-            );
-            sandbox.compile_hip(clang, &format!("-fgpu-rdc {ONE_TARGET} -cuid=same"), &format!("{name}.o"), &source);
-        }
+        compile_twins(&sandbox, clang, "++state;");
         sandbox.fatsaw("relink first.o second.o -o both.a").succeeds();
-        assert_eq!(sandbox.link_and_record("first second", "both.a").images("launch", ""), [0, 0]);
+        let recording = sandbox.link_and_record("first second", "both.a");
+        assert_eq!(recording.images("launch", ""), [0, 0]);
+        let kernels = elf::functions(recording.launched_code(0));
+        for (name, number) in recording.names("launch").into_iter().zip([0x1111_abcd_u32, 0x2222_abcd]) {
+            assert!(bytes::contains(kernels[name], &number.to_le_bytes()), "clang {clang}: {name}");
+        }
     }
-}
-
-#[test]
-fn two_static_kernels_of_one_name_cannot_share_an_image() {
-    let sandbox = Sandbox::new();
-    compile_twins(&sandbox, 19, "++state;");
-    sandbox.fatsaw("relink first.o second.o -o both.a").refuses(&["twin", "first.o", "second.o"]);
 }
 
 #[test]

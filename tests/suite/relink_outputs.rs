@@ -188,7 +188,7 @@ fn verbose_prints_each_command_and_cleans_up() {
 fn json_summary_counts_images_and_links() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let summary = sandbox.fatsaw("relink libalpha.a libbeta.a -o out.a").json();
-    assert_eq!([&summary["images"], &summary["links"], &summary["cache_hits"]], [2, 4, 0]);
+    assert_eq!([&summary["groups"], &summary["images"], &summary["links"], &summary["cache_hits"]], [2, 4, 4, 0]);
     assert_eq!(sorted(rows(&summary["jobs"], &["target"])), [TARGETS[0], TARGETS[0], TARGETS[1], TARGETS[1]]);
     assert!(summary["link_seconds"].as_f64().unwrap() <= summary["seconds"].as_f64().unwrap());
 }
