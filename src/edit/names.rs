@@ -60,6 +60,11 @@ impl<'a> Names<'a> {
             match &object.host {
                 Host::Elf(elf) => {
                     symbols = index::gcc_lto_symbols(elf)?;
+                    if !symbols.is_empty() {
+                        // A link with LTO would compile the code again, into sections of the old names.
+                        let loaded = elf.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
+                        sections.extend(loaded.map(|section| section.name.clone()));
+                    }
                     let dynamic = elf.dynamic_symbols()?.into_iter().filter(|symbol| !symbol.name.is_empty());
                     symbols.extend(dynamic.map(|symbol| (symbol.name.clone(), binding(elf, &symbol))));
                 }

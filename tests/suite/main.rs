@@ -17,3 +17,4 @@ mod relink_errors;
 mod relink_inputs;
 mod relink_outputs;
 mod split_traps;
+mod surgery;
