@@ -245,7 +245,8 @@ pub(super) fn devices_of(units: &[Unit<'_>], wanted: &[Target]) -> Result<Vec<De
     for unit in units {
         let has = || list(&mut unit.parts.iter().map(Part::device));
         if devices.is_empty() {
-            bail!("{}: it has code for {}, and --target names none of that", unit.label(), has());
+            let asked = wanted.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
+            bail!("{}: it has no code for {asked}, which --target asks for, only for {}", unit.label(), has());
         }
         if let Some(lacking) = devices.iter().find(|device| unit.parts_for(device).is_empty()) {
             let common = list(
