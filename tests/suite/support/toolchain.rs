@@ -18,7 +18,21 @@ pub fn llvm_prefix(version: u32) -> PathBuf {
     prefix
 }
 
+/// What `scripts/install-tools` has put under `name` in its own folder.
+pub fn installed(name: &str) -> PathBuf {
+    let default = || PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(".cache/fatsaw-tools");
+    let folder = std::env::var_os("FATSAW_TOOLS").map_or_else(default, PathBuf::from).join(name);
+    assert!(folder.join("installed").exists(), "{} is missing: run scripts/install-tools", folder.display());
+    folder
+}
+
 impl Sandbox {
+    /// A program of the CUDA toolkit, such as `nvcc`, `cuobjdump` or `nvprune`.
+    #[allow(dead_code)]
+    pub fn cuda(&self, tool: &str) -> Process<'_> {
+        self.command(installed("cuda").join("bin").join(tool))
+    }
+
     pub fn llvm(&self, version: u32, tool: &str) -> Process<'_> {
         self.command(llvm_prefix(version).join("bin").join(tool))
     }
