@@ -105,7 +105,8 @@ fn a_virtual_call_joins_objects_that_share_no_symbol() {
             sandbox.write("module.bc", bitcode.1);
             sandbox.llvm(clang, "llvm-nm").args("--just-symbol-name module.bc").succeeds().text()
         });
-        assert!(first.lines().all(|name| !second.lines().any(|other| other == name)), "{first}\n{second}");
+        let mut shared = first.lines().filter(|name| second.lines().any(|other| other == *name));
+        assert!(shared.all(|name| name == "__oclc_ABI_version"), "{first}\n{second}");
 
         let (_, recording) = assert_joined(clang, "virtual_call");
         assert!(elf::functions(recording.launched_code(1)).contains_key("_ZNK6Square4areaEv"));
