@@ -240,3 +240,9 @@ fn unoptimised_objects_with_debug_info_and_function_sections_link() {
         }
     }
 }
+
+#[test]
+fn a_library_without_kernels_warns_that_its_device_code_is_gone() {
+    let sandbox = Sandbox::with_corpus(19, "alpha_device.o");
+    assert_mentions(&sandbox.fatsaw("relink alpha_device.o -o out.a").succeeds().stderr, &["warning"]);
+}

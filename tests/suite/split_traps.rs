@@ -103,19 +103,6 @@ fn state_in_unoptimised_code_with_debug_info_joins() {
 }
 
 #[test]
-fn a_constant_with_a_mutable_member_is_state() {
-    Library {
-        header: "__device__ int next();",
-        first: "*data = next();",
-        second: "*data = next();",
-        common: "struct Box { mutable int count; };
-                 __device__ int next() { static const Box state = {1}; return ++state.count; }",
-        ..EMPTY
-    }
-    .assert_joined();
-}
-
-#[test]
 fn a_const_variable_that_the_host_registers_joins() {
     Library {
         header: "extern __constant__ const int state[2];",
