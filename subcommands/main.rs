@@ -6,6 +6,7 @@ mod dedupe;
 mod editing;
 mod extract;
 mod groups;
+mod ir;
 mod list;
 #[cfg(test)]
 mod man;
@@ -50,6 +51,7 @@ enum Verb {
     Objcopy(objcopy::Arguments),
     Relink(relink::Arguments),
     Groups(groups::Arguments),
+    Ir(ir::Arguments),
     Completions(completions::Arguments),
 }
 
@@ -75,6 +77,7 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Objcopy(arguments) => arguments.run(),
         Verb::Relink(arguments) => arguments.run(),
         Verb::Groups(arguments) => arguments.run(),
+        Verb::Ir(arguments) => arguments.run(),
         Verb::Completions(arguments) => arguments.run(),
     }
 }

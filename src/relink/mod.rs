@@ -75,6 +75,10 @@ pub fn relink(
         notify(Event::Warning(
             "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
         ));
+    } else if groups.is_empty() {
+        notify(Event::Warning(
+            "the inputs have device functions but no kernel that uses them, so the output has no device code; relink them together with their callers",
+        ));
     }
     let images = || {
         groups

@@ -141,7 +141,7 @@ impl<'a> Recipe<'a> {
             messages += &self.in_users_names(&output, folder);
             if !status.success() {
                 bail!(
-                    "{} failed: {} ended with {status}{}{messages}",
+                    "{} failed in {} ({status}){}{messages}",
                     self.purpose,
                     show_path(&command.words[0]),
                     if messages.is_empty() { "" } else { ":\n" }

@@ -8,6 +8,7 @@ mod containers;
 mod damaged_inputs;
 mod extract;
 mod groups;
+mod ir;
 mod linker_search;
 mod list;
 mod real_headers;

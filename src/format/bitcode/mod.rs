@@ -9,6 +9,8 @@ mod facts;
 mod function;
 mod metadata;
 mod module;
+#[cfg(all(test, feature = "llvm"))]
+mod oracle;
 mod stream;
 
 pub use self::facts::{Entity, Global, Inlining, Linkage, Module};

@@ -95,7 +95,9 @@ pub(super) fn partition<'f>(units: &'f [Unit<'f>], devices: &[Device], split: bo
         let in_program = |program: &Program<'_>| {
             program.modules_of[unit].clone().any(|module| program.modules[module as usize].needs_image)
         };
-        units[unit].registers || programs.iter().any(in_program)
+        // What the facts say nothing about must reach a linker, which links it or refuses it.
+        let is_opaque = units[unit].parts.iter().any(|part| part.facts.is_none());
+        units[unit].registers || is_opaque || programs.iter().any(in_program)
     };
     let needs_image: Vec<bool> = (0..units.len()).map(needs_image).collect();
     let mut clusters = Clusters {

@@ -1,0 +1,33 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::Result;
+
+use crate::arguments::{SelectionArguments, open_all};
+use crate::{Status, render};
+
+/// Print device bitcode as text (needs the cargo feature `llvm`)
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Objects and archives with relocatable device code, or bitcode files
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// Merge the modules of each target into one, and verify it
+    #[arg(long)]
+    link: bool,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw ir libfoo.a --member solver --target gfx90a
+  fatsaw ir --link libfoo.a --target gfx90a > foo.ll";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        render::print(fatsaw::ir(&open_all(&self.inputs)?, &self.selection.resolve()?, self.link)?)
+            .map(|()| Status::Fine)
+    }
+}
