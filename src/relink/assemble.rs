@@ -11,6 +11,7 @@ use crate::Result;
 use crate::edit::{Edited, archive_member};
 use crate::error::{Within, bail};
 use crate::format::archive::{self, Dialect, Stamp};
+use crate::format::bitcode;
 use crate::format::bytes::Pieces;
 use crate::text::show_path;
 use crate::toolchain::LlvmTool;
@@ -56,6 +57,14 @@ pub(super) fn object<'a>(
     for wrapper in &wrapped.wrappers {
         arguments.push(Argument::file(&recipe.add_file(wrapper.name.as_bytes(), "o", &wrapper.name, &wrapper.data)));
     }
-    recipe.add_step(session.llvm.find(LlvmTool::Lld, llvm_version).within(|| "merging the objects")?, arguments);
+    // lld compiles the members that are plain bitcode, so it must be new enough for them too.
+    let producers = objects
+        .iter()
+        .filter_map(|object| Some((bitcode::File::parse(&object.host).ok()?.producer_version()?, &*object.label)));
+    let (version, reason) = producers
+        .chain([(llvm_version, "merging the objects")])
+        .max_by_key(|(version, _)| *version)
+        .unwrap_or_default();
+    recipe.add_step(session.llvm.find(LlvmTool::Lld, version).within(|| reason)?, arguments);
     session.run_one(Batch::HostLinks, recipe)
 }

@@ -71,7 +71,9 @@ pub fn relink(
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
         _ => wrap::check(&objects, &groups)?,
     }
-    if units.is_empty() {
+    if units.is_empty() && !options.selection.is_everything() {
+        bail!("the selection matches no device code that needs a link; `fatsaw list` shows what there is");
+    } else if units.is_empty() {
         notify(Event::Warning(
             "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
         ));
