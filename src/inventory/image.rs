@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::bail;
 use crate::format::compressed::Compression;
+use crate::target::Offer;
 use crate::{Error, Result, Target};
 
 /// Device code for one target.
@@ -114,6 +115,13 @@ impl Image {
     /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
     pub fn target_name(&self) -> String {
         crate::text::show(if self.names_processor() { self.target.to_string() } else { self.triple.clone() })
+    }
+
+    /// What [`Target::choose`] needs to know of it.
+    #[allow(dead_code)]
+    pub(crate) fn offer(&self) -> Offer<'_> {
+        let is_portable = matches!(self.format, Format::Ptx | Format::LtoIr | Format::Spirv);
+        Offer { triple: &self.triple, target: &self.target, is_portable }
     }
 
     pub(crate) fn names_processor(&self) -> bool {
