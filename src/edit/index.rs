@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::names::{Binding, Named};
 use super::plan::Edited;
 use crate::Result;
-use crate::error::Within;
+use crate::error::{Within, bail};
 use crate::format::archive::{NewMember, Stamp};
 use crate::format::bytes::{Fields, c_string};
 use crate::format::elf::{Elf, Symbol};
@@ -28,6 +28,7 @@ pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
             let symbols = bitcode::File::parse(data)?.linker_symbols()?;
             Ok(symbols.iter().filter(|symbol| symbol.defined).map(|symbol| symbol.name.into()).collect())
         }
+        Magic::Foreign(format) => bail!("it is a {format} file, whose symbols fatsaw cannot put in an archive's index"),
         _ => Ok(Vec::new()),
     }
 }
@@ -45,6 +46,7 @@ pub(super) fn elf_definitions<'a: 's, 's>(
         let defined = in_lto_tables.into_iter().filter(|(_, binding)| binding.is_exported());
         names.extend(defined.map(|(name, _)| name).filter(|name| seen.insert(name.clone())));
     }
+    names.shrink_to_fit();
     Ok(names)
 }
 

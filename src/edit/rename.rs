@@ -41,6 +41,13 @@ fn resolve<'m>(
     noun: &str,
     names: impl Iterator<Item = &'m [u8]>,
 ) -> Result<HashMap<&'m [u8], Vec<u8>>> {
+    if renames.pairs.is_empty()
+        && renames.patterns.is_empty()
+        && renames.entry_suffix.is_none()
+        && !job.options.allow_missing
+    {
+        bail!("no rename is given; is the map file empty? --allow-missing accepts that");
+    }
     let mut renamed = HashMap::new();
     let mut is_used = vec![false; renames.pairs.len() + renames.patterns.len()];
     for name in names {

@@ -128,7 +128,7 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Pieces<'_>
     let mut body = Pieces::default();
     let mut symbols = Vec::new();
     for member in members {
-        symbols.extend(member.symbols.into_iter().map(|name| (name, body.len())));
+        symbols.push((member.symbols, body.len()));
         let name = &*member.name;
         let size = member.data.len();
         if dialect == Dialect::Bsd {
@@ -156,13 +156,8 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Pieces<'_>
 
     let mut out = Pieces::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
     if body.len() > 0 {
-        // The index holds offsets past itself, so it is laid out once to learn its size.
-        let start = |width| {
-            Ok::<_, crate::Error>((MAGIC.len() + index(dialect, &symbols, width, 0)?.len() + long_names.len()) as u64)
-        };
-        let narrow = start(4)?;
-        let fits = symbols.last().is_none_or(|(_, offset)| narrow + offset <= u32::MAX.into());
-        out.push(if fits { index(dialect, &symbols, 4, narrow)? } else { index(dialect, &symbols, 8, start(8)?)? });
+        let with_width = |width| index(dialect, &symbols, width, long_names.len()).transpose();
+        out.push(with_width(4).or_else(|| with_width(8)).transpose()?.unwrap_or_default());
     }
     out.push(long_names);
     out.append(body);
@@ -188,36 +183,52 @@ fn bsd_header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// The index member, with numbers of `width` bytes, for members that begin at `start`.
-fn index(dialect: Dialect, symbols: &[(Cow<'_, [u8]>, u64)], width: usize, start: u64) -> Result<Vec<u8>> {
+/// The names that one member defines, and its offset among the members.
+type Indexed<'a> = (Vec<Cow<'a, [u8]>>, u64);
+
+/// The index member, with numbers of `width` bytes, or None if they are too narrow. `gap` bytes lie
+/// between it and the members.
+fn index(dialect: Dialect, members: &[Indexed<'_>], width: usize, gap: usize) -> Result<Option<Vec<u8>>> {
     let bsd = dialect == Dialect::Bsd;
-    let put = |table: &mut Vec<u8>, number: u64| match bsd {
-        true => table.extend(&number.to_le_bytes()[..width]),
-        false => table.extend(&number.to_be_bytes()[8 - width..]),
-    };
-    let (mut table, mut names) = (Vec::new(), Vec::new());
-    put(&mut table, (symbols.len() * if bsd { 2 * width } else { 1 }) as u64);
-    for (name, offset) in symbols {
-        if bsd {
-            put(&mut table, names.len() as u64);
-        }
-        put(&mut table, start + offset);
-        names.extend(&**name);
-        names.push(0);
-    }
+    let symbols = || members.iter().flat_map(|(names, offset)| names.iter().map(move |name| (name, offset)));
+    let (count, names_size) = symbols().fold((0, 0), |(count, size), (name, _)| (count + 1, size + name.len() + 1));
     // Some linkers reject an index without a string table.
-    names.resize(names.len().max(4).next_multiple_of(if bsd { 8 } else { 2 }), 0);
-    if bsd {
-        put(&mut table, names.len() as u64);
+    let names_size = usize::max(names_size, 4).next_multiple_of(if bsd { 8 } else { 2 });
+    let size = (count + 1) * width * if bsd { 2 } else { 1 } + names_size;
+    let mut out = match (bsd, width) {
+        (true, 4) => bsd_header(b"__.SYMDEF", Stamp::INDEX, size as u64),
+        (true, _) => bsd_header(b"__.SYMDEF_64", Stamp::INDEX, size as u64),
+        (false, 4) => header(b"/", Stamp::INDEX, size as u64),
+        (false, _) => header(b"/SYM64/", Stamp::INDEX, size as u64),
+    }?;
+    let end = out.len() + size;
+    let start = (MAGIC.len() + end + gap) as u64;
+    if width == 4 && symbols().next_back().is_some_and(|(_, offset)| start + offset > u32::MAX.into()) {
+        return Ok(None);
     }
-    let size = (table.len() + names.len()) as u64;
-    let header = match (bsd, width) {
-        (true, 4) => bsd_header(b"__.SYMDEF", Stamp::INDEX, size),
-        (true, _) => bsd_header(b"__.SYMDEF_64", Stamp::INDEX, size),
-        (false, 4) => header(b"/", Stamp::INDEX, size),
-        (false, _) => header(b"/SYM64/", Stamp::INDEX, size),
+    out.reserve_exact(size);
+    let mut put = |number: u64| match bsd {
+        true => out.extend(&number.to_le_bytes()[..width]),
+        false => out.extend(&number.to_be_bytes()[8 - width..]),
     };
-    Ok([header?, table, names].concat())
+    put((count * if bsd { 2 * width } else { 1 }) as u64);
+    let mut name_at = 0;
+    for (name, offset) in symbols() {
+        if bsd {
+            put(name_at);
+        }
+        put(start + offset);
+        name_at += name.len() as u64 + 1;
+    }
+    if bsd {
+        put(names_size as u64);
+    }
+    for (name, _) in symbols() {
+        out.extend(&**name);
+        out.push(0);
+    }
+    out.resize(end, 0);
+    Ok(Some(out))
 }
 
 #[cfg(test)]
@@ -225,6 +236,17 @@ mod tests {
     use object::read::archive::ArchiveFile;
 
     use super::*;
+
+    #[test]
+    fn an_index_widens_for_members_past_4_gib() {
+        for dialect in [Dialect::Gnu, Dialect::Bsd] {
+            let members = [(vec![Cow::Borrowed(&b"far"[..])], u64::from(u32::MAX) - 8)];
+            assert_eq!(index(dialect, &members, 4, 0).unwrap(), None);
+            let written = [MAGIC, &index(dialect, &members, 8, 0).unwrap().unwrap()].concat();
+            let symbol = ArchiveFile::parse(&*written).unwrap().symbols().unwrap().unwrap().next().unwrap().unwrap();
+            assert_eq!((symbol.name(), symbol.offset().0), (&b"far"[..], written.len() as u64 + members[0].1));
+        }
+    }
 
     #[test]
     fn both_readers_agree_on_what_was_written() {

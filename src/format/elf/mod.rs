@@ -1,5 +1,6 @@
 //! ELF files of any class, byte order and machine, read into one native form.
 
+mod body;
 mod read;
 pub mod relocation;
 mod strings;

@@ -3,6 +3,7 @@
 use object::Endian;
 use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 
+use super::body::Body;
 use super::relocation::{put_uleb, take_uleb};
 use super::{Elf, Home, SHT_LLVM_ADDRSIG, SHT_LLVM_CALL_GRAPH_PROFILE, Section, Symbol, abi, strings};
 use crate::Result;
@@ -188,8 +189,10 @@ impl<'a> Draft<'a> {
             section_names.chain(symbols.order.iter().map(|&index| &*self.symbols[index].name)).collect();
         // Clang keeps both kinds of names in one table.
         let split = if symbol_names_at == section_names_at { names.len() } else { sections.order.len() };
-        let (first, mut offsets) = strings::build(self.elf.data, &names[..split])?;
-        let (second, more_offsets) = strings::build(self.elf.data, &names[split..])?;
+        let (first, mut offsets) =
+            strings::build(self.elf.data, &self.elf.sections[section_names_at].data, &names[..split])?;
+        let (second, more_offsets) =
+            strings::build(self.elf.data, &self.elf.sections[symbol_names_at].data, &names[split..])?;
         offsets.extend(more_offsets);
         self.elf.sections[symbol_names_at].data = second.into();
         self.elf.sections[section_names_at].data = first.into();
@@ -320,9 +323,9 @@ impl<'a> Draft<'a> {
     fn lay_out(mut self, sections: &Numbering) -> Result<Pieces<'a>> {
         let encoder = self.elf.encoder();
         let (header_size, loaded_size) = (encoder.file_header_size(), self.loaded_size());
-        let mut body = Pieces::default();
+        let mut body = Body::new(self.elf.data, header_size);
         if loaded_size > header_size {
-            body.push(slice(self.elf.data, header_size, loaded_size - header_size, "a segment")?);
+            body.push(slice(self.elf.data, header_size, loaded_size - header_size, "a segment")?.into(), header_size);
         }
         let mut in_file_order = sections.order[1..].to_vec();
         in_file_order.sort_by_key(|&index| self.elf.sections[index].header.sh_offset);
@@ -340,17 +343,17 @@ impl<'a> Draft<'a> {
             if is_linked && section.has_flag(abi::SHF_ALLOC) && old_end.is_none() {
                 bail!("{} is loaded at run time, so it cannot change in a linked file", section.place());
             }
-            body.align_from(header_size, section.header.sh_addralign.min(MAX_FILE_ALIGNMENT));
-            section.header.sh_offset = header_size + body.len();
+            body.align(section.header.sh_addralign.min(MAX_FILE_ALIGNMENT));
+            let old_offset = std::mem::replace(&mut section.header.sh_offset, body.offset());
             if section.header.sh_type != abi::SHT_NOBITS {
                 section.header.sh_size = section.data.len() as u64;
-                body.push(std::mem::take(&mut section.data));
+                body.push(std::mem::take(&mut section.data), old_offset);
             }
         }
-        body.align_from(header_size, encoder.address_size());
+        body.align(encoder.address_size());
 
         let layout = FileHeaderLayout {
-            e_shoff: header_size + body.len(),
+            e_shoff: body.offset(),
             section_num: sections.order.len() as u32,
             shstrtab_index: sections.get(self.elf.layout.shstrtab_index).unwrap_or(0),
             ..self.elf.layout
@@ -366,8 +369,8 @@ impl<'a> Draft<'a> {
             encoder.section_header(&mut table, &self.elf.sections[index].header);
         }
         let mut out = Pieces::of(header);
-        out.append(body);
-        out.push(table);
+        body.push(table.into(), self.elf.layout.e_shoff);
+        out.append(body.finish());
         Ok(out)
     }
 }

@@ -148,7 +148,20 @@ fn a_finished_openmp_image_is_not_linked_again() {
         &(source("own", 1) + "int library(void);\nint main(void) { return library() + own(); }"),
     );
     sandbox.run(&format!("{clang} -nostdlib -r library.o -o early.o"));
+    let status = || {
+        sandbox.run(&format!("{clang} main.o early.o -Wl,-rpath,/usr/lib/llvm-22/lib -o program"));
+        sandbox.program().env("OMP_TARGET_OFFLOAD", "MANDATORY").finish().status
+    };
+    assert_ne!(status(), Some(3));
     sandbox.fatsaw("dedupe --in-place early.o").succeeds();
-    sandbox.run(&format!("{clang} main.o early.o -Wl,-rpath,/usr/lib/llvm-22/lib -o program"));
-    sandbox.program().env("OMP_TARGET_OFFLOAD", "MANDATORY").exits(3);
+    assert_eq!(status(), Some(3));
+}
+
+#[test]
+fn the_outputs_of_relink_need_neither_strip_nor_dedupe() {
+    let sandbox = Sandbox::with_corpus(16, "libalpha.a libbeta.a");
+    sandbox.fatsaw("relink libalpha.a -o alpha.a").succeeds();
+    sandbox.fatsaw("relink libbeta.a -o beta.a").succeeds();
+    assert_a_second_run_changes_nothing(&sandbox, "alpha.a beta.a");
+    assert_mentions(&sandbox.fatsaw("strip --in-place alpha.a beta.a").succeeds().stderr, &["nothing to change"]);
 }

@@ -9,6 +9,7 @@ use crate::support::*;
 
 fn apply(input: &Path, edit: Edit, output: &Path) -> fatsaw::Result<Vec<u8>> {
     let mut options = EditOptions::default();
+    options.allow_missing = true;
     options.destination = Some(Destination::File(output.to_owned()));
     fatsaw::edit(&[Input::open(input)?], &edit, &options)?;
     Ok(std::fs::read(output).unwrap())
@@ -69,7 +70,7 @@ fn damaged_objects_are_edited_or_refused_without_a_panic() {
     let tables = file.section_headers.iter().filter(|header| header.sh_entsize > 1 || header.sh_link != 0);
     let mut regions: Vec<_> =
         tables.filter_map(|header| header.file_range()).filter(|range| !range.is_empty()).collect();
-    regions.extend([4..64].into_iter().chain(std::iter::repeat_n(file.header.e_shoff as usize..original.len(), 8)));
+    regions.extend(std::iter::once(4..64).chain(std::iter::repeat_n(file.header.e_shoff as usize..original.len(), 8)));
 
     let mut objcopy = Objcopy::default();
     objcopy.remove_section(b".eh_frame").unwrap();
@@ -90,10 +91,7 @@ fn damaged_objects_are_edited_or_refused_without_a_panic() {
         let _ = std::fs::remove_file(&input);
         sandbox.write("damaged.o", damaged);
         if let Err(error) = apply(&input, edits[round % edits.len()].clone(), Path::new("/dev/null")) {
-            assert_mentions(
-                &error.to_string(),
-                &[if error.to_string().contains("no input") { "--" } else { "damaged.o" }],
-            );
+            assert_mentions(&error.to_string(), &["damaged.o"]);
             refused += 1;
         }
     }

@@ -36,7 +36,8 @@ fn bounds_and_relocations_follow_a_section_in_every_member() {
 #[test]
 fn a_rename_that_cannot_work_is_refused() {
     let sandbox = plugins();
-    let refusals: [(&str, &[&str]); 8] = [
+    let refusals: [(&str, &[&str]); 9] = [
+        ("redefine libplugins.a --map /dev/null", &["map file empty"]),
         ("rename libplugins.a plugins=.plugins", &["plugins", "C identifier"]),
         ("rename libplugins.a plugins=inner plugin=x", &["section plugin;", "--allow-missing"]),
         ("redefine libplugins.a count=total tally=x", &["symbol tally"]),

@@ -1,0 +1,167 @@
+"""fatsaw strip beside llvm-objcopy and cp, on an archive that is half device code."""
+
+import argparse
+import json
+import random
+import shutil
+import statistics
+import string
+import tempfile
+from pathlib import Path
+
+from . import harness, workload
+
+MEMBER_BYTES = 250_000
+FUNCTIONS_PER_MEMBER = 120
+BUNDLE_SECTIONS = "__CLANG_OFFLOAD_BUNDLE__*"
+# Each member has its own number in place of these digits, so that all symbols differ.
+TEMPLATE_NAME = b"unit9999999"
+SCALE = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--members", type=harness.positive, default=2000, help="of 250 kB each (default: 2000)"
+    )
+    parser.set_defaults(pairs=7)
+
+
+def source(functions: int, host_bytes: int, device_bytes: int) -> str:
+    """Functions that each have a section and relocations, and a table on each side that fills the size up."""
+    dice = random.Random(1)
+    host, device = (
+        "".join(dice.choices(string.printable[:68], k=size)) for size in (host_bytes, device_bytes)
+    )
+    lines = [
+        "double sample(const double *field, int cell);",
+        f"namespace {TEMPLATE_NAME.decode()} {{",
+        f'extern const char host_table[] = R"~({host})~";',
+        f'__device__ char device_table[] = R"~({device})~";',
+        "__global__ void kernel(char *out) { out[LANE] = device_table[LANE]; }",
+        "void run() { kernel<<<1, 64>>>(nullptr); }",
+    ]
+    lines += [
+        f"double integrate_step{n}(const double *field, int cell)"
+        f" {{ return sample(field, cell + {n}) * sample(field, cell) + sample(field, -cell); }}"
+        for n in range(functions)
+    ]
+    return "\n".join([*lines, "}"])
+
+
+def template(llvm: Path, folder: Path, functions: int, size: int) -> bytes:
+    """A real rdc object of about `size` bytes, half of which are device code."""
+    text, compiled, stripped = folder / "unit.hip", folder / "unit.o", folder / "host.o"
+    prelude = harness.ROOT / "corpus" / "src" / "prelude.h"
+    flags: harness.Command = [*workload.COMPILE_FLAGS, "-ffunction-sections", "-include", prelude]
+    host_bytes = device_bytes = 1
+    for _ in range(4):
+        text.write_text(source(functions, host_bytes, device_bytes))
+        harness.measure([llvm / "bin" / "clang++", *flags, "-cuid=unit", "-c", text, "-o", compiled])
+        harness.measure([llvm / "bin" / "llvm-objcopy", "-R", BUNDLE_SECTIONS, compiled, stripped])
+        whole, host = compiled.stat().st_size, stripped.stat().st_size
+        host_bytes = max(1, host_bytes + size // 2 - host)
+        device_bytes = max(1, device_bytes + size // 2 - (whole - host))
+    if max(abs(host - size / 2), abs(whole - size)) > size / 100:
+        raise harness.Failure(f"a member has {whole} bytes, {host} of them host code; wanted {size} and half")
+    return compiled.read_bytes()
+
+
+def write_archive(llvm: Path, path: Path, member: bytes, count: int) -> Path:
+    with path.open("wb") as archive:
+        archive.write(b"!<arch>\n")
+        for number in range(count):
+            name = f"unit{number:07}"
+            archive.write(f"{name + '.o/':16}{0:<12}{0:<6}{0:<6}{644:<8}{len(member):<10}`\n".encode())
+            archive.write(member.replace(TEMPLATE_NAME, name.encode()) + b"\n" * (len(member) % 2))
+    harness.measure([llvm / "bin" / "llvm-ranlib", path])
+    return path
+
+
+def fresh(command: harness.Command, output: Path) -> harness.Run:
+    """No side pays for freeing an earlier output, or for writing another side's to the disk."""
+    output.unlink(missing_ok=True)
+    run = harness.measure([*command, output])
+    output.unlink()
+    return run
+
+
+def least_megabytes(command: harness.Command, output: Path) -> int:
+    """The least limit on heap and stacks under which the command succeeds. Mapped inputs are exempt."""
+    failing, enough = 0, 1024
+    while enough - failing > 1:
+        middle = (failing + enough) // 2
+        try:
+            fresh(["prlimit", "--core=0", f"--data={middle * 10**6}", *command], output)
+            enough = middle
+        except harness.Failure:
+            failing = middle
+    return enough
+
+
+def check(llvm: Path, fatsaw: Path, ours: Path, theirs: Path) -> None:
+    symbols = [harness.measure([llvm / "bin" / "llvm-nm", "-M", path]).stdout for path in (ours, theirs)]
+    if symbols[0] != symbols[1]:
+        raise harness.Failure("the two outputs have different symbols or indexes")
+    if json.loads(harness.measure([fatsaw, "list", "--json", ours]).stdout)["images"]:
+        raise harness.Failure("fatsaw left device code behind")
+
+
+def compare(llvm: Path, fatsaw: Path, folder: Path, members: int, pairs: int) -> None:
+    member = template(llvm, folder, FUNCTIONS_PER_MEMBER, MEMBER_BYTES)
+    archive = write_archive(llvm, folder / "large.a", member, members)
+    ours, theirs = folder / "ours.a", folder / "theirs.a"
+    objcopy: harness.Command = [llvm / "bin" / "llvm-objcopy", "-R", BUNDLE_SECTIONS, archive]
+    strip: harness.Command = [fatsaw, "strip", archive, "-o"]
+    harness.measure([*objcopy, theirs])
+    harness.measure([*strip, ours])
+    check(llvm, fatsaw, ours, theirs)
+    size, left = archive.stat().st_size, ours.stat().st_size
+    theirs.unlink()
+    harness.measure(["sync", archive])
+
+    runs = harness.alternate(
+        {
+            "llvm-objcopy 22": lambda: fresh(objcopy, ours),
+            "cp": lambda: fresh(["cp", "--reflink=never", archive], ours),
+            "fatsaw strip": lambda: fresh(strip, ours),
+        },
+        pairs,
+    )
+    print(f"{members} members, {size / 1e6:.0f} MB, {1 - left / size:.0%} device code;", end=" ")
+    print(f"{harness.CORES} cores; medians of {pairs} rounds")
+    harness.print_medians(runs)
+    for peer in ["llvm-objcopy 22", "cp"]:
+        print(f"speed-up over {peer}: {harness.speedup(runs[peer], runs['fatsaw strip'])}")
+    print(f"allocated: at most {least_megabytes(strip, ours)} MB (the peak above counts the mapped input)")
+    archive.unlink()
+
+
+def scaling(llvm: Path, fatsaw: Path, folder: Path, members: int, pairs: int) -> None:
+    """Members of a tenth of the size, so that the larger archive is as large as the one above."""
+    member = template(llvm, folder, FUNCTIONS_PER_MEMBER // SCALE, MEMBER_BYTES // SCALE)
+    few, many = (write_archive(llvm, folder / f"{n}.a", member, n) for n in (members, members * SCALE))
+    harness.measure(["sync", few, many])
+    runs = harness.alternate(
+        {
+            "strip few": lambda: fresh([fatsaw, "strip", few, "-o"], folder / "ours.a"),
+            "strip many": lambda: fresh([fatsaw, "strip", many, "-o"], folder / "ours.a"),
+            "list few": lambda: harness.measure([fatsaw, "list", few]),
+            "list many": lambda: harness.measure([fatsaw, "list", many]),
+        },
+        pairs,
+    )
+    print(f"from {members} to {members * SCALE} members of {len(member) / 1e3:.0f} kB:")
+    for verb in ["strip", "list"]:
+        short, long = runs[f"{verb} few"], runs[f"{verb} many"]
+        before, after = (statistics.median(run.seconds for run in side) for side in (short, long))
+        print(f"  {verb}: {before:.3f} s to {after:.3f} s, {harness.speedup(long, short)}")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    fatsaw, llvm = harness.find_fatsaw(arguments.fatsaw), harness.llvm_prefix(22)
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(arguments.work).free < 3 * arguments.members * MEMBER_BYTES:
+        raise harness.Failure(f"{arguments.work} needs room for three copies of the archive")
+    with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
+        compare(llvm, fatsaw, Path(folder), arguments.members, arguments.pairs)
+        scaling(llvm, fatsaw, Path(folder), arguments.members, arguments.pairs)
