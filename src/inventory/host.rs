@@ -10,9 +10,6 @@ use crate::format::elf::{Home, Section, abi};
 use crate::naming::{EntrySection, Role};
 use crate::text::raw;
 
-/// The sections in which the runtimes' `{magic, version, fat binary}` records lie.
-const WRAPPER_SECTIONS: [&[u8]; 2] = [b".hipFatBinSegment", b".nvFatBinSegment"];
-
 /// A section that holds device code, or that describes it to the host.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -119,7 +116,7 @@ fn section_role(section: &Section<'_>) -> Option<&'static str> {
     Some(match &*section.name {
         _ if super::holds_unlinked_code(section) => "unlinked",
         _ if super::holds_containers(section) => "fatbin",
-        name if WRAPPER_SECTIONS.contains(&name) => "wrapper",
+        _ if super::wrapper::holds_wrappers(section) => "wrapper",
         name if EntrySection::of(name).is_some() => "entries",
         name if name.starts_with(b"__nv_module_id") => "module-id",
         _ => return None,

@@ -4,6 +4,8 @@ mod fat_binary;
 mod host;
 mod image;
 mod select;
+#[allow(dead_code)]
+pub(crate) mod wrapper;
 
 use std::borrow::Cow;
 

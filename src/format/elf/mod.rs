@@ -1,6 +1,8 @@
 //! ELF files of any class, byte order and machine, read into one native form.
 
 mod body;
+#[allow(dead_code)]
+pub mod pointer;
 mod read;
 pub mod relocation;
 mod strings;

@@ -23,6 +23,12 @@ impl Elf<'_> {
         relocations.within(|| section.place())
     }
 
+    /// Whether the addends are in `section`, and not in the places that it relocates.
+    pub fn has_addends(&self, section: &Section<'_>) -> bool {
+        let is_crel_with_addends = || take_uleb(&mut &*section.data).is_ok_and(|header| header & CREL_HAS_ADDENDS != 0);
+        section.header.sh_type == abi::SHT_RELA || (section.header.sh_type == abi::SHT_CREL && is_crel_with_addends())
+    }
+
     fn with_addends<R: RawRela<Endian = Endianness>>(&self, data: &[u8]) -> Result<Vec<Rel>> {
         let is_mips64el = self.encoder().is_mips64el();
         Ok(table::<R>(data)?.iter().map(|raw| Rel::from_rela(self.endian, raw, is_mips64el)).collect())
@@ -35,8 +41,7 @@ impl Elf<'_> {
     /// `relocations` in the encoding that `section` has.
     pub fn encode_relocations(&self, section: &Section<'_>, relocations: &[Rel]) -> Result<Vec<u8>> {
         if section.header.sh_type == abi::SHT_CREL {
-            let has_addends = take_uleb(&mut &*section.data)? & CREL_HAS_ADDENDS != 0;
-            return Ok(encode_crel(relocations, has_addends));
+            return Ok(encode_crel(relocations, self.has_addends(section)));
         }
         let mut out = Vec::with_capacity(section.data.len());
         for relocation in relocations {

@@ -1,0 +1,85 @@
+//! Wrappers: the records through which host code hands a fat binary to its runtime.
+//!
+//! ```text
+//! u32 magic  u32 version  pointer to the fat binary  pointer
+//! ```
+
+use std::collections::HashMap;
+
+use object::Endian;
+
+use super::{Inventory, Kind};
+use crate::Result;
+use crate::format::bytes::offset_in;
+use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
+use crate::format::elf::{Elf, Section, abi};
+
+const SECTIONS: [&[u8]; 2] = [b".hipFatBinSegment", b".nvFatBinSegment"];
+const MAGIC_NUMBERS: [(u32, Kind); 2] = [(0x4849_5046, Kind::Hip), (0x4662_43b1, Kind::Cuda)];
+const POINTER_OFFSET: u64 = 8;
+
+pub(crate) struct Wrapper<'a> {
+    /// Where it starts.
+    pub at: Spot,
+    pub kind: Kind,
+    /// 2 for the result of nvcc's device link, else 1.
+    pub version: u32,
+    /// Its first pointer.
+    pub pointer: Pointer<'a>,
+    /// The position of the member's fat binary that starts where it points.
+    pub fat_binary: Option<usize>,
+}
+
+pub(super) fn holds_wrappers(section: &Section<'_>) -> bool {
+    SECTIONS.contains(&&*section.name)
+}
+
+impl<'a> Inventory<'a> {
+    /// Its wrappers, in the order of the file. OpenMP has none: it describes each image instead.
+    pub(crate) fn wrappers(&self) -> Result<Vec<Wrapper<'a>>> {
+        let Some(elf) = self.elf() else { return Ok(Vec::new()) };
+        let mut relocated: HashMap<Spot, Pointer<'a>> =
+            elf.pointers(holds_wrappers)?.into_iter().map(|pointer| (pointer.at, pointer)).collect();
+        let starts: HashMap<Spot, usize> =
+            (0..self.fat_binaries.len()).filter_map(|index| Some((self.start_of(index)?, index))).collect();
+        let map = AddressMap::of(elf);
+        let wrapper = |(at, kind, version): (Spot, Kind, u32)| {
+            let field = Spot { offset: at.offset + POINTER_OFFSET, ..at };
+            let pointer = relocated.remove(&field).unwrap_or_else(|| {
+                let address = elf.word(field).filter(|_| elf.header.e_type == abi::ET_EXEC);
+                let to = address.map_or(Pointee::Nowhere, |address| map.pointee(address));
+                Pointer { at: field, to, source: Source::Word, is_exact: true }
+            });
+            let fat_binary = if let Pointee::Here(spot) = &pointer.to { starts.get(spot).copied() } else { None };
+            Wrapper { at, kind, version, pointer, fat_binary }
+        };
+        Ok(headers(elf).into_iter().map(wrapper).collect())
+    }
+
+    /// Where one of its fat binaries starts, if that is in a section.
+    pub(crate) fn start_of(&self, fat_binary: usize) -> Option<Spot> {
+        let fat_binary = &self.fat_binaries[fat_binary];
+        let section = fat_binary.section?;
+        Some(Spot { section, offset: offset_in(&self.elf()?.sections[section].data, &fat_binary.stored)? as u64 })
+    }
+}
+
+/// The place, kind and version of each wrapper. Alignment may pad them apart.
+fn headers(elf: &Elf<'_>) -> Vec<(Spot, Kind, u32)> {
+    let size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
+    let mut found = Vec::new();
+    for (section, held) in elf.sections.iter().enumerate().filter(|(_, section)| holds_wrappers(section)) {
+        let mut offset = 0;
+        while let Some(record) = held.data.get(offset..offset + size) {
+            let [magic, version] = [0, 1].map(|field| elf.endian.read_u32(record.as_chunks().0[field]));
+            match MAGIC_NUMBERS.iter().find(|known| known.0 == magic) {
+                Some(&(_, kind)) => {
+                    found.push((Spot { section, offset: offset as u64 }, kind, version));
+                    offset += size;
+                }
+                None => offset += 4,
+            }
+        }
+    }
+    found
+}
