@@ -4,29 +4,12 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include <cstring>
-#include <stdexcept>
-#include <string_view>
+#include "bytes.h"
 
 namespace {
 
 constexpr std::string_view bundle_magic = "__CLANG_OFFLOAD_BUNDLE__";
 constexpr uint16_t machine_amdgpu = 224;
-
-void require(bool condition, const std::string &otherwise) {
-  if (!condition) throw std::runtime_error(otherwise);
-}
-
-std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) {
-  require(offset <= bytes.size() && size <= bytes.size() - offset, "a read runs past the end");
-  return bytes.substr(offset, size);
-}
-
-template <class T> T read(std::string_view bytes, uint64_t offset) {
-  T value;
-  std::memcpy(&value, slice(bytes, offset, sizeof value).data(), sizeof value);
-  return value;
-}
 
 std::string decompress(const char *data) {
   std::string_view header(data, 32);
@@ -131,7 +114,7 @@ const Symbol *CodeObject::exported(const std::string &name) const {
   return nullptr;
 }
 
-std::vector<CodeObject> read_fat_binary(const char *data) {
+std::vector<CodeObject> read_hip_fat_binary(const char *data) {
   if (std::memcmp(data, "CCOB", 4) == 0) return read_bundle(decompress(data));
   // A plain bundle does not state its size, so the table has to be trusted.
   return read_bundle({data, uint64_t{1} << 40});

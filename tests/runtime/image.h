@@ -7,6 +7,8 @@
 #include <vector>
 
 struct Symbol {
+  static constexpr uint64_t unknown_size = UINT64_MAX;
+
   bool is_function;
   bool is_exported;
   bool is_writable;
@@ -22,5 +24,8 @@ struct CodeObject {
   const Symbol *exported(const std::string &name) const;
 };
 
-// The code objects of a plain or compressed bundle. Throws std::runtime_error if one is unfit to load.
-std::vector<CodeObject> read_fat_binary(const char *data);
+// Both throw std::runtime_error if an image is unfit to load.
+// The code objects of a plain or compressed bundle.
+std::vector<CodeObject> read_hip_fat_binary(const char *data);
+// The cubins (sm_80) and the PTX (compute_80) of a fatbin.
+std::vector<CodeObject> read_cuda_fat_binary(const char *data);

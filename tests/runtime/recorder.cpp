@@ -1,5 +1,5 @@
-// A stand-in for the HIP runtime that runs no kernel. It checks what a real runtime only notices on
-// a GPU: that each registered or launched name is in its image, for every target.
+// A stand-in for the HIP and CUDA runtimes that runs no kernel. It checks what a real runtime only
+// notices on a GPU: that each registered or launched name is in its image, for every target.
 //
 // Standard output gets one line per event, with images numbered in order of registration:
 //
@@ -24,13 +24,16 @@ namespace {
 struct Wrapper {
   uint32_t magic, version;
   const char *data;
-  const void *unused;
+  // In version 2, which nvcc's device link makes: the fatbins that were linked, and then a null pointer.
+  const char *const *relocatable;
 };
 
 struct Image {
   size_t number;
   const char *data;
   std::vector<CodeObject> objects;
+  // CUDA loads an image only once it is told that all names are registered.
+  bool is_complete;
 };
 
 struct Registration {
@@ -70,8 +73,8 @@ void record(const char *event, const Image &image, const std::string &detail) {
   std::printf("%s %zu %s\n", event, image.number, detail.c_str());
 }
 
-const Image &image_of(const void *handle) {
-  for (const Image &image : state().images)
+Image &image_of(const void *handle) {
+  for (Image &image : state().images)
     if (&image == handle) return image;
   fail("a registration uses a handle that no fat binary has");
 }
@@ -81,7 +84,7 @@ void require_symbol(const Image &image, const std::string &name, bool is_functio
     std::string where = " image " + std::to_string(image.number) + " for " + object.target;
     const Symbol *symbol = object.exported(name);
     if (!symbol || symbol->is_function != is_function) fail(name + " is not in" + where);
-    if (size != 0 && symbol->size != size) fail(name + " has another size in" + where);
+    if (size != 0 && symbol->size != size && symbol->size != Symbol::unknown_size) fail(name + " has another size in" + where);
   }
 }
 
@@ -104,34 +107,41 @@ void describe(const Image &image, const CodeObject &object) {
   }
 }
 
+Image &register_image(const char *data, std::vector<CodeObject> (*read)(const char *), bool is_complete) {
+  auto &images = state().images;
+  for (Image &image : images)
+    if (image.data == data) return image;
+  try {
+    images.push_back({images.size(), data, read(data), is_complete});
+  } catch (const std::exception &error) {
+    fail("image " + std::to_string(images.size()) + ": " + error.what());
+  }
+  for (const CodeObject &object : images.back().objects) describe(images.back(), object);
+  return images.back();
+}
+
+void register_kernel(const Image &image, const void *stub, const char *name) {
+  require_symbol(image, name, true);
+  // As in the real runtimes, the first registration of a template or inline kernel wins.
+  state().kernels.try_emplace(stub, Registration{&image, name});
+  record("function", image, name);
+}
+
 } // namespace
 
 extern "C" {
 
 void *__hipRegisterFatBinary(const Wrapper *wrapper) {
   if (wrapper->magic != 0x48495046 || wrapper->version != 1 || !wrapper->data) fail("bad fat binary wrapper");
-  auto &images = state().images;
-  for (Image &image : images)
-    if (image.data == wrapper->data) return &image;
-  try {
-    images.push_back({images.size(), wrapper->data, read_fat_binary(wrapper->data)});
-  } catch (const std::exception &error) {
-    fail("image " + std::to_string(images.size()) + ": " + error.what());
-  }
-  for (const CodeObject &object : images.back().objects) describe(images.back(), object);
-  return &images.back();
+  return &register_image(wrapper->data, read_hip_fat_binary, true);
 }
 
 void __hipUnregisterFatBinary(void *handle) { image_of(handle); }
 
 int __hipRegisterFunction(void *handle, const void *stub, char *, const char *name, unsigned, void *, void *,
                           void *, void *, int *) {
-  const Image &image = image_of(handle);
-  require_symbol(image, name, true);
-  require_symbol(image, name + std::string(".kd"), false);
-  // As in the real runtime, the first registration of a template or inline kernel wins.
-  state().kernels.try_emplace(stub, Registration{&image, name});
-  record("function", image, name);
+  register_kernel(image_of(handle), stub, name);
+  require_symbol(image_of(handle), name + std::string(".kd"), false);
   return 0;
 }
 
@@ -169,8 +179,50 @@ int __hipPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *lds, void **strea
 int hipLaunchKernel(const void *stub, Dim3, Dim3, void **, size_t, void *) {
   auto kernel = state().kernels.find(stub);
   if (kernel == state().kernels.end()) fail("launch of a kernel that is not registered");
+  if (!kernel->second.image->is_complete) fail("launch from an image whose registration has not ended");
   record("launch", *kernel->second.image, kernel->second.name);
   return 0;
+}
+
+void *__cudaRegisterFatBinary(const Wrapper *wrapper) {
+  if (wrapper->magic != 0x466243b1 || wrapper->version - 1 > 1 || !wrapper->data) fail("bad fat binary wrapper");
+  for (auto *at = wrapper->relocatable; wrapper->version == 2 && *at; ++at)
+    if (std::memcmp(*at, "\x50\xed\x55\xba", 4) != 0) fail("a wrapper lists something that is no fatbin");
+  return &register_image(wrapper->data, read_cuda_fat_binary, false);
+}
+
+void __cudaRegisterFatBinaryEnd(void *handle) { image_of(handle).is_complete = true; }
+
+void __cudaUnregisterFatBinary(void *handle) { image_of(handle); }
+
+// nvcc's host code calls this before it first touches a managed variable.
+char __cudaInitModule(void *handle) { return image_of(handle).is_complete; }
+
+void __cudaRegisterFunction(void *handle, const void *stub, char *, const char *name, int, void *, void *, void *,
+                            void *, int *) {
+  register_kernel(image_of(handle), stub, name);
+}
+
+void __cudaRegisterVar(void *handle, void *shadow, char *, const char *name, int, size_t size, int, int) {
+  register_variable("variable", handle, shadow, name, size);
+}
+
+// Here only the host has a pointer, and the initial value stays in the image.
+void __cudaRegisterManagedVar(void *handle, void **pointer, char *, const char *name, int, size_t size, int, int) {
+  register_variable("managed", handle, pointer, name, size);
+  *pointer = std::calloc(1, size);
+}
+
+int __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t lds, void *stream) {
+  return __hipPushCallConfiguration(grid, block, lds, stream);
+}
+
+int __cudaPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *lds, void **stream) {
+  return __hipPopCallConfiguration(grid, block, lds, stream);
+}
+
+int cudaLaunchKernel(const void *stub, Dim3 grid, Dim3 block, void **arguments, size_t lds, void *stream) {
+  return hipLaunchKernel(stub, grid, block, arguments, lds, stream);
 }
 
 } // extern "C"
