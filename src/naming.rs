@@ -9,9 +9,21 @@ pub(crate) const OWN_FAT_BINARY: &str = "__fatsaw_fatbin";
 pub(crate) const OWN_HANDLE: &str = "__fatsaw_handle";
 pub(crate) const OWN_CUID: &str = "__fatsaw_cuid";
 pub(crate) const OWN_ANCHOR: &str = "__fatsaw_anchor";
+pub(crate) const OWN_REGISTRATION: &str = "__fatsaw_register";
+
+/// nvcc's names for one compilation, which end in its module id.
+pub(crate) const NV_REGISTRATION: &str = "__cudaRegisterLinkedBinary";
+pub(crate) const NV_WRAPPER: &str = "__fatbinwrap";
 
 pub(crate) const HIP_FAT_BINARY_SECTION: &str = ".hip_fatbin";
+pub(crate) const NV_FAT_BINARY_SECTION: &str = ".nv_fatbin";
+pub(crate) const OPENMP_FAT_BINARY_SECTION: &str = ".omp_fatbin";
 pub(crate) const NV_RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+/// The sections that nvlink reads, and what they are called once they are linked.
+pub(crate) const NV_LINK_SECTIONS: [(&str, &str); 2] =
+    [(NV_RELOCATABLE_SECTION, ".fatsaw.nv_prelinked"), ("__nv_module_id", ".fatsaw.nv_module_id")];
+/// The same for the section that points to the fatbins.
+pub(crate) const NV_WRAPPER_SECTION: (&str, &str) = (".nvFatBinSegment", ".fatsaw.nv_wrappers");
 pub(crate) const STACK_NOTE_SECTION: &str = ".note.GNU-stack";
 
 /// How the names of the sections that hold containers begin, after their dots and underscores.
@@ -54,7 +66,8 @@ const ROLES: &[(&str, Option<Role>)] = &[
     (".offloading.entry.", Some(Role::Entry)),
     (".omp_offloading.entry.", Some(Role::Entry)),
     ("__dummy.", Some(Role::Dummy)),
-    ("__cudaRegisterLinkedBinary", Some(Role::Registration)),
+    (NV_REGISTRATION, Some(Role::Registration)),
+    (OWN_REGISTRATION, Some(Role::Registration)),
     (OWN_ANCHOR, Some(Role::Anchor)),
 ];
 

@@ -59,6 +59,9 @@ struct Linking {
     /// The LLVM or ROCm installation to use, or its bin folder
     #[arg(long, value_name = "DIR")]
     llvm: Option<PathBuf>,
+    /// The CUDA toolkit to use, or its bin folder [default: CUDA_HOME, or the nvlink on PATH]
+    #[arg(long, value_name = "DIR")]
+    cuda: Option<PathBuf>,
     /// Generate the code of each image in N parallel parts
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     lto_partitions: u32,
@@ -148,6 +151,7 @@ impl Arguments {
         options.dry_run = self.dry_run;
         options.optimisation = linking.optimisation;
         options.llvm.clone_from(&linking.llvm);
+        options.cuda.clone_from(&linking.cuda);
         options.lto_partitions = linking.lto_partitions;
         options.linker_arguments.clone_from(&linking.linker_arguments);
         options.jobs = running.jobs.map(|jobs| jobs as usize);

@@ -17,6 +17,8 @@ const ENTRY_SIZE: u64 = 40;
 /// LLVM writes three or four.
 const MAX_STRINGS: u64 = 256;
 
+pub const OFFLOAD_OPENMP: u16 = 1;
+
 pub const IMAGE_OBJECT: u16 = 1;
 pub const IMAGE_BITCODE: u16 = 2;
 pub const IMAGE_CUBIN: u16 = 3;

@@ -14,7 +14,7 @@ use crate::format::archive::{self, Dialect, Stamp};
 use crate::format::bitcode;
 use crate::format::bytes::Pieces;
 use crate::text::show_path;
-use crate::toolchain::LlvmTool;
+use crate::toolchain::{self, LlvmTool};
 
 impl Emit {
     pub(super) fn for_path(path: &Path) -> Result<Self> {
@@ -65,6 +65,8 @@ pub(super) fn object<'a>(
         .chain([(llvm_version, "merging the objects")])
         .max_by_key(|(version, _)| *version)
         .unwrap_or_default();
-    recipe.add_step(session.llvm.find(LlvmTool::Lld, version).within(|| reason)?, arguments);
+    // Users of nvcc may have no LLVM at all.
+    let fallback = |error| toolchain::system_linker().filter(|_| version == 0).ok_or(error);
+    recipe.add_step(session.llvm.find(LlvmTool::Lld, version).or_else(fallback).within(|| reason)?, arguments);
     session.run_one(Batch::HostLinks, recipe)
 }

@@ -69,7 +69,7 @@ pub fn relink(
     let groups = groups_of(&units, options)?;
     match emit {
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
-        _ => wrap::check(&objects, &groups)?,
+        _ => wrap::check(&objects, &groups, emit)?,
     }
     if units.is_empty() && !options.selection.is_everything() {
         bail!("the selection matches no device code that needs a link; `fatsaw list` shows what there is");
@@ -112,10 +112,10 @@ pub fn relink(
     summary.links = summary.images - summary.cache_hits;
 
     let mut done = done.into_iter().map(|done| done.data);
-    let linked: Vec<Linked<'_>> =
-        groups.iter().map(|group| Linked::new(group, done.by_ref().take(group.images().count()).collect())).collect();
+    let pack = |group| Linked::new(&session, group, done.by_ref().take(Group::images(group).count()).collect());
+    let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
     if emit == Emit::FatBinary {
-        output::write_file(destination, &Pieces::of(&linked[0].fat_binary))?;
+        output::write_file(destination, &Pieces::of(&linked[0].fat_binary.data))?;
     } else {
         let wrapped = wrap::wrap(&session, &objects, &linked)?;
         let contents = match emit {

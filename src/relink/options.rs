@@ -25,6 +25,8 @@ pub struct Options {
     pub linker_arguments: Vec<OsString>,
     /// The only LLVM installation to use.
     pub llvm: Option<PathBuf>,
+    /// The only CUDA toolkit to use.
+    pub cuda: Option<PathBuf>,
     /// How many device links may run at once. By default, one for each core.
     pub jobs: Option<usize>,
     /// How many bytes of memory they may be expected to need together. By default, most of what is free.
@@ -53,6 +55,7 @@ impl Default for Options {
             lto_partitions: 1,
             linker_arguments: Vec::new(),
             llvm: None,
+            cuda: None,
             jobs: None,
             max_memory: None,
             launcher: Vec::new(),

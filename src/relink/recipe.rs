@@ -133,7 +133,10 @@ impl<'a> Recipe<'a> {
         for (index, (tool, arguments)) in self.steps.iter().enumerate() {
             let mut words = resolve(arguments, folder);
             if words.iter().map(|word| word.len() + 1).sum::<usize>() > LONGEST_COMMAND_LINE {
-                words = vec![prefixed("@", write(&format!("arguments-{index}"), &response_file(&words))?)];
+                words = vec![prefixed(
+                    tool.response_file_prefix,
+                    write(&format!("arguments-{index}"), &response_file(&words))?,
+                )];
             }
             let command = tool.command().with(words).under(kitchen.launcher);
             (kitchen.on_command)(&command);

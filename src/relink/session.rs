@@ -12,12 +12,13 @@ use super::{Event, Options, memory};
 use crate::error::Within;
 use crate::interrupt::Temporary;
 use crate::text::show_path;
-use crate::toolchain::{Command, Llvm, Runner};
+use crate::toolchain::{Command, Cuda, Llvm, Runner};
 use crate::{Error, Result, output, parallel};
 
 pub(super) struct Session<'r> {
     pub options: &'r Options,
     pub llvm: Llvm,
+    pub cuda: Cuda,
     pub notify: &'r (dyn Fn(Event<'_>) + Sync),
     cache: Option<Cache>,
     folder: PathBuf,
@@ -77,6 +78,7 @@ impl<'r> Session<'r> {
         Ok(Self {
             options,
             llvm: Llvm::new(options.llvm.clone()),
+            cuda: Cuda::new(options.cuda.clone()),
             notify,
             cache: options.cache_dir.as_ref().map(|folder| Cache::new(folder, options.cache_size)),
             folder: std::path::absolute(&folder).within(|| show_path(&folder))?,

@@ -1,15 +1,16 @@
 //! Units: the device code of one object in one language. A unit is never spread over two fat
 //! binaries, because its host code registers with one.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use super::source::{DeviceModule, Object};
 use crate::error::{Within, bail, error};
-use crate::format::bitcode::{self, Module};
-use crate::format::elf::Elf;
+use crate::format::bitcode::{self, LinkerSymbol, Module};
+use crate::format::elf::{Elf, abi};
 use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION};
-use crate::text::show;
+use crate::text::{demangle, show};
 use crate::toolchain::number_after;
 use crate::{Container, Format, Kind, Result, Target, parallel};
 
@@ -51,6 +52,7 @@ pub(super) struct Unit<'o> {
     pub flavour: Flavour,
     /// The major version of the LLVM that made it; 0 if unknown.
     pub llvm_version: u32,
+    pub entry_layout: EntryLayout,
     /// Whether its host code registers anything, and so needs an image.
     pub registers: bool,
     pub parts: Vec<Part<'o>>,
@@ -61,6 +63,8 @@ pub(super) struct Part<'o> {
     pub module: &'o DeviceModule<'o>,
     /// Only bitcode has them.
     pub facts: Option<Module<'o>>,
+    /// Only an ELF file has them.
+    elf_symbols: Vec<LinkerSymbol<'o>>,
 }
 
 pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
@@ -70,9 +74,58 @@ pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
             object.modules.iter().map(|module| (module.image.kind, driver_of(module))).collect();
         wanted.extend(languages.into_iter().map(|(kind, driver)| (position, kind, driver)));
     }
-    parallel::try_map(&wanted, |&(position, kind, driver)| {
+    let units = parallel::try_map(&wanted, |&(position, kind, driver)| {
         Unit::read(position, &objects[position], kind, driver).within(|| &objects[position].label)
-    })
+    })?;
+    check_crossings(&units)?;
+    Ok(units)
+}
+
+/// Refuses device code that needs a symbol which only a unit of another flavour defines. Between
+/// bitcode modules of one language the splitter decides, since it knows which references are reached.
+fn check_crossings(units: &[Unit<'_>]) -> Result<()> {
+    if units.iter().all(|unit| unit.flavour == units[0].flavour) {
+        return Ok(());
+    }
+    let all = || {
+        let parts = units.iter().flat_map(|unit| unit.parts.iter().map(move |part| (unit, part)));
+        parts.flat_map(|(unit, part)| part.symbols().into_iter().map(move |symbol| (unit, part, symbol)))
+    };
+    let (mut defined, mut definers) = (HashSet::new(), HashMap::new());
+    for (unit, part, symbol) in all().filter(|(.., symbol)| symbol.defined) {
+        defined.insert((unit.flavour, symbol.name));
+        if !symbol.weak {
+            definers.entry((part.module.image.target.processor(), symbol.name)).or_insert((unit, part));
+        }
+    }
+    for (unit, part, symbol) in
+        all().filter(|(unit, _, symbol)| !symbol.weak && !defined.contains(&(unit.flavour, symbol.name)))
+    {
+        let Some((other, other_part)) = definers.get(&(part.module.image.target.processor(), symbol.name)) else {
+            continue;
+        };
+        if unit.flavour.kind != other.flavour.kind || part.facts.is_none() || other_part.facts.is_none() {
+            let [user, definer] =
+                [unit, other].map(|unit| format!("{} ({}, {})", unit.label(), unit.flavour.kind.name(), unit.origin()));
+            bail!(
+                "{user} and {definer} cannot be in one image, but both need the device symbol {}; compile them alike",
+                demangle(symbol.name)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn elf_symbols<'o>(module: &'o DeviceModule<'_>) -> Result<Vec<LinkerSymbol<'o>>> {
+    if !matches!(module.image.format, Format::Cubin | Format::Object | Format::CodeObject) {
+        return Ok(Vec::new());
+    }
+    let symbols = Elf::parse(&module.data)?.symbols()?.into_iter().filter(|symbol| !symbol.is_local());
+    let as_linker_sees = symbols.filter_map(|symbol| {
+        let (defined, weak) = (symbol.is_defined(), symbol.bind == abi::STB_WEAK);
+        if let Cow::Borrowed(name) = symbol.name { Some(LinkerSymbol { name, defined, weak }) } else { None }
+    });
+    Ok(as_linker_sees.collect())
 }
 
 fn driver_of(module: &DeviceModule<'_>) -> Driver {
@@ -92,17 +145,20 @@ impl<'o> Unit<'o> {
                 producer = producer.max(file.as_ref().and_then(bitcode::File::producer_version));
                 file.map(|file| file.module()).transpose()
             });
-            parts.push(Part {
-                module,
-                facts: facts.within(|| format!("the module for {}", module.image.target_name()))?,
-            });
+            let place = || format!("the module for {}", module.image.target_name());
+            parts.push(Part { module, facts: facts.within(place)?, elf_symbols: elf_symbols(module).within(place)? });
         }
         let host = (!object.has_bitcode_host()).then(|| Elf::parse(&object.host)).transpose()?;
         let llvm_version = producer.or_else(|| host.as_ref().and_then(clang_version)).unwrap_or(0);
+        // An object built with -fno-ident does not name its compiler.
+        let has_long_entries = llvm_version >= LONG_ENTRIES_SINCE
+            || (llvm_version == 0
+                && host.as_ref().is_some_and(|host| host.section_named(SHARED_ENTRY_SECTION.as_bytes()).is_some()));
+        let entry_layout = if has_long_entries { EntryLayout::Long } else { EntryLayout::Short };
         let generation = match (kind, driver) {
             // The OpenMP runtime's interface changes with nearly every release.
             (Kind::OpenMp, _) => llvm_version,
-            (_, Driver::New) if llvm_version >= LONG_ENTRIES_SINCE => LONG_ENTRIES_SINCE,
+            (_, Driver::New) if has_long_entries => LONG_ENTRIES_SINCE,
             _ => 0,
         };
         let for_amd =
@@ -115,7 +171,7 @@ impl<'o> Unit<'o> {
         }
         let flavour = Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
         let registers = host.map(|host| registers(&host, kind, driver)).transpose()?.unwrap_or(false);
-        Ok(Self { position, object, flavour, llvm_version, registers, parts })
+        Ok(Self { position, object, flavour, llvm_version, entry_layout, registers, parts })
     }
 
     pub fn label(&self) -> &str {
@@ -129,10 +185,6 @@ impl<'o> Unit<'o> {
         fitting().filter(|part| Some(part.module.image.target.features().len()) == closest).collect()
     }
 
-    pub fn entry_layout(&self) -> EntryLayout {
-        if self.llvm_version >= LONG_ENTRIES_SINCE { EntryLayout::Long } else { EntryLayout::Short }
-    }
-
     /// The entry section that it shares with another language's code in the same object, if it does.
     pub fn shared_entry_section(&self) -> Option<&'static str> {
         let has_other_kind = self
@@ -140,7 +192,7 @@ impl<'o> Unit<'o> {
             .modules
             .iter()
             .any(|module| module.image.kind != self.flavour.kind && driver_of(module) == Driver::New);
-        (has_other_kind && self.flavour.driver == Driver::New && self.entry_layout() == EntryLayout::Long)
+        (has_other_kind && self.flavour.driver == Driver::New && self.entry_layout == EntryLayout::Long)
             .then_some(SHARED_ENTRY_SECTION)
     }
 
@@ -160,7 +212,12 @@ impl<'o> Unit<'o> {
     }
 }
 
-impl Part<'_> {
+impl<'o> Part<'o> {
+    /// What it offers to a linker and needs from it, as far as its format tells.
+    pub fn symbols(&self) -> Vec<LinkerSymbol<'o>> {
+        self.facts.as_ref().map_or_else(|| self.elf_symbols.clone(), Module::linker_symbols)
+    }
+
     /// What keeps this module from being split off from the others, if anything does.
     pub fn obstacle(&self) -> Option<&'static str> {
         let Some(facts) = &self.facts else { return Some("device code that is not bitcode") };
@@ -185,6 +242,14 @@ impl Part<'_> {
 impl Device {
     pub fn is_amd(&self) -> bool {
         self.triple.starts_with("amdg")
+    }
+
+    pub fn is_nvidia(&self) -> bool {
+        self.triple.starts_with("nvptx64")
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.triple.contains("-linux")
     }
 
     pub fn is_named_by(&self, target: &Target) -> bool {

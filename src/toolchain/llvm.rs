@@ -1,4 +1,4 @@
-//! Where lld and clang are looked for, and which of several is taken.
+//! Where LLVM's programs are looked for, and which of several is taken.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Command, Runner, Tool, folders_in, is_program, number_after};
+use super::{Command, Runner, Tool, children, folders_in, is_program, number_after};
 use crate::Result;
 use crate::error::bail;
 use crate::text::show_path;
@@ -34,6 +34,7 @@ const SUFFIXES_AHEAD: u32 = 16;
 pub(crate) enum LlvmTool {
     Lld,
     Clang,
+    Link,
 }
 
 impl LlvmTool {
@@ -41,6 +42,7 @@ impl LlvmTool {
         match self {
             Self::Lld => &["ld.lld", "lld", "rust-lld"],
             Self::Clang => &["clang", "amdclang"],
+            Self::Link => &["llvm-link"],
         }
     }
 
@@ -51,6 +53,7 @@ impl LlvmTool {
             }
             Self::Lld => Tool::probe(path, &["-flavor", "gnu"], &["LLD "]),
             Self::Clang => Tool::probe(path, &[], &["clang version "]),
+            Self::Link => Tool::probe(path, &[], &["LLVM version "]),
         }
     }
 }
@@ -144,16 +147,6 @@ fn program_folders(installations: impl IntoIterator<Item = PathBuf>) -> Vec<Path
 fn installations() -> Vec<PathBuf> {
     let usual = || USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect();
     folders_in(PLACES_VARIABLE).unwrap_or_else(usual)
-}
-
-fn children(parent: &Path, start: &str) -> Vec<PathBuf> {
-    let entries = parent.read_dir().into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries
-        .filter(|entry| entry.file_name().as_bytes().starts_with(start.as_bytes()))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    paths
 }
 
 /// Rust ships a whole lld, with the AMDGPU back end.

@@ -1,12 +1,16 @@
 //! Finds compilers and linkers, and is the only place that starts a process.
 
+mod cuda;
 mod llvm;
 mod process;
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub(crate) use self::cuda::{Cuda, CudaTool};
 pub(crate) use self::llvm::{Llvm, LlvmTool};
 pub(crate) use self::process::{Command, Finished, Runner};
 
@@ -19,6 +23,8 @@ pub(crate) struct Tool {
     pub major_version: u32,
     /// Differs between any two builds of it, so that a cache can tell them apart.
     pub identity: String,
+    /// What it wants in front of the path of a file of arguments.
+    pub response_file_prefix: &'static str,
 }
 
 impl Tool {
@@ -27,7 +33,8 @@ impl Tool {
         // The path is not resolved: LLVM's programs decide what they are by the name that they are called by.
         let (path, metadata) = (std::path::absolute(path).ok()?, path.metadata().ok()?);
         let leading_arguments: Vec<OsString> = leading_arguments.iter().map(Into::into).collect();
-        let mut tool = Self { path, leading_arguments, major_version: 0, identity: String::new() };
+        let mut tool =
+            Self { path, leading_arguments, major_version: 0, identity: String::new(), response_file_prefix: "@" };
         let answer = Runner::default()
             .run(&tool.command().with(["--version"]), None)
             .ok()
@@ -43,6 +50,32 @@ impl Tool {
     pub fn command(&self) -> Command {
         Command::new(&self.path).with(&self.leading_arguments)
     }
+
+    /// The `lib` folders beside the `bin` that it was found in, and beside the one that it links to.
+    pub fn library_folders(&self) -> Vec<PathBuf> {
+        let paths = std::iter::once(self.path.clone()).chain(self.path.canonicalize());
+        let prefixes = paths.filter_map(|path| Some(path.parent()?.parent()?.to_owned()));
+        prefixes
+            .flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)))
+            .filter(|path| path.is_dir())
+            .collect()
+    }
+}
+
+/// GCC for this machine, for those who have no LLVM.
+pub(crate) fn system_compiler() -> Option<Arc<Tool>> {
+    on_path(&["gcc", "cc"])
+}
+
+/// GNU ld for this machine, for those who have no LLVM.
+pub(crate) fn system_linker() -> Option<Arc<Tool>> {
+    on_path(&["ld.bfd", "ld"])
+}
+
+fn on_path(names: &[&str]) -> Option<Arc<Tool>> {
+    let folders = folders_in("PATH")?;
+    let mut paths = names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    paths.find_map(|path| Tool::probe(&path, &[], &[" "])).map(Arc::new)
 }
 
 /// The whole number that follows `marker` in `text`.
@@ -54,7 +87,17 @@ fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
+fn children(parent: &Path, start: &str) -> Vec<PathBuf> {
+    let entries = parent.read_dir().into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| entry.file_name().as_bytes().starts_with(start.as_bytes()))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
+}
+
 /// The folders in a variable like PATH.
-fn folders_in(variable: &str) -> Option<Vec<PathBuf>> {
+pub(crate) fn folders_in(variable: &str) -> Option<Vec<PathBuf>> {
     Some(std::env::split_paths(&std::env::var_os(variable)?).filter(|folder| !folder.as_os_str().is_empty()).collect())
 }

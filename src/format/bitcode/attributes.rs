@@ -1,4 +1,4 @@
-//! The two function attributes that matter here: whether to inline, and the processor.
+//! The function attributes that matter here: whether to inline, and the target.
 
 use std::collections::HashMap;
 
@@ -19,6 +19,7 @@ pub struct Attributes {
     /// Each function names one of these lists of groups, counting from 1.
     lists: Vec<Vec<u64>>,
     pub processor: String,
+    pub ptx_version: Option<u32>,
 }
 
 impl Attributes {
@@ -43,6 +44,9 @@ impl Attributes {
             if self.processor.is_empty() {
                 self.processor = target_in(&cursor.text()).unwrap_or_default();
             }
+            if self.processor.starts_with("sm_") {
+                self.ptx_version = self.ptx_version.max(ptx_version_in(&cursor.text()));
+            }
         }
         Ok(())
     }
@@ -51,6 +55,11 @@ impl Attributes {
         let groups = list.checked_sub(1).and_then(|index| self.lists.get(index as usize));
         groups.into_iter().flatten().find_map(|group| self.groups.get(group).copied()).unwrap_or_default()
     }
+}
+
+fn ptx_version_in(attributes: &[u8]) -> Option<u32> {
+    let rest = &attributes[memchr::memmem::find(attributes, b"+ptx")? + 4..];
+    raw(&rest[..rest.iter().take_while(|byte| byte.is_ascii_digit()).count()]).parse().ok()
 }
 
 /// The target id in a group's attributes, whose keys and values end in NUL.

@@ -10,6 +10,8 @@ pub struct Module<'a> {
     pub triple: String,
     /// The target id that its first function is compiled for.
     pub processor: String,
+    /// The newest PTX that one of its functions is compiled for, such as 85.
+    pub ptx_version: Option<u32>,
     /// In the order that references count in.
     pub globals: Vec<Global<'a>>,
     /// The sections that its globals ask for.
@@ -115,7 +117,7 @@ impl<'a> Module<'a> {
         flag.map(|&(_, value)| value).or(in_device_library).unwrap_or(400) / 100
     }
 
-    pub(super) fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {
+    pub fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {
         let visible = self.globals.iter().filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
         let symbol = |global: &Global<'a>| LinkerSymbol {
             // A leading 1 asks LLVM to take the name as it is.

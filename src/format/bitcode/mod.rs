@@ -34,6 +34,7 @@ pub struct File<'a> {
 }
 
 /// A name that a bitcode file offers to a linker, or needs from it.
+#[derive(Clone, Copy)]
 pub struct LinkerSymbol<'a> {
     pub name: &'a [u8],
     pub defined: bool,

@@ -177,7 +177,12 @@ impl<'a> Reader<'a> {
             .table
             .into_iter()
             .filter_map(|value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None });
-        Module { processor: self.attributes.processor, embedded_objects: strings.collect(), ..self.module }
+        Module {
+            processor: self.attributes.processor,
+            ptx_version: self.attributes.ptx_version,
+            embedded_objects: strings.collect(),
+            ..self.module
+        }
     }
 }
 

@@ -1,15 +1,14 @@
 //! AMD GPUs: lld optimises and compiles the bitcode into a code object, with clang's own options.
 
-use super::Inputs;
-use crate::Result;
+use super::{Inputs, OUTPUT, openmp};
 use crate::error::{Within, bail};
 use crate::format::bitcode::{Global, Linkage};
 use crate::relink::recipe::{Argument, Recipe};
 use crate::relink::session::Session;
 use crate::relink::split::Link;
 use crate::toolchain::{LlvmTool, Tool};
+use crate::{Kind, Result};
 
-const OUTPUT: &str = "image";
 /// The first lld with a level for code generation apart from that for optimisation.
 const CODEGEN_LEVEL_SINCE: u32 = 17;
 /// The first lld that lays LDS out before it cuts a module into partitions.
@@ -23,9 +22,11 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     check_lds(inputs, &lld, options.lto_partitions)?;
 
     let (mut recipe, files) = inputs.recipe(OUTPUT);
-    let mut flags = ["--no-undefined", "-shared", "--threads=1", "-plugin-opt=-amdgpu-internalize-symbols"]
-        .map(String::from)
-        .to_vec();
+    let mut flags = ["--no-undefined", "-shared", "--threads=1"].map(String::from).to_vec();
+    // This would drop the `declare target` variables of OpenMP that only the host uses.
+    flags.extend(
+        (inputs.group.flavour().kind == Kind::Hip).then(|| "-plugin-opt=-amdgpu-internalize-symbols".to_owned()),
+    );
     flags.push(format!("-plugin-opt=mcpu={}", target.processor()));
     flags.push(format!("-plugin-opt=O{}", options.optimisation));
     flags.extend((lld.major_version >= CODEGEN_LEVEL_SINCE).then(|| format!("--lto-CGO{}", options.optimisation)));
@@ -57,6 +58,7 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     }
     arguments.extend(["-o".into(), Argument::file(OUTPUT)]);
     arguments.extend(files);
+    arguments.extend(openmp::device_runtime(session, inputs)?.map(|path| Argument::Outside(path.into())));
     arguments.extend(options.linker_arguments.iter().cloned().map(Argument::Outside));
     recipe.add_step(lld, arguments);
     Ok(recipe)

@@ -1,6 +1,11 @@
 //! The device link of one image, with one small part for each vendor.
 
 mod amdgpu;
+mod cpu;
+mod nvptx;
+mod openmp;
+
+use std::collections::HashSet;
 
 use super::group::Group;
 use super::recipe::{Argument, Recipe};
@@ -11,6 +16,7 @@ use crate::error::{bail, error};
 use crate::text::{demangle, show};
 use crate::{Error, Kind, Result};
 
+const OUTPUT: &str = "image";
 /// Undefined symbols that one error lists.
 const MOST_UNDEFINED_SHOWN: usize = 10;
 
@@ -31,6 +37,11 @@ pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device,
     let flavour = group.flavour();
     let recipe = match (flavour.kind, flavour.driver) {
         (Kind::Hip, Driver::Old | Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
+        (Kind::OpenMp, Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
+        (Kind::OpenMp | Kind::Cuda, Driver::New | Driver::Nvcc) if device.is_nvidia() => {
+            nvptx::recipe(session, &inputs)?
+        }
+        (Kind::OpenMp, Driver::New) if device.is_cpu() => cpu::recipe(session, &inputs)?,
         (kind, _) => bail!(
             "{}: relink does not support {} code for {} from {}",
             units[0].label(),
@@ -48,9 +59,20 @@ pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device,
 }
 
 impl<'f> Inputs<'_, 'f> {
+    fn empty_recipe(&self, output: &str) -> Recipe<'f> {
+        Recipe::new(format!("the device link of {} for {}", self.group.label(), self.device), output)
+    }
+
+    /// Whether a module needs a symbol that is `wanted`, and that none defines.
+    fn needs_any(&self, wanted: impl Fn(&[u8]) -> bool) -> bool {
+        let symbols = || self.parts.iter().flat_map(|(_, part)| part.symbols()).filter(|symbol| wanted(symbol.name));
+        let defined: HashSet<&[u8]> = symbols().filter(|symbol| symbol.defined).map(|symbol| symbol.name).collect();
+        symbols().any(|symbol| !defined.contains(symbol.name))
+    }
+
     /// A recipe with all modules as its files, and their arguments.
     fn recipe(&self, output: &str) -> (Recipe<'f>, Vec<Argument>) {
-        let mut recipe = Recipe::new(format!("the device link of {} for {}", self.group.label(), self.device), output);
+        let mut recipe = self.empty_recipe(output);
         let add = |&(unit, part): &(&'f Unit<'f>, &'f Part<'f>)| {
             Argument::file(&recipe.add_file(
                 unit.object.member_name,

@@ -3,12 +3,18 @@
 //! Every name that is added ends in the group's tag, a hash of its host code and its images, and is
 //! hidden. So the outputs of separate runs never clash, and never take each other's images.
 
+mod container;
 mod new_driver;
+mod nvcc;
 mod old_driver;
+mod registration;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use self::container::Container;
+use self::registration::Compiler;
+use super::Emit;
 use super::cuid::with_ids_changed;
 use super::group::Group;
 use super::session::Session;
@@ -16,8 +22,7 @@ use super::source::Object;
 use super::unit::{Driver, Unit};
 use crate::edit::{Edited, Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::bundle;
-use crate::format::elf::{Elf, Section, Symbol, abi};
+use crate::format::elf::{Elf, Symbol, abi};
 use crate::inventory::unlinked_sections;
 use crate::naming::{self, Role};
 use crate::{Kind, Result, parallel};
@@ -28,7 +33,8 @@ const TAG_LENGTH: usize = 20;
 /// A group whose images are linked.
 pub(super) struct Linked<'g> {
     pub group: &'g Group<'g>,
-    pub fat_binary: Vec<u8>,
+    images: Vec<Vec<u8>>,
+    pub fat_binary: Container,
     tag: String,
 }
 
@@ -54,33 +60,35 @@ pub(super) struct Wrapped<'o> {
 
 impl<'g> Linked<'g> {
     /// `images` are in the order of the group's.
-    pub fn new(group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Self {
-        let fat_binary = hip_bundle(group, &images);
+    pub fn new(session: &Session<'_>, group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Result<Self> {
+        let fat_binary = Container::pack(session, group, &images)?;
         let mut hasher = blake3::Hasher::new();
-        hasher.update(&fat_binary);
+        hasher.update(&fat_binary.data);
         for unit in group.owners() {
             hasher.update(&(unit.object.host.len() as u64).to_le_bytes()).update(&unit.object.host);
         }
-        Self { group, fat_binary, tag: hasher.finalize().to_hex()[..TAG_LENGTH].to_owned() }
+        Ok(Self { group, images, fat_binary, tag: hasher.finalize().to_hex()[..TAG_LENGTH].to_owned() })
     }
 
     fn name(&self, prefix: &str) -> Vec<u8> {
         format!("{prefix}_{}", self.tag).into_bytes()
     }
-}
 
-fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Vec<u8> {
-    // Runtimes skip the host entry whatever its triple, but LLVM's tools expect one.
-    const HOST_ID: &[u8] = b"host-x86_64-unknown-linux-gnu-";
-    let kind = if group.flavour().code_object_version.is_some_and(|version| version < 4) { "hip" } else { "hipv4" };
-    let ids: Vec<String> =
-        group.images().map(|(device, _)| format!("{kind}-{}--{}", device.triple, device.target)).collect();
-    let entries = ids.iter().zip(images).map(|(id, data)| bundle::Entry { id: id.as_bytes(), data });
-    bundle::write(&std::iter::once(bundle::Entry { id: HOST_ID, data: &[] }).chain(entries).collect::<Vec<_>>())
+    fn wrapper(&self, data: Vec<u8>) -> Wrapper {
+        Wrapper { name: format!("fatsaw-{}.o", self.tag), data }
+    }
+
+    /// What every wrapper holds.
+    fn fat_binary_plan(&self) -> Plan<'_> {
+        let section = self.fat_binary.section();
+        let (name, size) = (self.name(naming::OWN_FAT_BINARY), section.data.len() as u64);
+        let symbol = Step::DefineSymbol { name, section: section.name.to_vec(), offset: 0, size };
+        Plan { steps: vec![Step::AddSection(section), symbol] }
+    }
 }
 
 /// Refuses, before any time goes into linking, what could not be wrapped afterwards.
-pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> {
+pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) -> Result<()> {
     let mut first = None;
     for object in objects.iter().filter(|object| !object.modules.is_empty() && !object.has_bitcode_host()) {
         let elf = Elf::parse(&object.host).within(|| &object.label)?;
@@ -90,31 +98,31 @@ pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> 
             bail!("{label} and {} are for different host machines", object.label);
         }
     }
-    groups.iter().filter(|group| group.flavour().driver == Driver::New).try_for_each(new_driver::check)
+    groups
+        .iter()
+        .filter(|group| group.flavour().driver == Driver::New)
+        .try_for_each(|group| new_driver::check(group, emit))
 }
 
 pub(super) fn wrap<'o>(session: &Session<'_>, objects: &'o [Object<'o>], linked: &[Linked<'_>]) -> Result<Wrapped<'o>> {
     let mut hosts = parallel::try_map(objects, |object| {
         (!object.modules.is_empty()).then(|| Host::new(object)).transpose().within(|| &object.label)
     })?;
-    let mut new_driver = new_driver::Binder::new(session, linked)?;
+    let mut new_driver = new_driver::Binder::new(linked)?;
+    let mut compiler = Compiler::new(session);
     let mut wrappers = Vec::new();
     for linked in linked {
         let mut owners: Vec<(&Unit<'_>, Host<'o>)> =
             linked.group.owners().filter_map(|unit| Some((unit, hosts[unit.position].take()?))).collect();
-        let mut plan = Plan::default();
-        let section =
-            Section::new(naming::HIP_FAT_BINARY_SECTION, abi::SHT_PROGBITS, abi::SHF_ALLOC, bundle::ALIGNMENT);
-        plan.push(Step::AddSection(section.with_data(&linked.fat_binary)));
+        let mut plan = linked.fat_binary_plan();
         pull_in_with_wrapper(linked, &mut owners, &mut plan);
-        let data = match linked.group.flavour().driver {
-            Driver::New => new_driver.bind(linked, &mut owners, plan),
-            _ => old_driver::bind(linked, &mut owners, plan),
+        let alone = |data| vec![linked.wrapper(data)];
+        let added = match linked.group.flavour().driver {
+            Driver::Old => old_driver::bind(linked, &mut owners, plan).map(alone),
+            Driver::New => new_driver.bind(&mut compiler, linked, &mut owners, plan).map(alone),
+            Driver::Nvcc => nvcc::bind(session, &mut compiler, linked, &mut owners, plan),
         };
-        wrappers.push(Wrapper {
-            name: format!("fatsaw-{}.o", linked.tag),
-            data: data.within(|| format!("the wrapper for {}", linked.group.label()))?,
-        });
+        wrappers.extend(added.within(|| format!("the wrapper for {}", linked.group.label()))?);
         owners.into_iter().for_each(|(unit, host)| hosts[unit.position] = Some(host));
     }
     privatise_cuids(objects, &mut hosts);
@@ -147,12 +155,12 @@ impl<'o> Host<'o> {
     }
 }
 
-/// A managed variable gets its memory when its object registers it. Kernels of other members may
-/// use it though no host code does, so its object must be linked whenever the image is.
+/// Kernels of any member may use what an object's registration sets up, though no host code uses
+/// that object. It must then be linked whenever the image is.
 fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [(&Unit<'_>, Host<'_>)], wrapper: &mut Plan<'_>) {
     for (position, (unit, host)) in owners.iter_mut().enumerate() {
         let section = host.elf.sections.iter().find(|section| *section.name == *b".text");
-        if let Some(section) = section.filter(|_| unit.flavour.kind == Kind::Hip && managed_variable(unit).is_some()) {
+        if let Some(section) = section.filter(|_| sets_up_device_state(unit, host)) {
             let name = [linked.name(naming::OWN_ANCHOR), format!("_{position}").into_bytes()].concat();
             host.plan.push(Step::DefineSymbol {
                 name: name.clone(),
@@ -162,6 +170,19 @@ fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [(&Unit<'_>, Host<'_>)
             });
             wrapper.push(Step::RequireSymbol(name));
         }
+    }
+}
+
+fn sets_up_device_state(unit: &Unit<'_>, host: &Host<'_>) -> bool {
+    // Up to LLVM 17 the runtime finds constructors among the entries. The last is the pointer to a mapped variable.
+    const OPENMP_ENDINGS: [&[u8]; 3] = [b"_ctor", b"_dtor", b"_decl_tgt_ref_ptr"];
+    match unit.flavour.kind {
+        // It gets its memory when it is registered.
+        Kind::Hip => managed_variable(unit).is_some(),
+        Kind::OpenMp => host.symbols.iter().any(|symbol| {
+            Role::of(&symbol.name) == Some(Role::Entry) && OPENMP_ENDINGS.iter().any(|end| symbol.name.ends_with(end))
+        }),
+        _ => false,
     }
 }
 

@@ -13,7 +13,7 @@ const HANDLE_SIZE: u64 = 8;
 /// Says which protections, such as shadow stacks, an object allows. One without it turns them off for the whole program.
 const PROPERTY_SECTION: &[u8] = b".note.gnu.property";
 
-/// Edits `owners`, and returns the wrapper. `wrapper` already adds the fat binary's section.
+/// Edits `owners`, and returns the wrapper. `wrapper` already adds the fat binary.
 pub(super) fn bind<'a>(
     linked: &Linked<'_>,
     owners: &mut [(&Unit<'_>, Host<'_>)],
@@ -37,12 +37,6 @@ pub(super) fn bind<'a>(
     let model = &owners[0].1.elf;
     let writable = abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0);
     wrapper.steps.extend([
-        Step::DefineSymbol {
-            name: fat_binary,
-            section: naming::HIP_FAT_BINARY_SECTION.into(),
-            offset: 0,
-            size: linked.fat_binary.len() as u64,
-        },
         Step::AddSection(
             Section::new(HANDLE_SECTION, abi::SHT_PROGBITS, writable, HANDLE_SIZE)
                 .with_data(&[0; HANDLE_SIZE as usize]),

@@ -1,4 +1,4 @@
-/* Registers one fat binary of the new offload driver with its runtime.
+/* Registers one HIP or CUDA fat binary of the new offload driver, and its entries.
  *
  * fatsaw compiles this with FATSAW_HIP or FATSAW_CUDA, and with FATSAW_LONG_ENTRIES for LLVM 20
  * and later. It then adds the fat binary to the object, and gives the names that start with
@@ -38,11 +38,14 @@ int atexit(void (*)(void));
 #define WRAPPER_MAGIC 0x48495046
 /* LLVM 20 numbers HIP 3, and later versions 4. */
 #define IS_OWN_KIND(kind) ((kind) == 3 || (kind) == 4)
+#define MAY_BE_ABSENT
 #else
 #define RUNTIME(name) __cuda##name
 #define WRAPPER_SECTION ".nvFatBinSegment"
 #define WRAPPER_MAGIC 0x466243b1
 #define IS_OWN_KIND(kind) ((kind) == 2)
+/* CUDA 12 has no surface or texture references, and no functions to register them. */
+#define MAY_BE_ABSENT __attribute__((weak))
 #endif
 
 void **RUNTIME(RegisterFatBinary)(void *wrapper);
@@ -54,9 +57,10 @@ void RUNTIME(RegisterVar)(void **handle, void *address, const char *, const char
                           int is_constant, int is_global);
 void RUNTIME(RegisterManagedVar)(void **handle, void *pointer, void *initial_value, const char *name, size_t size,
                                  unsigned alignment);
-void RUNTIME(RegisterSurface)(void **handle, void *address, const char *, const char *name, int type, int is_extern);
-void RUNTIME(RegisterTexture)(void **handle, void *address, const char *, const char *name, int type,
-                              int is_normalized, int is_extern);
+MAY_BE_ABSENT void RUNTIME(RegisterSurface)(void **handle, void *address, const char *, const char *name, int type,
+                                            int is_extern);
+MAY_BE_ABSENT void RUNTIME(RegisterTexture)(void **handle, void *address, const char *, const char *name, int type,
+                                            int is_normalized, int is_extern);
 
 enum { VARIABLE, MANAGED, SURFACE, TEXTURE, TYPE_MASK = 7, EXTERN = 8, CONSTANT = 16, NORMALIZED = 32 };
 
@@ -89,15 +93,12 @@ static void register_entry(const struct entry *entry) {
         RUNTIME(RegisterManagedVar)(handle, entry->managed_pointer, address, name, entry->size, entry->data);
         break;
 #endif
-#ifdef FATSAW_HIP
-    /* CUDA 12 has no surface or texture references, and no functions to register them. */
     case SURFACE:
         RUNTIME(RegisterSurface)(handle, address, name, name, entry->data, is_extern);
         break;
     case TEXTURE:
         RUNTIME(RegisterTexture)(handle, address, name, name, entry->data, !!(entry->flags & NORMALIZED), is_extern);
         break;
-#endif
     }
 }
 

@@ -1,0 +1,117 @@
+//! NVIDIA GPUs: nvlink links cubins. Bitcode goes through clang first, and PTX through ptxas.
+//!
+//! Each cubin is a file of its own, since nvlink reads only the first fatbin of an object that
+//! `ld -r` has merged, and ignores PTX files without a word.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::{Inputs, OUTPUT, openmp};
+use crate::error::{Within, bail};
+use crate::relink::recipe::{Argument, Recipe};
+use crate::relink::session::Session;
+use crate::relink::unit::{Driver, Part, Unit};
+use crate::toolchain::{CudaTool, LlvmTool};
+use crate::{Format, Result};
+
+pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Recipe<'f>> {
+    let nvlink = session.cuda.find(CudaTool::Nvlink).within(|| inputs.group.label())?;
+    let architecture = format!("--arch={}", inputs.device.target.processor());
+    let mut recipe = inputs.empty_recipe(OUTPUT);
+    let (mut linked, mut assembly, mut modules, mut has_lto_ir) = (Vec::new(), Vec::new(), Vec::new(), false);
+    for &(unit, part) in inputs.parts.iter().filter(|&&(unit, part)| is_best_form(inputs, unit, part)) {
+        let (format, stem, data) = (part.module.image.format, unit.object.member_name, &*part.module.data);
+        let mut add = |extension, data: &'f [u8]| recipe.add_file(stem, extension, unit.label(), data);
+        match format {
+            Format::Cubin => linked.push(add("cubin", data)),
+            Format::Ptx => assembly.push(add("ptx", crate::format::bytes::until_nul(data))),
+            Format::Bitcode => modules.push(add("bc", data)),
+            // nvlink takes this only inside its host object.
+            Format::LtoIr if is_one_compilation(unit) => {
+                linked.push(add("o", &unit.object.host));
+                has_lto_ir = true;
+            }
+            Format::LtoIr => {
+                bail!("{}: it was merged from objects built with -dlto; relink those objects instead", unit.label())
+            }
+            _ => bail!("{}: its image for {} is no cubin, PTX or bitcode", unit.label(), inputs.device),
+        }
+    }
+    let runtime = openmp::device_runtime(session, inputs)?;
+    if !modules.is_empty() || runtime.is_some() {
+        assembly.push(compile(session, inputs, &mut recipe, &modules, runtime)?);
+    }
+    for source in assembly {
+        let cubin = format!("{source}.cubin");
+        let level = format!("-O{}", session.options.optimisation);
+        let flags = ["-m64", "-c", &level, &architecture.replace("--arch", "--gpu-name"), "-o"].map(Argument::from);
+        let files = [Argument::file(&cubin), Argument::file(&source)];
+        recipe.add_step(session.cuda.find(CudaTool::Ptxas)?, flags.into_iter().chain(files).collect());
+        linked.push(cubin);
+    }
+
+    let mut arguments = vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
+    if has_lto_ir {
+        let nvvm = OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
+        // Host code in other libraries may launch any kernel.
+        arguments.extend(["--dlto".into(), "--ignore-host-info".into(), nvvm.into()]);
+    }
+    arguments.extend(linked.iter().map(|name| Argument::file(name)));
+    arguments.extend(session.options.linker_arguments.iter().cloned().map(Argument::Outside));
+    if inputs.group.flavour().driver == Driver::Nvcc {
+        arguments.extend(session.cuda.device_runtime()?.map(|path| Argument::Outside(path.into())));
+    }
+    recipe.add_step(nvlink, arguments);
+    Ok(recipe)
+}
+
+/// One compilation may hold the same code in several forms.
+fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &Part<'_>) -> bool {
+    let rank = |part: &Part<'_>| match part.module.image.format {
+        Format::Cubin | Format::Bitcode => 0,
+        Format::LtoIr if is_one_compilation(unit) => 1,
+        Format::Ptx => 2,
+        _ => 3,
+    };
+    let is_same_code = |other: &Part<'_>| {
+        unit.flavour.driver == Driver::New || other.module.image.fat_binary == part.module.image.fat_binary
+    };
+    !unit.parts_for(inputs.device).into_iter().any(|other| is_same_code(other) && rank(other) < rank(part))
+}
+
+fn is_one_compilation(unit: &Unit<'_>) -> bool {
+    unit.parts.windows(2).all(|pair| pair[0].module.image.fat_binary == pair[1].module.image.fat_binary)
+}
+
+/// Adds the steps that make one PTX file of all bitcode, and returns its name.
+fn compile(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, '_>,
+    recipe: &mut Recipe<'_>,
+    modules: &[String],
+    runtime: Option<PathBuf>,
+) -> Result<String> {
+    const MERGED: &str = "merged.bc";
+    const ASSEMBLY: &str = "merged.ptx";
+    let newest = inputs.newest();
+    let find = |tool| session.llvm.find(tool, newest.llvm_version).within(|| newest.label());
+    let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
+    sources.extend(runtime.map(|path| Argument::Outside(path.into())));
+    if sources.len() > 1 {
+        sources.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(MERGED)]);
+        recipe.add_step(find(LlvmTool::Link)?, std::mem::replace(&mut sources, vec![Argument::file(MERGED)]));
+    }
+    // The driver would insist on a CUDA installation that it knows.
+    let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
+    let mut arguments: Vec<Argument> =
+        ["-cc1", "-S", "-w", "-triple", triple, "-target-cpu", processor].map(Argument::from).into();
+    let facts = inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref());
+    let ptx_version = facts.filter_map(|facts| facts.ptx_version).max();
+    arguments.extend(
+        ptx_version.into_iter().flat_map(|version| ["-target-feature".into(), format!("+ptx{version}").into()]),
+    );
+    arguments.extend([format!("-O{}", session.options.optimisation).into(), "-o".into(), Argument::file(ASSEMBLY)]);
+    arguments.extend(sources);
+    recipe.add_step(find(LlvmTool::Clang)?, arguments);
+    Ok(ASSEMBLY.to_owned())
+}
