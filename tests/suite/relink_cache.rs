@@ -1,0 +1,146 @@
+//! The cache of linked images.
+
+use crate::support::*;
+
+const LIBRARIES: &str = "libalpha.a libbeta.a libgamma.a";
+
+/// Relinks through the cache, and returns how many images were linked and how many were hits.
+fn relink(sandbox: &Sandbox, arguments: &str) -> (u64, u64) {
+    let summary = sandbox.fatsaw(&format!("relink --cache-dir cache {arguments}")).json();
+    (summary["links"].as_u64().unwrap(), summary["cache_hits"].as_u64().unwrap())
+}
+
+fn entries(sandbox: &Sandbox) -> Vec<String> {
+    sandbox.files("cache").into_iter().filter(|name| !name.ends_with('/')).collect()
+}
+
+#[test]
+fn output_is_the_same_with_a_cold_a_warm_or_no_cache_and_for_any_number_of_jobs() {
+    let sandbox = Sandbox::with_corpus(22, LIBRARIES);
+    for form in ["a", "o"] {
+        let relink = |options: &str| {
+            let hits =
+                sandbox.fatsaw(&format!("relink {LIBRARIES} {options} -o out.{form}")).json()["cache_hits"].clone();
+            (hits.as_u64().unwrap(), sandbox.read(&format!("out.{form}")))
+        };
+        let (_, expected) = relink("-j1");
+        assert!(relink(&format!("-j7 --cache-dir {form}-cache")) == (0, expected.clone()));
+        assert!(relink(&format!("-j2 --cache-dir {form}-cache")) == (6, expected));
+    }
+}
+
+#[test]
+fn an_edit_relinks_only_the_images_that_it_reaches() {
+    let sandbox = Sandbox::new();
+    let unit = |name: &str, factor: u32, host: u32| {
+        let kernel = format!("__global__ void {name}_kernel(int *data) {{ *data = step(*data) * {factor}; }}");
+        let source = format!("__device__ int step(int);\n{kernel}\nint {name}_host = {host};\nLAUNCHER({name})");
+        sandbox.compile_rdc(19, &format!("{name}.o"), &source);
+    };
+    let common = |addend: u32| {
+        sandbox.compile_rdc(19, "common.o", &format!("__device__ int step(int x) {{ return x + {addend}; }}"))
+    };
+    let relink = || relink(&sandbox, "first.o second.o common.o -o out.a");
+    common(1);
+    unit("first", 3, 0);
+    unit("second", 5, 0);
+    assert_eq!(relink(), (2, 0));
+    assert_eq!(relink(), (0, 2));
+    let before = sandbox.read("out.a");
+
+    unit("first", 3, 1);
+    assert_eq!(relink(), (0, 2), "after a host-only edit");
+    assert!(sandbox.read("out.a") != before);
+    unit("first", 7, 1);
+    assert_eq!(relink(), (1, 1), "after an edit to one kernel");
+    common(2);
+    assert_eq!(relink(), (2, 0), "after an edit to the borrowed function");
+    assert_eq!(sandbox.link_and_record("first second", "out.a").image_count(), 2);
+}
+
+#[test]
+fn options_the_linker_and_the_files_that_arguments_name_are_in_the_key() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let relink = |options: &str| relink(&sandbox, &format!("libalpha.a --target gfx908 {options} -o out.a"));
+    let newer_linker = format!("--llvm {}", llvm_prefix(22).display());
+    let with_file = "-Xdevice-linker --symbol-ordering-file=order";
+    sandbox.write("order", "");
+    for options in ["", "-O1", "--lto-partitions 2", "-Xdevice-linker --build-id", &newer_linker, with_file] {
+        assert_eq!([relink(options), relink(options)], [(1, 0), (0, 1)], "{options}");
+    }
+    sandbox.write("order", "# edited\n");
+    assert_eq!(relink(with_file), (1, 0));
+}
+
+#[test]
+fn a_library_that_the_linker_searches_for_is_never_cached() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    sandbox.write("libextra.a", "!<arch>\n");
+    let arguments = "libalpha.a --target gfx908 -Xdevice-linker -L. -Xdevice-linker -lextra -o out.a";
+    assert_eq!([relink(&sandbox, arguments), relink(&sandbox, arguments)], [(1, 0), (1, 0)]);
+}
+
+#[test]
+fn a_damaged_entry_is_a_miss_and_is_replaced() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
+    let relink = || relink(&sandbox, "libalpha.a libbeta.a -o out.a");
+    assert_eq!(relink(), (4, 0));
+    let expected = sandbox.read("out.a");
+    let [flipped, cut, swapped, sound] = &entries(&sandbox)[..] else { panic!("{:?}", entries(&sandbox)) };
+    let mut bytes = sandbox.read(flipped);
+    bytes[1000] ^= 1;
+    sandbox.write(flipped, bytes);
+    sandbox.write(cut, &sandbox.read(cut)[..7]);
+    sandbox.write(swapped, sandbox.read(sound));
+    assert_eq!([relink(), relink()], [(3, 1), (0, 4)]);
+    assert!(sandbox.read("out.a") == expected);
+}
+
+#[test]
+fn past_its_size_the_least_recently_used_entries_go() {
+    let sandbox = Sandbox::with_corpus(19, LIBRARIES);
+    let relink = |library: &str, size: usize| {
+        relink(&sandbox, &format!("lib{library}.a --target gfx908 --cache-size {size} -o out.a"))
+    };
+    let total = || entries(&sandbox).iter().map(|entry| sandbox.read(entry).len()).sum::<usize>();
+    for library in ["alpha", "beta", "gamma"] {
+        relink(library, 1 << 30);
+    }
+    let capacity = total() - 1;
+    std::fs::remove_dir_all(sandbox.path("cache")).unwrap();
+
+    let history = ["alpha", "beta", "alpha", "gamma", "alpha", "gamma", "beta"];
+    assert_eq!(history.map(|library| relink(library, capacity).1), [0, 0, 1, 0, 1, 1, 0]);
+    assert!(total() <= capacity);
+}
+
+#[test]
+fn concurrent_runs_share_a_cache_that_is_too_small_for_them() {
+    let sandbox = Sandbox::with_corpus(19, LIBRARIES);
+    sandbox.fatsaw(&format!("relink {LIBRARIES} -o expected.a")).succeeds();
+    std::thread::scope(|scope| {
+        for run in 0..4 {
+            let sandbox = &sandbox;
+            scope.spawn(move || {
+                let finished = sandbox
+                    .fatsaw(&format!("relink -q {LIBRARIES} --cache-dir cache --cache-size 16K -o {run}.a"))
+                    .succeeds();
+                assert_eq!(finished.stderr, "");
+                assert!(sandbox.read(&format!("{run}.a")) == sandbox.read("expected.a"));
+            });
+        }
+    });
+}
+
+#[test]
+fn the_environment_turns_it_on_and_the_summary_counts_hits() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let summary =
+        |folder: &str| sandbox.fatsaw("relink libalpha.a -o out.a").env("FATSAW_CACHE_DIR", folder).succeeds().stderr;
+    assert!(!summary("").contains("hit"));
+    assert_eq!(sandbox.files(""), ["libalpha.a", "out.a", "scratch/"]);
+    assert_mentions(&summary("cache"), &["2 images", "2 linked", "0 cache hits", " s\n"]);
+    assert_mentions(&summary("cache"), &["0 linked", "2 cache hits"]);
+    // A cache that cannot be written costs time, but not the build.
+    assert_mentions(&summary("libalpha.a/cache"), &["warning", "libalpha.a/cache", "2 linked"]);
+}
