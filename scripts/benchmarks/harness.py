@@ -57,6 +57,10 @@ def measure(command: Command, cwd: Path | None = None) -> Run:
         return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, stdout.read())
 
 
+def runner(command: Command) -> Callable[[], Run]:
+    return lambda: measure(command)
+
+
 def find_fatsaw(given: Path | None) -> Path:
     if given:
         return given.resolve()
@@ -91,7 +95,7 @@ def print_medians(runs: dict[str, list[Run]]) -> None:
         wall = statistics.median(run.seconds for run in side)
         cpu = statistics.median(run.cpu_seconds for run in side)
         peak = statistics.median(run.peak_megabytes for run in side)
-        print(f"{name:{width}}  {wall:8.2f}  {cpu:8.2f}  {peak:8.0f}")
+        print(f"{name:{width}}  {wall:8.3f}  {cpu:8.3f}  {peak:8.0f}")
 
 
 def speedup(peer: list[Run], ours: list[Run]) -> str:

@@ -4,19 +4,17 @@ import argparse
 import json
 import random
 import shutil
-import statistics
 import string
 import tempfile
 from pathlib import Path
 
-from . import harness, workload
+from . import archives, harness, workload
 
 MEMBER_BYTES = 250_000
 FUNCTIONS_PER_MEMBER = 120
 BUNDLE_SECTIONS = "__CLANG_OFFLOAD_BUNDLE__*"
 # Each member has its own number in place of these digits, so that all symbols differ.
-TEMPLATE_NAME = b"unit9999999"
-SCALE = 10
+PLACEHOLDER = b"_INDEX_"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +32,7 @@ def source(functions: int, host_bytes: int, device_bytes: int) -> str:
     )
     lines = [
         "double sample(const double *field, int cell);",
-        f"namespace {TEMPLATE_NAME.decode()} {{",
+        f"namespace unit{PLACEHOLDER.decode()} {{",
         f'extern const char host_table[] = R"~({host})~";',
         f'__device__ char device_table[] = R"~({device})~";',
         "__global__ void kernel(char *out) { out[LANE] = device_table[LANE]; }",
@@ -67,12 +65,7 @@ def template(llvm: Path, folder: Path, functions: int, size: int) -> bytes:
 
 
 def write_archive(llvm: Path, path: Path, member: bytes, count: int) -> Path:
-    with path.open("wb") as archive:
-        archive.write(b"!<arch>\n")
-        for number in range(count):
-            name = f"unit{number:07}"
-            archive.write(f"{name + '.o/':16}{0:<12}{0:<6}{0:<6}{644:<8}{len(member):<10}`\n".encode())
-            archive.write(member.replace(TEMPLATE_NAME, name.encode()) + b"\n" * (len(member) % 2))
+    archives.write(path, archives.copies(member, ({PLACEHOLDER: number} for number in range(count))))
     harness.measure([llvm / "bin" / "llvm-ranlib", path])
     return path
 
@@ -136,27 +129,6 @@ def compare(llvm: Path, fatsaw: Path, folder: Path, members: int, pairs: int) ->
     archive.unlink()
 
 
-def scaling(llvm: Path, fatsaw: Path, folder: Path, members: int, pairs: int) -> None:
-    """Members of a tenth of the size, so that the larger archive is as large as the one above."""
-    member = template(llvm, folder, FUNCTIONS_PER_MEMBER // SCALE, MEMBER_BYTES // SCALE)
-    few, many = (write_archive(llvm, folder / f"{n}.a", member, n) for n in (members, members * SCALE))
-    harness.measure(["sync", few, many])
-    runs = harness.alternate(
-        {
-            "strip few": lambda: fresh([fatsaw, "strip", few, "-o"], folder / "ours.a"),
-            "strip many": lambda: fresh([fatsaw, "strip", many, "-o"], folder / "ours.a"),
-            "list few": lambda: harness.measure([fatsaw, "list", few]),
-            "list many": lambda: harness.measure([fatsaw, "list", many]),
-        },
-        pairs,
-    )
-    print(f"from {members} to {members * SCALE} members of {len(member) / 1e3:.0f} kB:")
-    for verb in ["strip", "list"]:
-        short, long = runs[f"{verb} few"], runs[f"{verb} many"]
-        before, after = (statistics.median(run.seconds for run in side) for side in (short, long))
-        print(f"  {verb}: {before:.3f} s to {after:.3f} s, {harness.speedup(long, short)}")
-
-
 def run(arguments: argparse.Namespace) -> None:
     fatsaw, llvm = harness.find_fatsaw(arguments.fatsaw), harness.llvm_prefix(22)
     arguments.work.mkdir(parents=True, exist_ok=True)
@@ -164,4 +136,3 @@ def run(arguments: argparse.Namespace) -> None:
         raise harness.Failure(f"{arguments.work} needs room for three copies of the archive")
     with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
         compare(llvm, fatsaw, Path(folder), arguments.members, arguments.pairs)
-        scaling(llvm, fatsaw, Path(folder), arguments.members, arguments.pairs)

@@ -2,7 +2,8 @@
 
 A group is one unit of device functions and several units of kernels that call them. All units
 instantiate the same templates, as C++ does. In the connected form every kernel also calls a
-function of one unit that all groups share.
+function of one unit that all groups share. In the one-body form no function may be inlined, and
+every kernel also reaches all functions of all groups.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .harness import CORES, ROOT, Failure, llvm_prefix, measure, note, positive
+from .harness import CORES, ROOT, Command, Failure, llvm_prefix, measure, note, positive
 
 TARGET = "gfx90a"
 DEVICE_FLAGS = ["-O2", "-fgpu-rdc", f"--offload-arch={TARGET}"]
@@ -38,21 +39,21 @@ class Shape:
     kernels: int = 6
     statements: int = 24
     connected: bool = False
-
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--groups", type=positive, default=Shape.groups, help="groups of units (default: 16)"
-        )
-        parser.add_argument("--connected", action="store_true", help="let all groups call one common unit")
+    one_body: bool = False
 
     @staticmethod
     def from_arguments(arguments: argparse.Namespace) -> "Shape":
-        return Shape(groups=arguments.groups, connected=arguments.connected)
+        return Shape(groups=arguments.groups)
 
     @property
     def kernel_count(self) -> int:
         return self.groups * self.units * self.kernels
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clang", type=int, default=22, metavar="N", help="compiler version (default: 22)")
+    parser.add_argument("--groups", type=positive, default=Shape.groups, help="groups of units (default: 16)")
+    parser.add_argument("--prepare", action="store_true", help="only compile the workload")
 
 
 def signature(function: str) -> str:
@@ -73,13 +74,19 @@ def statement(dice: random.Random, position: int) -> str:
             return f"for (int n = 0; n < cell % {reach + 1}; ++n) value += {factor} * field[n];"
 
 
-def function_unit(dice: random.Random, functions: list[str], statements: int) -> str:
+def function_unit(dice: random.Random, functions: list[str], statements: int, prefix: str = "") -> str:
     lines = []
     for function in functions:
-        lines.append(signature(function) + " {")
+        lines.append(prefix + signature(function) + " {")
         lines += ["  " + statement(dice, position) for position in range(1, statements + 1)]
         lines += ["  return value;", "}"]
     return "\n".join(lines)
+
+
+def calling_unit(function: str, callees: list[str]) -> str:
+    declarations = "".join(signature(callee) + ";\n" for callee in callees)
+    calls = "".join(f"  value = {callee}(field, cell, value);\n" for callee in callees)
+    return f"{declarations}__noinline__ {signature(function)} {{\n{calls}  return value;\n}}"
 
 
 def kernel_unit(unit: str, calls_by_kernel: list[list[str]]) -> str:
@@ -103,20 +110,27 @@ def kernel_unit(unit: str, calls_by_kernel: list[list[str]]) -> str:
 def generate(shape: Shape) -> dict[str, str]:
     """Source text by file name: the library's .hip files, their header, and a main.cpp that launches all."""
     dice = random.Random(1)
-    units, launchers = {}, []
+    units, launchers, steps = {}, [], []
     shared = [f"shared_step{number}" for number in range(FUNCTIONS_PER_UNIT)]
     if shape.connected:
         units["shared"] = function_unit(dice, shared, SHARED_STATEMENTS)
     for group in (f"group{number:03}" for number in range(shape.groups)):
         functions = [f"{group}_step{number}" for number in range(FUNCTIONS_PER_UNIT)]
-        units[f"{group}_steps"] = function_unit(dice, functions, shape.statements)
+        units[f"{group}_steps"] = function_unit(
+            dice, functions, shape.statements, "__noinline__ " if shape.one_body else ""
+        )
+        steps += functions
         for unit in (f"{group}_unit{number}" for number in range(shape.units)):
             calls_by_kernel = [
-                dice.sample(functions, CALLS_PER_KERNEL) + ([dice.choice(shared)] if shape.connected else [])
+                dice.sample(functions, CALLS_PER_KERNEL)
+                + ([dice.choice(shared)] if shape.connected else [])
+                + (["whole_body"] if shape.one_body else [])
                 for _ in range(shape.kernels)
             ]
             units[unit] = kernel_unit(unit, calls_by_kernel)
             launchers.append(f"{unit}_run();\n")
+    if shape.one_body:
+        units["body"] = calling_unit("whole_body", steps)
     files = {f"{unit}.hip": f'#include "workload.h"\n{text}\n' for unit, text in units.items()}
     files["workload.h"] = (ROOT / "corpus" / "src" / "prelude.h").read_text() + TEMPLATES
     files["main.cpp"] = (
@@ -131,6 +145,16 @@ class Workload:
     clang: Path
     folder: Path
     objects: list[Path]
+
+    def description(self) -> str:
+        return f"{len(self.objects)} objects, {self.shape.kernel_count} kernels, {TARGET}; {CORES} cores"
+
+    def peer_command(self, output: Path) -> Command:
+        return [self.clang, "-r", "--hip-link", "-no-hip-rt", *DEVICE_FLAGS, *self.objects, "-o", output]
+
+    def relink_command(self, fatsaw: Path, output: Path) -> Command:
+        """With the peer's own lld and optimisation level."""
+        return [fatsaw, "relink", "--json", "-O2", "--llvm", self.clang.parent, *self.objects, "-o", output]
 
     def compile(self, source: Path, output: Path) -> None:
         # Renamed when whole, so that an interrupted run leaves nothing that looks finished.
@@ -164,3 +188,11 @@ def prepare(shape: Shape, version: int, work: Path) -> Workload:
         with ThreadPoolExecutor(CORES) as pool:
             list(pool.map(lambda path: workload.compile(path.with_suffix(".hip"), path), missing))
     return workload
+
+
+def compile_unit(folder: Path, source: str, flag: str) -> bytes:
+    """One small object from clang 22, for archives of many copies."""
+    (folder / "unit.hip").write_text(source)
+    flags: Command = [*COMPILE_FLAGS, "-std=c++17", flag, "-include", ROOT / "corpus" / "src" / "prelude.h"]
+    measure([llvm_prefix(22) / "bin" / "clang++", *flags, "-c", "unit.hip"], cwd=folder)
+    return (folder / "unit.o").read_bytes()
