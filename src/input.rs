@@ -117,6 +117,11 @@ impl Input {
         &self.path
     }
 
+    /// Its own file, and those of a thin archive's members.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.path).chain(self.thin_members.iter().map(|(path, _)| path))
+    }
+
     pub(crate) fn data(&self) -> &[u8] {
         &self.contents[self.range.clone()]
     }

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// What to write, whatever the output is called
     #[arg(long, value_name = "FORM")]
     emit: Option<Form>,
+    /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
+    #[arg(long, value_name = "FILE")]
+    depfile: Option<PathBuf>,
     /// Print the groups and their commands, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -148,6 +151,7 @@ impl Arguments {
             Form::Object => Emit::Object,
             Form::Hipfb => Emit::FatBinary,
         });
+        options.depfile.clone_from(&self.depfile);
         options.dry_run = self.dry_run;
         options.optimisation = linking.optimisation;
         options.llvm.clone_from(&linking.llvm);

@@ -6,6 +6,7 @@
 mod assemble;
 mod cache;
 mod cuid;
+mod depfile;
 mod group;
 mod host_lto;
 mod link;
@@ -33,6 +34,7 @@ use self::unit::{Unit, units_of};
 use self::wrap::Linked;
 use crate::error::bail;
 use crate::format::bytes::Pieces;
+use crate::output::Staged;
 use crate::text::{show, show_path};
 use crate::{Kind, Result, output};
 
@@ -59,7 +61,7 @@ pub fn relink(
     let sources = open(inputs)?;
     let mut objects = objects_of(&sources, options)?;
     if !options.dry_run {
-        output::check_writable(destination)?;
+        options.depfile.as_deref().into_iter().chain([destination]).try_for_each(output::check_writable)?;
     }
     let session = Session::new(options, destination, notify)?;
     if emit != Emit::FatBinary && !options.dry_run {
@@ -114,8 +116,17 @@ pub fn relink(
     let mut done = done.into_iter().map(|done| done.data);
     let pack = |group| Linked::new(&session, group, done.by_ref().take(Group::images(group).count()).collect());
     let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
+    let write = |contents: &Pieces<'_>| {
+        let mut staged = Vec::new();
+        if let Some(path) = &options.depfile {
+            let files = sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());
+            staged.push(Staged::write(path, &Pieces::of(depfile::rule(destination, files)?), None)?);
+        }
+        staged.push(Staged::write(destination, contents, None)?);
+        output::commit(&staged)
+    };
     if emit == Emit::FatBinary {
-        output::write_file(destination, &Pieces::of(&linked[0].fat_binary.data))?;
+        write(&Pieces::of(&linked[0].fat_binary.data))?;
     } else {
         let wrapped = wrap::wrap(&session, &objects, &linked)?;
         let contents = match emit {
@@ -127,7 +138,7 @@ pub fn relink(
                 units.iter().map(|unit| unit.llvm_version).max().unwrap_or(0),
             )?),
         };
-        output::write_file(destination, &contents)?;
+        write(&contents)?;
     }
     Ok(Summary { seconds: start.elapsed().as_secs_f64(), ..summary })
 }

@@ -41,6 +41,8 @@ pub struct Options {
     pub work_dir: Option<PathBuf>,
     /// A work folder that is kept.
     pub save_temps: Option<PathBuf>,
+    /// Where to write a Make rule that names all files that were read, the linkers among them.
+    pub depfile: Option<PathBuf>,
     /// Only plan: link nothing and write nothing.
     pub dry_run: bool,
 }
@@ -63,6 +65,7 @@ impl Default for Options {
             cache_size: 5 << 30,
             work_dir: None,
             save_temps: None,
+            depfile: None,
             dry_run: false,
         }
     }

@@ -104,12 +104,20 @@ impl<'a> Recipe<'a> {
                     Argument::Outside(text) if is_search(text.as_bytes()) => return None,
                     Argument::Outside(text) => {
                         add(text.as_bytes());
-                        files_named_by(text.as_bytes()).for_each(|contents| add(&contents));
+                        files_named_by(text.as_bytes()).flat_map(Contents::of).for_each(|contents| add(&contents));
                     }
                 }
             }
         }
         Some(hasher.finalize())
+    }
+
+    /// The tools, and the files outside the job's folder that their arguments name.
+    pub fn outside_files(&self) -> impl Iterator<Item = &Path> {
+        let arguments = self.steps.iter().flat_map(|(_, arguments)| arguments);
+        let outside =
+            arguments.filter_map(|argument| if let Argument::Outside(text) = argument { Some(text) } else { None });
+        self.steps.iter().map(|(tool, _)| &*tool.path).chain(outside.flat_map(|text| files_named_by(text.as_bytes())))
     }
 
     pub fn commands(&self, folder: &Path, launcher: &[OsString]) -> Vec<Command> {
@@ -201,10 +209,10 @@ fn is_search(argument: &[u8]) -> bool {
 }
 
 /// The files that an argument is, or gives as the value of an option.
-fn files_named_by(argument: &[u8]) -> impl Iterator<Item = Contents> {
+fn files_named_by(argument: &[u8]) -> impl Iterator<Item = &Path> {
     let starts = std::iter::once(0)
         .chain(memchr::memchr2_iter(b'=', b',', argument).map(|at| at + 1))
         .chain(argument.starts_with(b"-T").then_some(2));
     let paths = starts.map(|start| Path::new(std::ffi::OsStr::from_bytes(&argument[start..])));
-    paths.filter(|path| path.is_file()).filter_map(|path| Contents::of(path).ok())
+    paths.filter(|path| path.is_file())
 }

@@ -1,8 +1,10 @@
 //! What the passes of one relink share: its options, its tools and its work folder.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use super::cache::Cache;
@@ -24,6 +26,7 @@ pub(super) struct Session<'r> {
     folder: PathBuf,
     _removal: Option<Temporary>,
     jobs_started: AtomicUsize,
+    outside_files: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// A recipe, and what is known about running it.
@@ -84,6 +87,7 @@ impl<'r> Session<'r> {
             folder: std::path::absolute(&folder).within(|| show_path(&folder))?,
             _removal: removal,
             jobs_started: AtomicUsize::new(0),
+            outside_files: Default::default(),
         })
     }
 
@@ -92,12 +96,19 @@ impl<'r> Session<'r> {
         job.recipe.commands(&self.folder.join(format!("job-{position}")), &self.options.launcher)
     }
 
+    /// The tools and libraries of all jobs so far, cached or not.
+    pub fn outside_files(&self) -> BTreeSet<PathBuf> {
+        self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     pub fn run_one(&self, batch: Batch, recipe: Recipe<'_>) -> Result<Vec<u8>> {
         Ok(self.run(batch, &[recipe.into()])?.pop().map(|done| done.data).unwrap_or_default())
     }
 
     /// The outputs of `jobs`, in their order. What the cache lacks is made in parallel, largest first.
     pub fn run(&self, batch: Batch, jobs: &[Job<'_>]) -> Result<Vec<Done>> {
+        let outside_files = jobs.iter().flat_map(|job| job.recipe.outside_files()).map(Path::to_owned);
+        self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).extend(outside_files);
         let cache = self.cache.as_ref().filter(|_| batch != Batch::HostLinks);
         let looked_up = parallel::try_map(jobs, |job| {
             let key = cache.and_then(|_| job.recipe.key());

@@ -15,8 +15,8 @@ use crate::{Container, Format, Image, Input, Inventory, Member, Result, Selectio
 /// An input, open for as long as its objects are in use.
 pub(super) enum Source {
     File(Input),
-    /// What `extract --host` wrote.
-    Folder(Vec<Extracted>),
+    /// What `extract --host` wrote, and its manifest.
+    Folder(Vec<Extracted>, PathBuf),
 }
 
 pub(super) struct Extracted {
@@ -74,13 +74,24 @@ impl Source {
                 contents,
             ));
         }
-        Ok(Self::Folder(objects))
+        Ok(Self::Folder(objects, path.join(manifest::FILE_NAME)))
+    }
+
+    /// All files that were read.
+    pub fn files(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::File(input) => input.files().collect(),
+            Self::Folder(objects, manifest) => {
+                let modules = objects.iter().flat_map(|object| &object.modules).map(|(_, path, _)| path);
+                objects.iter().map(|object| &object.path).chain(modules).chain([manifest]).collect()
+            }
+        }
     }
 
     pub fn objects(&self, selection: &Selection) -> Result<Vec<Object<'_>>> {
         match self {
             Self::File(input) => parallel::try_map(&input.members()?, |member| from_member(member, selection)),
-            Self::Folder(objects) => objects.iter().map(|object| from_folder(object, selection)).collect(),
+            Self::Folder(objects, _) => objects.iter().map(|object| from_folder(object, selection)).collect(),
         }
     }
 }

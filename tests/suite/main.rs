@@ -4,6 +4,7 @@
 mod support;
 
 mod bench;
+mod build_systems;
 mod containers;
 mod damaged_inputs;
 mod extract;

@@ -28,6 +28,10 @@ static RECORDER: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
+pub fn recorder() -> &'static Path {
+    &RECORDER
+}
+
 impl Sandbox {
     /// Links `program`, whose `main` calls `NAME_run()` for each of `launchers`.
     #[track_caller]

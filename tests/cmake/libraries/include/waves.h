@@ -1,0 +1,2 @@
+void advance();
+void smooth();

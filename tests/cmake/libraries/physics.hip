@@ -1,0 +1,1 @@
+__device__ int damp(int height) { return height / 2; }

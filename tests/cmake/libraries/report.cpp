@@ -1,0 +1,3 @@
+#include <cstdio>
+
+void report(const char *step) { std::fprintf(stderr, "%s\n", step); }
