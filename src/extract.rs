@@ -69,8 +69,7 @@ pub fn extract(inputs: &[Input], selection: &Selection, folder: &Path, with_host
             host,
         })
     });
-    let json =
-        serde_json::to_string_pretty(&Manifest::new(images.collect(), hosts)).within(|| manifest::FILE_NAME)? + "\n";
+    let json = crate::text::json(&Manifest::new(images.collect(), hosts))?;
     stage.write(manifest::FILE_NAME, &Pieces::of(json.into_bytes()))?;
     stage.commit(&names.in_order).map(|()| total)
 }

@@ -19,6 +19,16 @@ pub(crate) fn raw(name: impl AsRef<[u8]>) -> String {
     escape(name.as_ref(), |_| false)
 }
 
+/// `value` as a JSON document. JSON allows some control characters in strings; here they are escaped too.
+pub fn json(value: &impl serde::Serialize) -> crate::Result<String> {
+    let text = serde_json::to_string_pretty(value).map_err(crate::Error::new)? + "\n";
+    let is_hidden = |c: char| c != '\n' && is_control(c);
+    if !text.contains(is_hidden) {
+        return Ok(text);
+    }
+    Ok(text.chars().map(|c| if is_hidden(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect())
+}
+
 /// [`show`] for a tool's output, whose line breaks stay.
 pub(crate) fn show_lines(output: &[u8]) -> String {
     escape(output.trim_ascii_end(), |c| is_control(c) && c != '\n' && c != '\t')

@@ -18,9 +18,12 @@ mod render;
 mod response_file;
 mod strip;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
+use fatsaw::text::show;
 
 /// Inspect, edit and early-link the GPU code in ELF objects, archives and shared libraries
 ///
@@ -62,10 +65,25 @@ enum Status {
     Failed = 2,
 }
 
+/// A usage error repeats the offending argument, which may be a name from anywhere.
+fn parse(arguments: impl Iterator<Item = OsString>) -> Cli {
+    Cli::try_parse_from(arguments).unwrap_or_else(|mut error| {
+        let texts = error.context().filter_map(|(kind, value)| match value {
+            ContextValue::String(text) if show(text) != *text => Some((kind, show(text))),
+            _ => None,
+        });
+        for (kind, shown) in texts.collect::<Vec<_>>() {
+            error.insert(kind, ContextValue::String(shown));
+            error.remove(ContextKind::Suggested);
+        }
+        error.exit()
+    })
+}
+
 fn run() -> fatsaw::Result<Status> {
     // SAFETY: nothing is open yet.
     unsafe { fatsaw::relink::join_jobserver() };
-    let cli = Cli::parse_from(response_file::expand(std::env::args_os())?.into_iter().map(relink::with_long_options));
+    let cli = parse(response_file::expand(std::env::args_os())?.into_iter().map(relink::with_long_options));
     fatsaw::clean_up_on_signals();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),

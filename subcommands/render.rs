@@ -29,7 +29,7 @@ pub fn json(body: impl Serialize) -> Result<()> {
         #[serde(flatten)]
         body: T,
     }
-    print(serde_json::to_string_pretty(&Document { schema: 1, body }).map_err(Error::new)? + "\n")
+    print(fatsaw::text::json(&Document { schema: 1, body })?)
 }
 
 fn wants_colour(stream: &impl IsTerminal) -> bool {
