@@ -4,6 +4,12 @@ use super::elf::{Elf, abi};
 
 pub const EM_CUDA: abi::Machine = abi::Machine(190);
 
+/// A relocatable cubin has types of its own for global, local, shared and reserved shared memory,
+/// which take no room in the file.
+pub fn is_cuda_no_bits(kind: abi::SectionType) -> bool {
+    matches!(kind.0, 0x7000_0007 | 0x7000_0009 | 0x7000_000a | 0x7000_0015)
+}
+
 /// The low byte of an AMD code object's flags.
 #[rustfmt::skip]
 const AMD_PROCESSORS: &[(u32, &str)] = &[

@@ -9,10 +9,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use memchr::memmem;
 
+use super::group::Group;
 use super::source::Object;
 use crate::error::{Within, bail};
 use crate::format::bitcode;
 use crate::format::bytes::offset_in;
+use crate::format::elf::Elf;
+use crate::naming::{NV_WRAPPER, Role};
 use crate::text::show;
 use crate::{Format, Kind, Result, parallel};
 
@@ -42,6 +45,29 @@ pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
                 (offset_in(&module.data, names), with_ids_changed(names, &object.changed_ids))
             {
                 module.data.to_mut()[start..start + changed.len()].copy_from_slice(&changed);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The ids in cubins cannot be changed, and nvlink would silently take one twin's static kernels for the other's.
+pub(super) fn refuse_cuda_twins(group: &Group<'_>) -> Result<()> {
+    const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
+    let holds_id = |name: &[u8]| match Role::of(name) {
+        Some(Role::Entry) => CUDA_MARKERS.iter().any(|marker| memmem::find(name, marker).is_some()),
+        _ => name.starts_with(NV_WRAPPER.as_bytes()),
+    };
+    let mut owners = HashMap::new();
+    for unit in group.owners().filter(|unit| !unit.object.has_bitcode_host()) {
+        let symbols = Elf::parse(&unit.object.host).and_then(|elf| elf.symbols()).within(|| unit.label())?;
+        for symbol in symbols.into_iter().filter(|symbol| symbol.is_defined() && holds_id(&symbol.name)) {
+            if let Some(first) = owners.insert(symbol.name, unit.label()) {
+                bail!(
+                    "{first} and {} have the same compilation id, so their static kernels and variables cannot be told apart; \
+                     relink them apart, or compile them from different files",
+                    unit.label()
+                );
             }
         }
     }

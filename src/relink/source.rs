@@ -9,8 +9,8 @@ use crate::format::{Magic, bitcode};
 use crate::input::Contents;
 use crate::inventory::{Host, format_of};
 use crate::manifest::{self, Manifest};
-use crate::text::{raw, show_path};
-use crate::{Container, Format, Image, Input, Inventory, Member, Result, Selection, parallel};
+use crate::text::{raw, show, show_path};
+use crate::{Container, Format, Image, Input, Inventory, Member, Result, Selection, Target, parallel};
 
 /// An input, open for as long as its objects are in use.
 pub(super) enum Source {
@@ -164,11 +164,20 @@ fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Ob
         // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
         let format = if image.container == Container::NvFatbin { image.format } else { format_of(contents).0 };
         match format {
-            Format::Bitcode => drop(bitcode::File::parse(contents).within(|| show_path(path))?),
+            Format::Bitcode => check_processor(image, contents).within(|| show_path(path))?,
             _ if format == image.format => {}
             _ => bail!("{}: it should be {}, and is not", show_path(path), image.format.name()),
         }
         object.modules.push(DeviceModule { image: Image { format, ..image.clone() }, data: Cow::Borrowed(contents) });
     }
     Ok(object)
+}
+
+/// A linker would compile a module for the wrong GPU without a word.
+fn check_processor(image: &Image, module: &[u8]) -> Result<()> {
+    let found = Target::from_input(&bitcode::File::parse(module)?.outline()?.processor);
+    if image.names_processor() && !["", image.target.processor()].contains(&found.processor()) {
+        bail!("it is compiled for {}, and the manifest says {}", show(found.to_string()), image.target_name());
+    }
+    Ok(())
 }

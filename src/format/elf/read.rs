@@ -8,6 +8,7 @@ use super::{Elf, Home, Section, Symbol, abi};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::{c_string, slice};
+use crate::format::device_elf;
 
 const CLASS_OFFSET: usize = 4;
 const DAMAGED: &str = "truncated or damaged ELF file";
@@ -29,6 +30,7 @@ impl<'a> Elf<'a> {
         let headers = raw.section_headers(endian, data).within(|| DAMAGED)?;
         let contents = |header: &SectionHeader| match header.sh_type {
             abi::SHT_NOBITS | abi::SHT_NULL => Ok(&[][..]),
+            kind if raw.e_machine(endian) == device_elf::EM_CUDA && device_elf::is_cuda_no_bits(kind) => Ok(&[][..]),
             _ => slice(data, header.sh_offset, header.sh_size, "its data"),
         };
         let names = match headers.get(layout.shstrtab_index as usize) {

@@ -50,7 +50,9 @@ pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device,
             units[0].origin()
         ),
     };
-    let (undefined, purpose) = (group.undefined(link), recipe.purpose.clone());
+    let (mut undefined, purpose) = (group.undefined(link), recipe.purpose.clone());
+    // No input has to define what the runtime brings.
+    undefined.retain(|(symbol, _)| flavour.kind != Kind::OpenMp || !openmp::is_runtime_symbol(symbol));
     Ok(Job {
         recipe,
         instructions: link.cost,

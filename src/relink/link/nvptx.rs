@@ -3,6 +3,7 @@
 //! Each cubin is a file of its own, since nvlink reads only the first fatbin of an object that
 //! `ld -r` has merged, and ignores PTX files without a word.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -91,15 +92,25 @@ fn compile(
     modules: &[String],
     runtime: Option<PathBuf>,
 ) -> Result<String> {
-    const MERGED: &str = "merged.bc";
     const ASSEMBLY: &str = "merged.ptx";
     let newest = inputs.newest();
     let find = |tool| session.llvm.find(tool, newest.llvm_version).within(|| newest.label());
     let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
-    sources.extend(runtime.map(|path| Argument::Outside(path.into())));
+    if let Some(text) = runtime.as_ref().and_then(|_| runtime_uses_of_cubins(inputs)) {
+        sources.push(Argument::file(&recipe.add_file(b"uses", "ll", "the uses of the runtime", text.into_bytes())));
+    }
+    let mut merge = |mut arguments: Vec<Argument>, output: &str| -> Result<Vec<Argument>> {
+        arguments.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(output)]);
+        recipe.add_step(find(LlvmTool::Link)?, arguments);
+        Ok(vec![Argument::file(output)])
+    };
     if sources.len() > 1 {
-        sources.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(MERGED)]);
-        recipe.add_step(find(LlvmTool::Link)?, std::mem::replace(&mut sources, vec![Argument::file(MERGED)]));
+        sources = merge(sources, "merged.bc")?;
+    }
+    if let Some(path) = runtime {
+        // As the compiler itself takes it in. Parts of it cannot be compiled unless they are inlined.
+        sources.extend([Argument::Outside(path.into()), "--only-needed".into(), "--internalize".into()]);
+        sources = merge(sources, "with-runtime.bc")?;
     }
     // The driver would insist on a CUDA installation that it knows.
     let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
@@ -114,4 +125,21 @@ fn compile(
     arguments.extend(sources);
     recipe.add_step(find(LlvmTool::Clang)?, arguments);
     Ok(ASSEMBLY.to_owned())
+}
+
+/// A module that uses what compiled code needs of the OpenMP runtime, so that it stays visible to nvlink.
+fn runtime_uses_of_cubins(inputs: &Inputs<'_, '_>) -> Option<String> {
+    let cubins = inputs.parts.iter().filter(|(_, part)| part.facts.is_none());
+    let names: BTreeSet<&str> = cubins
+        .flat_map(|(_, part)| part.symbols())
+        .filter(|symbol| !symbol.defined && openmp::is_runtime_symbol(symbol.name))
+        .filter_map(|symbol| str::from_utf8(symbol.name).ok())
+        .filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+        .collect();
+    let declarations: String = names.iter().map(|name| format!("declare void @{name}()\n")).collect();
+    let list = names.iter().map(|name| format!("ptr @{name}")).collect::<Vec<_>>().join(", ");
+    (!names.is_empty()).then(|| {
+        let count = names.len();
+        format!("{declarations}@llvm.used = appending global [{count} x ptr] [{list}], section \"llvm.metadata\"\n")
+    })
 }

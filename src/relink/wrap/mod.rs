@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use self::container::Container;
 use self::registration::Compiler;
 use super::Emit;
-use super::cuid::with_ids_changed;
+use super::cuid::{self, with_ids_changed};
 use super::group::Group;
 use super::session::Session;
 use super::source::Object;
@@ -98,6 +98,7 @@ pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) ->
             bail!("{label} and {} are for different host machines", object.label);
         }
     }
+    groups.iter().filter(|group| group.flavour().kind == Kind::Cuda).try_for_each(cuid::refuse_cuda_twins)?;
     groups
         .iter()
         .filter(|group| group.flavour().driver == Driver::New)

@@ -21,6 +21,8 @@ const OPENMP_SOURCE: &str = include_str!("openmp.c");
 const ENTRIES_PLACEHOLDER: &[u8] = b"fatsaw_entries";
 /// Before, the runtime for the CPU device pairs the entries of host and image by their positions.
 const CPU_ENTRIES_BY_NAME_SINCE: u32 = 16;
+/// The first tested libomptarget that loads libomp by itself.
+const LIBOMP_IS_A_DEPENDENCY_SINCE: u32 = 19;
 
 pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
     let by_position = |unit: &&Unit<'_>| unit.registers && (1..CPU_ENTRIES_BY_NAME_SINCE).contains(&unit.llvm_version);
@@ -126,7 +128,10 @@ fn registration(linked: &Linked<'_>, layout: EntryLayout, entries: &[u8]) -> Reg
     let kind = linked.group.flavour().kind;
     if kind == Kind::OpenMp {
         let images = linked.fat_binary.registered.iter().map(|image| format!("IMAGE({},{})", image.start, image.end));
-        let macros = vec![format!("FATSAW_IMAGES={}", images.collect::<String>())];
+        let mut macros = vec![format!("FATSAW_IMAGES={}", images.collect::<String>())];
+        let is_old = linked.group.owners().any(|unit| (1..LIBOMP_IS_A_DEPENDENCY_SINCE).contains(&unit.llvm_version));
+        macros.extend(is_old.then(|| "FATSAW_KEEP_LIBOMP".to_owned()));
+        macros.extend(shares_entries(linked).then(|| "FATSAW_SHARED_ENTRIES".to_owned()));
         return Registration { source: OPENMP_SOURCE, macros, names };
     }
     let mut macros = vec![format!("FATSAW_{}", kind.name().to_uppercase())];
