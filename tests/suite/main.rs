@@ -10,6 +10,7 @@ mod damaged_inputs;
 mod extract;
 mod groups;
 mod ir;
+mod languages;
 mod linker_search;
 mod list;
 mod real_headers;

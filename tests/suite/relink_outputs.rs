@@ -14,6 +14,12 @@ fn relink_three_apart(clang: u32, extension: &str) -> Sandbox {
 
 #[track_caller]
 fn assert_three_libraries_ran(recording: &Recording) {
+    assert_three_libraries_launched(recording);
+    assert_eq!(recording.names("managed"), ["gamma_total"]);
+}
+
+#[track_caller]
+pub fn assert_three_libraries_launched(recording: &Recording) {
     assert_eq!(recording.image_count(), 3);
     for image in 0..3 {
         assert_eq!(recording.targets(image), TARGETS);
@@ -21,7 +27,6 @@ fn assert_three_libraries_ran(recording: &Recording) {
     assert_eq!(recording.names("launch").len(), 4);
     let kernels = ["alpha_kernel", "beta_kernel", "gamma_kernel"];
     assert_eq!(sorted(kernels.map(|kernel| recording.images("launch", kernel)[0])), [0, 1, 2]);
-    assert_eq!(recording.names("managed"), ["gamma_total"]);
 }
 
 fn three_libraries_link_with_every_host_linker(clang: u32) {

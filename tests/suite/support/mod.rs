@@ -7,10 +7,10 @@ mod program;
 mod sandbox;
 mod toolchain;
 
-pub use process::assert_mentions;
+pub use process::{Process, assert_mentions};
 pub use program::{HOST_LINKERS, Recording, recorder};
 pub use sandbox::{Sandbox, project_root};
-pub use toolchain::{CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, llvm_prefix};
+pub use toolchain::{CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, installed, llvm_prefix};
 
 use serde_json::Value;
 

@@ -28,7 +28,6 @@ pub fn installed(name: &str) -> PathBuf {
 
 impl Sandbox {
     /// A program of the CUDA toolkit, such as `nvcc`, `cuobjdump` or `nvprune`.
-    #[allow(dead_code)]
     pub fn cuda(&self, tool: &str) -> Process<'_> {
         self.command(installed("cuda").join("bin").join(tool))
     }
