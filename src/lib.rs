@@ -17,6 +17,7 @@
 
 #![warn(missing_docs)]
 
+pub mod check;
 mod edit;
 mod error;
 mod extract;

@@ -15,3 +15,8 @@ pub(crate) fn try_map<'i, T: Sync, U: Send>(
     }
     items.par_iter().map(map).collect::<Vec<_>>().into_iter().collect()
 }
+
+/// Maps `items` on all cores.
+pub(crate) fn map<'i, T: Sync, U: Send>(items: &'i [T], map: impl Fn(&'i T) -> U + Sync + Send) -> Vec<U> {
+    if items.len() <= 1 { items.iter().map(map).collect() } else { items.par_iter().map(map).collect() }
+}

@@ -53,6 +53,39 @@ impl Target {
     }
 }
 
+impl Target {
+    /// Whether code that was built for `self` is right under the id `id`, which may ask for more settings.
+    /// A cubin does not tell its `a` or `f`.
+    pub(crate) fn may_be_filed_as(&self, id: &Self) -> bool {
+        match (nvidia_processor(&self.processor), nvidia_processor(&id.processor)) {
+            (Some((built_for, _)), Some((filed_as, _))) => built_for == filed_as,
+            _ => self.covers(id),
+        }
+    }
+}
+
+/// Whose runtime loads an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Vendor {
+    Amd,
+    Nvidia,
+    Other,
+}
+
+impl Vendor {
+    /// The triple may be empty, or stand in the place of the processor.
+    pub(crate) fn of(triple: &str, target: &Target) -> Self {
+        let starts = |starts: &[&str]| {
+            starts.iter().any(|start| triple.starts_with(start) || target.processor.starts_with(start))
+        };
+        match (starts(&["gfx", "amdg", "spirv64-amd"]), starts(&["sm_", "compute_", "nvptx"])) {
+            (true, _) => Self::Amd,
+            (_, true) => Self::Nvidia,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// One image of a fat binary, as a runtime sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct Offer<'a> {
@@ -75,7 +108,6 @@ impl Target {
     ///
     /// A plain `gfx90a` stands for that GPU in every mode. So there is one choice for each setting of
     /// the features that `self` leaves open and that the images depend on.
-    #[allow(dead_code)]
     pub(crate) fn choose(&self, offers: &[Offer<'_>]) -> Vec<Choice> {
         let mut gpus = vec![self.clone()];
         for mode in MODES.into_iter().filter(|mode| !self.has_feature(mode)) {

@@ -4,7 +4,9 @@ mod arguments;
 mod completions;
 mod dedupe;
 mod editing;
+mod explain;
 mod extract;
+mod findings;
 mod groups;
 mod ir;
 mod list;
@@ -17,6 +19,7 @@ mod rename;
 mod render;
 mod response_file;
 mod strip;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -54,6 +57,8 @@ enum Verb {
     Objcopy(objcopy::Arguments),
     Relink(relink::Arguments),
     Groups(groups::Arguments),
+    Verify(verify::Arguments),
+    Explain(explain::Arguments),
     Ir(ir::Arguments),
     Completions(completions::Arguments),
 }
@@ -62,6 +67,7 @@ enum Verb {
 #[derive(Clone, Copy)]
 enum Status {
     Fine = 0,
+    FoundErrors = 1,
     Failed = 2,
 }
 
@@ -95,6 +101,8 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Objcopy(arguments) => arguments.run(),
         Verb::Relink(arguments) => arguments.run(),
         Verb::Groups(arguments) => arguments.run(),
+        Verb::Verify(arguments) => arguments.run(),
+        Verb::Explain(arguments) => arguments.run(),
         Verb::Ir(arguments) => arguments.run(),
         Verb::Completions(arguments) => arguments.run(),
     }

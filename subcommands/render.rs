@@ -32,7 +32,7 @@ pub fn json(body: impl Serialize) -> Result<()> {
     print(fatsaw::text::json(&Document { schema: 1, body })?)
 }
 
-fn wants_colour(stream: &impl IsTerminal) -> bool {
+pub fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 

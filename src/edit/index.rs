@@ -51,7 +51,7 @@ pub(super) fn elf_definitions<'a: 's, 's>(
 }
 
 /// GCC keeps an LTO object's symbols in tables of its own.
-pub(super) fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Named<'a>>> {
+pub(crate) fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Named<'a>>> {
     let mut symbols = Vec::new();
     for (index, section) in elf.sections.iter().enumerate() {
         if section.name.starts_with(GCC_LTO_SYMBOL_TABLE) {

@@ -13,8 +13,9 @@ mod strip;
 mod wildcard;
 
 pub use self::destination::Destination;
-pub(crate) use self::index::archive_member;
+pub(crate) use self::index::{archive_member, gcc_lto_symbols};
 use self::job::Job;
+pub(crate) use self::names::{Binding, binding};
 pub use self::objcopy::Objcopy;
 pub(crate) use self::plan::{Edited, Plan, Step};
 pub use self::renames::Renames;

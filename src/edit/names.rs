@@ -15,7 +15,7 @@ use crate::{Member, Result};
 
 /// How a symbol takes part in a link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Binding {
+pub(crate) enum Binding {
     Undefined,
     Local,
     /// One of several definitions may be taken: weak, common or in a COMDAT group.
@@ -29,7 +29,7 @@ impl Binding {
     }
 }
 
-pub(super) type Named<'a> = (Cow<'a, [u8]>, Binding);
+pub(crate) type Named<'a> = (Cow<'a, [u8]>, Binding);
 
 /// The names in one member.
 pub(super) struct Names<'a> {
@@ -92,7 +92,7 @@ impl<'a> Names<'a> {
     }
 }
 
-fn binding(elf: &Elf<'_>, symbol: &Symbol<'_>) -> Binding {
+pub(crate) fn binding(elf: &Elf<'_>, symbol: &Symbol<'_>) -> Binding {
     match symbol.home {
         Home::Undefined => Binding::Undefined,
         _ if symbol.is_local() => Binding::Local,

@@ -118,7 +118,6 @@ impl Image {
     }
 
     /// What [`Target::choose`] needs to know of it.
-    #[allow(dead_code)]
     pub(crate) fn offer(&self) -> Offer<'_> {
         let is_portable = matches!(self.format, Format::Ptx | Format::LtoIr | Format::Spirv);
         Offer { triple: &self.triple, target: &self.target, is_portable }
@@ -145,7 +144,7 @@ impl Kind {
         if matches!(kind, "hipv4" | "hcc") { Self::Hip } else { kind.parse().unwrap_or(Self::None) }
     }
 
-    pub(super) fn of_offload_binary(kind: u16) -> Self {
+    pub(crate) fn of_offload_binary(kind: u16) -> Self {
         match kind {
             1 => Self::OpenMp,
             2 => Self::Cuda,

@@ -1,0 +1,249 @@
+//! A link's command line, as a compiler driver or a linker takes it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Within, error};
+use crate::text::show;
+use crate::{Result, Target};
+
+/// Options that do not matter here, and whose values are not inputs.
+const WITH_VALUE: [&str; 22] = [
+    "-o",
+    "-x",
+    "-z",
+    "-m",
+    "-h",
+    "-I",
+    "-D",
+    "-B",
+    "-rpath",
+    "-rpath-link",
+    "-soname",
+    "-dynamic-linker",
+    "-plugin",
+    "-Map",
+    "-MF",
+    "-MT",
+    "-ccbin",
+    "-isystem",
+    "-include",
+    "-mllvm",
+    "-target",
+    "-version-script",
+];
+/// How the options that ask for a device link begin.
+const DEVICE_LINK: [&str; 8] = [
+    "-fgpu-rdc",
+    "-hip-link",
+    "-offload-link",
+    "-offload-arch",
+    "-fopenmp-targets",
+    "-offload-new-driver",
+    "-dlink",
+    "-device-link",
+];
+/// How the options begin that are common in links and change nothing here. Others get a note.
+const HARMLESS: [&str; 22] = [
+    "-f",
+    "-m",
+    "-O",
+    "-g",
+    "-W",
+    "-D",
+    "-I",
+    "-B",
+    "-std",
+    "-no",
+    "-pie",
+    "-pthread",
+    "-shared",
+    "-rdynamic",
+    "-rpath",
+    "-soname",
+    "-as-needed",
+    "-gc-sections",
+    "-build-id",
+    "-static-",
+    "-export-dynamic",
+    "-version-script",
+];
+const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/lib", "/usr/lib64", "/lib64", "/usr/lib", "/lib"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Linker {
+    Bfd,
+    Gold,
+    Lld,
+    Mold,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    pub items: Vec<Item>,
+    /// The symbols that `-u` asks for.
+    pub roots: Vec<Vec<u8>>,
+    pub linker: Option<Linker>,
+    pub links_device_code: bool,
+    pub targets: Vec<Target>,
+    pub has_script: bool,
+    pub allows_duplicates: bool,
+    pub notes: Vec<String>,
+}
+
+pub(super) struct Item {
+    pub path: PathBuf,
+    pub is_whole: bool,
+    /// Items with the same number are searched again and again, as between `--start-group` and `--end-group`.
+    pub group: usize,
+}
+
+#[derive(Default)]
+struct Parser {
+    line: Line,
+    folders: Vec<PathBuf>,
+    /// The items that `-l` named, each with whether only an archive will do.
+    libraries: Vec<(usize, bool)>,
+    is_static: bool,
+    is_whole: bool,
+    is_in_group: bool,
+    groups: usize,
+}
+
+impl Linker {
+    /// By its name, or the path of its program.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let name = name.rsplit(|&byte| byte == b'/').next()?;
+        let name = name.strip_prefix(b"ld.").unwrap_or(name);
+        let known = [("bfd", Self::Bfd), ("gold", Self::Gold), ("lld", Self::Lld), ("mold", Self::Mold)];
+        known.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|known| known.1)
+    }
+
+    /// Whether it takes members from archives that stand before the reference.
+    pub fn looks_back(self) -> bool {
+        matches!(self, Self::Lld | Self::Mold)
+    }
+}
+
+impl Line {
+    pub fn parse(arguments: &[OsString]) -> Result<Self> {
+        let mut parser = Parser::default();
+        let mut words = Vec::new();
+        for (position, argument) in arguments.iter().map(|argument| argument.as_bytes()).enumerate() {
+            match argument.strip_prefix(b"-Wl,") {
+                Some(list) => words.extend(list.split(|&byte| byte == b',')),
+                None if argument == b"-Xlinker" || (position == 0 && parser.take_program(argument)) => {}
+                None => words.push(argument),
+            }
+        }
+        let mut words = words.into_iter().filter(|word| !word.is_empty());
+        while let Some(word) = words.next() {
+            parser.take(word, &mut || words.next().ok_or_else(|| error!("{} needs a value", show(word))))?;
+        }
+        Ok(parser.finish())
+    }
+}
+
+impl Parser {
+    /// Whether `word` is the compiler or linker of a whole command.
+    fn take_program(&mut self, word: &[u8]) -> bool {
+        const DRIVERS: [&str; 7] = ["cc", "c++", "g++", "clang", "clang++", "ld", "CC"];
+        let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
+        let name =
+            &name[..name.len() - name.iter().rev().take_while(|&&byte| byte == b'-' || byte.is_ascii_digit()).count()];
+        let linker =
+            Linker::named(name).filter(|_| !name.ends_with(b".o") && !name.ends_with(b".a") && !name.ends_with(b".so"));
+        let is_program =
+            linker.is_some() || DRIVERS.iter().any(|driver| name.ends_with(driver.as_bytes()) && !name.contains(&b'.'));
+        if !is_program || word.starts_with(b"-") {
+            return false;
+        }
+        (self.line.linker, self.line.links_device_code) = (linker, name == b"nvcc");
+        true
+    }
+
+    fn take<'w>(&mut self, word: &'w [u8], next: &mut dyn FnMut() -> Result<&'w [u8]>) -> Result<()> {
+        if !word.starts_with(b"-") || word == b"-" {
+            self.add(word);
+            return Ok(());
+        }
+        // Linkers take long options with one dash or two.
+        let option = if word.starts_with(b"--") { &word[1..] } else { word };
+        let (name, attached) =
+            memchr::memchr(b'=', option).map_or((option, None), |at| (&option[..at], Some(&option[at + 1..])));
+        let mut value = || attached.map_or_else(&mut *next, Ok);
+        let starts = |starts: &[&str]| starts.iter().any(|start| option.starts_with(start.as_bytes()));
+        self.line.links_device_code |= starts(&DEVICE_LINK);
+        match name {
+            b"-whole-archive" | b"-no-whole-archive" => self.is_whole = name == b"-whole-archive",
+            b"-start-group" | b"-(" => (self.is_in_group, self.groups) = (true, self.groups + 1),
+            b"-end-group" | b"-)" => self.is_in_group = false,
+            b"-static" | b"-Bstatic" | b"-dn" | b"-non_shared" => self.is_static = true,
+            b"-Bdynamic" | b"-dy" | b"-call_shared" => self.is_static = false,
+            b"-allow-multiple-definition" => self.line.allows_duplicates = true,
+            b"-z" => self.line.allows_duplicates |= value()? == b"muldefs",
+            b"-u" | b"-undefined" | b"-require-defined" | b"-e" | b"-entry" => self.line.roots.push(value()?.to_vec()),
+            b"-fuse-ld" | b"-ld-path" => self.line.linker = Linker::named(value()?),
+            b"-T" | b"-script" => self.line.has_script = !value()?.is_empty(),
+            b"-offload-arch" => {
+                for id in value()?.split(|&byte| byte == b',').filter(|id| *id != b"native") {
+                    self.line.targets.push(show(id).parse::<Target>().within(|| "--offload-arch")?);
+                }
+            }
+            b"-L" | b"-library-path" => self.folders.push(OsStr::from_bytes(value()?).into()),
+            b"-l" | b"-library" => self.add_library(value()?),
+            b"-arch" | b"-gencode" | b"-code" | b"-cudart" | b"-Xcompiler" => _ = value()?,
+            _ if word.starts_with(b"-L") => self.folders.push(OsStr::from_bytes(&word[2..]).into()),
+            _ if word.starts_with(b"-l") => self.add_library(&word[2..]),
+            _ if word.starts_with(b"-T") => self.line.has_script = true,
+            _ if WITH_VALUE.iter().any(|known| known.as_bytes() == name) => _ = value()?,
+            _ if starts(&DEVICE_LINK) || starts(&HARMLESS) => {}
+            _ => self.line.notes.push(format!("{} is not known here, and is left out", show(word))),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, path: &[u8]) {
+        self.groups += usize::from(!self.is_in_group);
+        self.line.items.push(Item {
+            path: OsStr::from_bytes(path).into(),
+            is_whole: self.is_whole,
+            group: self.groups,
+        });
+    }
+
+    fn add_library(&mut self, name: &[u8]) {
+        self.libraries.push((self.line.items.len(), self.is_static));
+        self.add(name);
+    }
+
+    /// Every `-L` counts for every `-l`, wherever it stands.
+    fn finish(mut self) -> Line {
+        self.folders.extend(std::env::var_os("LIBRARY_PATH").iter().flat_map(std::env::split_paths));
+        self.folders.push(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH).into());
+        self.folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
+        for &(position, is_static) in &self.libraries {
+            let path = &mut self.line.items[position].path;
+            let name = std::mem::take(path).into_os_string();
+            let files: Vec<Vec<u8>> = match name.as_bytes().strip_prefix(b":") {
+                Some(exact) => vec![exact.to_vec()],
+                None => [&b".so"[..], b".a"][usize::from(is_static)..]
+                    .iter()
+                    .map(|end| [b"lib", name.as_bytes(), end].concat())
+                    .collect(),
+            };
+            let mut candidates =
+                self.folders.iter().flat_map(|folder| files.iter().map(|file| folder.join(OsStr::from_bytes(file))));
+            match candidates.find(|candidate| candidate.is_file()) {
+                Some(found) => *path = found,
+                None => self.line.notes.push(format!(
+                    "-l{} is in no folder that is searched, and is left out; add -L",
+                    show(name.as_bytes())
+                )),
+            }
+        }
+        self.line.items.retain(|item| item.path != Path::new(""));
+        self.line
+    }
+}

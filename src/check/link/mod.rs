@@ -1,0 +1,173 @@
+//! `explain`: the checks on what a linker would take from its inputs, and those that only a whole link has.
+
+mod line;
+mod log;
+mod overflow;
+mod pull;
+mod symbols;
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::Path;
+
+use self::line::{Item, Line, Linker};
+use self::log::Log;
+use self::pull::Stop;
+use super::code::Occasion;
+use super::images::Summary;
+use super::part::{self, Part};
+use super::report::Collector;
+use super::scope::Scope;
+use super::{Context, Options, Report, check_file, check_scope, policy};
+use crate::error::bail;
+use crate::format::Magic;
+use crate::format::elf::abi;
+use crate::input::Contents;
+use crate::naming::Role;
+use crate::text::show_path;
+use crate::{Input, Result, output};
+
+/// Tells why a link fails or would misbehave.
+///
+/// `arguments` are the link's own: files, `-L`, `-l` and other options of a compiler or linker. `log` is the
+/// linker's error output; without any input, the files that it names are taken. The link is meant to be for
+/// the required targets of `options`.
+pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) -> Result<Report> {
+    let (has_log, log) = (log.is_some(), log.map(Log::parse).unwrap_or_default());
+    let mut line = Line::parse(arguments)?;
+    let mut out = Collector::default();
+    out.report.notes.append(&mut line.notes);
+    let is_partial = line.items.is_empty();
+    match (is_partial, has_log && log.is_empty()) {
+        (true, true) => bail!(
+            "the log has no duplicate or undefined symbol, overflow or invalid bitcode that fatsaw knows; give the link's inputs"
+        ),
+        (true, false) if !has_log => bail!("give the inputs of the link, or its error output with --log"),
+        (true, false) => line.items.extend(log.files.iter().filter(|path| is_link_input(path)).map(|path| Item {
+            path: path.clone(),
+            is_whole: false,
+            group: 0,
+        })),
+        (false, true) => out.report.notes.push("the log has no error that fatsaw knows".to_owned()),
+        (false, false) => {}
+    }
+    line.linker = line.linker.or(log.linker.filter(|_| !log.is_of_device_link));
+    let (inputs, files) = open(&line.items, &mut out)?;
+    let parts = part::read_all(&inputs, &mut out);
+    let stops: Vec<Stop> =
+        line.items.iter().zip(files).filter_map(|(item, file)| Some(stop(&parts, item, file?))).collect();
+    let taken = take(&parts, &stops, &line, is_partial.then_some(&log), &mut out);
+
+    let mut options = options.clone();
+    options.required_targets.extend(
+        line.targets.iter().filter(|target| !options.required_targets.contains(target)).cloned().collect::<Vec<_>>(),
+    );
+    let links_device_code = line.links_device_code || log.is_of_device_link || log.has_invalid_bitcode;
+    let misses_device_link = log.undefined.iter().any(|symbol| Role::of(symbol.as_bytes()).is_some());
+    let context = Context {
+        offered: parts.iter().filter(|part| !part.is_linked()).collect(),
+        is_program: !is_partial,
+        links_device_code,
+        is_plain_link: misses_device_link || (!links_device_code && log.is_empty()),
+        targets: options.required_targets.clone(),
+        whole_archives: stops
+            .iter()
+            .filter(|stop| stop.is_whole)
+            .filter_map(|stop| Some(parts.get(stop.parts.clone())?.first()?.file))
+            .collect(),
+        ..Context::default()
+    };
+    let shadowed = shadowed_wrappers(&parts, &taken);
+    let is_in_scope = |(part, taken): &(&Part<'_>, &bool)| {
+        !part.is_linked() && (**taken || shadowed.contains(&part.member.data.as_ptr()))
+    };
+    let scope = Scope::new(parts.iter().zip(&taken).filter(is_in_scope).map(|pair| pair.0).collect());
+    let is_finished = |part: &&Part<'_>| part.inventory.fat_binaries.iter().any(|held| !part.is_link_input(held));
+
+    symbols::on_the_device(&scope, &context, &parts.iter().filter(is_finished).collect::<Vec<_>>(), &mut out);
+    check_scope(&scope, &context, &options, &mut out);
+    if !line.allows_duplicates {
+        symbols::host_duplicates(&scope, &context, &shadowed, &mut out);
+    }
+    symbols::host_undefined(&scope, &parts.iter().collect::<Vec<_>>(), line.linker.is_some(), &log, &mut out);
+    overflow::check(&scope.parts, &line, &options.required_targets, &log, &mut out);
+    for file in parts.chunk_by(|a, b| a.file == b.file) {
+        if !file[0].is_linked() {
+            check_file(&inputs[file[0].file], file, &options, &mut out);
+            continue;
+        }
+        // What is inside a shared library is not this link's doing, and is for `verify` to judge.
+        let library = Scope::new(vec![&file[0]]);
+        let unread: Vec<Summary> = library.groups.iter().map(|_| Summary::default()).collect();
+        policy::required_targets(&library, &Context::default(), &unread, &options, &mut out);
+    }
+    symbols::rest_of_log(&log, &mut out);
+    if context.is_plain_link && log.is_empty() && !scope.waiting.is_empty() {
+        out.report.notes.push(
+            "this is taken for a plain host link; if it has a device link, add its option, such as -fgpu-rdc"
+                .to_owned(),
+        );
+    }
+    Ok(out.finish(|code| options.asks_for(code) || code.occasion() == Occasion::Link, &options.allowed))
+}
+
+/// A log also names the linker itself, sources, and the output.
+fn is_link_input(path: &Path) -> bool {
+    Contents::of(path).is_ok_and(|data| match Magic::of(&data) {
+        Magic::Elf => data.get(16..18).is_some_and(|kind| u16::from(kind[0] | kind[1]) == abi::ET_REL.0),
+        magic => matches!(magic, Magic::Archive | Magic::Bitcode | Magic::Bundle),
+    })
+}
+
+/// Opens each file once. Returns them, and each item's position among them.
+fn open(items: &[Item], out: &mut Collector) -> Result<(Vec<Input>, Vec<Option<usize>>)> {
+    let (mut inputs, mut positions, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+    for Item { path, .. } in items {
+        let identity = output::identity(path);
+        if !known.contains_key(&identity) {
+            let is_script = || Contents::of(path).is_ok_and(|data| Magic::of(&data) == Magic::LinkerScript);
+            let position = match Input::open(path) {
+                Ok(input) => Some((inputs.len(), inputs.push(input)).0),
+                Err(_) if is_script() => {
+                    out.report.notes.push(format!("{} is a linker script, and is left out", show_path(path)));
+                    None
+                }
+                Err(error) => return Err(error),
+            };
+            known.insert(identity.clone(), position);
+        }
+        positions.push(known[&identity]);
+    }
+    Ok((inputs, positions))
+}
+
+fn stop(parts: &[Part<'_>], item: &Item, file: usize) -> Stop {
+    let range = parts.partition_point(|part| part.file < file)..parts.partition_point(|part| part.file <= file);
+    Stop { parts: range, is_whole: item.is_whole, group: item.group }
+}
+
+/// With only a log to go by, the members that it names are known to be linked.
+fn take(parts: &[Part<'_>], stops: &[Stop], line: &Line, only_source: Option<&Log>, out: &mut Collector) -> Vec<bool> {
+    let is_named =
+        |index: &usize| only_source.zip(parts[*index].member.name).is_some_and(|(log, name)| log.names_member(name));
+    let forced: Vec<usize> = (0..parts.len()).filter(is_named).collect();
+    let roots: Vec<&[u8]> = line.roots.iter().map(Vec::as_slice).chain([&b"main"[..]]).collect();
+    let taken = pull::pull(parts, stops, &roots, &forced, line.linker.is_some_and(Linker::looks_back));
+    if parts.iter().zip(&taken).any(|(part, &taken)| taken && !part.is_linked()) || parts.iter().all(Part::is_linked) {
+        return taken;
+    }
+    out.report.notes.push("no object pulls a member out of these archives, so all members are taken".to_owned());
+    vec![true; parts.len()]
+}
+
+/// The wrappers that members of their own archive need, and that the linker leaves out for another's of the same name.
+fn shadowed_wrappers(parts: &[Part<'_>], taken: &[bool]) -> HashSet<*const u8> {
+    let linked = parts.iter().zip(taken).filter(|(_, taken)| **taken).map(|pair| pair.0);
+    let needed: HashSet<(usize, &[u8])> = linked
+        .flat_map(|part| part.needs().filter(|name| Role::of(name).is_some()).map(|name| (part.file, name)))
+        .collect();
+    let is_needed = |part: &Part<'_>| part.code.fat_binary_names.keys().any(|name| needed.contains(&(part.file, name)));
+    let left_out =
+        parts.iter().zip(taken).filter(|(part, taken)| !**taken && part.code.registrars.is_empty() && is_needed(part));
+    left_out.map(|(part, _)| part.member.data.as_ptr()).collect()
+}

@@ -1,0 +1,229 @@
+//! What the checks found, and what they could not look at.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Serialize;
+
+use super::Code;
+use crate::text::{demangle, raw};
+use crate::{Error, Member};
+
+/// How many names a message spells out. The fields of a finding have all.
+const MOST_NAMED: usize = 3;
+
+/// The outcome of [`verify`](super::verify) or [`explain`](super::explain).
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// In the order of their codes, which puts causes before effects.
+    pub findings: Vec<Finding>,
+    /// The findings whose codes are allowed.
+    pub allowed: Vec<Finding>,
+    /// What could not be checked.
+    pub skipped: Vec<Skipped>,
+    /// Each check that was run.
+    pub checks: Vec<Check>,
+    /// How many device images were read.
+    pub images: usize,
+    /// What was assumed or left out of the inputs.
+    pub notes: Vec<String>,
+    /// The inputs that could not be read at all. With any, the report is incomplete.
+    #[serde(serialize_with = "as_texts")]
+    pub unreadable: Vec<Error>,
+}
+
+/// One problem.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The check that found it.
+    pub code: Code,
+    /// How bad it is.
+    pub severity: Severity,
+    /// What is wrong and why, safe to print.
+    pub message: String,
+    /// The symbols that it is about, not demangled.
+    pub symbols: Vec<String>,
+    /// Every file and member that has a part in it.
+    pub places: Vec<Place>,
+    /// More lines of facts, such as a difference or sizes.
+    pub details: Vec<String>,
+    /// What to do about it, in words.
+    pub advice: Option<String>,
+    /// A shell command that repairs the inputs in place.
+    pub fix: Option<String>,
+}
+
+/// How bad a finding is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// The link or the program fails.
+    Error,
+    /// It may fail, depending on what the files do not show.
+    Warning,
+}
+
+/// A file or member, and its part in a finding.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The input.
+    pub file: String,
+    /// The archive member.
+    pub member: Option<String>,
+    /// `defines`, `needs`, `registers` or `holds`.
+    pub role: &'static str,
+}
+
+/// A check that could not be made on a file.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The check.
+    pub code: Code,
+    /// The input.
+    pub file: String,
+    /// The members concerned; empty for a file that is no archive.
+    pub members: Vec<String>,
+    /// Why not.
+    pub reason: &'static str,
+}
+
+/// How one check ended, over all inputs.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// The check.
+    pub code: Code,
+    /// The first that applies of `failed`, `warned`, `allowed`, `skipped` and `passed`.
+    pub outcome: &'static str,
+}
+
+fn as_texts<S: serde::Serializer>(errors: &[Error], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(errors.iter().map(Error::to_string))
+}
+
+impl Report {
+    /// How many findings have this severity.
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+}
+
+impl Finding {
+    pub(super) fn error(code: Code, message: String) -> Self {
+        let (symbols, places, details) = Default::default();
+        Self { code, severity: Severity::Error, message, symbols, places, details, advice: None, fix: None }
+    }
+
+    pub(super) fn error_if(self, is_certain: bool) -> Self {
+        Self { severity: if is_certain { Severity::Error } else { Severity::Warning }, ..self }
+    }
+
+    pub(super) fn about(mut self, symbols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.symbols.extend(symbols.into_iter().map(raw));
+        self
+    }
+
+    pub(super) fn at<'a>(mut self, role: &'static str, members: impl IntoIterator<Item = Member<'a>>) -> Self {
+        let mut seen = HashSet::new();
+        let distinct = members.into_iter().filter(|member| seen.insert(member.data.as_ptr()));
+        self.places.extend(distinct.map(|member| member.json_names()).map(|(file, member)| Place {
+            file,
+            member,
+            role,
+        }));
+        self
+    }
+
+    pub(super) fn advise(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
+    }
+
+    pub(super) fn fix(self, fix: Option<String>) -> Self {
+        Self { fix, ..self }
+    }
+}
+
+/// Gathers a [`Report`].
+#[derive(Default)]
+pub(super) struct Collector {
+    pub report: Report,
+    skipped: BTreeMap<(Code, String, &'static str), Vec<String>>,
+}
+
+impl Collector {
+    pub fn add(&mut self, finding: Finding) {
+        self.report.findings.push(finding);
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.report.findings.iter().any(|finding| finding.code == code)
+    }
+
+    pub fn skip(&mut self, code: Code, member: Member<'_>, reason: &'static str) {
+        let (file, name) = member.json_names();
+        let members = self.skipped.entry((code, file, reason)).or_default();
+        members.extend(name.filter(|name| members.last() != Some(name)));
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.report.findings.extend(other.report.findings);
+        self.report.images += other.report.images;
+        other.skipped.into_iter().for_each(|(key, members)| self.skipped.entry(key).or_default().extend(members));
+    }
+
+    pub fn finish(self, has_run: impl Fn(Code) -> bool, allowed: &[Code]) -> Report {
+        let mut report = self.report;
+        report.findings.sort_by_key(|finding| finding.code);
+        (report.allowed, report.findings) =
+            report.findings.into_iter().partition(|finding| allowed.contains(&finding.code));
+        let skipped = self.skipped.into_iter().filter(|((code, ..), _)| has_run(*code));
+        report.skipped =
+            skipped.map(|((code, file, reason), members)| Skipped { code, file, members, reason }).collect();
+        for &code in Code::ALL {
+            let has = |severity| report.findings.iter().any(|found| (found.code, found.severity) == (code, severity));
+            let outcome = match code {
+                _ if has(Severity::Error) => "failed",
+                _ if has(Severity::Warning) => "warned",
+                _ if report.allowed.iter().any(|finding| finding.code == code) => "allowed",
+                _ if !has_run(code) => continue,
+                _ if !report.unreadable.is_empty() || report.skipped.iter().any(|skip| skip.code == code) => "skipped",
+                _ => "passed",
+            };
+            report.checks.push(Check { code, outcome });
+        }
+        report
+    }
+}
+
+/// `a`, `a and b`, or `a, b, c and 4 more`. Repeats count once.
+pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut seen = HashSet::new();
+    let mut items: Vec<String> =
+        items.into_iter().map(|item| item.to_string()).filter(|item| seen.insert(item.clone())).collect();
+    if items.len() > MOST_NAMED {
+        let more = items.len() - MOST_NAMED;
+        items.splice(MOST_NAMED.., [format!("{more} more")]);
+    }
+    match items.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// [`listed`] for symbols. Only those that are shown are demangled.
+pub(super) fn listed_symbols(symbols: &[&[u8]]) -> String {
+    let mut seen = HashSet::new();
+    let distinct = symbols.iter().filter(|symbol| seen.insert(**symbol)).enumerate();
+    listed(
+        distinct.map(|(position, symbol)| if position < MOST_NAMED { demangle(symbol) } else { position.to_string() }),
+    )
+}
+
+/// A number of bytes for people.
+pub(super) fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}

@@ -1,0 +1,118 @@
+//! The arguments and the output that `verify` and `explain` share.
+
+use std::fmt::Write;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fatsaw::check::{Code, Finding, Options, Report, Severity, Skipped};
+use fatsaw::text::{count, show};
+use fatsaw::{Error, Result};
+
+use crate::{Status, render};
+
+/// A message names this many files itself.
+const PLACES_IN_MESSAGE: usize = 2;
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct ReportArguments {
+    /// Print one JSON object instead of text
+    #[arg(long)]
+    json: bool,
+    /// Also write JUnit XML to FILE, with one test case for each check; - prints it instead of text
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Do not count the findings that have this code
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    allow: Vec<Code>,
+    /// Exit with status 1 after a warning too
+    #[arg(long)]
+    deny_warnings: bool,
+}
+
+impl ReportArguments {
+    pub fn options(&self) -> Result<Options> {
+        if self.json && self.prints_junit() {
+            return Err(Error::new("--json and --junit - both want standard output; give --junit a file"));
+        }
+        let mut options = Options::default();
+        options.allowed = self.allow.clone();
+        Ok(options)
+    }
+
+    fn prints_junit(&self) -> bool {
+        self.junit.as_deref() == Some(Path::new("-"))
+    }
+
+    pub fn conclude(&self, verb: &str, report: &Report) -> Result<Status> {
+        if self.json {
+            render::json(report)?;
+        } else {
+            report.notes.iter().for_each(render::note);
+            if !self.prints_junit() {
+                render::print(text(report))?;
+            }
+            render::say(summary(report));
+        }
+        if let Some(path) = &self.junit {
+            report.write_junit(path, &format!("fatsaw {verb}"), self.deny_warnings)?;
+        }
+        let has_failed = report.count(Severity::Error) > 0 || (self.deny_warnings && !report.findings.is_empty());
+        let status = if has_failed { Status::FoundErrors } else { Status::Fine };
+        Ok(report.unreadable.iter().fold(status, |_, error| render::error(error)))
+    }
+}
+
+fn painted(label: &str, colour: u8) -> String {
+    if render::wants_colour(&io::stdout()) { format!("\x1b[1;{colour}m{label}\x1b[0m") } else { label.to_owned() }
+}
+
+fn text(report: &Report) -> String {
+    let mut blocks: Vec<String> = report.findings.iter().map(block).collect();
+    let mut skipped: Vec<&Skipped> = report.skipped.iter().collect();
+    skipped.sort_by_key(|skipped| (&skipped.file, skipped.reason));
+    let lines =
+        skipped.chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members)).map(|same| {
+            let codes: Vec<&str> = same.iter().map(|skipped| skipped.code.name()).collect();
+            let Skipped { file, members, reason, .. } = same[0];
+            let others = if members.len() > 1 {
+                format!(" and {}", count(members.len() - 1, "other member"))
+            } else {
+                String::new()
+            };
+            let place = show(render::place(file, members.first().map(String::as_str)));
+            format!("{}: {place}{others}: {reason}\n", painted(&format!("skipped[{}]", codes.join(", ")), 36))
+        });
+    blocks.extend(Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()));
+    blocks.join("\n")
+}
+
+fn block(finding: &Finding) -> String {
+    let (severity, colour) = if finding.severity == Severity::Error { ("error", 31) } else { ("warning", 33) };
+    let mut text =
+        format!("{}: {}\n", painted(&format!("{severity}[{}]", finding.code.name()), colour), finding.message);
+    let mut line = |label: &str, content: &str| _ = writeln!(text, "  {label}{content}");
+    if finding.places.len() > PLACES_IN_MESSAGE && finding.details.is_empty() {
+        for place in &finding.places {
+            line(&format!("{}: ", place.role), &show(render::place(&place.file, place.member.as_deref())));
+        }
+    }
+    finding.details.iter().chain(&finding.advice).for_each(|content| line("", content));
+    finding.fix.iter().for_each(|fix| line(&painted("fix: ", 32), fix));
+    text
+}
+
+fn summary(report: &Report) -> String {
+    let outcomes = |outcome| report.checks.iter().filter(|check| check.outcome == outcome).count();
+    let mut parts =
+        vec![count(report.count(Severity::Error), "error"), count(report.count(Severity::Warning), "warning")];
+    parts.extend((!report.allowed.is_empty()).then(|| format!("{} allowed", report.allowed.len())));
+    format!(
+        "fatsaw: {} in {}; {} passed, {} skipped",
+        parts.join(", "),
+        count(report.images, "image"),
+        count(outcomes("passed"), "check"),
+        outcomes("skipped")
+    )
+}

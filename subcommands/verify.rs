@@ -1,0 +1,62 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::{Result, Target, check};
+
+use crate::Status;
+use crate::arguments::{SelectionArguments, parse_size};
+use crate::findings::ReportArguments;
+
+/// Find, without a GPU, what would link cleanly and then fail on one
+///
+/// Checks that containers and archive indexes are sound, that each kernel and variable which the
+/// host registers is in its own image for every target, and that early-linked groups share no handle
+/// and split no variable. What cannot be checked is reported as skipped.
+///
+/// The objects and archives are taken for inputs of one link. Each shared library and executable
+/// stands alone. The exit status is 1 after an error, and 2 if a file cannot be read.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Objects, archives, shared libraries, executables, containers or images
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// This GPU must find code to load in each fat binary; gfx90a stands for all its xnack and sramecc modes
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    require_target: Vec<Target>,
+    /// There must be no code for this target
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    forbid_target: Vec<Target>,
+    /// There must be no relocatable device code
+    #[arg(long)]
+    no_rdc: bool,
+    /// No file may have more device code than SIZE, as it is stored
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// The images must be those of a saved `fatsaw list --json`, whatever their sizes
+    #[arg(long, value_name = "LIST.json")]
+    expect: Option<PathBuf>,
+    /// Check each file by itself, since they are never linked together
+    #[arg(long)]
+    separately: bool,
+    #[command(flatten)]
+    report: ReportArguments,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw verify main.o libalpha.a libbeta.a
+  fatsaw verify libfoo.so --require-target gfx90a,gfx942 --no-rdc --max-size 500M
+  fatsaw verify libfoo.a --expect images.json --junit report.xml --deny-warnings";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let mut options = self.report.options()?;
+        (options.required_targets, options.forbidden_targets) = (self.require_target, self.forbid_target);
+        (options.no_rdc, options.max_size, options.expected) = (self.no_rdc, self.max_size, self.expect);
+        (options.separately, options.selection) = (self.separately, self.selection.resolve()?);
+        self.report.conclude("verify", &check::verify(&self.files, &options)?)
+    }
+}
