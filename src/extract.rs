@@ -24,7 +24,10 @@ struct Batch<'r, 'a> {
 /// returns how many there are. `with_hosts` adds the host objects, so that the folder can be
 /// relinked. If `folder` is `-`, the one selected image goes to standard output.
 pub fn extract(inputs: &[Input], selection: &Selection, folder: &Path, with_hosts: bool) -> Result<usize> {
-    let inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
+    let mut inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
+    if selection.scans() {
+        inventories = inventories.into_iter().map(Inventory::scanned).collect::<Result<_>>()?;
+    }
     let mut names = Names::default();
     let mut batches = Vec::new();
     for (host, inventory) in inventories.iter().enumerate() {

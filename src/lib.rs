@@ -35,13 +35,14 @@ mod target;
 pub mod text;
 mod toolchain;
 
+pub use edit::{Compress, Place, Prune, Replace, Resized};
 pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit};
 pub use error::{Error, Result};
 pub use extract::extract;
 pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
-pub use inventory::{Container, Format, Image, Inventory, Kind, OffloadSection, OffloadSymbol, Selection};
+pub use inventory::{Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection};
 pub use ir::ir;
 pub use naming::Role;
 pub use target::Target;

@@ -72,7 +72,7 @@ pub fn demangle(symbol: impl AsRef<[u8]>) -> String {
 }
 
 /// `word` as one word of a shell command.
-pub(crate) fn quote(word: impl AsRef<OsStr>) -> String {
+pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().as_bytes();
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte);
     match str::from_utf8(word) {

@@ -16,13 +16,13 @@ use crate::{Status, render};
 pub struct EditArguments {
     /// Write the result of the one input to FILE, or to standard output for -
     #[arg(short, long, value_name = "FILE", group = "destination")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
     /// Write the results into DIR, under the base names of their inputs
     #[arg(long, value_name = "DIR", group = "destination")]
     out_dir: Option<PathBuf>,
     /// Replace the inputs, once all results are ready
     #[arg(long, group = "destination")]
-    in_place: bool,
+    pub in_place: bool,
     /// With --in-place, replace the files that a thin archive names, instead of making it an ordinary archive
     #[arg(long, requires = "in_place", conflicts_with_all = ["output", "out_dir"])]
     write_through: bool,
@@ -36,6 +36,25 @@ pub struct EditArguments {
 
 impl EditArguments {
     pub fn run(self, files: &[PathBuf], edit: &Edit, selection: Selection) -> Result<Status> {
+        let report = self.edit(files, edit, selection)?;
+        if report.changed == 0 {
+            render::note("nothing to change");
+        }
+        print(&report)
+    }
+
+    /// The folder of the result of `input`, if results have a place.
+    pub fn folder<'p>(&'p self, input: &'p Path) -> Option<&'p Path> {
+        let file = self.output.as_deref().or(self.in_place.then_some(input));
+        self.out_dir.as_deref().or(file.and_then(Path::parent))
+    }
+
+    /// Whether standard output carries a result or the plan.
+    pub fn uses_stdout(&self) -> bool {
+        self.dry_run || self.output.as_deref() == Some(Path::new("-"))
+    }
+
+    pub fn edit(self, files: &[PathBuf], edit: &Edit, selection: Selection) -> Result<EditReport> {
         let mut options = EditOptions::default();
         (options.selection, options.allow_missing) = (selection, self.allow_missing);
         options.destination = match (self.output, self.out_dir) {
@@ -46,11 +65,7 @@ impl EditArguments {
             _ if self.in_place => Some(Destination::InPlace),
             _ => return Err(Error::new("say where the result goes: -o FILE, --out-dir DIR or --in-place")),
         };
-        let report = fatsaw::edit(&open_all(files)?, edit, &options)?;
-        if report.changed == 0 {
-            render::note("nothing to change");
-        }
-        print(&report)
+        fatsaw::edit(&open_all(files)?, edit, &options)
     }
 }
 
@@ -58,7 +73,20 @@ pub fn print(report: &EditReport) -> Result<Status> {
     report.notes.iter().for_each(render::note);
     report.warnings.iter().for_each(render::warning);
     render::print(report.plan.iter().map(|line| format!("{line}\n")).collect::<String>())?;
+    for sizes in &report.sizes {
+        print_sizes(&show_path(&sizes.path), sizes.before, sizes.after);
+    }
+    if report.sizes.len() > 1 {
+        let (before, after) =
+            report.sizes.iter().fold((0, 0), |sum, sizes| (sum.0 + sizes.before, sum.1 + sizes.after));
+        print_sizes("total", before, after);
+    }
     Ok(Status::Fine)
+}
+
+fn print_sizes(name: &str, before: u64, after: u64) {
+    let percent = 100.0 * after as f64 / before.max(1) as f64;
+    render::say(format_args!("{name}: {before} bytes before, {after} after ({percent:.1}%)"));
 }
 
 /// The files and rules of `rename` and `redefine`.

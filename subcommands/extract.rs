@@ -22,6 +22,9 @@ pub struct Arguments {
     /// Add the host objects, so that `fatsaw relink DIR` can link the folder
     #[arg(long)]
     host: bool,
+    /// Also search ordinary data sections for containers
+    #[arg(long)]
+    scan: bool,
     #[command(flatten)]
     selection: SelectionArguments,
 }
@@ -34,7 +37,12 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let images = fatsaw::extract(&open_all(&self.files)?, &self.selection.resolve()?, &self.output, self.host)?;
+        let images = fatsaw::extract(
+            &open_all(&self.files)?,
+            &self.selection.resolve()?.scanning(self.scan),
+            &self.output,
+            self.host,
+        )?;
         if self.output != Path::new("-") {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
         }

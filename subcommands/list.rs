@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use clap::Args;
-use fatsaw::{Image, Input, Inventory, OffloadSection, OffloadSymbol, Result, Selection};
+use clap::{Args, ValueEnum};
+use fatsaw::text::{count, demangle};
+use fatsaw::{Image, Input, Inventory, Kernel, OffloadSection, OffloadSymbol, Result, Selection};
 use serde::Serialize;
 
 use crate::Status;
@@ -30,14 +32,35 @@ pub struct Arguments {
     /// Show where each image lies, as a file:// URI that `extract` and ROCm's tools take
     #[arg(long)]
     uri: bool,
+    /// Show each kernel's registers, LDS or shared memory, scratch and code size
+    #[arg(long)]
+    kernels: bool,
+    /// Show where the bytes go, the most first
+    #[arg(long, value_name = "WHAT")]
+    by: Option<By>,
+    /// Also search ordinary data sections for containers
+    #[arg(long)]
+    scan: bool,
     #[command(flatten)]
     selection: SelectionArguments,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum By {
+    /// The stored bytes for each GPU, with PTX apart
+    Target,
+    /// The stored bytes of each file or archive member
+    Member,
+    /// The machine code of each kernel, inflated, over all targets
+    Kernel,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   fatsaw list libfoo.a
   fatsaw list --symbols foo.o bar.o
+  fatsaw list --by target libfoo.so
+  fatsaw list --kernels --target sm_90 libfoo.so
   fatsaw list --json --target gfx90a libfoo.so";
 
 #[derive(Default, Serialize)]
@@ -47,6 +70,25 @@ struct Listing {
     sections: Option<Vec<OffloadSection>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     symbols: Option<Vec<OffloadSymbol>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernels: Option<Vec<Kernel>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    totals: Option<Vec<Total>>,
+}
+
+/// One row of `--by`.
+#[derive(Default, Serialize)]
+struct Total {
+    name: String,
+    /// Of a target's images, which tells its PTX from its cubins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    format: Option<&'static str>,
+    images: usize,
+    /// Inflated.
+    size: u64,
+    /// What the share is of.
+    bytes: u64,
+    share: f64,
 }
 
 #[derive(Serialize)]
@@ -64,6 +106,8 @@ impl Arguments {
             images: Vec::new(),
             sections: self.sections.then(Vec::new),
             symbols: self.symbols.then(Vec::new),
+            kernels: (self.kernels || self.by == Some(By::Kernel)).then(Vec::new),
+            totals: None,
         };
         let mut errors = Vec::new();
         for path in &self.files {
@@ -71,6 +115,7 @@ impl Arguments {
                 for member in input.members()?.iter().filter(|member| selection.has_member(member)) {
                     errors.extend(
                         Inventory::of(member)
+                            .and_then(|inventory| if self.scan { inventory.scanned() } else { Ok(inventory) })
                             .and_then(|inventory| self.add(&mut listing, &inventory, &selection))
                             .err(),
                     );
@@ -79,6 +124,15 @@ impl Arguments {
             });
             errors.extend(listed.err());
         }
+        let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
+        if listing.kernels.is_some() && unread > 0 {
+            render::note(format_args!(
+                "left out {} without GPU machine code, such as PTX or bitcode",
+                count(unread, "image")
+            ));
+        }
+        listing.totals = self.by.map(|by| totals(&listing, by));
+        listing.kernels.take_if(|_| !self.kernels);
         if self.json {
             render::json(&listing)?;
         } else {
@@ -99,6 +153,9 @@ impl Arguments {
         if let Some(symbols) = &mut listing.symbols {
             symbols.extend(inventory.symbols()?);
         }
+        if let Some(kernels) = &mut listing.kernels {
+            kernels.extend(inventory.kernels(selection)?);
+        }
         Ok(())
     }
 
@@ -109,6 +166,10 @@ impl Arguments {
         }
         tables.extend(listing.sections.as_deref().map(|sections| ("offload sections", section_table(sections))));
         tables.extend(listing.symbols.as_deref().map(|symbols| ("offload symbols", symbol_table(symbols))));
+        tables.extend(listing.kernels.as_deref().map(|kernels| ("kernels", kernel_table(kernels))));
+        if let Some((by, totals)) = self.by.zip(listing.totals.as_deref()) {
+            tables.push((if by == By::Kernel { "kernels" } else { "device code" }, total_table(totals, by)));
+        }
         if tables.is_empty() {
             tables.push(("device code", image_table(&listing.images)));
         }
@@ -171,6 +232,72 @@ fn symbol_table(symbols: &[OffloadSymbol]) -> Table {
             if symbol.hidden { "hidden" } else { "default" },
             &symbol.name,
         ]);
+    }
+    table
+}
+
+fn kernel_table(kernels: &[Kernel]) -> Table {
+    let mut table = Table::new(&["FILE", "TARGET", ">REGISTERS", ">SCALAR", ">SHARED", ">SCRATCH", ">CODE", "KERNEL"]);
+    let mut readable = BTreeMap::new();
+    for kernel in kernels {
+        table.row([
+            &render::place(&kernel.file, kernel.member.as_deref()),
+            &kernel.target.to_string(),
+            &kernel.registers.to_string(),
+            &kernel.scalar_registers.map(|count| count.to_string()).unwrap_or_default(),
+            &kernel.shared.to_string(),
+            &kernel.scratch.to_string(),
+            &render::size(kernel.code_size),
+            readable.entry(&kernel.name).or_insert_with(|| demangle(&kernel.name)),
+        ]);
+    }
+    table
+}
+
+fn totals(listing: &Listing, by: By) -> Vec<Total> {
+    let mut sums: BTreeMap<_, Total> = BTreeMap::new();
+    let mut add = |name: String, format, size: u64, bytes: u64| {
+        let sum = sums.entry((name, format)).or_default();
+        (sum.images, sum.size, sum.bytes) =
+            (sum.images + 1, sum.size.saturating_add(size), sum.bytes.saturating_add(bytes));
+    };
+    let images = listing.images.iter().map(|row| &row.image);
+    match by {
+        By::Target => {
+            images.for_each(|image| add(image.target_name(), Some(image.format.name()), image.size, image.stored_size))
+        }
+        By::Member => images.for_each(|image| {
+            add(render::place(&image.file, image.member.as_deref()), None, image.size, image.stored_size)
+        }),
+        By::Kernel => listing
+            .kernels
+            .iter()
+            .flatten()
+            .for_each(|kernel| add(kernel.name.clone(), None, kernel.code_size, kernel.code_size)),
+    }
+    let whole = sums.values().map(|sum| sum.bytes as f64).sum::<f64>().max(1.0);
+    let total = |((name, format), sum): (_, Total)| Total { name, format, share: sum.bytes as f64 / whole, ..sum };
+    let mut totals: Vec<Total> = sums.into_iter().map(total).collect();
+    totals.sort_by_key(|total| std::cmp::Reverse(total.bytes));
+    totals
+}
+
+fn total_table(totals: &[Total], by: By) -> Table {
+    let mut table = Table::new(match by {
+        By::Target => &["TARGET", "FORMAT", ">IMAGES", ">SIZE", ">STORED", ">SHARE", "BAR"],
+        By::Member => &["FILE", ">IMAGES", ">SIZE", ">STORED", ">SHARE", "BAR"],
+        By::Kernel => &[">IMAGES", ">CODE", ">SHARE", "BAR", "KERNEL"],
+    });
+    for total in totals {
+        let (images, size, bytes) = (total.images.to_string(), render::size(total.size), render::size(total.bytes));
+        let (share, bar) = (format!("{:.1}%", 100.0 * total.share), render::bar(total.bytes, totals[0].bytes));
+        match by {
+            By::Target => {
+                table.row([&total.name, total.format.unwrap_or_default(), &images, &size, &bytes, &share, &bar])
+            }
+            By::Member => table.row([&total.name, &images, &size, &bytes, &share, &bar]),
+            By::Kernel => table.row([&images, &bytes, &share, &bar, &demangle(&total.name)]),
+        }
     }
     table
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod completions;
+mod compress;
 mod dedupe;
 mod editing;
 mod explain;
@@ -13,10 +14,13 @@ mod list;
 #[cfg(test)]
 mod man;
 mod objcopy;
+mod place;
+mod prune;
 mod redefine;
 mod relink;
 mod rename;
 mod render;
+mod replace;
 mod response_file;
 mod strip;
 mod verify;
@@ -59,6 +63,10 @@ enum Verb {
     Groups(groups::Arguments),
     Verify(verify::Arguments),
     Explain(explain::Arguments),
+    Prune(prune::Arguments),
+    Compress(compress::Arguments),
+    Replace(replace::Arguments),
+    Place(place::Arguments),
     Ir(ir::Arguments),
     Completions(completions::Arguments),
 }
@@ -103,6 +111,10 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Groups(arguments) => arguments.run(),
         Verb::Verify(arguments) => arguments.run(),
         Verb::Explain(arguments) => arguments.run(),
+        Verb::Prune(arguments) => arguments.run(),
+        Verb::Compress(arguments) => arguments.run(),
+        Verb::Replace(arguments) => arguments.run(),
+        Verb::Place(arguments) => arguments.run(),
         Verb::Ir(arguments) => arguments.run(),
         Verb::Completions(arguments) => arguments.run(),
     }

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
+    /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA 12.4
+    #[arg(long)]
+    compress: bool,
     /// Print the groups and their commands, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -153,6 +156,7 @@ impl Arguments {
         });
         options.depfile.clone_from(&self.depfile);
         options.dry_run = self.dry_run;
+        options.compress = self.compress.then(fatsaw::Compress::default);
         options.optimisation = linking.optimisation;
         options.llvm.clone_from(&linking.llvm);
         options.cuda.clone_from(&linking.cuda);

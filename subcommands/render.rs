@@ -71,6 +71,13 @@ pub fn size(bytes: u64) -> String {
     if io::stdout().is_terminal() { indicatif::HumanBytes(bytes).to_string() } else { bytes.to_string() }
 }
 
+/// A bar that is full when `value` is `most`. What is not zero always shows.
+pub fn bar(value: u64, most: u64) -> String {
+    const WIDTH: f64 = 24.0;
+    let block = if io::stdout().is_terminal() { "█" } else { "#" };
+    block.repeat((WIDTH * value as f64 / most.max(1) as f64).ceil() as usize)
+}
+
 pub struct Table {
     /// A title that starts with `>` is that of a column of numbers.
     titles: &'static [&'static str],

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use super::destination::Outputs;
-use super::{Destination, EditOptions, EditReport, Edited, Plan, archive_member};
+use super::{Destination, EditOptions, EditReport, Edited, Plan, Resized, Step, archive_member};
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::archive::{self, Dialect};
@@ -40,6 +40,7 @@ struct Source<'a> {
 pub(super) struct Job<'a> {
     pub options: &'a EditOptions,
     pub report: EditReport,
+    pub reports_sizes: bool,
     sources: Vec<Source<'a>>,
     /// The positions of each selected member's input, and of the member in it.
     selected: Vec<(usize, usize)>,
@@ -60,7 +61,14 @@ impl<'a> Job<'a> {
                 members: members.into_iter().map(|member| (member, None)).collect(),
             });
         }
-        let job = Self { options, report: EditReport::default(), sources, selected, outputs: Outputs::default() };
+        let job = Self {
+            options,
+            report: EditReport::default(),
+            reports_sizes: false,
+            sources,
+            selected,
+            outputs: Outputs::default(),
+        };
         if job.selected.is_empty() && options.selection.names_members() {
             job.missing("a member that --member matches")?;
         }
@@ -99,7 +107,10 @@ impl<'a> Job<'a> {
     pub fn apply<F: Send>(&mut self, planner: impl Fn(&Object<'a>) -> Result<(Plan<'a>, F)> + Sync) -> Result<Vec<F>> {
         let is_dry_run = self.options.destination.is_none();
         let outcomes = self.survey(|object| {
-            let (plan, found) = planner(object)?;
+            let (mut plan, found) = planner(object)?;
+            if let [Step::ReplaceMember(data)] = &mut plan.steps[..] {
+                return Ok((Some(Edited { data: std::mem::take(data), symbols: Vec::new() }), Vec::new(), found));
+            }
             let Some(elf) = object.elf().filter(|_| !plan.steps.is_empty()) else {
                 return Ok((None, Vec::new(), found));
             };
@@ -123,25 +134,38 @@ impl<'a> Job<'a> {
         self.outputs.add_new(path, contents);
     }
 
+    /// Leaves only the files of [`Self::also_write`].
+    pub fn write_no_results(&mut self) {
+        self.sources.clear();
+    }
+
     pub fn finish(mut self) -> Result<EditReport> {
-        let Some(destination) = &self.options.destination else { return Ok(self.report) };
-        for source in std::mem::take(&mut self.sources) {
-            self.assemble(source, destination)?;
+        let destination = self.options.destination.as_ref();
+        if destination.is_some() || self.reports_sizes {
+            for source in std::mem::take(&mut self.sources) {
+                self.assemble(source, destination.unwrap_or(&Destination::InPlace))?;
+            }
         }
-        self.outputs.write(destination, &mut self.report)?;
+        destination.map_or(Ok(()), |destination| self.outputs.write(destination, &mut self.report))?;
         Ok(self.report)
     }
 
     fn assemble(&mut self, Source { input, dialect, mut members }: Source<'a>, to: &Destination) -> Result<()> {
         let path = input.path();
         let is_changed = members.iter().any(|(_, edited)| edited.is_some());
+        let is_thin = dialect == Some(Dialect::Thin);
+        let outside = members.iter().filter(|_| is_thin).map(|(member, _)| member.data.len() as u64);
+        let before = input.data().len() as u64 + outside.sum::<u64>();
+        let mut sizes = Resized { path: path.to_owned(), before, after: 0 };
         if !is_changed && to.is_in_place() {
+            self.report.sizes.extend(self.reports_sizes.then_some(Resized { after: before, ..sizes }));
             // Its date stays too, so that nothing is rebuilt.
             return Ok(());
         }
         let contents = match dialect {
             Some(Dialect::Thin) if *to == Destination::ThroughThinArchives => {
                 for (member, edited) in &members {
+                    sizes.after += edited.as_ref().map_or(member.data.len() as u64, |edited| edited.data.len());
                     if let Some(edited) = edited {
                         self.outputs.add_result(member.source, to, edited.data.clone())?;
                     }
@@ -156,6 +180,8 @@ impl<'a> Job<'a> {
             Some(dialect) if is_changed => write_archive(dialect, members, Member::own_name)?,
             _ => members.pop().and_then(|(_, edited)| edited).map_or(Pieces::of(input.data()), |edited| edited.data),
         };
+        sizes.after += contents.len();
+        self.report.sizes.extend(self.reports_sizes.then_some(sizes));
         self.outputs.add_result(path, to, contents)
     }
 }

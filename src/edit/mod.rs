@@ -9,8 +9,11 @@ mod objcopy;
 mod plan;
 mod rename;
 mod renames;
+mod shrink;
 mod strip;
 mod wildcard;
+
+use std::path::PathBuf;
 
 pub use self::destination::Destination;
 pub(crate) use self::index::{archive_member, gcc_lto_symbols};
@@ -19,6 +22,10 @@ pub(crate) use self::names::{Binding, binding};
 pub use self::objcopy::Objcopy;
 pub(crate) use self::plan::{Edited, Plan, Step};
 pub use self::renames::Renames;
+pub use self::shrink::compress::Compress;
+pub use self::shrink::place::Place;
+pub use self::shrink::prune::Prune;
+pub use self::shrink::replace::Replace;
 use crate::{Input, Result, Selection};
 
 /// What to change.
@@ -35,6 +42,14 @@ pub enum Edit {
     Dedupe,
     /// Does what objcopy does for the same flags.
     Objcopy(Box<Objcopy>),
+    /// Drops the selected images that some GPUs would not load.
+    Prune(Prune),
+    /// Changes how the selected images are compressed.
+    Compress(Compress),
+    /// Swaps one image.
+    Replace(Replace),
+    /// Moves fat binaries out of the range of 32-bit relocations.
+    Place(Place),
 }
 
 /// How to go about an [`Edit`].
@@ -43,7 +58,7 @@ pub enum Edit {
 pub struct EditOptions {
     /// Where the results go. `None` makes a dry run, which writes nothing and reports the plan.
     pub destination: Option<Destination>,
-    /// Members outside it stay as they are. [`Edit::Strip`] also heeds its targets, kinds and sections.
+    /// Members outside it stay as they are. Edits of device code also heed its targets, kinds and sections.
     pub selection: Selection,
     /// Accepts an edit that names something which no input has.
     pub allow_missing: bool,
@@ -61,17 +76,40 @@ pub struct EditReport {
     pub warnings: Vec<String>,
     /// What was done beyond the obvious.
     pub notes: Vec<String>,
+    /// For each input of an edit that changes images, in a dry run too.
+    pub sizes: Vec<Resized>,
+}
+
+/// The size of one input and of its result, in bytes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Resized {
+    /// The input.
+    pub path: PathBuf,
+    /// A thin archive counts with its members.
+    pub before: u64,
+    /// Likewise.
+    pub after: u64,
 }
 
 /// Edits `inputs`. No file is replaced until all results are ready, and none after an error.
 pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
+    let new_image;
     let mut job = Job::new(inputs, options)?;
+    job.reports_sizes = matches!(edit, Edit::Prune(_) | Edit::Compress(_) | Edit::Replace(_));
     match edit {
         Edit::Strip => strip::strip(&mut job),
         Edit::Rename(renames) => rename::sections(&mut job, renames),
         Edit::Redefine(renames) => rename::symbols(&mut job, renames),
         Edit::Dedupe => dedupe::dedupe(&mut job),
         Edit::Objcopy(objcopy) => objcopy.run(&mut job),
+        Edit::Prune(prune) => prune.run(&mut job),
+        Edit::Compress(compress) => compress.run(&mut job),
+        Edit::Replace(replace) => {
+            new_image = Input::open(&replace.image)?;
+            replace.run(&mut job, &new_image)
+        }
+        Edit::Place(place) => place.run(&mut job),
     }?;
     job.finish()
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bytes::Pieces;
-use crate::format::elf::{Draft, Elf, Home, Section, Symbol, abi};
+use crate::format::elf::{Cut, Draft, Elf, Home, Section, Symbol, abi};
 use crate::text::show;
 
 /// One change. Sections and symbols go by their numbers in the input, whatever other steps do.
@@ -21,6 +21,17 @@ pub(crate) enum Step<'a> {
     /// Gives it the type `SHT_PROGBITS`.
     MakePlainData(usize),
     ReplaceContents(usize, Cow<'a, [u8]>),
+    /// New contents, as parts at their offsets. Unlike the above, they may go into a linked file where they fit.
+    Refill(usize, Vec<(u64, Pieces<'a>)>),
+    /// Takes bytes that a `Refill` left unused out of a linked file.
+    Cut(Cut),
+    /// Stands for the whole of a member that is a bare container. It is the only step of its plan.
+    ReplaceMember(Pieces<'a>),
+    MoveSymbol {
+        index: usize,
+        value: u64,
+        size: u64,
+    },
     AddSection(Section<'a>),
     /// A COMDAT group whose signature it is follows.
     RenameSymbol(usize, Vec<u8>),
@@ -79,6 +90,14 @@ impl<'a> Plan<'a> {
             Step::ReplaceContents(index, data) => {
                 format!("replace the contents of {} with {} bytes", section(index), data.len())
             }
+            Step::Refill(index, parts) => {
+                format!("rewrite {} with {} bytes", section(index), parts.iter().map(|part| part.1.len()).sum::<u64>())
+            }
+            Step::Cut(cut) => format!("cut {} unused bytes of {} out of the file", cut.size, section(&cut.section)),
+            Step::ReplaceMember(data) => format!("rewrite it with {} bytes", data.len()),
+            Step::MoveSymbol { index, value, size } => {
+                format!("give symbol {} the value {value:#x} and the size {size}", symbol(index))
+            }
             Step::AddSection(new) => format!("add {}", new.place()),
             Step::RenameSymbol(index, name) => format!("rename symbol {} to {}", symbol(index), show(name)),
             Step::HideSymbol(index) => format!("hide symbol {}", symbol(index)),
@@ -117,6 +136,12 @@ impl<'a> Plan<'a> {
                 Step::SetSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags = flags,
                 Step::MakePlainData(index) => draft.elf.sections[index].header.sh_type = abi::SHT_PROGBITS,
                 Step::ReplaceContents(index, data) => draft.elf.sections[index].data = data,
+                Step::Refill(index, parts) => draft.refill_section(index, parts)?,
+                Step::Cut(cut) => draft.cut(cut),
+                Step::ReplaceMember(data) => return Ok(Edited { data, symbols: Vec::new() }),
+                Step::MoveSymbol { index, value, size } => {
+                    (draft.symbols[index].value, draft.symbols[index].size) = (value, size)
+                }
                 Step::AddSection(section) => drop(draft.add_section(section)),
                 Step::RenameSymbol(index, name) => {
                     renamed.push((index, std::mem::replace(&mut draft.symbols[index].name, name.into())))

@@ -114,7 +114,7 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
 }
 
 /// The bundler's one-byte stand-in for the host code.
-fn is_host_marker(section: &Section<'_>) -> bool {
+pub(super) fn is_host_marker(section: &Section<'_>) -> bool {
     section.name.strip_prefix(bundle::MAGIC).is_some_and(|id| bundle::Id::parse(id).is_host())
 }
 

@@ -6,14 +6,23 @@
 //!
 //! Offsets count from the magic. No field gives the total size: a bundle ends with its last image.
 
-use super::bytes::{Fields, slice};
+use std::ops::Range;
+
+use super::bytes::{Fields, Pieces};
 use crate::Result;
+use crate::error::bail;
 
 /// Also the prefix of the sections that hold an rdc object's bitcode.
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
 /// The HIP runtime maps images where they lie, so they start on a page.
 pub const ALIGNMENT: u64 = 4096;
+
+/// A table is one entry for each target, and runtimes read only its first page.
+const MAX_ENTRIES: u64 = 1024;
+const MAX_ID_SIZE: u64 = 1024;
+/// No table that [`table`] accepts is larger.
+pub const MAX_TABLE_SIZE: u64 = 32 + MAX_ENTRIES * (24 + MAX_ID_SIZE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
@@ -24,35 +33,72 @@ pub struct Entry<'a> {
 pub struct Bundle<'a> {
     pub entries: Vec<Entry<'a>>,
     pub size: usize,
+    /// What its images are aligned to, up to [`ALIGNMENT`].
+    pub alignment: u64,
+}
+
+pub struct Table<'a> {
+    /// Each id, and where its image lies.
+    pub rows: Vec<(&'a [u8], Range<usize>)>,
+    /// Of the whole bundle.
+    pub size: usize,
+}
+
+/// Reads the table that `start` starts with, for a bundle of at most `room` bytes.
+pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
+    let mut table = Fields::at(start, MAGIC.len() as u64, "the bundle's table");
+    let count = table.u64()?;
+    if count > MAX_ENTRIES {
+        bail!("damaged bundle: it claims {count} entries, which is over the limit of {MAX_ENTRIES}");
+    }
+    let mut rows = Vec::new();
+    for _ in 0..count {
+        let (offset, size, id_size) = (table.u64()?, table.u64()?, table.u64()?);
+        if id_size > MAX_ID_SIZE {
+            bail!("damaged bundle: it claims an id of {id_size} bytes, which is over the limit of {MAX_ID_SIZE}");
+        }
+        let id = table.bytes(id_size)?;
+        if offset.checked_add(size).is_none_or(|end| end > room) {
+            bail!(
+                "truncated or damaged: a bundle entry ({size} bytes at offset {offset}) does not fit in {room} bytes"
+            );
+        }
+        rows.push((id, offset as usize..(offset + size) as usize));
+    }
+    Ok(Table { size: rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max), rows })
 }
 
 /// Reads the bundle that `data` starts with.
 pub fn parse(data: &[u8]) -> Result<Bundle<'_>> {
-    let mut table = Fields::at(data, MAGIC.len() as u64, "the bundle's table");
-    let mut entries = Vec::new();
-    let mut end = 0;
-    for _ in 0..table.u64()? {
-        let (offset, size, id_size) = (table.u64()?, table.u64()?, table.u64()?);
-        let id = table.bytes(id_size)?;
-        entries.push(Entry { id, data: slice(data, offset, size, "a bundle entry")? });
-        end = end.max(offset + size);
-    }
-    Ok(Bundle { entries, size: end.max(table.offset()) as usize })
+    let Table { rows, size } = table(data, data.len() as u64)?;
+    let starts = rows.iter().filter(|(_, range)| !range.is_empty()).map(|(_, range)| range.start as u64);
+    let alignment = 1 << starts.fold(ALIGNMENT, |all, start| all | start).trailing_zeros();
+    Ok(Bundle {
+        entries: rows.into_iter().map(|(id, range)| Entry { id, data: &data[range] }).collect(),
+        size,
+        alignment,
+    })
 }
 
 pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
-    let table_size = MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>();
+    lay_out(entries, ALIGNMENT).to_vec()
+}
+
+/// [`write`] with any alignment, and without copying the images.
+pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Pieces<'a> {
+    let table_size = (MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>()) as u64;
     let mut table = [MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
-    let mut out = vec![0; table_size];
+    let mut images = Pieces::default();
     for entry in entries {
-        out.resize(out.len().next_multiple_of(ALIGNMENT as usize), 0);
-        for field in [out.len(), entry.data.len(), entry.id.len()] {
-            table.extend((field as u64).to_le_bytes());
+        images.align_from(table_size, alignment);
+        for field in [table_size + images.len(), entry.data.len() as u64, entry.id.len() as u64] {
+            table.extend(field.to_le_bytes());
         }
         table.extend(entry.id);
-        out.extend(entry.data);
+        images.push(entry.data);
     }
-    out[..table_size].copy_from_slice(&table);
+    let mut out = Pieces::of(table);
+    out.append(images);
     out
 }
 

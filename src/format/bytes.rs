@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::ops::Range;
 
 use crate::Result;
 use crate::error::error;
@@ -102,13 +103,55 @@ impl<'a> Pieces<'a> {
         self.pieces.extend(other.pieces);
     }
 
-    /// Adds zeros up to the next multiple of `alignment`, for pieces that will begin at `start`.
-    pub fn align_from(&mut self, start: u64, alignment: u64) {
-        static ZEROS: [u8; 4096] = [0; 4096];
-        let end = (start + self.len).next_multiple_of(alignment.max(1)) - start;
+    /// Each of `parts` at its offset, with zeros between them. They must be in order.
+    pub fn placed(parts: Vec<(u64, Self)>) -> Self {
+        let mut whole = Self::default();
+        for (offset, part) in parts {
+            whole.push_zeros(offset - whole.len);
+            whole.append(part);
+        }
+        whole
+    }
+
+    pub fn push_zeros(&mut self, count: u64) {
+        static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
+        let end = self.len + count;
         while self.len < end {
             self.push(&ZEROS[..(end - self.len).min(ZEROS.len() as u64) as usize]);
         }
+    }
+
+    /// Adds zeros up to the next multiple of `alignment`, for pieces that will begin at `start`.
+    pub fn align_from(&mut self, start: u64, alignment: u64) {
+        self.push_zeros((start + self.len).next_multiple_of(alignment.max(1)) - start - self.len);
+    }
+
+    /// What is left, of pieces that begin at `start`, without the sorted ranges `removed`.
+    pub fn without(self, mut start: u64, removed: &[Range<u64>]) -> Self {
+        let mut left = Self::default();
+        for piece in self.pieces {
+            let end = start + piece.len() as u64;
+            let inside = |offset: u64| (offset.clamp(start, end) - start) as usize;
+            let starts = [start].into_iter().chain(removed.iter().map(|range| range.end));
+            let kept = starts.zip(removed.iter().map(|range| range.start).chain([end]));
+            for range in kept.map(|(from, to)| inside(from)..inside(to)).filter(|range| !range.is_empty()) {
+                left.push(match piece {
+                    Cow::Borrowed(data) => Cow::Borrowed(&data[range]),
+                    Cow::Owned(ref data) => data[range].to_vec().into(),
+                });
+            }
+            start = end;
+        }
+        left
+    }
+
+    /// Its first piece.
+    pub fn start(&self) -> &[u8] {
+        self.pieces.first().map_or(&[], |piece| piece)
+    }
+
+    pub fn into_pieces(self) -> Vec<Cow<'a, [u8]>> {
+        self.pieces
     }
 
     pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<()> {

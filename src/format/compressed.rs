@@ -7,19 +7,28 @@
 //! The sizes are a u32 inflated size in version 1, u32 total and inflated sizes in version 2,
 //! and the same as u64 in version 3. The total includes the header.
 
-use std::io::Read;
+use std::io::{Read, Write};
+use std::ops::Range;
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
+use super::bundle;
 use super::bytes::{Fields, slice};
-use crate::Result;
 use crate::error::{Within, bail, error};
+use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"CCOB";
 
 /// The most that one container may claim to inflate to. The largest vendor bundles hold under 2 GiB.
 const MAX_INFLATED_SIZE: u64 = 16 << 30;
+
+/// Listing checks the hash of a bundle up to this size. A larger one is inflated only as far as its last image's start.
+const MAX_SIZE_HASHED_IN_PASSING: u64 = 64 << 20;
+
+pub const DEFAULT_ZSTD_LEVEL: u8 = 9;
+/// Higher levels need much memory for little gain.
+pub const BEST_ZSTD_LEVEL: u8 = 19;
 
 /// How an image or its container is compressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,9 +58,7 @@ impl Compression {
 
     /// Inflates `data` to exactly `size` bytes. Memory follows the data, not the size it claims.
     pub(crate) fn inflate(self, data: &[u8], size: u64) -> Result<Vec<u8>> {
-        if size > MAX_INFLATED_SIZE {
-            bail!("claims to inflate to {size} bytes, which is over the limit of {} GiB", MAX_INFLATED_SIZE >> 30);
-        }
+        check_size(size)?;
         let mut out = Vec::new();
         // No LZ4 block inflates further than this, and little real code does in any codec.
         let plausible = size.min(data.len() as u64 * 255) as usize;
@@ -74,10 +81,44 @@ impl Compression {
         };
         let inflated = outcome.within(|| format!("damaged {} data", self.name()))?;
         if inflated as u64 != size {
-            bail!("damaged {} data: it does not inflate to the {size} bytes that its header gives", self.name());
+            return Err(self.wrong_size(size));
         }
         Ok(out)
     }
+
+    fn wrong_size(self, size: u64) -> Error {
+        error!("damaged {} data: it does not inflate to the {size} bytes that its header gives", self.name())
+    }
+
+    /// `level` is the codec's own; LZ4 has none.
+    pub(crate) fn deflate(self, data: &[u8], level: Option<u8>) -> Result<Vec<u8>> {
+        let deflated = match self {
+            Self::None => Ok(data.to_vec()),
+            Self::Zlib => {
+                let level = flate2::Compression::new(level.unwrap_or(6).min(9).into());
+                let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), level);
+                zlib.write_all(data).and_then(|()| zlib.finish())
+            }
+            Self::Zstd => {
+                zstd::bulk::Compressor::new(level.unwrap_or(DEFAULT_ZSTD_LEVEL).into()).and_then(|mut zstd| {
+                    // The images of one bundle repeat each other, megabytes apart.
+                    zstd.long_distance_matching(data.len() > 1 << 20)?;
+                    zstd.compress(data)
+                })
+            }
+            Self::Lz4 => Ok(lz4_flex::block::compress(data)),
+        };
+        let mut deflated = deflated.within(|| format!("cannot compress with {}", self.name()))?;
+        deflated.shrink_to_fit();
+        Ok(deflated)
+    }
+}
+
+fn check_size(size: u64) -> Result<()> {
+    if size > MAX_INFLATED_SIZE {
+        bail!("claims to inflate to {size} bytes, which is over the limit of {} GiB", MAX_INFLATED_SIZE >> 30);
+    }
+    Ok(())
 }
 
 pub struct Compressed<'a> {
@@ -106,6 +147,7 @@ pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
         _ => bail!("compressed bundle of version {version}; fatsaw reads versions 1 to 3"),
     };
     let hash = header.array()?;
+    check_size(inflated_size)?;
     let start = header.offset() as usize;
     let size = match total {
         Some(total) => slice(data, 0, total, "the compressed bundle")?.len(),
@@ -126,16 +168,131 @@ fn stream_size(method: Compression, data: &[u8], inflated_size: u64) -> Result<u
     Ok(stream.total_in() as usize)
 }
 
+/// A compressed bundle of `plain`. Without a `version` it is 2, which most runtimes load, where the sizes fit.
+pub fn write(plain: &[u8], method: Compression, level: Option<u8>, version: Option<u16>) -> Result<Vec<u8>> {
+    let method_number: u16 = match method {
+        Compression::Zlib => 0,
+        Compression::Zstd => 1,
+        _ => bail!("a bundle cannot be compressed with {}; its methods are zstd and zlib", method.name()),
+    };
+    let payload = method.deflate(plain, level)?;
+    let narrow = u32::try_from(24 + payload.len()).ok().zip(u32::try_from(plain.len()).ok());
+    let version = version.unwrap_or(if narrow.is_some() { 2 } else { 3 });
+    let sizes = match (version, narrow) {
+        (1, Some((_, inflated))) => inflated.to_le_bytes().to_vec(),
+        (2, Some((total, inflated))) => [total, inflated].map(u32::to_le_bytes).concat(),
+        (3, _) => [32 + payload.len() as u64, plain.len() as u64].map(u64::to_le_bytes).concat(),
+        _ => bail!("a compressed bundle of version {version} cannot hold {} bytes; version 3 can", plain.len()),
+    };
+    let hash = &Md5::digest(plain)[..8];
+    Ok([MAGIC, &version.to_le_bytes(), &method_number.to_le_bytes(), &sizes, hash, &payload].concat())
+}
+
+/// An entry of a compressed bundle, with as much of its start as was asked for.
+pub struct Glimpse {
+    pub id: Vec<u8>,
+    pub range: Range<usize>,
+    pub start: Vec<u8>,
+}
+
 impl Compressed<'_> {
     /// The plain bundle inside, checked against its hash.
     pub fn inflate(&self) -> Result<Vec<u8>> {
-        let bundle = self.method.inflate(self.payload, self.inflated_size)?;
-        if Md5::digest(&bundle)[..8] != self.hash {
+        if self.inflated_size > MAX_SIZE_HASHED_IN_PASSING {
+            // What is no bundle should not get the memory first.
+            self.glimpse(|_| 0)?;
+        }
+        let plain = self.method.inflate(self.payload, self.inflated_size)?;
+        self.check_hash(&Md5::digest(&plain))?;
+        check_magic(&plain)?;
+        Ok(plain)
+    }
+
+    fn check_hash(&self, digest: &[u8]) -> Result<()> {
+        if digest[..8] != self.hash {
             bail!("damaged compressed bundle: its content does not match the hash in its header");
         }
-        if !bundle.starts_with(super::bundle::MAGIC) {
-            bail!("the compressed bundle holds something that is no bundle");
+        Ok(())
+    }
+
+    /// Reads the entries from a stream, and keeps of each no more than `wanted` says for its id.
+    pub fn glimpse(&self, wanted: impl Fn(&[u8]) -> usize) -> Result<Vec<Glimpse>> {
+        let damaged = || format!("damaged {} data", self.method.name());
+        let stream: Box<dyn Read> = match self.method {
+            Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(self.payload)),
+            _ => {
+                let mut zstd = zstd::Decoder::with_buffer(self.payload).within(damaged)?;
+                zstd.window_log_max(31).within(damaged)?;
+                Box::new(zstd)
+            }
+        };
+        let mut stream = stream.take(self.inflated_size + 1);
+        let mut next = |block: &mut Vec<u8>| {
+            block.clear();
+            stream.by_ref().take(bundle::MAX_TABLE_SIZE).read_to_end(block).within(damaged)
+        };
+        let mut block = Vec::new();
+        next(&mut block)?;
+        check_magic(&block)?;
+        let table = bundle::table(&block, self.inflated_size)?;
+        let mut entries: Vec<(Glimpse, usize)> = Vec::new();
+        for (id, range) in table.rows {
+            let end = range.start + wanted(id).min(range.len());
+            entries.push((Glimpse { id: id.to_vec(), range, start: Vec::new() }, end));
         }
-        Ok(bundle)
+        let mut hasher = (self.inflated_size <= MAX_SIZE_HASHED_IN_PASSING).then(Md5::new);
+        let needed = entries.iter().filter(|(entry, end)| *end > entry.range.start).map(|(_, end)| *end).max();
+        let mut at = 0;
+        while !block.is_empty() {
+            let inside = |offset: usize| offset.clamp(at, at + block.len()) - at;
+            for (entry, end) in &mut entries {
+                entry.start.extend(&block[inside(entry.range.start)..inside(*end)]);
+            }
+            at += block.len();
+            match &mut hasher {
+                Some(hasher) => hasher.update(&block),
+                None if needed.is_none_or(|needed| at >= needed) => {
+                    return Ok(entries.into_iter().map(|entry| entry.0).collect());
+                }
+                None => {}
+            }
+            next(&mut block)?;
+        }
+        if at as u64 != self.inflated_size {
+            return Err(self.method.wrong_size(self.inflated_size));
+        }
+        hasher.map_or(Ok(()), |hasher| self.check_hash(&hasher.finalize()))?;
+        Ok(entries.into_iter().map(|entry| entry.0).collect())
+    }
+}
+
+fn check_magic(plain: &[u8]) -> Result<()> {
+    if !plain.starts_with(bundle::MAGIC) {
+        bail!("the compressed bundle holds something that is no bundle");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn written_bundles_inflate_and_glimpse_alike() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for round in 0..24 {
+            // The largest spans two blocks of the stream.
+            let sizes = [random.usize(..99), if round == 1 { 1_200_000 } else { random.usize(..9000) }, 40];
+            let images = sizes.map(|size| (0..size).map(|_| random.u8(..4)).collect::<Vec<u8>>());
+            let plain = bundle::write(&images.each_ref().map(|data| bundle::Entry { id: b"hip", data }));
+            let (method, version) = ([Compression::Zlib, Compression::Zstd][round % 2], 1 + round as u16 % 3);
+            let written = write(&plain, method, Some(1), Some(version)).unwrap();
+            let followed = [&written[..], MAGIC].concat();
+            let read = parse(&followed).unwrap();
+            assert_eq!((read.version, read.method, read.size), (version, method, written.len()));
+            assert_eq!(read.inflate().unwrap(), plain);
+            let glimpses = read.glimpse(|_| usize::MAX).unwrap();
+            assert!(glimpses.iter().map(|entry| &entry.start).eq(&images));
+        }
     }
 }

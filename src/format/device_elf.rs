@@ -29,11 +29,12 @@ const AMD_PROCESSORS: &[(u32, &str)] = &[
 /// The target id of a device image; empty for any other ELF file and for a processor not known here.
 pub fn target(elf: &Elf<'_>) -> String {
     let flags = elf.header.e_flags.0;
+    let suffix = |arch_specific: u32| if flags & arch_specific != 0 { "a" } else { "" };
     match elf.header.e_machine {
         abi::EM_AMDGPU => amd_target(flags, elf.header.abi_version).unwrap_or_default(),
         // The architecture moved up a byte with the ABI of Blackwell.
-        EM_CUDA if elf.header.abi_version >= 8 => format!("sm_{}", flags >> 8 & 0xff),
-        EM_CUDA => format!("sm_{}", flags & 0xff),
+        EM_CUDA if elf.header.abi_version >= 8 => format!("sm_{}{}", flags >> 8 & 0xff, suffix(8)),
+        EM_CUDA => format!("sm_{}{}", flags & 0xff, suffix(0x800)),
         _ => String::new(),
     }
 }

@@ -7,6 +7,8 @@ pub mod bytes;
 pub mod compressed;
 pub mod device_elf;
 pub mod elf;
+pub mod kernels;
+mod message_pack;
 pub mod nv_fatbin;
 pub mod offload_binary;
 

@@ -3,18 +3,21 @@
 //! ```text
 //! header  u32 0xBA55ED50  u16 version  u16 header size  u64 size of the entries
 //! entry    0 u16 kind             4 u32 header size    8 u64 padded payload size
-//!         16 u32 compressed size 24 u16 minor, major  28 u32 architecture
+//!         16 u32 compressed size 20 u32 offset of { u32 offset, u32 size } of its options
+//!         24 u16 minor, major    28 u32 architecture
 //!         32 u32 name offset, length                  40 u64 flags   56 u64 inflated size
 //! ```
 
-use super::bytes::{Fields, slice};
+use super::bytes::{Fields, Pieces, slice};
 use super::compressed::Compression;
 use crate::Result;
-use crate::error::bail;
+use crate::error::{Within, bail};
 
 pub const MAGIC: &[u8] = b"\x50\xed\x55\xba";
 const HEADER_SIZE: u16 = 16;
 const MIN_ENTRY_HEADER_SIZE: u32 = 64;
+const MAX_ENTRIES: usize = 1 << 16;
+pub const ALIGNMENT: u64 = 8;
 
 pub const KIND_PTX: u16 = 1;
 pub const KIND_CUBIN: u16 = 2;
@@ -33,6 +36,9 @@ pub struct Entry<'a> {
     /// Without the padding that follows compressed data.
     pub payload: &'a [u8],
     pub inflated_size: u64,
+    pub header: &'a [u8],
+    /// Header, payload and padding.
+    pub stored: &'a [u8],
 }
 
 pub struct Fatbin<'a> {
@@ -51,14 +57,17 @@ pub fn parse(data: &[u8]) -> Result<Fatbin<'_>> {
     let size = usize::from(HEADER_SIZE) + rest.len();
     let mut entries = Vec::new();
     while !rest.is_empty() {
-        let (entry, size) = parse_entry(rest)?;
+        if entries.len() == MAX_ENTRIES {
+            bail!("damaged fatbin: it has more than {MAX_ENTRIES} entries");
+        }
+        let entry = parse_entry(rest)?;
+        rest = &rest[entry.stored.len()..];
         entries.push(entry);
-        rest = &rest[size..];
     }
     Ok(Fatbin { entries, size })
 }
 
-fn parse_entry(data: &[u8]) -> Result<(Entry<'_>, usize)> {
+fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
     let field = |offset| Fields::at(data, offset, "a fatbin entry's header");
     let (kind, header_size, flags) = (field(0).u16()?, field(4).u32()?, field(40).u64()?);
     if header_size < MIN_ENTRY_HEADER_SIZE {
@@ -82,5 +91,73 @@ fn parse_entry(data: &[u8]) -> Result<(Entry<'_>, usize)> {
         _ => "",
     };
     let target = format!("sm_{}{suffix}", field(28).u32()?);
-    Ok((Entry { kind, target, compression, payload, inflated_size }, header_size as usize + padded.len()))
+    let (header, stored) = (&data[..header_size as usize], &data[..header_size as usize + padded.len()]);
+    Ok(Entry { kind, target, compression, payload, inflated_size, header, stored })
+}
+
+/// A fatbin of whole entries.
+pub fn write(entries: Pieces<'_>) -> Pieces<'_> {
+    let header = [MAGIC, &1u16.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()].concat();
+    let mut out = Pieces::of(header);
+    out.append(entries);
+    out
+}
+
+/// An entry like that of `header`, which holds `image`.
+pub fn write_entry(header: &[u8], image: &[u8], compression: Compression, level: Option<u8>) -> Result<Vec<u8>> {
+    let flag = match compression {
+        Compression::None => 0,
+        Compression::Lz4 => FLAG_LZ4,
+        Compression::Zstd => FLAG_ZSTD,
+        Compression::Zlib => bail!("a fatbin cannot be compressed with zlib; its methods are zstd and lz4"),
+    };
+    let payload = compression.deflate(image, level)?;
+    let padded = (payload.len() as u64).next_multiple_of(ALIGNMENT);
+    let (deflated, inflated) = if flag == 0 { (0, 0) } else { (payload.len(), image.len() as u64) };
+    let deflated = u32::try_from(deflated).within(|| "the image is too large to be compressed")?;
+    let flags = Fields::at(header, 40, "a fatbin entry's header").u64()? & !(FLAG_LZ4 | FLAG_ZSTD) | flag;
+    let mut out = [header, &payload].concat();
+    out[16..20].copy_from_slice(&deflated.to_le_bytes());
+    for (offset, field) in [(8, padded), (40, flags), (56, inflated)] {
+        out[offset..][..8].copy_from_slice(&field.to_le_bytes());
+    }
+    out.resize(header.len() + padded as usize, 0);
+    Ok(out)
+}
+
+/// Sets the version of PTX, or of the cubin ABI, that an entry's header announces.
+pub fn set_version(header: &mut [u8], major: u16, minor: u16) {
+    header[24..28].copy_from_slice([minor, major].map(u16::to_le_bytes).as_flattened());
+}
+
+/// The options in an entry's header. From sm_100 on, a cubin's are a copy of its `.nv.compat` section.
+pub fn options(header: &mut [u8]) -> Option<&mut [u8]> {
+    let at = Fields::at(header, 20, "").u32().ok().filter(|&at| at >= MIN_ENTRY_HEADER_SIZE)?;
+    let mut place = Fields::at(header, at.into(), "");
+    let (start, size) = (place.u32().ok()? as usize, place.u32().ok()? as usize);
+    header.get_mut(start..start + size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn written_entries_read_back_and_cut_ones_do_not() {
+        let mut random = fastrand::Rng::with_seed(8);
+        for round in 0..150 {
+            let mut header = vec![0; 64 + 8 * random.usize(..8)];
+            (header[0], header[4], header[28], header[42]) = (2, header.len() as u8, 90, 0x10);
+            let image: Vec<u8> = (0..8 * random.usize(1..200)).map(|_| random.u8(..3)).collect();
+            let method = [Compression::None, Compression::Lz4, Compression::Zstd][round % 3];
+            let entry = write_entry(&header, &image, method, Some(1)).unwrap();
+            let written = write(Pieces::of(entry.repeat(2))).to_vec();
+            let read = parse(&written).unwrap();
+            assert_eq!((read.entries.len(), read.size), (2, written.len()));
+            let last = &read.entries[1];
+            assert_eq!((&*last.target, last.compression), ("sm_90a", method));
+            assert_eq!(method.inflate(last.payload, last.inflated_size).unwrap(), image);
+            assert!(parse(&written[..random.usize(..written.len())]).is_err());
+        }
+    }
 }

@@ -14,6 +14,7 @@ use crate::error::bail;
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const HEADER_SIZE: u64 = 32;
 const ENTRY_SIZE: u64 = 40;
+const MAX_ENTRIES: u64 = 1024;
 /// LLVM writes three or four.
 const MAX_STRINGS: u64 = 256;
 
@@ -53,6 +54,9 @@ pub fn parse(data: &[u8]) -> Result<OffloadBinary<'_>> {
     slice(data, 0, HEADER_SIZE, "the OffloadBinary's header")?;
     let count = match version {
         1 => slice(data, entries_at, size_or_count, "the OffloadBinary's entry").map(|_| 1)?,
+        2 if size_or_count > MAX_ENTRIES => {
+            bail!("an OffloadBinary claims {size_or_count} entries, which is over the limit of {MAX_ENTRIES}")
+        }
         2 => size_or_count,
         _ => bail!("OffloadBinary of version {version}; fatsaw reads versions 1 and 2"),
     };

@@ -13,6 +13,10 @@ use crate::{Member, Result, Target};
 const AMD_TRIPLE: &str = "amdgcn-amd-amdhsa";
 const NVIDIA_TRIPLE: &str = "nvptx64-nvidia-cuda";
 
+/// How much of an image's start shows its format.
+const TELLING_SIZE: usize = 4096;
+const MAX_HOST_SIZE: usize = 1 << 30;
+
 /// One container and its images.
 pub(crate) struct FatBinary<'a> {
     pub container: Container,
@@ -142,8 +146,21 @@ impl Site<'_, '_> {
 
     fn compressed_bundle<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         let compressed = compressed::parse(data)?;
-        let inflated = compressed.inflate()?;
-        let FatBinary { mut images, host, .. } = self.bundle(&inflated)?;
+        let is_host = |id: &[u8]| bundle::Id::parse(id).is_host();
+        // Only a whole file has host code in its bundle.
+        let host_size = if self.section.is_none() { MAX_HOST_SIZE } else { 0 };
+        let (mut images, mut host) = (Vec::new(), None);
+        for entry in compressed.glimpse(|id| if is_host(id) { host_size } else { TELLING_SIZE })? {
+            let id = bundle::Id::parse(&entry.id);
+            if !id.is_host() {
+                let image = self.image(data, &entry.start, Kind::of_bundle_id(&id.kind), &id.triple, &id.target);
+                images.push(Image { size: entry.range.len() as u64, range: entry.range, ..image });
+            } else if self.section.is_none() && entry.range.len() > MAX_HOST_SIZE {
+                bail!("its host code claims {} bytes, which is over the limit of 1 GiB", entry.range.len());
+            } else if !entry.start.is_empty() {
+                host = Some(entry.start.into());
+            }
+        }
         let total = images.iter().map(|image| u128::from(image.size)).sum::<u128>().max(1);
         let (mut before, mut shared_out) = (0, 0);
         for image in &mut images {
@@ -152,7 +169,6 @@ impl Site<'_, '_> {
             shared_out += image.stored_size;
             image.compression = compressed.method;
         }
-        let host = host.map(|host| host.into_owned().into());
         Ok(FatBinary { host, ..self.fat_binary(Container::CompressedBundle, &data[..compressed.size], images) })
     }
 

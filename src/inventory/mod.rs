@@ -3,6 +3,8 @@
 mod fat_binary;
 mod host;
 mod image;
+mod kernel;
+mod scan;
 mod select;
 #[allow(dead_code)]
 pub(crate) mod wrapper;
@@ -13,6 +15,7 @@ use self::fat_binary::Site;
 pub(crate) use self::fat_binary::{FatBinary, format_of};
 pub use self::host::{OffloadSection, OffloadSymbol};
 pub use self::image::{Container, Format, Image, Kind};
+pub use self::kernel::Kernel;
 pub use self::select::Selection;
 use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
@@ -39,11 +42,23 @@ pub(crate) enum Host<'a> {
 impl<'a> Inventory<'a> {
     /// Reads the headers of `member` and of all containers in it.
     pub fn of(member: &Member<'a>) -> Result<Self> {
-        let (host, mut fat_binaries) = read(member).within(|| member)?;
-        for (index, fat_binary) in fat_binaries.iter_mut().enumerate() {
+        let (host, fat_binaries) = read(member).within(|| member)?;
+        Ok(Self { member: *member, host, fat_binaries }.numbered())
+    }
+
+    /// Adds the containers that lie in ordinary data sections, after the others. This reads all of those sections.
+    pub fn scanned(mut self) -> Result<Self> {
+        if let Host::Elf(elf) = &self.host {
+            self.fat_binaries.extend(scan::scan(&self.member, elf).within(|| self.member)?);
+        }
+        Ok(self.numbered())
+    }
+
+    fn numbered(mut self) -> Self {
+        for (index, fat_binary) in self.fat_binaries.iter_mut().enumerate() {
             fat_binary.images.iter_mut().for_each(|image| image.fat_binary = index);
         }
-        Ok(Self { member: *member, host, fat_binaries })
+        self
     }
 
     /// The inventories of all members of `inputs` that are `wanted`, in order.
@@ -138,7 +153,7 @@ fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary
     Ok(fat_binaries)
 }
 
-fn holds_containers(section: &Section<'_>) -> bool {
+pub(crate) fn holds_containers(section: &Section<'_>) -> bool {
     let name = &*section.name;
     let by_name =
         || name.starts_with(bundle::MAGIC) || naming::CONTAINER_SECTIONS.iter().any(|part| is_named_for(name, part));

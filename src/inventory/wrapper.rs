@@ -13,8 +13,9 @@ use crate::Result;
 use crate::format::bytes::offset_in;
 use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
 use crate::format::elf::{Elf, Section, abi};
+use crate::naming::NV_WRAPPER_SECTION;
 
-const SECTIONS: [&[u8]; 2] = [b".hipFatBinSegment", b".nvFatBinSegment"];
+const SECTIONS: [&str; 3] = [".hipFatBinSegment", NV_WRAPPER_SECTION.0, NV_WRAPPER_SECTION.1];
 const MAGIC_NUMBERS: [(u32, Kind); 2] = [(0x4849_5046, Kind::Hip), (0x4662_43b1, Kind::Cuda)];
 const POINTER_OFFSET: u64 = 8;
 
@@ -31,7 +32,7 @@ pub(crate) struct Wrapper<'a> {
 }
 
 pub(super) fn holds_wrappers(section: &Section<'_>) -> bool {
-    SECTIONS.contains(&&*section.name)
+    SECTIONS.iter().any(|name| *section.name == *name.as_bytes())
 }
 
 impl<'a> Inventory<'a> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::Selection;
+use crate::{Compress, Selection};
 
 /// How to relink. The default needs no changes.
 #[derive(Debug, Clone)]
@@ -23,6 +23,8 @@ pub struct Options {
     pub lto_partitions: u32,
     /// More arguments for every device link.
     pub linker_arguments: Vec<OsString>,
+    /// How to compress the fat binaries of HIP and CUDA. Those of OpenMP have no compressed form.
+    pub compress: Option<Compress>,
     /// The only LLVM installation to use.
     pub llvm: Option<PathBuf>,
     /// The only CUDA toolkit to use.
@@ -56,6 +58,7 @@ impl Default for Options {
             optimisation: 2,
             lto_partitions: 1,
             linker_arguments: Vec::new(),
+            compress: None,
             llvm: None,
             cuda: None,
             jobs: None,

@@ -1,7 +1,8 @@
 //! ELF files of any class, byte order and machine, read into one native form.
 
 mod body;
-#[allow(dead_code)]
+mod loaded;
+pub mod operand;
 pub mod pointer;
 mod read;
 pub mod relocation;
@@ -14,6 +15,7 @@ pub use object::elf as abi;
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness};
 
+pub use self::loaded::Cut;
 pub use self::write::Draft;
 use crate::text::show;
 
@@ -78,6 +80,11 @@ impl Elf<'_> {
 
     pub fn is_relocatable(&self) -> bool {
         self.header.e_type == abi::ET_REL
+    }
+
+    /// Whether the section `index` has its final address.
+    pub fn is_loaded(&self, index: usize) -> bool {
+        !self.is_relocatable() && self.sections[index].has_flag(abi::SHF_ALLOC)
     }
 
     pub fn section_named(&self, name: &[u8]) -> Option<usize> {

@@ -1,6 +1,8 @@
 //! What the relocations of an object or a linked file point to.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use object::Endian;
 
@@ -159,6 +161,48 @@ impl<'a> Elf<'a> {
             }
         }
         Ok(pointers)
+    }
+
+    /// The new contents of each section that changes when every pointer in `moves` goes its distance.
+    pub fn repointed(&self, moves: &[(&Pointer<'_>, i64)]) -> Result<BTreeMap<usize, Vec<u8>>> {
+        let (mut contents, mut tables) = (BTreeMap::new(), BTreeMap::new());
+        for &(pointer, distance) in moves {
+            let word = self.word(pointer.at);
+            let mut is_in_word = true;
+            if let Source::Relocation { table, index, symbol } = pointer.source
+                && self.has_addends(&self.sections[table])
+            {
+                let relocations = match tables.entry(table) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(self.relocations(&self.sections[table])?),
+                };
+                let addend = &mut relocations[index].r_addend;
+                // Some linkers also store the address, which the loader then ignores.
+                is_in_word = symbol == 0 && word == Some(*addend as u64);
+                *addend = addend.wrapping_add(distance);
+            }
+            if let Some(word) = word.filter(|_| is_in_word) {
+                let section = &self.sections[pointer.at.section];
+                let data = contents.entry(pointer.at.section).or_insert_with(|| section.data.to_vec());
+                self.put_word(&mut data[pointer.at.offset as usize..], word.wrapping_add_signed(distance));
+            }
+        }
+        for (table, relocations) in tables {
+            contents.insert(table, self.encode_relocations(&self.sections[table], &relocations)?);
+        }
+        Ok(contents)
+    }
+
+    /// Sets the size of the symbol `index` in the bytes of a symbol table.
+    pub fn set_symbol_size(&self, table: &mut [u8], index: usize, size: u64) {
+        self.put_word(&mut table[index * self.encoder().sym_size() as usize + 2 * self.word_size() as usize..], size);
+    }
+
+    fn put_word(&self, place: &mut [u8], word: u64) {
+        match self.is_64 {
+            true => place[..8].copy_from_slice(&self.endian.write_u64(word)),
+            false => place[..4].copy_from_slice(&self.endian.write_u32(word as u32)),
+        }
     }
 
     /// An even entry is an address. An odd one is a bitmap of the words that follow.

@@ -4,11 +4,12 @@ use object::Endian;
 use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 
 use super::body::Body;
+use super::loaded::{Cut, Loaded};
 use super::relocation::{put_uleb, take_uleb};
 use super::{Elf, Home, SHT_LLVM_ADDRSIG, SHT_LLVM_CALL_GRAPH_PROFILE, Section, Symbol, abi, strings};
 use crate::Result;
 use crate::error::{Within, bail, error};
-use crate::format::bytes::{Pieces, offset_in, slice};
+use crate::format::bytes::{Pieces, offset_in};
 use crate::text::show;
 
 /// File offsets need no more alignment than a page, whatever a section asks of its address.
@@ -19,6 +20,7 @@ pub struct Draft<'a> {
     pub elf: Elf<'a>,
     pub symbols: Vec<Symbol<'a>>,
     removed: Vec<bool>,
+    loaded: Loaded<'a>,
 }
 
 /// Old numbers to new ones.
@@ -54,7 +56,7 @@ impl<'a> Draft<'a> {
         if elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_SYMTAB).count() > 1 {
             bail!("damaged ELF file: it has two symbol tables");
         }
-        Ok(Self { symbols: elf.symbols()?, removed: vec![false; elf.sections.len()], elf })
+        Ok(Self { symbols: elf.symbols()?, removed: vec![false; elf.sections.len()], loaded: Loaded::of(&elf), elf })
     }
 
     pub fn add_section(&mut self, mut section: Section<'a>) -> usize {
@@ -68,6 +70,34 @@ impl<'a> Draft<'a> {
     /// Its relocations, its symbols and a group that is left empty go with it.
     pub fn remove_section(&mut self, index: usize) {
         self.removed[index] = index != 0;
+    }
+
+    /// Gives a section `parts` at their offsets, and zeros between them. In a linked file they must fit.
+    pub fn refill_section(&mut self, index: usize, parts: Vec<(u64, Pieces<'a>)>) -> Result<()> {
+        let is_loaded = self.elf.is_loaded(index);
+        let section = &mut self.elf.sections[index];
+        if is_loaded {
+            return self.loaded.refill(section, parts);
+        }
+        section.data = Pieces::placed(parts).to_vec().into();
+        Ok(())
+    }
+
+    /// Takes bytes that [`Self::refill_section`] left unused out of a linked file.
+    pub fn cut(&mut self, cut: Cut) {
+        self.loaded.add_cut(cut);
+    }
+
+    fn split_cut_sections(&mut self) -> Result<()> {
+        for (whole, half) in self.loaded.split(&mut self.elf)? {
+            let home = Home::Section(self.elf.sections.len());
+            for symbol in self.symbols.iter_mut().filter(|symbol| symbol.home == Home::Section(whole)) {
+                symbol.home = if symbol.value >= half.header.sh_addr { home } else { symbol.home };
+            }
+            self.elf.sections.push(half);
+            self.removed.push(false);
+        }
+        Ok(())
     }
 
     pub fn add_symbol(&mut self, symbol: Symbol<'a>) {
@@ -86,6 +116,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn write(mut self) -> Result<Pieces<'a>> {
+        self.split_cut_sections()?;
         self.remove_dependents();
         self.add_missing_tables()?;
         let sections =
@@ -309,23 +340,12 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// How much of a linked file the loader may read, all of which stays where it is.
-    fn loaded_size(&self) -> u64 {
-        let encoder = self.elf.encoder();
-        let table_size = self.elf.segments.len() as u64 * encoder.program_header_size();
-        let table_end = if table_size == 0 { 0 } else { self.elf.layout.e_phoff + table_size };
-        let filled = self.elf.segments.iter().filter(|segment| segment.p_filesz > 0);
-        filled
-            .map(|segment| segment.p_offset.saturating_add(segment.p_filesz))
-            .fold(table_end.max(encoder.file_header_size()), u64::max)
-    }
-
     fn lay_out(mut self, sections: &Numbering) -> Result<Pieces<'a>> {
         let encoder = self.elf.encoder();
-        let (header_size, loaded_size) = (encoder.file_header_size(), self.loaded_size());
+        let (header_size, loaded_size) = (encoder.file_header_size(), self.loaded.size);
         let mut body = Body::new(self.elf.data, header_size);
-        if loaded_size > header_size {
-            body.push(slice(self.elf.data, header_size, loaded_size - header_size, "a segment")?.into(), header_size);
+        for piece in self.loaded.contents(self.elf.data, header_size)?.into_pieces() {
+            body.push(piece, u64::MAX);
         }
         let mut in_file_order = sections.order[1..].to_vec();
         in_file_order.sort_by_key(|&index| self.elf.sections[index].header.sh_offset);
@@ -338,6 +358,7 @@ impl<'a> Draft<'a> {
             if is_linked
                 && (old_end.is_some_and(|end| end <= loaded_size) || (is_empty && section.has_flag(abi::SHF_ALLOC)))
             {
+                section.header.sh_offset = self.loaded.new_offset(section.header.sh_offset);
                 continue;
             }
             if is_linked && section.has_flag(abi::SHF_ALLOC) && old_end.is_none() {

@@ -25,11 +25,17 @@ pub(in crate::relink) struct Container {
 impl Container {
     pub(super) fn pack(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Result<Self> {
         let whole = |data, section, alignment| Self { data, registered: Vec::new(), section, alignment };
-        Ok(match group.flavour().kind {
+        let mut container = match group.flavour().kind {
             Kind::OpenMp => offload_binaries(group, images),
             Kind::Cuda => whole(nv_fatbin(session, group, images)?, naming::NV_FAT_BINARY_SECTION, 8),
             _ => whole(hip_bundle(group, images), naming::HIP_FAT_BINARY_SECTION, bundle::ALIGNMENT),
-        })
+        };
+        if let Some(compress) = &session.options.compress
+            && let Some(compressed) = compress.recompress(&container.data, |_| true)?
+        {
+            container.data = compressed.to_vec();
+        }
+        Ok(container)
     }
 
     /// Plain data. With the type of an offloading section, the next offload link would consume it again.

@@ -1,0 +1,221 @@
+//! `prune`: keeps of each fat binary what some GPUs would load.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::container::{self, Fate};
+use super::repack::{Remarks, repack};
+use crate::edit::Plan;
+use crate::edit::job::{Job, Object};
+use crate::error::{Within, bail};
+use crate::inventory::unlinked_sections;
+use crate::text::{count, show};
+use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
+
+/// Which images [`Edit::Prune`](crate::Edit::Prune) keeps.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Prune {
+    /// The GPUs that the result is for.
+    pub keep: Vec<Target>,
+    /// Also keeps all PTX and SPIR-V, for other GPUs to compile.
+    pub keep_portable: bool,
+    /// Empties a fat binary that has nothing for these GPUs, instead of leaving it whole.
+    pub allow_empty: bool,
+}
+
+/// What pruning one member showed.
+#[derive(Default)]
+struct Outcome {
+    remarks: Remarks,
+    /// The GPUs that found an image somewhere.
+    served: BTreeSet<Target>,
+    /// For each GPU, the fat binaries without an image for it.
+    lacking: BTreeMap<Target, Vec<String>>,
+    /// The fat binaries without an image for any, and their sizes.
+    useless: Vec<(String, u64)>,
+    targets: BTreeSet<String>,
+}
+
+/// Images between which a runtime, or a device link, chooses.
+type Alternatives<'i> = Vec<&'i Image>;
+type Device = (Kind, String, Target);
+
+impl Prune {
+    pub(in crate::edit) fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        if self.keep.is_empty() {
+            bail!("name at least one GPU to keep");
+        }
+        let selection = &job.options.selection;
+        // Clang links only equal targets, so what one object keeps, the others keep too.
+        let wanted = job.survey(|object| self.wanted_by_links(object))?.into_iter().flatten().collect();
+        let outcomes = job.apply(|object| {
+            let inventory = Inventory::of(&object.member)?;
+            self.plan(&inventory, selection, &wanted).within(|| object.member)
+        })?;
+        outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
+        self.report_gaps(job, &outcomes)
+    }
+
+    fn wanted_by_links(&self, object: &Object<'_>) -> Result<Vec<Device>> {
+        if object.elf().is_none_or(|elf| unlinked_sections(elf).is_empty()) {
+            return Ok(Vec::new());
+        }
+        let inventory = Inventory::of(&object.member)?;
+        let sets = alternatives(&inventory);
+        let chosen = sets.iter().flat_map(|set| self.keep.iter().flat_map(|gpu| loaded_by(gpu, set)));
+        Ok(chosen.filter(|image| is_for_clang_to_link(image)).map(device).collect())
+    }
+
+    fn plan<'a>(
+        &self,
+        inventory: &Inventory<'a>,
+        selection: &Selection,
+        wanted: &HashSet<Device>,
+    ) -> Result<(Plan<'a>, Outcome)> {
+        let mut outcome = Outcome::default();
+        let mut dropped = HashSet::new();
+        for set in alternatives(inventory).iter().filter(|set| set.iter().any(|image| selection.has_image(image))) {
+            let targets: BTreeSet<String> = set.iter().map(|image| image.target_name()).collect();
+            let name = format!("fat binary {} of {} ({})", set[0].fat_binary, inventory.member, list(&targets));
+            outcome.targets.extend(targets);
+            let loaded: Vec<Vec<&Image>> = self.keep.iter().map(|gpu| loaded_by(gpu, set)).collect();
+            let is_useless = loaded.iter().all(Vec::is_empty);
+            for (gpu, images) in self.keep.iter().zip(&loaded) {
+                if !images.is_empty() {
+                    outcome.served.insert(gpu.clone());
+                } else if !is_useless && is_of_same_vendor(gpu, set) {
+                    outcome.lacking.entry(gpu.clone()).or_default().push(name.clone());
+                }
+            }
+            if is_useless {
+                outcome.useless.push((name, set.iter().map(|image| image.stored_size).sum()));
+                if !self.allow_empty || set[0].container == Container::Bare {
+                    continue;
+                }
+            }
+            let stays = |image: &Image| {
+                // Twins stay together: nothing tells which of them a runtime takes.
+                loaded.iter().flatten().any(|kept| {
+                    (kept.format, &kept.triple, &kept.target) == (image.format, &image.triple, &image.target)
+                }) || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
+                    || (image.container == Container::NvFatbin && image.format == Format::Unknown)
+                    || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
+                    || !selection.has_image(image)
+            };
+            dropped.extend(set.iter().filter(|image| !stays(image)).map(|&image| std::ptr::from_ref(image).addr()));
+        }
+        let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
+        let changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
+            let fates: Vec<_> =
+                fat_binary.images.iter().map(|image| if goes(image) { Fate::Goes } else { Fate::Stays }).collect();
+            fates.contains(&Fate::Goes).then(|| container::rebuild(fat_binary, &fates)).transpose()
+        })?;
+        let (plan, mut remarks) = repack(inventory, changes)?;
+        for (index, fat_binary) in
+            inventory.fat_binaries.iter().enumerate().filter(|(index, _)| !remarks.held.contains_key(index))
+        {
+            let gone = fat_binary.images.iter().filter(|image| goes(image));
+            let gone: Vec<String> =
+                gone.map(|image| format!("{} {}", image.target_name(), image.format.name())).collect();
+            if !gone.is_empty() {
+                remarks.plan.push(format!("{}: drop {} from fat binary {index}", inventory.member, gone.join(", ")));
+            }
+        }
+        Ok((plan, Outcome { remarks, ..outcome }))
+    }
+
+    fn report_gaps(&self, job: &mut Job<'_>, outcomes: &[Outcome]) -> Result<()> {
+        let targets: BTreeSet<String> = outcomes.iter().flat_map(|outcome| outcome.targets.iter().cloned()).collect();
+        for gpu in &self.keep {
+            let name = show(gpu.to_string());
+            if !outcomes.iter().any(|outcome| outcome.served.contains(gpu))
+                && !self.allow_empty
+                && !job.options.allow_missing
+            {
+                let there =
+                    if targets.is_empty() { "no device code".to_owned() } else { format!("only {}", list(&targets)) };
+                bail!(
+                    "no fat binary has an image that {name} would load: the inputs have {there}. \
+                     --allow-missing accepts that; --allow-empty also empties the fat binaries that serve no kept GPU"
+                );
+            }
+            let lacking: Vec<&String> =
+                outcomes.iter().filter_map(|outcome| outcome.lacking.get(gpu)).flatten().collect();
+            if let Some(first) = lacking.first() {
+                job.warn(format_args!("{name} would load nothing from {first}{}", and_others(lacking.len())));
+            }
+        }
+        let useless: Vec<_> = outcomes.iter().flat_map(|outcome| &outcome.useless).collect();
+        if let Some((first, _)) = useless.first() {
+            let bytes: u64 = useless.iter().map(|(_, size)| size).sum();
+            let fate = match self.allow_empty {
+                true => "emptied, as --allow-empty asks".to_owned(),
+                false => format!("left whole; --allow-empty drops those {bytes} bytes"),
+            };
+            let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
+            job.warn(format_args!("nothing for {gpus} is in {first}{}: {fate}", and_others(useless.len())));
+        }
+        Ok(())
+    }
+}
+
+fn list(names: &BTreeSet<String>) -> String {
+    Vec::from_iter(names.iter().map(String::as_str)).join(", ")
+}
+
+fn and_others(total: usize) -> String {
+    if total > 1 { format!(" or {}", count(total - 1, "other one")) } else { String::new() }
+}
+
+fn device(image: &Image) -> Device {
+    (image.kind, image.triple.clone(), image.target.clone())
+}
+
+fn is_for_clang_to_link(image: &Image) -> bool {
+    !image.linked && matches!(image.container, Container::BundleSection | Container::OffloadBinary)
+}
+
+/// Nobody expects an AMD GPU to load a fatbin of NVIDIA's.
+fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
+    set.iter().any(|image| image.target.processor().get(..2) == gpu.processor().get(..2))
+}
+
+/// A bundle or a fatbin is one set. Bundle sections and OffloadBinaries have a container for each
+/// image; where `ld -r` has joined several objects, a new set starts when a target comes again.
+fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
+    let mut sets: Vec<Alternatives<'i>> = Vec::new();
+    let mut open = BTreeMap::new();
+    for fat_binary in inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.images.is_empty()) {
+        let section = match fat_binary.container {
+            Container::BundleSection => None,
+            Container::OffloadBinary => Some(fat_binary.section),
+            _ => {
+                sets.push(fat_binary.images.iter().collect());
+                continue;
+            }
+        };
+        for image in &fat_binary.images {
+            let at = open.entry((section, image.kind)).or_insert(sets.len());
+            let is_twin = |other: &&Image| other.format == image.format && device(other) == device(image);
+            if section.is_some() && sets.get(*at).is_some_and(|set| set.iter().any(is_twin)) {
+                *at = sets.len();
+            }
+            match sets.get_mut(*at) {
+                Some(set) => set.push(image),
+                None => sets.push(vec![image]),
+            }
+        }
+    }
+    sets
+}
+
+/// A link may ask for LTO-IR or for machine code, so the best of each counts.
+fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
+    let known = set.iter().filter(|image| image.container != Container::NvFatbin || image.format != Format::Unknown);
+    let (for_lto, others): (Vec<&Image>, Vec<&Image>) = known.partition(|image| image.format == Format::LtoIr);
+    let choose = |images: Vec<&'i Image>| {
+        let offers: Vec<_> = images.iter().map(|image| image.offer()).collect();
+        gpu.choose(&offers).into_iter().filter_map(move |choice| Some(images[choice.image?]))
+    };
+    choose(for_lto).chain(choose(others)).collect()
+}

@@ -1,0 +1,141 @@
+//! The kernels of an AMD code object or an NVIDIA cubin, and what each needs of its GPU.
+
+use std::collections::HashMap;
+
+use super::Magic;
+use super::bytes::{Fields, until_nul};
+use super::device_elf::EM_CUDA;
+use super::elf::{Elf, Home, abi};
+use super::message_pack::{Reader, Token};
+use crate::Result;
+use crate::error::bail;
+
+#[derive(Debug, Default)]
+pub struct Kernel {
+    pub name: Vec<u8>,
+    /// Of each thread. On AMD these are the vector registers.
+    pub registers: u64,
+    pub scalar_registers: Option<u64>,
+    /// LDS or shared memory, in bytes, without what a launch adds.
+    pub shared: u64,
+    /// In bytes for each thread.
+    pub scratch: u64,
+    pub code_size: u64,
+}
+
+/// Empty for any other image: its registers are not assigned yet.
+pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
+    if Magic::of(image) != Magic::Elf {
+        return Ok(Vec::new());
+    }
+    let elf = Elf::parse(image)?;
+    match elf.header.e_machine {
+        abi::EM_AMDGPU => amd(&elf),
+        EM_CUDA => nvidia(&elf),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
+    const NT_AMDGPU_METADATA: u32 = 32;
+    if elf.header.abi_version == 0 {
+        bail!("it is a code object of version 2 or older, whose kernels fatsaw does not read");
+    }
+    let mut kernels = Vec::new();
+    // A link in several partitions leaves one note for each.
+    for section in elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_NOTE) {
+        let mut offset = 0;
+        while offset < section.data.len() as u64 {
+            let mut note = Fields::at(&section.data, offset, "a note");
+            let (name_size, size, kind) = (note.u32()?, note.u32()?, note.u32()?);
+            let name = until_nul(note.bytes(u64::from(name_size).next_multiple_of(4))?);
+            let contents = note.bytes(size.into())?;
+            offset = note.offset().next_multiple_of(4);
+            if (name, kind) == (b"AMDGPU", NT_AMDGPU_METADATA) {
+                amd_metadata(contents, &mut kernels)?;
+            }
+        }
+    }
+    let symbols = [elf.dynamic_symbols()?, elf.symbols()?].concat();
+    let sizes: HashMap<&[u8], u64> = symbols.iter().map(|symbol| (&*symbol.name, symbol.size)).collect();
+    for kernel in &mut kernels {
+        kernel.code_size = sizes.get(&*kernel.name).copied().unwrap_or(0);
+    }
+    Ok(kernels)
+}
+
+fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
+    Reader::new(note).map(|reader, key| {
+        if key != b"amdhsa.kernels" {
+            return reader.value().map(drop);
+        }
+        let Token::Array(count) = reader.token()? else { bail!("damaged metadata: its kernels are no list") };
+        for _ in 0..count {
+            let mut kernel = Kernel::default();
+            reader.map(|reader, key| {
+                match (key, reader.value()?) {
+                    (b".symbol", Token::Text(name)) => kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec(),
+                    (b".vgpr_count", Token::Number(count)) => kernel.registers = count,
+                    (b".sgpr_count", Token::Number(count)) => kernel.scalar_registers = Some(count),
+                    (b".group_segment_fixed_size", Token::Number(size)) => kernel.shared = size,
+                    (b".private_segment_fixed_size", Token::Number(size)) => kernel.scratch = size,
+                    _ => {}
+                }
+                Ok(())
+            })?;
+            if kernel.name.is_empty() {
+                bail!("damaged metadata: a kernel has no symbol");
+            }
+            kernels.push(kernel);
+        }
+        Ok(())
+    })
+}
+
+/// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
+fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
+    const IS_ENTRY: u8 = 0x10;
+    const STACK_SIZE: u8 = 0x12;
+    const REGISTER_COUNT: u8 = 0x2f;
+    let attributes = elf
+        .section_named(b".nv.info")
+        .map(|at| nvidia_attributes(&elf.sections[at].data))
+        .transpose()?
+        .unwrap_or_default();
+    let sizes: HashMap<&[u8], u64> =
+        elf.sections.iter().map(|section| (&*section.name, section.header.sh_size)).collect();
+    let mut kernels = Vec::new();
+    for (index, symbol) in elf.symbols()?.iter().enumerate() {
+        let Home::Section(code) = symbol.home else { continue };
+        if symbol.kind != abi::STT_FUNC || symbol.other & IS_ENTRY == 0 {
+            continue;
+        }
+        let attribute = |number| attributes.get(&(number, index as u32)).copied();
+        let size_of = |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
+        let code = &elf.sections[code].header;
+        kernels.push(Kernel {
+            name: symbol.name.to_vec(),
+            registers: attribute(REGISTER_COUNT).unwrap_or(code.sh_info >> 24).into(),
+            scalar_registers: None,
+            shared: size_of(b".nv.shared."),
+            // All bits are set where recursion leaves the size open.
+            scratch: size_of(b".nv.local.")
+                .saturating_add(attribute(STACK_SIZE).filter(|&size| size != u32::MAX).unwrap_or(0).into()),
+            code_size: code.sh_size,
+        });
+    }
+    Ok(kernels)
+}
+
+/// A record is u8 form, u8 attribute, u16 value or size, data. Those of interest hold a symbol and a number.
+fn nvidia_attributes(info: &[u8]) -> Result<HashMap<(u8, u32), u32>> {
+    const HAS_DATA: u8 = 4;
+    let (mut records, mut attributes) = (Fields::at(info, 0, "an attribute of the cubin"), HashMap::new());
+    while records.offset() < info.len() as u64 {
+        let ([form, attribute], size) = (records.array()?, records.u16()?);
+        if let [symbol, value] = records.bytes(if form == HAS_DATA { size.into() } else { 0 })?.as_chunks().0 {
+            attributes.insert((attribute, u32::from_le_bytes(*symbol)), u32::from_le_bytes(*value));
+        }
+    }
+    Ok(attributes)
+}

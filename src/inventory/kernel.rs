@@ -1,0 +1,84 @@
+//! The kernels in a member's machine code.
+
+use serde::Serialize;
+
+use super::{Format, Image, Inventory, Selection};
+use crate::error::Within;
+use crate::format::kernels;
+use crate::text::raw;
+use crate::{Result, Target, parallel};
+
+/// One kernel in one code object or cubin.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The input that holds it.
+    pub file: String,
+    /// The archive member that holds it.
+    pub member: Option<String>,
+    /// Which of its member's containers holds it, from 0.
+    pub fat_binary: usize,
+    /// The processor that it is for.
+    pub target: Target,
+    /// Its symbol.
+    pub name: String,
+    /// For each thread. On AMD these are the vector registers, the accumulation registers included.
+    pub registers: u64,
+    /// For each wave, on AMD.
+    pub scalar_registers: Option<u64>,
+    /// Bytes of LDS or shared memory for each block, without what a launch adds.
+    pub shared: u64,
+    /// Bytes of scratch or local memory for each thread, as far as the compiler knew them.
+    pub scratch: u64,
+    /// Bytes of machine code.
+    pub code_size: u64,
+}
+
+impl Image {
+    /// Whether [`Inventory::kernels`] reads it. PTX and bitcode have no registers or code size yet.
+    pub fn has_machine_code(&self) -> bool {
+        matches!(self.format, Format::CodeObject | Format::Cubin)
+    }
+}
+
+impl Inventory<'_> {
+    /// The kernels of its selected code objects and cubins, which are inflated for this.
+    pub fn kernels(&self, selection: &Selection) -> Result<Vec<Kernel>> {
+        let found = parallel::try_map(&self.fat_binaries, |fat_binary| {
+            let images: Vec<&Image> = fat_binary
+                .images
+                .iter()
+                .filter(|image| image.has_machine_code() && selection.has_image(image))
+                .collect();
+            if images.is_empty() {
+                return Ok(Vec::new());
+            }
+            let opened = fat_binary.open()?;
+            parallel::try_map(&images, |image| {
+                let kernels = opened
+                    .image(image)
+                    .and_then(|data| kernels::read(&data))
+                    .within(|| format!("the image for {}", image.target_name()))?;
+                Ok(kernels.into_iter().map(|kernel| row(image, kernel)).collect::<Vec<_>>())
+            })
+        });
+        Ok(found.within(|| self.member)?.into_iter().flatten().flatten().collect())
+    }
+}
+
+fn row(image: &Image, kernel: kernels::Kernel) -> Kernel {
+    let kernels::Kernel { name, registers, scalar_registers, shared, scratch, code_size } = kernel;
+    let (file, member, target) = (image.file.clone(), image.member.clone(), image.target.clone());
+    Kernel {
+        file,
+        member,
+        fat_binary: image.fat_binary,
+        target,
+        name: raw(name),
+        registers,
+        scalar_registers,
+        shared,
+        scratch,
+        code_size,
+    }
+}

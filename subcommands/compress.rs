@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+use fatsaw::{Compress, Compression, Edit, Result};
+
+use crate::Status;
+use crate::arguments::SelectionArguments;
+use crate::editing::EditArguments;
+
+/// Compress fat binaries, or inflate them
+///
+/// An AMD bundle is compressed as a whole, and an NVIDIA fatbin image by image. A note says which
+/// runtimes load the result. Shared libraries and executables shrink with no address moved; a
+/// result that needs more room than they have is refused.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Objects, archives, shared libraries, executables or containers
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How to store the images
+    #[arg(long, default_value = "zstd")]
+    method: Method,
+    /// Trade time for size, up to 22 for zstd and 9 for zlib; also redoes what has this method already [default: 9 and 6]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=22))]
+    level: Option<u8>,
+    /// The version of compressed bundles, 2 or 3 [default: each keeps its own; new ones and version 1 become 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=3))]
+    bundle_version: Option<u16>,
+    #[command(flatten)]
+    editing: EditArguments,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Method {
+    /// The smallest, for both vendors
+    Zstd,
+    /// For NVIDIA drivers before CUDA 12.4
+    Lz4,
+    /// For an AMD runtime that was built without zstd
+    Zlib,
+    /// Inflate
+    None,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw compress libfoo.so --in-place
+  fatsaw compress libfoo.a --level 19 -o libfoo-small.a
+  fatsaw compress foo.o --method none -o foo-plain.o";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let mut compress = Compress::default();
+        (compress.level, compress.bundle_version) = (self.level, self.bundle_version);
+        compress.method = match self.method {
+            Method::Zstd => Compression::Zstd,
+            Method::Lz4 => Compression::Lz4,
+            Method::Zlib => Compression::Zlib,
+            Method::None => Compression::None,
+        };
+        self.editing.run(&self.files, &Edit::Compress(compress), self.selection.resolve()?)
+    }
+}

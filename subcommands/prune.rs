@@ -1,0 +1,51 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::{Edit, Prune, Result, Target};
+
+use crate::Status;
+use crate::arguments::SelectionArguments;
+use crate::editing::EditArguments;
+
+/// Drop the images that your GPUs would not load
+///
+/// Each fat binary keeps what the runtime would choose from it: the GPU's own code, else an older
+/// cubin that it runs or a generic target, else PTX or SPIR-V. One that has nothing for any of the
+/// GPUs is reported and left whole. Images outside the selection stay.
+///
+/// Shared libraries and executables shrink too, and no address in them moves. A fat binary that
+/// something other than a wrapper refers to stays as it is.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Objects, archives, shared libraries, executables or containers
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The GPUs that must still work, like sm_90 or gfx90a; gfx90a:xnack- is that GPU in one mode
+    #[arg(long, required = true, value_name = "ID", value_delimiter = ',')]
+    keep: Vec<Target>,
+    /// Also keep all PTX and SPIR-V, which other GPUs can compile
+    #[arg(long)]
+    keep_ptx: bool,
+    /// Empty the fat binaries that have nothing for these GPUs
+    #[arg(long)]
+    allow_empty: bool,
+    #[command(flatten)]
+    editing: EditArguments,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw prune libcusparse.so.12 --keep sm_80,sm_90 --out-dir small
+  fatsaw prune libfoo.a libbar.so --keep gfx90a --in-place
+  fatsaw prune libfoo.so --keep sm_90 --keep-ptx --dry-run";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let mut prune = Prune::default();
+        (prune.keep, prune.keep_portable, prune.allow_empty) = (self.keep, self.keep_ptx, self.allow_empty);
+        self.editing.run(&self.files, &Edit::Prune(prune), self.selection.resolve()?)
+    }
+}

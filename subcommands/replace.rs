@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::{Edit, Replace, Result};
+
+use crate::Status;
+use crate::arguments::SelectionArguments;
+use crate::editing::EditArguments;
+
+/// Swap one device image for another
+///
+/// The new image takes the place of the one selected image that has its format and its target, and
+/// is compressed as that was. In a shared library or an executable it has to fit.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// An object, archive, shared library, executable or container
+    file: PathBuf,
+    /// The new code object, cubin, PTX, bitcode or SPIR-V
+    #[arg(long, value_name = "IMAGE")]
+    with: PathBuf,
+    /// Only the images of the Nth fat binary of a member, from 0, as `list --json` numbers them
+    #[arg(long, value_name = "N")]
+    fat_binary: Option<usize>,
+    #[command(flatten)]
+    editing: EditArguments,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw replace libfoo.so --target gfx90a --with tuned.hsaco -o libfoo-tuned.so
+  fatsaw replace libfoo.a --member '^gemm' --with gemm.sm_90.cubin --in-place";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let mut replace = Replace::default();
+        (replace.image, replace.fat_binary) = (self.with, self.fat_binary);
+        self.editing.run(&[self.file], &Edit::Replace(replace), self.selection.resolve()?)
+    }
+}
