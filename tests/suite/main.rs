@@ -25,3 +25,4 @@ mod split_connected;
 mod split_random;
 mod split_traps;
 mod surgery;
+mod hostile_inputs;
