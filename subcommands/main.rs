@@ -97,7 +97,8 @@ fn parse(arguments: impl Iterator<Item = OsString>) -> Cli {
 fn run() -> fatsaw::Result<Status> {
     // SAFETY: nothing is open yet.
     unsafe { fatsaw::relink::join_jobserver() };
-    let cli = parse(response_file::expand(std::env::args_os())?.into_iter().map(relink::with_long_options));
+    let arguments = explain::with_link_line_last(response_file::expand(std::env::args_os())?);
+    let cli = parse(arguments.into_iter().map(relink::with_long_options));
     fatsaw::clean_up_on_signals();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
