@@ -195,7 +195,9 @@ impl<'a> Loaded<'a> {
         for (offset, pieces) in self.overwritten.drain(..).chain([(self.size, Pieces::default())]) {
             let at = start + whole.len();
             let size = offset.checked_sub(at).ok_or("its loaded sections overlap").within(|| "damaged ELF file")?;
-            whole.push(slice(input, at, size, "a segment")?);
+            if size > 0 {
+                whole.push(slice(input, at, size, "a segment")?);
+            }
             whole.append(pieces);
         }
         Ok(whole.without(start, &self.removed))
