@@ -21,6 +21,7 @@ mod relink_errors;
 mod relink_inputs;
 mod relink_outputs;
 mod relink_running;
+mod shrinking;
 mod split_connected;
 mod split_random;
 mod split_traps;
