@@ -5,12 +5,12 @@ use std::path::Path;
 
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::{Pieces, until_nul};
 use crate::interrupt::{self, Temporary};
 use crate::inventory::{FatBinary, Host};
 use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
 use crate::text::{count, file_name, raw, show_path};
-use crate::{Image, Input, Inventory, Result, Selection, output, parallel};
+use crate::{Format, Image, Input, Inventory, Result, Selection, output, parallel};
 
 /// The selected images of one fat binary, with their file names.
 struct Batch<'r, 'a> {
@@ -84,7 +84,8 @@ impl Batch<'_, '_> {
             let data = opened
                 .image(image)
                 .within(|| format!("{}: the image for {}", self.inventory.member, image.target_name()))?;
-            write(name, &Pieces::of(data))
+            // A fatbin holds PTX as a C string, and a text file has no NUL.
+            write(name, &Pieces::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }))
         })
     }
 }

@@ -68,6 +68,9 @@ impl Arguments {
                 self.editing.in_place = true;
                 (script, Place::OnlyScript)
             }
+            (None, None) if !self.editing.uses_stdout() => {
+                return Err(Error::new("say where the linker script goes: --script FILE"));
+            }
             (named, folder) => {
                 (named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)), Place::Script)
             }

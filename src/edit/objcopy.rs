@@ -13,11 +13,10 @@ use super::{Plan, Renames, Step, wildcard};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Pieces;
-use crate::format::elf::{Elf, Section, abi};
+use crate::format::elf::{SHF_X86_64_LARGE, Elf, Section, abi};
 use crate::naming::Role;
 use crate::text::{show, show_path};
 
-const SHF_X86_64_LARGE: u64 = 0x1000_0000;
 
 /// The words of `--rename-section OLD=NEW,WORDS`. `readonly` stands for the absence of its flag.
 const FLAG_WORDS: [(&str, u64); 14] = [
@@ -27,7 +26,7 @@ const FLAG_WORDS: [(&str, u64); 14] = [
     ("merge", abi::SHF_MERGE.0),
     ("strings", abi::SHF_STRINGS.0),
     ("exclude", abi::SHF_EXCLUDE.0),
-    ("large", SHF_X86_64_LARGE),
+    ("large", SHF_X86_64_LARGE.0),
     ("load", 0),
     ("contents", 0),
     ("noload", 0),
@@ -135,7 +134,7 @@ impl Objcopy {
 impl NewFlags {
     /// The flags that no word stands for stay as they are.
     fn of(self, elf: &Elf<'_>, section: &Section<'_>) -> Result<abi::SectionFlags> {
-        let foreign = if elf.header.e_machine == abi::EM_X86_64 { 0 } else { SHF_X86_64_LARGE };
+        let foreign = if elf.header.e_machine == abi::EM_X86_64 { 0 } else { SHF_X86_64_LARGE.0 };
         if self.flags & foreign != 0 {
             bail!("the flag `large` is only for x86-64");
         }

@@ -5,17 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::line::{Line, Linker};
 use super::log::Log;
-use crate::Target;
+use crate::{Prune, Target};
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed, size};
 use crate::check::{Code, Finding, fix};
-use crate::format::elf::{Section, abi};
-use crate::target::Offer;
+use crate::format::elf::{SHF_X86_64_LARGE, Section, abi};
 use crate::text::show;
 
 /// How far a 32-bit relative operand reaches.
 const REACH: u64 = 1 << 31;
-const SHF_X86_64_LARGE: abi::SectionFlags = abi::SectionFlags(0x1000_0000);
 const MOST_DETAILS: usize = 10;
 
 /// The bytes that a link lays out within reach of its code.
@@ -79,11 +77,12 @@ pub(super) fn check(parts: &[&Part<'_>], line: &Line, targets: &[Target], log: &
     let mut prune = None;
     for keep in choices {
         let names = keep.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
-        let (saved, is_complete) = saving(holders(), &keep);
+        let pruning = Prune { keep, ..Prune::default() };
+        let saved: u64 = holders().map(|part| pruning.saving_in_link(&part.inventory)).sum();
         let is_enough = total - saved.min(total) < REACH;
         let verdict = if is_enough { "which is enough" } else { "which is not enough" };
         finding.details.push(format!("pruning to {names} would save {}, {verdict}", size(saved)));
-        prune = prune.or((is_enough && is_complete && !targets.is_empty()).then_some(names));
+        prune = prune.or((is_enough && !targets.is_empty()).then_some(names));
     }
     let name = if linker == Linker::Lld { "lld" } else { "bfd" };
     out.add(match (prune, linker) {
@@ -93,26 +92,6 @@ pub(super) fn check(parts: &[&Part<'_>], line: &Line, targets: &[Target], log: &
             .fix(fix::in_place("place", holders(), &format!("--linker {name}"))),
         (None, _) => finding.advise("gold and mold cannot move fat binaries away. Name your GPUs with --target to get a command that prunes, or link with GNU ld or lld."),
     });
-}
-
-/// The bytes that `keep` would not load, and whether it loads something from each fat binary.
-fn saving<'p>(parts: impl Iterator<Item = &'p Part<'p>>, keep: &[Target]) -> (u64, bool) {
-    let (mut saved, mut is_complete) = (0, true);
-    for fat_binary in
-        parts.flat_map(|part| part.inventory.fat_binaries.iter().filter(|held| is_loaded(part, held.section)))
-    {
-        let offers: Vec<Offer<'_>> = fat_binary.images.iter().map(|image| image.offer()).collect();
-        let kept: BTreeSet<usize> =
-            keep.iter().flat_map(|gpu| gpu.choose(&offers)).filter_map(|choice| choice.image).collect();
-        is_complete &= !kept.is_empty() || fat_binary.container == crate::Container::OffloadBinary;
-        let dropped = fat_binary.images.iter().enumerate().filter(|(position, _)| !kept.contains(position));
-        saved += dropped.map(|(_, image)| image.stored_size).sum::<u64>();
-    }
-    (saved, is_complete)
-}
-
-fn is_loaded(part: &Part<'_>, section: Option<usize>) -> bool {
-    part.inventory.elf().zip(section).is_some_and(|(elf, index)| elf.sections[index].has_flag(abi::SHF_ALLOC))
 }
 
 impl<'p> Layout<'p> {

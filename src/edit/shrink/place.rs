@@ -12,12 +12,11 @@ use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::bytes::Pieces;
 use crate::format::elf::pointer::Pointee;
-use crate::format::elf::{Elf, Home, Section, abi};
+use crate::format::elf::{Elf, Home, SHF_X86_64_LARGE, Section, abi};
 use crate::inventory::{holds_containers, holds_finished_code};
 use crate::text::{show, show_path};
 use crate::{Result, Selection, naming};
 
-const SHF_X86_64_LARGE: abi::SectionFlags = abi::SectionFlags(0x1000_0000);
 const NEAR: &str = ".near";
 /// Near fat binaries past this size leave too little of the 2 GiB to the program itself.
 const NEAR_LIMIT: u64 = 1 << 30;

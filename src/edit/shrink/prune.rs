@@ -7,6 +7,8 @@ use super::repack::{Remarks, repack};
 use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
 use crate::error::{Within, bail};
+use crate::format::elf::abi;
+use crate::target::Vendor;
 use crate::inventory::unlinked_sections;
 use crate::text::{count, show};
 use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
@@ -66,14 +68,25 @@ impl Prune {
         Ok(chosen.filter(|image| is_for_clang_to_link(image)).map(device).collect())
     }
 
-    fn plan<'a>(
+    /// How many bytes less a link would load from one object.
+    pub(crate) fn saving_in_link(&self, inventory: &Inventory<'_>) -> u64 {
+        let is_loaded = |image: &&Image| {
+            let section = inventory.elf().zip(inventory.fat_binaries[image.fat_binary].section);
+            section.is_some_and(|(elf, index)| elf.sections[index].has_flag(abi::SHF_ALLOC))
+        };
+        let (dropped, _) = self.choose(inventory, &Selection::default(), &HashSet::new());
+        dropped.into_iter().filter(is_loaded).map(|image| image.stored_size).sum()
+    }
+
+    /// The images that go.
+    fn choose<'i>(
         &self,
-        inventory: &Inventory<'a>,
+        inventory: &'i Inventory<'_>,
         selection: &Selection,
         wanted: &HashSet<Device>,
-    ) -> Result<(Plan<'a>, Outcome)> {
+    ) -> (Vec<&'i Image>, Outcome) {
         let mut outcome = Outcome::default();
-        let mut dropped = HashSet::new();
+        let mut dropped = Vec::new();
         for set in alternatives(inventory).iter().filter(|set| set.iter().any(|image| selection.has_image(image))) {
             let targets: BTreeSet<String> = set.iter().map(|image| image.target_name()).collect();
             let name = format!("fat binary {} of {} ({})", set[0].fat_binary, inventory.member, list(&targets));
@@ -102,8 +115,19 @@ impl Prune {
                     || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
                     || !selection.has_image(image)
             };
-            dropped.extend(set.iter().filter(|image| !stays(image)).map(|&image| std::ptr::from_ref(image).addr()));
+            dropped.extend(set.iter().filter(|image| !stays(image)));
         }
+        (dropped, outcome)
+    }
+
+    fn plan<'a>(
+        &self,
+        inventory: &Inventory<'a>,
+        selection: &Selection,
+        wanted: &HashSet<Device>,
+    ) -> Result<(Plan<'a>, Outcome)> {
+        let (dropped, outcome) = self.choose(inventory, selection, wanted);
+        let dropped: HashSet<usize> = dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
         let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
         let changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
             let fates: Vec<_> =
@@ -128,15 +152,16 @@ impl Prune {
         let targets: BTreeSet<String> = outcomes.iter().flat_map(|outcome| outcome.targets.iter().cloned()).collect();
         for gpu in &self.keep {
             let name = show(gpu.to_string());
-            if !outcomes.iter().any(|outcome| outcome.served.contains(gpu))
-                && !self.allow_empty
-                && !job.options.allow_missing
-            {
+            // A slip like `sm90` must not cost all the code.
+            let may_be_empty = self.allow_empty && Vendor::of("", gpu) != Vendor::Other;
+            let is_served = outcomes.iter().any(|outcome| outcome.served.contains(gpu));
+            if !is_served && !may_be_empty && !job.options.allow_missing {
                 let there =
                     if targets.is_empty() { "no device code".to_owned() } else { format!("only {}", list(&targets)) };
                 bail!(
                     "no fat binary has an image that {name} would load: the inputs have {there}. \
-                     --allow-missing accepts that; --allow-empty also empties the fat binaries that serve no kept GPU"
+                     --allow-missing accepts that{}. What only `list --scan` finds cannot be pruned",
+                    if self.allow_empty { "" } else { ", and --allow-empty empties what serves no kept GPU" }
                 );
             }
             let lacking: Vec<&String> =
@@ -177,7 +202,7 @@ fn is_for_clang_to_link(image: &Image) -> bool {
 
 /// Nobody expects an AMD GPU to load a fatbin of NVIDIA's.
 fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
-    set.iter().any(|image| image.target.processor().get(..2) == gpu.processor().get(..2))
+    set.iter().any(|image| Vendor::of(&image.triple, &image.target) == Vendor::of("", gpu))
 }
 
 /// A bundle or a fatbin is one set. Bundle sections and OffloadBinaries have a container for each

@@ -19,6 +19,7 @@ pub use self::loaded::Cut;
 pub use self::write::Draft;
 use crate::text::show;
 
+pub const SHF_X86_64_LARGE: abi::SectionFlags = abi::SectionFlags(0x1000_0000);
 pub const SHT_LLVM_ADDRSIG: abi::SectionType = abi::SectionType(0x6fff_4c03);
 pub const SHT_LLVM_CALL_GRAPH_PROFILE: abi::SectionType = abi::SectionType(0x6fff_4c09);
 pub const SHT_LLVM_OFFLOADING: abi::SectionType = abi::SectionType(0x6fff_4c0b);

@@ -1,5 +1,7 @@
 //! The one ELF writer. It renumbers sections and symbols, and everything that holds such a number.
 
+use std::collections::HashMap;
+
 use object::Endian;
 use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 
@@ -21,6 +23,8 @@ pub struct Draft<'a> {
     pub symbols: Vec<Symbol<'a>>,
     removed: Vec<bool>,
     loaded: Loaded<'a>,
+    /// New contents that stay in pieces, since fat binaries are too large to copy.
+    refilled: HashMap<usize, Pieces<'a>>,
 }
 
 /// Old numbers to new ones.
@@ -56,7 +60,8 @@ impl<'a> Draft<'a> {
         if elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_SYMTAB).count() > 1 {
             bail!("damaged ELF file: it has two symbol tables");
         }
-        Ok(Self { symbols: elf.symbols()?, removed: vec![false; elf.sections.len()], loaded: Loaded::of(&elf), elf })
+        let (symbols, removed) = (elf.symbols()?, vec![false; elf.sections.len()]);
+        Ok(Self { symbols, removed, loaded: Loaded::of(&elf), refilled: HashMap::new(), elf })
     }
 
     pub fn add_section(&mut self, mut section: Section<'a>) -> usize {
@@ -79,7 +84,11 @@ impl<'a> Draft<'a> {
         if is_loaded {
             return self.loaded.refill(section, parts);
         }
-        section.data = Pieces::placed(parts).to_vec().into();
+        match Pieces::placed(parts) {
+            // Their symbols may yet be renumbered.
+            contents if section.is_relocations() => section.data = contents.to_vec().into(),
+            contents => drop(self.refilled.insert(index, contents)),
+        }
         Ok(())
     }
 
@@ -366,7 +375,10 @@ impl<'a> Draft<'a> {
             }
             body.align(section.header.sh_addralign.min(MAX_FILE_ALIGNMENT));
             let old_offset = std::mem::replace(&mut section.header.sh_offset, body.offset());
-            if section.header.sh_type != abi::SHT_NOBITS {
+            if let Some(contents) = self.refilled.remove(&index) {
+                section.header.sh_size = contents.len();
+                contents.into_pieces().into_iter().for_each(|piece| body.push(piece, u64::MAX));
+            } else if section.header.sh_type != abi::SHT_NOBITS {
                 section.header.sh_size = section.data.len() as u64;
                 body.push(std::mem::take(&mut section.data), old_offset);
             }

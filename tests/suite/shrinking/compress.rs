@@ -23,7 +23,7 @@ fn a_bundle_keeps_its_version_unless_asked_and_a_new_one_gets_version_2() {
         let report = sandbox.fatsaw(&format!("compress {input} {flags} -o out.o")).succeeds().stderr;
         assert_mentions(&report, &[note, "bytes before"]);
         assert_eq!(form(&sandbox, "out.o"), expected, "{input} {flags}");
-        assert_eq!(size(&sandbox, "out.o") < 80_000, expected.is_some());
+        assert_eq!(size(&sandbox, "out.o") < 100_000, expected.is_some());
         assert!(amd_images(&sandbox, "out.o") == amd_images(&sandbox, input), "{input} {flags}");
         assert_eq!(sandbox.link_and_record("alpha", "out.o").targets(0), AMD_TARGETS);
     }

@@ -44,7 +44,10 @@ fn shared_libraries_of_every_linker_shrink() {
         sandbox.link_program(NAMES, "libfat.so");
         assert_shrinks(&sandbox, "libfat.so", "prune --keep gfx908", FREED, &["gfx908"]);
         // It can still be linked against.
-        assert_eq!(sandbox.link_and_record(NAMES, &format!("{flags} libfat.so")).names("launch").len(), 3);
+        assert_eq!(
+            sandbox.link_and_record(NAMES, &format!("{flags} -Wl,--no-as-needed libfat.so")).names("launch").len(),
+            3
+        );
     }
 }
 

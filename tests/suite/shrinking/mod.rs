@@ -30,7 +30,8 @@ fn source(name: &str, table_size: usize) -> String {
            data[3] = stack[data[4]] + tile[data[5]];
          }}
          __global__ void {name}_clear(int *data) {{ *data = 0; }}
-         extern \"C\" void {name}_run() {{ {name}_kernel<<<1, 1>>>(nullptr); }}"
+         extern \"C\" void {name}_run() {{ {name}_kernel<<<1, 1>>>(nullptr); }}
+         void {name}_reset() {{ {name}_clear<<<1, 1>>>(nullptr); }}"
     )
 }
 
@@ -70,7 +71,10 @@ static CUDA: LazyLock<Fixture> = LazyLock::new(|| {
              -gencode arch=compute_100f,code=[sm_100f,compute_100f]",
         ),
         ("beta", "-gencode arch=compute_80,code=[sm_80,sm_90] -Xfatbin -compress-all --compress-mode=size"),
-        ("gamma", "-rdc=true -gencode arch=compute_80,code=[sm_80,lto_80] -gencode arch=compute_90,code=[sm_90,lto_90]"),
+        (
+            "gamma",
+            "-rdc=true -gencode arch=compute_80,code=[sm_80,lto_80] -gencode arch=compute_90,code=[sm_90,lto_90]",
+        ),
     ] {
         sandbox.write(&format!("{name}.cu"), source(name, 3000));
         sandbox.cuda("nvcc").args(&format!("-c -Xcompiler -fPIC {name}.cu {flags}")).succeeds();

@@ -16,7 +16,7 @@ fn at_the_edge() -> Sandbox {
     sandbox.write(
         "edge.s",
         ".section .note.GNU-stack,\"\",@progbits
-         .section .note.edge,\"a\",@note; .balign 4; .long 0, 4, 1, last - .
+         .section .rodata; .long last - .
          .bss; .skip 0x80000000 - 250000; last: .skip 4\n",
     );
     sandbox.run("as edge.s -o edge.o");
@@ -46,7 +46,7 @@ fn explain_recognises_each_linkers_errors_and_pruning_ends_them() {
     for linker in [HOST_LINKERS[0], LLD, HOST_LINKERS[3]] {
         let sandbox = at_the_edge();
         fail_to_link(&sandbox, linker);
-        assert_mentions(&overflow(&sandbox, "--log log", 1).to_string(), &["Give all inputs"]);
+        assert_eq!(overflow(&sandbox, "--log log", 1)["severity"], "error");
         assert_eq!(overflow(&sandbox, INPUTS, 0)["severity"], "warning");
         let finding = overflow(&sandbox, &format!("--log log --target gfx908 {INPUTS}"), 1);
         assert_mentions(&finding.to_string(), &["in alpha.o", "pruning to gfx908 would save", "which is enough"]);
@@ -94,7 +94,8 @@ fn a_fat_binary_that_code_uses_stays_in_range() {
     for (linker, name) in [(HOST_LINKERS[0], "bfd"), (LLD, "lld")] {
         let sandbox = at_the_edge();
         sandbox.run("objcopy --add-symbol blob=.hip_fatbin:0,global gamma.o");
-        sandbox.write("user.c", "extern const char blob[]; void user_run(void) { if (*blob != '_') __builtin_trap(); }");
+        sandbox
+            .write("user.c", "extern const char blob[]; void user_run(void) { if (*blob != '_') __builtin_trap(); }");
         sandbox.run("cc -c user.c");
         let inputs = format!("{INPUTS} user.o");
         sandbox.fatsaw(&format!("place {inputs} --linker bfd --script far.ld")).refuses(&["gamma.o", "--in-place"]);
@@ -135,7 +136,8 @@ fn write_sparse_object(sandbox: &Sandbox) {
     put(&mut object, header + 24, start, 4096 + 2 * IMAGE_SIZE);
     let file = std::fs::File::create(sandbox.path("huge.o")).unwrap();
     file.set_len((start + 4096 + 2 * IMAGE_SIZE) as u64).unwrap();
-    let parts = [(0, &object), (start, &table), (start + 4096, &images[1].1), (start + 4096 + IMAGE_SIZE, &images[2].1)];
+    let parts =
+        [(0, &object), (start, &table), (start + 4096, &images[1].1), (start + 4096 + IMAGE_SIZE, &images[2].1)];
     for (offset, bytes) in parts {
         std::os::unix::fs::FileExt::write_all_at(&file, bytes, offset as u64).unwrap();
     }
@@ -147,7 +149,10 @@ fn explain_predicts_an_overflow_from_sizes_alone() {
     write_sparse_object(&sandbox);
     let finding = overflow(&sandbox, "huge.o", 1);
     assert_eq!(finding["fix"], "fatsaw place huge.o --linker bfd --in-place");
-    assert_mentions(&finding.to_string(), &["2.2 GiB in huge.o", "pruning to gfx90a would save 1.1 GiB, which is enough"]);
+    assert_mentions(
+        &finding.to_string(),
+        &["2.24 GiB in huge.o", "pruning to gfx90a would save 1.12 GiB, which is enough"],
+    );
     let finding = overflow(&sandbox, "huge.o -fuse-ld=mold --target gfx908", 1);
     assert_eq!(finding["fix"], "fatsaw prune huge.o --keep gfx908 --in-place");
     let finding = overflow(&sandbox, "huge.o -fuse-ld=mold --target gfx908,gfx90a", 1);

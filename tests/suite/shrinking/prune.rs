@@ -131,7 +131,7 @@ fn a_fat_binary_with_nothing_for_the_kept_gpus_is_emptied_only_on_request() {
     sandbox.fatsaw("prune lib.a --keep sm_80,gfx90a -o out.a").refuses(&["gfx90a", "--allow-missing"]);
     // A typing error must not cost all the code.
     sandbox.fatsaw("prune lib.a --keep sm90 --allow-empty -o out.a").refuses(&["sm90", "--allow-missing"]);
-    sandbox.fatsaw("prune lib.a --keep sm_75 --allow-empty --allow-missing -o none.a").succeeds();
+    sandbox.fatsaw("prune lib.a --keep sm_75 --allow-empty -o none.a").succeeds();
     assert!(nvidia_images(&sandbox, "none.a").is_empty());
 }
 

@@ -56,17 +56,22 @@ fn an_image_of_the_wrong_kind_is_refused_and_lost_kernels_are_reported() {
 #[test]
 fn cubins_and_ptx_change_in_a_fatbin() {
     let sandbox = CUDA.sandbox();
-    for (object, target, format) in
-        [("alpha", "sm_80", "ptx"), ("alpha", "sm_90a", "cubin"), ("alpha", "sm_100f", "cubin"), ("beta", "sm_90", "cubin")]
-    {
+    for (object, target, format) in [
+        ("alpha", "sm_80", "ptx"),
+        ("alpha", "sm_90a", "cubin"),
+        ("alpha", "sm_100f", "cubin"),
+        ("beta", "sm_90", "cubin"),
+    ] {
         // The first round leaves PTX that the others assemble.
         if format == "ptx" {
             sandbox.fatsaw("extract alpha.o -o parts").succeeds();
         }
         let ptx = String::from_utf8(sandbox.read("parts/alpha.sm_80.ptx")).unwrap();
         let ptx = ptx.replace("11alpha_", &format!("{}{object}_", object.len() + 6));
-        let ptx = ptx.replace("12alpha_", &format!("{}{object}_", object.len() + 7)).replace("alpha_", &format!("{object}_"));
-        sandbox.write("new.ptx", ptx.replace(".target sm_80", &format!(".target {target}")).replace("[1200]", "[1600]"));
+        let ptx =
+            ptx.replace("12alpha_", &format!("{}{object}_", object.len() + 7)).replace("alpha_", &format!("{object}_"));
+        sandbox
+            .write("new.ptx", ptx.replace(".target sm_80", &format!(".target {target}")).replace("[1200]", "[1600]"));
         sandbox.cuda("ptxas").args(&format!("-arch={target} new.ptx -o new.cubin")).succeeds();
         sandbox.fatsaw(&format!("replace {object}.o --with new.{format} -o out.o")).succeeds();
         assert_eq!(nvidia_images(&sandbox, "out.o"), nvidia_images(&sandbox, &format!("{object}.o")));
