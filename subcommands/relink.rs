@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA 12.4
     #[arg(long)]
     compress: bool,
+    /// Write the output without the checks of `fatsaw verify`
+    #[arg(long)]
+    no_verify: bool,
     /// Print the groups and their commands, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -155,6 +158,7 @@ impl Arguments {
             Form::Hipfb => Emit::FatBinary,
         });
         options.depfile.clone_from(&self.depfile);
+        options.verify = !self.no_verify;
         options.dry_run = self.dry_run;
         options.compress = self.compress.then(fatsaw::Compress::default);
         options.optimisation = linking.optimisation;

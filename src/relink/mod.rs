@@ -36,7 +36,7 @@ use crate::error::bail;
 use crate::format::bytes::Pieces;
 use crate::output::Staged;
 use crate::text::{show, show_path};
-use crate::{Kind, Result, output};
+use crate::{Kind, Result, check, output};
 
 /// The groups that [`relink`] would make of `inputs`. This runs no tool.
 pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
@@ -117,6 +117,11 @@ pub fn relink(
     let pack = |group| Linked::new(&session, group, done.by_ref().take(Group::images(group).count()).collect());
     let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
     let write = |contents: &Pieces<'_>| {
+        if options.verify {
+            for finding in check::check_output(destination, contents.to_vec(), inputs)? {
+                notify(Event::Warning(&format!("as in the inputs, {} [{}]", finding.message, finding.code.name())));
+            }
+        }
         let mut staged = Vec::new();
         if let Some(path) = &options.depfile {
             let files = sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());

@@ -45,6 +45,8 @@ pub struct Options {
     pub save_temps: Option<PathBuf>,
     /// Where to write a Make rule that names all files that were read, the linkers among them.
     pub depfile: Option<PathBuf>,
+    /// Whether the output must pass [`verify`](crate::check::verify) before it is put in place.
+    pub verify: bool,
     /// Only plan: link nothing and write nothing.
     pub dry_run: bool,
 }
@@ -69,6 +71,7 @@ impl Default for Options {
             work_dir: None,
             save_temps: None,
             depfile: None,
+            verify: true,
             dry_run: false,
         }
     }
