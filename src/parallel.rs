@@ -1,22 +1,28 @@
 //! Parallel work whose outcome does not depend on which thread was faster.
 
+use std::sync::LazyLock;
+
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Result;
+
+/// None where threads cannot be had: login nodes have many cores, and limits on processes and memory.
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
 
 /// Maps `items` on all cores. Of several errors, the first in order is returned.
 pub(crate) fn try_map<'i, T: Sync, U: Send>(
     items: &'i [T],
-    map: impl Fn(&'i T) -> Result<U> + Sync + Send,
+    convert: impl Fn(&'i T) -> Result<U> + Sync + Send,
 ) -> Result<Vec<U>> {
-    // Starting the threads would take longer than listing one small object.
-    if items.len() <= 1 {
-        return items.iter().map(map).collect();
-    }
-    items.par_iter().map(map).collect::<Vec<_>>().into_iter().collect()
+    map(items, convert).into_iter().collect()
 }
 
 /// Maps `items` on all cores.
-pub(crate) fn map<'i, T: Sync, U: Send>(items: &'i [T], map: impl Fn(&'i T) -> U + Sync + Send) -> Vec<U> {
-    if items.len() <= 1 { items.iter().map(map).collect() } else { items.par_iter().map(map).collect() }
+pub(crate) fn map<'i, T: Sync, U: Send>(items: &'i [T], convert: impl Fn(&'i T) -> U + Sync + Send) -> Vec<U> {
+    // Starting the threads would take longer than listing one small object.
+    match (items.len() > 1).then(|| POOL.as_ref()).flatten() {
+        Some(pool) => pool.install(|| items.par_iter().map(convert).collect()),
+        None => items.iter().map(convert).collect(),
+    }
 }

@@ -84,7 +84,9 @@ def least_megabytes(command: harness.Command, output: Path) -> int:
     while enough - failing > 1:
         middle = (failing + enough) // 2
         try:
-            fresh(["prlimit", "--core=0", f"--data={middle * 10**6}", *command], output)
+            # A backtrace needs memory too, and Rust's hangs without it.
+            limited: harness.Command = ["env", "RUST_BACKTRACE=0", "prlimit", "--core=0", f"--data={middle * 10**6}"]
+            fresh([*limited, *command], output)
             enough = middle
         except harness.Failure:
             failing = middle

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{OnceLock, mpsc};
 
 use crate::Result;
-use crate::error::Within;
+use crate::error::{Within, error};
 
 static JOBSERVER: OnceLock<Option<jobserver::Client>> = OnceLock::new();
 
@@ -69,7 +69,12 @@ pub(super) fn run_all<T: Send + 'static>(
                 let Some(job) = waiting.remove(position) else { break };
                 (running, memory_in_use) = (running + 1, memory_in_use + memory[job]);
                 let (sender, run) = (sender.clone(), &run);
-                scope.spawn(move || sender.send(Message::Done(job, run(job))));
+                let unstarted = sender.clone();
+                let work = move || sender.send(Message::Done(job, run(job)));
+                if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, work) {
+                    let error = error!("cannot start a thread for a link: {cause}; lower -j");
+                    drop(unstarted.send(Message::Done(job, Err(error))));
+                }
             }
             tokens.truncate(running.saturating_sub(1));
             match (running > 0).then(|| messages.recv().ok()).flatten() {

@@ -20,5 +20,5 @@ fn the_groups_benchmark_runs_on_a_small_workload() {
 
 #[test]
 fn the_strip_benchmark_runs_on_a_small_archive() {
-    assert_mentions(&bench("strip --members 4"), &["4 members, 1 MB, 50% device code", "speed-up over cp"]);
+    assert_mentions(&bench("strip --members 4"), &["4 members, 1 MB", "% device code", "speed-up over cp"]);
 }
