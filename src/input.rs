@@ -24,7 +24,16 @@ pub(crate) enum Contents {
 }
 
 impl Contents {
+    /// For a path that an input names: reading a device or a pipe might never end.
     pub(crate) fn of(path: &Path) -> std::io::Result<Self> {
+        if path.metadata()?.is_file() {
+            Self::of_any(path)
+        } else {
+            Err(std::io::Error::other("it is no regular file"))
+        }
+    }
+
+    fn of_any(path: &Path) -> std::io::Result<Self> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() >= SMALLEST_MAPPED_FILE {
@@ -85,7 +94,8 @@ impl Input {
             Some(uri) => parse_uri(uri)?,
             None => (given.to_owned(), 0, None),
         };
-        let contents = if path == Path::new("-") { Contents::read(&mut std::io::stdin()) } else { Contents::of(&path) };
+        let contents =
+            if path == Path::new("-") { Contents::read(&mut std::io::stdin()) } else { Contents::of_any(&path) };
         let contents = contents.within(|| "cannot read it")?;
         let size = size.unwrap_or((contents.len() as u64).saturating_sub(offset));
         let data = bytes::slice(&contents, offset, size, "the range of the URI")?;

@@ -18,6 +18,8 @@ use crate::text::show;
 pub const MAGIC: &[u8] = b"!<arch>\n";
 pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
 const HEADER_SIZE: u64 = 60;
+/// As long as a path can be.
+const MAX_NAME_SIZE: usize = 4096;
 const MAX_MEMBER_SIZE: u64 = 9_999_999_999;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +78,9 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
             (name, body) = (until_nul(split.0), split.1);
             archive.dialect = Dialect::Bsd;
         }
-        if field == b"//" {
+        if name.len() > MAX_NAME_SIZE {
+            return Err(damaged("a name that is over the limit of 4096 bytes"));
+        } else if field == b"//" {
             long_names = body;
         } else if is_table {
             check_last_indexed_member(body, if field == b"/" { 4 } else { 8 }, data)?;
@@ -110,8 +114,9 @@ fn number(field: &[u8]) -> Option<u64> {
 fn long_name<'a>(table: &'a [u8], at: &[u8]) -> Option<&'a [u8]> {
     // GNU ar can leave the slash of a 15-character name at the end of the field.
     let rest = table.get(usize::try_from(number(at.strip_suffix(b"/").unwrap_or(at))?).ok()?..)?;
-    let end = memchr::memmem::find(rest, b"/\n").or_else(|| memchr::memchr2(b'\n', 0, rest))?;
-    Some(&rest[..end])
+    let near = &rest[..rest.len().min(MAX_NAME_SIZE + 2)];
+    let end = memchr::memmem::find(near, b"/\n").or_else(|| memchr::memchr2(b'\n', 0, near));
+    end.or((near.len() < rest.len()).then_some(near.len())).map(|end| &near[..end])
 }
 
 pub struct NewMember<'a> {

@@ -17,6 +17,8 @@ const ENTRY_SIZE: u64 = 40;
 const MAX_ENTRIES: u64 = 1024;
 /// LLVM writes three or four.
 const MAX_STRINGS: u64 = 256;
+/// Of a key, a triple or a target.
+const MAX_NAME_SIZE: usize = 1024;
 
 pub const OFFLOAD_OPENMP: u16 = 1;
 
@@ -74,11 +76,16 @@ fn parse_entry<'a>(data: &'a [u8], entry: &mut Fields<'a>, version: u32) -> Resu
     }
     let mut strings = Vec::new();
     for _ in 0..count {
-        let key = c_string(data, table.u64()?, "an OffloadBinary key")?;
+        let key_at = table.u64()?;
+        let near_key = data.get(..(key_at as usize).saturating_add(MAX_NAME_SIZE + 1)).unwrap_or(data);
+        let key = c_string(near_key, key_at, "an OffloadBinary key")?;
         let value = match version {
             1 => c_string(data, table.u64()?, "an OffloadBinary value")?,
             _ => slice(data, table.u64()?, table.u64()?, "an OffloadBinary value")?,
         };
+        if key.len() > MAX_NAME_SIZE || (matches!(key, b"triple" | b"arch") && value.len() > MAX_NAME_SIZE) {
+            bail!("an OffloadBinary has a key, triple or target that is over the limit of {MAX_NAME_SIZE} bytes");
+        }
         strings.push((key, value));
     }
     let data = slice(data, entry.u64()?, entry.u64()?, "the OffloadBinary's image")?;

@@ -1,8 +1,10 @@
 //! The sections and symbols through which host code takes part in offloading.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
-use super::{Host, Inventory, Selection};
+use super::{Host, Image, Inventory, Selection};
 use crate::Result;
 use crate::error::Within;
 use crate::format::bitcode;
@@ -54,10 +56,15 @@ impl Inventory<'_> {
     /// Its selected offload sections. One with images is selected if one of them is.
     pub fn sections(&self, selection: &Selection) -> Vec<OffloadSection> {
         let sections = self.elf().into_iter().flat_map(|elf| elf.sections.iter().enumerate());
+        let mut held: HashMap<usize, Vec<&Image>> = HashMap::new();
+        for fat_binary in &self.fat_binaries {
+            if let Some(index) = fat_binary.section {
+                held.entry(index).or_default().extend(&fat_binary.images);
+            }
+        }
         let describe = |(index, section): (usize, &Section<'_>)| {
             let role = section_role(section).filter(|_| selection.has_section(&section.name))?;
-            let held = self.fat_binaries.iter().filter(|fat_binary| fat_binary.section == Some(index));
-            let images: Vec<_> = held.flat_map(|fat_binary| &fat_binary.images).collect();
+            let images = held.get(&index).map_or(&[][..], Vec::as_slice);
             let (file, member) = self.member.json_names();
             let row = OffloadSection {
                 file,

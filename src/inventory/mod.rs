@@ -6,7 +6,6 @@ mod image;
 mod kernel;
 mod scan;
 mod select;
-#[allow(dead_code)]
 pub(crate) mod wrapper;
 
 use std::borrow::Cow;
@@ -23,6 +22,9 @@ use crate::format::compressed::Compression;
 use crate::format::elf::{Elf, SHT_LLVM_OFFLOADING, Section, abi};
 use crate::format::{Magic, bitcode, bundle};
 use crate::{Input, Member, Result, naming, parallel};
+
+/// Of a section with device code. Each of its images carries the name.
+const MAX_SECTION_NAME_SIZE: usize = 1024;
 
 /// The device code, offload sections and offload symbols of one [`Member`].
 pub struct Inventory<'a> {
@@ -137,8 +139,15 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
 }
 
 fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
-    let mut fat_binaries = Vec::new();
+    let (mut fat_binaries, mut unread) = (Vec::new(), elf.data.len());
     for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| holds_containers(section)) {
+        if section.name.len() > MAX_SECTION_NAME_SIZE {
+            bail!("section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes");
+        }
+        let Some(left) = unread.checked_sub(section.data.len()) else {
+            bail!("damaged ELF file: its sections with device code overlap");
+        };
+        unread = left;
         let is_link_input =
             holds_unlinked_code(section) || section.name.starts_with(naming::NV_RELOCATABLE_SECTION.as_bytes());
         let site = Site { member, section: Some((index, &section.name)), is_link_input };

@@ -94,11 +94,15 @@ fn names_that_are_not_utf8_work_from_start_to_end() {
     assert_eq!(sandbox.link_and_record("renamed", "linked.a").names("launch"), ["_Z12alpha_kernelPf"]);
 }
 
-/// Runs with 256 MB for heap and stacks, and 5 seconds of CPU time.
 fn refuses_within_limits(file: &[u8], words: &[&str]) {
+    verbs_refuse_within_limits(&["list", "extract -o out"], file, words);
+}
+
+/// Runs with 256 MB for heap and stacks, and 5 seconds of CPU time.
+fn verbs_refuse_within_limits(verbs: &[&str], file: &[u8], words: &[&str]) {
     let sandbox = Sandbox::new();
     sandbox.write("hostile", file);
-    for verb in ["list", "extract -o out"] {
+    for verb in verbs {
         let limited = sandbox.command("prlimit").args("--data=256000000 --cpu=5").env("RAYON_NUM_THREADS", "2");
         limited.arg(env!("CARGO_BIN_EXE_fatsaw")).args(verb).arg("hostile").refuses(&[&["hostile"], words].concat());
     }
@@ -113,9 +117,29 @@ fn a_claim_past_a_limit_is_refused_at_once() {
     };
     let compressed = compressed_bundle(3, Method::Zstd, &plain);
     refuses_within_limits(&with_u64(compressed.clone(), 16, 1 << 40), &["limit of 16 GiB"]);
-    refuses_within_limits(&with_u64(compressed, 16, 15 << 30), &["damaged"]);
+    // Listing inflates only the table of entries.
+    verbs_refuse_within_limits(&["extract -o out"], &with_u64(compressed, 16, 15 << 30), &["damaged"]);
     refuses_within_limits(&with_u64(plain, 24, u64::MAX), &["damaged"]);
     refuses_within_limits(&with_u64(offload_binary(2, 3, "t", "a", b"code"), 48, 1 << 60), &["limit of 256"]);
+}
+
+#[test]
+fn a_name_past_its_limit_is_refused() {
+    let long = "x".repeat(5000);
+    refuses_within_limits(&archive(&[(long.as_bytes(), b"data")]), &["limit of 4096"]);
+    refuses_within_limits(&offload_binary(2, 3, &long, "a", b"code"), &["limit of 1024"]);
+    let sandbox = Sandbox::new();
+    sandbox.object_with_section("in.o", &format!(".hip_fatbin{long},\"a\""), &bundle(&[(ID, b"code")]));
+    refuses_within_limits(&sandbox.read("in.o"), &["limit of 1024"]);
+}
+
+#[test]
+fn the_job_is_done_where_no_thread_can_be_started() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    let listed = sandbox.fatsaw("list libalpha.a").env("RUST_MIN_STACK", (1u64 << 60).to_string()).json();
+    assert_eq!(elements(&listed["images"]).len(), 4);
+    let relink = sandbox.fatsaw("relink libalpha.a -o out.a").env("RUST_MIN_STACK", (1u64 << 60).to_string());
+    relink.refuses(&["cannot start a thread", "-j"]);
 }
 
 #[test]
@@ -125,7 +149,14 @@ fn data_that_inflates_past_the_memory_is_an_error_and_no_crash() {
     let zeros = zstd::bulk::compress(&vec![0; 16 << 20], 1).unwrap();
     let frames = [encoder.finish().unwrap(), zeros.repeat(512)].concat();
     let sizes = [32 + frames.len() as u64, 8 << 30, 0].map(u64::to_le_bytes);
-    refuses_within_limits(&[b"CCOB\x03\0\x01\0", sizes.as_flattened(), &frames].concat(), &["memory"]);
+    let bomb = [b"CCOB\x03\0\x01\0", sizes.as_flattened(), &frames].concat();
+    verbs_refuse_within_limits(&["extract -o out"], &bomb, &["memory"]);
+}
+
+#[test]
+fn a_thin_archive_cannot_name_an_endless_device() {
+    let thin = [b"!<thin>\n", &archive(&[(b"/dev/zero", b"")])[8..]].concat();
+    refuses_within_limits(&thin, &["/dev/zero", "no regular file"]);
 }
 
 #[test]

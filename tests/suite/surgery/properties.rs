@@ -41,7 +41,9 @@ fn a_rename_and_its_inverse_restore_the_meaning() {
         let sections = names(&original, "section");
         for (kind, edit) in edits {
             // A relocation section follows its target, and a section's symbol has no name of its own.
-            let is_free = |name: &String| !name.starts_with(".rel") && (kind == "section" || !sections.contains(name));
+            // An entry section takes only C identifiers, which `rename.rs` tests.
+            let is_bound = |name: &String| name.starts_with(".rel") || name.ends_with("_entries");
+            let is_free = |name: &String| !is_bound(name) && (kind == "section" || !sections.contains(name));
             let mut old = sorted(names(&original, kind).into_iter().filter(is_free));
             old.dedup();
             random.shuffle(&mut old);
