@@ -9,7 +9,7 @@ use super::*;
 const LLD: &str = HOST_LINKERS[2];
 const INPUTS: &str = "edge.o alpha.o beta.o gamma.o";
 
-/// Adds `edge.o`, whose `.bss` leaves room for a third of the fat binaries between two data that
+/// Adds `edge.o`, whose `.bss` leaves room for only some of the fat binaries between two data that
 /// refer to each other with 32 bits. So the link overflows, and its files are small.
 fn at_the_edge() -> Sandbox {
     let sandbox = HIP.sandbox();
@@ -17,7 +17,7 @@ fn at_the_edge() -> Sandbox {
         "edge.s",
         ".section .note.GNU-stack,\"\",@progbits
          .section .rodata; .long last - .
-         .bss; .skip 0x80000000 - 250000; last: .skip 4\n",
+         .bss; .skip 0x80000000 - 300000; last: .skip 4\n",
     );
     sandbox.run("as edge.s -o edge.o");
     sandbox.write("main.c", "int main(void) {}");
