@@ -41,12 +41,11 @@ def digests(folder: Path, pattern: str = "*") -> Counter[str]:
 
 
 def in_empty_folder(command: harness.Command, folder: Path) -> Callable[[], harness.Run]:
-    """Neither side pays for removing, or for writing back, what an earlier run left."""
+    """Neither side pays for removing what an earlier run left."""
 
     def run_once() -> harness.Run:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        os.sync()
         return harness.measure(command, cwd=folder)
 
     return run_once

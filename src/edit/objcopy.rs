@@ -13,10 +13,9 @@ use super::{Plan, Renames, Step, wildcard};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Pieces;
-use crate::format::elf::{SHF_X86_64_LARGE, Elf, Section, abi};
+use crate::format::elf::{Elf, SHF_X86_64_LARGE, Section, abi};
 use crate::naming::Role;
 use crate::text::{show, show_path};
-
 
 /// The words of `--rename-section OLD=NEW,WORDS`. `readonly` stands for the absence of its flag.
 const FLAG_WORDS: [(&str, u64); 14] = [

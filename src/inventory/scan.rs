@@ -1,18 +1,43 @@
-//! Finds the containers that a library keeps among its ordinary data.
+//! The containers that lie among ordinary data.
 
 use memchr::memmem::Finder;
 
 use super::fat_binary::Site;
-use super::{Container, FatBinary, Format, Image, Kind, format_of, holds_containers};
+use super::{Container, FatBinary, Format, Host, Image, Inventory, Kind, format_of, holds_containers};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
-use crate::format::{bundle, compressed, nv_fatbin, offload_binary};
-use crate::{Compression, Member, Result};
+use crate::format::{bitcode, bundle, compressed, nv_fatbin, offload_binary};
+use crate::{Compression, Member, Result, naming};
 
 const MAGIC_NUMBERS: [&[u8]; 4] = [nv_fatbin::MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC];
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 /// Each false start costs a parse. Real data has a handful.
 const MAX_FALSE_STARTS: usize = 4096;
+
+impl<'a> Inventory<'a> {
+    /// With the fatbins that `relink` has hidden from later device links. They take room like any other.
+    pub(crate) fn with_prelinked(member: &Member<'a>) -> Result<Self> {
+        let mut inventory = Self::of(member)?;
+        if let Host::Elf(elf) = &inventory.host
+            && let Some(index) = elf.section_named(naming::NV_LINK_SECTIONS[0].1.as_bytes())
+        {
+            let site = Site { member, section: Some((index, &elf.sections[index].name)), is_link_input: true };
+            let found = elf.contents(index).and_then(|data| site.read_all(data));
+            inventory.fat_binaries.extend(found.within(|| format!("{member}: {}", elf.sections[index].place()))?);
+        }
+        Ok(inventory.numbered())
+    }
+
+    /// A warning for an object of `-flto` without rdc, whose fat binary is a constant of its bitcode.
+    pub fn unread_code(&self) -> Option<String> {
+        let Host::Bitcode(host) = &self.host else { return None };
+        let module = self.fat_binaries.is_empty().then(|| bitcode::File::parse(host).ok()?.outline().ok())??;
+        let is_finished = |name: &Vec<u8>| name.ends_with(b"_fatbin");
+        module.section_names.iter().any(is_finished).then(|| {
+            format!("{}: fatsaw does not see a fat binary inside host bitcode; compile without -flto, or give the linked file", self.member)
+        })
+    }
+}
 
 pub(super) fn scan<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
     let mut found = Vec::new();

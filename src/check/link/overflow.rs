@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::line::{Line, Linker};
 use super::log::Log;
-use crate::{Prune, Target};
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed, size};
 use crate::check::{Code, Finding, fix};
 use crate::format::elf::{SHF_X86_64_LARGE, Section, abi};
 use crate::text::show;
+use crate::{Prune, Target};
 
 /// How far a 32-bit relative operand reaches.
 const REACH: u64 = 1 << 31;

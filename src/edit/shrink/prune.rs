@@ -8,8 +8,8 @@ use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
 use crate::error::{Within, bail};
 use crate::format::elf::abi;
-use crate::target::Vendor;
 use crate::inventory::unlinked_sections;
+use crate::target::Vendor;
 use crate::text::{count, show};
 use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
 
@@ -33,9 +33,16 @@ struct Outcome {
     served: BTreeSet<Target>,
     /// For each GPU, the fat binaries without an image for it.
     lacking: BTreeMap<Target, Vec<String>>,
-    /// The fat binaries without an image for any, and their sizes.
-    useless: Vec<(String, u64)>,
+    useless: Vec<Useless>,
     targets: BTreeSet<String>,
+}
+
+/// A fat binary without an image for any of the GPUs.
+struct Useless {
+    name: String,
+    fat_binary: usize,
+    size: u64,
+    is_emptied: bool,
 }
 
 /// Images between which a runtime, or a device link, chooses.
@@ -51,7 +58,7 @@ impl Prune {
         // Clang links only equal targets, so what one object keeps, the others keep too.
         let wanted = job.survey(|object| self.wanted_by_links(object))?.into_iter().flatten().collect();
         let outcomes = job.apply(|object| {
-            let inventory = Inventory::of(&object.member)?;
+            let inventory = Inventory::with_prelinked(&object.member)?;
             self.plan(&inventory, selection, &wanted).within(|| object.member)
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
@@ -101,8 +108,10 @@ impl Prune {
                 }
             }
             if is_useless {
-                outcome.useless.push((name, set.iter().map(|image| image.stored_size).sum()));
-                if !self.allow_empty || set[0].container == Container::Bare {
+                let is_emptied = self.allow_empty && set[0].container != Container::Bare;
+                let size = set.iter().map(|image| image.stored_size).sum();
+                outcome.useless.push(Useless { name, fat_binary: set[0].fat_binary, size, is_emptied });
+                if !is_emptied {
                     continue;
                 }
             }
@@ -126,7 +135,7 @@ impl Prune {
         selection: &Selection,
         wanted: &HashSet<Device>,
     ) -> Result<(Plan<'a>, Outcome)> {
-        let (dropped, outcome) = self.choose(inventory, selection, wanted);
+        let (dropped, mut outcome) = self.choose(inventory, selection, wanted);
         let dropped: HashSet<usize> = dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
         let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
         let changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
@@ -135,6 +144,9 @@ impl Prune {
             fates.contains(&Fate::Goes).then(|| container::rebuild(fat_binary, &fates)).transpose()
         })?;
         let (plan, mut remarks) = repack(inventory, changes)?;
+        for useless in &mut outcome.useless {
+            useless.is_emptied &= !remarks.held.contains_key(&useless.fat_binary);
+        }
         for (index, fat_binary) in
             inventory.fat_binaries.iter().enumerate().filter(|(index, _)| !remarks.held.contains_key(index))
         {
@@ -170,15 +182,18 @@ impl Prune {
                 job.warn(format_args!("{name} would load nothing from {first}{}", and_others(lacking.len())));
             }
         }
-        let useless: Vec<_> = outcomes.iter().flat_map(|outcome| &outcome.useless).collect();
-        if let Some((first, _)) = useless.first() {
-            let bytes: u64 = useless.iter().map(|(_, size)| size).sum();
-            let fate = match self.allow_empty {
-                true => "emptied, as --allow-empty asks".to_owned(),
-                false => format!("left whole; --allow-empty drops those {bytes} bytes"),
+        let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
+        for is_emptied in [true, false] {
+            let all = outcomes.iter().flat_map(|outcome| &outcome.useless);
+            let useless: Vec<&Useless> = all.filter(|useless| useless.is_emptied == is_emptied).collect();
+            let Some(Useless { name, .. }) = useless.first() else { continue };
+            let bytes: u64 = useless.iter().map(|useless| useless.size).sum();
+            let fate = match (is_emptied, self.allow_empty) {
+                (true, _) => "emptied, as --allow-empty asks".to_owned(),
+                (false, true) => "left whole".to_owned(),
+                (false, false) => format!("left whole; --allow-empty drops those {bytes} bytes"),
             };
-            let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
-            job.warn(format_args!("nothing for {gpus} is in {first}{}: {fate}", and_others(useless.len())));
+            job.warn(format_args!("nothing for {gpus} is in {name}{}: {fate}", and_others(useless.len())));
         }
         Ok(())
     }

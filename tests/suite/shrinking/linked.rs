@@ -1,8 +1,9 @@
 //! Shared libraries and executables shrink, with no address moved.
 
+use goblin::elf::program_header::PT_LOAD;
+
 use super::*;
 
-const LLD: &str = HOST_LINKERS[2];
 /// Two of three images go, from each of three bundles.
 const FREED: u64 = 6 * 40_000;
 
@@ -99,6 +100,20 @@ fn libraries_of_early_links_shrink() {
 }
 
 #[test]
+fn relinked_cuda_also_loses_the_relocatable_code_for_other_gpus() {
+    let sandbox = CUDA.sandbox();
+    sandbox.fatsaw("relink gamma.o -o linked.o").env("CUDA_HOME", installed("cuda")).succeeds();
+    sandbox.run("c++ -shared linked.o -o libfat.so");
+    sandbox.link_program("gamma", "libfat.so");
+    assert_shrinks(&sandbox, "libfat.so", "prune --keep sm_90", 30_000, &["sm_90"]);
+    sandbox.fatsaw("prune linked.o --keep sm_90 --in-place").succeeds();
+    assert_eq!(sandbox.link_and_record("gamma", "linked.o").targets(0), ["sm_90"]);
+    for file in ["libfat.so", "linked.o"] {
+        assert_eq!(rows(&sandbox.fatsaw(&format!("list --scan {file}")).json()["images"], &["target"]), ["sm_90"; 3]);
+    }
+}
+
+#[test]
 fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
     let sandbox = HIP.sandbox();
     let size_of_bundle = bundle_of(&sandbox, "beta.o").len();
@@ -163,5 +178,47 @@ fn exceptions_still_unwind_through_a_library_that_was_cut() {
         let before = sandbox.link_and_record("throw alpha", "libfat.so");
         sandbox.fatsaw("prune libfat.so --keep gfx908 --in-place").succeeds();
         assert_runs_with_only(&sandbox, &before, &["gfx908"]);
+    }
+}
+
+#[test]
+fn a_linked_openmp_image_stays_since_the_host_knows_its_size() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.c", "int main(void) { int x = 1;\n#pragma omp target map(x)\nx = 0;\nreturn x; }");
+    sandbox.llvm(22, "clang").args("-fopenmp -fopenmp-targets=x86_64-pc-linux-gnu main.c -o program").succeeds();
+    let report = sandbox.fatsaw("prune program --keep gfx90a --allow-empty -o out").succeeds().stderr;
+    assert_mentions(&report, &["stays as it is", "left whole"]);
+    assert!(sandbox.read("out") == sandbox.read("program"));
+}
+
+/// The files cannot run here, so their relocations speak for them.
+#[test]
+fn libraries_for_other_machines_shrink() {
+    let sandbox = Sandbox::new();
+    for (machine, keeps_addresses) in [("aarch64", false), ("powerpc64le", true)] {
+        for name in ["alpha", "beta"] {
+            let flags = format!("--target={machine}-linux-gnu --offload-arch=gfx908 --offload-arch=gfx90a");
+            let source = source(name, 1).replace("table[]", "table[40000]");
+            sandbox.compile_hip(19, &flags, &format!("{name}.o"), &source);
+        }
+        sandbox.llvm(22, "ld.lld").args("-shared --build-id alpha.o beta.o -o libfat.so").succeeds();
+        let report = sandbox.fatsaw("prune libfat.so --keep gfx90a -o out.so").succeeds().stderr;
+        assert_eq!(report.contains("each keeps its address"), keeps_addresses);
+        assert!(size(&sandbox, "out.so") + 250_000 < size(&sandbox, "libfat.so"));
+        let bytes = sandbox.read("out.so");
+        let elf = elf::parse(&bytes);
+        let pointed_to = |relocation: goblin::elf::Reloc| {
+            let address = relocation.r_addend? as usize;
+            let mut loads = elf.program_headers.iter().filter(|header| header.p_type == PT_LOAD);
+            let load = loads.find(|header| header.vm_range().contains(&address))?;
+            bytes.get(address - load.p_vaddr as usize + load.p_offset as usize..)
+        };
+        let bundles = elf.dynrelas.iter().filter_map(pointed_to).filter(|at| at.starts_with(bytes::BUNDLE_MAGIC));
+        let expected = ["alpha.o", "beta.o"].map(|object| amd_images(&sandbox, object).remove(1).1);
+        let found = bundles.map(|bundle| {
+            sandbox.write("bundle", bundle);
+            sandbox.unbundle("bundle", "gfx90a")
+        });
+        assert!(found.eq(expected), "{machine}");
     }
 }

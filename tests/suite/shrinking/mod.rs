@@ -14,6 +14,7 @@ use crate::support::*;
 const AMD_TARGETS: [&str; 3] = ["gfx1030", "gfx908", "gfx90a"];
 const AMD_FLAGS: &str = "--offload-arch=gfx1030 --offload-arch=gfx908 --offload-arch=gfx90a";
 const NVIDIA_IMAGES: [&str; 6] = ["compute_100f", "compute_80", "sm_100f", "sm_80", "sm_86", "sm_90a"];
+const LLD: &str = HOST_LINKERS[2];
 const NAMES: &str = "alpha beta gamma";
 const OBJECTS: &str = "alpha.o beta.o gamma.o";
 
@@ -81,6 +82,14 @@ static CUDA: LazyLock<Fixture> = LazyLock::new(|| {
     }
     Fixture::of(&sandbox, OBJECTS)
 });
+
+#[test]
+fn the_vendor_benchmark_runs_on_a_small_library() {
+    let sandbox = CUDA.sandbox();
+    let bench = sandbox.command(project_root().join("scripts/bench"));
+    let bench = bench.args("vendor --library beta.o --pairs 1 --work work --fatsaw").arg(env!("CARGO_BIN_EXE_fatsaw"));
+    assert_mentions(&bench.succeeds().text(), &["2 cubins", "of list", "of extract", "of prune"]);
+}
 
 /// The images that cuobjdump finds, in its order, with `compute_` for PTX and `lto_` for LTO-IR.
 fn nvidia_images(sandbox: &Sandbox, file: &str) -> Vec<String> {

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::*;
 
-const LLD: &str = HOST_LINKERS[2];
 const INPUTS: &str = "edge.o alpha.o beta.o gamma.o";
 
 /// Adds `edge.o`, whose `.bss` leaves room for only some of the fat binaries between two data that
@@ -16,7 +15,7 @@ fn at_the_edge() -> Sandbox {
     sandbox.write(
         "edge.s",
         ".section .note.GNU-stack,\"\",@progbits
-         .section .rodata; .long last - .
+         .section .edge,\"a\"; .long last - .
          .bss; .skip 0x80000000 - 300000; last: .skip 4\n",
     );
     sandbox.run("as edge.s -o edge.o");

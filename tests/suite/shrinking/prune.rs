@@ -147,3 +147,15 @@ fn a_dry_run_tells_the_size_and_a_second_run_changes_nothing() {
     assert_mentions(&again.stderr, &["nothing to change"]);
     assert!(sandbox.read("again.o") == sandbox.read("alpha.o"));
 }
+
+#[test]
+fn device_code_inside_host_bitcode_is_never_passed_over_in_silence() {
+    let sandbox = HIP.sandbox();
+    let flags = "-flto --offload-arch=gfx908 --offload-arch=gfx90a";
+    sandbox.compile_hip(22, flags, "finished.o", &source("beta", 1));
+    for command in ["list finished.o", "prune finished.o alpha.o --keep gfx908 --in-place"] {
+        assert_mentions(&sandbox.fatsaw(command).succeeds().stderr, &["warning: finished.o", "-flto"]);
+    }
+    sandbox.compile_hip(22, &format!("{flags} -fgpu-rdc --offload-new-driver"), "new.o", &source("beta", 1));
+    sandbox.fatsaw("prune new.o --keep gfx908 --in-place").refuses(&["new.o", "-flto"]);
+}
