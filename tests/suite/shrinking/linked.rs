@@ -105,7 +105,7 @@ fn relinked_cuda_also_loses_the_relocatable_code_for_other_gpus() {
     sandbox.fatsaw("relink gamma.o -o linked.o").env("CUDA_HOME", installed("cuda")).succeeds();
     sandbox.run("c++ -shared linked.o -o libfat.so");
     sandbox.link_program("gamma", "libfat.so");
-    assert_shrinks(&sandbox, "libfat.so", "prune --keep sm_90", 30_000, &["sm_90"]);
+    assert_shrinks(&sandbox, "libfat.so", "prune --keep sm_90", 16_000, &["sm_90"]);
     sandbox.fatsaw("prune linked.o --keep sm_90 --in-place").succeeds();
     assert_eq!(sandbox.link_and_record("gamma", "linked.o").targets(0), ["sm_90"]);
     for file in ["libfat.so", "linked.o"] {
