@@ -1,6 +1,7 @@
 //! fatsaw as a user runs it, judged by real compilers and linkers and by the recording HIP runtime
 //! of `tests/runtime`. `scripts/install-tools` installs what these tests need.
 
+mod stored;
 mod support;
 
 mod bench;
