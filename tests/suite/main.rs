@@ -15,6 +15,7 @@ mod ir;
 mod languages;
 mod linker_search;
 mod list;
+mod readme;
 mod real_headers;
 mod recorder;
 mod relink_cache;
