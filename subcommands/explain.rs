@@ -14,7 +14,7 @@ use crate::findings::ReportArguments;
 ///
 /// Takes a link's inputs and pulls archive members as the linker would. A whole link command can be
 /// pasted: -L, -l, -u, -static, --whole-archive, --start-group, -fuse-ld and --offload-arch count,
-/// also after -Wl. Without an option like -fgpu-rdc or --offload-link, it is a plain host link.
+/// also after -Wl. Without options like --hip-link -fgpu-rdc or --offload-link, it is a plain host link.
 ///
 /// Fixes change the inputs in place, so that the same link then works. The exit status is 1 after an error.
 #[derive(Args)]
@@ -36,7 +36,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "\
 Examples:
   fatsaw explain main.o -L lib -lalpha -lbeta
-  fatsaw explain clang++ -fgpu-rdc --offload-arch=gfx90a main.o libalpha.a -o app
+  fatsaw explain clang++ --hip-link -fgpu-rdc --offload-arch=gfx90a main.o libalpha.a -o app
   make 2>&1 | fatsaw explain --log -";
 
 /// The order of a link's options matters, and most are none of ours. So all but our own go behind a `--`.

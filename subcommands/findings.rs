@@ -11,8 +11,8 @@ use fatsaw::{Error, Result};
 
 use crate::{Status, render};
 
-/// A message names this many files itself.
-const PLACES_IN_MESSAGE: usize = 2;
+/// A line names this many skipped checks, and counts more.
+const MOST_CODES: usize = 5;
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -75,6 +75,7 @@ fn text(report: &Report) -> String {
     let lines =
         skipped.chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members)).map(|same| {
             let codes: Vec<&str> = same.iter().map(|skipped| skipped.code.name()).collect();
+            let codes = if codes.len() > MOST_CODES { count(codes.len(), "check") } else { codes.join(", ") };
             let Skipped { file, members, reason, .. } = same[0];
             let others = if members.len() > 1 {
                 format!(" and {}", count(members.len() - 1, "other member"))
@@ -82,7 +83,7 @@ fn text(report: &Report) -> String {
                 String::new()
             };
             let place = show(render::place(file, members.first().map(String::as_str)));
-            format!("{}: {place}{others}: {reason}\n", painted(&format!("skipped[{}]", codes.join(", ")), 36))
+            format!("{}: {place}{others}: {reason}\n", painted(&format!("skipped[{codes}]"), 36))
         });
     blocks.extend(Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()));
     blocks.join("\n")
@@ -93,10 +94,11 @@ fn block(finding: &Finding) -> String {
     let mut text =
         format!("{}: {}\n", painted(&format!("{severity}[{}]", finding.code.name()), colour), finding.message);
     let mut line = |label: &str, content: &str| _ = writeln!(text, "  {label}{content}");
-    if finding.places.len() > PLACES_IN_MESSAGE && finding.details.is_empty() {
-        for place in &finding.places {
-            line(&format!("{}: ", place.role), &show(render::place(&place.file, place.member.as_deref())));
-        }
+    // The message names only a few. The details of some findings list them all, with more facts.
+    let places = finding.places.iter().map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
+    let is_listed = |place: &String| finding.details.iter().take(1).any(|detail| detail.contains(place));
+    if places.clone().any(|(_, place)| !finding.message.contains(&place)) && !places.clone().any(|(_, place)| is_listed(&place)) {
+        places.for_each(|(role, place)| line(&format!("{role}: "), &place));
     }
     finding.details.iter().chain(&finding.advice).for_each(|content| line("", content));
     finding.fix.iter().for_each(|fix| line(&painted("fix: ", 32), fix));

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::host::{Location, Route};
-use super::report::{Collector, listed};
+use super::report::{Collector, listed, subject};
 use super::scope::{Driver, Scope};
 use super::{Code, Finding, fix};
 use crate::edit::Binding;
@@ -19,13 +19,13 @@ const DEDUPE_AND_LINK: &str = "Run `fatsaw dedupe` on the early-linked inputs, a
 pub(super) fn check(scope: &Scope<'_>, out: &mut Collector) {
     common_names(scope, true, out);
     // A duplicate name stops the link first, and its fix ends the sharing too.
-    if !out.has(Code::DuplicateFatBinary) {
+    if !out.overtakes(Code::DuplicateFatBinary, &[Code::SharedHandle]) {
         shared_handles(scope, out);
     }
-    if !out.has(Code::DuplicateEntry) {
+    if !out.overtakes(Code::DuplicateEntry, &[Code::SharedEntries]) {
         shared_entries(scope, out);
     }
-    if !out.has(Code::SharedHandle) {
+    if !out.overtakes(Code::SharedHandle, &[]) {
         common_names(scope, false, out);
     }
     captures(scope, out);
@@ -101,7 +101,7 @@ fn shared_handles(scope: &Scope<'_>, out: &mut Collector) {
             groups.len(),
             listed(groups.iter().map(|&group| scope.label(&scope.groups[group]))),
         );
-        let holders = || groups.iter().map(|&group| scope.groups[group].part);
+        let holders = || groups.iter().map(|&group| scope.holder(group));
         let finding = Finding::error(Code::SharedHandle, message).about(name);
         let finding = finding.at("holds", scope.members(holders())).at("needs", scope.members(parts()));
         // In one object, the references are merged for good.
@@ -129,7 +129,7 @@ fn handle_name(scope: &Scope<'_>, part: usize, handle: &Location<'_>) -> Option<
 
 fn shared_entries(scope: &Scope<'_>, out: &mut Collector) {
     for (&(section, _), groups) in scope.walkers.iter().filter(|(_, groups)| groups.len() > 1) {
-        let holders = || groups.iter().map(|&group| scope.groups[group].part);
+        let holders = || groups.iter().map(|&group| scope.holder(group));
         let message = format!(
             "the entries in {} are registered with {} fat binaries: {}. Each is asked for the kernels of the others too",
             show(section),
@@ -148,7 +148,7 @@ fn captures(scope: &Scope<'_>, out: &mut Collector) {
     for waiting in &scope.waiting {
         if let Some(captor) = waiting.captor {
             victims
-                .entry((scope.groups[captor].part, waiting.wants, waiting.driver))
+                .entry((scope.holder(captor), waiting.wants, waiting.driver))
                 .or_default()
                 .push(scope.member(waiting.part));
         }
@@ -160,10 +160,10 @@ fn captures(scope: &Scope<'_>, out: &mut Collector) {
             (Code::SharedEntries, "registers")
         };
         let message = format!(
-            "{} is early-linked and {verb} {}, which {} needs for an image of its own. Those kernels would be looked for in the wrong image",
+            "{} is early-linked and {verb} {}, which {} for an image that is still to be linked. Those kernels would be looked for in the wrong image",
             scope.member(holder),
             show(name),
-            listed(&victims),
+            subject(&victims, ["needs", "need"]),
         );
         let finding = Finding::error(code, message).about([name]).at(verb, [scope.member(holder)]).at("needs", victims);
         out.add(deduped(scope, finding, [holder]));
@@ -195,8 +195,8 @@ fn shared_modules(scope: &Scope<'_>, out: &mut Collector) {
         let objects = || ids.iter().flat_map(|id| copies.get(id)).flatten().copied();
         let symbols: Vec<Vec<u8>> = ids.iter().map(|id| [naming::NV_REGISTRATION.as_bytes(), id].concat()).collect();
         let message = format!(
-            "{} is defined by {} in {}, so one nvcc object is in both. It calls only the first; the other waits for it, and never registers its kernels",
-            listed(symbols.iter().map(show)),
+            "{} defined by {} in {}, so they share an nvcc object. It calls only the first; any other waits for it, and never registers its kernels",
+            subject(symbols.iter().map(show), ["is", "are"]),
             count(holders.len(), "device link"),
             listed(scope.members(holders.iter().copied())),
         );
@@ -206,7 +206,9 @@ fn shared_modules(scope: &Scope<'_>, out: &mut Collector) {
         let extra_copies = ids.iter().flat_map(|id| copies.get(id)).flat_map(|all| &all[1..]).copied();
         let advice =
             "Drop these device links, and device-link all their objects once, with `fatsaw relink` or `nvcc -dlink`.";
-        out.add(finding.advise(advice).fix(one_device_link(scope, holders, extra_copies.collect())));
+        let command = one_device_link(scope, holders, extra_copies.collect());
+        let details = command.iter().map(|_| fix::OVERWRITES.to_owned()).collect();
+        out.add(Finding { details, ..finding }.advise(advice).fix(command));
     }
 }
 
@@ -242,43 +244,19 @@ fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
         let is_stripped =
             part.inventory.elf().is_some_and(|elf| elf.section_of_type(object::elf::SHT_SYMTAB).is_none());
         let unreadable = match part {
-            _ if part.is_damaged => "its containers are damaged",
             _ if part.has_bitcode_host() => "its host code is bitcode",
             _ if is_stripped => "it is stripped, so its registration code cannot be found",
             _ => "its registration code has lost its names, or is of a form or a machine that fatsaw does not follow",
         };
         let mut skip = |codes: &[Code], reason| codes.iter().for_each(|&code| out.skip(code, part.member, reason));
-        if part.is_damaged {
-            skip(
-                &[
-                    Code::WrongImage,
-                    Code::MissingKernel,
-                    Code::SplitVariable,
-                    Code::MissingTarget,
-                    Code::ForbiddenTarget,
-                ],
-                unreadable,
-            );
-            skip(&[Code::UnlinkedCode, Code::TooLarge], unreadable);
-            continue;
-        }
         if part.has_bitcode_host() && !part.inventory.fat_binaries.is_empty() {
-            skip(&[Code::MissingKernel, Code::EntryWithoutImage], unreadable);
+            skip(&[Code::MissingKernel, Code::EntryWithoutImage, Code::MixedDrivers], unreadable);
         }
-        let mut broken = 0;
+        let (mut broken, mut unlisted) = (0, false);
         for registrar in &part.code.registrars {
             match registrar.route {
                 Route::Broken => broken += 1,
-                Route::Unlisted => skip(
-                    &[
-                        Code::DamagedContainer,
-                        Code::WrongImage,
-                        Code::MissingKernel,
-                        Code::MissingTarget,
-                        Code::ForbiddenTarget,
-                    ],
-                    "a fat binary lies in an ordinary data section",
-                ),
+                Route::Unlisted => unlisted = true,
                 _ if !registrar.is_understood => {
                     skip(&[Code::MissingKernel], unreadable);
                     if registrar.kind == Kind::Hip {
@@ -300,6 +278,9 @@ fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
                 }
                 _ => {}
             }
+        }
+        if unlisted {
+            out.skip_all(part.member, "a fat binary lies in an ordinary data section");
         }
         if broken > 0 {
             let message = format!(

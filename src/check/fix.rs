@@ -7,6 +7,9 @@ use std::path::Path;
 use super::part::Part;
 use crate::text::quote;
 
+pub(super) const OVERWRITES: &str =
+    "The fix links several files into one of them, and overwrites the others. In a build, relink them into a new file.";
+
 /// `path` as one word that no program takes for an option. None for what is no file of its own.
 pub(super) fn word(path: &Path) -> Option<String> {
     match path.as_os_str().as_bytes() {

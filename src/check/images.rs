@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::device::{self, DeviceCode, DeviceSymbol, Entity};
 use super::fix;
-use super::report::{Collector, listed, listed_symbols};
+use super::report::{Collector, listed, listed_symbols, subject};
 use super::scope::{Group, Scope};
 use super::{Code, Finding};
 use crate::format::elf::{SHT_LLVM_OFFLOADING, abi};
@@ -149,11 +149,11 @@ fn examine<'d>(
         }
         None if format == Format::Ptx => return wrong("has no .target directive".to_owned()),
         None if format == Format::CodeObject => {
-            out.skip(Code::WrongImage, member, "its processor is newer than this fatsaw")
+            out.skip(Code::WrongImage, member, "an image names no processor that fatsaw knows")
         }
         _ => {}
     }
-    if image.kind == Kind::OpenMp && is_for_runtime {
+    if image.kind == Kind::OpenMp && is_for_runtime && !out.has(Code::UnsealedImage) {
         let needed = goblin::elf::Elf::parse(data).map(|elf| elf.libraries).unwrap_or_default();
         if let Some(temporary) = needed.iter().find(|library| library.ends_with(".o")) {
             let message = format!(
@@ -217,12 +217,13 @@ fn missing_kernels(
         return;
     }
     let (part, users) = (scope.parts[group.part], scope.members(users));
+    let is_own = users.iter().all(|user| std::ptr::eq(user.data, part.member.data));
     let message = format!(
-        "{} has no {} for {}, which {} registers with it. The link succeeds, and the program fails on the GPU",
+        "{} has no {} for {}, which {} with it. The link succeeds, and the program fails on the GPU",
         scope.label(group),
         listed_symbols(&names),
         listed(&lacking),
-        listed(&users),
+        if is_own { "its host code registers".to_owned() } else { subject(&users, ["registers", "register"]) },
     );
     let finding = Finding::error(Code::MissingKernel, message).about(BTreeSet::from_iter(names));
     let finding = finding.at("holds", [part.member]).at("registers", users);

@@ -50,7 +50,7 @@ impl Report {
         let skipped = self.skipped.iter().filter(|skipped| skipped.code == check.code);
         lines.extend(skipped.map(|skipped| format!("skipped for {}: {}", skipped.file, skipped.reason)));
         if lines.is_empty() && check.outcome == "skipped" {
-            lines.push("an input could not be read".to_owned());
+            lines.push("another error has to be put right first".to_owned());
         }
         lines
     }

@@ -56,6 +56,17 @@ pub struct Options {
     pub selection: Selection,
 }
 
+/// The device link that a compiler does within a link. Each serves the objects of one driver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DeviceLink {
+    Absent,
+    /// `--hip-link` alone, which links no device code before clang 23.
+    HipWithoutRdc,
+    Hip,
+    Offload,
+    Nvcc,
+}
+
 /// What is known of the link that a scope goes into.
 #[derive(Default)]
 struct Context<'p> {
@@ -64,9 +75,11 @@ struct Context<'p> {
     /// The scope is all that the link takes.
     is_program: bool,
     links_device_code: bool,
-    is_plain_link: bool,
-    /// What its device link is for, if that is known.
-    targets: Vec<Target>,
+    device_link: Option<DeviceLink>,
+    /// Its `--offload-arch` options.
+    link_targets: Vec<Target>,
+    /// The GPUs are known, from those or from the user.
+    has_targets: bool,
     whole_archives: HashSet<usize>,
     modules: OnceCell<Modules<'p>>,
 }
@@ -81,6 +94,23 @@ impl<'p> Context<'p> {
             let pending = (0..scope.parts.len()).filter(|part| waiting.contains(part) || !served.contains(part));
             Modules::read(&pending.map(|part| scope.parts[part]).collect::<Vec<_>>())
         })
+    }
+
+    /// A file can be relinked only once. So the first finding that needs a relink gets the command for all.
+    fn add_relink_fix(&self, out: &mut Collector) {
+        let findings = out.report.findings.iter_mut().filter(|finding| !out.allowed.contains(&finding.code));
+        let mut curable: Vec<&mut Finding> = findings
+            .filter(|finding| !finding.to_relink.is_empty() && self.modules().can_relink(&finding.to_relink))
+            .collect();
+        curable.sort_by_key(|finding| finding.code);
+        let files: Vec<usize> = curable.iter().flat_map(|finding| &finding.to_relink).copied().collect();
+        let Some((first, others)) = curable.split_first_mut() else { return };
+        let sets = self.modules().linked_with(&files);
+        first.fix = fix::all(sets.iter().map(|set| fix::relink_together(set.iter().copied())));
+        if first.fix.is_some() {
+            first.details.extend(sets.iter().any(|set| set.len() > 1).then(|| fix::OVERWRITES.to_owned()));
+            others.iter_mut().for_each(|other| other.advice = Some("The relink above cures this too.".to_owned()));
+        }
     }
 }
 
@@ -99,7 +129,7 @@ impl Options {
 
 /// Checks objects, archives, shared libraries, executables and bare containers.
 pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
-    let (mut inputs, mut seen, mut out) = (Vec::new(), HashSet::new(), Collector::default());
+    let (mut inputs, mut seen, mut out) = (Vec::new(), HashSet::new(), Collector::allowing(&options.allowed));
     for path in paths.iter().filter(|path| seen.insert(output::identity(path))) {
         match Input::open(path) {
             Ok(input) => inputs.push(input),
@@ -124,12 +154,13 @@ fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Res
             |part: &&Part<'_>| !part.is_in_archive() && part.definitions().any(|symbol| *symbol.name == *b"main");
         let context = Context {
             is_program: offered.iter().any(has_main),
-            targets: [&options.required_targets[..], &options.selection.targets].concat(),
+            has_targets: !options.required_targets.is_empty() || !options.selection.targets.is_empty(),
             offered,
             ..Context::default()
         };
-        let mut found = Collector::default();
+        let mut found = Collector::allowing(&options.allowed);
         check_scope(&Scope::new(context.offered.clone()), &context, options, &mut found);
+        context.add_relink_fix(&mut found);
         out.absorb(found);
     }
     if let Some((images, list)) = expected {
@@ -144,7 +175,7 @@ fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Res
             out.add(Finding::error(Code::MissingTarget, message));
         }
     }
-    Ok(out.finish(|code| options.asks_for(code), &options.allowed))
+    Ok(out.finish(|code| options.asks_for(code)))
 }
 
 /// `parts` are the members of `input` that could be read.
@@ -153,6 +184,9 @@ fn check_file(input: &Input, parts: &[Part<'_>], options: &Options, out: &mut Co
         readers::check(input, parts, out);
     }
     policy::check_file(parts, options, out);
+    for part in parts {
+        part.unseen_code().into_iter().for_each(|reason| out.skip_all(part.member, reason));
+    }
 }
 
 /// `out` must hold no findings of another scope: some are dropped in favour of their causes.

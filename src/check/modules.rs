@@ -1,10 +1,9 @@
 //! The symbols of device code that is not linked yet: which files must be linked together, and what
 //! a device link would find twice or not at all.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::device::{self, Entity};
-use super::fix;
 use super::part::Part;
 use crate::format::bitcode::{self, Linkage};
 use crate::naming::Role;
@@ -13,28 +12,43 @@ use crate::{Format, Image, Kind, Result, parallel};
 /// Where clang lists what only host code refers to.
 const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
 
+/// How the names begin that device links take from the compiler's own libraries.
+const IN_DEVICE_LIBRARIES: [&str; 16] = [
+    "__", "cuda", "cnp", "omp_", "ompx_", "llvm", "malloc", "free", "vprintf", "printf", "_Zn", "_Zd", "_ZNSt", "_ZSt",
+    "_ZTV", "_ZN4ompx",
+];
+/// What stands before the compilation id in the name of a static kernel or variable.
+const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
+
 /// One object's device code in one language, for the first of its targets.
 pub(super) struct Module<'p> {
     pub part: &'p Part<'p>,
     pub image: &'p Image,
-    pub globals: Vec<Global>,
+    globals: Vec<Global>,
     /// It calls through pointers, or may: any function whose address is taken must then be in its image.
     is_opaque: bool,
 }
 
-pub(super) struct Global {
-    pub name: Vec<u8>,
-    pub linkage: Linkage,
+struct Global {
+    name: Vec<u8>,
+    linkage: Linkage,
     /// A link keeps it whether or not anything uses it.
     is_root: bool,
     is_state: bool,
     references: Vec<u32>,
 }
 
+/// The position of a module, and of one of its globals.
+type Node = (usize, usize);
+
 pub(super) struct Modules<'p> {
-    pub all: Vec<Module<'p>>,
-    /// Where each symbol is defined, as positions of a module and of its global.
-    pub definitions: BTreeMap<(Kind, Vec<u8>), Vec<(usize, usize)>>,
+    all: Vec<Module<'p>>,
+    /// For each symbol its strong definitions, or else its weak ones, in the order of the files.
+    definitions: BTreeMap<(Kind, Vec<u8>), Vec<Node>>,
+    /// For each file, a number that it shares with the files whose device code must be linked with its own.
+    clusters: HashMap<usize, usize>,
+    /// The clusters whose device link would fail.
+    unlinkable: HashSet<usize>,
 }
 
 impl<'p> Modules<'p> {
@@ -50,17 +64,38 @@ impl<'p> Modules<'p> {
                 }
             }
         }
-        Self { all, definitions }
+        let is_strong = |&(module, global): &Node| all[module].globals[global].linkage == Linkage::Strong;
+        definitions.values_mut().filter(|nodes| nodes.iter().any(is_strong)).for_each(|nodes| nodes.retain(is_strong));
+        let mut modules = Self { all, definitions, clusters: HashMap::new(), unlinkable: HashSet::new() };
+        modules.clusters = modules.find_clusters();
+        modules.unlinkable = modules.find_unlinkable();
+        modules
     }
 
-    /// The definition that `module` means by `name`: one in its own file if there is one, strong before weak.
-    fn resolve(&self, module: usize, name: &[u8]) -> Option<(usize, usize)> {
-        let user = &self.all[module];
-        let definitions = self.definitions.get(&(user.image.kind, name.to_vec()))?;
-        let rank = |&(at, global): &(usize, usize)| {
-            (self.all[at].globals[global].linkage != Linkage::Strong, self.all[at].part.file != user.part.file)
+    fn is_strong(&self, (module, global): Node) -> bool {
+        self.all[module].globals[global].linkage == Linkage::Strong
+    }
+
+    fn definitions_of(&self, module: usize, name: &[u8]) -> &[Node] {
+        self.definitions.get(&(self.all[module].image.kind, name.to_vec())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The definition that `module` means by `name`: one in its own file if there is one.
+    fn resolve(&self, module: usize, name: &[u8]) -> Option<Node> {
+        let (all, file_of) = (self.definitions_of(module, name), |module: usize| self.all[module].part.file);
+        let own = all.get(all.partition_point(|node| file_of(node.0) < file_of(module)));
+        own.filter(|node| file_of(node.0) == file_of(module)).or(all.first()).copied()
+    }
+
+    /// The symbols with several strong definitions. Names with a compilation id clash with it, and are cured with it.
+    pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&Module<'p>>)> {
+        let has_id = |name: &[u8]| {
+            Role::of(name).is_some() || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
         };
-        definitions.iter().copied().min_by_key(rank)
+        let contested = self.definitions.iter().filter(|(_, all)| all.len() > 1 && self.is_strong(all[0]));
+        contested
+            .filter(move |(key, _)| !has_id(&key.1))
+            .map(|(key, all)| (&*key.1, all.iter().map(|node| &self.all[node.0]).collect()))
     }
 
     /// What the kernels and variables of the modules that are `wanted` reach and nothing defines, with who needs it.
@@ -73,7 +108,7 @@ impl<'p> Modules<'p> {
                     .map(|global| (index, global)),
             );
         }
-        let mut seen: HashSet<(usize, usize)> = pending.iter().copied().collect();
+        let mut seen: HashSet<Node> = pending.iter().copied().collect();
         let mut undefined: BTreeMap<&[u8], Vec<&Module<'p>>> = BTreeMap::new();
         while let Some((index, position)) = pending.pop() {
             let (module, global) = (&self.all[index], &self.all[index].globals[position]);
@@ -89,63 +124,91 @@ impl<'p> Modules<'p> {
             }
             pending.extend(next.into_iter().filter(|&node| seen.insert(node)));
         }
+        undefined.retain(|name, _| !IN_DEVICE_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())));
         undefined
     }
 
-    /// For each file, a number that it shares with the files whose device code must be linked with its own.
-    pub fn clusters(&self) -> HashMap<usize, usize> {
-        let mut leaders: HashMap<usize, usize> =
-            self.all.iter().map(|module| (module.part.file, module.part.file)).collect();
-        let find = |leaders: &HashMap<usize, usize>, file| {
-            std::iter::successors(Some(file), |file| Some(leaders[file]).filter(|next| next != file))
-                .last()
-                .unwrap_or(file)
-        };
+    fn find_clusters(&self) -> HashMap<usize, usize> {
+        fn leader(leaders: &mut [usize], mut file: usize) -> usize {
+            while leaders[file] != file {
+                leaders[file] = leaders[leaders[file]];
+                file = leaders[file];
+            }
+            file
+        }
+        let mut leaders: Vec<usize> = (0..=self.all.last().map_or(0, |last| last.part.file)).collect();
         let mut join = |a: usize, b: usize| {
-            let (a, b) = (find(&leaders, self.all[a].part.file), find(&leaders, self.all[b].part.file));
-            leaders.insert(a.max(b), a.min(b));
+            let [a, b] = [a, b].map(|module| leader(&mut leaders, self.all[module].part.file));
+            leaders[a.max(b)] = a.min(b);
         };
         let opaque = self.all.iter().position(|module| module.is_opaque);
         for (index, module) in self.all.iter().enumerate() {
             opaque.into_iter().for_each(|opaque| join(index, opaque));
             for global in module.globals.iter().filter(|global| global.linkage != Linkage::Local) {
-                let Some(all) = self.definitions.get(&(module.image.kind, global.name.clone())) else { continue };
-                let is_overridden =
-                    || all.iter().find(|&&(at, other)| self.all[at].globals[other].linkage == Linkage::Strong);
+                let Some(&first) = self.definitions_of(index, &global.name).first() else { continue };
                 let partner = match global.linkage {
                     Linkage::Undefined | Linkage::WeakUndefined => self.resolve(index, &global.name),
-                    _ if global.is_state || Role::of(&global.name) == Some(Role::Cuid) => Some(all[0]),
-                    Linkage::Weak => is_overridden().copied(),
+                    _ if global.is_state || Role::of(&global.name) == Some(Role::Cuid) => Some(first),
+                    Linkage::Weak if self.is_strong(first) => Some(first),
                     _ => None,
                 };
                 partner.into_iter().for_each(|(other, _)| join(index, other));
             }
         }
-        leaders.keys().map(|&file| (file, find(&leaders, file))).collect()
+        self.all.iter().map(|module| (module.part.file, leader(&mut leaders, module.part.file))).collect()
     }
 
-    /// Relinks the files of `parts` in place, each with the files that it must be linked with.
-    pub fn relink(&self, parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
-        let clusters = self.clusters();
-        let mut wanted: BTreeMap<usize, Vec<&Part<'p>>> = BTreeMap::new();
-        for part in parts {
-            wanted.entry(*clusters.get(&part.file)?).or_default();
+    fn find_unlinkable(&self) -> HashSet<usize> {
+        let cluster = |module: &Module<'_>| self.clusters[&module.part.file];
+        let mut unlinkable = HashSet::new();
+        for (name, users) in self.undefined(|_| true) {
+            unlinkable.extend(users.into_iter().filter(|user| !user.may_find_elsewhere(name)).map(cluster));
         }
+        for (_, definers) in self.duplicates() {
+            let mut seen = HashSet::new();
+            unlinkable.extend(definers.into_iter().map(cluster).filter(|&cluster| !seen.insert(cluster)));
+        }
+        let mut usual_targets = HashMap::new();
         for module in &self.all {
-            wanted.get_mut(&clusters[&module.part.file]).into_iter().for_each(|cluster| cluster.push(module.part));
+            let images = module.part.unlinked_images().filter(|image| image.kind == module.image.kind);
+            let targets: BTreeSet<String> = images.map(Image::target_name).collect();
+            if *usual_targets.entry((cluster(module), module.image.kind)).or_insert(targets.clone()) != targets {
+                unlinkable.insert(cluster(module));
+            }
         }
-        fix::all(wanted.into_values().map(fix::relink_together))
+        unlinkable
+    }
+
+    pub fn can_relink(&self, files: &[usize]) -> bool {
+        files.iter().all(|file| self.clusters.get(file).is_some_and(|cluster| !self.unlinkable.contains(cluster)))
+    }
+
+    /// The sets of files that `files` must be relinked in, with one part for each file.
+    pub fn linked_with(&self, files: &[usize]) -> Vec<Vec<&'p Part<'p>>> {
+        let mut sets: BTreeMap<usize, Vec<_>> = files.iter().map(|file| (self.clusters[file], Vec::new())).collect();
+        for file in self.all.chunk_by(|a, b| a.part.file == b.part.file) {
+            sets.entry(self.clusters[&file[0].part.file]).and_modify(|set| set.push(file[0].part));
+        }
+        sets.into_values().collect()
+    }
+}
+
+impl Module<'_> {
+    /// Device links other than HIP's also search the C library and the vendor's own.
+    pub fn may_find_elsewhere(&self, name: &[u8]) -> bool {
+        self.image.kind != Kind::Hip && !name.starts_with(b"_Z")
     }
 }
 
 fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
     let rank = |image: &Image| (!matches!(image.format, Format::Bitcode | Format::Cubin), image.target_name());
-    let mut modules = Vec::new();
+    let (mut modules, mut best) = (Vec::new(), HashMap::new());
+    for image in part.unlinked_images() {
+        let known = best.entry(image.kind).or_insert_with(|| rank(image));
+        *known = rank(image).min(known.clone());
+    }
     for fat_binary in part.inventory.fat_binaries.iter().filter(|fat_binary| part.is_link_input(fat_binary)) {
-        for image in &fat_binary.images {
-            if part.unlinked_images().any(|other| other.kind == image.kind && rank(other) < rank(image)) {
-                continue;
-            }
+        for image in fat_binary.images.iter().filter(|image| best[&image.kind] == rank(image)) {
             let opened = fat_binary.open()?;
             let data = opened.image(image)?;
             let (globals, is_opaque) = match image.format {

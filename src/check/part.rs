@@ -46,7 +46,7 @@ pub(super) fn read_all<'a>(inputs: &'a [Input], out: &mut Collector) -> Vec<Part
         match read {
             Ok((part, damage)) => {
                 parts.push(part);
-                out.report.findings.extend(damage);
+                damage.into_iter().for_each(|finding| out.add(finding));
             }
             Err(error) => out.report.unreadable.push(error),
         }
@@ -92,6 +92,20 @@ impl<'a> Part<'a> {
     pub fn has_lto_code(&self) -> bool {
         let mut sections = self.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
         self.has_bitcode_host() || sections.any(|section| section.name.starts_with(b".gnu.lto_"))
+    }
+
+    /// Why it may have device code that its inventory does not show.
+    pub fn unseen_code(&self) -> Option<&'static str> {
+        let registers = || self.needs().any(|name| name.starts_with(b"__") && name.ends_with(b"RegisterFatBinary"));
+        if self.is_damaged {
+            Some("its containers are damaged")
+        } else if self.inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
+            Some("it has no section table")
+        } else if self.inventory.fat_binaries.is_empty() && self.code.registrars.is_empty() && registers() {
+            Some("it registers a fat binary that fatsaw cannot find, as in host code compiled with -flto")
+        } else {
+            None
+        }
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = &LinkSymbol<'a>> {

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::part::Part;
 use super::policy::unserved;
-use super::report::{Collector, listed, listed_symbols};
+use super::report::{Collector, HAS, listed, listed_symbols, subject};
 use super::scope::{Driver, Scope, Waiting};
-use super::{Code, Context, Finding, fix};
+use super::{Code, Context, DeviceLink, Finding, fix};
 use crate::naming::{self, EntryLayout, Role};
 use crate::text::{quote, show};
-use crate::{Container, Image, Kind, Target};
+use crate::{Container, Image, Kind, Member, Target};
+
+const NEEDS: [&str; 2] = ["needs", "need"];
+const LISTS: [&str; 2] = ["lists", "list"];
 
 pub(super) fn check<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector) {
     let misnamed = misnamed_fat_binaries(scope, context, out);
@@ -17,34 +20,25 @@ pub(super) fn check<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Coll
     let (with_code, without): (Vec<_>, Vec<_>) = others.partition(|waiting| waiting.has_code);
     without_any_image(scope, &without, out);
     stale_code(scope, context, !with_code.is_empty(), out);
-    mixed_drivers(scope, context, &with_code, out);
+    mixed_drivers(scope, &with_code, out);
     uneven_targets(scope, context, &with_code, out);
-    if !out.has(Code::MixedDrivers) {
+    if !out.overtakes(Code::MixedDrivers, &[Code::NeedsDeviceLink, Code::EntryWithoutImage]) {
         left_unlinked(scope, context, &with_code, out);
     }
 }
 
-fn relinked<'p>(scope: &Scope<'p>, context: &Context<'p>, finding: Finding, waiting: &[&Waiting<'_>]) -> Finding {
-    let command = context.modules().relink(waiting.iter().map(|waiting| scope.parts[waiting.part]));
-    let advice = match command
-        .as_ref()
-        .is_some_and(|command| command.contains("&& printf") || command.contains("&& cp"))
-    {
-        true => {
-            "The fix links their device code into one of the files, and overwrites the others. In a build, relink them into a new file."
-        }
-        false => "Link their device code ahead of this link, with `fatsaw relink`.",
-    };
-    finding.advise(advice).fix(command)
+fn relinked(scope: &Scope<'_>, finding: Finding, waiting: &[&Waiting<'_>]) -> Finding {
+    let finding = finding.advise("Link their device code ahead of this link, with `fatsaw relink`.");
+    finding.relink(waiting.iter().map(|waiting| scope.parts[waiting.part]))
 }
 
-fn places(scope: &Scope<'_>, waiting: &[&Waiting<'_>]) -> String {
-    listed(waiting.iter().map(|waiting| scope.member(waiting.part)))
+fn members<'p>(scope: &Scope<'p>, waiting: &[&Waiting<'_>]) -> Vec<Member<'p>> {
+    scope.members(waiting.iter().map(|waiting| waiting.part))
 }
 
 fn needed_by(scope: &Scope<'_>, finding: Finding, waiting: &[&Waiting<'_>]) -> Finding {
     let wanted: BTreeSet<&[u8]> = waiting.iter().map(|waiting| waiting.wants).collect();
-    finding.about(wanted).at("needs", waiting.iter().map(|waiting| scope.member(waiting.part)))
+    finding.about(wanted).at("needs", members(scope, waiting))
 }
 
 /// A hand-made wrapper for one generation of clang, beside the objects of another. Returns those objects.
@@ -63,17 +57,17 @@ fn misnamed_fat_binaries<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut
     };
     let wanted: Vec<&[u8]> = waiting.iter().map(|waiting| waiting.wants).collect();
     let message = format!(
-        "{} defines {}, but {} needs {}. From clang 19 on, the names of the fat binary and its handle end in each object's compilation id",
+        "{} defines {}, but {} {}. From clang 19 on, the names of the fat binary and its handle end in each object's compilation id",
         wrapper.member,
         show(name),
-        places(scope, &waiting),
+        subject(members(scope, &waiting), NEEDS),
         listed_symbols(&wanted),
     );
     let finding = Finding::error(Code::FatBinaryName, message).about([name]).at("defines", [wrapper.member]);
     let finding = needed_by(scope, finding, &waiting);
     let handle = naming::handle_of(name).filter(|handle| wrapper.definitions().any(|symbol| *symbol.name == **handle));
     out.add(match handle {
-        _ if waiting.iter().all(|waiting| waiting.has_code) => relinked(scope, context, finding, &waiting),
+        _ if waiting.iter().all(|waiting| waiting.has_code) => relinked(scope, finding, &waiting),
         Some(handle) => {
             let [fat_binary_stem, handle_stem] = naming::FIRST_HIP_NAMES;
             let rule = |stem: &str, new: &[u8]| quote(format!("^{stem}(_[0-9a-f]+)?$={}", show(new)));
@@ -90,25 +84,23 @@ fn misnamed_fat_binaries<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut
 /// No later link can help these: they are linked, or have lost their device code.
 fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
     let mut by_file: BTreeMap<(usize, bool), Vec<&Waiting<'_>>> = BTreeMap::new();
+    let mut may_walk: HashSet<(usize, Option<Kind>)> = HashSet::new();
+    for part in &scope.parts {
+        let unread = part.code.registrars.iter().filter(|registrar| !registrar.is_understood);
+        let kinds = unread.map(|registrar| Some(registrar.kind)).chain(part.is_damaged.then_some(None));
+        may_walk.extend(kinds.map(|kind| (part.file, kind)));
+    }
     for &waiting in waiting {
         let (part, has_entries) = (scope.parts[waiting.part], matches!(waiting.driver, Driver::New(_)));
-        let beside = |other: &&&Part<'_>| other.file == part.file;
-        let may_be_walked = |other: &&Part<'_>| {
-            other.is_damaged
-                || other
-                    .code
-                    .registrars
-                    .iter()
-                    .any(|registrar| registrar.kind == waiting.kind && !registrar.is_understood)
-        };
-        if part.is_damaged || (has_entries && scope.parts.iter().filter(beside).any(may_be_walked)) {
+        let may_be_walked = [Some(waiting.kind), None].iter().any(|&kind| may_walk.contains(&(part.file, kind)));
+        if part.is_damaged || (has_entries && may_be_walked) {
             out.skip(Code::EntryWithoutImage, part.member, "the code that may register its entries cannot be read");
         } else {
             by_file.entry((part.file, has_entries)).or_default().push(waiting);
         }
     }
     for ((_, has_entries), waiting) in by_file {
-        let (is_linked, who) = (scope.parts[waiting[0].part].is_linked(), places(scope, &waiting));
+        let (is_linked, who) = (scope.parts[waiting[0].part].is_linked(), members(scope, &waiting));
         let wanted: Vec<&[u8]> = waiting.iter().map(|waiting| waiting.wants).collect();
         let names: Vec<&[u8]> = waiting.iter().flat_map(|waiting| waiting.names).copied().collect();
         let (wanted, kernels) = (listed_symbols(&wanted), listed_symbols(&names));
@@ -116,16 +108,16 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
             (true, _) => (
                 Code::EntryWithoutImage,
                 format!(
-                    "{who} lists {kernels} in {wanted}, but no image registers that section, so they fail on first use"
+                    "{} {kernels} in {wanted}, but no image registers that section, so the first use fails", subject(who, LISTS)
                 ),
             ),
             (false, true) => (
                 Code::NeedsDeviceLink,
-                format!("{who} leaves {wanted} undefined. It was linked from rdc objects without a device link"),
+                format!("{} leaves {wanted} undefined. It was linked from rdc objects without a device link", who[0]),
             ),
             (false, false) => (
                 Code::EntryWithoutImage,
-                format!("{who} needs {wanted}, which no input defines, and has no device code to make it from"),
+                format!("{} {wanted}, which no input defines, and there is no device code to make it from", subject(who, NEEDS)),
             ),
         };
         out.add(needed_by(scope, Finding::error(code, message), &waiting).about(names).advise(match is_linked {
@@ -147,9 +139,9 @@ fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: 
         return;
     }
     let message = format!(
-        "{} is early-linked but still has the device code that was linked. The next device link takes it in again, and fails \
+        "{} device code left over from an early link. The next device link takes it in again, and fails \
          with \"Invalid encoding\" or makes a second copy",
-        listed(scope.members(stale.iter().copied()))
+        subject(scope.members(stale.iter().copied()), HAS)
     );
     let parts = || stale.iter().map(|&part| scope.parts[part]);
     // The next link would also define the names that every link uses.
@@ -159,7 +151,7 @@ fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: 
     );
 }
 
-fn mixed_drivers<'p>(scope: &Scope<'p>, context: &Context<'p>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+fn mixed_drivers(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
     let mut by_kind: BTreeMap<Kind, BTreeMap<Driver, Vec<&Waiting<'_>>>> = BTreeMap::new();
     for &waiting in waiting {
         by_kind.entry(waiting.kind).or_default().entry(waiting.driver).or_default().push(waiting);
@@ -172,21 +164,21 @@ fn mixed_drivers<'p>(scope: &Scope<'p>, context: &Context<'p>, waiting: &[&Waiti
                 Driver::New(EntryLayout::Long) => "the new driver of clang 20 or newer",
                 Driver::Nvcc => "nvcc or clang's old driver",
             };
-            format!("{} from {origin}", places(scope, waiting))
+            format!("{} from {origin}", listed(members(scope, waiting)))
         };
         let message = format!(
             "these rdc objects register in different ways: {}. A compiler's device link serves one way, and the other objects are never registered",
             drivers.iter().map(describe).collect::<Vec<_>>().join("; ")
         );
         let all: Vec<&Waiting<'_>> = drivers.into_values().flatten().collect();
-        out.add(relinked(scope, context, needed_by(scope, Finding::error(Code::MixedDrivers, message), &all), &all));
+        out.add(relinked(scope, needed_by(scope, Finding::error(Code::MixedDrivers, message), &all), &all));
     }
 }
 
 /// Where the link's targets are known, `missing-target` says more.
 fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
     let mut sets: BTreeMap<_, Vec<&Waiting<'_>>> = BTreeMap::new();
-    for &waiting in waiting.iter().filter(|_| context.targets.is_empty()) {
+    for &waiting in waiting.iter().filter(|_| !context.has_targets) {
         let file = (!context.is_program).then_some(scope.parts[waiting.part].file);
         sets.entry((waiting.kind, file)).or_default().push(waiting);
     }
@@ -204,12 +196,12 @@ fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<
                 set.iter().copied().filter(|waiting| !unserved(&target, &images(waiting)).is_empty()).collect();
             if !lacking.is_empty() {
                 let message = format!(
-                    "{} has no code for {}, which other rdc objects have. A device link for that target makes an image without its kernels",
-                    places(scope, &lacking),
+                    "{} no code for {}, which other rdc objects have. A device link for that target makes an image without those kernels",
+                    subject(members(scope, &lacking), HAS),
                     show(target.to_string())
                 );
                 let finding = Finding::error(Code::UnevenTargets, message).error_if(false);
-                let finding = finding.at("holds", lacking.iter().map(|waiting| scope.member(waiting.part)));
+                let finding = finding.at("holds", members(scope, &lacking));
                 out.add(
                     finding.advise(
                         "Compile all with the same --offload-arch, or link only for the targets that all have.",
@@ -221,26 +213,43 @@ fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<
 }
 
 /// Objects whose device code the link does not take in.
-fn left_unlinked<'p>(scope: &Scope<'p>, context: &Context<'p>, waiting: &[&Waiting<'_>], out: &mut Collector) {
-    let (new, old): (Vec<&Waiting<'_>>, Vec<_>) =
-        waiting.iter().partition(|waiting| matches!(waiting.driver, Driver::New(_)));
-    let is_doomed = [Code::DuplicateDeviceSymbol, Code::SealedDeviceSymbol, Code::UndefinedDeviceSymbol]
-        .iter()
-        .any(|&code| out.has(code));
-    let is_plain = context.is_plain_link && !is_doomed;
-    if is_plain && !old.is_empty() {
+fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+    let is_unserved = |waiting: &&Waiting<'_>| {
+        let needed = match waiting.driver {
+            Driver::Old => DeviceLink::Hip,
+            Driver::New(_) => DeviceLink::Offload,
+            Driver::Nvcc => DeviceLink::Nvcc,
+        };
+        context.device_link.is_some_and(|link| link != needed)
+    };
+    let (unserved, served): (Vec<_>, Vec<_>) = waiting.iter().copied().partition(is_unserved);
+    let has_entries = |waiting: &&Waiting<'_>| matches!(waiting.driver, Driver::New(_));
+    let (new, old): (Vec<_>, Vec<_>) = unserved.into_iter().partition(has_entries);
+    if !old.is_empty() {
         let wanted: Vec<&[u8]> = old.iter().map(|waiting| waiting.wants).collect();
+        let how = if old[0].driver == Driver::Old { "clang's with --hip-link -fgpu-rdc" } else { "nvcc's" };
         let message = format!(
-            "{} is undefined, and needed by {}. Only a device link defines it for an object with relocatable device code, and this is a plain host link",
+            "{} {}, which no input defines. For relocatable device code that takes a device link, such as {how}, and this link has none of that sort",
+            subject(members(scope, &old), NEEDS),
             listed_symbols(&wanted),
-            places(scope, &old)
         );
-        let handles = old
-            .iter()
-            .flat_map(|waiting| scope.parts[waiting.part].needs())
-            .filter(|name| Role::of(name) == Some(Role::Handle));
+        let needs = old.iter().flat_map(|waiting| scope.parts[waiting.part].needs());
+        let handles = needs.filter(|name| Role::of(name) == Some(Role::Handle));
         let finding = needed_by(scope, Finding::error(Code::NeedsDeviceLink, message), &old).about(handles);
-        out.add(relinked(scope, context, finding, waiting));
+        out.add(relinked(scope, finding, &old));
+    }
+    let mut without_image = |left_out: &[&Waiting<'_>], cause: &str, is_certain: bool| {
+        let names: Vec<&[u8]> = left_out.iter().flat_map(|waiting| waiting.names).copied().collect();
+        let (who, what) = (subject(members(scope, left_out), LISTS), listed_symbols(&names));
+        let finding = Finding::error(Code::EntryWithoutImage, format!("{who} {what}, and will get no image. {cause}"));
+        out.add(relinked(scope, needed_by(scope, finding.error_if(is_certain), left_out).about(names), left_out));
+    };
+    let may_be_of_23 = |waiting: &&Waiting<'_>| (waiting.kind, waiting.driver) == (Kind::Hip, Driver::New(EntryLayout::Long));
+    if !new.is_empty() {
+        let is_hip_link = matches!(context.device_link, Some(DeviceLink::Hip | DeviceLink::HipWithoutRdc));
+        let cause = "Up to clang 22, a link without --offload-link, --offload-new-driver or -fopenmp-targets drops the \
+                     new driver's device code without a word";
+        without_image(&new, cause, !(is_hip_link && new.iter().all(may_be_of_23)));
     }
     // The new driver looks into archives only for the targets that an object outside them has.
     let is_loose = |part: &&&Part<'_>| !part.is_in_archive() || context.whole_archives.contains(&part.file);
@@ -248,22 +257,14 @@ fn left_unlinked<'p>(scope: &Scope<'p>, context: &Context<'p>, waiting: &[&Waiti
     let started: HashSet<&str> =
         loose.filter(|image| image.container == Container::OffloadBinary).map(|image| &*image.triple).collect();
     let is_left_out = |waiting: &&Waiting<'_>| {
-        let is_asked_for = waiting.driver == Driver::New(EntryLayout::Long) && !context.targets.is_empty();
+        let is_asked_for = waiting.driver == Driver::New(EntryLayout::Long) && context.has_targets;
         let is_started = scope.parts[waiting.part].unlinked_images().any(|image| started.contains(&*image.triple));
-        is_plain || (context.is_program && !is_asked_for && !is_started)
+        context.is_program && has_entries(waiting) && !is_asked_for && !is_started
     };
-    let left_out: Vec<&Waiting<'_>> = new.into_iter().filter(is_left_out).collect();
-    if !left_out.is_empty() {
-        let names: Vec<&[u8]> = left_out.iter().flat_map(|waiting| waiting.names).copied().collect();
-        let cause = match is_plain {
-            true => "A plain host link drops the device code of the new driver without a word",
-            false => {
-                "The new driver takes device code from archives only if an object outside them has some, or, from clang 22 on, if the link has --offload-arch"
-            }
-        };
-        let message =
-            format!("{} lists {}, and will get no image. {cause}", places(scope, &left_out), listed_symbols(&names));
-        let finding = needed_by(scope, Finding::error(Code::EntryWithoutImage, message), &left_out).about(names);
-        out.add(relinked(scope, context, finding, if is_plain { waiting } else { &left_out }));
+    let in_archives: Vec<&Waiting<'_>> = served.into_iter().filter(is_left_out).collect();
+    if !in_archives.is_empty() {
+        let cause = "The new driver takes device code from archives only if an object outside them has some, or, from \
+                     clang 22 on, if the link has --offload-arch";
+        without_image(&in_archives, cause, true);
     }
 }

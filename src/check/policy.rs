@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::images::Summary;
 use super::part::Part;
-use super::report::{Collector, listed, size};
+use super::report::{Collector, HAS, listed, size, subject};
 use super::scope::{Group, Scope};
 use super::{Code, Context, Finding, Options};
 use crate::error::{Within, bail};
@@ -40,7 +40,8 @@ pub(super) fn required_targets<'p>(
     options: &Options,
     out: &mut Collector,
 ) {
-    if options.required_targets.is_empty() {
+    let gpus: BTreeSet<&Target> = options.required_targets.iter().chain(&context.link_targets).collect();
+    if gpus.is_empty() {
         return;
     }
     let selection = &options.selection;
@@ -64,7 +65,7 @@ pub(super) fn required_targets<'p>(
         .map(|pair| pair.0)
         .collect();
     let vendors: HashSet<Vendor> = groups.iter().flat_map(|group| selected(group)).map(vendor_of).collect();
-    for gpu in &options.required_targets {
+    for gpu in gpus {
         let vendor = Vendor::of("", gpu);
         // On a GPU for which nvcc's device link has no image, the driver links the PTX of its objects.
         let is_prelinked = |group: &&Group<'_>| {
@@ -77,7 +78,7 @@ pub(super) fn required_targets<'p>(
         let mut prelinked = scope.groups.iter().filter(is_prelinked).peekable();
         let can_link_ptx = prelinked.peek().is_some() && prelinked.all(has_ptx);
 
-        let mut failing: BTreeMap<usize, Vec<(&Group<'_>, Vec<Target>)>> = BTreeMap::new();
+        let mut failing: BTreeMap<bool, Vec<(&Group<'_>, Vec<Target>)>> = BTreeMap::new();
         for &group in &groups {
             let images = selected(group);
             let is_asked = !vendors.contains(&vendor)
@@ -88,10 +89,14 @@ pub(super) fn required_targets<'p>(
                 && images.iter().all(|image| image.container == Container::NvFatbin);
             let modes = unserved(gpu, &images);
             if is_asked && !is_linked_from_ptx && !modes.is_empty() {
-                failing.entry(scope.parts[group.part].file).or_default().push((group, modes));
+                failing.entry(group.is_link_input).or_default().push((group, modes));
             }
         }
-        failing.into_values().for_each(|failing| out.add(missing_target(scope, context, gpu, &failing)));
+        for (is_link_input, failing) in failing {
+            // A link's --offload-arch does not bind the code that is finished already.
+            let is_demanded = is_link_input || options.required_targets.contains(gpu);
+            out.add(missing_target(scope, context, gpu, &failing).error_if(is_demanded));
+        }
     }
 }
 
@@ -125,7 +130,7 @@ fn missing_target<'p>(
     match context.links_device_code && failing.iter().all(|(group, _)| group.is_link_input) {
         true => finding
             .advise(format!("The device link makes an image for {gpu} without their kernels. Compile them for it, or link for the targets that they have, as the fix does."))
-            .fix(context.modules().relink(parts())),
+            .relink(parts()),
         false => finding.advise(format!("Compile these for {gpu} too.")),
     }
 }
@@ -144,7 +149,7 @@ pub(super) fn check_file(parts: &[Part<'_>], options: &Options, out: &mut Collec
         if !found.is_empty() {
             let (holders, targets) =
                 (found.iter().map(|(part, _)| part.member), found.iter().map(|(_, image)| image.target_name()));
-            let message = format!("{} has code for {}, which is forbidden", listed(holders.clone()), listed(targets));
+            let message = format!("{} code for {}, which is forbidden", subject(holders.clone(), HAS), listed(targets));
             let finding = Finding::error(Code::ForbiddenTarget, message).at("holds", holders);
             out.add(finding.advise("Leave that target out of the build, or drop it with `fatsaw prune`."));
         }
@@ -158,7 +163,7 @@ pub(super) fn check_file(parts: &[Part<'_>], options: &Options, out: &mut Collec
     if options.no_rdc && unlinked().next().is_some() {
         let holders = || unlinked().map(|(part, _)| part.member);
         let message =
-            format!("{} has relocatable device code, which takes part in every later device link", listed(holders()));
+            format!("{} relocatable device code, which takes part in every later device link", subject(holders(), HAS));
         let finding = Finding::error(Code::UnlinkedCode, message).at("holds", holders());
         out.add(
             finding.advise(

@@ -5,11 +5,15 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use super::Code;
+use super::code::Occasion;
+use super::part::Part;
 use crate::text::{demangle, raw};
 use crate::{Error, Member};
 
 /// How many names a message spells out. The fields of a finding have all.
 const MOST_NAMED: usize = 3;
+
+pub(super) const HAS: [&str; 2] = ["has", "have"];
 
 /// The outcome of [`verify`](super::verify) or [`explain`](super::explain).
 #[derive(Debug, Clone, Default, Serialize)]
@@ -52,6 +56,9 @@ pub struct Finding {
     pub advice: Option<String>,
     /// A shell command that repairs the inputs in place.
     pub fix: Option<String>,
+    /// The inputs that must be relinked to repair it. One command does that for all findings.
+    #[serde(skip)]
+    pub(super) to_relink: Vec<usize>,
 }
 
 /// How bad a finding is.
@@ -114,8 +121,8 @@ impl Report {
 
 impl Finding {
     pub(super) fn error(code: Code, message: String) -> Self {
-        let (symbols, places, details) = Default::default();
-        Self { code, severity: Severity::Error, message, symbols, places, details, advice: None, fix: None }
+        let (symbols, places, details, advice, fix, to_relink) = Default::default();
+        Self { code, severity: Severity::Error, message, symbols, places, details, advice, fix, to_relink }
     }
 
     pub(super) fn error_if(self, is_certain: bool) -> Self {
@@ -145,22 +152,42 @@ impl Finding {
     pub(super) fn fix(self, fix: Option<String>) -> Self {
         Self { fix, ..self }
     }
+
+    pub(super) fn relink<'p>(self, parts: impl IntoIterator<Item = &'p Part<'p>>) -> Self {
+        Self { to_relink: parts.into_iter().map(|part| part.file).collect(), ..self }
+    }
 }
 
 /// Gathers a [`Report`].
 #[derive(Default)]
 pub(super) struct Collector {
     pub report: Report,
+    pub allowed: Vec<Code>,
+    found: HashSet<Code>,
     skipped: BTreeMap<(Code, String, &'static str), Vec<String>>,
+    /// The checks that were left out, since they would only have found the effects of another finding.
+    overtaken: HashSet<Code>,
 }
 
 impl Collector {
+    pub fn allowing(allowed: &[Code]) -> Self {
+        Self { allowed: allowed.to_vec(), ..Self::default() }
+    }
+
     pub fn add(&mut self, finding: Finding) {
+        self.found.insert(finding.code);
         self.report.findings.push(finding);
     }
 
     pub fn has(&self, code: Code) -> bool {
-        self.report.findings.iter().any(|finding| finding.code == code)
+        self.found.contains(&code)
+    }
+
+    /// Whether a finding of `cause` counts, so that the checks for its `effects` are left out.
+    pub fn overtakes(&mut self, cause: Code, effects: &[Code]) -> bool {
+        let counts = self.has(cause) && !self.allowed.contains(&cause);
+        self.overtaken.extend(effects.iter().filter(|_| counts));
+        counts
     }
 
     pub fn skip(&mut self, code: Code, member: Member<'_>, reason: &'static str) {
@@ -169,17 +196,26 @@ impl Collector {
         members.extend(name.filter(|name| members.last() != Some(name)));
     }
 
+    /// For a member whose device code cannot be found: all checks but those of the file around it.
+    pub fn skip_all(&mut self, member: Member<'_>, reason: &'static str) {
+        let needs_device_code = |code: &&Code| {
+            code.occasion() != Occasion::Link && ![Code::ReaderMismatch, Code::StaleIndex].contains(code)
+        };
+        Code::ALL.iter().filter(needs_device_code).for_each(|&code| self.skip(code, member, reason));
+    }
+
     pub fn absorb(&mut self, other: Self) {
-        self.report.findings.extend(other.report.findings);
+        other.report.findings.into_iter().for_each(|finding| self.add(finding));
+        self.overtaken.extend(other.overtaken);
         self.report.images += other.report.images;
         other.skipped.into_iter().for_each(|(key, members)| self.skipped.entry(key).or_default().extend(members));
     }
 
-    pub fn finish(self, has_run: impl Fn(Code) -> bool, allowed: &[Code]) -> Report {
+    pub fn finish(self, has_run: impl Fn(Code) -> bool) -> Report {
         let mut report = self.report;
         report.findings.sort_by_key(|finding| finding.code);
         (report.allowed, report.findings) =
-            report.findings.into_iter().partition(|finding| allowed.contains(&finding.code));
+            report.findings.into_iter().partition(|finding| self.allowed.contains(&finding.code));
         let skipped = self.skipped.into_iter().filter(|((code, ..), _)| has_run(*code));
         report.skipped =
             skipped.map(|((code, file, reason), members)| Skipped { code, file, members, reason }).collect();
@@ -190,7 +226,8 @@ impl Collector {
                 _ if has(Severity::Warning) => "warned",
                 _ if report.allowed.iter().any(|finding| finding.code == code) => "allowed",
                 _ if !has_run(code) => continue,
-                _ if !report.unreadable.is_empty() || report.skipped.iter().any(|skip| skip.code == code) => "skipped",
+                _ if !report.unreadable.is_empty() || self.overtaken.contains(&code) => "skipped",
+                _ if report.skipped.iter().any(|skip| skip.code == code) => "skipped",
                 _ => "passed",
             };
             report.checks.push(Check { code, outcome });
@@ -212,6 +249,13 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
         Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
         _ => items.concat(),
     }
+}
+
+/// [`listed`], and then the verb in the form for one or for several.
+pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, [one, several]: [&str; 2]) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    let verb = if items.iter().all(|item| *item == items[0]) { one } else { several };
+    format!("{} {verb}", listed(items))
 }
 
 /// [`listed`] for symbols. Only those that are shown are demangled.

@@ -84,6 +84,10 @@ impl<'p> Scope<'p> {
         parts.into_iter().map(|part| self.member(part)).collect()
     }
 
+    pub fn holder(&self, group: usize) -> usize {
+        self.groups[group].part
+    }
+
     pub fn definers(&self, symbol: &[u8]) -> &[(usize, Binding)] {
         self.definers.get(symbol).map_or(&[], Vec::as_slice)
     }
@@ -197,15 +201,16 @@ impl<'p> Scope<'p> {
     }
 
     fn bind_entries(&mut self) {
+        self.walkers.values_mut().for_each(|groups| groups.sort_unstable());
         for (index, part) in self.parts.clone().into_iter().enumerate() {
             for entries in &part.code.entries {
                 let walkers = self.walkers.get(&(&*entries.section, entries.kind)).map_or(&[][..], Vec::as_slice);
                 // That several groups walk one section is a finding of its own. Here each keeps its own entries.
-                let distance = |&group: &usize| {
-                    let holder = self.groups[group].part;
-                    (holder != index, self.parts[holder].file != part.file)
-                };
-                let walker = walkers.iter().copied().min_by_key(distance);
+                let first_from = |part: usize| walkers.get(walkers.partition_point(|&at| self.holder(at) < part));
+                let own = first_from(index).filter(|&&group| self.holder(group) == index);
+                let in_file = first_from(self.parts.partition_point(|other| other.file < part.file))
+                    .filter(|&&group| self.parts[self.holder(group)].file == part.file);
+                let walker = own.or(in_file).or(walkers.first()).copied();
                 let has_code = part.unlinked_images().any(|image| image.kind == entries.kind);
                 let captor = walker.filter(|&group| has_code && self.is_foreign(group, index));
                 match walker.filter(|_| captor.is_none()) {

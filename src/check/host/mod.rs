@@ -119,7 +119,10 @@ impl<'a> HostCode<'a> {
             let mut registrar = Registrar::new(wrapper.kind, route);
             if let Some(routine) = routine_at.get(&Location::Here(wrapper.at)) {
                 registrar.handle = view.handle(routine, wrapper.at);
-                registrar.names = view.names(routine);
+                // What a sanitizer puts before the wrapper's use refers to the source file's name.
+                let used = routine.references.iter().skip_while(|&used| *used != Location::Here(wrapper.at));
+                // Code that walks entries has a `switch`, whose table may look like a string.
+                registrar.names = view.names(used.filter(|_| !routine.walks_entries));
                 registrar.walks = view.walked_section(routine);
                 registrar.is_understood = routine.is_complete;
             }
@@ -135,7 +138,7 @@ impl<'a> HostCode<'a> {
         for routine in &routines {
             let stub = routine.references.iter().filter_map(|location| view.name_of(location));
             let Some(stub) = stub.into_iter().find(|name| Role::of(name) == Some(Role::Registration)) else { continue };
-            let mut names = view.names(routine);
+            let mut names = view.names(routine.references.iter());
             names.retain(|name| host_uses.as_ref().is_none_or(|used| used.contains(name)));
             let registrar = Registrar::new(Kind::Cuda, Route::Stub(stub));
             registrars.push(Registrar { names, is_understood: routine.is_complete, ..registrar });
@@ -159,7 +162,7 @@ pub(super) fn is_prelinked(section: &Section<'_>) -> bool {
 
 impl<'e, 'a> View<'e, 'a> {
     fn new(elf: &'e Elf<'a>, symbols: &'e [Symbol<'a>], has_pointers: impl Fn(&Section<'a>) -> bool) -> Result<Self> {
-        const ANONYMOUS: [&[u8]; 5] = [b".L", b".str", b"__unnamed_", b"$", b"__start_"];
+        const ANONYMOUS: [&[u8]; 6] = [b".L", b".str", b"__unnamed_", b"___asan_gen_", b"$", b"__start_"];
         let pointers = elf.pointers(has_pointers)?.into_iter().map(|pointer| (pointer.at, pointer)).collect();
         let mut view = Self { elf, symbols, map: AddressMap::of(elf), pointers, named: HashMap::new() };
         for symbol in symbols.iter().filter(|symbol| !symbol.name.is_empty() && symbol.kind != abi::STT_SECTION) {
@@ -218,22 +221,18 @@ impl<'e, 'a> View<'e, 'a> {
     }
 
     /// Registration code refers to no string but the names that it registers.
-    fn names(&self, routine: &Routine<'a>) -> Vec<&'a [u8]> {
+    fn names<'r>(&self, references: impl Iterator<Item = &'r Location<'r>>) -> Vec<&'a [u8]> {
         let is_identifier = |name: &&[u8]| {
             let fits = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$".contains(byte);
             name.first().is_some_and(|first| !first.is_ascii_digit()) && name.iter().all(fits)
         };
-        let string = |location: &Location<'a>| {
+        let string = |location: &Location<'_>| {
             let &Location::Here(spot) = location else { return None };
             let section = &self.elf.sections[spot.section].name;
             let holds_strings = section.starts_with(b".rodata") || section.starts_with(b".lrodata");
             self.string(spot).filter(|_| holds_strings && !self.named.contains_key(&spot)).filter(is_identifier)
         };
-        // Code that walks entries has a `switch`, whose table may look like a string.
-        if routine.walks_entries {
-            return Vec::new();
-        }
-        let mut names: Vec<_> = routine.references.iter().filter_map(string).collect();
+        let mut names: Vec<_> = references.filter_map(string).collect();
         names.dedup();
         names
     }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::check::DeviceLink;
 use crate::error::{Within, error};
 use crate::text::show;
 use crate::{Result, Target};
@@ -32,17 +33,6 @@ const WITH_VALUE: [&str; 22] = [
     "-mllvm",
     "-target",
     "-version-script",
-];
-/// How the options that ask for a device link begin.
-const DEVICE_LINK: [&str; 8] = [
-    "-fgpu-rdc",
-    "-hip-link",
-    "-offload-link",
-    "-offload-arch",
-    "-fopenmp-targets",
-    "-offload-new-driver",
-    "-dlink",
-    "-device-link",
 ];
 /// How the options begin that are common in links and change nothing here. Others get a note.
 const HARMLESS: [&str; 22] = [
@@ -85,7 +75,8 @@ pub(super) struct Line {
     /// The symbols that `-u` asks for.
     pub roots: Vec<Vec<u8>>,
     pub linker: Option<Linker>,
-    pub links_device_code: bool,
+    /// None where the options ask for several sorts, and the compiler's version decides.
+    pub device_link: Option<DeviceLink>,
     pub targets: Vec<Target>,
     pub has_script: bool,
     pub allows_duplicates: bool,
@@ -109,6 +100,34 @@ struct Parser {
     is_whole: bool,
     is_in_group: bool,
     groups: usize,
+    offloading: Offloading,
+}
+
+/// The options that decide on a device link.
+#[derive(Default)]
+struct Offloading {
+    rdc: bool,
+    hip: bool,
+    new_driver: bool,
+    openmp: bool,
+    openmp_targets: bool,
+    arch: bool,
+    nvcc: bool,
+}
+
+impl Offloading {
+    fn device_link(&self) -> Option<DeviceLink> {
+        let for_openmp = self.openmp_targets || (self.openmp && self.arch);
+        Some(match (self.hip, self.rdc) {
+            _ if self.nvcc => DeviceLink::Nvcc,
+            _ if self.new_driver => DeviceLink::Offload,
+            (true, _) if for_openmp => return None,
+            (false, _) if for_openmp => DeviceLink::Offload,
+            (true, true) => DeviceLink::Hip,
+            (true, false) => DeviceLink::HipWithoutRdc,
+            (false, _) => DeviceLink::Absent,
+        })
+    }
 }
 
 impl Linker {
@@ -129,11 +148,12 @@ impl Linker {
 impl Line {
     pub fn parse(arguments: &[OsString]) -> Result<Self> {
         let mut parser = Parser::default();
-        let mut words = Vec::new();
+        let (mut words, mut has_program) = (Vec::new(), false);
         for (position, argument) in arguments.iter().map(|argument| argument.as_bytes()).enumerate() {
             match argument.strip_prefix(b"-Wl,") {
                 Some(list) => words.extend(list.split(|&byte| byte == b',')),
-                None if argument == b"-Xlinker" || (position == 0 && parser.take_program(argument)) => {}
+                None if argument == b"-Xlinker" => {}
+                None if position == 0 && parser.take_program(argument) => has_program = true,
                 None => words.push(argument),
             }
         }
@@ -141,6 +161,8 @@ impl Line {
         while let Some(word) = words.next() {
             parser.take(word, &mut || words.next().ok_or_else(|| error!("{} needs a value", show(word))))?;
         }
+        // These may be the arguments of hipcc, which adds --hip-link.
+        parser.offloading.hip |= !has_program && parser.offloading.rdc;
         Ok(parser.finish())
     }
 }
@@ -148,7 +170,7 @@ impl Line {
 impl Parser {
     /// Whether `word` is the compiler or linker of a whole command.
     fn take_program(&mut self, word: &[u8]) -> bool {
-        const DRIVERS: [&str; 7] = ["cc", "c++", "g++", "clang", "clang++", "ld", "CC"];
+        const DRIVERS: [&str; 9] = ["cc", "++", "cxx", "lang", "ld", "CC", "fortran", "ftn", "f90"];
         let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
         let name =
             &name[..name.len() - name.iter().rev().take_while(|&&byte| byte == b'-' || byte.is_ascii_digit()).count()];
@@ -159,7 +181,8 @@ impl Parser {
         if !is_program || word.starts_with(b"-") {
             return false;
         }
-        (self.line.linker, self.line.links_device_code) = (linker, name == b"nvcc");
+        self.line.linker = linker;
+        (self.offloading.nvcc, self.offloading.hip) = (name == b"nvcc", name == b"hipcc");
         true
     }
 
@@ -174,8 +197,14 @@ impl Parser {
             memchr::memchr(b'=', option).map_or((option, None), |at| (&option[..at], Some(&option[at + 1..])));
         let mut value = || attached.map_or_else(&mut *next, Ok);
         let starts = |starts: &[&str]| starts.iter().any(|start| option.starts_with(start.as_bytes()));
-        self.line.links_device_code |= starts(&DEVICE_LINK);
         match name {
+            b"-fgpu-rdc" | b"-fno-gpu-rdc" => self.offloading.rdc = name == b"-fgpu-rdc",
+            b"-hip-link" => self.offloading.hip = true,
+            b"-offload-link" | b"-offload-new-driver" => self.offloading.new_driver = true,
+            b"-no-offload-new-driver" => self.offloading.new_driver = false,
+            b"-fopenmp" => self.offloading.openmp = true,
+            b"-fopenmp-targets" => self.offloading.openmp_targets = true,
+            b"-dlink" | b"-device-link" => self.offloading.nvcc = true,
             b"-whole-archive" | b"-no-whole-archive" => self.is_whole = name == b"-whole-archive",
             b"-start-group" | b"-(" => (self.is_in_group, self.groups) = (true, self.groups + 1),
             b"-end-group" | b"-)" => self.is_in_group = false,
@@ -187,6 +216,7 @@ impl Parser {
             b"-fuse-ld" | b"-ld-path" => self.line.linker = Linker::named(value()?),
             b"-T" | b"-script" => self.line.has_script = !value()?.is_empty(),
             b"-offload-arch" => {
+                self.offloading.arch = true;
                 for id in value()?.split(|&byte| byte == b',').filter(|id| *id != b"native") {
                     self.line.targets.push(show(id).parse::<Target>().within(|| "--offload-arch")?);
                 }
@@ -198,7 +228,7 @@ impl Parser {
             _ if word.starts_with(b"-l") => self.add_library(&word[2..]),
             _ if word.starts_with(b"-T") => self.line.has_script = true,
             _ if WITH_VALUE.iter().any(|known| known.as_bytes() == name) => _ = value()?,
-            _ if starts(&DEVICE_LINK) || starts(&HARMLESS) => {}
+            _ if starts(&HARMLESS) => {}
             _ => self.line.notes.push(format!("{} is not known here, and is left out", show(word))),
         }
         Ok(())
@@ -243,6 +273,7 @@ impl Parser {
                 )),
             }
         }
+        self.line.device_link = self.offloading.device_link();
         self.line.items.retain(|item| item.path != Path::new(""));
         self.line
     }

@@ -17,7 +17,6 @@ const LONGEST_PATH: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Log {
-    text: Vec<u8>,
     /// As the linker spells them, which is mostly demangled.
     pub duplicates: Vec<String>,
     pub undefined: Vec<String>,
@@ -27,6 +26,8 @@ pub(super) struct Log {
     pub linker: Option<Linker>,
     /// The files that exist, in the order of the log.
     pub files: Vec<PathBuf>,
+    /// What may be the names of archive members.
+    pub members: HashSet<Vec<u8>>,
 }
 
 fn pattern(text: &str) -> Regex {
@@ -49,6 +50,8 @@ impl Log {
         );
         let program = pattern(r"^(?:\S*/)?((?:\S*-)?ld|ld\.\w+|lld|mold)(?:-\d+)?: ");
         let of_device_link = pattern(r"^nvlink |amdgcn-link command failed|'(?:nvlink|ld\.lld)' failed");
+        // As lld, the GNU linkers and mold, and nvlink name a member.
+        let member = pattern(r"^>>> +(.*?):\(.*\) in archive |\(([^()]*)\)|:([^:']*)'");
         let mut log = Self::default();
         let (mut seen, mut tried) = (HashSet::new(), HashSet::new());
         for line in text.split(|&byte| byte == b'\n').filter(|line| line.len() <= LONGEST_LINE) {
@@ -64,23 +67,27 @@ impl Log {
             log.is_of_device_link |= of_device_link.is_match(line);
             let linker = program.captures(line).map(|found| Linker::named(&found[1]).unwrap_or(Linker::Bfd));
             log.linker = log.linker.or(linker);
+            // GNU ld's warnings and lld name a member as if it were a file, and such a file may lie around.
+            if memmem::find(line, b"warning: ").is_some() {
+                continue;
+            }
+            let members = member.captures_iter(line).filter_map(|found| found.iter().skip(1).flatten().next());
+            log.members.extend(members.map(|name| name.as_bytes().to_vec()));
+            let line = &line[memmem::find(line, b" in archive ").unwrap_or(0)..];
             let new = candidates(line).filter(|candidate| tried.insert(*candidate));
             log.files.extend(
                 new.map(|name| Path::new(OsStr::from_bytes(name))).filter(|path| path.is_file()).map(Path::to_owned),
             );
         }
-        Self { text, ..log }
+        log
+    }
+
+    pub fn undefined_spellings(&self) -> HashSet<String> {
+        self.undefined.iter().map(|symbol| plain(symbol)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
         self.duplicates.is_empty() && self.undefined.is_empty() && self.overflow.is_none() && !self.has_invalid_bitcode
-    }
-
-    /// Whether it names an archive's member, as `(name)`, `name:(` or `:name'`.
-    pub fn names_member(&self, name: &[u8]) -> bool {
-        [[&b"("[..], b")"], [b" ", b":("], [b":", b"'"]]
-            .iter()
-            .any(|[before, after]| memmem::find(&self.text, &[before, name, after].concat()).is_some())
     }
 }
 

@@ -18,7 +18,7 @@ use super::images::Summary;
 use super::part::{self, Part};
 use super::report::Collector;
 use super::scope::Scope;
-use super::{Context, Options, Report, check_file, check_scope, policy};
+use super::{Code, Context, DeviceLink, Options, Severity, Report, check_file, check_scope, policy};
 use crate::error::bail;
 use crate::format::Magic;
 use crate::format::elf::abi;
@@ -35,7 +35,7 @@ use crate::{Input, Result, output};
 pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) -> Result<Report> {
     let (has_log, log) = (log.is_some(), log.map(Log::parse).unwrap_or_default());
     let mut line = Line::parse(arguments)?;
-    let mut out = Collector::default();
+    let mut out = Collector::allowing(&options.allowed);
     out.report.notes.append(&mut line.notes);
     let is_partial = line.items.is_empty();
     match (is_partial, has_log && log.is_empty()) {
@@ -58,18 +58,18 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
         line.items.iter().zip(files).filter_map(|(item, file)| Some(stop(&parts, item, file?))).collect();
     let taken = take(&parts, &stops, &line, is_partial.then_some(&log), &mut out);
 
-    let mut options = options.clone();
-    options.required_targets.extend(
-        line.targets.iter().filter(|target| !options.required_targets.contains(target)).cloned().collect::<Vec<_>>(),
-    );
-    let links_device_code = line.links_device_code || log.is_of_device_link || log.has_invalid_bitcode;
     let misses_device_link = log.undefined.iter().any(|symbol| Role::of(symbol.as_bytes()).is_some());
+    // Beside a log, the inputs are often given without their options.
+    let device_link = line.device_link.filter(|&link| link != DeviceLink::Absent || misses_device_link || log.is_empty());
+    let asks_for_none = matches!(line.device_link, Some(DeviceLink::Absent | DeviceLink::HipWithoutRdc));
+    let targets = [&options.required_targets[..], &line.targets].concat();
     let context = Context {
         offered: parts.iter().filter(|part| !part.is_linked()).collect(),
         is_program: !is_partial,
-        links_device_code,
-        is_plain_link: misses_device_link || (!links_device_code && log.is_empty()),
-        targets: options.required_targets.clone(),
+        links_device_code: !asks_for_none || log.is_of_device_link || log.has_invalid_bitcode,
+        device_link,
+        link_targets: line.targets.clone(),
+        has_targets: !targets.is_empty(),
         whole_archives: stops
             .iter()
             .filter(|stop| stop.is_whole)
@@ -84,31 +84,44 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     let scope = Scope::new(parts.iter().zip(&taken).filter(is_in_scope).map(|pair| pair.0).collect());
     let is_finished = |part: &&Part<'_>| part.inventory.fat_binaries.iter().any(|held| !part.is_link_input(held));
 
-    symbols::on_the_device(&scope, &context, &parts.iter().filter(is_finished).collect::<Vec<_>>(), &mut out);
-    check_scope(&scope, &context, &options, &mut out);
+    symbols::on_the_device(&scope, &context, &parts.iter().filter(is_finished).collect::<Vec<_>>(), &log, &mut out);
+    check_scope(&scope, &context, options, &mut out);
     if !line.allows_duplicates {
-        symbols::host_duplicates(&scope, &context, &shadowed, &mut out);
+        symbols::host_duplicates(&scope, &shadowed, &mut out);
     }
     symbols::host_undefined(&scope, &parts.iter().collect::<Vec<_>>(), line.linker.is_some(), &log, &mut out);
-    overflow::check(&scope.parts, &line, &options.required_targets, &log, &mut out);
+    overflow::check(&scope.parts, &line, &targets, &log, &mut out);
     for file in parts.chunk_by(|a, b| a.file == b.file) {
         if !file[0].is_linked() {
-            check_file(&inputs[file[0].file], file, &options, &mut out);
+            check_file(&inputs[file[0].file], file, options, &mut out);
             continue;
         }
         // What is inside a shared library is not this link's doing, and is for `verify` to judge.
         let library = Scope::new(vec![&file[0]]);
         let unread: Vec<Summary> = library.groups.iter().map(|_| Summary::default()).collect();
-        policy::required_targets(&library, &Context::default(), &unread, &options, &mut out);
+        let context = Context { link_targets: line.targets.clone(), ..Context::default() };
+        policy::required_targets(&library, &context, &unread, options, &mut out);
     }
     symbols::rest_of_log(&log, &mut out);
-    if context.is_plain_link && log.is_empty() && !scope.waiting.is_empty() {
-        out.report.notes.push(
-            "this is taken for a plain host link; if it has a device link, add its option, such as -fgpu-rdc"
-                .to_owned(),
-        );
+    context.add_relink_fix(&mut out);
+    if device_link == Some(DeviceLink::Absent) {
+        let unsealed = out.report.findings.iter_mut().filter(|finding| finding.code == Code::UnsealedImage);
+        unsealed.for_each(|finding| finding.severity = Severity::Warning);
     }
-    Ok(out.finish(|code| options.asks_for(code) || code.occasion() == Occasion::Link, &options.allowed))
+    let note = match device_link {
+        _ if scope.waiting.is_empty() => None,
+        Some(DeviceLink::Absent) if log.is_empty() => {
+            Some("this is taken for a plain host link; if it has a device link, give the whole command")
+        }
+        Some(DeviceLink::Hip) if targets.is_empty() => {
+            Some("the link has no --offload-arch, so the target that the compiler chooses is not checked")
+        }
+        _ if is_partial => Some("only the files that the log names were read; give all inputs for a surer fix"),
+        _ => None,
+    };
+    out.report.notes.extend(note.map(str::to_owned));
+    let is_asked = |code: Code| options.asks_for(code) || (code == Code::MissingTarget && context.has_targets);
+    Ok(out.finish(|code| is_asked(code) || code.occasion() == Occasion::Link))
 }
 
 /// A log also names the linker itself, sources, and the output.
@@ -149,7 +162,7 @@ fn stop(parts: &[Part<'_>], item: &Item, file: usize) -> Stop {
 /// With only a log to go by, the members that it names are known to be linked.
 fn take(parts: &[Part<'_>], stops: &[Stop], line: &Line, only_source: Option<&Log>, out: &mut Collector) -> Vec<bool> {
     let is_named =
-        |index: &usize| only_source.zip(parts[*index].member.name).is_some_and(|(log, name)| log.names_member(name));
+        |index: &usize| only_source.zip(parts[*index].member.name).is_some_and(|(log, name)| log.members.contains(name));
     let forced: Vec<usize> = (0..parts.len()).filter(is_named).collect();
     let roots: Vec<&[u8]> = line.roots.iter().map(Vec::as_slice).chain([&b"main"[..]]).collect();
     let taken = pull::pull(parts, stops, &roots, &forced, line.linker.is_some_and(Linker::looks_back));

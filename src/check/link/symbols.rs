@@ -7,28 +7,24 @@ use crate::check::modules::Module;
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed};
 use crate::check::scope::Scope;
-use crate::check::{Code, Context, Finding, clashes, device, fix};
+use crate::check::{Code, Context, DeviceLink, Finding, clashes, device, fix};
 use crate::edit::Binding;
-use crate::format::bitcode::Linkage;
 use crate::naming::{self, Role};
-use crate::text::{demangle, show};
-use crate::{Container, Kind};
+use crate::text::{demangle, raw};
+use crate::Container;
 
 const NOT_OFFLOAD: &str = "It is an ordinary host symbol, so this is not an offload problem";
 const ONE_DEFINITION: &str = "Remove all definitions but one, or make them inline or static.";
-/// How the names begin that device links take from the compiler's own libraries.
-const IN_DEVICE_LIBRARIES: [&str; 16] = [
-    "__", "cuda", "cnp", "omp_", "ompx_", "llvm", "malloc", "free", "vprintf", "printf", "_Zn", "_Zd", "_ZNSt", "_ZSt",
-    "_ZTV", "_ZN4ompx",
-];
 
 /// `shadowed` parts are in the scope, but the linker takes another definition in their place.
-pub(super) fn host_duplicates<'p>(
-    scope: &Scope<'p>,
-    context: &Context<'p>,
-    shadowed: &HashSet<*const u8>,
-    out: &mut Collector,
-) {
+pub(super) fn host_duplicates(scope: &Scope<'_>, shadowed: &HashSet<*const u8>, out: &mut Collector) {
+    // Compilers give a kernel, a device variable and sometimes a device function a twin on the host.
+    let on_device = out.report.findings.iter().filter(|finding| finding.code == Code::DuplicateDeviceSymbol);
+    let on_device: HashSet<String> = on_device.flat_map(|finding| finding.symbols.clone()).collect();
+    let is_twin = |name: &[u8]| {
+        !on_device.is_empty() && (on_device.contains(&raw(name)) || memchr::memmem::find(name, b"__device_stub_").is_some())
+    };
+    let waiting: HashSet<usize> = scope.waiting.iter().map(|waiting| waiting.part).collect();
     let mut reported = HashSet::new();
     for name in scope.parts.iter().flat_map(|part| part.definitions()).map(|symbol| &*symbol.name) {
         if !reported.insert(name) || scope.definers(name).len() < 2 || naming::is_common_to_all_links(name) {
@@ -38,7 +34,7 @@ pub(super) fn host_duplicates<'p>(
             scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).map(|definer| definer.0);
         let definers: Vec<usize> =
             strong.filter(|&part| !shadowed.contains(&scope.member(part).data.as_ptr())).collect();
-        if definers.len() < 2 {
+        if definers.len() < 2 || is_twin(name) {
             continue;
         }
         let (members, parts) =
@@ -58,16 +54,13 @@ pub(super) fn host_duplicates<'p>(
             Some(Role::Cuid) => {
                 let cause =
                     "They have one compilation id, as from a compiler cache or from one relative path in two folders";
-                let waits = |part: &usize| scope.waiting.iter().any(|waiting| waiting.part == *part);
                 let is_pending =
                     |part: &Part<'_>| part.unlinked_images().next().is_some() && part.code.fat_binary_names.is_empty();
-                let command = match definers.iter().any(waits) || parts.clone().all(is_pending) {
-                    true => context.modules().relink(parts.filter(|part| is_pending(part))),
-                    false => fix::dedupe(parts),
-                };
-                finding(Code::DuplicateCuid, cause)
-                    .advise("For good, compile each with a -cuid= of its own.")
-                    .fix(command)
+                let finding = finding(Code::DuplicateCuid, cause).advise("For good, compile each with a -cuid= of its own.");
+                match definers.iter().any(|part| waiting.contains(part)) || parts.clone().all(is_pending) {
+                    true => finding.relink(parts.filter(|part| is_pending(part))),
+                    false => finding.fix(fix::dedupe(parts)),
+                }
             }
             Some(Role::FatBinary | Role::Handle | Role::Dummy | Role::Anchor) => {
                 clashes::duplicate(scope, name, &definers)
@@ -85,7 +78,7 @@ pub(super) fn host_undefined(
     log: &Log,
     out: &mut Collector,
 ) {
-    let complaints: HashSet<String> = log.undefined.iter().map(|symbol| log::plain(symbol)).collect();
+    let complaints = log.undefined_spellings();
     let mut users: BTreeMap<&[u8], Vec<usize>> = BTreeMap::new();
     for (index, part) in scope.parts.iter().enumerate() {
         part.needs()
@@ -104,7 +97,7 @@ pub(super) fn host_undefined(
     }
     let covered: HashSet<String> = out.report.findings.iter().flat_map(|finding| finding.symbols.clone()).collect();
     for (name, users) in
-        users.into_iter().filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&show(name)))
+        users.into_iter().filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&raw(name)))
     {
         let is_in_log =
             !complaints.is_empty() && log::spellings(name).iter().any(|spelling| complaints.contains(spelling));
@@ -141,61 +134,47 @@ pub(super) fn on_the_device<'p>(
     scope: &Scope<'p>,
     context: &Context<'p>,
     finished: &[&'p Part<'p>],
+    log: &Log,
     out: &mut Collector,
 ) {
     let modules = context.modules();
     let taken: HashSet<*const u8> = scope.parts.iter().map(|part| part.member.data.as_ptr()).collect();
-    // The old driver links the device code of every member of an archive.
+    let waiting_files: HashSet<usize> = scope.waiting.iter().map(|waiting| scope.parts[waiting.part].file).collect();
+    // The old driver links the device code of every member of an archive, and so does a relink.
     let is_linked = |module: &Module<'_>| {
         let is_old = matches!(
             module.image.container,
             Container::BundleSection | Container::Bundle | Container::CompressedBundle
         );
+        let takes_all = matches!(context.device_link, None | Some(DeviceLink::Hip));
         taken.contains(&module.part.member.data.as_ptr())
-            || (is_old && !context.is_plain_link)
-            || (is_old && scope.waiting.iter().any(|waiting| scope.parts[waiting.part].file == module.part.file))
+            || (is_old && (takes_all || waiting_files.contains(&module.part.file)))
     };
-    let linked: Vec<bool> = modules.all.iter().map(is_linked).collect();
-    let clusters = modules.clusters();
-    for ((_, name), definitions) in
-        modules.definitions.iter().filter(|(key, all)| all.len() > 1 && Role::of(&key.1).is_none())
-    {
-        let strong = definitions.iter().filter(|&&(module, global)| {
-            linked[module] && modules.all[module].globals[global].linkage == Linkage::Strong
-        });
-        let parts: Vec<&Part<'_>> = strong.map(|&(module, _)| modules.all[module].part).collect();
-        // Names that end in a compilation id clash with it, and are repaired with it.
-        let has_id = [&b".static."[..], b".intern.", b".anon."]
-            .iter()
-            .any(|marker| memchr::memmem::find(name, marker).is_some());
-        let is_on_host_too = scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).count() > 1;
-        if parts.len() < 2 || has_id {
+    for (name, definers) in modules.duplicates() {
+        let parts: Vec<&Part<'_>> =
+            definers.into_iter().filter(|module| is_linked(module)).map(|module| module.part).collect();
+        if parts.len() < 2 {
             continue;
         }
         let message = format!(
-            "the device symbol {} is defined by {}, and a device link takes in both",
+            "the device symbol {} is defined by {}, which go into one device link",
             demangle(name),
             listed(parts.iter().map(|part| part.member))
         );
         let finding = Finding::error(Code::DuplicateDeviceSymbol, message)
             .about([name])
             .at("defines", parts.iter().map(|part| part.member));
-        let can_part = !is_on_host_too
-            && parts.iter().map(|part| clusters[&part.file]).collect::<BTreeSet<_>>().len() == parts.len();
-        out.add(match can_part {
-            true => finding.advise(format!("{ONE_DEFINITION} Or link each file's device code by itself, as the fix does, so that each keeps its own.")).fix(modules.relink(parts)),
+        let is_on_host_too = scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).count() > 1;
+        let files: Vec<usize> = parts.iter().map(|part| part.file).collect();
+        out.add(match !is_on_host_too && modules.can_relink(&files) {
+            true => finding.advise(format!("{ONE_DEFINITION} Or link each file's device code by itself, as the fix does, so that each keeps its own.")).relink(parts),
             false => finding.advise(ONE_DEFINITION),
         });
     }
-    let is_linked: HashSet<*const u8> = modules
-        .all
-        .iter()
-        .zip(&linked)
-        .filter(|(_, linked)| **linked)
-        .map(|(module, _)| module.part.member.data.as_ptr())
-        .collect();
-    let mut undefined = modules.undefined(|module| is_linked.contains(&module.part.member.data.as_ptr()));
-    undefined.retain(|name, _| !IN_DEVICE_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())));
+    let mut undefined = modules.undefined(is_linked);
+    // What a log does not miss is in a file that it does not name.
+    let complaints = log.undefined_spellings();
+    undefined.retain(|name, _| context.is_program || log::spellings(name).iter().any(|name| complaints.contains(name)));
     if !undefined.is_empty() {
         device_undefined(&undefined, finished, out);
     }
@@ -215,8 +194,7 @@ fn device_undefined(undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>, finished: &[&
     }
     for (&name, users) in undefined {
         let (home, kind) = (homes.get(name), users[0].image.kind);
-        // Other device links also search the C library and the vendor's own.
-        if home.is_none() && kind != Kind::Hip && !name.starts_with(b"_Z") {
+        if home.is_none() && users[0].may_find_elsewhere(name) {
             continue;
         }
         let who = || users.iter().map(|module| module.part.member);
@@ -238,7 +216,7 @@ fn device_undefined(undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>, finished: &[&
             (None, _) => {
                 let files = listed(suspects.iter().map(|part| crate::text::show_path(part.path())));
                 let message = format!(
-                    "{start}, and no rdc object defines it. The device code of {files} is linked, and so sealed: a function of it is inlined or dropped, and leaves no name behind"
+                    "{start}, and no rdc object defines it. It may come from {files}, whose device code is linked, and so sealed: a device link inlines or drops a function, and leaves no name behind"
                 );
                 Finding::error(Code::SealedDeviceSymbol, message)
                     .at("holds", suspects.iter().map(|part| part.member))
@@ -272,7 +250,7 @@ fn merged_code<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector
         out.add(
             Finding::error(Code::MergedDeviceCode, message)
                 .at("holds", [part.member])
-                .fix(context.modules().relink([part])),
+                .relink([part]),
         );
     }
 }
@@ -286,6 +264,8 @@ pub(super) fn rest_of_log(log: &Log, out: &mut Collector) {
             "The files that cause it were not found. Run this where the link ran, and give its inputs beside --log.",
         )
     };
+    let located = out.report.findings.iter().filter(|finding| !finding.places.is_empty());
+    let located: HashSet<Code> = located.map(|finding| finding.code).collect();
     for (symbols, is_duplicate) in [(&log.duplicates, true), (&log.undefined, false)] {
         for symbol in symbols.iter().filter(|symbol| !covered.contains(&log::plain(symbol))) {
             let (code, cause) = match (Role::of(symbol.as_bytes()), is_duplicate) {
@@ -311,8 +291,8 @@ pub(super) fn rest_of_log(log: &Log, out: &mut Collector) {
                 (_, false) => (Code::UndefinedSymbol, NOT_OFFLOAD),
             };
             // Such a finding is about the same cause, under a name that the linker spells in its own way.
-            let is_effect = (Role::of(symbol.as_bytes()).is_some()
-                && out.report.findings.iter().any(|found| found.code == code && !found.places.is_empty()))
+            let is_effect = (Role::of(symbol.as_bytes()).is_some() && located.contains(&code))
+                || (symbol.contains("__device_stub_") && located.contains(&Code::DuplicateDeviceSymbol))
                 || (code == Code::NeedsDeviceLink && out.has(Code::FatBinaryName));
             if !is_effect {
                 let state = if is_duplicate { "defined twice" } else { "undefined" };
