@@ -95,9 +95,12 @@ fn block(finding: &Finding) -> String {
         format!("{}: {}\n", painted(&format!("{severity}[{}]", finding.code.name()), colour), finding.message);
     let mut line = |label: &str, content: &str| _ = writeln!(text, "  {label}{content}");
     // The message names only a few. The details of some findings list them all, with more facts.
-    let places = finding.places.iter().map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
+    let places =
+        finding.places.iter().map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
     let is_listed = |place: &String| finding.details.iter().take(1).any(|detail| detail.contains(place));
-    if places.clone().any(|(_, place)| !finding.message.contains(&place)) && !places.clone().any(|(_, place)| is_listed(&place)) {
+    if places.clone().any(|(_, place)| !finding.message.contains(&place))
+        && !places.clone().any(|(_, place)| is_listed(&place))
+    {
         places.for_each(|(role, place)| line(&format!("{role}: "), &place));
     }
     finding.details.iter().chain(&finding.advice).for_each(|content| line("", content));

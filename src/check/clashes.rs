@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::host::{Location, Route};
+use super::part::Part;
 use super::report::{Collector, listed, subject};
 use super::scope::{Driver, Scope};
 use super::{Code, Finding, fix};
@@ -16,7 +17,8 @@ use crate::{Kind, Member};
 
 const DEDUPE_AND_LINK: &str = "Run `fatsaw dedupe` on the early-linked inputs, and link again.";
 
-pub(super) fn check(scope: &Scope<'_>, out: &mut Collector) {
+/// `offered` also has the archive members that the link leaves out.
+pub(super) fn check<'p>(scope: &Scope<'p>, offered: &[&'p Part<'p>], out: &mut Collector) {
     common_names(scope, true, out);
     // A duplicate name stops the link first, and its fix ends the sharing too.
     if !out.overtakes(Code::DuplicateFatBinary, &[Code::SharedHandle]) {
@@ -29,7 +31,7 @@ pub(super) fn check(scope: &Scope<'_>, out: &mut Collector) {
         common_names(scope, false, out);
     }
     captures(scope, out);
-    shared_modules(scope, out);
+    shared_modules(scope, offered, out);
     blind_spots(scope, out);
 }
 
@@ -170,18 +172,23 @@ fn captures(scope: &Scope<'_>, out: &mut Collector) {
     }
 }
 
+/// The id of each nvcc object in `part`, and after `def ` that of each object that its stubs serve.
+fn module_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+    let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
+    let lists = sections.filter(|section| section.name.starts_with(naming::NV_LINK_SECTIONS[1].0.as_bytes()));
+    lists.flat_map(|section| section.data.split(|&byte| byte == 0)).filter(|id| !id.is_empty())
+}
+
 /// A stub registers its image only when all of its objects have called it, and an object calls one stub.
-fn shared_modules(scope: &Scope<'_>, out: &mut Collector) {
-    let (mut stubs, mut copies) = (BTreeMap::<&[u8], Vec<usize>>::new(), HashMap::<&[u8], Vec<usize>>::new());
+fn shared_modules<'p>(scope: &Scope<'p>, offered: &[&'p Part<'p>], out: &mut Collector) {
+    let (mut stubs, mut copies) = (BTreeMap::<&[u8], Vec<usize>>::new(), HashMap::<&[u8], Vec<&Part<'_>>>::new());
     for (index, part) in scope.parts.iter().enumerate() {
-        let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
-        let lists = sections.filter(|section| section.name.starts_with(naming::NV_LINK_SECTIONS[1].0.as_bytes()));
-        for id in lists.flat_map(|section| section.data.split(|&byte| byte == 0)).filter(|id| !id.is_empty()) {
-            match id.strip_prefix(b"def ") {
-                Some(id) => stubs.entry(id).or_default().push(index),
-                None => copies.entry(id).or_default().push(index),
-            }
-        }
+        module_ids(part)
+            .filter_map(|id| id.strip_prefix(b"def "))
+            .for_each(|id| stubs.entry(id).or_default().push(index));
+    }
+    for &part in offered {
+        module_ids(part).for_each(|id| copies.entry(id).or_default().push(part));
     }
     let mut contested: BTreeMap<&[usize], Vec<&[u8]>> = BTreeMap::new();
     for (id, stubs) in stubs.iter().filter(|(_, stubs)| stubs.len() > 1) {
@@ -201,25 +208,36 @@ fn shared_modules(scope: &Scope<'_>, out: &mut Collector) {
             listed(scope.members(holders.iter().copied())),
         );
         let finding = Finding::error(Code::SharedModule, message).about(&symbols);
-        let finding =
-            finding.at("defines", scope.members(holders.iter().copied())).at("needs", scope.members(objects()));
+        let finding = finding
+            .at("defines", scope.members(holders.iter().copied()))
+            .at("needs", objects().map(|part| part.member));
         let extra_copies = ids.iter().flat_map(|id| copies.get(id)).flat_map(|all| &all[1..]).copied();
         let advice =
             "Drop these device links, and device-link all their objects once, with `fatsaw relink` or `nvcc -dlink`.";
-        let command = one_device_link(scope, holders, extra_copies.collect());
+        let command = one_device_link(scope, offered, holders, &extra_copies.collect::<Vec<_>>());
         let details = command.iter().map(|_| fix::OVERWRITES.to_owned()).collect();
         out.add(Finding { details, ..finding }.advise(advice).fix(command));
     }
 }
 
 /// Removes the `stubs` and the `extra_copies` of their objects, and relinks the rest.
-fn one_device_link(scope: &Scope<'_>, stubs: &[usize], extra_copies: BTreeSet<usize>) -> Option<String> {
+fn one_device_link<'p>(
+    scope: &Scope<'p>,
+    offered: &[&Part<'_>],
+    stubs: &[usize],
+    extra_copies: &[&'p Part<'p>],
+) -> Option<String> {
     let has_code = |part: usize| scope.parts[part].unlinked_images().next().is_some();
     if stubs.iter().any(|&stub| has_code(stub) || scope.parts[stub].is_linked()) {
         return None;
     }
     let mut steps = Vec::new();
-    for part in stubs.iter().chain(&extra_copies).map(|&part| scope.parts[part]) {
+    for part in stubs.iter().map(|&stub| scope.parts[stub]).chain(extra_copies.iter().copied()) {
+        // `ar` deletes the first member of a name.
+        let is_namesake = |other: &&&Part<'_>| (other.file, other.member.name) == (part.file, part.member.name);
+        if offered.iter().filter(is_namesake).count() > 1 {
+            return None;
+        }
         let name = part.member.name.map(|name| quote(OsStr::from_bytes(name)));
         steps.push(match name {
             Some(name) => fix::word(part.path()).map(|archive| format!("ar d -- {archive} {name}")),
@@ -228,11 +246,9 @@ fn one_device_link(scope: &Scope<'_>, stubs: &[usize], extra_copies: BTreeSet<us
     }
     let served =
         stubs.iter().flat_map(|&stub| scope.parts[stub].needs()).filter(|name| Role::of(name) == Some(Role::FatBinary));
-    let objects = served
-        .flat_map(|name| scope.definers(name))
-        .map(|definer| definer.0)
-        .filter(|part| !extra_copies.contains(part));
-    steps.push(fix::relink_together(objects.map(|part| scope.parts[part])));
+    let objects = served.flat_map(|name| scope.definers(name)).map(|definer| scope.parts[definer.0]);
+    let is_removed = |part: &&Part<'_>| extra_copies.iter().any(|copy| std::ptr::eq(*copy, *part));
+    steps.push(fix::relink_together(objects.filter(|part| !is_removed(part))));
     fix::all(steps)
 }
 

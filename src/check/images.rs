@@ -64,8 +64,11 @@ fn check_group(scope: &Scope<'_>, group: &Group<'_>, selection: &Selection) -> (
                 Ok(true)
             });
             summary.is_empty &= read == Ok(true);
-            if let Err(error) = read {
+            if let Err(error) = &read {
                 out.add(Finding::error(Code::DamagedContainer, format!("{name}: {error}")).at("holds", [part.member]));
+            }
+            if read != Ok(true) && !wanted.is_empty() {
+                out.skip(Code::MissingKernel, part.member, "the names in one of its images cannot be read");
             }
         }
     }
@@ -138,9 +141,7 @@ fn examine<'d>(
         return wrong("is a relocatable object, which no runtime loads".to_owned());
     }
     let Some(code) = device::read(if is_nested { Format::Unknown } else { format }, data)? else {
-        const REASON: &str = "only its vendor's compiler reads such an image";
-        out.skip(Code::WrongImage, member, REASON);
-        group.names.first().into_iter().for_each(|_| out.skip(Code::MissingKernel, member, REASON));
+        out.skip(Code::WrongImage, member, "only its vendor's compiler reads such an image");
         return Ok(None);
     };
     match &code.target {

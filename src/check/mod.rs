@@ -80,6 +80,8 @@ struct Context<'p> {
     link_targets: Vec<Target>,
     /// The GPUs are known, from those or from the user.
     has_targets: bool,
+    /// Its options make clang 22 look for device code in archives.
+    asks_archives: bool,
     whole_archives: HashSet<usize>,
     modules: OnceCell<Modules<'p>>,
 }
@@ -152,9 +154,11 @@ fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Res
     for offered in scopes {
         let has_main =
             |part: &&Part<'_>| !part.is_in_archive() && part.definitions().any(|symbol| *symbol.name == *b"main");
+        let has_targets = !options.required_targets.is_empty() || !options.selection.targets.is_empty();
         let context = Context {
             is_program: offered.iter().any(has_main),
-            has_targets: !options.required_targets.is_empty() || !options.selection.targets.is_empty(),
+            has_targets,
+            asks_archives: has_targets,
             offered,
             ..Context::default()
         };
@@ -192,7 +196,7 @@ fn check_file(input: &Input, parts: &[Part<'_>], options: &Options, out: &mut Co
 /// `out` must hold no findings of another scope: some are dropped in favour of their causes.
 fn check_scope<'p>(scope: &Scope<'p>, context: &Context<'p>, options: &Options, out: &mut Collector) {
     let summaries = images::check(scope, &options.selection, out);
-    clashes::check(scope, out);
+    clashes::check(scope, &context.offered, out);
     pending::check(scope, context, out);
     policy::required_targets(scope, context, &summaries, options, out);
 }

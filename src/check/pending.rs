@@ -108,7 +108,8 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
             (true, _) => (
                 Code::EntryWithoutImage,
                 format!(
-                    "{} {kernels} in {wanted}, but no image registers that section, so the first use fails", subject(who, LISTS)
+                    "{} {kernels} in {wanted}, but no image registers that section, so the first use fails",
+                    subject(who, LISTS)
                 ),
             ),
             (false, true) => (
@@ -117,7 +118,10 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
             ),
             (false, false) => (
                 Code::EntryWithoutImage,
-                format!("{} {wanted}, which no input defines, and there is no device code to make it from", subject(who, NEEDS)),
+                format!(
+                    "{} {wanted}, which no input defines, and there is no device code to make it from",
+                    subject(who, NEEDS)
+                ),
             ),
         };
         out.add(needed_by(scope, Finding::error(code, message), &waiting).about(names).advise(match is_linked {
@@ -244,7 +248,8 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
         let finding = Finding::error(Code::EntryWithoutImage, format!("{who} {what}, and will get no image. {cause}"));
         out.add(relinked(scope, needed_by(scope, finding.error_if(is_certain), left_out).about(names), left_out));
     };
-    let may_be_of_23 = |waiting: &&Waiting<'_>| (waiting.kind, waiting.driver) == (Kind::Hip, Driver::New(EntryLayout::Long));
+    let may_be_of_23 =
+        |waiting: &&Waiting<'_>| (waiting.kind, waiting.driver) == (Kind::Hip, Driver::New(EntryLayout::Long));
     if !new.is_empty() {
         let is_hip_link = matches!(context.device_link, Some(DeviceLink::Hip | DeviceLink::HipWithoutRdc));
         let cause = "Up to clang 22, a link without --offload-link, --offload-new-driver or -fopenmp-targets drops the \
@@ -257,14 +262,14 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
     let started: HashSet<&str> =
         loose.filter(|image| image.container == Container::OffloadBinary).map(|image| &*image.triple).collect();
     let is_left_out = |waiting: &&Waiting<'_>| {
-        let is_asked_for = waiting.driver == Driver::New(EntryLayout::Long) && context.has_targets;
+        let is_asked_for = waiting.driver == Driver::New(EntryLayout::Long) && context.asks_archives;
         let is_started = scope.parts[waiting.part].unlinked_images().any(|image| started.contains(&*image.triple));
         context.is_program && has_entries(waiting) && !is_asked_for && !is_started
     };
     let in_archives: Vec<&Waiting<'_>> = served.into_iter().filter(is_left_out).collect();
     if !in_archives.is_empty() {
         let cause = "The new driver takes device code from archives only if an object outside them has some, or, from \
-                     clang 22 on, if the link has --offload-arch";
+                     clang 22 on, if the link has --offload-arch and --hip-link or -fopenmp";
         without_image(&in_archives, cause, true);
     }
 }

@@ -6,6 +6,7 @@ mod support;
 
 mod bench;
 mod build_systems;
+mod checks;
 mod containers;
 mod damaged_inputs;
 mod extract;

@@ -5,6 +5,7 @@ mod machine_code;
 mod routines;
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 pub(super) use self::entries::Entries;
@@ -80,6 +81,12 @@ struct View<'e, 'a> {
     named: HashMap<Spot, &'e Symbol<'a>>,
 }
 
+impl Location<'_> {
+    fn spot(&self) -> Option<Spot> {
+        if let Self::Here(spot) = self { Some(*spot) } else { None }
+    }
+}
+
 impl<'a> Registrar<'a> {
     pub fn new(kind: Kind, route: Route<'a>) -> Self {
         Self { kind, route, handle: None, names: Vec::new(), walks: None, is_understood: false, is_device_link: false }
@@ -101,10 +108,7 @@ impl<'a> HostCode<'a> {
                 || (has_openmp && entries::may_hold_descriptors(section))
         })?;
         let routines = routines::routines(&view)?;
-        let mut routine_at: HashMap<&Location<'a>, &Routine<'a>> = HashMap::new();
-        for routine in &routines {
-            routine_at.extend(routine.references.iter().map(|location| (location, routine)));
-        }
+        let routine_at = users_of(&wrappers.iter().map(|wrapper| wrapper.at).collect(), &routines);
 
         let mut registrars = entries::openmp_registrars(&view, inventory);
         for wrapper in wrappers {
@@ -117,14 +121,15 @@ impl<'a> HostCode<'a> {
                 _ => Route::Broken,
             };
             let mut registrar = Registrar::new(wrapper.kind, route);
-            if let Some(routine) = routine_at.get(&Location::Here(wrapper.at)) {
+            if let Some(routine) = routine_at.get(&wrapper.at) {
                 registrar.handle = view.handle(routine, wrapper.at);
-                // What a sanitizer puts before the wrapper's use refers to the source file's name.
-                let used = routine.references.iter().skip_while(|&used| *used != Location::Here(wrapper.at));
+                let used = &routine.references[..];
                 // Code that walks entries has a `switch`, whose table may look like a string.
-                registrar.names = view.names(used.filter(|_| !routine.walks_entries));
-                registrar.walks = view.walked_section(routine);
-                registrar.is_understood = routine.is_complete;
+                registrar.names = view.names(if routine.walks_entries { &[] } else { used });
+                registrar.walks = view.walked_section(used);
+                // For POWER, clang may reach all names from the address of the first.
+                let has_all = routine.walks_entries || registrations(used) <= registrar.names.len();
+                registrar.is_understood = routine.is_complete && has_all;
             }
             // A stub registers what its objects tell it to, and nothing of its own.
             registrar.is_understood |= wrapper.version == LINKED_WRAPPER_VERSION && !symbols.is_empty();
@@ -138,7 +143,7 @@ impl<'a> HostCode<'a> {
         for routine in &routines {
             let stub = routine.references.iter().filter_map(|location| view.name_of(location));
             let Some(stub) = stub.into_iter().find(|name| Role::of(name) == Some(Role::Registration)) else { continue };
-            let mut names = view.names(routine.references.iter());
+            let mut names = view.names(&routine.references);
             names.retain(|name| host_uses.as_ref().is_none_or(|used| used.contains(name)));
             let registrar = Registrar::new(Kind::Cuda, Route::Stub(stub));
             registrars.push(Registrar { names, is_understood: routine.is_complete, ..registrar });
@@ -152,6 +157,25 @@ impl<'a> HostCode<'a> {
             .filter_map(|symbol| Some((symbol.name.clone(), *starts.get(&view.spot_of(symbol)?)?)));
         Ok(Self { registrars, entries: entries::tables(&view), fat_binary_names: fat_binary_names.collect() })
     }
+}
+
+/// The routine that registers each wrapper. The end of another's entry section may have a wrapper's address too,
+/// but that one then refers to two.
+fn users_of<'r, 'a>(wrappers: &HashSet<Spot>, routines: &'r [Routine<'a>]) -> HashMap<Spot, &'r Routine<'a>> {
+    let used_by = |routine: &Routine<'_>| -> HashSet<Spot> {
+        routine.references.iter().filter_map(Location::spot).filter(|spot| wrappers.contains(spot)).collect()
+    };
+    let mut uses: Vec<_> = routines.iter().map(|routine| (used_by(routine), routine)).collect();
+    uses.sort_by_key(|(used, _)| Reverse(used.len()));
+    uses.into_iter().flat_map(|(used, routine)| used.into_iter().map(move |spot| (spot, routine))).collect()
+}
+
+/// How many calls in an object's code register a name.
+fn registrations(references: &[Location<'_>]) -> usize {
+    const ENDS: [&[u8]; 5] =
+        [b"RegisterFunction", b"RegisterVar", b"RegisterManagedVar", b"RegisterSurface", b"RegisterTexture"];
+    let registers = |name: &[u8]| ENDS.iter().any(|end| name.ends_with(end));
+    references.iter().filter(|location| matches!(location, Location::Symbol(name) if registers(name))).count()
 }
 
 /// Whether `section` has the relocatable fatbins of nvcc objects, under its first name or after a relink.
@@ -220,10 +244,12 @@ impl<'e, 'a> View<'e, 'a> {
         }
     }
 
-    /// Registration code refers to no string but the names that it registers.
-    fn names<'r>(&self, references: impl Iterator<Item = &'r Location<'r>>) -> Vec<&'a [u8]> {
+    /// Registration code refers to no string but the names that it registers, and for a sanitizer its source file's.
+    fn names(&self, references: &[Location<'a>]) -> Vec<&'a [u8]> {
         let is_identifier = |name: &&[u8]| {
-            let fits = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$".contains(byte);
+            let fits = |byte: &u8| {
+                byte.is_ascii_alphanumeric() || b"_$".contains(byte) || (*byte == b'.' && name.starts_with(b"_Z"))
+            };
             name.first().is_some_and(|first| !first.is_ascii_digit()) && name.iter().all(fits)
         };
         let string = |location: &Location<'_>| {
@@ -232,7 +258,7 @@ impl<'e, 'a> View<'e, 'a> {
             let holds_strings = section.starts_with(b".rodata") || section.starts_with(b".lrodata");
             self.string(spot).filter(|_| holds_strings && !self.named.contains_key(&spot)).filter(is_identifier)
         };
-        let mut names: Vec<_> = references.filter_map(string).collect();
+        let mut names: Vec<_> = references.iter().filter_map(string).collect();
         names.dedup();
         names
     }
@@ -252,24 +278,26 @@ impl<'e, 'a> View<'e, 'a> {
         before.iter().rev().map(aligned).find(is_written)
     }
 
-    fn walked_section(&self, routine: &Routine<'a>) -> Option<Name<'a>> {
+    fn walked_section(&self, references: &[Location<'a>]) -> Option<Name<'a>> {
         if self.elf.is_relocatable() {
-            let bounded = routine.references.iter().find_map(|location| match location {
+            let bounded = references.iter().find_map(|location| match location {
                 Location::Symbol(name) => name.strip_prefix(BOUNDS[0]).filter(|name| EntrySection::of(name).is_some()),
                 Location::Here(_) => None,
             });
             return bounded.map(|name| name.to_vec().into());
         }
-        // One section's end is often the next one's start, so both ends must be used.
-        let spots = || {
-            routine.references.iter().filter_map(|at| if let Location::Here(spot) = at { Some(*spot) } else { None })
-        };
+        // One section's end is often the next one's start, so both ends must be used, and the lowest such counts.
+        let spots = || references.iter().filter_map(Location::spot);
         let is_walked = |section: &&Section<'a>| {
             let end = section.header.sh_addr.wrapping_add(section.header.sh_size);
             EntrySection::of(&section.name).is_some() && spots().any(|spot| self.address(spot) == end)
         };
         let entered = spots().filter(|spot| spot.offset < self.elf.sections[spot.section].header.sh_size);
-        entered.map(|spot| &self.elf.sections[spot.section]).find(is_walked).map(|section| section.name.clone())
+        entered
+            .map(|spot| &self.elf.sections[spot.section])
+            .filter(is_walked)
+            .min_by_key(|section| section.header.sh_addr)
+            .map(|section| section.name.clone())
     }
 
     fn host_uses(&self) -> Option<HashSet<&'a [u8]>> {

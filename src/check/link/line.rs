@@ -78,6 +78,8 @@ pub(super) struct Line {
     /// None where the options ask for several sorts, and the compiler's version decides.
     pub device_link: Option<DeviceLink>,
     pub targets: Vec<Target>,
+    /// It names a language and its GPUs, for which clang 22 then looks into archives.
+    pub asks_archives: bool,
     pub has_script: bool,
     pub allows_duplicates: bool,
     pub notes: Vec<String>,
@@ -274,6 +276,7 @@ impl Parser {
             }
         }
         self.line.device_link = self.offloading.device_link();
+        self.line.asks_archives = self.offloading.arch && (self.offloading.hip || self.offloading.openmp);
         self.line.items.retain(|item| item.path != Path::new(""));
         self.line
     }

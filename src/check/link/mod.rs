@@ -18,7 +18,7 @@ use super::images::Summary;
 use super::part::{self, Part};
 use super::report::Collector;
 use super::scope::Scope;
-use super::{Code, Context, DeviceLink, Options, Severity, Report, check_file, check_scope, policy};
+use super::{Code, Context, DeviceLink, Options, Report, Severity, check_file, check_scope, policy};
 use crate::error::bail;
 use crate::format::Magic;
 use crate::format::elf::abi;
@@ -60,7 +60,8 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
 
     let misses_device_link = log.undefined.iter().any(|symbol| Role::of(symbol.as_bytes()).is_some());
     // Beside a log, the inputs are often given without their options.
-    let device_link = line.device_link.filter(|&link| link != DeviceLink::Absent || misses_device_link || log.is_empty());
+    let device_link =
+        line.device_link.filter(|&link| link != DeviceLink::Absent || misses_device_link || log.is_empty());
     let asks_for_none = matches!(line.device_link, Some(DeviceLink::Absent | DeviceLink::HipWithoutRdc));
     let targets = [&options.required_targets[..], &line.targets].concat();
     let context = Context {
@@ -69,6 +70,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
         links_device_code: !asks_for_none || log.is_of_device_link || log.has_invalid_bitcode,
         device_link,
         link_targets: line.targets.clone(),
+        asks_archives: line.asks_archives,
         has_targets: !targets.is_empty(),
         whole_archives: stops
             .iter()
@@ -161,8 +163,9 @@ fn stop(parts: &[Part<'_>], item: &Item, file: usize) -> Stop {
 
 /// With only a log to go by, the members that it names are known to be linked.
 fn take(parts: &[Part<'_>], stops: &[Stop], line: &Line, only_source: Option<&Log>, out: &mut Collector) -> Vec<bool> {
-    let is_named =
-        |index: &usize| only_source.zip(parts[*index].member.name).is_some_and(|(log, name)| log.members.contains(name));
+    let is_named = |index: &usize| {
+        only_source.zip(parts[*index].member.name).is_some_and(|(log, name)| log.members.contains(name))
+    };
     let forced: Vec<usize> = (0..parts.len()).filter(is_named).collect();
     let roots: Vec<&[u8]> = line.roots.iter().map(Vec::as_slice).chain([&b"main"[..]]).collect();
     let taken = pull::pull(parts, stops, &roots, &forced, line.linker.is_some_and(Linker::looks_back));

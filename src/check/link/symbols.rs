@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::log::{self, Log};
+use crate::Container;
 use crate::check::modules::Module;
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed};
@@ -11,7 +12,6 @@ use crate::check::{Code, Context, DeviceLink, Finding, clashes, device, fix};
 use crate::edit::Binding;
 use crate::naming::{self, Role};
 use crate::text::{demangle, raw};
-use crate::Container;
 
 const NOT_OFFLOAD: &str = "It is an ordinary host symbol, so this is not an offload problem";
 const ONE_DEFINITION: &str = "Remove all definitions but one, or make them inline or static.";
@@ -22,7 +22,8 @@ pub(super) fn host_duplicates(scope: &Scope<'_>, shadowed: &HashSet<*const u8>, 
     let on_device = out.report.findings.iter().filter(|finding| finding.code == Code::DuplicateDeviceSymbol);
     let on_device: HashSet<String> = on_device.flat_map(|finding| finding.symbols.clone()).collect();
     let is_twin = |name: &[u8]| {
-        !on_device.is_empty() && (on_device.contains(&raw(name)) || memchr::memmem::find(name, b"__device_stub_").is_some())
+        !on_device.is_empty()
+            && (on_device.contains(&raw(name)) || memchr::memmem::find(name, b"__device_stub_").is_some())
     };
     let waiting: HashSet<usize> = scope.waiting.iter().map(|waiting| waiting.part).collect();
     let mut reported = HashSet::new();
@@ -56,7 +57,8 @@ pub(super) fn host_duplicates(scope: &Scope<'_>, shadowed: &HashSet<*const u8>, 
                     "They have one compilation id, as from a compiler cache or from one relative path in two folders";
                 let is_pending =
                     |part: &Part<'_>| part.unlinked_images().next().is_some() && part.code.fat_binary_names.is_empty();
-                let finding = finding(Code::DuplicateCuid, cause).advise("For good, compile each with a -cuid= of its own.");
+                let finding =
+                    finding(Code::DuplicateCuid, cause).advise("For good, compile each with a -cuid= of its own.");
                 match definers.iter().any(|part| waiting.contains(part)) || parts.clone().all(is_pending) {
                     true => finding.relink(parts.filter(|part| is_pending(part))),
                     false => finding.fix(fix::dedupe(parts)),
@@ -96,8 +98,7 @@ pub(super) fn host_undefined(
         }
     }
     let covered: HashSet<String> = out.report.findings.iter().flat_map(|finding| finding.symbols.clone()).collect();
-    for (name, users) in
-        users.into_iter().filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&raw(name)))
+    for (name, users) in users.into_iter().filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&raw(name)))
     {
         let is_in_log =
             !complaints.is_empty() && log::spellings(name).iter().any(|spelling| complaints.contains(spelling));
@@ -247,11 +248,7 @@ fn merged_code<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector
             "{} has several device modules in one section, as `ld -r` joins them. Clang's device link fails on that with \"Invalid encoding\", and nvlink reads only the first",
             part.member
         );
-        out.add(
-            Finding::error(Code::MergedDeviceCode, message)
-                .at("holds", [part.member])
-                .relink([part]),
-        );
+        out.add(Finding::error(Code::MergedDeviceCode, message).at("holds", [part.member]).relink([part]));
     }
 }
 

@@ -11,13 +11,13 @@ mod untouched;
 
 use crate::support::*;
 
-const NEW_DRIVER: &str = "--offload-new-driver -fgpu-rdc --offload-arch=gfx90a";
-const OPENMP: &str = "-fopenmp -fopenmp-targets=x86_64-pc-linux-gnu -fopenmp-offload-mandatory";
+pub const NEW_DRIVER: &str = "--offload-new-driver -fgpu-rdc --offload-arch=gfx90a";
+pub const OPENMP: &str = "-fopenmp -fopenmp-targets=x86_64-pc-linux-gnu -fopenmp-offload-mandatory";
 
 impl Sandbox {
     /// Makes `LIBRARY.o` from the corpus with clang's own early link.
     #[track_caller]
-    fn link_early(&self, clang: u32, library: &str) {
+    pub fn link_early(&self, clang: u32, library: &str) {
         let objects = format!("{library}_device.o {library}_kernel.o");
         self.add_corpus(clang, &objects);
         self.clang_link(clang, &format!("-r {TWO_TARGETS} {objects} -o {library}.o")).succeeds();
@@ -32,14 +32,14 @@ impl Sandbox {
 
     /// Makes `NAME.o` with the new driver's own early link.
     #[track_caller]
-    fn link_early_with_new_driver(&self, clang: u32, name: &str) {
+    pub fn link_early_with_new_driver(&self, clang: u32, name: &str) {
         self.compile_for_new_driver(clang, "", name);
         self.clang_link(clang, &format!("-r -nostdlib {NEW_DRIVER} {name}_kernel.o -o {name}.o")).succeeds();
     }
 
     /// Writes `source` to `file` and compiles it to an object of the same stem.
     #[track_caller]
-    fn compile_host(&self, compiler: &str, file: &str, source: &str) {
+    pub fn compile_host(&self, compiler: &str, file: &str, source: &str) {
         self.write(file, source);
         self.run(&format!("{compiler} -c {file}"));
     }

@@ -1,0 +1,79 @@
+//! nvcc's objects, its device links, and nvlink's errors.
+
+use std::sync::LazyLock;
+
+use super::*;
+
+const OBJECTS: [&str; 4] = ["alpha", "beta", "common", "twin"];
+
+/// The kernels of alpha and beta call a function that both common and twin define.
+fn with_objects() -> Sandbox {
+    static COMPILED: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| {
+        let sandbox = Sandbox::new();
+        for name in ["alpha", "beta"] {
+            let source = "__device__ int common(int);
+                          __global__ void NAME_kernel(int *data) { *data = common(*data); }
+                          extern \"C\" void NAME_run() { NAME_kernel<<<1, 1>>>(nullptr); }";
+            sandbox.write(&format!("{name}.cu"), source.replace("NAME", name));
+        }
+        sandbox.write("common.cu", "__device__ int common(int x) { return x + 1; }");
+        sandbox.write("twin.cu", "__device__ int common(int x) { return x + 2; }");
+        sandbox.cuda("nvcc").args("-dc -arch=sm_80 alpha.cu beta.cu common.cu twin.cu").succeeds();
+        OBJECTS.map(|name| sandbox.read(&format!("{name}.o")))
+    });
+    let sandbox = Sandbox::new();
+    OBJECTS.iter().zip(&*COMPILED).for_each(|(name, bytes)| sandbox.write(&format!("{name}.o"), bytes));
+    sandbox
+}
+
+#[test]
+fn one_object_is_in_two_device_links() {
+    let sandbox = with_objects();
+    for name in ["alpha", "beta"] {
+        sandbox.cuda("nvcc").args(&format!("-dlink -arch=sm_80 {name}.o common.o -o {name}_link.o")).succeeds();
+        sandbox.run(&format!("ar qc lib{name}.a {name}.o common.o {name}_link.o"));
+    }
+    for inputs in ["libalpha.a libbeta.a", "alpha.o beta.o common.o alpha_link.o beta_link.o"] {
+        Link::new(&sandbox, "c++ -Wl,-z,muldefs", "alpha beta", inputs)
+            .succeeds_but_the_program_fails(&["not registered"]);
+        sandbox.verify("program").finds(&["shared-module"]);
+        let link = Link::new(&sandbox, "c++", "alpha beta", inputs);
+        link.fails(&["multiple definition of `__cudaRegisterLinkedBinary_"]);
+        link.verify("").finds(&["shared-module"]).says(&["common_cu", "alpha_link.o", "beta_link.o"]);
+        link.works_after(link.explain().finds(&["shared-module"]));
+    }
+}
+
+#[test]
+fn nvcc_objects_are_in_a_plain_host_link() {
+    let sandbox = with_objects();
+    let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o common.o");
+    link.fails(&["undefined reference to `__cudaRegisterLinkedBinary_"]);
+    link.explain().finds(&["needs-device-link"]).says(&["__cudaRegisterLinkedBinary_", "common.o"]);
+    link.works_after(sandbox.explain("--log log").finds(&["needs-device-link"]));
+}
+
+#[test]
+fn nvccs_own_link_raises_no_alarm() {
+    let sandbox = with_objects();
+    sandbox.link_program_with(sandbox.cuda("nvcc"), "alpha beta", "-arch=sm_80 alpha.o beta.o common.o");
+    sandbox.record();
+    sandbox.explain("nvcc -arch=sm_80 -o program main.o alpha.o beta.o common.o").passes_every_check();
+    sandbox.verify("program --require-target sm_80,sm_86").passes_every_check();
+    sandbox.verify("program --require-target sm_75").finds(&["missing-target"]);
+}
+
+#[test]
+fn nvlinks_errors_lead_to_the_files() {
+    let sandbox = with_objects();
+    sandbox.run("ar qc libalpha.a alpha.o");
+    sandbox.write("the twin.o", sandbox.read("twin.o"));
+    let nvlink = || sandbox.cuda("nvlink").args("-arch=sm_80 -o out.cubin");
+    sandbox.write("log", nvlink().args("alpha.o common.o").arg("the twin.o").finish().stderr);
+    // nvcc defines a device function on the host too, which is no second problem.
+    sandbox.explain("--log log").finds(&["duplicate-device-symbol"]).says(&["common(int)", "common.o", "the twin.o"]);
+    for (input, place) in [("alpha.o", "alpha.o"), ("libalpha.a", "libalpha.a(alpha.o)")] {
+        sandbox.write("log", nvlink().arg(input).finish().stderr);
+        sandbox.explain("--log log").finds(&["undefined-device-symbol"]).says(&["common(int)", place]);
+    }
+}

@@ -1,0 +1,71 @@
+//! `explain --log` on what the host linkers really print.
+
+use super::*;
+
+#[test]
+fn each_linkers_duplicate_fat_binary_leads_to_the_files() {
+    let sandbox = Sandbox::with_early_links(16);
+    // lld and GNU ld's warnings name the member alone, and a file of that name is here too.
+    sandbox.run("ar qc libalpha.a alpha.o");
+    for linker in HOST_LINKERS {
+        let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha beta", "libalpha.a beta.o");
+        link.fails(&["__hip_fatbin"]);
+        let report = Report::of(sandbox.fatsaw("explain --json --log -").stdin("log"));
+        link.works_after(report.finds(&["duplicate-fat-binary"]).says(&["libalpha.a(alpha.o)", "beta.o"]));
+    }
+}
+
+#[test]
+fn each_linkers_undefined_fat_binary_leads_to_the_files() {
+    let sandbox = Sandbox::with_corpus(22, "libalpha.a");
+    for linker in HOST_LINKERS {
+        let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha", "libalpha.a");
+        link.fails(&["__hip_gpubin_handle_"]);
+        link.works_after(
+            sandbox.explain("--log log").finds(&["needs-device-link"]).says(&["libalpha.a(alpha_kernel.o)"]),
+        );
+    }
+}
+
+#[test]
+fn a_log_that_names_too_few_files_gives_no_fix_and_blames_no_device_symbol() {
+    let sandbox = Sandbox::with_corpus(16, "alpha_device.o alpha_kernel.o");
+    let link = Link::new(&sandbox, "c++", "alpha", "alpha_device.o alpha_kernel.o");
+    link.fails(&["__hip_fatbin"]);
+    let report = sandbox.explain("--log log").finds(&["needs-device-link"]);
+    assert_eq!(report.fixes(), NOTHING);
+    assert_mentions(&report.0["notes"].to_string(), &["give all inputs"]);
+    link.works_after(Report::of(link.with_inputs(sandbox.fatsaw("explain --json --log log"))));
+}
+
+#[test]
+fn ordinary_symbols_are_no_offload_problem() {
+    let sandbox = Sandbox::new();
+    for name in ["alpha", "beta"] {
+        let source = "namespace n { int twice(const char *, long) { return 1; } }\nextern \"C\" void NAME_run() {}";
+        sandbox.compile_host("c++", &format!("{name}.cpp"), &source.replace("NAME", name));
+    }
+    sandbox.compile_host("c++", "gamma.cpp", "void absent(int &); extern \"C\" void gamma_run() { int x; absent(x); }");
+    sandbox.run("ar qc libbeta.a beta.o");
+    for linker in HOST_LINKERS {
+        let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha beta", "alpha.o libbeta.a");
+        link.fails(&["twice"]);
+        for report in [link.explain(), sandbox.explain("--log log")] {
+            let words = ["n::twice(char const*, long)", "alpha.o", "libbeta.a(beta.o)", "not an offload problem"];
+            assert_eq!(report.finds(&["duplicate-symbol"]).says(&words).fixes(), NOTHING);
+        }
+        Link::new(&sandbox, &format!("c++ {linker}"), "gamma", "gamma.o").fails(&["absent"]);
+        sandbox.explain("--log log").finds(&["undefined-symbol"]).says(&["absent(int&)", "gamma.o", "not an offload"]);
+    }
+}
+
+#[test]
+fn a_log_from_elsewhere_still_gets_a_cause_and_one_without_errors_is_refused() {
+    let sandbox = Sandbox::with_early_links(16);
+    Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o").fails(&["__hip_fatbin"]);
+    let elsewhere = Sandbox::new();
+    elsewhere.write("log", sandbox.read("log"));
+    assert_eq!(elsewhere.explain("--log log").finds(&["duplicate-fat-binary"]).fixes(), NOTHING);
+    elsewhere.write("log", "make: *** [Makefile:3: all] Error 1\n");
+    elsewhere.fatsaw("explain --log log").refuses(&["the log has no"]);
+}
