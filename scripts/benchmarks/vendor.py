@@ -76,7 +76,9 @@ def compare(verb: str, fatsaw: Path, file: Path, work: Path, pairs: int) -> None
         expected, found = (Counter(cubin=side[0].stdout.count("cubin")) for side in (peer_runs, our_runs))
     if expected != found or expected.total() == 0:
         raise harness.Failure(f"fatsaw {verb} and {peer} do not give the same cubins")
-    print(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB, {found.total()} cubins; medians of {pairs} pairs")
+    print(
+        f"{file.name}: {file.stat().st_size / 1e6:.0f} MB, {found.total()} cubins; medians of {pairs} pairs"
+    )
     harness.print_medians(runs)
     print(f"speed-up of {verb}: {harness.speedup(peer_runs, our_runs)}\n", flush=True)
 
