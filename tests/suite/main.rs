@@ -10,6 +10,7 @@ mod checks;
 mod containers;
 mod damaged_inputs;
 mod extract;
+mod fuzzed;
 mod groups;
 mod hostile_inputs;
 mod ir;

@@ -1,0 +1,19 @@
+//! Each input with which `scripts/fuzz` has found a fault is in `findings/`, as `TARGET-FAULT`.
+
+mod targets;
+
+use crate::support::*;
+
+#[test]
+fn no_finding_comes_back() {
+    let sandbox = Sandbox::new();
+    let bench = targets::Bench::new(project_root(), &sandbox.path(""));
+    let findings = project_root().join("tests/suite/fuzzed/findings").read_dir().unwrap();
+    let findings = sorted(findings.map(|finding| finding.unwrap().path()));
+    assert!(!findings.is_empty());
+    for finding in findings {
+        println!("{}", finding.display());
+        let name = finding.file_name().unwrap().to_str().unwrap();
+        bench.run(name.split_once('-').unwrap().0, &std::fs::read(&finding).unwrap());
+    }
+}
