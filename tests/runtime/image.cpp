@@ -4,6 +4,8 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include <cstdlib>
+
 #include "bytes.h"
 
 namespace {
@@ -74,7 +76,8 @@ CodeObject read_code_object(const std::string &target, std::string_view bytes) {
       auto symbol = read<Elf64_Sym>(contents(table), at);
       auto rest = names.substr(symbol.st_name);
       std::string name(rest.substr(0, rest.find('\0')));
-      require(symbol.st_shndx != SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) == STB_WEAK,
+      require(symbol.st_shndx != SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) == STB_WEAK ||
+                  std::getenv("RECORDER_ALLOW_UNDEFINED"),
               "the code object for " + target + " leaves " + name + " undefined");
       int type = ELF64_ST_TYPE(symbol.st_info);
       bool placed = symbol.st_shndx != SHN_UNDEF && symbol.st_shndx < SHN_LORESERVE;

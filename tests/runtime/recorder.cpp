@@ -10,6 +10,7 @@
 //
 // The first fault goes to standard error, and the program exits with status 70.
 // RECORDER_DUMP names a folder that gets each code object, as IMAGE-TARGET.co.
+// RECORDER_ALLOW_UNDEFINED accepts undefined symbols in code objects, as some shipped libraries have them.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
