@@ -78,15 +78,16 @@ pub fn extract(inputs: &[Input], selection: &Selection, folder: &Path, with_host
 }
 
 impl Batch<'_, '_> {
-    fn write(&self, write: impl Fn(&str, &Pieces<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, write: impl Fn(&str, &Pieces<'_>) -> Result<()> + Sync) -> Result<()> {
         let opened = self.fat_binary.open().within(|| self.inventory.member)?;
-        self.files.iter().try_for_each(|(image, name)| {
+        let written = parallel::try_map(&self.files, |(image, name)| {
             let data = opened
                 .image(image)
                 .within(|| format!("{}: the image for {}", self.inventory.member, image.target_name()))?;
             // A fatbin holds PTX as a C string, and a text file has no NUL.
             write(name, &Pieces::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }))
-        })
+        });
+        written.map(drop)
     }
 }
 

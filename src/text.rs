@@ -40,6 +40,11 @@ fn is_control(c: char) -> bool {
 }
 
 fn escape(bytes: &[u8], hidden: impl Fn(char) -> bool) -> String {
+    if let Ok(plain) = str::from_utf8(bytes)
+        && !plain.contains(&hidden)
+    {
+        return plain.to_owned();
+    }
     let mut text = String::with_capacity(bytes.len());
     let as_hex = |text: &mut String, bytes: &[u8]| {
         for byte in bytes {

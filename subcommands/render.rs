@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
 
 use comfy_table::{Attribute, Cell, CellAlignment, presets};
 use fatsaw::text::show;
@@ -9,6 +10,9 @@ use fatsaw::{Error, Result};
 use serde::Serialize;
 
 use crate::Status;
+
+/// Of standard output. Asking is a system call, too slow for each cell of a table.
+static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
 /// Writes to standard output. A closed pipe is no error: its reader has seen enough.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -68,13 +72,13 @@ pub fn place(file: &str, member: Option<&str>) -> String {
 
 /// A size for people on a terminal, and the exact number for scripts.
 pub fn size(bytes: u64) -> String {
-    if io::stdout().is_terminal() { indicatif::HumanBytes(bytes).to_string() } else { bytes.to_string() }
+    if *IS_TERMINAL { indicatif::HumanBytes(bytes).to_string() } else { bytes.to_string() }
 }
 
 /// A bar that is full when `value` is `most`. What is not zero always shows.
 pub fn bar(value: u64, most: u64) -> String {
     const WIDTH: f64 = 24.0;
-    let block = if io::stdout().is_terminal() { "█" } else { "#" };
+    let block = if *IS_TERMINAL { "█" } else { "#" };
     block.repeat((WIDTH * value as f64 / most.max(1) as f64).ceil() as usize)
 }
 
@@ -103,7 +107,7 @@ impl Table {
             return Ok(());
         }
         let titles: Vec<String> = self.titles.iter().map(|title| title.trim_start_matches('>').to_owned()).collect();
-        print(if io::stdout().is_terminal() { self.bordered(&titles) } else { self.plain(&titles) })
+        print(if *IS_TERMINAL { self.bordered(&titles) } else { self.plain(&titles) })
     }
 
     fn is_numeric(&self, column: usize) -> bool {
