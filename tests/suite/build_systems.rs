@@ -94,6 +94,25 @@ fn cmake_with_several_configurations_builds_each() {
 }
 
 #[test]
+fn cmake_takes_the_sites_cache_and_warns_of_an_input_that_would_be_linked_again() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty.c", "");
+    let project = "cmake_minimum_required(VERSION 3.21)\nproject(p C)\nfind_package(Fatsaw REQUIRED)
+        foreach(name top middle bottom)\nadd_library(${name} STATIC empty.c)\nendforeach()
+        target_link_libraries(top PRIVATE middle)\ntarget_link_libraries(middle PRIVATE bottom)
+        fatsaw_relink(linked LIBRARIES top bottom ${MORE})";
+    sandbox.write("CMakeLists.txt", project);
+    let configure = |more: &str| {
+        let cmake = sandbox.command("cmake").env("FATSAW_CACHE_DIR", "/site/cache").args("-B build -G Ninja").arg(more);
+        let cmake = cmake.arg(format!("-DFatsaw_DIR={}", project_root().join("cmake").display()));
+        cmake.arg(concat!("-DFATSAW_EXECUTABLE=", env!("CARGO_BIN_EXE_fatsaw"))).succeeds().stderr
+    };
+    assert_mentions(&configure("-DMORE="), &["original bottom", "middle"]);
+    assert_eq!(configure("-DMORE=middle"), "");
+    assert!(bytes::contains(&sandbox.read("build/build.ninja"), b"--cache-dir=/site/cache"));
+}
+
+#[test]
 fn the_depfile_tells_make_and_ninja_of_files_that_only_fatsaw_knows() {
     let awkward = "an object #1 $x.o";
     let rule = format!("{} relink thin.a -o out.a --depfile out.d", env!("CARGO_BIN_EXE_fatsaw"));
