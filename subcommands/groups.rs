@@ -68,6 +68,8 @@ fn cause(join: &Join) -> String {
     match join.reason {
         Reason::SharedVariable => format!("the variable {symbol}"),
         Reason::FunctionPointer => format!("an indirect call, which may reach {symbol}"),
+        Reason::FunctionAddress => format!("the address of {symbol}"),
+        Reason::WeakDefinition => format!("the first weak definition of {symbol}"),
         Reason::Kernel => format!("the kernel {symbol}"),
         Reason::CannotCopy => format!("{symbol}, which a copy of the object could not drop"),
         Reason::CostlyCopy => format!("{symbol} and more, too costly to copy"),

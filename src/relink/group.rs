@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::device::{Device, devices_of};
 use super::split::{self, Cluster, Link, Reason, Tie};
-use super::unit::{Device, Flavour, Unit, devices_of};
+use super::unit::{Flavour, Unit};
 use super::{Options, Split};
 use crate::error::bail;
 use crate::text::{demangle, raw};

@@ -38,9 +38,10 @@ fn recipe<'a>(session: &Session<'_>, object: &'a Object<'_>) -> Result<Recipe<'a
     let source = recipe.add_file(object.member_name, "bc", &object.label, file.data);
     let mut arguments: Vec<Argument> =
         ["-c", "-fPIC", "-ffunction-sections", "-fdata-sections", "-w"].map(Argument::from).into();
+    // The level is meant for device code. Functions that were compiled with -O0 say so themselves.
     arguments.extend([
         format!("--target={}", file.outline()?.triple).into(),
-        format!("-O{}", session.options.optimisation).into(),
+        format!("-O{}", session.options.optimisation.max(2)).into(),
     ]);
     arguments.extend([Argument::file(&source), "-o".into(), Argument::file("host.o")]);
     recipe.add_step(clang, arguments);

@@ -7,6 +7,7 @@ mod assemble;
 mod cache;
 mod cuid;
 mod depfile;
+mod device;
 mod group;
 mod host_lto;
 mod link;
@@ -20,6 +21,7 @@ mod split;
 mod unit;
 mod wrap;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -31,7 +33,7 @@ use self::session::{Batch, Job, Session};
 use self::source::{Object, Source};
 pub use self::split::Reason;
 use self::unit::{Unit, units_of};
-use self::wrap::Linked;
+use self::wrap::{Linked, RunId};
 use crate::error::bail;
 use crate::format::bytes::Pieces;
 use crate::output::Staged;
@@ -41,7 +43,7 @@ use crate::{Kind, Result, check, output};
 /// The groups that [`relink`] would make of `inputs`. This runs no tool.
 pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
     let sources = open(inputs)?;
-    let objects = objects_of(&sources, options)?;
+    let objects = objects_of(&sources, options, |_| ())?;
     let units = units_by_kind(&objects)?;
     Ok(groups_of(&units, options)?.iter().map(Group::summary).collect())
 }
@@ -56,13 +58,10 @@ pub fn relink(
 ) -> Result<Summary> {
     let start = Instant::now();
     let emit = options.emit.map_or_else(|| Emit::for_path(destination), Ok)?;
-    let options =
-        &Options { split: if emit == Emit::FatBinary { Split::None } else { options.split }, ..options.clone() };
+    let options = &Options { split: safe_split(options, emit, notify), ..options.clone() };
     let sources = open(inputs)?;
-    let mut objects = objects_of(&sources, options)?;
-    if !options.dry_run {
-        options.depfile.as_deref().into_iter().chain([destination]).try_for_each(output::check_writable)?;
-    }
+    let mut objects = objects_of(&sources, options, |note| notify(Event::Note(note)))?;
+    check_destinations(&sources, destination, options)?;
     let session = Session::new(options, destination, notify)?;
     if emit != Emit::FatBinary && !options.dry_run {
         host_lto::compile_hosts(&session, &mut objects)?;
@@ -73,17 +72,7 @@ pub fn relink(
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
         _ => wrap::check(&objects, &groups, emit)?,
     }
-    if units.is_empty() && !options.selection.is_everything() {
-        bail!("the selection matches no device code that needs a link; `fatsaw list` shows what there is");
-    } else if units.is_empty() {
-        notify(Event::Warning(
-            "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
-        ));
-    } else if groups.is_empty() {
-        notify(Event::Warning(
-            "the inputs have device functions but no kernel that uses them, so the output has no device code; relink them together with their callers",
-        ));
-    }
+    warn_of_no_work(&session, &units, &groups)?;
     let images = || {
         groups
             .iter()
@@ -114,7 +103,8 @@ pub fn relink(
     summary.links = summary.images - summary.cache_hits;
 
     let mut done = done.into_iter().map(|done| done.data);
-    let pack = |group| Linked::new(&session, group, done.by_ref().take(Group::images(group).count()).collect());
+    let run = RunId::of(&objects);
+    let pack = |group| Linked::new(&session, &run, group, done.by_ref().take(Group::images(group).count()).collect());
     let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
     let write = |contents: &Pieces<'_>| {
         if options.verify {
@@ -133,7 +123,7 @@ pub fn relink(
     if emit == Emit::FatBinary {
         write(&Pieces::of(&linked[0].fat_binary.data))?;
     } else {
-        let wrapped = wrap::wrap(&session, &objects, &linked)?;
+        let wrapped = wrap::wrap(&session, &run, &objects, &linked)?;
         let contents = match emit {
             Emit::Archive => assemble::archive(&objects, &wrapped)?,
             _ => Pieces::of(assemble::object(
@@ -148,15 +138,61 @@ pub fn relink(
     Ok(Summary { seconds: start.elapsed().as_secs_f64(), ..summary })
 }
 
-fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
-    inputs.iter().map(|path| Source::open(path)).collect()
+fn safe_split(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Split {
+    let outside_code = options.linker_arguments.iter().find(|argument| recipe::adds_code(argument));
+    match outside_code.filter(|_| options.split == Split::Auto) {
+        _ if emit == Emit::FatBinary => Split::None,
+        Some(argument) => {
+            let note = format!(
+                "not splitting, since each image would get its own copy of any variable in {}",
+                show_path(argument)
+            );
+            notify(Event::Note(&note));
+            Split::None
+        }
+        None => options.split,
+    }
 }
 
-fn objects_of<'a>(sources: &'a [Source], options: &Options) -> Result<Vec<Object<'a>>> {
+fn check_destinations(sources: &[Source], destination: &Path, options: &Options) -> Result<()> {
+    if let Some(depfile) = &options.depfile {
+        let files = sources.iter().flat_map(Source::files).map(PathBuf::as_path);
+        let identity = output::identity(depfile);
+        if files.chain([destination]).any(|file| output::identity(file) == identity) {
+            bail!("the depfile {} is also an input or the output", show_path(depfile));
+        }
+    }
+    let written = options.depfile.as_deref().into_iter().chain([destination]);
+    written.filter(|_| !options.dry_run).try_for_each(output::check_writable)
+}
+
+fn warn_of_no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
+    if units.is_empty() && !session.options.selection.is_everything() {
+        bail!("the selection matches no device code that needs a link; `fatsaw list` shows what there is");
+    } else if units.is_empty() {
+        (session.notify)(Event::Warning(
+            "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
+        ));
+    } else if groups.is_empty() {
+        (session.notify)(Event::Warning(
+            "the inputs have device functions but no kernel that uses them, so the output has no device code; relink them together with their callers",
+        ));
+    }
+    Ok(())
+}
+
+/// Link lines repeat libraries that need each other.
+fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
+    let mut seen = HashSet::new();
+    inputs.iter().filter(|path| seen.insert(output::identity(path))).map(|path| Source::open(path)).collect()
+}
+
+fn objects_of<'a>(sources: &'a [Source], options: &Options, note: impl Fn(&str)) -> Result<Vec<Object<'a>>> {
     let mut objects = Vec::new();
     for source in sources {
         objects.extend(source.objects(&options.selection)?);
     }
+    wrap::drop_device_links(&mut objects, note)?;
     cuid::make_distinct(&mut objects)?;
     Ok(objects)
 }

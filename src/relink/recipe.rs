@@ -2,13 +2,14 @@
 //! input files. It holds no path, so its hash is the key of the cache.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Result;
 use crate::error::{Within, bail};
+use crate::format::{Magic, archive};
 use crate::input::Contents;
 use crate::text::{file_name, show_lines, show_path};
 use crate::toolchain::{Command, Finished, Runner, Tool};
@@ -104,7 +105,12 @@ impl<'a> Recipe<'a> {
                     Argument::Outside(text) if is_search(text.as_bytes()) => return None,
                     Argument::Outside(text) => {
                         add(text.as_bytes());
-                        files_named_by(text.as_bytes()).flat_map(Contents::of).for_each(|contents| add(&contents));
+                        for contents in files_named_by(text.as_bytes()).flat_map(Contents::of) {
+                            if names_more_files(&contents) {
+                                return None;
+                            }
+                            add(&contents);
+                        }
                     }
                 }
             }
@@ -202,6 +208,21 @@ fn response_file(words: &[OsString]) -> Vec<u8> {
     text
 }
 
+/// Whether one of the user's arguments may bring code into a link.
+pub(super) fn adds_code(argument: &OsStr) -> bool {
+    let is_code = |data: &[u8]| Magic::of(data) != Magic::Unknown || names_more_files(data);
+    is_search(argument.as_bytes())
+        || files_named_by(argument.as_bytes()).flat_map(Contents::of).any(|data| is_code(&data))
+}
+
+/// A thin archive does, and a linker script may.
+fn names_more_files(data: &[u8]) -> bool {
+    let has = |word: &str| memchr::memmem::find(data, word.as_bytes()).is_some();
+    data.starts_with(archive::THIN_MAGIC)
+        || (matches!(Magic::of(data), Magic::LinkerScript | Magic::Unknown)
+            && ["INPUT", "GROUP", "INCLUDE"].into_iter().any(has))
+}
+
 fn is_search(argument: &[u8]) -> bool {
     argument.starts_with(b"@")
         || argument.starts_with(b"--library")
@@ -213,6 +234,6 @@ fn files_named_by(argument: &[u8]) -> impl Iterator<Item = &Path> {
     let starts = std::iter::once(0)
         .chain(memchr::memchr2_iter(b'=', b',', argument).map(|at| at + 1))
         .chain(argument.starts_with(b"-T").then_some(2));
-    let paths = starts.map(|start| Path::new(std::ffi::OsStr::from_bytes(&argument[start..])));
+    let paths = starts.map(|start| Path::new(OsStr::from_bytes(&argument[start..])));
     paths.filter(|path| path.is_file())
 }

@@ -1,6 +1,7 @@
 //! Runs jobs in parallel within three limits: a number, a memory budget, and make's job tokens.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{OnceLock, mpsc};
 
 use crate::Result;
@@ -70,7 +71,11 @@ pub(super) fn run_all<T: Send + 'static>(
                 (running, memory_in_use) = (running + 1, memory_in_use + memory[job]);
                 let (sender, run) = (sender.clone(), &run);
                 let unstarted = sender.clone();
-                let work = move || sender.send(Message::Done(job, run(job)));
+                // Without a message, this loop would wait for ever.
+                let work = move || {
+                    let result = catch_unwind(AssertUnwindSafe(|| run(job)));
+                    sender.send(Message::Done(job, result.unwrap_or_else(|_| Err(error!("a link's thread panicked")))))
+                };
                 if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, work) {
                     let error = error!("cannot start a thread for a link: {cause}; lower -j");
                     drop(unstarted.send(Message::Done(job, Err(error))));

@@ -3,14 +3,14 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fmt;
 
+use super::device::Device;
 use super::source::{DeviceModule, Object};
-use crate::error::{Within, bail, error};
-use crate::format::bitcode::{self, LinkerSymbol, Module};
-use crate::format::elf::{Elf, abi};
-use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION};
-use crate::text::{demangle, show};
+use crate::error::{Within, bail};
+use crate::format::bitcode::{self, Entity, LinkerSymbol, Module};
+use crate::format::elf::{Elf, Symbol, abi};
+use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION, bounded_section};
+use crate::text::demangle;
 use crate::toolchain::number_after;
 use crate::{Container, Format, Kind, Result, Target, parallel};
 
@@ -24,6 +24,7 @@ pub(super) enum Driver {
     Old,
     /// Clang's new driver: objects list entries, and the wrapper registers them.
     New,
+    /// nvcc, and clang's old driver for CUDA: each object calls a function that the device link defines.
     Nvcc,
 }
 
@@ -36,13 +37,6 @@ pub(super) struct Flavour {
     generation: u32,
     /// For AMD GPUs.
     pub code_object_version: Option<u64>,
-}
-
-/// What an image is linked for.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Device {
-    pub triple: String,
-    pub target: Target,
 }
 
 pub(super) struct Unit<'o> {
@@ -170,7 +164,13 @@ impl<'o> Unit<'o> {
             );
         }
         let flavour = Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
-        let registers = host.map(|host| registers(&host, kind, driver)).transpose()?.unwrap_or(false);
+        let registers = host.as_ref().map(|host| registers(host, kind, driver)).transpose()?.unwrap_or(false);
+        if host.map_or(Ok(false), |host| is_early_linked(&host, &parts, flavour, registers))? {
+            bail!(
+                "`clang -r` has linked its device code already, and left the bitcode behind; \
+                 relink the objects that it was made from, or run `fatsaw strip` and `fatsaw dedupe` on it"
+            );
+        }
         Ok(Self { position, object, flavour, llvm_version, entry_layout, registers, parts })
     }
 
@@ -180,7 +180,10 @@ impl<'o> Unit<'o> {
 
     /// Its modules for `device`: those compiled for it, or else those that run there too.
     pub fn parts_for(&self, device: &Device) -> Vec<&Part<'o>> {
-        let fitting = || self.parts.iter().filter(|part| part.device().covers(device));
+        let own: Vec<Device> = self.parts.iter().map(Part::device).collect();
+        let older = if own.iter().any(|own| own.covers(device)) { None } else { device.best_older(&own) };
+        let device = older.as_ref().unwrap_or(device);
+        let fitting = || self.parts.iter().zip(&own).filter(|(_, own)| own.covers(device)).map(|(part, _)| part);
         let closest = fitting().map(|part| part.module.image.target.features().len()).max();
         fitting().filter(|part| Some(part.module.image.target.features().len()) == closest).collect()
     }
@@ -201,6 +204,7 @@ impl<'o> Unit<'o> {
         let compiler = match self.flavour.driver {
             Driver::Old => format!("clang {}, old driver", self.llvm_version),
             Driver::New => format!("clang {}, new driver", self.llvm_version),
+            Driver::Nvcc if self.llvm_version > 0 => format!("clang {}, old driver", self.llvm_version),
             Driver::Nvcc => "nvcc".to_owned(),
         };
         compiler
@@ -239,41 +243,22 @@ impl<'o> Part<'o> {
     }
 }
 
-impl Device {
-    pub fn is_amd(&self) -> bool {
-        self.triple.starts_with("amdg")
-    }
-
-    pub fn is_nvidia(&self) -> bool {
-        self.triple.starts_with("nvptx64")
-    }
-
-    pub fn is_cpu(&self) -> bool {
-        self.triple.contains("-linux")
-    }
-
-    pub fn is_named_by(&self, target: &Target) -> bool {
-        target.names(&self.triple, &self.target)
-    }
-
-    /// A processor's name settles the vendor, however the triple is spelled.
-    fn covers(&self, other: &Self) -> bool {
-        self.target.covers(&other.target) && (self.triple == other.triple || !self.target.processor().is_empty())
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&show(if self.target.processor().is_empty() {
-            self.triple.clone()
-        } else {
-            self.target.to_string()
-        }))
-    }
-}
-
 fn clang_version(host: &Elf<'_>) -> Option<u32> {
     number_after(&String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data), "clang version ")
+}
+
+/// Clang 15 and 16 keep the modules that they have linked.
+fn is_early_linked(host: &Elf<'_>, parts: &[Part<'_>], flavour: Flavour, registers: bool) -> Result<bool> {
+    let globals = || parts.iter().flat_map(|part| &part.facts).flat_map(|facts| &facts.globals);
+    let has_kernel = || globals().any(|global| global.entity == Entity::Kernel && global.is_exported_definition());
+    let is_of_own_wrapper = |symbol: &Symbol<'_>| match flavour.driver {
+        Driver::Old => Role::of(&symbol.name) == Some(Role::FatBinary) && symbol.is_defined(),
+        Driver::New => {
+            bounded_section(&symbol.name).and_then(|name| EntrySection::pending(name, flavour.kind)).is_some()
+        }
+        Driver::Nvcc => false,
+    };
+    Ok((flavour.driver == Driver::New || (!registers && has_kernel())) && host.symbols()?.iter().any(is_of_own_wrapper))
 }
 
 fn registers(host: &Elf<'_>, kind: Kind, driver: Driver) -> Result<bool> {
@@ -284,47 +269,4 @@ fn registers(host: &Elf<'_>, kind: Kind, driver: Driver) -> Result<bool> {
         Driver::Nvcc => needs(Role::Registration),
         Driver::New => Ok(host.sections.iter().any(|section| EntrySection::pending(&section.name, kind).is_some())),
     }
-}
-
-/// The devices that `units`, all of one kind, are linked for: all that they have, or those that `wanted` names.
-pub(super) fn devices_of(units: &[Unit<'_>], wanted: &[Target]) -> Result<Vec<Device>> {
-    let all: BTreeSet<Device> = units.iter().flat_map(|unit| &unit.parts).map(Part::device).collect();
-    let mut devices: Vec<Device> = all.iter().filter(|_| wanted.is_empty()).cloned().collect();
-    for target in wanted {
-        let named = all.iter().filter(|device| device.is_named_by(target));
-        // Code for `gfx90a` can be linked for `gfx90a:xnack+`.
-        let narrowed = all
-            .iter()
-            .find(|device| device.target.covers(target))
-            .map(|device| Device { target: target.clone(), ..device.clone() });
-        let before = devices.len();
-        devices.extend(named.cloned());
-        devices.extend(narrowed.filter(|_| devices.len() == before));
-    }
-    devices.sort_by_key(ToString::to_string);
-    devices.dedup_by_key(|device| device.to_string());
-
-    let list = |devices: &mut dyn Iterator<Item = Device>| {
-        devices.map(|device| device.to_string()).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(",")
-    };
-    for unit in units {
-        let has = || list(&mut unit.parts.iter().map(Part::device));
-        if devices.is_empty() {
-            let asked = wanted.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
-            bail!("{}: it has no code for {asked}, which --target asks for, only for {}", unit.label(), has());
-        }
-        if let Some(lacking) = devices.iter().find(|device| unit.parts_for(device).is_empty()) {
-            let common = list(
-                &mut all.iter().filter(|device| units.iter().all(|unit| !unit.parts_for(device).is_empty())).cloned(),
-            );
-            let advice = if common.is_empty() { String::new() } else { format!(", or link with --target {common}") };
-            let others = if wanted.is_empty() { "which other members have" } else { "which --target asks for" };
-            return Err(error!(
-                "{}: it has no code for {lacking}, {others}, only for {}; recompile it{advice}",
-                unit.label(),
-                has()
-            ));
-        }
-    }
-    Ok(devices)
 }

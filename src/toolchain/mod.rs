@@ -4,6 +4,7 @@ mod cuda;
 mod llvm;
 mod process;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -43,7 +44,14 @@ impl Tool {
         let (line, marker) =
             answer.lines().find_map(|line| Some((line, markers.iter().find(|marker| line.contains(**marker))?)))?;
         tool.major_version = number_after(line, marker)?;
-        tool.identity = format!("{line} {} {}", metadata.len(), metadata.mtime());
+        // Where LLVM is built as shared libraries, those hold the code generator.
+        let folders = tool.library_folders();
+        let libraries =
+            folders.iter().flat_map(|folder| [children(folder, "libLLVM"), children(folder, "liblld")]).flatten();
+        let shared = libraries.filter(|path| memchr::memmem::find(path.as_os_str().as_bytes(), b".so").is_some());
+        let files = std::iter::once(metadata).chain(shared.flat_map(|path| path.metadata()));
+        let stamps: BTreeSet<(u64, i64)> = files.map(|file| (file.len(), file.mtime())).collect();
+        tool.identity = format!("{line} {stamps:?}");
         Some(tool)
     }
 

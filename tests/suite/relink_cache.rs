@@ -76,8 +76,24 @@ fn options_the_linker_and_the_files_that_arguments_name_are_in_the_key() {
 fn a_library_that_the_linker_searches_for_is_never_cached() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write("libextra.a", "!<arch>\n");
-    let arguments = "libalpha.a --target gfx908 -Xdevice-linker -L. -Xdevice-linker -lextra -o out.a";
-    assert_eq!([relink(&sandbox, arguments), relink(&sandbox, arguments)], [(1, 0), (1, 0)]);
+    sandbox.write("thin.a", "!<thin>\n");
+    sandbox.write("script.ld", "/* more */ INPUT(libextra.a)");
+    for extra in ["-L. -Xdevice-linker -lextra", "thin.a", "script.ld"] {
+        let arguments = &format!("libalpha.a --target gfx908 -Xdevice-linker {extra} -o out.a");
+        assert_eq!([relink(&sandbox, arguments), relink(&sandbox, arguments)], [(1, 0), (1, 0)]);
+    }
+}
+
+#[test]
+fn a_rebuilt_shared_library_of_llvm_is_a_miss() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    sandbox.write("llvm/lib/libLLVM.so.19", "one build");
+    sandbox.write("llvm/bin/ld.lld", "#!/bin/sh\nexec /usr/lib/llvm-19/bin/ld.lld \"$@\"\n");
+    sandbox.run("chmod +x llvm/bin/ld.lld");
+    let relink = || relink(&sandbox, "libalpha.a --target gfx908 --llvm llvm -o out.a");
+    assert_eq!([relink(), relink()], [(1, 0), (0, 1)]);
+    sandbox.write("llvm/lib/libLLVM.so.19", "another build");
+    assert_eq!(relink(), (1, 0));
 }
 
 #[test]

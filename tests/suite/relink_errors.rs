@@ -132,3 +132,30 @@ fn an_output_that_cannot_be_written_is_named() {
     sandbox.fatsaw("relink libalpha.a -o absent/out.a").refuses(&["absent/out.a"]);
     sandbox.fatsaw("relink libalpha.a -o out.so").refuses(&["out.so", ".hipfb"]);
 }
+
+#[test]
+fn a_mode_that_the_processor_lacks_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_hip(19, "-fgpu-rdc --offload-arch=gfx90a,gfx1030", "in.o", "__global__ void kernel() {}");
+    sandbox.fatsaw("relink in.o --target gfx90a:xnak+ -o out.a").refuses(&["gfx90a has no mode xnak"]);
+    sandbox.fatsaw("relink in.o --target gfx1030:xnack+ -o out.a").refuses(&["gfx1030 has no mode xnack"]);
+    sandbox.fatsaw("relink in.o --target gfx90a:sramecc+:xnack- -o out.a").succeeds();
+}
+
+#[test]
+fn a_depfile_overwrites_no_input_and_no_output() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    for depfile in ["./libalpha.a", "out.a"] {
+        sandbox.fatsaw("relink libalpha.a -o out.a --depfile").arg(depfile).refuses(&[depfile, "depfile"]);
+    }
+}
+
+#[test]
+fn an_early_link_that_kept_its_bitcode_is_refused() {
+    for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
+        let (sandbox, flags) = (Sandbox::new(), format!("-fgpu-rdc {driver} --offload-arch=gfx90a"));
+        sandbox.compile_hip(16, &flags, "in.o", "__global__ void kernel() {}");
+        sandbox.clang_link(16, &format!("{flags} -r -nostdlib -nogpulib in.o -o early.o")).succeeds();
+        sandbox.fatsaw("relink early.o -o out.a").refuses(&["early.o", "already", "fatsaw strip"]);
+    }
+}

@@ -197,3 +197,21 @@ fn json_summary_counts_images_and_links() {
     assert_eq!(sorted(rows(&summary["jobs"], &["target"])), [TARGETS[0], TARGETS[0], TARGETS[1], TARGETS[1]]);
     assert!(summary["link_seconds"].as_f64().unwrap() <= summary["seconds"].as_f64().unwrap());
 }
+
+#[test]
+fn two_outputs_with_an_object_in_common_link_side_by_side() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
+    let source =
+        "template <class T> __global__ void fill(T *data) { *data = 1; } template __global__ void fill(int *);";
+    sandbox.compile_rdc(19, "common.o", source);
+    for name in ["alpha", "beta"] {
+        sandbox.fatsaw(&format!("relink common.o lib{name}.a --target gfx90a -o {name}.o")).succeeds();
+    }
+    assert_eq!(sandbox.link_and_record("alpha beta", "alpha.o beta.o").names("launch").len(), 2);
+}
+
+#[test]
+fn a_library_that_is_named_twice_counts_once() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
+    assert_eq!(sandbox.fatsaw("relink libalpha.a libbeta.a ./libalpha.a -o out.a").json()["groups"], 2);
+}

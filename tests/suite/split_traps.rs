@@ -197,3 +197,49 @@ fn a_template_kernel_with_a_static_variable_has_one_copy_of_it() {
     }
     .assert_joined();
 }
+
+#[test]
+fn taking_the_address_of_one_function_joins() {
+    let header = "__device__ int step(int); __device__ int other(int); using Step = int (*)(int);";
+    let common = "__device__ int step(int x) { return x + 1; } __device__ int other(int x) { return x + 2; }";
+    let first = "*(Step *)data = step;";
+    Library { header, common, first, second: "*data = *(Step *)data == step;", ..EMPTY }.assert_joined();
+    Library { header, common, first, second: "*(Step *)data = other;", ..EMPTY }.assert_apart();
+}
+
+#[test]
+fn the_first_weak_definition_counts_in_every_kernel() {
+    let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
+    for (name, mark) in ["first", "second"].into_iter().zip(marks) {
+        let hook = format!("__attribute__((weak)) __device__ int hook() {{ return {mark}; }}");
+        let source = format!("{hook} __global__ void {name}_kernel(int *data) {{ *data = hook(); }} LAUNCHER({name})");
+        sandbox.compile_rdc(19, &format!("{name}.o"), &source);
+    }
+    sandbox.fatsaw("relink first.o second.o -o out.a").succeeds();
+    let recording = sandbox.link_and_record("second", "out.a");
+    assert_eq!(marks.map(|mark| bytes::contains(recording.launched_code(0), &mark.to_le_bytes())), [true, false]);
+}
+
+#[test]
+fn the_weak_functions_of_the_headers_join_nothing() {
+    let header = "extern \"C\" __attribute__((weak)) __device__ void __assert_fail() { __builtin_trap(); }";
+    Library { header, first: "__assert_fail();", second: "__assert_fail();", ..EMPTY }.assert_apart();
+}
+
+#[test]
+fn state_that_a_linker_argument_brings_in_exists_once() {
+    let sandbox = Sandbox::new();
+    let flags = format!("-fgpu-rdc {ONE_TARGET} --offload-device-only -emit-llvm --no-gpu-bundle-output");
+    let source =
+        "__device__ int state; __device__ int first() { return ++state; } __device__ int second() { return state; }";
+    sandbox.compile_hip(19, &flags, "extra.bc", source);
+    for name in ["first", "second"] {
+        let source = format!(
+            "__device__ int {name}(); __global__ void {name}_kernel(int *p) {{ *p = {name}(); }} LAUNCHER({name})"
+        );
+        sandbox.compile_rdc(19, &format!("{name}.o"), &source);
+    }
+    let said = sandbox.fatsaw("relink first.o second.o -Xdevice-linker extra.bc -o out.a").succeeds().stderr;
+    assert_mentions(&said, &["not splitting", "extra.bc"]);
+    assert_eq!(sandbox.link_and_record("first second", "out.a").images("holds", "state").len(), 1);
+}

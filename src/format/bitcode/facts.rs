@@ -29,6 +29,10 @@ pub struct Global<'a> {
     pub name: &'a [u8],
     pub entity: Entity,
     pub linkage: Linkage,
+    /// It is weak, and no language rule says that its other definitions are the same.
+    pub may_differ: bool,
+    /// It is a function whose address a program may compare. That of a virtual function, say, means nothing.
+    pub has_identity: bool,
     /// Instructions in a function; elements in an initializer.
     pub size: u64,
     /// The globals that it calls directly, each with its number of call sites.

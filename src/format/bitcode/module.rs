@@ -28,6 +28,8 @@ const ALIAS: u64 = 14;
 const IFUNC: u64 = 18;
 
 /// The calling conventions of PTX, SPIR and AMDGPU kernels.
+const WEAK_WITHOUT_ODR: [u64; 5] = [1, 4, 8, 16, 18];
+const UNNAMED_ADDRESS: u64 = 1;
 const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,6 +115,8 @@ impl<'a> Reader<'a> {
                     name,
                     entity,
                     linkage: linkage(record.operand(5)?, is_defined),
+                    may_differ: is_defined && WEAK_WITHOUT_ODR.contains(&record.operand(5)?),
+                    has_identity: code == FUNCTION && record.operand(11).ok() != Some(UNNAMED_ADDRESS),
                     size: 0,
                     calls: Vec::new(),
                     mentions: Vec::new(),

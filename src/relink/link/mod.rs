@@ -7,11 +7,12 @@ mod openmp;
 
 use std::collections::HashSet;
 
+use super::device::Device;
 use super::group::Group;
 use super::recipe::{Argument, Recipe};
 use super::session::{Job, Session};
 use super::split::Link;
-use super::unit::{Device, Driver, Part, Unit};
+use super::unit::{Driver, Part, Unit};
 use crate::error::{bail, error};
 use crate::text::{demangle, show};
 use crate::{Error, Kind, Result};

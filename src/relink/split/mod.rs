@@ -15,7 +15,8 @@ use serde::Serialize;
 
 use self::program::{Program, is_exported};
 use self::reach::{Reach, Use, reach};
-use super::unit::{Device, Unit};
+use super::device::Device;
+use super::unit::Unit;
 use crate::format::bitcode::Entity;
 use crate::{Result, parallel};
 
@@ -32,6 +33,10 @@ pub enum Reason {
     SharedVariable,
     /// One calls through a pointer, and the other takes a function's address.
     FunctionPointer,
+    /// Both take the address of one function, which would differ between two images.
+    FunctionAddress,
+    /// One uses a weak symbol of which the other has the definition that counts.
+    WeakDefinition,
     /// Device code of one refers to a kernel of the other.
     Kernel,
     /// One uses the other, which no other image needs.
@@ -199,6 +204,7 @@ impl<'f> Clusters<'f> {
                 .filter_map(|(first, reach)| pick(reach).map(|(symbol, unit)| (symbol, owner(first, reach, unit))))
                 .collect()
         };
+        let (mut first_taker, mut first_user) = (HashMap::new(), HashMap::new());
         // A kernel's registers and LDS are budgeted only for the callees in its own image.
         let (callers, escapes) = (users(|reach| reach.indirect_call), users(|reach| reach.escape));
         if let (Some(&caller), Some(&escape)) = (callers.first(), escapes.first()) {
@@ -207,7 +213,14 @@ impl<'f> Clusters<'f> {
             ties.extend(escapes.iter().map(|&escape| tie(caller, escape)));
             ties.extend(callers.iter().map(|&caller| tie(caller, escape)));
         }
-        let mut first_user = HashMap::new();
+        for (&first, reaches) in &self.reaches {
+            for (device, reach) in reaches.iter().enumerate() {
+                for &(function, symbol) in &reach.addresses {
+                    let to = *first_taker.entry((device, function)).or_insert(first);
+                    ties.push(Tie { reason: Reason::FunctionAddress, symbol, from: first, to });
+                }
+            }
+        }
         for (first, reach) in self.all_reaches() {
             for &(symbol, _) in &reach.undefined {
                 ties.push(Tie {

@@ -8,7 +8,8 @@ use crate::Result;
 use crate::error::bail;
 use crate::format::bitcode::{Entity, Global, Linkage, Module};
 use crate::naming::Role;
-use crate::relink::unit::{Device, Unit};
+use crate::relink::device::Device;
+use crate::relink::unit::Unit;
 use crate::text::demangle;
 
 /// Where clang lists the kernels and variables that only host code refers to.

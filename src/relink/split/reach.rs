@@ -29,6 +29,8 @@ pub struct Reach<'f> {
     pub indirect_call: Option<Use<'f>>,
     /// The first function whose address is taken.
     pub escape: Option<Use<'f>>,
+    /// The functions whose addresses it takes and could compare.
+    pub addresses: Vec<(Node, &'f [u8])>,
     /// What no unit defines.
     pub undefined: Vec<Use<'f>>,
     /// Host code refers to something that is not in this image.
@@ -84,6 +86,10 @@ pub fn reach<'f>(program: &Program<'f>, units: &[Unit<'f>], owners: &[usize]) ->
         walk.visit(node, user);
     }
     walk.finish()
+}
+
+fn is_from_headers(name: &[u8]) -> bool {
+    name.starts_with(b"__") || matches!(name, b"abort" | b"_Z5abortv")
 }
 
 impl<'f> Walk<'_, 'f> {
@@ -153,6 +159,13 @@ impl<'f> Walk<'_, 'f> {
         if let Some(home) = self.program.definition_in_whole(node).filter(|&home| is_state(self.program.global(home))) {
             self.tie(Reason::SharedVariable, symbol.name, user, self.program.unit_of(home));
         }
+        // Only the first of several weak definitions counts. The HIP headers' own are all the same.
+        let is_contested = symbol.strong.is_none() && symbol.weak.len() > 1 && !is_from_headers(symbol.name);
+        if let Some(first) = is_contested.then(|| self.first_weak(id)).flatten()
+            && self.program.global(first).may_differ
+        {
+            self.tie(Reason::WeakDefinition, symbol.name, user, self.program.unit_of(first));
+        }
         match symbol.strong.or_else(|| self.prevailing.get(&id).copied()).or_else(|| self.first_weak(id)) {
             Some(definition) => self.enqueue(definition, user),
             // Dynamic shared memory has no definition anywhere.
@@ -206,6 +219,8 @@ impl<'f> Walk<'_, 'f> {
             // An alias only gives another name to what it mentions.
             if global.entity != Entity::Alias && matches!(target.entity, Entity::Function(_) | Entity::Alias) {
                 self.reach.escape.get_or_insert((target.name, unit));
+                let definition = self.program.definition_in_whole(mentioned).filter(|_| target.has_identity);
+                self.reach.addresses.extend(definition.map(|function| (function, target.name)));
             }
             self.refer(mentioned, unit);
         }

@@ -104,8 +104,8 @@ static void register_entry(const struct entry *entry) {
 
 static void unregister_fat_binary(void) { RUNTIME(UnregisterFatBinary)(handle); }
 
-/* Early, as in clang's own wrapper, so that the user's constructors can launch kernels. */
-__attribute__((constructor(101))) static void register_fat_binary(void) {
+/* Before the first priority that users have, so that all their constructors can launch kernels. */
+__attribute__((constructor(100))) static void register_fat_binary(void) {
     handle = RUNTIME(RegisterFatBinary)(&wrapper);
     for (const struct entry *entry = __start_fatsaw_entries; entry < __stop_fatsaw_entries; ++entry)
         register_entry(entry);

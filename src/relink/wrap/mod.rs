@@ -1,6 +1,6 @@
 //! Binds each group's host objects to its fat binary, which goes into one more object: the wrapper.
 //!
-//! Every name that is added ends in the group's tag, a hash of its host code and its images, and is
+//! Every name that is added ends in the group's tag, a hash of its images and of all host code in the run, and is
 //! hidden. So the outputs of separate runs never clash, and never take each other's images.
 
 mod container;
@@ -10,9 +10,9 @@ mod old_driver;
 mod registration;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 use self::container::Container;
+pub(super) use self::nvcc::drop_device_links;
 use self::registration::Compiler;
 use super::Emit;
 use super::cuid::{self, with_ids_changed};
@@ -29,6 +29,25 @@ use crate::{Kind, Result, parallel};
 
 /// Hex digits in a tag.
 const TAG_LENGTH: usize = 20;
+
+/// A hash of all objects. Two libraries may have one object in common, and its names must differ between them.
+pub(super) struct RunId(blake3::Hasher);
+
+impl RunId {
+    pub fn of(objects: &[Object<'_>]) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for hash in parallel::map(objects, |object| blake3::hash(&object.host)) {
+            hasher.update(hash.as_bytes());
+        }
+        Self(hasher)
+    }
+
+    /// A tag for `what`, which belongs to the object at `position`.
+    fn tag(&self, position: usize, what: &[u8]) -> String {
+        self.0.clone().update(&(position as u64).to_le_bytes()).update(what).finalize().to_hex()[..TAG_LENGTH]
+            .to_owned()
+    }
+}
 
 /// A group whose images are linked.
 pub(super) struct Linked<'g> {
@@ -60,14 +79,10 @@ pub(super) struct Wrapped<'o> {
 
 impl<'g> Linked<'g> {
     /// `images` are in the order of the group's.
-    pub fn new(session: &Session<'_>, group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Result<Self> {
+    pub fn new(session: &Session<'_>, run: &RunId, group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Result<Self> {
         let fat_binary = Container::pack(session, group, &images)?;
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&fat_binary.data);
-        for unit in group.owners() {
-            hasher.update(&(unit.object.host.len() as u64).to_le_bytes()).update(&unit.object.host);
-        }
-        Ok(Self { group, images, fat_binary, tag: hasher.finalize().to_hex()[..TAG_LENGTH].to_owned() })
+        let tag = run.tag(group.owners().next().map_or(0, |unit| unit.position), &fat_binary.data);
+        Ok(Self { group, images, fat_binary, tag })
     }
 
     fn name(&self, prefix: &str) -> Vec<u8> {
@@ -105,7 +120,12 @@ pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) ->
         .try_for_each(|group| new_driver::check(group, emit))
 }
 
-pub(super) fn wrap<'o>(session: &Session<'_>, objects: &'o [Object<'o>], linked: &[Linked<'_>]) -> Result<Wrapped<'o>> {
+pub(super) fn wrap<'o>(
+    session: &Session<'_>,
+    run: &RunId,
+    objects: &'o [Object<'o>],
+    linked: &[Linked<'_>],
+) -> Result<Wrapped<'o>> {
     let mut hosts = parallel::try_map(objects, |object| {
         (!object.modules.is_empty()).then(|| Host::new(object)).transpose().within(|| &object.label)
     })?;
@@ -126,7 +146,14 @@ pub(super) fn wrap<'o>(session: &Session<'_>, objects: &'o [Object<'o>], linked:
         wrappers.extend(added.within(|| format!("the wrapper for {}", linked.group.label()))?);
         owners.into_iter().for_each(|(unit, host)| hosts[unit.position] = Some(host));
     }
-    privatise_cuids(objects, &mut hosts);
+    // Nothing refers to a cuid symbol, but two of one name stop a link.
+    for (position, host) in hosts.iter_mut().enumerate().filter_map(|(position, host)| Some((position, host.as_mut()?)))
+    {
+        host.rename(
+            |symbol| symbol.is_defined() && Role::of(&symbol.name) == Some(Role::Cuid),
+            |symbol| format!("{}_{}", naming::OWN_CUID, run.tag(position, &symbol.name)).into_bytes(),
+        );
+    }
     Ok(Wrapped { hosts, wrappers })
 }
 
@@ -135,6 +162,10 @@ impl<'o> Host<'o> {
     fn new(object: &'o Object<'o>) -> Result<Self> {
         let elf = Elf::parse(&object.host)?;
         let mut plan = Plan { steps: unlinked_sections(&elf).into_iter().map(Step::RemoveSection).collect() };
+        // A link with -flto would take this copy of the host code, which has none of the edits.
+        let is_lto_copy = |name: &[u8]| name == b".llvm.lto" || name.starts_with(b".gnu.lto_");
+        let copies = (0..elf.sections.len()).filter(|&index| is_lto_copy(&elf.sections[index].name));
+        plan.steps.extend(copies.map(Step::RemoveSection));
         // The host registers static kernels and variables by names that hold the compilation id.
         for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| section.has_flag(abi::SHF_ALLOC))
         {
@@ -191,24 +222,6 @@ fn sets_up_device_state(unit: &Unit<'_>, host: &Host<'_>) -> bool {
 fn managed_variable<'f>(unit: &'f Unit<'_>) -> Option<&'f [u8]> {
     let globals = unit.parts.iter().flat_map(|part| &part.facts).flat_map(|facts| &facts.globals);
     globals.filter(|global| global.is_exported_definition()).find_map(|global| global.name.strip_suffix(b".managed"))
-}
-
-/// Nothing refers to a cuid symbol, but two of one name stop a link.
-fn privatise_cuids(objects: &[Object<'_>], hosts: &mut [Option<Host<'_>>]) {
-    let mut twins: HashMap<blake3::Hash, usize> = HashMap::new();
-    for (object, host) in objects.iter().zip(hosts).filter_map(|(object, host)| Some((object, host.as_mut()?))) {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&object.host);
-        for module in &object.modules {
-            hasher.update(&module.data);
-        }
-        let is_cuid = |symbol: &Symbol<'_>| symbol.is_defined() && Role::of(&symbol.name) == Some(Role::Cuid);
-        host.rename(is_cuid, |symbol| {
-            let digest = hasher.clone().update(&symbol.name).finalize();
-            let earlier = twins.entry(digest).and_modify(|count| *count += 1).or_default();
-            format!("{}_{}_{earlier}", naming::OWN_CUID, &digest.to_hex()[..TAG_LENGTH]).into_bytes()
-        });
-    }
 }
 
 impl<'o> Wrapped<'o> {

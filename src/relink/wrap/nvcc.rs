@@ -10,12 +10,43 @@ use crate::error::{Within, bail};
 use crate::format::elf::{Elf, Symbol};
 use crate::naming::{self, Role};
 use crate::relink::session::Session;
+use crate::relink::source::Object;
 use crate::relink::unit::Unit;
 use crate::text::show_path;
-use crate::{Input, Result};
+use crate::{Container, Input, Result};
 
 const SOURCE: &str = include_str!("nvcc.c");
 const FUNCTION_PLACEHOLDER: &[u8] = b"fatsaw_register";
+
+/// Leaves out what an earlier `nvcc -dlink` made for the objects that are now linked anew.
+pub(in crate::relink) fn drop_device_links(objects: &mut Vec<Object<'_>>, note: impl Fn(&str)) -> Result<()> {
+    let is_nvcc =
+        |object: &&Object<'_>| object.modules.iter().any(|module| module.image.container == Container::NvFatbin);
+    let is_registration = |name: &[u8]| Role::of(name) == Some(Role::Registration);
+    let globals = |object: &Object<'_>, defined: bool| -> Vec<Vec<u8>> {
+        let symbols = Elf::parse(&object.host).and_then(|elf| elf.symbols()).unwrap_or_default().into_iter();
+        let wanted = symbols.filter(|symbol| !symbol.is_local() && symbol.is_defined() == defined);
+        wanted.map(|symbol| symbol.name.into_owned()).collect()
+    };
+    let needed = objects.iter().filter(is_nvcc).flat_map(|object| globals(object, false));
+    let needed: HashSet<Vec<u8>> = needed.filter(|name| is_registration(name)).collect();
+    let mut kept = Vec::new();
+    for object in std::mem::take(objects) {
+        let defined = if needed.is_empty() { Vec::new() } else { globals(&object, true) };
+        if !defined.iter().any(|name| needed.contains(name)) {
+            kept.push(object);
+        } else if defined.iter().all(|name| is_registration(name)) {
+            note(&format!("leaving out {}, which is an earlier device link of the same objects", object.label));
+        } else {
+            bail!(
+                "{}: it holds an earlier device link of the other inputs, merged with more code; relink without that link",
+                object.label
+            );
+        }
+    }
+    *objects = kept;
+    Ok(())
+}
 
 /// Edits `owners`, and returns the wrapper and any other object that the group needs.
 pub(super) fn bind(

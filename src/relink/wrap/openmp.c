@@ -50,8 +50,8 @@ static void keep_own_entries(void) {
 
 static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
 
-/* Early, so that the user's constructors can run target regions. */
-__attribute__((constructor(101))) static void register_images(void) {
+/* Before the first priority that users have, so that all their constructors can run target regions. */
+__attribute__((constructor(100))) static void register_images(void) {
 #ifdef FATSAW_KEEP_LIBOMP
     /* libomptarget needs libomp but does not say so. Without a reference, --as-needed would drop it. */
     int __kmpc_global_thread_num(void *);

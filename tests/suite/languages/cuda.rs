@@ -251,3 +251,27 @@ fn objects_with_one_compilation_id_are_refused() {
         relink(&sandbox, "twin.o other.o -o out.a").refuses(&["twin.o and other.o", "compilation id"]);
     }
 }
+
+#[test]
+fn an_older_cubin_serves_as_it_does_for_nvlink() {
+    let sandbox = nvcc_libraries();
+    compile(
+        &sandbox,
+        nvcc(&sandbox, "-gencode arch=compute_86,code=sm_86 -gencode arch=compute_90a,code=sm_90a"),
+        &OBJECTS[..1],
+    );
+    let inputs = "alpha_kernel.o alpha_device.o -o out.a";
+    relink(&sandbox, inputs).refuses(&["alpha_kernel.o", "no code for sm_80", "--target sm_86,sm_90a"]);
+    relink(&sandbox, inputs).args("--target sm_86,sm_90a").succeeds();
+    assert_eq!(cubins(&sandbox, "out.a"), ["sm_86", "sm_90a"]);
+    assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
+}
+
+#[test]
+fn an_earlier_device_link_in_the_archive_is_left_out() {
+    let sandbox = nvcc_libraries();
+    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha_kernel.o alpha_device.o -o dlink.o").succeeds();
+    sandbox.run("ar q libalpha.a dlink.o");
+    assert_mentions(&relink(&sandbox, "libalpha.a -o out.o").succeeds().stderr, &["leaving out libalpha.a(dlink.o)"]);
+    assert_eq!(sandbox.link_and_record("alpha", "out.o").image_count(), 1);
+}

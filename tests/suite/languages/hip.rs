@@ -247,3 +247,13 @@ fn clang_23_is_listed_and_grouped_and_an_older_linker_is_refused() {
     let relink = sandbox.fatsaw("relink lib.a -o out.a --llvm").arg(llvm_prefix(22));
     relink.refuses(&["lib.a(alpha_device.o)", "version 22, too old", "LLVM 23"]);
 }
+
+#[test]
+fn the_earliest_constructor_can_launch_a_kernel() {
+    let sandbox = Sandbox::new();
+    let source = "__global__ void early_kernel(int *) {} LAUNCHER(early)
+                  __attribute__((constructor(101))) static void start() { early_run(); }";
+    sandbox.compile_hip(22, NEW_DRIVER, "in.o", source);
+    sandbox.fatsaw("relink in.o -o out.a").succeeds();
+    assert_eq!(sandbox.link_and_record("early", "out.a").names("launch").len(), 2);
+}

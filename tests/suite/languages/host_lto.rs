@@ -60,3 +60,15 @@ fn cuda_from_the_new_driver_registers() {
     assert_mentions(&relink(&sandbox, "kernel.o -o out.a").succeeds().stderr, &["-flto"]);
     assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
 }
+
+#[test]
+fn a_fat_object_registers_in_a_link_that_prefers_its_bitcode() {
+    for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
+        let (sandbox, lto) = (Sandbox::new(), "-flto -ffat-lto-objects");
+        let flags = format!("-fgpu-rdc {ONE_TARGET} {driver} {lto}");
+        sandbox.compile_hip(22, &flags, "in.o", "__global__ void fat_kernel(int *) {} LAUNCHER(fat)");
+        sandbox.fatsaw("relink in.o -o out.a").succeeds();
+        sandbox.link_program_with(sandbox.llvm(22, "clang++").args("-fuse-ld=lld").args(lto), "fat", "out.a");
+        assert_eq!(sandbox.record().names("launch").len(), 1);
+    }
+}

@@ -221,3 +221,19 @@ fn bare_kernels_of_clang_22_get_one_image_for_each_gpu() {
     assert_eq!((images.len(), entries.len()), (2, 1));
     images.iter().for_each(|image| assert_complete(&image.1, &entries));
 }
+
+#[test]
+fn the_earliest_constructor_can_run_a_target_region() {
+    let openmp = OpenMp::new(22);
+    let text = "int value = 7;\n#pragma omp declare target to(value)\nstatic int seen;
+        __attribute__((constructor(101))) static void start() {
+            value = 0;\n#pragma omp target map(from: seen)\nseen = value;
+        }
+        extern \"C\" int early_run() { return seen; }";
+    openmp.sandbox.write("early.cpp", text);
+    openmp.clang(&format!("{CPU} -c early.cpp")).succeeds();
+    openmp.relink("early.o -o out.a").succeeds();
+    openmp.main(&["early"]);
+    openmp.gcc("main.o out.a -o program").succeeds();
+    assert_eq!(openmp.program().succeeds().text(), "sum 7\n");
+}
