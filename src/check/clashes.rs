@@ -268,11 +268,11 @@ fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
         if part.has_bitcode_host() && !part.inventory.fat_binaries.is_empty() {
             skip(&[Code::MissingKernel, Code::EntryWithoutImage, Code::MixedDrivers], unreadable);
         }
-        let (mut broken, mut unlisted) = (0, false);
+        let mut broken = 0;
         for registrar in &part.code.registrars {
             match registrar.route {
                 Route::Broken => broken += 1,
-                Route::Unlisted => unlisted = true,
+                Route::Unlisted => {}
                 _ if !registrar.is_understood => {
                     skip(&[Code::MissingKernel], unreadable);
                     if registrar.kind == Kind::Hip {
@@ -294,9 +294,6 @@ fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
                 }
                 _ => {}
             }
-        }
-        if unlisted {
-            out.skip_all(part.member, "a fat binary lies in an ordinary data section");
         }
         if broken > 0 {
             let message = format!(

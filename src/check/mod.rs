@@ -189,7 +189,7 @@ fn check_file(input: &Input, parts: &[Part<'_>], options: &Options, out: &mut Co
     }
     policy::check_file(parts, options, out);
     for part in parts {
-        part.unseen_code().into_iter().for_each(|reason| out.skip_all(part.member, reason));
+        part.unseen_code.into_iter().for_each(|reason| out.skip_all(part.member, reason));
     }
 }
 

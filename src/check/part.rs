@@ -23,6 +23,8 @@ pub(super) struct Part<'a> {
     pub code: HostCode<'a>,
     /// Its containers could not be read, so it seems to have none.
     pub is_damaged: bool,
+    /// Why it may have device code that its inventory does not show.
+    pub unseen_code: Option<&'static str>,
 }
 
 pub(super) struct LinkSymbol<'a> {
@@ -69,7 +71,9 @@ impl<'a> Part<'a> {
             }
         };
         let (symbols, code) = read_host(&inventory).within(|| member)?;
-        Ok((Self { file, member, inventory, symbols, code, is_damaged: damage.is_some() }, damage))
+        let is_damaged = damage.is_some();
+        let unseen_code = if is_damaged { Some("its containers are damaged") } else { unseen_code(&inventory) };
+        Ok((Self { file, member, inventory, symbols, code, is_damaged, unseen_code }, damage))
     }
 
     pub fn path(&self) -> &'a Path {
@@ -94,20 +98,6 @@ impl<'a> Part<'a> {
         self.has_bitcode_host() || sections.any(|section| section.name.starts_with(b".gnu.lto_"))
     }
 
-    /// Why it may have device code that its inventory does not show.
-    pub fn unseen_code(&self) -> Option<&'static str> {
-        let registers = || self.needs().any(|name| name.starts_with(b"__") && name.ends_with(b"RegisterFatBinary"));
-        if self.is_damaged {
-            Some("its containers are damaged")
-        } else if self.inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
-            Some("it has no section table")
-        } else if self.inventory.fat_binaries.is_empty() && self.code.registrars.is_empty() && registers() {
-            Some("it registers a fat binary that fatsaw cannot find, as in host code compiled with -flto")
-        } else {
-            None
-        }
-    }
-
     pub fn definitions(&self) -> impl Iterator<Item = &LinkSymbol<'a>> {
         self.symbols.iter().filter(|symbol| symbol.binding.is_exported())
     }
@@ -130,6 +120,18 @@ impl<'a> Part<'a> {
     pub fn unlinked_images(&self) -> impl Iterator<Item = &Image> {
         let unlinked = self.inventory.fat_binaries.iter().filter(|fat_binary| self.is_link_input(fat_binary));
         unlinked.flat_map(|fat_binary| &fat_binary.images)
+    }
+}
+
+fn unseen_code(inventory: &Inventory<'_>) -> Option<&'static str> {
+    let Some(elf) = inventory.elf() else {
+        return inventory.unread_code().map(|_| "its fat binary lies inside host bitcode");
+    };
+    let is_spent = |held: &FatBinary<'_>| held.section.is_some_and(|index| host::is_prelinked(&elf.sections[index]));
+    match inventory.unlisted() {
+        _ if elf.sections.is_empty() => Some("it has no section table"),
+        Ok(found) if found.iter().all(is_spent) => None,
+        _ => Some("it has device code in ordinary data sections, which `fatsaw list --scan` shows"),
     }
 }
 

@@ -50,10 +50,13 @@ impl<'a> Inventory<'a> {
 
     /// Adds the containers that lie in ordinary data sections, after the others. This reads all of those sections.
     pub fn scanned(mut self) -> Result<Self> {
-        if let Host::Elf(elf) = &self.host {
-            self.fat_binaries.extend(scan::scan(&self.member, elf).within(|| self.member)?);
-        }
+        self.fat_binaries.extend(self.unlisted()?);
         Ok(self.numbered())
+    }
+
+    /// What [`Self::scanned`] would add.
+    pub(crate) fn unlisted(&self) -> Result<Vec<FatBinary<'a>>> {
+        self.elf().map_or(Ok(Vec::new()), |elf| scan::scan(&self.member, elf).within(|| self.member))
     }
 
     fn numbered(mut self) -> Self {

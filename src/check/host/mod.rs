@@ -300,10 +300,25 @@ impl<'e, 'a> View<'e, 'a> {
             .map(|section| section.name.clone())
     }
 
-    fn host_uses(&self) -> Option<HashSet<&'a [u8]>> {
+    fn host_uses(&self) -> Option<HostUses<'a>> {
         let is_list = |index: &usize| self.elf.sections[*index].name.starts_with(HOST_USES_SECTIONS);
         let lists: Vec<&[u8]> =
             (0..self.elf.sections.len()).filter(is_list).filter_map(|index| self.elf.contents(index).ok()).collect();
-        (!lists.is_empty()).then(|| lists.into_iter().flat_map(|list| list.split(|&byte| byte == 0)).collect())
+        let patterns = lists.iter().flat_map(|list| list.split(|&byte| byte == 0));
+        let (starts, whole): (HashSet<&[u8]>, _) = patterns.partition(|pattern| pattern.ends_with(b"*"));
+        let starts = starts.into_iter().map(|pattern| &pattern[..pattern.len() - 1]).collect();
+        (!lists.is_empty()).then_some(HostUses { whole, starts })
+    }
+}
+
+/// nvcc lists a name whole, or by its start and a `*`, which stands for all overloads and instantiations.
+struct HostUses<'a> {
+    whole: HashSet<&'a [u8]>,
+    starts: HashSet<&'a [u8]>,
+}
+
+impl HostUses<'_> {
+    fn contains(&self, name: &[u8]) -> bool {
+        self.whole.contains(name) || (1..=name.len()).any(|length| self.starts.contains(&name[..length]))
     }
 }

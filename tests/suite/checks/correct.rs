@@ -136,10 +136,12 @@ fn what_cannot_be_seen_is_skipped_and_never_passed() {
     sandbox.run("strip whole.so -o stripped.so");
     sandbox.llvm(22, "llvm-strip").args("--strip-sections whole.so -o bare.so").succeeds();
     sandbox.run("objcopy --rename-section .hip_fatbin=.rodata broken.o moved.o");
+    let bundle = elf::section(&sandbox.read("broken.o"), ".hip_fatbin").to_vec();
+    sandbox.object_with_section("module.o", ".rodata", &bundle);
     for file in ["broken.o", "whole.so", "older-power.o"] {
         sandbox.verify(file).finds(&["missing-kernel"]);
     }
-    for file in ["stripped.so", "bare.so", "power.o", "power.so", "bitcode.o", "rdc-bitcode.o", "moved.o"] {
+    for file in ["stripped.so", "bare.so", "power.o", "power.so", "bitcode.o", "rdc-bitcode.o", "moved.o", "module.o"] {
         let report = sandbox.verify(file).finds(&[]);
         assert!(report.checks("skipped").contains(&"missing-kernel"), "{file}");
         assert!(rows(&report.0["skipped"], &["code", "file"]).contains(&format!("missing-kernel {file}")));

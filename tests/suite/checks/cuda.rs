@@ -64,6 +64,21 @@ fn nvccs_own_link_raises_no_alarm() {
 }
 
 #[test]
+fn a_kernel_that_nvccs_device_link_lacks_is_found() {
+    let sandbox = with_objects();
+    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o link.o").succeeds();
+    // The object of a later build, which has the same module id.
+    let mut later = sandbox.read("alpha.o");
+    memchr::memmem::find_iter(&later.clone(), b"alpha_kernel").for_each(|at| later[at] = b'A');
+    sandbox.write("later.o", later);
+    let link = Link::new(&sandbox, "c++", "alpha", "later.o common.o link.o");
+    link.succeeds_but_the_program_fails(&["Alpha_kernel"]);
+    for report in [link.verify(""), sandbox.verify("program")] {
+        report.finds(&["missing-kernel"]).says(&["Alpha_kernel(int*)", "sm_80"]);
+    }
+}
+
+#[test]
 fn nvlinks_errors_lead_to_the_files() {
     let sandbox = with_objects();
     sandbox.run("ar qc libalpha.a alpha.o");

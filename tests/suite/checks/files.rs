@@ -48,6 +48,7 @@ fn damaged_containers_are_errors() {
         assert_eq!(report.codes()[0], "damaged-container", "{what}");
         assert!(!report.checks("passed").contains(&"missing-kernel"), "{what}");
     }
+    link_with(&sandbox, &[0; 64]).verify("").finds(&["damaged-container"]).says(&["points to no fat binary"]);
 }
 
 #[test]
@@ -59,6 +60,14 @@ fn an_image_must_be_what_its_id_says() {
     link_with(&sandbox, &filed("gfx908:xnack-", &image)).verify("").passes_every_check();
     let report = link_with(&sandbox, &filed("gfx90a", &image)).verify("");
     report.finds(&["wrong-image"]).says(&["for gfx90a is code for gfx908"]);
+    sandbox
+        .llvm(22, "clang")
+        .args("--target=amdgcn-amd-amdhsa -mcpu=gfx908 -nogpulib -c main.c -o device.o")
+        .succeeds();
+    link_with(&sandbox, &filed("gfx908", &sandbox.read("device.o")))
+        .verify("")
+        .finds(&["wrong-image"])
+        .says(&["relocatable"]);
     link_with(&sandbox, &filed("gfx908", b"plain text")).verify("").finds(&["wrong-image"]);
     link_with(&sandbox, &filed("gfx908", &sandbox.read("main.o"))).verify("").finds(&["wrong-image"]);
 }
@@ -82,7 +91,30 @@ fn a_missing_or_stale_index_is_rebuilt() {
     assert_eq!(sandbox.verify("thin.a").finds(&[]).checks("skipped"), ["reader-mismatch"]);
     sandbox.compile_launcher(22, "--offload-arch=gfx908", "beta");
     sandbox.run("mv beta.o alpha.o");
-    assert!(sandbox.verify("thin.a").codes() == ["stale-index"]);
+    sandbox.verify("thin.a").finds(&["stale-index"]);
+}
+
+#[test]
+fn an_index_that_lacks_only_lto_members_is_a_warning() {
+    let (sandbox, _) = with_object();
+    sandbox.compile_host("clang-22 -flto", "bitcode.c", "void from_bitcode() {}");
+    sandbox.run("ar qcS libalpha.a bitcode.o");
+    assert_eq!(sandbox.verify("libalpha.a").finds(&["stale-index?"]).fixes(), NOTHING);
+    sandbox.llvm(22, "llvm-ranlib").arg("libalpha.a").succeeds();
+    sandbox.verify("libalpha.a").finds(&[]);
+}
+
+#[test]
+fn what_the_second_reader_cannot_read_is_skipped() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_launcher(22, "--offload-arch=gfx908 -Wa,--crel,--allow-experimental-crel", "crel");
+    let sections: String = (0..65_300).map(|number| format!(".section s{number}\nlabel{number}:\n")).collect();
+    sandbox.compile_host("cc", "sections.s", &sections);
+    sandbox.write("name.s", b".globl \"\xff\"\n\"\xff\":\n");
+    sandbox.run("cc -c name.s");
+    for file in ["crel.o", "sections.o", "name.o"] {
+        assert_eq!(sandbox.verify(file).finds(&[]).checks("skipped"), ["reader-mismatch"], "{file}");
+    }
 }
 
 #[test]
@@ -104,11 +136,10 @@ fn random_damage_never_makes_a_check_crash() {
     sandbox.fatsaw("relink libalpha.a -o linked.o").succeeds();
     sandbox.run("c++ -shared -Wl,-z,noseparate-code linked.o -o linked.so");
     let mut random = fastrand::Rng::with_seed(6);
-    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());
     for file in ["gamma_kernel.o", "libalpha.a", "linked.o", "linked.so"] {
         let (whole, mut statuses) = (sandbox.read(file), [0; 3]);
         let used: Vec<usize> = (0..whole.len() - 8).filter(|&at| whole[at..][..8] != [0; 8]).collect();
-        for round in 0..rounds {
+        for round in 0..100 {
             let mut bytes = whole.clone();
             for at in (0..random.usize(1..8)).map(|_| used[random.usize(..used.len())]).collect::<Vec<_>>() {
                 match random.u8(..3) {

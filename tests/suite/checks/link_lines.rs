@@ -15,7 +15,7 @@ fn explain_knows_which_options_link_whose_device_code() {
     let mut working = 0;
     for (version, archive) in [(22, "libalpha.a"), (19, "new/libalpha.a"), (22, "new/libalpha.a")] {
         let sandbox = Sandbox::with_corpus(version, archive);
-        sandbox.run("ar x libalpha.a --output .");
+        sandbox.run("ar x libalpha.a");
         for options in options {
             let driver = clang(version, &format!("{ONE_TARGET} {options}"));
             let link = Link::new(&sandbox, &driver, "alpha", "alpha_device.o alpha_kernel.o");
@@ -66,5 +66,9 @@ fn members_are_pulled_as_the_linker_pulls_them() {
     }
     let report = sandbox.explain("mpicxx main.o -lnowhere --unheard-of -l:liba.a -Llib -lb -la").finds(&[]);
     assert_mentions(&report.0["notes"].to_string(), &["-lnowhere", "--unheard-of"]);
+    let from_environment = sandbox.fatsaw("explain --json main.o -static -lb -lboth").env("LIBRARY_PATH", "lib");
+    Report::of(from_environment).finds(&["undefined-symbol?"]);
+    sandbox.write("lib/libscript.so", "GROUP ( liba.a libb.a )\n");
+    assert_mentions(&sandbox.explain("main.o -Llib -lscript").0["notes"].to_string(), &["linker script"]);
     sandbox.fatsaw("explain main.o absent.o").refuses(&["absent.o"]);
 }
