@@ -12,6 +12,18 @@ use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
 use crate::text::{count, file_name, raw, show_path};
 use crate::{Format, Image, Input, Inventory, Result, Selection, output, parallel};
 
+/// What [`extract`] writes. The default is all images.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ExtractOptions {
+    /// The images.
+    pub selection: Selection,
+    /// Adds the host objects, so that the folder can be relinked.
+    pub hosts: bool,
+    /// Also takes what [`Inventory::scanned`] finds.
+    pub scan: bool,
+}
+
 /// The selected images of one fat binary, with their file names.
 struct Batch<'r, 'a> {
     inventory: &'r Inventory<'a>,
@@ -21,11 +33,11 @@ struct Batch<'r, 'a> {
 }
 
 /// Writes the selected images of `inputs` into `folder`, inflated, with a `manifest.json`, and
-/// returns how many there are. `with_hosts` adds the host objects, so that the folder can be
-/// relinked. If `folder` is `-`, the one selected image goes to standard output.
-pub fn extract(inputs: &[Input], selection: &Selection, folder: &Path, with_hosts: bool) -> Result<usize> {
+/// returns how many there are. If `folder` is `-`, the one selected image goes to standard output.
+pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Result<usize> {
+    let (selection, with_hosts) = (&options.selection, options.hosts);
     let mut inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
-    if selection.scans() {
+    if options.scan {
         inventories = inventories.into_iter().map(Inventory::scanned).collect::<Result<_>>()?;
     }
     let mut names = Names::default();

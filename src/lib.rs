@@ -1,19 +1,32 @@
 //! Inspect, edit and early-link the GPU code embedded in ELF objects, archives and shared libraries.
 //!
-//! This lists the images of a library, as `fatsaw list` does:
+//! This relinks a library for one GPU, lists the result and checks it:
 //!
 //! ```
-//! use fatsaw::{Input, Inventory};
+//! use fatsaw::{Input, Inventory, Selection, check, relink};
 //!
-//! let library = Input::open("corpus/clang-19/libalpha.a")?;
+//! let folder = tempfile::tempdir()?;
+//! let output = folder.path().join("libalpha-linked.a");
+//! let mut options = relink::Options::default();
+//! options.selection = Selection::new(vec!["gfx908".parse()?], Vec::new(), None, None)?;
+//! relink::relink(&["corpus/clang-19/libalpha.a".into()], &output, &options, &|event| eprintln!("{event:?}"))?;
+//!
+//! let library = Input::open(&output)?;
 //! for member in library.members()? {
 //!     for image in Inventory::of(&member)?.images() {
 //!         println!("{member}: {} bytes for {}", image.size, image.target);
-//!         assert!(!image.linked);
 //!     }
 //! }
-//! # Ok::<(), fatsaw::Error>(())
+//!
+//! let mut options = check::Options::default();
+//! options.no_rdc = true;
+//! let report = check::verify(&[output], &options)?;
+//! assert_eq!((report.images, report.findings.len()), (1, 0));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`extract`] writes images to files, and [`edit`] changes objects and libraries. All that is documented here keeps
+//! working in later releases. What is hidden from these pages serves the `fatsaw` binary, and may change.
 
 #![warn(missing_docs)]
 
@@ -32,17 +45,19 @@ mod output;
 mod parallel;
 pub mod relink;
 mod target;
+#[doc(hidden)]
 pub mod text;
 mod toolchain;
 
-pub use edit::{Compress, Place, Prune, Replace, Resized};
+pub use edit::{Compress, Placement, Prune, Replace, Resized};
 pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit};
 pub use error::{Error, Result};
-pub use extract::extract;
+pub use extract::{ExtractOptions, extract};
 pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
 pub use inventory::{Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection};
+#[doc(hidden)]
 pub use ir::ir;
 pub use naming::Role;
 pub use target::Target;

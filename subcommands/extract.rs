@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fatsaw::Result;
 use fatsaw::text::{count, show_path};
+use fatsaw::{ExtractOptions, Result};
 
 use crate::arguments::{SelectionArguments, open_all};
 use crate::{Status, render};
@@ -37,12 +37,9 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let images = fatsaw::extract(
-            &open_all(&self.files)?,
-            &self.selection.resolve()?.scanning(self.scan),
-            &self.output,
-            self.host,
-        )?;
+        let mut options = ExtractOptions::default();
+        (options.selection, options.hosts, options.scan) = (self.selection.resolve()?, self.host, self.scan);
+        let images = fatsaw::extract(&open_all(&self.files)?, &self.output, &options)?;
         if self.output != Path::new("-") {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
         }

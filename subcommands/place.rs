@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use fatsaw::text::{quote, show_path};
-use fatsaw::{Edit, Error, Place, Result};
+use fatsaw::{Edit, Error, Placement, Result};
 
 use crate::arguments::SelectionArguments;
 use crate::editing::EditArguments;
@@ -55,24 +55,24 @@ impl Arguments {
             if self.script.is_some() {
                 return Err(Error::new("--linker lld writes no script; lld also takes that of --linker bfd"));
             }
-            let status = self.editing.run(&self.files, &Edit::Place(Place::LargeFlag), selection)?;
+            let status = self.editing.run(&self.files, &Edit::Place(Placement::LargeFlag), selection)?;
             render::note("an executable that is not position-independent also needs -Wl,-z,lrodata-after-bss");
             return Ok(status);
         }
         let is_script =
             |path: &mut PathBuf| path.extension().is_some_and(|extension| extension == "ld" || extension == "lds");
         let named = self.script.or_else(|| self.editing.output.take_if(is_script));
-        let (script, place): (PathBuf, fn(PathBuf) -> Place) = match (named, self.editing.folder(&self.files[0])) {
+        let (script, place): (PathBuf, fn(PathBuf) -> Placement) = match (named, self.editing.folder(&self.files[0])) {
             (Some(script), None) => {
                 // No input is written, so this only lets the run go ahead.
                 self.editing.in_place = true;
-                (script, Place::OnlyScript)
+                (script, Placement::OnlyScript)
             }
             (None, None) if !self.editing.uses_stdout() => {
                 return Err(Error::new("say where the linker script goes: --script FILE"));
             }
             (named, folder) => {
-                (named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)), Place::Script)
+                (named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)), Placement::Script)
             }
         };
         let flag = format!("-Wl,-T,{}", quote(&script));

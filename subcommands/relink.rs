@@ -188,11 +188,11 @@ impl Arguments {
             Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),
             Event::Note(message) => above_bar(&|| render::note(message)),
             Event::Warning(message) => above_bar(&|| render::warning(message)),
-            Event::Progress(0, total) if !progress.is_hidden() => {
+            Event::Progress { done: 0, total, .. } if !progress.is_hidden() => {
                 progress.set_length(total as u64);
                 progress.enable_steady_tick(Duration::from_millis(500));
             }
-            Event::Progress(done, _) if done > 0 => progress.inc(1),
+            Event::Progress { done, .. } if done > 0 => progress.inc(1),
             _ => {}
         }
     }

@@ -23,7 +23,7 @@ pub use self::objcopy::Objcopy;
 pub(crate) use self::plan::{Edited, Plan, Step};
 pub use self::renames::Renames;
 pub use self::shrink::compress::Compress;
-pub use self::shrink::place::Place;
+pub use self::shrink::place::Placement;
 pub use self::shrink::prune::Prune;
 pub use self::shrink::replace::Replace;
 use crate::{Input, Result, Selection};
@@ -49,7 +49,7 @@ pub enum Edit {
     /// Swaps one image.
     Replace(Replace),
     /// Moves fat binaries out of the range of 32-bit relocations.
-    Place(Place),
+    Place(Placement),
 }
 
 /// How to go about an [`Edit`].

@@ -106,6 +106,7 @@ pub enum Container {
 
 impl Image {
     /// `file(member)`, safe to print.
+    #[doc(hidden)]
     pub fn place(&self) -> String {
         crate::text::show(
             self.member.as_ref().map_or_else(|| self.file.clone(), |member| format!("{}({member})", self.file)),
@@ -113,6 +114,7 @@ impl Image {
     }
 
     /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
+    #[doc(hidden)]
     pub fn target_name(&self) -> String {
         crate::text::show(if self.names_processor() { self.target.to_string() } else { self.triple.clone() })
     }

@@ -13,7 +13,6 @@ pub struct Selection {
     pub(crate) kinds: Vec<Kind>,
     member: Option<Regex>,
     section: Option<Regex>,
-    scans: bool,
 }
 
 impl Selection {
@@ -21,25 +20,11 @@ impl Selection {
     /// and a section that the regular expressions match. What is empty or `None` selects all.
     pub fn new(targets: Vec<Target>, kinds: Vec<Kind>, member: Option<&str>, section: Option<&str>) -> Result<Self> {
         let compile = |pattern: Option<&str>, flag| pattern.map(Regex::new).transpose().within(|| flag);
-        Ok(Self {
-            targets,
-            kinds,
-            member: compile(member, "--member")?,
-            section: compile(section, "--section")?,
-            scans: false,
-        })
-    }
-
-    /// With `scans`, [`extract`](crate::extract) also takes what [`Inventory::scanned`](crate::Inventory::scanned) finds.
-    pub fn scanning(self, scans: bool) -> Self {
-        Self { scans, ..self }
-    }
-
-    pub(crate) fn scans(&self) -> bool {
-        self.scans
+        Ok(Self { targets, kinds, member: compile(member, "--member")?, section: compile(section, "--section")? })
     }
 
     /// Whether nothing is left out.
+    #[doc(hidden)]
     pub fn is_everything(&self) -> bool {
         self.targets.is_empty() && self.kinds.is_empty() && self.member.is_none() && self.section.is_none()
     }

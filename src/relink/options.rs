@@ -111,8 +111,14 @@ pub enum Event<'a> {
     Note(&'a str),
     /// Something that may be wrong, or what a linker said though it succeeded.
     Warning(&'a str),
-    /// This many of that many device links are done.
-    Progress(usize, usize),
+    /// How far the device links are.
+    #[non_exhaustive]
+    Progress {
+        /// How many are done.
+        done: usize,
+        /// How many the cache did not have.
+        total: usize,
+    },
 }
 
 /// What a relink did.

@@ -128,7 +128,7 @@ impl<'r> Session<'r> {
 
         let finished = AtomicUsize::new(0);
         let report_progress =
-            |finished| (batch == Batch::DeviceLinks).then(|| (self.notify)(Event::Progress(finished, misses.len())));
+            |done| (batch == Batch::DeviceLinks).then(|| (self.notify)(Event::Progress { done, total: misses.len() }));
         let launcher = if batch == Batch::DeviceLinks { &self.options.launcher[..] } else { &[] };
         let runner = Runner::default();
         let kitchen = Kitchen {

@@ -134,6 +134,23 @@ fn a_name_past_its_limit_is_refused() {
 }
 
 #[test]
+fn sections_that_share_one_name_or_one_container_are_not_read_over_and_over() {
+    let sandbox = Sandbox::new();
+    let repeated = |section: &str, contents: &[u8]| {
+        sandbox.object_with_section("in.o", section, contents);
+        let mut data = sandbox.read("in.o");
+        let file = elf::parse(&data);
+        let index = file.section_headers.iter().position(|header| header.sh_size == contents.len() as u64).unwrap();
+        let (start, count) = (file.header.e_shoff as usize, file.header.e_shnum);
+        data.extend(data[start + 64 * index..][..64].repeat(9000));
+        data[60..62].copy_from_slice(&(count + 9000).to_le_bytes());
+        data
+    };
+    refuses_within_limits(&repeated(&"x".repeat(100_000), b"plain data"), &["limit of 64 times"]);
+    refuses_within_limits(&repeated(".hip_fatbin,\"a\"", &bundle(&[(ID, &[1; 9000])])), &["overlap"]);
+}
+
+#[test]
 fn the_job_is_done_where_no_thread_can_be_started() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let listed = sandbox.fatsaw("list libalpha.a").env("RUST_MIN_STACK", (1u64 << 60).to_string()).json();

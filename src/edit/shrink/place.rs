@@ -24,7 +24,7 @@ const NEAR_LIMIT: u64 = 1 << 30;
 /// The remedy that [`Edit::Place`](crate::Edit::Place) applies.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Place {
+pub enum Placement {
     /// Writes a linker script to this path, which GNU ld and lld take with `-T`.
     Script(PathBuf),
     /// The same without results for the inputs, which must need no change.
@@ -40,7 +40,7 @@ struct Found {
     is_near: bool,
 }
 
-impl Place {
+impl Placement {
     pub(in crate::edit) fn run(&self, job: &mut Job<'_>) -> Result<()> {
         let selection = &job.options.selection;
         if !selection.targets.is_empty() || !selection.kinds.is_empty() {

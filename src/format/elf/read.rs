@@ -37,10 +37,10 @@ impl<'a> Elf<'a> {
             Some(header) => contents(&SectionHeader::from_raw(endian, header)).within(|| "section names")?,
             None => &[],
         };
-        let mut sections = Vec::with_capacity(headers.len());
+        let (mut names, mut sections) = (Names::new(names, data), Vec::with_capacity(headers.len()));
         for header in headers {
             let header = SectionHeader::from_raw(endian, header);
-            let mut section = Section { name: name_at(names, header.sh_name)?.into(), header, ..Section::default() };
+            let mut section = Section { name: names.at(header.sh_name)?.into(), header, ..Section::default() };
             section.data = contents(&section.header).within(|| section.place())?.into();
             sections.push(section);
         }
@@ -84,7 +84,7 @@ impl<'a> Elf<'a> {
     fn symbols_as<S: Sym<Endian = Endianness>>(&self, table: usize) -> Result<Vec<Symbol<'a>>> {
         let raw: &[S] = pod::slice_from_all_bytes(self.contents(table)?)
             .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
-        let names = self.contents(self.sections[table].header.sh_link as usize)?;
+        let mut names = Names::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
         let extends = |section: &&Section<'_>| {
             section.header.sh_type == abi::SHT_SYMTAB_SHNDX && section.header.sh_link as usize == table
         };
@@ -101,7 +101,7 @@ impl<'a> Elf<'a> {
                 bail!("{DAMAGED}: symbol {index} lies in a section that does not exist");
             }
             symbols.push(Symbol {
-                name: name_at(names, symbol.st_name(self.endian))?.into(),
+                name: names.at(symbol.st_name(self.endian))?.into(),
                 bind: symbol.st_bind(),
                 kind: symbol.st_type(),
                 other: symbol.st_other().0,
@@ -114,6 +114,25 @@ impl<'a> Elf<'a> {
     }
 }
 
-fn name_at(table: &[u8], offset: u32) -> Result<&[u8]> {
-    if offset == 0 { Ok(&[]) } else { c_string(table, offset.into(), "a name") }
+/// A string table. Many entries may point at one long name, so what they add up to has a limit.
+struct Names<'a> {
+    table: &'a [u8],
+    budget: usize,
+}
+
+impl<'a> Names<'a> {
+    const BUDGET_FACTOR: usize = 64;
+
+    fn new(table: &'a [u8], file: &[u8]) -> Self {
+        Self { table, budget: file.len().saturating_mul(Self::BUDGET_FACTOR) }
+    }
+
+    fn at(&mut self, offset: u32) -> Result<&'a [u8]> {
+        let name = if offset == 0 { &[] } else { c_string(self.table, offset.into(), "a name")? };
+        let Some(left) = self.budget.checked_sub(name.len()) else {
+            bail!("its names add up to over the limit of {} times its size", Self::BUDGET_FACTOR);
+        };
+        self.budget = left;
+        Ok(name)
+    }
 }

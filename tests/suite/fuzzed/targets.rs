@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fatsaw::{
-    Compress, Compression, Destination, Edit, EditOptions, Input, Inventory, Objcopy, Place, Prune, Renames, Result,
-    Selection, Target, check, relink,
+    Compress, Compression, Destination, Edit, EditOptions, ExtractOptions, Input, Inventory, Objcopy, Placement, Prune,
+    Renames, Result, Selection, Target, check, relink,
 };
 
 #[path = "../../../subcommands/response_file.rs"]
@@ -27,8 +27,9 @@ impl Bench {
     /// `root` is the project's.
     pub fn new(root: &Path, folder: &Path) -> Self {
         let library = root.join("corpus/clang-19/libgamma.a");
-        let selection = Selection::new(vec![target("gfx908")], Vec::new(), None, None).unwrap();
-        fatsaw::extract(&[Input::open(&library).unwrap()], &selection, &folder.join("parts"), true).unwrap();
+        let mut options = with_hosts();
+        options.selection = Selection::new(vec![target("gfx908")], Vec::new(), None, None).unwrap();
+        fatsaw::extract(&[Input::open(&library).unwrap()], &folder.join("parts"), &options).unwrap();
         std::fs::copy(root.join("corpus/clang-19/alpha_kernel.o"), folder.join("sound.o")).unwrap();
         let [manifest, module] = [MANIFEST, MODULE].map(|name| std::fs::read(folder.join(name)).unwrap());
         Self { folder: folder.to_owned(), manifest, module }
@@ -67,7 +68,7 @@ impl Bench {
             inventory.images().for_each(|image| drop(inventory.uri(image)));
         }
         let out = self.folder.join("out");
-        let _ = (fatsaw::extract(&[input], &everything, &out, true), std::fs::remove_dir_all(&out));
+        let _ = (fatsaw::extract(&[input], &out, &with_hosts()), std::fs::remove_dir_all(&out));
         let mut options = check::Options::default();
         options.required_targets = vec![target("gfx90a"), target("sm_86")];
         let _ = check::explain(&[path.clone().into(), self.folder.join("sound.o").into()], None, &options);
@@ -124,6 +125,12 @@ impl Bench {
     }
 }
 
+fn with_hosts() -> ExtractOptions {
+    let mut options = ExtractOptions::default();
+    options.hosts = true;
+    options
+}
+
 fn target(name: &str) -> Target {
     name.parse().unwrap()
 }
@@ -150,6 +157,6 @@ fn edits() -> [Edit; 9] {
         Edit::Prune(prune),
         Edit::Compress(pack),
         Edit::Compress(unpack),
-        Edit::Place(Place::LargeFlag),
+        Edit::Place(Placement::LargeFlag),
     ]
 }
