@@ -80,6 +80,7 @@ pub struct Member<'a> {
     /// The file that holds the bytes, which for a thin archive is not the archive.
     pub(crate) source: &'a Path,
     pub(crate) offset_in_source: u64,
+    pub(crate) contents: Option<&'a Contents>,
 }
 
 impl Input {
@@ -148,7 +149,8 @@ impl Input {
 
     /// [`Self::members`], with the dialect if it is an archive.
     pub(crate) fn layout(&self) -> Result<(Option<Dialect>, Vec<Member<'_>>)> {
-        let whole = Member { offset_in_source: self.range.start as u64, ..Member::whole(&self.path, self.data()) };
+        let (offset_in_source, contents) = (self.range.start as u64, Some(&self.contents));
+        let whole = Member { offset_in_source, contents, ..Member::whole(&self.path, self.data()) };
         if Magic::of(whole.data) != Magic::Archive {
             return Ok((None, vec![whole]));
         }
@@ -157,7 +159,7 @@ impl Input {
             let (source, data) =
                 self.thin_members.get(index).map_or((&self.path, member.data), |(source, data)| (source, data));
             let offset_in_source = bytes::offset_in(&self.contents, data).unwrap_or(0) as u64;
-            Member { file: &self.path, name: Some(member.name), stamp: member.stamp, data, source, offset_in_source }
+            Member { name: Some(member.name), stamp: member.stamp, data, source, offset_in_source, ..whole }
         });
         Ok((Some(archive.dialect), members.collect()))
     }
@@ -166,7 +168,17 @@ impl Input {
 impl<'a> Member<'a> {
     /// `data` as a file of its own.
     pub(crate) fn whole(file: &'a Path, data: &'a [u8]) -> Self {
-        Self { file, name: None, stamp: Stamp::DETERMINISTIC, data, source: file, offset_in_source: 0 }
+        Self { file, name: None, stamp: Stamp::DETERMINISTIC, data, source: file, offset_in_source: 0, contents: None }
+    }
+
+    /// Stops `part` from counting as resident memory. Reading one header maps up to 2 MiB around it.
+    pub(crate) fn release(&self, part: &[u8]) {
+        if let Some(Contents::Mapped(map)) = self.contents
+            && let Some(offset) = bytes::offset_in(map, part)
+        {
+            // SAFETY: the mapping is shared and never written, so the next read finds the same bytes.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, part.len()) };
+        }
     }
 
     /// Its name in the archive, or else the path of its file.

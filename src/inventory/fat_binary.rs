@@ -15,6 +15,8 @@ const NVIDIA_TRIPLE: &str = "nvptx64-nvidia-cuda";
 
 /// How much of an image's start shows its format.
 const TELLING_SIZE: usize = 4096;
+/// How much of a section stays mapped behind the container that is being read.
+const MOST_RESIDENT: usize = 32 << 20;
 const MAX_HOST_SIZE: usize = 1 << 30;
 
 /// One container and its images.
@@ -77,12 +79,16 @@ impl Opened<'_> {
 impl Site<'_, '_> {
     /// Reads containers that follow each other with nothing but padding between them.
     pub fn read_all<'d>(&self, data: &'d [u8]) -> Result<Vec<FatBinary<'d>>> {
-        let (mut found, mut offset) = (Vec::new(), 0);
+        let (mut found, mut offset, mut released) = (Vec::new(), 0, 0);
         while let Some(padding) = data[offset..].iter().position(|&byte| byte != 0) {
             offset += padding;
             let fat_binary = self.read_one(&data[offset..]).within(|| format!("offset {offset}"))?;
             offset += fat_binary.stored.len();
             found.push(fat_binary);
+            if offset - released > MOST_RESIDENT {
+                self.member.release(&data[released..offset]);
+                released = offset;
+            }
         }
         Ok(found)
     }
