@@ -142,7 +142,6 @@ impl Arguments {
     }
 
     fn add(&self, listing: &mut Listing, inventory: &Inventory<'_>, selection: &Selection) -> Result<()> {
-        inventory.unread_code().iter().for_each(render::warning);
         for image in inventory.images().filter(|image| selection.has_image(image)) {
             listing
                 .images

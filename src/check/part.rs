@@ -124,9 +124,7 @@ impl<'a> Part<'a> {
 }
 
 fn unseen_code(inventory: &Inventory<'_>) -> Option<&'static str> {
-    let Some(elf) = inventory.elf() else {
-        return inventory.unread_code().map(|_| "its fat binary lies inside host bitcode");
-    };
+    let elf = inventory.elf()?;
     let is_spent = |held: &FatBinary<'_>| held.section.is_some_and(|index| host::is_prelinked(&elf.sections[index]));
     match inventory.unlisted() {
         _ if elf.sections.is_empty() => Some("it has no section table"),

@@ -120,8 +120,9 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
                 return bare();
             }
             let mut fat_binaries = Vec::new();
-            for object in &module.embedded_objects {
-                let found = Site { is_link_input: true, ..whole }.read_all(object).within(|| "an embedded object")?;
+            for (section, object) in &module.embedded_objects {
+                let is_link_input = !section.ends_with(b"_fatbin");
+                let found = Site { is_link_input, ..whole }.read_all(object).within(|| "an embedded object")?;
                 fat_binaries.extend(found.into_iter().map(FatBinary::into_owned));
             }
             Ok((Host::Bitcode(data.into()), fat_binaries))

@@ -6,7 +6,7 @@ use super::fat_binary::Site;
 use super::{Container, FatBinary, Format, Host, Image, Inventory, Kind, format_of, holds_containers};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
-use crate::format::{bitcode, bundle, compressed, nv_fatbin, offload_binary};
+use crate::format::{bundle, compressed, nv_fatbin, offload_binary};
 use crate::{Compression, Member, Result, naming};
 
 const MAGIC_NUMBERS: [&[u8]; 4] = [nv_fatbin::MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC];
@@ -26,16 +26,6 @@ impl<'a> Inventory<'a> {
             inventory.fat_binaries.extend(found.within(|| format!("{member}: {}", elf.sections[index].place()))?);
         }
         Ok(inventory.numbered())
-    }
-
-    /// A warning for an object of `-flto` without rdc, whose fat binary is a constant of its bitcode.
-    pub fn unread_code(&self) -> Option<String> {
-        let Host::Bitcode(host) = &self.host else { return None };
-        let module = self.fat_binaries.is_empty().then(|| bitcode::File::parse(host).ok()?.outline().ok())??;
-        let is_finished = |name: &Vec<u8>| name.ends_with(b"_fatbin");
-        module.section_names.iter().any(is_finished).then(|| {
-            format!("{}: fatsaw does not see a fat binary inside host bitcode; compile without -flto, or give the linked file", self.member)
-        })
     }
 }
 

@@ -51,7 +51,6 @@ impl Placed<'_> {
 
 pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) -> Result<(Plan<'a>, Remarks)> {
     let (mut plan, mut remarks) = (Plan::default(), Remarks::default());
-    remarks.warnings.extend(inventory.unread_code());
     if changes.iter().all(Option::is_none) {
         return Ok((plan, remarks));
     }

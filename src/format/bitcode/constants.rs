@@ -28,11 +28,11 @@ pub struct Values {
 
 impl Values {
     /// Reads a constants block. Only strings whose numbers are in `wanted` keep their bytes.
-    pub fn read(&mut self, mut cursor: Cursor<'_>, wanted: &[u64]) -> Result<()> {
+    pub fn read(&mut self, mut cursor: Cursor<'_>, is_wanted: impl Fn(u64) -> bool) -> Result<()> {
         while let Some(code) = cursor.next_record()? {
             let value = match code {
                 SET_TYPE => continue,
-                STRING if wanted.contains(&(self.table.len() as u64)) => Some(Value::Bytes(cursor.text())),
+                STRING if is_wanted(self.table.len() as u64) => Some(Value::Bytes(cursor.text())),
                 _ => decode(code, &cursor.operands),
             };
             self.has_unknown |= value.is_none();

@@ -18,8 +18,8 @@ pub struct Module<'a> {
     pub section_names: Vec<Vec<u8>>,
     /// The module flags whose values are numbers.
     pub flags: Vec<(&'a [u8], u64)>,
-    /// The device code that host bitcode of the new driver carries.
-    pub embedded_objects: Vec<Vec<u8>>,
+    /// The containers that host bitcode carries, each with the name of the section that it asks for.
+    pub embedded_objects: Vec<(Vec<u8>, Vec<u8>)>,
     /// What it holds that may hide references. If set, they are incomplete.
     pub unreadable: Option<&'static str>,
 }

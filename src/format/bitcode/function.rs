@@ -123,7 +123,7 @@ pub fn read(
     while let Some(item) = cursor.next_item()?.filter(|_| understood) {
         match item {
             Item::Block(block) if block.id == CONSTANTS_BLOCK => {
-                body.values.read(block.enter(info), &[])?;
+                body.values.read(block.enter(info), |_| false)?;
                 body.next_value = body.values.table.len() as u32;
             }
             Item::Block(_) => {}

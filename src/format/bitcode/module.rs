@@ -1,6 +1,6 @@
 //! The module block: global variables, functions and aliases, then constants, metadata and bodies.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use super::attributes::Attributes;
 use super::constants::{Value, Values};
@@ -47,7 +47,7 @@ struct Reader<'a> {
     values: Values,
     /// Globals with the values that they hold: an initializer, an aliasee, a personality.
     held: Vec<(usize, u64)>,
-    embedded: Vec<u64>,
+    embedded: HashMap<u64, Vec<u8>>,
     /// The functions whose bodies are still to come, with their types.
     bodies: VecDeque<(usize, u64)>,
 }
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
         match (block.id, depth) {
             (ATTRIBUTE_LISTS_BLOCK, _) => self.attributes.read_lists(cursor)?,
             (ATTRIBUTE_GROUPS_BLOCK, _) => self.attributes.read_groups(cursor)?,
-            (CONSTANTS_BLOCK, _) => self.values.read(cursor, &self.embedded)?,
+            (CONSTANTS_BLOCK, _) => self.values.read(cursor, |id| self.embedded.contains_key(&id))?,
             (TYPE_BLOCK, Depth::References) => self.types = function::read_types(cursor)?,
             (METADATA_BLOCK, Depth::References) => {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
@@ -134,9 +134,8 @@ impl<'a> Reader<'a> {
     fn variable(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
         let (bits, initializer) = (record.operand(3)?, record.operand(4)?.checked_sub(1));
         let section = record.operand(7)?.checked_sub(1).and_then(|index| self.module.section_names.get(index as usize));
-        if section.is_some_and(|name| name.starts_with(b".llvm.offloading")) {
-            self.embedded.extend(initializer);
-        }
+        let holds_containers = |name: &&Vec<u8>| name.starts_with(b".llvm.offloading") || name.ends_with(b"fatbin");
+        self.embedded.extend(initializer.zip(section.filter(holds_containers).cloned()));
         self.held.extend(initializer.map(|value| (self.module.globals.len(), value)));
         let externally_initialized = record.operand(11).is_ok_and(|flag| flag != 0);
         // Clang 22 marks `__constant__` variables constant, though the host can write them.
@@ -176,11 +175,10 @@ impl<'a> Reader<'a> {
         if self.values.has_unknown {
             self.module.unreadable = Some("a constant that fatsaw does not know");
         }
-        let strings = self
-            .values
-            .table
-            .into_iter()
-            .filter_map(|value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None });
+        let strings = (0..).zip(self.values.table).filter_map(|(id, value)| match value {
+            Value::Bytes(bytes) => Some((self.embedded.remove(&id)?, bytes)),
+            _ => None,
+        });
         Module {
             processor: self.attributes.processor,
             ptx_version: self.attributes.ptx_version,

@@ -53,12 +53,31 @@ fn openmp_runs() {
 }
 
 #[test]
-fn cuda_from_the_new_driver_registers() {
-    let sandbox = Sandbox::new();
-    sandbox.write("kernel.cu", source("kernel.cu", "alpha") + &source("device.cu", "alpha"));
-    cuda::clang(&sandbox, 22, "--offload-new-driver --offload-arch=sm_80 -flto kernel.cu").succeeds();
-    assert_mentions(&relink(&sandbox, "kernel.o -o out.a").succeeds().stderr, &["-flto"]);
-    assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
+fn cuda_from_either_driver_registers() {
+    for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("kernel.cu", source("kernel.cu", "alpha") + &source("device.cu", "alpha"));
+        cuda::clang(&sandbox, 22, &format!("{driver} --offload-arch=sm_80 -flto kernel.cu")).succeeds();
+        assert_mentions(&relink(&sandbox, "kernel.o -o out.a").succeeds().stderr, &["-flto"]);
+        assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
+    }
+}
+
+#[test]
+fn a_finished_fat_binary_inside_host_bitcode_is_listed_extracted_and_checked() {
+    for clang in [15, 22] {
+        let sandbox = Sandbox::new();
+        sandbox.compile_hip(
+            clang,
+            &format!("-flto {ONE_TARGET}"),
+            "in.o",
+            "__global__ void own_kernel(int *) {} LAUNCHER(own)",
+        );
+        assert_eq!(rows(&sandbox.fatsaw("list in.o").json()["images"], &["format", "linked"]), ["code-object true"]);
+        sandbox.fatsaw("verify in.o --require-target gfx908").exits(1);
+        sandbox.link_program_with(sandbox.llvm(clang, "clang++").args("-flto -fuse-ld=lld"), "own", "in.o");
+        assert!(sandbox.fatsaw("extract in.o -o -").succeeds().stdout == sandbox.record().launched_code(0));
+    }
 }
 
 #[test]

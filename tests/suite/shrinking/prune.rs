@@ -153,9 +153,7 @@ fn device_code_inside_host_bitcode_is_never_passed_over_in_silence() {
     let sandbox = HIP.sandbox();
     let flags = "-flto --offload-arch=gfx908 --offload-arch=gfx90a";
     sandbox.compile_hip(22, flags, "finished.o", &source("beta", 1));
-    for command in ["list finished.o", "prune finished.o alpha.o --keep gfx908 --in-place"] {
-        assert_mentions(&sandbox.fatsaw(command).succeeds().stderr, &["warning: finished.o", "-flto"]);
-    }
+    sandbox.fatsaw("prune finished.o alpha.o --keep gfx908 --in-place").refuses(&["finished.o", "-flto"]);
     sandbox.compile_hip(22, &format!("{flags} -fgpu-rdc --offload-new-driver"), "new.o", &source("beta", 1));
     sandbox.fatsaw("prune new.o --keep gfx908 --in-place").refuses(&["new.o", "-flto"]);
 }
