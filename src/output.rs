@@ -7,8 +7,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::error::Within;
+use crate::error::{Within, bail};
+use crate::format::Magic;
 use crate::format::bytes::Pieces;
+use crate::input::Contents;
 use crate::interrupt::{self, Temporary};
 use crate::text::show_path;
 
@@ -90,6 +92,15 @@ pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()
 pub(crate) fn check_writable(destination: &Path) -> Result<()> {
     let is_stream = destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
     if is_stream { Ok(()) } else { Staged::write(destination, &Pieces::default(), None).map(drop) }
+}
+
+/// For a report or a script, whose name is easily forgotten so that the next input takes its place.
+pub(crate) fn check_holds_no_code(destination: &Path) -> Result<()> {
+    let magic = Contents::of(destination).map_or(Magic::Unknown, |contents| Magic::of(&contents));
+    if !matches!(magic, Magic::Unknown | Magic::LinkerScript) {
+        bail!("{} holds code, and is not overwritten with text", show_path(destination));
+    }
+    Ok(())
 }
 
 /// The folder that holds `path`, which is never the empty path.

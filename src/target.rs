@@ -177,6 +177,10 @@ impl FromStr for Target {
         if processor.is_empty() {
             bail!("a target starts with a processor, like gfx90a or sm_80");
         }
+        // PTX would serve a mistyped GPU of the far future, and so let it pass.
+        if nvidia_processor(&processor).is_some_and(|(capability, _)| !(10..300).contains(&capability)) {
+            bail!("there is no such NVIDIA GPU; compute capability 9.0 is sm_90");
+        }
         let mut features = Vec::new();
         for part in parts {
             match (part.strip_suffix('+'), part.strip_suffix('-')) {

@@ -51,6 +51,9 @@ pub fn with_link_line_last(arguments: Vec<OsString>) -> Vec<OsString> {
     while let Some(argument) = arguments.next() {
         let mut pieces = argument.as_bytes().splitn(2, |&byte| byte == b'=');
         let name = pieces.next().and_then(|name| name.strip_prefix(b"--"));
+        // Within a command, clang's option of the same name gives the host.
+        let is_of_host = line.len() > 1 && name == Some(b"target") && argument.to_string_lossy().contains("-linux");
+        let name = name.filter(|_| !is_of_host);
         match command.get_arguments().find(|known| name.is_some() && known.get_long().map(str::as_bytes) == name) {
             Some(known) => {
                 let wants_value = known.get_action().takes_values() && pieces.next().is_none();

@@ -6,6 +6,10 @@ use crate::format::elf::{Elf, Home, Symbol, abi};
 use crate::format::{bitcode, device_elf};
 use crate::{Format, Result, Target};
 
+/// The bits of a cubin symbol's `st_other` that give its address space.
+const CUDA_SPACE: u8 = 0xe0;
+const CUDA_SHARED: u8 = 0x40;
+
 pub(super) struct DeviceCode<'d> {
     /// None where the image does not say, or names a processor that is not known here.
     pub target: Option<Target>,
@@ -56,6 +60,8 @@ fn from_elf<'d>(elf: &Elf<'d>, format: Format) -> Result<DeviceCode<'d>> {
                 Entity::State
             }
             Some(_) => Entity::Constant,
+            None if format == Format::Cubin && symbol.other & CUDA_SPACE == CUDA_SHARED => Entity::Other,
+            None if !symbol.is_defined() => Entity::State,
             None => Entity::Other,
         };
         let (is_defined, is_local, is_weak) = (symbol.is_defined(), symbol.is_local(), symbol.bind == abi::STB_WEAK);

@@ -7,8 +7,7 @@ use std::path::Path;
 use super::part::Part;
 use crate::text::quote;
 
-pub(super) const OVERWRITES: &str =
-    "The fix links several files into one of them, and overwrites the others. In a build, relink them into a new file.";
+pub(super) const OVERWRITES: &str = "The fix links several files into one of them and overwrites the others, which it keeps as NAME.before-relink. In a build, relink them into a new file.";
 
 /// `path` as one word that no program takes for an option. None for what is no file of its own.
 pub(super) fn word(path: &Path) -> Option<String> {
@@ -49,24 +48,33 @@ pub(super) fn prune<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>, keep: &st
 
 /// Makes a file one that adds nothing to a link. Linkers go by content, so an empty archive will do under any name.
 pub(super) fn empty(part: &Part<'_>) -> Option<String> {
-    Some(format!("printf '!<arch>\\n' > {}", word(part.path())?))
+    overwrite(part, "printf '!<arch>\\n' >")
 }
 
-/// Relinks the files of `parts` together into the first object among them, or else the first archive.
+/// Moving the file away first also spares the target of a symbolic link.
+fn overwrite(part: &Part<'_>, command: &str) -> Option<String> {
+    let file = word(part.path())?;
+    Some(format!("mv {file} {file}.before-relink && {command} {file}"))
+}
+
+/// Where no edit in place would do.
+pub(super) fn relink_into_new_file<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
+    Some(format!("In place of these files, link the output of: fatsaw relink {} -o relinked.a", words(parts)?))
+}
+
+/// Relinks the files of `parts` together into the first. None for objects beside archives: one file cannot
+/// be linked whole and also member by member.
 pub(super) fn relink_together<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
     let files = files_of(parts);
-    let first = *files.iter().find(|part| !part.is_in_archive()).or(files.first())?;
+    let first =
+        *files.first().filter(|first| files.iter().all(|part| part.is_in_archive() == first.is_in_archive()))?;
     let (extension, form) = if first.is_in_archive() { ("a", " --emit archive") } else { ("o", " --emit object") };
     let form = if first.path().extension().is_some_and(|own| own == extension) { "" } else { form };
     let output = word(first.path())?;
     let mut steps = vec![Some(format!("fatsaw relink {} -o {output}{form}", words(files.iter().copied())?))];
     for other in files.iter().filter(|part| part.file != first.file) {
         // An object after the first archive may still need members of a later one.
-        steps.push(if first.is_in_archive() {
-            word(other.path()).map(|to| format!("cp {output} {to}"))
-        } else {
-            empty(other)
-        });
+        steps.push(if first.is_in_archive() { overwrite(other, &format!("cp {output}")) } else { empty(other) });
     }
     all(steps)
 }

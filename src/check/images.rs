@@ -72,6 +72,9 @@ fn check_group(scope: &Scope<'_>, group: &Group<'_>, selection: &Selection) -> (
             }
         }
     }
+    if scope.images(group).is_empty() && selection.has_member(&part.member) {
+        missing.insert(("any GPU".to_owned(), 0), wanted.clone());
+    }
     summary.is_empty &= wanted.is_empty() && out.report.images > 0;
     missing_kernels(scope, group, &missing, &mut out);
     (summary, out)
@@ -137,7 +140,9 @@ fn examine<'d>(
         _ => {}
     }
     let is_for_runtime = !group.is_link_input && image.container != Container::Bare;
-    if is_for_runtime && format == Format::CodeObject && format_of(data).1 {
+    // A library may hand relocatable cubins to nvJitLink, but registers no kernel with them.
+    let must_be_finished = format == Format::CodeObject || (format == Format::Cubin && !group.names.is_empty());
+    if is_for_runtime && must_be_finished && format_of(data).1 {
         return wrong("is a relocatable object, which no runtime loads".to_owned());
     }
     let Some(code) = device::read(if is_nested { Format::Unknown } else { format }, data)? else {
@@ -229,6 +234,9 @@ fn missing_kernels(
     let finding = Finding::error(Code::MissingKernel, message).about(BTreeSet::from_iter(names));
     let finding = finding.at("holds", [part.member]).at("registers", users);
     let whole: Vec<&str> = missing.keys().map(|key| &*key.0).filter(|target| !lacking.contains(target)).collect();
+    // Pruning the file would take sound images from its other fat binaries too.
+    let is_in_file = |other: &&Group<'_>| !other.is_link_input && scope.parts[other.part].file == part.file;
+    let is_alone = || scope.groups.iter().filter(is_in_file).nth(1).is_none();
     out.add(match (group.is_link_input || !group.is_device_link, &whole[..]) {
         (true, _) => finding.advise("Look for a kernel or variable that only the host's pass of the compiler sees, as behind an #if."),
         (false, []) => finding.advise("Do the device link again: of these very objects, and for the --offload-arch that they were compiled for."),
@@ -237,7 +245,7 @@ fn missing_kernels(
                 "The device link had an --offload-arch that the objects were not compiled for. Compile them for {}, or drop that image.",
                 listed(&lacking)
             ))
-            .fix(fix::prune([part], &whole.join(","))),
+            .fix(fix::prune([part], &whole.join(",")).filter(|_| is_alone())),
     });
 }
 

@@ -11,6 +11,7 @@ use crate::{Result, output};
 impl Report {
     /// Writes JUnit XML to `path`, or to standard output for `-`. With `deny_warnings`, a warning fails its case.
     pub fn write_junit(&self, path: &Path, suite: &str, deny_warnings: bool) -> Result<()> {
+        output::check_holds_no_code(path)?;
         let fails = |check: &Check| check.outcome == "failed" || (deny_warnings && check.outcome == "warned");
         let is_skipped = |check: &Check| matches!(check.outcome, "skipped" | "allowed");
         let suite = escaped(suite);

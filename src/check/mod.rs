@@ -19,7 +19,7 @@ mod report;
 mod scope;
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use self::code::Code;
@@ -67,6 +67,14 @@ enum DeviceLink {
     Nvcc,
 }
 
+/// How a link line names a file, which decides whether clang's old driver sees its device code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Named {
+    ByPath,
+    AsLibrary,
+    ToLinkerOnly,
+}
+
 /// What is known of the link that a scope goes into.
 #[derive(Default)]
 struct Context<'p> {
@@ -82,6 +90,9 @@ struct Context<'p> {
     has_targets: bool,
     /// Its options make clang 22 look for device code in archives.
     asks_archives: bool,
+    is_clang: bool,
+    /// For each file.
+    named: HashMap<usize, Named>,
     whole_archives: HashSet<usize>,
     modules: OnceCell<Modules<'p>>,
 }
@@ -112,6 +123,8 @@ impl<'p> Context<'p> {
         if first.fix.is_some() {
             first.details.extend(sets.iter().any(|set| set.len() > 1).then(|| fix::OVERWRITES.to_owned()));
             others.iter_mut().for_each(|other| other.advice = Some("The relink above cures this too.".to_owned()));
+        } else {
+            first.details.extend(fix::relink_into_new_file(sets.into_iter().flatten()));
         }
     }
 }

@@ -12,15 +12,10 @@ use crate::{Format, Image, Kind, Result, parallel};
 /// Where clang lists what only host code refers to.
 const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
 
-/// How the names begin that device links take from the compiler's own libraries.
-const IN_DEVICE_LIBRARIES: [&str; 16] = [
-    "__", "cuda", "cnp", "omp_", "ompx_", "llvm", "malloc", "free", "vprintf", "printf", "_Zn", "_Zd", "_ZNSt", "_ZSt",
-    "_ZTV", "_ZN4ompx",
-];
 /// What stands before the compilation id in the name of a static kernel or variable.
 const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
 
-/// One object's device code in one language, for the first of its targets.
+/// One object's device code in one language, for one target.
 pub(super) struct Module<'p> {
     pub part: &'p Part<'p>,
     pub image: &'p Image,
@@ -80,11 +75,18 @@ impl<'p> Modules<'p> {
         self.definitions.get(&(self.all[module].image.kind, name.to_vec())).map_or(&[], Vec::as_slice)
     }
 
-    /// The definition that `module` means by `name`: one in its own file if there is one.
+    /// The definition that `module` means by `name`: one in its own file, and for its own target, if there is one.
     fn resolve(&self, module: usize, name: &[u8]) -> Option<Node> {
         let (all, file_of) = (self.definitions_of(module, name), |module: usize| self.all[module].part.file);
-        let own = all.get(all.partition_point(|node| file_of(node.0) < file_of(module)));
-        own.filter(|node| file_of(node.0) == file_of(module)).or(all.first()).copied()
+        let own = &all[all.partition_point(|node| file_of(node.0) < file_of(module))..];
+        let from = if own.first().is_some_and(|node| file_of(node.0) == file_of(module)) { own } else { all };
+        let of_one_part = from.chunk_by(|a, b| self.is_one_part(*a, *b)).next()?;
+        let is_for_target = |node: &&Node| self.all[node.0].image.target == self.all[module].image.target;
+        of_one_part.iter().find(is_for_target).or(of_one_part.first()).copied()
+    }
+
+    fn is_one_part(&self, a: Node, b: Node) -> bool {
+        std::ptr::eq(self.all[a.0].part, self.all[b.0].part)
     }
 
     /// The symbols with several strong definitions. Names with a compilation id clash with it, and are cured with it.
@@ -93,9 +95,13 @@ impl<'p> Modules<'p> {
             Role::of(name).is_some() || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
         };
         let contested = self.definitions.iter().filter(|(_, all)| all.len() > 1 && self.is_strong(all[0]));
-        contested
-            .filter(move |(key, _)| !has_id(&key.1))
-            .map(|(key, all)| (&*key.1, all.iter().map(|node| &self.all[node.0]).collect()))
+        let for_one_target = |nodes: &[Node]| {
+            let modules = nodes.iter().map(|node| &self.all[node.0]);
+            Vec::from_iter(modules.filter(|module| module.image.target == self.all[nodes[0].0].image.target))
+        };
+        let definers =
+            move |all: &[Node]| all.chunk_by(|a, b| self.is_one_part(*a, *b)).flat_map(for_one_target).collect();
+        contested.filter(move |(key, _)| !has_id(&key.1)).map(move |(key, all)| (&*key.1, definers(all)))
     }
 
     /// What the kernels and variables of the modules that are `wanted` reach and nothing defines, with who needs it.
@@ -124,7 +130,7 @@ impl<'p> Modules<'p> {
             }
             pending.extend(next.into_iter().filter(|&node| seen.insert(node)));
         }
-        undefined.retain(|name, _| !IN_DEVICE_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())));
+        undefined.retain(|name, users| !is_in_device_library(users[0].image.kind, name));
         undefined
     }
 
@@ -183,6 +189,11 @@ impl<'p> Modules<'p> {
         files.iter().all(|file| self.clusters.get(file).is_some_and(|cluster| !self.unlinkable.contains(cluster)))
     }
 
+    /// Whether the device code of `file` has nothing to do with that of any other.
+    pub fn stands_alone(&self, file: usize) -> bool {
+        self.clusters.get(&file).is_none_or(|own| self.clusters.values().filter(|&other| other == own).nth(1).is_none())
+    }
+
     /// The sets of files that `files` must be relinked in, with one part for each file.
     pub fn linked_with(&self, files: &[usize]) -> Vec<Vec<&'p Part<'p>>> {
         let mut sets: BTreeMap<usize, Vec<_>> = files.iter().map(|file| (self.clusters[file], Vec::new())).collect();
@@ -194,21 +205,34 @@ impl<'p> Modules<'p> {
 }
 
 impl Module<'_> {
-    /// Device links other than HIP's also search the C library and the vendor's own.
+    /// OpenMP's device links also search a C library, and for the CPU any library.
     pub fn may_find_elsewhere(&self, name: &[u8]) -> bool {
-        self.image.kind != Kind::Hip && !name.starts_with(b"_Z")
+        self.image.kind == Kind::OpenMp && (!name.starts_with(b"_Z") || self.image.triple.contains("-linux"))
     }
 }
 
+/// What a device link takes from the compiler's own libraries. HIP objects have theirs inside.
+fn is_in_device_library(kind: Kind, name: &[u8]) -> bool {
+    let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start.as_bytes()));
+    let after_vendor = name.strip_prefix(b"cuda").or(name.strip_prefix(b"cnp")).and_then(<[u8]>::first);
+    let is_common = matches!(name, b"malloc" | b"free" | b"printf" | b"vprintf" | b"_GLOBAL_OFFSET_TABLE_")
+        || starts(&["_Zn", "_Zd", "_ZNSt", "_ZSt", "_ZTV"]);
+    starts(&["__", ".", "$", "%"])
+        || match kind {
+            Kind::Hip => false,
+            Kind::Cuda => is_common || after_vendor.is_some_and(u8::is_ascii_uppercase),
+            _ => is_common || starts(&["omp_", "ompx_", "llvm", "_ZN4ompx"]),
+        }
+}
+
 fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
-    let rank = |image: &Image| (!matches!(image.format, Format::Bitcode | Format::Cubin), image.target_name());
-    let (mut modules, mut best) = (Vec::new(), HashMap::new());
-    for image in part.unlinked_images() {
-        let known = best.entry(image.kind).or_insert_with(|| rank(image));
-        *known = rank(image).min(known.clone());
-    }
+    // PTX and LTO-IR repeat what a cubin beside them says.
+    let is_telling = |image: &Image| matches!(image.format, Format::Bitcode | Format::Cubin | Format::Object);
+    let told: HashSet<Kind> =
+        part.unlinked_images().filter(|image| is_telling(image)).map(|image| image.kind).collect();
+    let mut modules = Vec::new();
     for fat_binary in part.inventory.fat_binaries.iter().filter(|fat_binary| part.is_link_input(fat_binary)) {
-        for image in fat_binary.images.iter().filter(|image| best[&image.kind] == rank(image)) {
+        for image in fat_binary.images.iter().filter(|image| is_telling(image) || !told.contains(&image.kind)) {
             let opened = fat_binary.open()?;
             let data = opened.image(image)?;
             let (globals, is_opaque) = match image.format {
@@ -249,7 +273,7 @@ fn from_symbols(code: device::DeviceCode<'_>) -> Vec<Global> {
             (false, true) => Linkage::WeakUndefined,
             (false, false) => Linkage::Undefined,
         },
-        is_root: !symbol.is_defined && symbol.entity == Entity::Code,
+        is_root: !symbol.is_defined && symbol.entity != Entity::Other,
         is_state: symbol.entity == Entity::State,
         name: symbol.name.into_owned(),
         references: Vec::new(),

@@ -93,6 +93,12 @@ impl<'a> Part<'a> {
         matches!(self.inventory.host, Host::Bitcode(_))
     }
 
+    /// The major version of the LLVM that wrote its device bitcode.
+    pub fn llvm_version(&self) -> Option<u32> {
+        let fat_binary = self.inventory.fat_binaries.iter().find(|fat_binary| self.is_link_input(fat_binary))?;
+        bitcode::File::parse(&fat_binary.open().ok()?.image(fat_binary.images.first()?).ok()?).ok()?.producer_version()
+    }
+
     pub fn has_lto_code(&self) -> bool {
         let mut sections = self.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
         self.has_bitcode_host() || sections.any(|section| section.name.starts_with(b".gnu.lto_"))

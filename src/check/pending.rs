@@ -6,13 +6,18 @@ use super::part::Part;
 use super::policy::unserved;
 use super::report::{Collector, HAS, listed, listed_symbols, subject};
 use super::scope::{Driver, Scope, Waiting};
-use super::{Code, Context, DeviceLink, Finding, fix};
+use super::{Code, Context, DeviceLink, Finding, Named, fix};
 use crate::naming::{self, EntryLayout, Role};
 use crate::text::{quote, show};
 use crate::{Container, Image, Kind, Member, Target};
 
 const NEEDS: [&str; 2] = ["needs", "need"];
 const LISTS: [&str; 2] = ["lists", "list"];
+
+/// The last tested clang whose device link takes from an archive only what device code needs, and so no kernel.
+const LAZY_ARCHIVES_UNTIL: u32 = 16;
+/// The last tested clang that defines no fat binary for the objects that `-l` names.
+const NO_LIBRARIES_UNTIL: u32 = 19;
 
 pub(super) fn check<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector) {
     let misnamed = misnamed_fat_binaries(scope, context, out);
@@ -24,6 +29,7 @@ pub(super) fn check<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Coll
     uneven_targets(scope, context, &with_code, out);
     if !out.overtakes(Code::MixedDrivers, &[Code::NeedsDeviceLink, Code::EntryWithoutImage]) {
         left_unlinked(scope, context, &with_code, out);
+        unseen_by_old_driver(scope, context, &with_code, out);
     }
 }
 
@@ -271,5 +277,44 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
         let cause = "The new driver takes device code from archives only if an object outside them has some, or, from \
                      clang 22 on, if the link has --offload-arch and --hip-link or -fopenmp";
         without_image(&in_archives, cause, true);
+    }
+}
+
+/// The old driver's device link does not see all that the host link takes. An object's compiler stands for the link's.
+fn unseen_by_old_driver(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+    let mut by_cause: BTreeMap<(Code, &str, bool), Vec<&Waiting<'_>>> = BTreeMap::new();
+    let is_hip_link = context.device_link == Some(DeviceLink::Hip);
+    for &waiting in waiting.iter().filter(|waiting| is_hip_link && waiting.driver == Driver::Old) {
+        let part = scope.parts[waiting.part];
+        let cause = match (context.named.get(&part.file), part.llvm_version().unwrap_or(u32::MAX)) {
+            (Some(Named::ToLinkerOnly), _) => {
+                (Code::NeedsDeviceLink, "Clang does not look into a file that stands after -Wl or -Xlinker", true)
+            }
+            (_, ..=LAZY_ARCHIVES_UNTIL) if part.is_in_archive() => (
+                Code::EntryWithoutImage,
+                "Up to clang 16, a device link takes from an archive only what other device code needs, and no kernel for the host",
+                context.is_clang && context.modules().stands_alone(part.file),
+            ),
+            (Some(Named::AsLibrary), ..=NO_LIBRARIES_UNTIL) => (
+                Code::NeedsDeviceLink,
+                "Clang 19 defines no fat binary for the objects that -l names; the archive's path works",
+                context.is_clang,
+            ),
+            _ => continue,
+        };
+        by_cause.entry(cause).or_default().push(waiting);
+    }
+    for ((code, cause, is_certain), unseen) in by_cause {
+        let message =
+            format!("{} an image that this link does not make. {cause}", subject(members(scope, &unseen), NEEDS));
+        let needs = unseen.iter().flat_map(|waiting| scope.parts[waiting.part].needs());
+        let finding = Finding::error(code, message).error_if(is_certain);
+        let finding = finding.about(needs.filter(|name| Role::of(name) == Some(Role::Handle)));
+        let mut finding = relinked(scope, needed_by(scope, finding, &unseen), &unseen);
+        let is_of_15 = scope.parts[unseen[0].part].llvm_version() == Some(15);
+        let caveat =
+            "Clang 15 fails on a device link without input: if no rdc object remains, drop --hip-link -fgpu-rdc.";
+        finding.details.extend(is_of_15.then(|| caveat.to_owned()));
+        out.add(finding);
     }
 }

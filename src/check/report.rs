@@ -163,6 +163,8 @@ impl Finding {
 pub(super) struct Collector {
     pub report: Report,
     pub allowed: Vec<Code>,
+    /// An input is left out, so no check can pass.
+    pub is_incomplete: bool,
     found: HashSet<Code>,
     skipped: BTreeMap<(Code, String, &'static str), Vec<String>>,
     /// The checks that were left out, since they would only have found the effects of another finding.
@@ -226,7 +228,7 @@ impl Collector {
                 _ if has(Severity::Warning) => "warned",
                 _ if report.allowed.iter().any(|finding| finding.code == code) => "allowed",
                 _ if !has_run(code) => continue,
-                _ if !report.unreadable.is_empty() || self.overtaken.contains(&code) => "skipped",
+                _ if self.is_incomplete || !report.unreadable.is_empty() || self.overtaken.contains(&code) => "skipped",
                 _ if report.skipped.iter().any(|skip| skip.code == code) => "skipped",
                 _ => "passed",
             };

@@ -108,7 +108,8 @@ impl<'p> Scope<'p> {
     /// `file(member)`, and which of its fat binaries if it has several.
     pub fn label(&self, group: &Group<'_>) -> String {
         let part = self.parts[group.part];
-        match !group.is_link_input && part.inventory.fat_binaries.len() > group.fat_binaries.len() && part.is_linked() {
+        let mut finished = part.inventory.fat_binaries.iter().filter(|held| !part.is_link_input(held));
+        match !group.is_link_input && finished.nth(group.fat_binaries.len()).is_some() {
             true => format!("{} (fat binary {})", part.member, group.fat_binaries[0]),
             false => part.member.to_string(),
         }

@@ -34,7 +34,7 @@ use self::source::{Object, Source};
 pub use self::split::Reason;
 use self::unit::{Unit, units_of};
 use self::wrap::{Linked, RunId};
-use crate::error::bail;
+use crate::error::{Within, bail};
 use crate::format::bytes::Pieces;
 use crate::output::Staged;
 use crate::text::{show, show_path};
@@ -61,7 +61,7 @@ pub fn relink(
     let options = &Options { split: safe_split(options, emit, notify), ..options.clone() };
     let sources = open(inputs)?;
     let mut objects = objects_of(&sources, options, |note| notify(Event::Note(note)))?;
-    check_destinations(&sources, destination, options)?;
+    check_destinations(destination, options)?;
     let session = Session::new(options, destination, notify)?;
     if emit != Emit::FatBinary && !options.dry_run {
         host_lto::compile_hosts(&session, &mut objects)?;
@@ -154,12 +154,11 @@ fn safe_split(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Spli
     }
 }
 
-fn check_destinations(sources: &[Source], destination: &Path, options: &Options) -> Result<()> {
+fn check_destinations(destination: &Path, options: &Options) -> Result<()> {
     if let Some(depfile) = &options.depfile {
-        let files = sources.iter().flat_map(Source::files).map(PathBuf::as_path);
-        let identity = output::identity(depfile);
-        if files.chain([destination]).any(|file| output::identity(file) == identity) {
-            bail!("the depfile {} is also an input or the output", show_path(depfile));
+        output::check_holds_no_code(depfile).within(|| "the depfile")?;
+        if output::identity(depfile) == output::identity(destination) {
+            bail!("the depfile {} is also the output", show_path(depfile));
         }
     }
     let written = options.depfile.as_deref().into_iter().chain([destination]);

@@ -4,13 +4,29 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::check::DeviceLink;
+use crate::check::{DeviceLink, Named};
 use crate::error::{Within, error};
 use crate::text::show;
 use crate::{Result, Target};
 
 /// Options that do not matter here, and whose values are not inputs.
-const WITH_VALUE: [&str; 22] = [
+const WITH_VALUE: [&str; 38] = [
+    "-exclude-libs",
+    "-wrap",
+    "-R",
+    "-y",
+    "-defsym",
+    "-dynamic-list",
+    "-hash-style",
+    "-sysroot",
+    "-isysroot",
+    "-MQ",
+    "-Xclang",
+    "-Xptxas",
+    "-Xnvlink",
+    "-Xoffload-linker",
+    "-Xopenmp-target",
+    "-Xarch_host",
     "-o",
     "-x",
     "-z",
@@ -59,6 +75,10 @@ const HARMLESS: [&str; 22] = [
     "-export-dynamic",
     "-version-script",
 ];
+/// How the names begin of the libraries that compilers find by themselves, and that have no part in any finding.
+const COMPILERS_LIBRARIES: [&str; 9] =
+    ["stdc++", "c++", "gcc", "gomp", "gfortran", "omp", "cudart", "cudadevrt", "amdhip"];
+const SOURCE_ENDINGS: [&str; 8] = [".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".f90", ".F90"];
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/lib", "/usr/lib64", "/lib64", "/usr/lib", "/lib"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,6 +100,10 @@ pub(super) struct Line {
     pub targets: Vec<Target>,
     /// It names a language and its GPUs, for which clang 22 then looks into archives.
     pub asks_archives: bool,
+    /// The program is clang itself, and no wrapper that may unpack archives for it.
+    pub is_clang: bool,
+    /// An input that may matter is left out.
+    pub is_incomplete: bool,
     pub has_script: bool,
     pub allows_duplicates: bool,
     pub notes: Vec<String>,
@@ -90,6 +114,7 @@ pub(super) struct Item {
     pub is_whole: bool,
     /// Items with the same number are searched again and again, as between `--start-group` and `--end-group`.
     pub group: usize,
+    pub named: Named,
 }
 
 #[derive(Default)]
@@ -100,6 +125,10 @@ struct Parser {
     libraries: Vec<(usize, bool)>,
     is_static: bool,
     is_whole: bool,
+    /// What `--push-state` has saved of those two.
+    states: Vec<(bool, bool)>,
+    /// The word at hand came after `-Wl,` or `-Xlinker`.
+    is_for_linker: bool,
     is_in_group: bool,
     groups: usize,
     offloading: Offloading,
@@ -151,17 +180,20 @@ impl Line {
     pub fn parse(arguments: &[OsString]) -> Result<Self> {
         let mut parser = Parser::default();
         let (mut words, mut has_program) = (Vec::new(), false);
-        for (position, argument) in arguments.iter().map(|argument| argument.as_bytes()).enumerate() {
-            match argument.strip_prefix(b"-Wl,") {
-                Some(list) => words.extend(list.split(|&byte| byte == b',')),
-                None if argument == b"-Xlinker" => {}
+        let is_launcher = |word: &&[u8]| word.ends_with(b"ccache") || word.ends_with(b"distcc");
+        let mut arguments = arguments.iter().map(|argument| argument.as_bytes()).skip_while(is_launcher).enumerate();
+        while let Some((position, argument)) = arguments.next() {
+            match argument.strip_prefix(b"-Wl,").or(argument.strip_prefix(b"-Xlinker=")) {
+                Some(list) => words.extend(list.split(|&byte| byte == b',').map(|word| (word, true))),
+                None if argument == b"-Xlinker" => words.extend(arguments.next().map(|(_, word)| (word, true))),
                 None if position == 0 && parser.take_program(argument) => has_program = true,
-                None => words.push(argument),
+                None => words.push((argument, false)),
             }
         }
-        let mut words = words.into_iter().filter(|word| !word.is_empty());
-        while let Some(word) = words.next() {
-            parser.take(word, &mut || words.next().ok_or_else(|| error!("{} needs a value", show(word))))?;
+        let mut words = words.into_iter().filter(|(word, _)| !word.is_empty());
+        while let Some((word, is_for_linker)) = words.next() {
+            parser.is_for_linker = is_for_linker;
+            parser.take(word, &mut || Ok(words.next().ok_or_else(|| error!("{} needs a value", show(word)))?.0))?;
         }
         // These may be the arguments of hipcc, which adds --hip-link.
         parser.offloading.hip |= !has_program && parser.offloading.rdc;
@@ -172,7 +204,8 @@ impl Line {
 impl Parser {
     /// Whether `word` is the compiler or linker of a whole command.
     fn take_program(&mut self, word: &[u8]) -> bool {
-        const DRIVERS: [&str; 9] = ["cc", "++", "cxx", "lang", "ld", "CC", "fortran", "ftn", "f90"];
+        const DRIVERS: [&str; 12] =
+            ["cc", "++", "cxx", "lang", "ld", "CC", "fortran", "ftn", "f90", "icx", "icpx", "ifx"];
         let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
         let name =
             &name[..name.len() - name.iter().rev().take_while(|&&byte| byte == b'-' || byte.is_ascii_digit()).count()];
@@ -183,14 +216,18 @@ impl Parser {
         if !is_program || word.starts_with(b"-") {
             return false;
         }
-        self.line.linker = linker;
+        (self.line.linker, self.line.is_clang) = (linker, name.starts_with(b"clang"));
         (self.offloading.nvcc, self.offloading.hip) = (name == b"nvcc", name == b"hipcc");
         true
     }
 
     fn take<'w>(&mut self, word: &'w [u8], next: &mut dyn FnMut() -> Result<&'w [u8]>) -> Result<()> {
-        if !word.starts_with(b"-") || word == b"-" {
-            self.add(word);
+        if !word.starts_with(b"-") && SOURCE_ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes())) {
+            self.line.is_incomplete = true;
+            self.line.notes.push(format!("{} is a source file, and is left out; give its object", show(word)));
+            return Ok(());
+        } else if !word.starts_with(b"-") || word == b"-" {
+            self.add(word, Named::ByPath);
             return Ok(());
         }
         // Linkers take long options with one dash or two.
@@ -208,6 +245,8 @@ impl Parser {
             b"-fopenmp-targets" => self.offloading.openmp_targets = true,
             b"-dlink" | b"-device-link" => self.offloading.nvcc = true,
             b"-whole-archive" | b"-no-whole-archive" => self.is_whole = name == b"-whole-archive",
+            b"-push-state" => self.states.push((self.is_static, self.is_whole)),
+            b"-pop-state" => (self.is_static, self.is_whole) = self.states.pop().unwrap_or_default(),
             b"-start-group" | b"-(" => (self.is_in_group, self.groups) = (true, self.groups + 1),
             b"-end-group" | b"-)" => self.is_in_group = false,
             b"-static" | b"-Bstatic" | b"-dn" | b"-non_shared" => self.is_static = true,
@@ -217,7 +256,7 @@ impl Parser {
             b"-u" | b"-undefined" | b"-require-defined" | b"-e" | b"-entry" => self.line.roots.push(value()?.to_vec()),
             b"-fuse-ld" | b"-ld-path" => self.line.linker = Linker::named(value()?),
             b"-T" | b"-script" => self.line.has_script = !value()?.is_empty(),
-            b"-offload-arch" => {
+            b"-offload-arch" | b"-amdgpu-target" | b"-cuda-gpu-arch" => {
                 self.offloading.arch = true;
                 for id in value()?.split(|&byte| byte == b',').filter(|id| *id != b"native") {
                     self.line.targets.push(show(id).parse::<Target>().within(|| "--offload-arch")?);
@@ -225,7 +264,12 @@ impl Parser {
             }
             b"-L" | b"-library-path" => self.folders.push(OsStr::from_bytes(value()?).into()),
             b"-l" | b"-library" => self.add_library(value()?),
-            b"-arch" | b"-gencode" | b"-code" | b"-cudart" | b"-Xcompiler" => _ = value()?,
+            b"-arch" | b"-gencode" | b"-code" | b"-gpu-architecture" | b"-generate-code" | b"-gpu-code" => {
+                let ids = value()?.split(|byte| b",=[]\"".contains(byte)).filter(|id| id.starts_with(b"sm_"));
+                self.line.targets.extend(ids.map(|id| Target::from_input(&show(id))));
+            }
+            b"-cudart" | b"-Xcompiler" => _ = value()?,
+            b"-lineinfo" | b"-lib" => {}
             _ if word.starts_with(b"-L") => self.folders.push(OsStr::from_bytes(&word[2..]).into()),
             _ if word.starts_with(b"-l") => self.add_library(&word[2..]),
             _ if word.starts_with(b"-T") => self.line.has_script = true,
@@ -236,18 +280,19 @@ impl Parser {
         Ok(())
     }
 
-    fn add(&mut self, path: &[u8]) {
+    fn add(&mut self, path: &[u8], named: Named) {
         self.groups += usize::from(!self.is_in_group);
         self.line.items.push(Item {
             path: OsStr::from_bytes(path).into(),
             is_whole: self.is_whole,
             group: self.groups,
+            named: if self.is_for_linker { Named::ToLinkerOnly } else { named },
         });
     }
 
     fn add_library(&mut self, name: &[u8]) {
         self.libraries.push((self.line.items.len(), self.is_static));
-        self.add(name);
+        self.add(name, Named::AsLibrary);
     }
 
     /// Every `-L` counts for every `-l`, wherever it stands.
@@ -269,10 +314,12 @@ impl Parser {
                 self.folders.iter().flat_map(|folder| files.iter().map(|file| folder.join(OsStr::from_bytes(file))));
             match candidates.find(|candidate| candidate.is_file()) {
                 Some(found) => *path = found,
-                None => self.line.notes.push(format!(
-                    "-l{} is in no folder that is searched, and is left out; add -L",
-                    show(name.as_bytes())
-                )),
+                None if COMPILERS_LIBRARIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())) => {}
+                None => {
+                    let name = show(name.as_bytes());
+                    self.line.is_incomplete = true;
+                    self.line.notes.push(format!("-l{name} is in no folder that is searched, and is left out; add -L"));
+                }
             }
         }
         self.line.device_link = self.offloading.device_link();

@@ -18,13 +18,14 @@ use super::images::Summary;
 use super::part::{self, Part};
 use super::report::Collector;
 use super::scope::Scope;
-use super::{Code, Context, DeviceLink, Options, Report, Severity, check_file, check_scope, policy};
+use super::{Code, Context, DeviceLink, Finding, Named, Options, Report, Severity, check_file, check_scope, policy};
+use crate::edit::Binding;
 use crate::error::bail;
 use crate::format::Magic;
 use crate::format::elf::abi;
 use crate::input::Contents;
 use crate::naming::Role;
-use crate::text::show_path;
+use crate::text::{demangle, show_path};
 use crate::{Input, Result, output};
 
 /// Tells why a link fails or would misbehave.
@@ -47,6 +48,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
             path: path.clone(),
             is_whole: false,
             group: 0,
+            named: Named::ByPath,
         })),
         (false, true) => out.report.notes.push("the log has no error that fatsaw knows".to_owned()),
         (false, false) => {}
@@ -54,8 +56,12 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     line.linker = line.linker.or(log.linker.filter(|_| !log.is_of_device_link));
     let (inputs, files) = open(&line.items, &mut out)?;
     let parts = part::read_all(&inputs, &mut out);
-    let stops: Vec<Stop> =
-        line.items.iter().zip(files).filter_map(|(item, file)| Some(stop(&parts, item, file?))).collect();
+    let items = || line.items.iter().zip(&files).filter_map(|(item, file)| Some((item, (*file)?)));
+    let stops: Vec<Stop> = items().map(|(item, file)| stop(&parts, item, file)).collect();
+    out.is_incomplete |= line.is_incomplete;
+    if !line.allows_duplicates && !is_partial {
+        repeated_objects(&parts, &stops, &mut out);
+    }
     let taken = take(&parts, &stops, &line, is_partial.then_some(&log), &mut out);
 
     let misses_device_link = log.undefined.iter().any(|symbol| Role::of(symbol.as_bytes()).is_some());
@@ -71,6 +77,8 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
         device_link,
         link_targets: line.targets.clone(),
         asks_archives: line.asks_archives,
+        is_clang: line.is_clang,
+        named: items().map(|(item, file)| (file, item.named)).collect(),
         has_targets: !targets.is_empty(),
         whole_archives: stops
             .iter()
@@ -144,6 +152,8 @@ fn open(items: &[Item], out: &mut Collector) -> Result<(Vec<Input>, Vec<Option<u
             let position = match Input::open(path) {
                 Ok(input) => Some((inputs.len(), inputs.push(input)).0),
                 Err(_) if is_script() => {
+                    // The system's own, such as libm.so, stand for host code.
+                    out.is_incomplete |= !["/usr", "/lib", "/lib64"].iter().any(|system| path.starts_with(system));
                     out.report.notes.push(format!("{} is a linker script, and is left out", show_path(path)));
                     None
                 }
@@ -154,6 +164,19 @@ fn open(items: &[Item], out: &mut Collector) -> Result<(Vec<Input>, Vec<Option<u
         positions.push(known[&identity]);
     }
     Ok((inputs, positions))
+}
+
+fn repeated_objects(parts: &[Part<'_>], stops: &[Stop], out: &mut Collector) {
+    let mut seen = HashSet::new();
+    for stop in stops.iter().filter(|stop| !stop.parts.is_empty() && !seen.insert(stop.parts.start)) {
+        let part = &parts[stop.parts.start];
+        let strong = part.definitions().find(|symbol| symbol.binding == Binding::Strong);
+        if let Some(symbol) = strong.filter(|_| !part.is_in_archive() && !part.is_linked()) {
+            let message = format!("{} is linked twice, and so defines {} twice", part.member, demangle(&symbol.name));
+            let finding = Finding::error(Code::DuplicateSymbol, message).about([&symbol.name]);
+            out.add(finding.at("defines", [part.member]).advise("Name it once."));
+        }
+    }
 }
 
 fn stop(parts: &[Part<'_>], item: &Item, file: usize) -> Stop {

@@ -87,8 +87,11 @@ pub(super) fn check(parts: &[&Part<'_>], line: &Line, targets: &[Target], log: &
     let name = if linker == Linker::Lld { "lld" } else { "bfd" };
     out.add(match (prune, linker) {
         (Some(keep), _) => finding.fix(fix::prune(holders(), &keep)),
+        (None, Linker::Bfd) if line.has_script && !is_certain => {
+            finding.advise("The link has a script, which is not read here. That of `fatsaw place` cures this.")
+        }
         (None, Linker::Bfd | Linker::Lld) => finding
-            .advise("The fix moves the fat binaries behind the data. With --target, it drops the code for other GPUs where that is enough.")
+            .advise("The fix moves the fat binaries behind the data; add to the link any flag that it prints. With --target, it drops the code for other GPUs where that is enough.")
             .fix(fix::in_place("place", holders(), &format!("--linker {name}"))),
         (None, _) => finding.advise("gold and mold cannot move fat binaries away. Name your GPUs with --target to get a command that prunes, or link with GNU ld or lld."),
     });

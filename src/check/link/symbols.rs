@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::log::{self, Log};
-use crate::Container;
 use crate::check::modules::Module;
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed};
@@ -12,6 +11,7 @@ use crate::check::{Code, Context, DeviceLink, Finding, clashes, device, fix};
 use crate::edit::Binding;
 use crate::naming::{self, Role};
 use crate::text::{demangle, raw};
+use crate::{Container, Image};
 
 const NOT_OFFLOAD: &str = "It is an ordinary host symbol, so this is not an offload problem";
 const ONE_DEFINITION: &str = "Remove all definitions but one, or make them inline or static.";
@@ -141,7 +141,7 @@ pub(super) fn on_the_device<'p>(
     let modules = context.modules();
     let taken: HashSet<*const u8> = scope.parts.iter().map(|part| part.member.data.as_ptr()).collect();
     let waiting_files: HashSet<usize> = scope.waiting.iter().map(|waiting| scope.parts[waiting.part].file).collect();
-    // The old driver links the device code of every member of an archive, and so does a relink.
+    // From clang 19 on the old driver links the device code of every member of an archive, and so does a relink.
     let is_linked = |module: &Module<'_>| {
         let is_old = matches!(
             module.image.container,
@@ -172,7 +172,14 @@ pub(super) fn on_the_device<'p>(
             false => finding.advise(ONE_DEFINITION),
         });
     }
-    let mut undefined = modules.undefined(is_linked);
+    let is_for_link = |image: &Image| {
+        context.link_targets.is_empty()
+            || context
+                .link_targets
+                .iter()
+                .any(|gpu| gpu.choose(&[image.offer()]).iter().any(|choice| choice.image.is_some()))
+    };
+    let mut undefined = modules.undefined(|module| is_linked(module) && is_for_link(module.image));
     // What a log does not miss is in a file that it does not name.
     let complaints = log.undefined_spellings();
     undefined.retain(|name, _| context.is_program || log::spellings(name).iter().any(|name| complaints.contains(name)));
@@ -196,6 +203,8 @@ fn device_undefined(undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>, finished: &[&
     for (&name, users) in undefined {
         let (home, kind) = (homes.get(name), users[0].image.kind);
         if home.is_none() && users[0].may_find_elsewhere(name) {
+            let reason = "its device code needs symbols that no input defines, and that a library of the compiler may";
+            out.skip(Code::UndefinedDeviceSymbol, users[0].part.member, reason);
             continue;
         }
         let who = || users.iter().map(|module| module.part.member);

@@ -56,6 +56,7 @@ impl Placement {
         let near: u64 = found.iter().filter(|found| found.is_near).map(|found| found.size).sum();
         match self {
             Self::Script(path) | Self::OnlyScript(path) => {
+                crate::output::check_holds_no_code(path)?;
                 job.also_write(
                     path,
                     Pieces::of(script(&found)?.into_bytes()),

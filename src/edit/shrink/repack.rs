@@ -269,7 +269,7 @@ fn add_cuts(inventory: &Inventory<'_>, elf: &Elf<'_>, mut cuts: Vec<Cut>, plan: 
     if left > 0 {
         remarks.warnings.push(format!(
             "{}: {left} freed bytes stay in the file as zeros, since it has no program header to spare; \
-             link it with -Wl,--build-id, or edit the objects instead",
+             edit the objects instead, or link it with -Wl,--build-id if it has none",
             inventory.member
         ));
     }

@@ -9,6 +9,7 @@ use crate::edit::Plan;
 use crate::edit::job::Job;
 use crate::error::{Within, bail, error};
 use crate::format::kernels;
+use crate::inventory::format_of;
 use crate::text::{count, demangle, show_path};
 use crate::{Container, Format, Image, Input, Inventory, Result, Selection};
 
@@ -57,6 +58,12 @@ impl Replace {
             let inventory = Inventory::of(&object.member)?;
             let swap = || {
                 let fat_binary = &inventory.fat_binaries[old.fat_binary];
+                let opened = fat_binary.open()?;
+                let old_data = opened.image(old)?;
+                // A fatbin's header does not say whether its cubins are linked.
+                if format_of(&old_data) == (Format::Cubin, false) && !new.linked {
+                    bail!("{} is relocatable, and the cubin that it would replace is finished", show_path(&self.image));
+                }
                 let is_old = |image: &Image| (&image.range, &image.target) == (&old.range, &old.target);
                 let fates: Vec<_> = fat_binary
                     .images
@@ -76,7 +83,7 @@ impl Replace {
                     old.target_name(),
                     old.fat_binary
                 ));
-                remarks.warnings.extend(self.lost_kernels(&fat_binary.open()?.image(old)?, data)?);
+                remarks.warnings.extend(self.lost_kernels(&old_data, data)?);
                 Ok((plan, Some(remarks)))
             };
             swap().within(|| object.member)
@@ -130,7 +137,6 @@ fn fits(new: &Image, old: &Image, selection: &Selection) -> bool {
                 || (new.target.covers(&old.target) && (!selection.targets.is_empty() || new.format == Format::Bitcode))
         }
     };
-    // A fatbin's header does not say whether its cubins are linked.
     let has_same_state =
         new.linked == old.linked || new.format == Format::Ptx || (old.container == Container::NvFatbin && !new.linked);
     new.format == old.format && has_same_target && has_same_state

@@ -92,3 +92,25 @@ fn nvlinks_errors_lead_to_the_files() {
         sandbox.explain("--log log").finds(&["undefined-device-symbol"]).says(&["common(int)", place]);
     }
 }
+
+#[test]
+fn nvccs_architecture_counts_and_so_does_an_undefined_variable() {
+    let sandbox = with_objects();
+    sandbox.explain("nvcc -lineinfo -arch=sm_86 -dlink alpha.o common.o").finds(&[]);
+    sandbox.explain("nvcc -gencode arch=compute_75,code=sm_75 -dlink alpha.o common.o").finds(&["missing-target"]);
+    let source = "extern __device__ int table[4]; extern __shared__ int room[];
+                  __global__ void look(int *data) { room[*data] = table[1]; __syncthreads(); *data = room[1]; }";
+    sandbox.write("look.cu", source);
+    sandbox.cuda("nvcc").args("-dc -arch=sm_80 look.cu").succeeds();
+    assert_mentions(&sandbox.cuda("nvlink").args("-arch=sm_80 look.o -o out.cubin").finish().stderr, &["table"]);
+    sandbox.explain("nvcc -arch=sm_80 -dlink look.o").finds(&["undefined-device-symbol"]).says(&["table"]);
+}
+
+#[test]
+fn a_relocatable_cubin_does_not_get_into_a_finished_fat_binary() {
+    let sandbox = with_objects();
+    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o link.o").succeeds();
+    sandbox.fatsaw("extract alpha.o -o parts").succeeds();
+    sandbox.fatsaw("replace link.o --with parts/alpha.sm_80.cubin -o out.o").refuses(&["relocatable", "finished"]);
+    sandbox.fatsaw("verify link.o --require-target sm_800").refuses(&["sm_800", "no such NVIDIA GPU"]);
+}

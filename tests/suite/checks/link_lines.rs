@@ -72,3 +72,54 @@ fn members_are_pulled_as_the_linker_pulls_them() {
     assert_mentions(&sandbox.explain("main.o -Llib -lscript").0["notes"].to_string(), &["linker script"]);
     sandbox.fatsaw("explain main.o absent.o").refuses(&["absent.o"]);
 }
+
+#[test]
+fn explain_knows_which_archives_the_old_driver_sees() {
+    let mut working = 0;
+    for version in CLANGS {
+        for library in ["libalpha.a", "-L. -lalpha", "-Wl,libalpha.a"] {
+            let sandbox = Sandbox::with_corpus(version, "libalpha.a");
+            sandbox.compile_main("alpha");
+            let line = format!("{} main.o {library} -o program", rdc_link(version, "--offload-arch=gfx908"));
+            let works = || {
+                let (program, arguments) = line.split_once(' ').unwrap();
+                sandbox.command(program).args(arguments).arg(recorder()).finish().status == Some(0)
+                    && sandbox.program().finish().status == Some(0)
+            };
+            let report = sandbox.explain(&line);
+            if works() {
+                working += 1;
+                report.finds(&[]);
+            } else {
+                assert!(matches!(&report.codes()[..], [code] if !code.ends_with('?')), "{line}");
+                sandbox.apply_fixes(&report);
+                // Clang 15's own device link fails where it is left with no input.
+                assert!(version == 15 || works(), "{line}");
+                sandbox.link_and_record("alpha", "libalpha.a");
+            }
+        }
+    }
+    assert_eq!(working, 3);
+}
+
+#[test]
+fn the_commands_that_build_systems_write_can_be_pasted() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    sandbox.fatsaw("relink libalpha.a -o linked.a").succeeds();
+    sandbox.compile_main("alpha");
+    sandbox.compile_host("cc", "twin.c", "void twin() {}");
+    sandbox.run("ar qc one.a twin.o");
+    sandbox.run("ar qc two.a twin.o");
+    for line in [
+        "ccache c++ main.o linked.a -Wl,--exclude-libs,ALL -Wl,--wrap,malloc -Wl,-R,lib --sysroot / -lstdc++",
+        "clang++ --target=x86_64-linux-gnu main.o linked.a",
+        "icpx main.o -Wl,--push-state,--whole-archive linked.a -Wl,--pop-state one.a two.a",
+    ] {
+        sandbox.explain(line).passes_every_check();
+    }
+    for line in ["c++ main.o linked.a -lnowhere", "c++ main.o more.cpp linked.a"] {
+        assert_eq!(sandbox.explain(line).finds(&[]).checks("passed"), NOTHING);
+    }
+    sandbox.explain("c++ main.o linked.a main.o").finds(&["duplicate-symbol"]).says(&["main.o is linked twice"]);
+    sandbox.explain("hipcc -fgpu-rdc --amdgpu-target=gfx942 main.o libalpha.a").finds(&["missing-target"]);
+}

@@ -80,3 +80,14 @@ fn junit_has_one_case_for_each_check() {
     assert_eq!(sandbox.fatsaw("verify --junit -").arg(NAME).succeeds().stdout, sandbox.read("report.xml"));
     sandbox.fatsaw("verify libalpha.a --junit - --json").refuses(&["standard output"]);
 }
+
+#[test]
+fn a_report_or_script_whose_name_was_forgotten_overwrites_no_input() {
+    let sandbox = Sandbox::new();
+    ["alpha", "beta"].iter().for_each(|name| sandbox.compile_launcher(22, ONE_TARGET, name));
+    let before = sandbox.read("alpha.o");
+    for command in ["verify --junit alpha.o beta.o", "place --linker bfd --script alpha.o beta.o"] {
+        sandbox.fatsaw(command).refuses(&["alpha.o holds code"]);
+    }
+    assert!(sandbox.read("alpha.o") == before);
+}

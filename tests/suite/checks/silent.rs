@@ -222,3 +222,17 @@ fn openmp_regions_in_an_archive_alone_get_no_image() {
     sandbox.apply_fixes(&link.explain().finds(&["entry-without-image"]));
     assert!(openmp_runs(&link, &libraries));
 }
+
+#[test]
+fn an_emptied_fat_binary_lacks_its_kernels_and_no_fix_prunes_a_sound_one() {
+    let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
+    sandbox.compile_launcher(22, "--offload-arch=gfx906", "sound");
+    let objects = "alpha_device.o alpha_kernel.o sound.o";
+    sandbox.clang_link(22, &format!("-shared --offload-arch=gfx906,gfx908 {objects} -o libboth.so")).succeeds();
+    assert_eq!(sandbox.verify("libboth.so").finds(&["missing-kernel"]).fixes(), NOTHING);
+
+    sandbox.fatsaw("prune sound.o --keep gfx908 --allow-empty --in-place").succeeds();
+    sandbox.link_program("sound", "sound.o");
+    sandbox.program().exits(FAULT);
+    sandbox.verify("sound.o").finds(&["missing-kernel"]).says(&["sound_kernel", "any GPU"]);
+}

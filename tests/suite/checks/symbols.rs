@@ -102,11 +102,31 @@ fn archives_that_share_device_code_are_relinked_together() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.run("ar qc libkernels.a alpha_kernel.o");
     sandbox.run("ar qc functions.lib alpha_device.o");
-    for inputs in ["libkernels.a functions.lib", "functions.lib libkernels.a", "alpha_kernel.o functions.lib"] {
+    for inputs in ["libkernels.a functions.lib", "functions.lib libkernels.a"] {
         let link = Link::new(&sandbox, "c++", "alpha", inputs);
         link.fails(&["__hip_fatbin"]);
         link.works_after(link.explain().finds(&["needs-device-link"]));
+        let second = inputs.split(' ').nth(1).unwrap();
+        assert!(sandbox.read(&format!("{}.before-relink", odd(second))) == sandbox.read(second));
     }
+
+    let report = sandbox.explain("main.o alpha_kernel.o functions.lib").finds(&["needs-device-link"]);
+    assert_eq!(report.fixes(), NOTHING);
+    let command = report.0["findings"][0]["details"][0].as_str().unwrap().split_once(": fatsaw ").unwrap().1;
+    sandbox.fatsaw(command).succeeds();
+    Link::new(&sandbox, "c++", "alpha", "relinked.a").works();
+}
+
+#[test]
+fn an_undefined_device_symbol_is_found_whatever_its_name_and_for_the_target_that_needs_it() {
+    let sandbox = Sandbox::new();
+    let source = "extern \"C\" __device__ int free_energy();
+        __global__ void own_kernel(int *data) {\n#ifdef __gfx90a__\n*data = free_energy();\n#endif\n} LAUNCHER(own)";
+    sandbox.compile_hip(22, &format!("-fgpu-rdc {TWO_TARGETS}"), "own.o", source);
+    let link = Link::new(&sandbox, &rdc_link(22, ONE_TARGET), "own", "own.o");
+    link.fails(&["undefined", "free_energy"]);
+    link.explain().finds(&["undefined-device-symbol"]).says(&["free_energy"]);
+    Link::new(&sandbox, &rdc_link(22, "--offload-arch=gfx908"), "own", "own.o").works();
 }
 
 #[test]
