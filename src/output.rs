@@ -2,20 +2,26 @@
 
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::IntoRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use crate::Result;
+use memmap2::MmapMut;
+
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::bytes::Pieces;
 use crate::input::Contents;
 use crate::interrupt::{self, Temporary};
 use crate::text::show_path;
+use crate::{Result, parallel};
 
 /// As many as Linux follows.
 const MAX_SYMBOLIC_LINKS: usize = 40;
+
+/// Smaller files are not worth the threads.
+const SMALLEST_MAPPED_OUTPUT: u64 = 16 << 20;
+const COPY_CHUNK: usize = 4 << 20;
 
 /// A finished file that is not in place yet. Dropping it leaves the destination as it was.
 pub(crate) struct Staged {
@@ -50,7 +56,10 @@ impl Staged {
             let file = builder.tempfile_in(folder_of(&destination)).map_err(|error| io::Error::from(error.kind()))?;
             Ok(file.keep()?)
         })?;
-        contents.write_to(&mut file)?;
+        match mapped_for_writing(&file, contents.len()) {
+            Some(mut map) => copy_on_all_cores(contents, &mut map, COPY_CHUNK),
+            None => contents.write_to(&mut file)?,
+        }
         permissions.map_or(Ok(()), |permissions| take_over(&file, &destination, permissions))?;
         // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would ignore.
         if unsafe { libc::close(file.into_raw_fd()) } != 0 {
@@ -58,6 +67,36 @@ impl Staged {
         }
         Ok(Self { destination, temporary: Some(temporary) })
     }
+}
+
+/// Writes to one file take turns, and stores into a mapping do not. But a store that finds the disk full is a crash,
+/// and network file systems map slowly. So this is only for the local ones that really reserve the room.
+fn mapped_for_writing(file: &File, size: u64) -> Option<MmapMut> {
+    const EXT4_XFS_AND_TMPFS: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
+    let length = libc::off_t::try_from(size).ok().filter(|_| size >= SMALLEST_MAPPED_OUTPUT)?;
+    // SAFETY: the calls get an open descriptor and room for their answer, and no other process knows of this file.
+    unsafe {
+        let mut system: libc::statfs = std::mem::zeroed();
+        let is_local =
+            libc::fstatfs(file.as_raw_fd(), &mut system) == 0 && EXT4_XFS_AND_TMPFS.contains(&(system.f_type as u32));
+        (is_local && libc::fallocate(file.as_raw_fd(), 0, 0, length) == 0).then(|| MmapMut::map_mut(file).ok())?
+    }
+}
+
+fn copy_on_all_cores(contents: &Pieces<'_>, destination: &mut [u8], chunk_size: usize) {
+    let pieces = contents.pieces();
+    let starts: Vec<usize> =
+        pieces.iter().scan(0, |at, piece| Some(std::mem::replace(at, *at + piece.len()))).collect();
+    parallel::fill_chunks(destination, chunk_size, |offset, mut chunk| {
+        let first = starts.partition_point(|&start| start <= offset) - 1;
+        let later = pieces[first + 1..].iter().map(|piece| &**piece);
+        for piece in std::iter::once(&pieces[first][offset - starts[first]..]).chain(later) {
+            // A slice takes as much as fits, and is left as its rest.
+            if io::Write::write_all(&mut chunk, piece).is_err() {
+                break;
+            }
+        }
+    });
 }
 
 /// Only root can give a file away. Anyone else keeps at least the group, if they are in it.
@@ -127,5 +166,36 @@ fn write_to_stdout(contents: &Pieces<'_>) -> io::Result<()> {
         // The reader has all that it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copying_in_chunks_gives_the_bytes_in_order() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let mut contents = Pieces::of(vec![1]);
+            for _ in 0..random.usize(..12) {
+                contents.push((0..random.usize(..40)).map(|_| random.u8(..)).collect::<Vec<u8>>());
+            }
+            let mut copy = vec![0; contents.len() as usize];
+            copy_on_all_cores(&contents, &mut copy, random.usize(1..60));
+            assert_eq!(copy, contents.to_vec());
+        }
+    }
+
+    #[test]
+    fn a_large_file_is_written_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let block: Vec<u8> = (0..1_000_003).map(|at| (at % 251) as u8).collect();
+        let mut contents = Pieces::default();
+        while contents.len() <= SMALLEST_MAPPED_OUTPUT {
+            contents.push(&block[..]);
+        }
+        write_file(&folder.path().join("large"), &contents).unwrap();
+        assert!(std::fs::read(folder.path().join("large")).unwrap() == contents.to_vec());
     }
 }

@@ -18,6 +18,15 @@ pub(crate) fn try_map<'i, T: Sync, U: Send>(
     map(items, convert).into_iter().collect()
 }
 
+/// Has all cores fill `data`. `fill` gets each chunk of `size` bytes, and its offset.
+pub(crate) fn fill_chunks(data: &mut [u8], size: usize, fill: impl Fn(usize, &mut [u8]) + Sync + Send) {
+    let fill = |(index, chunk): (usize, &mut [u8])| fill(index * size, chunk);
+    match POOL.as_ref() {
+        Some(pool) => pool.install(|| data.par_chunks_mut(size).enumerate().for_each(fill)),
+        None => data.chunks_mut(size).enumerate().for_each(fill),
+    }
+}
+
 /// Maps `items` on all cores.
 pub(crate) fn map<'i, T: Sync, U: Send>(items: &'i [T], convert: impl Fn(&'i T) -> U + Sync + Send) -> Vec<U> {
     // Starting the threads would take longer than listing one small object.

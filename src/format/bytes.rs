@@ -150,6 +150,10 @@ impl<'a> Pieces<'a> {
         self.pieces.first().map_or(&[], |piece| piece)
     }
 
+    pub fn pieces(&self) -> &[Cow<'a, [u8]>] {
+        &self.pieces
+    }
+
     pub fn into_pieces(self) -> Vec<Cow<'a, [u8]>> {
         self.pieces
     }
