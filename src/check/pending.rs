@@ -1,5 +1,6 @@
 //! Objects that wait for a device link: whether the link that follows will serve them.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::part::Part;
@@ -55,7 +56,7 @@ fn misnamed_fat_binaries<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut
     if waiting.is_empty() || scope.parts[waiting[0].part].is_linked() {
         return HashSet::new();
     }
-    let needed: HashSet<&[u8]> = scope.parts.iter().flat_map(|part| part.needs()).collect();
+    let needed = LazyCell::new(|| scope.parts.iter().flat_map(|part| part.needs()).collect::<HashSet<_>>());
     let alone = context.offered.iter().filter(|part| part.code.registrars.is_empty());
     let mut defined = alone.flat_map(|&part| part.code.fat_binary_names.keys().map(move |name| (part, &**name)));
     let Some((wrapper, name)) = defined.find(|(_, name)| is_clangs(name) && !needed.contains(name)) else {

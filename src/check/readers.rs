@@ -126,7 +126,7 @@ fn compare_archive(data: &[u8], parts: &[Part<'_>]) -> Outcome {
 fn check_index(archive: Member<'_>, parts: &[Part<'_>], out: &mut Collector) {
     // The members of a thin archive are told apart by name, and all others by where they lie.
     let is_thin = archive.data.starts_with(THIN_MAGIC);
-    let mut indexed: HashMap<(&[u8], u64), HashSet<&[u8]>> = HashMap::new();
+    let mut indexed: HashMap<(&[u8], u64), HashSet<&[u8]>> = HashMap::with_capacity(parts.len());
     let mut read = || {
         let file = ArchiveFile::parse(archive.data)?;
         for symbol in file.symbols()?.into_iter().flatten() {

@@ -57,7 +57,8 @@ pub(super) enum Driver {
 impl<'p> Scope<'p> {
     /// `parts` must be in the order of their files.
     pub fn new(parts: Vec<&'p Part<'p>>) -> Self {
-        let mut definers: HashMap<&[u8], Vec<(usize, Binding)>> = HashMap::new();
+        let mut definers: HashMap<&[u8], Vec<(usize, Binding)>> =
+            HashMap::with_capacity(parts.iter().map(|part| part.definitions().count()).sum());
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.is_linked()) {
             for symbol in part.definitions() {
                 let known = definers.entry(&symbol.name).or_default();

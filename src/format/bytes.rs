@@ -8,6 +8,7 @@ use crate::Result;
 use crate::error::error;
 
 /// The `size` bytes at `offset`, or an error that calls them `what`.
+#[inline]
 pub fn slice<'a>(data: &'a [u8], offset: u64, size: u64, what: &str) -> Result<&'a [u8]> {
     let range = || Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?);
     range().and_then(|range| data.get(range)).ok_or_else(|| {
@@ -15,11 +16,13 @@ pub fn slice<'a>(data: &'a [u8], offset: u64, size: u64, what: &str) -> Result<&
     })
 }
 
+#[inline]
 pub fn until_nul(data: &[u8]) -> &[u8] {
     &data[..memchr::memchr(0, data).unwrap_or(data.len())]
 }
 
 /// The NUL-terminated string at `offset`.
+#[inline]
 pub fn c_string<'a>(data: &'a [u8], offset: u64, what: &str) -> Result<&'a [u8]> {
     slice(data, offset, 1, what)?;
     Ok(until_nul(&data[offset as usize..]))
