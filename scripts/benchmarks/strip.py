@@ -85,8 +85,8 @@ def least_megabytes(command: harness.Command, output: Path) -> int:
         middle = (failing + enough) // 2
         try:
             # A backtrace needs memory too, and Rust's hangs without it.
-            limited: harness.Command = ["env", "RUST_BACKTRACE=0", "prlimit", "--core=0", f"--data={middle * 10**6}"]
-            fresh([*limited, *command], output)
+            limits = ["--core=0", f"--data={middle * 10**6}"]
+            fresh(["env", "RUST_BACKTRACE=0", "prlimit", *limits, *command], output)
             enough = middle
         except harness.Failure:
             failing = middle
