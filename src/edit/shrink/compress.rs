@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::container;
-use super::repack::repack;
+use super::repack::{Remarks, repack};
 use crate::edit::job::Job;
 use crate::error::{Within, bail};
 use crate::format::bytes::Pieces;
 use crate::format::{Magic, compressed, nv_fatbin};
 use crate::inventory::FatBinary;
-use crate::{Compression, Container, Image, Inventory, Result, parallel};
+use crate::{Compression, Container, Image, Inventory, Member, Result, parallel};
 
 /// How [`Edit::Compress`](crate::Edit::Compress) stores device code. The default is zstd.
 #[derive(Debug, Clone)]
@@ -27,6 +27,16 @@ impl Default for Compress {
     fn default() -> Self {
         Self { method: Compression::Zstd, level: None, bundle_version: None }
     }
+}
+
+/// What compressing one member showed.
+struct Outcome<'a> {
+    remarks: Remarks,
+    /// For each fat binary that changed, its position and which runtimes load it.
+    runtimes: Vec<(usize, &'static str)>,
+    is_selected: bool,
+    /// The member, if it has selected images with no compressed form.
+    left_out: Option<Member<'a>>,
 }
 
 impl Compress {
@@ -51,20 +61,21 @@ impl Compress {
                 .collect();
             let (plan, remarks) = repack(&inventory, changes).within(|| object.member)?;
             runtimes.retain(|(index, _)| !remarks.held.contains_key(index));
-            Ok((plan, (remarks, runtimes, is_selected, is_left_out.then_some(object.member))))
+            Ok((plan, Outcome { remarks, runtimes, is_selected, left_out: is_left_out.then_some(object.member) }))
         })?;
-        outcomes.iter().for_each(|outcome| outcome.0.report(job));
-        if !selection.is_everything() && !outcomes.iter().any(|outcome| outcome.2) {
+        outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
+        if !selection.is_everything() && !outcomes.iter().any(|outcome| outcome.is_selected) {
             job.missing("an image that the selection matches")?;
         }
-        if let Some(member) = outcomes.iter().find_map(|outcome| outcome.3).filter(|_| self.method != Compression::None)
+        if let Some(member) =
+            outcomes.iter().find_map(|outcome| outcome.left_out).filter(|_| self.method != Compression::None)
         {
             job.report.notes.push(format!(
                 "{member}: rdc sections, OffloadBinaries and bare images have no compressed form, and stay as they are"
             ));
         }
         let runtimes: BTreeSet<_> =
-            outcomes.iter().flat_map(|outcome| &outcome.1).map(|(_, runtimes)| *runtimes).collect();
+            outcomes.iter().flat_map(|outcome| &outcome.runtimes).map(|(_, runtimes)| *runtimes).collect();
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
         Ok(())
     }

@@ -106,3 +106,22 @@ fn images_are_compared_with_a_saved_list() {
     assert_eq!(difference, ["- fatsaw-*.o: hip code-object for gfx90a:xnack+, linked, compression none"]);
     sandbox.fatsaw("verify new.a --expect new.a").refuses(&["new.a", "fatsaw list --json"]);
 }
+
+#[test]
+fn a_fat_binary_without_kernels_need_not_serve_the_required_target() {
+    let sandbox = Sandbox::new();
+    let flags = "--offload-arch=gfx908 --offload-device-only --gpu-bundle-output";
+    for (name, source, codes) in
+        [("empty", "", &[][..]), ("kernel", "__global__ void kernel() {}", &["missing-target"][..])]
+    {
+        sandbox.compile_hip(22, flags, name, source);
+        sandbox.verify(&format!("{name} --require-target gfx90a")).finds(codes);
+    }
+}
+
+#[test]
+fn spirv_serves_any_amd_gpu_and_its_contents_count_as_skipped() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.hipfb", bytes::bundle(&[("hip-spirv64-amd-amdhsa--amdgcnspirv", b"\x03\x02\x23\x07 a module")]));
+    assert_eq!(sandbox.verify("in.hipfb --require-target gfx1100").finds(&[]).checks("skipped"), ["wrong-image"]);
+}
