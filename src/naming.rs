@@ -95,6 +95,12 @@ impl From<Role> for &str {
     }
 }
 
+/// The device symbol in which clang lists the kernels and variables that only host code refers to.
+pub(crate) const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
+
+/// What stands before the compilation id in the name of a static HIP kernel or variable.
+pub(crate) const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
+
 /// The fat binary and the handle of clang 15 and 16, which have no id in their names.
 pub(crate) const FIRST_HIP_NAMES: [&str; 2] = ["__hip_fatbin", "__hip_gpubin_handle"];
 

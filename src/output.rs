@@ -1,5 +1,6 @@
 //! Outputs appear whole or not at all: each is written beside its destination, then renamed.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd};
@@ -152,6 +153,12 @@ pub(crate) fn identity(path: &Path) -> PathBuf {
     let path = follow_links(path);
     let real = || Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?));
     real().unwrap_or(path)
+}
+
+/// The first of `paths` for each file.
+pub(crate) fn distinct(paths: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
+    let mut seen = HashSet::new();
+    paths.iter().filter(move |path| seen.insert(identity(path)))
 }
 
 /// Writing through a symbolic link replaces its target and keeps the link.

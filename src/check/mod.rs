@@ -144,8 +144,8 @@ impl Options {
 
 /// Checks objects, archives, shared libraries, executables and bare containers.
 pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
-    let (mut inputs, mut seen, mut out) = (Vec::new(), HashSet::new(), Collector::allowing(&options.allowed));
-    for path in paths.iter().filter(|path| seen.insert(output::identity(path))) {
+    let (mut inputs, mut out) = (Vec::new(), Collector::allowing(&options.allowed));
+    for path in output::distinct(paths) {
         match Input::open(path) {
             Ok(input) => inputs.push(input),
             Err(error) => out.report.unreadable.push(error),

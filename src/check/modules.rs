@@ -6,14 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::device::{self, Entity};
 use super::part::Part;
 use crate::format::bitcode::{self, Linkage};
-use crate::naming::Role;
+use crate::naming::{HOST_REFERENCES, ID_MARKERS, Role};
 use crate::{Format, Image, Kind, Result, parallel};
-
-/// Where clang lists what only host code refers to.
-const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
-
-/// What stands before the compilation id in the name of a static kernel or variable.
-const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
 
 /// One object's device code in one language, for one target.
 pub(super) struct Module<'p> {

@@ -7,7 +7,7 @@ use super::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::bundle;
 use crate::format::elf::{Elf, Section};
-use crate::inventory::holds_unlinked_code;
+use crate::inventory::unlinked_sections;
 use crate::naming::{self, BOUNDS, EntrySection, Role};
 use crate::text::{count, show};
 use crate::{Image, Inventory, Member, Result, Selection};
@@ -90,10 +90,8 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
         }
         return Ok((Plan::default(), outcome));
     };
-    let unlinked: Vec<usize> =
-        (0..elf.sections.len()).filter(|&index| holds_unlinked_code(&elf.sections[index])).collect();
     let selected: Vec<usize> =
-        unlinked.iter().copied().filter(|&index| selection.has_section(&elf.sections[index].name)).collect();
+        unlinked_sections(elf).into_iter().filter(|&index| selection.has_section(&elf.sections[index].name)).collect();
     outcome.has_selected_section = !selected.is_empty();
     outcome.has_nvcc_code = elf.section_named(naming::NV_RELOCATABLE_SECTION.as_bytes()).is_some();
 
@@ -101,20 +99,25 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
         true => Plan { steps: selected.into_iter().map(Step::RemoveSection).collect() },
         false => by_image(object, &selected, selection, &mut outcome.removed_images)?,
     };
-    let is_removed =
-        |index: usize| plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(at) if *at == index));
-    let left: Vec<usize> = unlinked.into_iter().filter(|&index| !is_removed(index)).collect();
-    let loses_all = !plan.steps.is_empty() && left.iter().all(|&index| is_host_marker(&elf.sections[index]));
-    if loses_all {
-        // A driver that finds the marker alone tries to unbundle the object.
-        plan.steps.extend(left.into_iter().map(Step::RemoveSection));
-    }
+    let loses_all = remove_lone_host_marker(elf, &mut plan);
     link_state(elf, loses_all, &mut outcome).within(|| object.member)?;
     Ok((plan, outcome))
 }
 
+/// A driver that finds the marker alone tries to unbundle the object. Returns whether `plan` takes the last unlinked code.
+pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut Plan<'_>) -> bool {
+    let is_removed = |index| plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(at) if *at == index));
+    let (removed, left): (Vec<usize>, Vec<usize>) =
+        unlinked_sections(elf).into_iter().partition(|&index| is_removed(index));
+    let loses_all = !removed.is_empty() && left.iter().all(|&index| is_host_marker(&elf.sections[index]));
+    if loses_all {
+        plan.steps.extend(left.into_iter().map(Step::RemoveSection));
+    }
+    loses_all
+}
+
 /// The bundler's one-byte stand-in for the host code.
-pub(super) fn is_host_marker(section: &Section<'_>) -> bool {
+fn is_host_marker(section: &Section<'_>) -> bool {
     section.name.strip_prefix(bundle::MAGIC).is_some_and(|id| bundle::Id::parse(id).is_host())
 }
 

@@ -15,12 +15,12 @@ use crate::error::{Within, bail};
 use crate::format::bitcode;
 use crate::format::bytes::offset_in;
 use crate::format::elf::Elf;
-use crate::naming::{NV_WRAPPER, Role};
+use crate::naming::{ID_MARKERS, NV_WRAPPER, Role};
 use crate::text::show;
 use crate::{Format, Kind, Result, parallel};
 
 /// What stands in front of the id in a name.
-const MARKERS: [&[u8]; 4] = [b"__hip_cuid_", b".static.", b".intern.", b".anon."];
+const MARKERS: [&[u8]; 4] = [b"__hip_cuid_", ID_MARKERS[0], ID_MARKERS[1], ID_MARKERS[2]];
 
 pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
     let ids = parallel::try_map(objects, |object| ids_of(object).within(|| &object.label))?;

@@ -21,7 +21,6 @@ mod split;
 mod unit;
 mod wrap;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -182,8 +181,7 @@ fn warn_of_no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_
 
 /// Link lines repeat libraries that need each other.
 fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
-    let mut seen = HashSet::new();
-    inputs.iter().filter(|path| seen.insert(output::identity(path))).map(|path| Source::open(path)).collect()
+    output::distinct(inputs).map(|path| Source::open(path)).collect()
 }
 
 fn objects_of<'a>(sources: &'a [Source], options: &Options, note: impl Fn(&str)) -> Result<Vec<Object<'a>>> {

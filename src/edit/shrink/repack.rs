@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::container;
 use super::holds::{self, Hold, Holds, Slot, slot_at};
 use crate::edit::job::Job;
+use crate::edit::strip::remove_lone_host_marker;
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Pieces, offset_in};
@@ -127,7 +128,7 @@ pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) ->
         }
     }
     plan.steps.extend(tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Pieces::of(data))])));
-    remove_lone_host_marker(inventory, elf, &mut plan);
+    remove_lone_host_marker(elf, &mut plan);
     add_cuts(inventory, elf, cuts, &mut plan, &mut remarks);
     if let Some((first, user)) = remarks.held.first_key_value() {
         let others = match remarks.held.len() - 1 {
@@ -229,16 +230,6 @@ fn follow(slots: &[Slot], placed: &[Placed<'_>], old: Range<u64>) -> Range<u64> 
     };
     let start = moved(old.start, slot_at(slots, old.start));
     start..if old.is_empty() { start } else { start.max(moved(old.end, slot_at(slots, old.end - 1))) }
-}
-
-/// A driver that finds the bundler's stand-in for the host code alone tries to unbundle the object.
-fn remove_lone_host_marker(inventory: &Inventory<'_>, elf: &Elf<'_>, plan: &mut Plan<'_>) {
-    let is_removed = |index| plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(at) if *at == index));
-    let left: Vec<usize> = inventory.unlinked_sections().into_iter().filter(|&index| !is_removed(index)).collect();
-    let removes_any = plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(_)));
-    if removes_any && left.iter().all(|&index| crate::edit::strip::is_host_marker(&elf.sections[index])) {
-        plan.steps.extend(left.into_iter().map(Step::RemoveSection));
-    }
 }
 
 /// The largest gaps get the spare program headers.

@@ -7,13 +7,11 @@ use super::cost::Costs;
 use crate::Result;
 use crate::error::bail;
 use crate::format::bitcode::{Entity, Global, Linkage, Module};
-use crate::naming::Role;
+use crate::naming::{HOST_REFERENCES, Role};
 use crate::relink::device::Device;
 use crate::relink::unit::Unit;
 use crate::text::demangle;
 
-/// Where clang lists the kernels and variables that only host code refers to.
-const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
 const RETAINED: &[u8] = b"llvm.used";
 const KEPT: [&[u8]; 2] = [b"llvm.compiler.used", RETAINED];
 const CONSTRUCTORS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
