@@ -12,7 +12,8 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error that reads as `message`, with any control character but line breaks and tabs made visible.
+    /// An error that reads as `message`, with any control character but line breaks and tabs made
+    /// visible.
     #[doc(hidden)]
     pub fn new(message: impl Display) -> Self {
         Self { message: crate::text::show_lines(message.to_string().as_bytes()) }

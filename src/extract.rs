@@ -45,8 +45,14 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
     for (host, inventory) in inventories.iter().enumerate() {
         for fat_binary in &inventory.fat_binaries {
             let selected = fat_binary.images.iter().filter(|image| selection.has_image(image));
-            let files: Vec<_> = selected.map(|image| (image, names.for_image(inventory, image))).collect();
-            batches.extend((!files.is_empty()).then_some(Batch { inventory, fat_binary, files, host }));
+            let files: Vec<_> =
+                selected.map(|image| (image, names.for_image(inventory, image))).collect();
+            batches.extend((!files.is_empty()).then_some(Batch {
+                inventory,
+                fat_binary,
+                files,
+                host,
+            }));
         }
     }
     let total = batches.iter().map(|batch| batch.files.len()).sum();
@@ -68,13 +74,17 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
                 count(total, "image")
             );
         }
-        return batches[0].write(|_, contents| output::write_file(folder, contents)).map(|()| total);
+        return batches[0]
+            .write(|_, contents| output::write_file(folder, contents))
+            .map(|()| total);
     }
 
     let stage = Stage::new(folder)?;
     parallel::try_map(&batches, |batch| batch.write(|name, contents| stage.write(name, contents)))?;
     let hosts = with_hosts
-        .then(|| inventories.iter().map(|inventory| write_host(inventory, &mut names, &stage)).collect())
+        .then(|| {
+            inventories.iter().map(|inventory| write_host(inventory, &mut names, &stage)).collect()
+        })
         .transpose()?;
     let images = batches.iter().flat_map(|batch| {
         let host = with_hosts.then_some(batch.host);
@@ -93,22 +103,31 @@ impl Batch<'_, '_> {
     fn write(&self, write: impl Fn(&str, &Pieces<'_>) -> Result<()> + Sync) -> Result<()> {
         let opened = self.fat_binary.open().within(|| self.inventory.member)?;
         let written = parallel::try_map(&self.files, |(image, name)| {
-            let data = opened
-                .image(image)
-                .within(|| format!("{}: the image for {}", self.inventory.member, image.target_name()))?;
+            let data = opened.image(image).within(|| {
+                format!("{}: the image for {}", self.inventory.member, image.target_name())
+            })?;
             // A fatbin holds PTX as a C string, and a text file has no NUL.
-            write(name, &Pieces::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }))
+            write(
+                name,
+                &Pieces::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }),
+            )
         });
         written.map(drop)
     }
 }
 
 /// Writes a member without the device code that `relink` will take from the folder.
-fn write_host(inventory: &Inventory<'_>, names: &mut Names, stage: &Stage<'_>) -> Result<ExtractedHost> {
+fn write_host(
+    inventory: &Inventory<'_>,
+    names: &mut Names,
+    stage: &Stage<'_>,
+) -> Result<ExtractedHost> {
     let member = &inventory.member;
     let contents = match &inventory.host {
         Host::Elf(elf) => {
-            let plan = Plan { steps: inventory.unlinked_sections().into_iter().map(Step::RemoveSection).collect() };
+            let plan = Plan {
+                steps: inventory.unlinked_sections().into_iter().map(Step::RemoveSection).collect(),
+            };
             plan.apply(elf).within(|| member)?.data
         }
         Host::Bitcode(bitcode) => Pieces::of(&**bitcode),
@@ -158,9 +177,13 @@ struct Stage<'r> {
 
 impl<'r> Stage<'r> {
     fn new(folder: &'r Path) -> Result<Self> {
-        let nearest = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+        let nearest =
+            folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
         let temporary = Temporary::folder_in(nearest, ".fatsaw-").map_err(|error| error.kind());
-        Ok(Self { folder, temporary: temporary.within(|| format!("cannot write into {}", show_path(nearest)))? })
+        Ok(Self {
+            folder,
+            temporary: temporary.within(|| format!("cannot write into {}", show_path(nearest)))?,
+        })
     }
 
     fn write(&self, name: &str, contents: &Pieces<'_>) -> Result<()> {
@@ -172,7 +195,8 @@ impl<'r> Stage<'r> {
     /// The manifest goes last: a folder that has one is complete.
     fn commit(&self, names: &[String]) -> Result<()> {
         let _uninterrupted = interrupt::leftovers();
-        std::fs::create_dir_all(self.folder).within(|| format!("cannot create {}", show_path(self.folder)))?;
+        std::fs::create_dir_all(self.folder)
+            .within(|| format!("cannot create {}", show_path(self.folder)))?;
         names.iter().map(String::as_str).chain([manifest::FILE_NAME]).try_for_each(|name| {
             let destination = self.folder.join(name);
             std::fs::rename(self.temporary.path().join(name), &destination)

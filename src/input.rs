@@ -95,8 +95,11 @@ impl Input {
             Some(uri) => parse_uri(uri)?,
             None => (given.to_owned(), 0, None),
         };
-        let contents =
-            if path == Path::new("-") { Contents::read(&mut std::io::stdin()) } else { Contents::of_any(&path) };
+        let contents = if path == Path::new("-") {
+            Contents::read(&mut std::io::stdin())
+        } else {
+            Contents::of_any(&path)
+        };
         let contents = contents.within(|| "cannot read it")?;
         let size = size.unwrap_or((contents.len() as u64).saturating_sub(offset));
         let data = bytes::slice(&contents, offset, size, "the range of the URI")?;
@@ -105,13 +108,15 @@ impl Input {
             Magic::Archive if data.starts_with(archive::THIN_MAGIC) => {
                 for member in archive::parse(data)?.members {
                     let source = path.with_file_name("").join(OsStr::from_bytes(member.name));
-                    let contents =
-                        Contents::of(&source).within(|| format!("cannot read its member {}", show_path(&source)))?;
+                    let contents = Contents::of(&source)
+                        .within(|| format!("cannot read its member {}", show_path(&source)))?;
                     thin_members.push((source, contents));
                 }
             }
             Magic::LinkerScript => {
-                bail!("it is a linker script, not a library: give the files that it names in INPUT or GROUP instead")
+                bail!(
+                    "it is a linker script, not a library: give the files that it names in INPUT or GROUP instead"
+                )
             }
             Magic::Unknown if data.is_empty() => bail!("the file is empty"),
             // A URI may name an image of any format.
@@ -125,7 +130,12 @@ impl Input {
 
     /// The file that `data` would be at `path`. It must not be a thin archive.
     pub(crate) fn of_bytes(path: &Path, data: Vec<u8>) -> Self {
-        Self { path: path.to_owned(), range: 0..data.len(), contents: Contents::Read(data), thin_members: Vec::new() }
+        Self {
+            path: path.to_owned(),
+            range: 0..data.len(),
+            contents: Contents::Read(data),
+            thin_members: Vec::new(),
+        }
     }
 
     /// The path that it was opened with.
@@ -156,10 +166,19 @@ impl Input {
         }
         let archive = archive::parse(whole.data).within(|| whole)?;
         let members = archive.members.iter().enumerate().map(|(index, member)| {
-            let (source, data) =
-                self.thin_members.get(index).map_or((&self.path, member.data), |(source, data)| (source, data));
+            let (source, data) = self
+                .thin_members
+                .get(index)
+                .map_or((&self.path, member.data), |(source, data)| (source, data));
             let offset_in_source = bytes::offset_in(&self.contents, data).unwrap_or(0) as u64;
-            Member { name: Some(member.name), stamp: member.stamp, data, source, offset_in_source, ..whole }
+            Member {
+                name: Some(member.name),
+                stamp: member.stamp,
+                data,
+                source,
+                offset_in_source,
+                ..whole
+            }
         });
         Ok((Some(archive.dialect), members.collect()))
     }
@@ -168,16 +187,28 @@ impl Input {
 impl<'a> Member<'a> {
     /// `data` as a file of its own.
     pub(crate) fn whole(file: &'a Path, data: &'a [u8]) -> Self {
-        Self { file, name: None, stamp: Stamp::DETERMINISTIC, data, source: file, offset_in_source: 0, contents: None }
+        Self {
+            file,
+            name: None,
+            stamp: Stamp::DETERMINISTIC,
+            data,
+            source: file,
+            offset_in_source: 0,
+            contents: None,
+        }
     }
 
-    /// Stops `part` from counting as resident memory. Reading one header maps up to 2 MiB around it.
+    /// Stops `part` from counting as resident memory. Reading one header maps up to 2 MiB around
+    /// it.
     pub(crate) fn release(&self, part: &[u8]) {
         if let Some(Contents::Mapped(map)) = self.contents
             && let Some(offset) = bytes::offset_in(map, part)
         {
-            // SAFETY: the mapping is shared and never written, so the next read finds the same bytes.
-            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, part.len()) };
+            // SAFETY: the mapping is shared and never written, so the next read finds the same
+            // bytes.
+            let _ = unsafe {
+                map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, part.len())
+            };
         }
     }
 
@@ -203,7 +234,11 @@ impl<'a> Member<'a> {
         let mut uri = String::from("file://");
         for &byte in path.as_os_str().as_bytes() {
             let plain = byte.is_ascii_alphanumeric() || b"/_.~-".contains(&byte);
-            let _ = if plain { write!(uri, "{}", char::from(byte)) } else { write!(uri, "%{byte:02X}") };
+            let _ = if plain {
+                write!(uri, "{}", char::from(byte))
+            } else {
+                write!(uri, "%{byte:02X}")
+            };
         }
         format!("{uri}#offset={}&size={size}", self.offset_in_source + offset)
     }
@@ -222,7 +257,8 @@ fn parse_uri(uri: &[u8]) -> Result<(PathBuf, u64, Option<u64>)> {
     let (mut encoded, range) = uri.split_at(memchr::memchr2(b'#', b'?', uri).unwrap_or(uri.len()));
     let mut path = Vec::new();
     while let Some(&byte) = encoded.split_off_first() {
-        match encoded.get(..2).filter(|_| byte == b'%').and_then(|digits| hex::decode(digits).ok()) {
+        match encoded.get(..2).filter(|_| byte == b'%').and_then(|digits| hex::decode(digits).ok())
+        {
             Some(decoded) => {
                 path.extend(decoded);
                 encoded = &encoded[2..];
@@ -233,7 +269,9 @@ fn parse_uri(uri: &[u8]) -> Result<(PathBuf, u64, Option<u64>)> {
     let (mut offset, mut size) = (0, None);
     for field in show(range.get(1..).unwrap_or_default()).split_terminator('&') {
         let number = |text: &str| {
-            text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
+            text.strip_prefix("0x")
+                .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+                .ok()
         };
         match field.split_once('=').and_then(|(key, value)| Some((key, number(value)?))) {
             Some(("offset", value)) => offset = value,

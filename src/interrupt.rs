@@ -17,7 +17,8 @@ pub(crate) struct Leftovers {
     pub paths: Vec<PathBuf>,
 }
 
-static LEFTOVERS: Mutex<Leftovers> = Mutex::new(Leftovers { children: Vec::new(), paths: Vec::new() });
+static LEFTOVERS: Mutex<Leftovers> =
+    Mutex::new(Leftovers { children: Vec::new(), paths: Vec::new() });
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
 /// Clean-up holds this lock until the process ends. So whatever is done under it, such as starting
@@ -31,7 +32,9 @@ pub(crate) struct Temporary(PathBuf);
 
 impl Temporary {
     /// Takes charge of the path that `create` makes.
-    pub fn new<T>(create: impl FnOnce() -> std::io::Result<(T, PathBuf)>) -> std::io::Result<(T, Self)> {
+    pub fn new<T>(
+        create: impl FnOnce() -> std::io::Result<(T, PathBuf)>,
+    ) -> std::io::Result<(T, Self)> {
         let mut leftovers = leftovers();
         let (made, path) = create()?;
         leftovers.paths.push(path.clone());
@@ -39,7 +42,10 @@ impl Temporary {
     }
 
     pub fn folder_in(parent: &Path, prefix: &str) -> std::io::Result<Self> {
-        Ok(Self::new(|| Ok(((), tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?.keep())))?.1)
+        Ok(Self::new(|| {
+            Ok(((), tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?.keep()))
+        })?
+        .1)
     }
 
     pub fn path(&self) -> &Path {
@@ -92,7 +98,8 @@ pub fn clean_up_on_signals() {
                 libc::signal(signal, libc::SIG_IGN);
             }
         }
-        // A file size limit then fails the write, which is reported and cleaned up like a full disk.
+        // A file size limit then fails the write, which is reported and cleaned up like a full
+        // disk.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
 }

@@ -1,4 +1,5 @@
-//! Device bitcode as text. This is the only part that needs LLVM itself, behind the cargo feature `llvm`.
+//! Device bitcode as text. This is the only part that needs LLVM itself, behind the cargo feature
+//! `llvm`.
 
 use crate::error::{Within, bail};
 use crate::{Format, Image, Input, Inventory, Result, Selection};
@@ -15,9 +16,14 @@ pub fn ir(inputs: &[Input], selection: &Selection, link: bool) -> Result<String>
     let is_wanted = |image: &Image| image.format == Format::Bitcode && selection.has_image(image);
     let mut modules = Vec::new();
     for inventory in &inventories {
-        for fat_binary in inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.images.iter().any(is_wanted)) {
+        for fat_binary in inventory
+            .fat_binaries
+            .iter()
+            .filter(|fat_binary| fat_binary.images.iter().any(is_wanted))
+        {
             let data = fat_binary.image_data().within(|| inventory.member)?;
-            modules.extend(fat_binary.images.iter().zip(data).filter(|(image, _)| is_wanted(image)));
+            modules
+                .extend(fat_binary.images.iter().zip(data).filter(|(image, _)| is_wanted(image)));
         }
     }
     if modules.is_empty() {
@@ -28,8 +34,9 @@ pub fn ir(inputs: &[Input], selection: &Selection, link: bool) -> Result<String>
         modules.sort_by_key(|(image, _)| device(image));
     }
     let texts = modules.chunk_by(|a, b| link && device(a.0) == device(b.0)).map(|group| {
-        let named =
-            group.iter().map(|(image, data)| (format!("{} for {}", image.place(), image.target_name()), &**data));
+        let named = group.iter().map(|(image, data)| {
+            (format!("{} for {}", image.place(), image.target_name()), &**data)
+        });
         as_text(&named.collect::<Vec<_>>(), link)
     });
     Ok(texts.collect::<Result<Vec<_>>>()?.join("\n"))
@@ -54,7 +61,10 @@ fn as_text(modules: &[Named<'_>], verify: bool) -> Result<String> {
             .within(|| format!("cannot link in {}", module.0))?;
     }
     if verify {
-        merged.verify().map_err(said).within(|| format!("the module linked from {} is not valid", modules[0].0))?;
+        merged
+            .verify()
+            .map_err(said)
+            .within(|| format!("the module linked from {} is not valid", modules[0].0))?;
     }
     Ok(said(merged.print_to_string()) + "\n")
 }

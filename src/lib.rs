@@ -1,4 +1,5 @@
-//! Inspect, edit and early-link the GPU code embedded in ELF objects, archives and shared libraries.
+//! Inspect, edit and early-link the GPU code embedded in ELF objects, archives and shared
+//! libraries.
 //!
 //! This relinks a library for one GPU, lists the result and checks it:
 //!
@@ -25,8 +26,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`extract`] writes images to files, and [`edit`] changes objects and libraries. All that is documented here keeps
-//! working in later releases. What is hidden from these pages serves the `fatsaw` binary, and may change.
+//! [`extract`] writes images to files, and [`edit`] changes objects and libraries. All that is
+//! documented here keeps working in later releases. What is hidden from these pages serves the
+//! `fatsaw` binary, and may change.
 
 #![warn(missing_docs)]
 
@@ -56,7 +58,9 @@ pub use extract::{ExtractOptions, extract};
 pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
-pub use inventory::{Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection};
+pub use inventory::{
+    Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection,
+};
 #[doc(hidden)]
 pub use ir::ir;
 pub use naming::Role;

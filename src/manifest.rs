@@ -52,7 +52,8 @@ impl Manifest {
 
     fn parse(text: &[u8]) -> Result<Self> {
         let json: serde_json::Value =
-            serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)).within(|| "it is no JSON")?;
+            serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text))
+                .within(|| "it is no JSON")?;
         if json["schema"] != SCHEMA {
             bail!("it has schema {}, and this fatsaw reads schema {SCHEMA}", json["schema"]);
         }
@@ -62,8 +63,15 @@ impl Manifest {
 
 /// The file in `folder` that a manifest calls `path`.
 pub(crate) fn resolve(folder: &Path, path: &str) -> Result<PathBuf> {
-    if !Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        bail!("{}: the path {} leads out of the folder", show_path(folder.join(FILE_NAME)), show(path));
+    if !Path::new(path)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        bail!(
+            "{}: the path {} leads out of the folder",
+            show_path(folder.join(FILE_NAME)),
+            show(path)
+        );
     }
     Ok(folder.join(path))
 }

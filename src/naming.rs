@@ -1,4 +1,5 @@
-//! The names that compilers of every generation, and fatsaw itself, give to offload sections and symbols.
+//! The names that compilers of every generation, and fatsaw itself, give to offload sections and
+//! symbols.
 
 use serde::Serialize;
 
@@ -121,10 +122,13 @@ pub(crate) fn own_stem(symbol: &[u8]) -> Option<(&'static str, &[u8])> {
 /// The name of the handle that goes with the fat binary `symbol`.
 pub(crate) fn handle_of(symbol: &[u8]) -> Option<Vec<u8>> {
     let pairs = [FIRST_HIP_NAMES, [OWN_FAT_BINARY, OWN_HANDLE]];
-    pairs.iter().find_map(|[stem, handle]| Some([handle.as_bytes(), symbol.strip_prefix(stem.as_bytes())?].concat()))
+    pairs.iter().find_map(|[stem, handle]| {
+        Some([handle.as_bytes(), symbol.strip_prefix(stem.as_bytes())?].concat())
+    })
 }
 
-/// Whether every device link of some compiler uses this very name, for a symbol or an entry section.
+/// Whether every device link of some compiler uses this very name, for a symbol or an entry
+/// section.
 pub(crate) fn is_common_to_all_links(name: &[u8]) -> bool {
     FIRST_HIP_NAMES.iter().any(|first| name == first.as_bytes())
         || (Role::of(name) == Some(Role::Dummy) && name.ends_with(b".entry"))
@@ -144,7 +148,8 @@ pub(crate) fn bounded_section(symbol: &[u8]) -> Option<&[u8]> {
 pub(crate) enum EntryLayout {
     /// Up to LLVM 19: address, name, u64 size, i32 flags, i32 data.
     Short,
-    /// From LLVM 20: u64 0, u16 version, u16 kind, u32 flags, address, name, u64 size, u64 data, second address.
+    /// From LLVM 20: u64 0, u16 version, u16 kind, u32 flags, address, name, u64 size, u64 data,
+    /// second address.
     Long,
 }
 
@@ -161,9 +166,21 @@ pub(crate) struct EntrySection {
 pub(crate) const SHARED_ENTRY_SECTION: &str = "llvm_offload_entries";
 
 const ENTRY_SECTIONS: [EntrySection; 4] = [
-    EntrySection { name: "hip_offloading_entries", kind: Some(Kind::Hip), layout: EntryLayout::Short },
-    EntrySection { name: "cuda_offloading_entries", kind: Some(Kind::Cuda), layout: EntryLayout::Short },
-    EntrySection { name: "omp_offloading_entries", kind: Some(Kind::OpenMp), layout: EntryLayout::Short },
+    EntrySection {
+        name: "hip_offloading_entries",
+        kind: Some(Kind::Hip),
+        layout: EntryLayout::Short,
+    },
+    EntrySection {
+        name: "cuda_offloading_entries",
+        kind: Some(Kind::Cuda),
+        layout: EntryLayout::Short,
+    },
+    EntrySection {
+        name: "omp_offloading_entries",
+        kind: Some(Kind::OpenMp),
+        layout: EntryLayout::Short,
+    },
     EntrySection { name: SHARED_ENTRY_SECTION, kind: None, layout: EntryLayout::Long },
 ];
 
@@ -171,12 +188,16 @@ impl EntrySection {
     /// Where a compiler with `layout` puts the entries of `kind`.
     pub(crate) fn used_by(kind: Kind, layout: EntryLayout) -> &'static Self {
         let [own @ .., shared] = &ENTRY_SECTIONS;
-        own.iter().find(|known| known.layout == layout && known.kind == Some(kind)).unwrap_or(shared)
+        own.iter()
+            .find(|known| known.layout == layout && known.kind == Some(kind))
+            .unwrap_or(shared)
     }
 
     /// The section, if it holds entries of `kind` that no early link has claimed yet.
     pub(crate) fn pending(section: &[u8], kind: Kind) -> Option<&'static Self> {
-        Self::of(section).filter(|known| known.name.as_bytes() == section && known.kind.is_none_or(|own| own == kind))
+        Self::of(section).filter(|known| {
+            known.name.as_bytes() == section && known.kind.is_none_or(|own| own == kind)
+        })
     }
 
     pub(crate) fn of(section: &[u8]) -> Option<&'static Self> {

@@ -33,19 +33,30 @@ pub(crate) struct Staged {
 
 impl Staged {
     /// Writes `contents` for `destination`, or to standard output for `-`. Without `permissions`,
-    /// the file gets those of any new file. With them, it also gets the owner of the file that it replaces.
-    pub fn write(destination: &Path, contents: &Pieces<'_>, permissions: Option<Permissions>) -> Result<Self> {
+    /// the file gets those of any new file. With them, it also gets the owner of the file that it
+    /// replaces.
+    pub fn write(
+        destination: &Path,
+        contents: &Pieces<'_>,
+        permissions: Option<Permissions>,
+    ) -> Result<Self> {
         Self::try_write(destination, contents, permissions)
             .within(|| format!("cannot write {}", show_path(destination)))
     }
 
-    fn try_write(destination: &Path, contents: &Pieces<'_>, permissions: Option<Permissions>) -> io::Result<Self> {
+    fn try_write(
+        destination: &Path,
+        contents: &Pieces<'_>,
+        permissions: Option<Permissions>,
+    ) -> io::Result<Self> {
         let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
         if destination == Path::new("-") {
             return write_to_stdout(contents).map(unstaged);
         }
         if destination.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return contents.write_to(&mut File::options().write(true).open(destination)?).map(unstaged);
+            return contents
+                .write_to(&mut File::options().write(true).open(destination)?)
+                .map(unstaged);
         }
         let destination = follow_links(destination);
         let (mut file, temporary) = Temporary::new(|| {
@@ -54,7 +65,9 @@ impl Staged {
             let mode = if permissions.is_some() { 0o600 } else { 0o666 };
             builder.prefix(".fatsaw-").permissions(Permissions::from_mode(mode));
             // The error would name a temporary file that the user never asked for.
-            let file = builder.tempfile_in(folder_of(&destination)).map_err(|error| io::Error::from(error.kind()))?;
+            let file = builder
+                .tempfile_in(folder_of(&destination))
+                .map_err(|error| io::Error::from(error.kind()))?;
             Ok(file.keep()?)
         })?;
         match mapped_for_writing(&file, contents.len()) {
@@ -62,7 +75,8 @@ impl Staged {
             None => contents.write_to(&mut file)?,
         }
         permissions.map_or(Ok(()), |permissions| take_over(&file, &destination, permissions))?;
-        // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would ignore.
+        // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would
+        // ignore.
         if unsafe { libc::close(file.into_raw_fd()) } != 0 {
             return Err(io::Error::last_os_error());
         }
@@ -70,17 +84,20 @@ impl Staged {
     }
 }
 
-/// Writes to one file take turns, and stores into a mapping do not. But a store that finds the disk full is a crash,
-/// and network file systems map slowly. So this is only for the local ones that really reserve the room.
+/// Writes to one file take turns, and stores into a mapping do not. But a store that finds the disk
+/// full is a crash, and network file systems map slowly. So this is only for the local ones that
+/// really reserve the room.
 fn mapped_for_writing(file: &File, size: u64) -> Option<MmapMut> {
     const EXT4_XFS_AND_TMPFS: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
     let length = libc::off_t::try_from(size).ok().filter(|_| size >= SMALLEST_MAPPED_OUTPUT)?;
-    // SAFETY: the calls get an open descriptor and room for their answer, and no other process knows of this file.
+    // SAFETY: the calls get an open descriptor and room for their answer, and no other process
+    // knows of this file.
     unsafe {
         let mut system: libc::statfs = std::mem::zeroed();
-        let is_local =
-            libc::fstatfs(file.as_raw_fd(), &mut system) == 0 && EXT4_XFS_AND_TMPFS.contains(&(system.f_type as u32));
-        (is_local && libc::fallocate(file.as_raw_fd(), 0, 0, length) == 0).then(|| MmapMut::map_mut(file).ok())?
+        let is_local = libc::fstatfs(file.as_raw_fd(), &mut system) == 0
+            && EXT4_XFS_AND_TMPFS.contains(&(system.f_type as u32));
+        (is_local && libc::fallocate(file.as_raw_fd(), 0, 0, length) == 0)
+            .then(|| MmapMut::map_mut(file).ok())?
     }
 }
 
@@ -130,7 +147,8 @@ pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()
 
 /// Fails now if writing `destination` would fail after minutes of work.
 pub(crate) fn check_writable(destination: &Path) -> Result<()> {
-    let is_stream = destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
+    let is_stream =
+        destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
     if is_stream { Ok(()) } else { Staged::write(destination, &Pieces::default(), None).map(drop) }
 }
 
@@ -163,7 +181,9 @@ pub(crate) fn distinct(paths: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
 
 /// Writing through a symbolic link replaces its target and keeps the link.
 fn follow_links(path: &Path) -> PathBuf {
-    let hops = std::iter::successors(Some(path.to_owned()), |link| Some(folder_of(link).join(link.read_link().ok()?)));
+    let hops = std::iter::successors(Some(path.to_owned()), |link| {
+        Some(folder_of(link).join(link.read_link().ok()?))
+    });
     hops.take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
 }
 

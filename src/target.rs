@@ -1,4 +1,5 @@
-//! Target ids such as `gfx90a:xnack+` and `sm_90a`, how they relate, and which image a GPU would load.
+//! Target ids such as `gfx90a:xnack+` and `sm_90a`, how they relate, and which image a GPU would
+//! load.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -12,8 +13,14 @@ const GENERIC_TARGETS: [(&str, &[&str]); 6] = [
     ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
     ("gfx9-4-generic", &["gfx940", "gfx941", "gfx942", "gfx950"]),
     ("gfx10-1-generic", &["gfx1010", "gfx1011", "gfx1012", "gfx1013"]),
-    ("gfx10-3-generic", &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"]),
-    ("gfx11-generic", &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"]),
+    (
+        "gfx10-3-generic",
+        &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"],
+    ),
+    (
+        "gfx11-generic",
+        &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"],
+    ),
     ("gfx12-generic", &["gfx1200", "gfx1201"]),
 ];
 
@@ -29,7 +36,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Takes any text that an input calls its target. What is no feature stays in the processor's name.
+    /// Takes any text that an input calls its target. What is no feature stays in the processor's
+    /// name.
     pub(crate) fn from_input(id: &str) -> Self {
         id.parse().unwrap_or_else(|_| Self { processor: id.to_owned(), features: Vec::new() })
     }
@@ -47,15 +55,17 @@ impl Target {
         self.covers(target) || self.processor == triple
     }
 
-    /// Whether `other` is this processor with at least these settings: `gfx90a` covers `gfx90a:xnack+`.
+    /// Whether `other` is this processor with at least these settings: `gfx90a` covers
+    /// `gfx90a:xnack+`.
     pub(crate) fn covers(&self, other: &Self) -> bool {
-        self.processor == other.processor && self.features.iter().all(|feature| other.features.contains(feature))
+        self.processor == other.processor
+            && self.features.iter().all(|feature| other.features.contains(feature))
     }
 }
 
 impl Target {
-    /// Whether code that was built for `self` is right under the id `id`, which may ask for more settings.
-    /// A cubin does not tell its `a` or `f`.
+    /// Whether code that was built for `self` is right under the id `id`, which may ask for more
+    /// settings. A cubin does not tell its `a` or `f`.
     pub(crate) fn may_be_filed_as(&self, id: &Self) -> bool {
         match (nvidia_processor(&self.processor), nvidia_processor(&id.processor)) {
             (Some((built_for, _)), Some((filed_as, _))) => built_for == filed_as,
@@ -76,7 +86,9 @@ impl Vendor {
     /// The triple may be empty, or stand in the place of the processor.
     pub(crate) fn of(triple: &str, target: &Target) -> Self {
         let starts = |starts: &[&str]| {
-            starts.iter().any(|start| triple.starts_with(start) || target.processor.starts_with(start))
+            starts
+                .iter()
+                .any(|start| triple.starts_with(start) || target.processor.starts_with(start))
         };
         match (starts(&["gfx", "amdg", "spirv64-amd"]), starts(&["sm_", "compute_", "nvptx"])) {
             (true, _) => Self::Amd,
@@ -106,20 +118,34 @@ pub(crate) struct Choice {
 impl Target {
     /// Which of one fat binary's images the GPU `self` would load.
     ///
-    /// A plain `gfx90a` stands for that GPU in every mode. So there is one choice for each setting of
-    /// the features that `self` leaves open and that the images depend on.
+    /// A plain `gfx90a` stands for that GPU in every mode. So there is one choice for each setting
+    /// of the features that `self` leaves open and that the images depend on.
     pub(crate) fn choose(&self, offers: &[Offer<'_>]) -> Vec<Choice> {
         let mut gpus = vec![self.clone()];
         for mode in MODES.into_iter().filter(|mode| !self.has_feature(mode)) {
-            if offers.iter().any(|offer| offer.target.has_feature(mode) && self.processor_rank(offer).is_some()) {
-                gpus = gpus.iter().flat_map(|gpu| [false, true].map(|on| gpu.with_feature(mode, on))).collect();
+            if offers
+                .iter()
+                .any(|offer| offer.target.has_feature(mode) && self.processor_rank(offer).is_some())
+            {
+                gpus = gpus
+                    .iter()
+                    .flat_map(|gpu| [false, true].map(|on| gpu.with_feature(mode, on)))
+                    .collect();
             }
         }
         let choose = |gpu: Self| {
-            let runs = |offer: &Offer<'_>| offer.target.features.iter().all(|feature| gpu.features.contains(feature));
-            let ranked = offers.iter().enumerate().filter(|(_, offer)| runs(offer)).filter_map(|(position, offer)| {
-                Some((gpu.processor_rank(offer)?, offer.target.features.len(), Reverse(position)))
-            });
+            let runs = |offer: &Offer<'_>| {
+                offer.target.features.iter().all(|feature| gpu.features.contains(feature))
+            };
+            let ranked = offers.iter().enumerate().filter(|(_, offer)| runs(offer)).filter_map(
+                |(position, offer)| {
+                    Some((
+                        gpu.processor_rank(offer)?,
+                        offer.target.features.len(),
+                        Reverse(position),
+                    ))
+                },
+            );
             Choice { image: ranked.max().map(|(.., position)| position.0), gpu }
         };
         gpus.into_iter().map(choose).collect()
@@ -139,7 +165,9 @@ impl Target {
     /// How much this processor likes `offer`, whatever the features; None if it cannot run it.
     fn processor_rank(&self, offer: &Offer<'_>) -> Option<[u32; 3]> {
         let (gpu, code) = (&*self.processor, &*offer.target.processor);
-        if let (Some((capability, _)), Some((built_for, suffix))) = (nvidia_processor(gpu), nvidia_processor(code)) {
+        if let (Some((capability, _)), Some((built_for, suffix))) =
+            (nvidia_processor(gpu), nvidia_processor(code))
+        {
             let is_same_major = built_for / 10 == capability / 10;
             let (runs, specificity) = match suffix {
                 "a" => (built_for == capability, 2),
@@ -148,13 +176,23 @@ impl Target {
                 _ => (is_same_major || offer.is_portable, 0),
             };
             // `compute_90` asks for what the driver can compile.
-            let runs = runs && built_for <= capability && (offer.is_portable || gpu.starts_with("sm_"));
+            let runs =
+                runs && built_for <= capability && (offer.is_portable || gpu.starts_with("sm_"));
             return runs.then_some([u32::from(!offer.is_portable), built_for, specificity]);
         }
         let preference = match code {
             _ if code == gpu || offer.triple == gpu => 2,
-            _ if GENERIC_TARGETS.iter().any(|(generic, members)| *generic == code && members.contains(&gpu)) => 1,
-            _ if gpu.starts_with("gfx") && (code == "amdgcnspirv" || offer.triple.starts_with("spirv64-amd")) => 0,
+            _ if GENERIC_TARGETS
+                .iter()
+                .any(|(generic, members)| *generic == code && members.contains(&gpu)) =>
+            {
+                1
+            }
+            _ if gpu.starts_with("gfx")
+                && (code == "amdgcnspirv" || offer.triple.starts_with("spirv64-amd")) =>
+            {
+                0
+            }
             _ => return None,
         };
         Some([preference, 0, 0])
@@ -178,14 +216,21 @@ impl FromStr for Target {
             bail!("a target starts with a processor, like gfx90a or sm_80");
         }
         // PTX would serve a mistyped GPU of the far future, and so let it pass.
-        if nvidia_processor(&processor).is_some_and(|(capability, _)| !(10..300).contains(&capability)) {
+        if nvidia_processor(&processor)
+            .is_some_and(|(capability, _)| !(10..300).contains(&capability))
+        {
             bail!("there is no such NVIDIA GPU; compute capability 9.0 is sm_90");
         }
         let mut features = Vec::new();
         for part in parts {
             match (part.strip_suffix('+'), part.strip_suffix('-')) {
-                (Some(name), _) | (_, Some(name)) => features.push((name.to_owned(), part.ends_with('+'))),
-                _ => bail!("the feature `{}` needs a + or a -, as in gfx90a:xnack+", crate::text::show(part)),
+                (Some(name), _) | (_, Some(name)) => {
+                    features.push((name.to_owned(), part.ends_with('+')))
+                }
+                _ => bail!(
+                    "the feature `{}` needs a + or a -, as in gfx90a:xnack+",
+                    crate::text::show(part)
+                ),
             }
         }
         features.sort();
@@ -199,18 +244,25 @@ impl FromStr for Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.processor)?;
-        self.features.iter().try_for_each(|(name, on)| write!(f, ":{name}{}", if *on { '+' } else { '-' }))
+        self.features
+            .iter()
+            .try_for_each(|(name, on)| write!(f, ":{name}{}", if *on { '+' } else { '-' }))
     }
 }
 
 impl serde::Serialize for Target {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: serde::Serializer>(
+        &self,
+        serializer: S,
+    ) -> std::result::Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
 impl<'de> serde::Deserialize<'de> for Target {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> std::result::Result<Self, D::Error> {
         Ok(Self::from_input(&String::deserialize(deserializer)?))
     }
 }
@@ -222,10 +274,20 @@ mod tests {
     /// What `gpu` loads in each of its modes. `ptx/` marks portable code.
     fn loaded(gpu: &str, images: &str) -> String {
         let names: Vec<&str> = images.split(' ').collect();
-        let targets: Vec<_> = names.iter().map(|name| Target::from_input(name.trim_start_matches("ptx/"))).collect();
-        let offer = |(name, target): (&&str, _)| Offer { triple: "", target, is_portable: name.starts_with("ptx/") };
-        let choices = Target::from_input(gpu).choose(&names.iter().zip(&targets).map(offer).collect::<Vec<_>>());
-        choices.iter().map(|choice| choice.image.map_or("none", |at| names[at])).collect::<Vec<_>>().join(" ")
+        let targets: Vec<_> =
+            names.iter().map(|name| Target::from_input(name.trim_start_matches("ptx/"))).collect();
+        let offer = |(name, target): (&&str, _)| Offer {
+            triple: "",
+            target,
+            is_portable: name.starts_with("ptx/"),
+        };
+        let choices = Target::from_input(gpu)
+            .choose(&names.iter().zip(&targets).map(offer).collect::<Vec<_>>());
+        choices
+            .iter()
+            .map(|choice| choice.image.map_or("none", |at| names[at]))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

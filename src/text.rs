@@ -19,14 +19,18 @@ pub(crate) fn raw(name: impl AsRef<[u8]>) -> String {
     escape(name.as_ref(), |_| false)
 }
 
-/// `value` as a JSON document. JSON allows some control characters in strings; here they are escaped too.
+/// `value` as a JSON document. JSON allows some control characters in strings; here they are
+/// escaped too.
 pub fn json(value: &impl serde::Serialize) -> crate::Result<String> {
     let text = serde_json::to_string_pretty(value).map_err(crate::Error::new)? + "\n";
     let is_hidden = |c: char| c != '\n' && is_control(c);
     if !text.contains(is_hidden) {
         return Ok(text);
     }
-    Ok(text.chars().map(|c| if is_hidden(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect())
+    Ok(text
+        .chars()
+        .map(|c| if is_hidden(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect())
 }
 
 /// [`show`] for a tool's output, whose line breaks stay.
@@ -69,7 +73,9 @@ pub fn demangle(symbol: impl AsRef<[u8]>) -> String {
     let symbol = symbol.as_ref();
     // Clang appends `.intern.<cuid>`, `.kd` and the like to mangled names.
     let (mangled, suffix) = symbol.split_at(memchr::memchr(b'.', symbol).unwrap_or(symbol.len()));
-    let readable = mangled.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(mangled).ok()?.demangle().ok());
+    let readable = mangled
+        .starts_with(b"_Z")
+        .then(|| cpp_demangle::Symbol::new(mangled).ok()?.demangle().ok());
     match readable.flatten() {
         Some(name) => show(name) + &show(suffix),
         None => show(symbol),
@@ -91,7 +97,8 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
 pub(crate) fn file_name(name: &[u8]) -> String {
     const LONGEST: usize = 96;
     let base = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
-    let keep = |at: usize, byte: u8| byte.is_ascii_alphanumeric() || (at > 0 && b"+-.".contains(&byte));
+    let keep =
+        |at: usize, byte: u8| byte.is_ascii_alphanumeric() || (at > 0 && b"+-.".contains(&byte));
     let characters = base.iter().take(LONGEST).enumerate();
     characters.map(|(at, &byte)| if keep(at, byte) { char::from(byte) } else { '_' }).collect()
 }
@@ -119,12 +126,19 @@ mod tests {
     #[test]
     fn bash_reads_a_quoted_word_back() {
         let mut random = fastrand::Rng::with_seed(1);
-        let words: Vec<Vec<u8>> =
-            (0..200).map(|n| (0..n % 9).map(|_| random.u8(1..=if n % 2 == 0 { 126 } else { 255 })).collect()).collect();
+        let words: Vec<Vec<u8>> = (0..200)
+            .map(|n| {
+                (0..n % 9).map(|_| random.u8(1..=if n % 2 == 0 { 126 } else { 255 })).collect()
+            })
+            .collect();
         let quoted: Vec<String> = words.iter().map(|word| quote(OsStr::from_bytes(word))).collect();
         let script = format!("printf '%s\\0' {}", quoted.join(" "));
-        let printed = std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
-        assert_eq!(printed, words.iter().flat_map(|word| [word, &b"\0"[..]].concat()).collect::<Vec<u8>>());
+        let printed =
+            std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+        assert_eq!(
+            printed,
+            words.iter().flat_map(|word| [word, &b"\0"[..]].concat()).collect::<Vec<u8>>()
+        );
     }
 
     #[test]

@@ -11,7 +11,8 @@ pub struct SelectionArguments {
     /// Only these targets; gfx90a also selects gfx90a:xnack+, and a triple all its targets
     #[arg(long, value_name = "ID", value_delimiter = ',', visible_alias = "offload-arch")]
     target: Vec<Target>,
-    /// Only these languages: hip, cuda, openmp or sycl; none is code whose container names no language
+    /// Only these languages: hip, cuda, openmp or sycl; none is code whose container names no
+    /// language
     #[arg(long, value_delimiter = ',')]
     kind: Vec<Kind>,
     /// Only the archive members, and the loose files, whose names match
@@ -24,7 +25,12 @@ pub struct SelectionArguments {
 
 impl SelectionArguments {
     pub fn resolve(&self) -> Result<Selection> {
-        Selection::new(self.target.clone(), self.kind.clone(), self.member.as_deref(), self.section.as_deref())
+        Selection::new(
+            self.target.clone(),
+            self.kind.clone(),
+            self.member.as_deref(),
+            self.section.as_deref(),
+        )
     }
 }
 
@@ -72,7 +78,9 @@ pub fn parse_size(text: &str) -> std::result::Result<u64, String> {
         None => (short, 0),
     };
     match number.trim().parse::<f64>() {
-        Ok(number) if number.is_finite() && number >= 0.0 => Ok((number * 1024f64.powi(power)) as u64),
+        Ok(number) if number.is_finite() && number >= 0.0 => {
+            Ok((number * 1024f64.powi(power)) as u64)
+        }
         _ => Err("a size is a number with K, M, G or T after it, like 512M".to_owned()),
     }
 }

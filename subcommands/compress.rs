@@ -21,10 +21,12 @@ pub struct Arguments {
     /// How to store the images
     #[arg(long, default_value = "zstd")]
     method: Method,
-    /// Trade time for size, up to 22 for zstd and 9 for zlib; also redoes what has this method already [default: 9 and 6]
+    /// Trade time for size, up to 22 for zstd and 9 for zlib; also redoes what has this method
+    /// already [default: 9 and 6]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=22))]
     level: Option<u8>,
-    /// The version of compressed bundles, 2 or 3 [default: each keeps its own; new ones and version 1 become 2]
+    /// The version of compressed bundles, 2 or 3 [default: each keeps its own; new ones and version
+    /// 1 become 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=3))]
     bundle_version: Option<u16>,
     #[command(flatten)]

@@ -23,7 +23,8 @@ pub struct EditArguments {
     /// Replace the inputs, once all results are ready
     #[arg(long, group = "destination")]
     pub in_place: bool,
-    /// With --in-place, replace the files that a thin archive names, instead of making it an ordinary archive
+    /// With --in-place, replace the files that a thin archive names, instead of making it an
+    /// ordinary archive
     #[arg(long, requires = "in_place", conflicts_with_all = ["output", "out_dir"])]
     write_through: bool,
     /// Print the plan and write nothing
@@ -63,7 +64,11 @@ impl EditArguments {
             (_, Some(folder)) => Some(Destination::Folder(folder)),
             _ if self.write_through => Some(Destination::ThroughThinArchives),
             _ if self.in_place => Some(Destination::InPlace),
-            _ => return Err(Error::new("say where the result goes: -o FILE, --out-dir DIR or --in-place")),
+            _ => {
+                return Err(Error::new(
+                    "say where the result goes: -o FILE, --out-dir DIR or --in-place",
+                ));
+            }
         };
         fatsaw::edit(&open_all(files)?, edit, &options)
     }
@@ -77,8 +82,10 @@ pub fn print(report: &EditReport) -> Result<Status> {
         print_sizes(&show_path(&sizes.path), sizes.before, sizes.after);
     }
     if report.sizes.len() > 1 {
-        let (before, after) =
-            report.sizes.iter().fold((0, 0), |sum, sizes| (sum.0 + sizes.before, sum.1 + sizes.after));
+        let (before, after) = report
+            .sizes
+            .iter()
+            .fold((0, 0), |sum, sizes| (sum.0 + sizes.before, sum.1 + sizes.after));
         print_sizes("total", before, after);
     }
     Ok(Status::Fine)
@@ -110,7 +117,9 @@ impl RenameArguments {
     /// A word with `=` in it is a rule, unless there is such a file.
     pub fn resolve(self, has_other_rules: bool) -> Result<(Vec<PathBuf>, Renames, Selection)> {
         let is_rule = |word: &OsString| {
-            word.as_bytes().contains(&b'=') && !word.as_bytes().starts_with(b"file://") && !Path::new(word).exists()
+            word.as_bytes().contains(&b'=')
+                && !word.as_bytes().starts_with(b"file://")
+                && !Path::new(word).exists()
         };
         let (rules, files): (Vec<_>, Vec<_>) = self.words.into_iter().partition(is_rule);
         if files.is_empty() {
@@ -124,7 +133,12 @@ impl RenameArguments {
             match (self.regex, rule.to_str()) {
                 (false, _) => renames.add_pair(rule.as_bytes())?,
                 (true, Some(rule)) => renames.add_pattern(rule)?,
-                (true, None) => return Err(Error::new(format_args!("the pattern {} is not UTF-8", show_path(rule)))),
+                (true, None) => {
+                    return Err(Error::new(format_args!(
+                        "the pattern {} is not UTF-8",
+                        show_path(rule)
+                    )));
+                }
             }
         }
         self.map.iter().try_for_each(|path| renames.add_map(path))?;

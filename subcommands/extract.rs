@@ -38,7 +38,8 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = ExtractOptions::default();
-        (options.selection, options.hosts, options.scan) = (self.selection.resolve()?, self.host, self.scan);
+        (options.selection, options.hosts, options.scan) =
+            (self.selection.resolve()?, self.host, self.scan);
         let images = fatsaw::extract(&open_all(&self.files)?, &self.output, &options)?;
         if self.output != Path::new("-") {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));

@@ -34,7 +34,9 @@ pub struct ReportArguments {
 impl ReportArguments {
     pub fn options(&self) -> Result<Options> {
         if self.json && self.prints_junit() {
-            return Err(Error::new("--json and --junit - both want standard output; give --junit a file"));
+            return Err(Error::new(
+                "--json and --junit - both want standard output; give --junit a file",
+            ));
         }
         let mut options = Options::default();
         options.allowed = self.allow.clone();
@@ -58,24 +60,34 @@ impl ReportArguments {
         if let Some(path) = &self.junit {
             report.write_junit(path, &format!("fatsaw {verb}"), self.deny_warnings)?;
         }
-        let has_failed = report.count(Severity::Error) > 0 || (self.deny_warnings && !report.findings.is_empty());
+        let has_failed = report.count(Severity::Error) > 0
+            || (self.deny_warnings && !report.findings.is_empty());
         let status = if has_failed { Status::FoundErrors } else { Status::Fine };
         Ok(report.unreadable.iter().fold(status, |_, error| render::error(error)))
     }
 }
 
 fn painted(label: &str, colour: u8) -> String {
-    if render::wants_colour(&io::stdout()) { format!("\x1b[1;{colour}m{label}\x1b[0m") } else { label.to_owned() }
+    if render::wants_colour(&io::stdout()) {
+        format!("\x1b[1;{colour}m{label}\x1b[0m")
+    } else {
+        label.to_owned()
+    }
 }
 
 fn text(report: &Report) -> String {
     let mut blocks: Vec<String> = report.findings.iter().map(block).collect();
     let mut skipped: Vec<&Skipped> = report.skipped.iter().collect();
     skipped.sort_by_key(|skipped| (&skipped.file, skipped.reason));
-    let lines =
-        skipped.chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members)).map(|same| {
+    let lines = skipped
+        .chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members))
+        .map(|same| {
             let codes: Vec<&str> = same.iter().map(|skipped| skipped.code.name()).collect();
-            let codes = if codes.len() > MOST_CODES { count(codes.len(), "check") } else { codes.join(", ") };
+            let codes = if codes.len() > MOST_CODES {
+                count(codes.len(), "check")
+            } else {
+                codes.join(", ")
+            };
             let Skipped { file, members, reason, .. } = same[0];
             let others = if members.len() > 1 {
                 format!(" and {}", count(members.len() - 1, "other member"))
@@ -90,14 +102,21 @@ fn text(report: &Report) -> String {
 }
 
 fn block(finding: &Finding) -> String {
-    let (severity, colour) = if finding.severity == Severity::Error { ("error", 31) } else { ("warning", 33) };
-    let mut text =
-        format!("{}: {}\n", painted(&format!("{severity}[{}]", finding.code.name()), colour), finding.message);
+    let (severity, colour) =
+        if finding.severity == Severity::Error { ("error", 31) } else { ("warning", 33) };
+    let mut text = format!(
+        "{}: {}\n",
+        painted(&format!("{severity}[{}]", finding.code.name()), colour),
+        finding.message
+    );
     let mut line = |label: &str, content: &str| _ = writeln!(text, "  {label}{content}");
     // The message names only a few. The details of some findings list them all, with more facts.
-    let places =
-        finding.places.iter().map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
-    let is_listed = |place: &String| finding.details.iter().take(1).any(|detail| detail.contains(place));
+    let places = finding
+        .places
+        .iter()
+        .map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
+    let is_listed =
+        |place: &String| finding.details.iter().take(1).any(|detail| detail.contains(place));
     if places.clone().any(|(_, place)| !finding.message.contains(&place))
         && !places.clone().any(|(_, place)| is_listed(&place))
     {
@@ -110,8 +129,10 @@ fn block(finding: &Finding) -> String {
 
 fn summary(report: &Report) -> String {
     let outcomes = |outcome| report.checks.iter().filter(|check| check.outcome == outcome).count();
-    let mut parts =
-        vec![count(report.count(Severity::Error), "error"), count(report.count(Severity::Warning), "warning")];
+    let mut parts = vec![
+        count(report.count(Severity::Error), "error"),
+        count(report.count(Severity::Warning), "warning"),
+    ];
     parts.extend((!report.allowed.is_empty()).then(|| format!("{} allowed", report.allowed.len())));
     format!(
         "fatsaw: {} in {}; {} passed, {} skipped",

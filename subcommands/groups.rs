@@ -57,7 +57,10 @@ impl Arguments {
         let _ = if self.dot {
             graph(&mut text, &groups)
         } else {
-            groups.iter().enumerate().try_for_each(|(index, group)| describe(&mut text, index, group))
+            groups
+                .iter()
+                .enumerate()
+                .try_for_each(|(index, group)| describe(&mut text, index, group))
         };
         render::print(text).map(|()| Status::Fine)
     }
@@ -108,16 +111,17 @@ fn describe(out: &mut String, index: usize, group: &GroupSummary) -> std::fmt::R
 }
 
 fn graph(out: &mut String, groups: &[GroupSummary]) -> std::fmt::Result {
-    let quoted = |text: &str| format!("\"{}\"", show(text).replace('\\', r"\\").replace('"', "\\\""));
+    let quoted =
+        |text: &str| format!("\"{}\"", show(text).replace('\\', r"\\").replace('"', "\\\""));
     writeln!(out, "digraph groups {{\n  node [shape=box];")?;
     for (index, group) in groups.iter().enumerate() {
-        // A name may stand in several groups: archives repeat names, and borrowed objects are copies.
+        // A name may stand in several groups: archives repeat names, and borrowed objects are
+        // copies.
         let node = |name: &str| quoted(&format!("{index}:{name}"));
         writeln!(out, "  subgraph cluster_{index} {{\n    label=\"group {index}\";")?;
-        group
-            .members
-            .iter()
-            .try_for_each(|member| writeln!(out, "    {} [label={}];", node(member), quoted(member)))?;
+        group.members.iter().try_for_each(|member| {
+            writeln!(out, "    {} [label={}];", node(member), quoted(member))
+        })?;
         for lender in &group.borrowed {
             writeln!(
                 out,
@@ -127,7 +131,13 @@ fn graph(out: &mut String, groups: &[GroupSummary]) -> std::fmt::Result {
             )?;
         }
         group.joins.iter().try_for_each(|join| {
-            writeln!(out, "    {} -> {} [label={}];", node(&join.from), node(&join.to), quoted(&demangle(&join.symbol)))
+            writeln!(
+                out,
+                "    {} -> {} [label={}];",
+                node(&join.from),
+                node(&join.to),
+                quoted(&demangle(&join.symbol))
+            )
         })?;
         writeln!(out, "  }}")?;
     }

@@ -112,10 +112,15 @@ impl Arguments {
         let mut errors = Vec::new();
         for path in &self.files {
             let listed = Input::open(path).and_then(|input| {
-                for member in input.members()?.iter().filter(|member| selection.has_member(member)) {
+                for member in input.members()?.iter().filter(|member| selection.has_member(member))
+                {
                     errors.extend(
                         Inventory::of(member)
-                            .and_then(|inventory| if self.scan { inventory.scanned() } else { Ok(inventory) })
+                            .and_then(
+                                |inventory| {
+                                    if self.scan { inventory.scanned() } else { Ok(inventory) }
+                                },
+                            )
                             .and_then(|inventory| self.add(&mut listing, &inventory, &selection))
                             .err(),
                     );
@@ -141,11 +146,17 @@ impl Arguments {
         Ok(errors.iter().fold(Status::Fine, |_, error| render::error(error)))
     }
 
-    fn add(&self, listing: &mut Listing, inventory: &Inventory<'_>, selection: &Selection) -> Result<()> {
+    fn add(
+        &self,
+        listing: &mut Listing,
+        inventory: &Inventory<'_>,
+        selection: &Selection,
+    ) -> Result<()> {
         for image in inventory.images().filter(|image| selection.has_image(image)) {
-            listing
-                .images
-                .push(ImageRow { image: image.clone(), uri: self.uri.then(|| inventory.uri(image)).flatten() });
+            listing.images.push(ImageRow {
+                image: image.clone(),
+                uri: self.uri.then(|| inventory.uri(image)).flatten(),
+            });
         }
         if let Some(sections) = &mut listing.sections {
             sections.extend(inventory.sections(selection));
@@ -164,11 +175,21 @@ impl Arguments {
         if self.uri {
             tables.push(("device code", uri_table(&listing.images)));
         }
-        tables.extend(listing.sections.as_deref().map(|sections| ("offload sections", section_table(sections))));
-        tables.extend(listing.symbols.as_deref().map(|symbols| ("offload symbols", symbol_table(symbols))));
+        tables.extend(
+            listing
+                .sections
+                .as_deref()
+                .map(|sections| ("offload sections", section_table(sections))),
+        );
+        tables.extend(
+            listing.symbols.as_deref().map(|symbols| ("offload symbols", symbol_table(symbols))),
+        );
         tables.extend(listing.kernels.as_deref().map(|kernels| ("kernels", kernel_table(kernels))));
         if let Some((by, totals)) = self.by.zip(listing.totals.as_deref()) {
-            tables.push((if by == By::Kernel { "kernels" } else { "device code" }, total_table(totals, by)));
+            tables.push((
+                if by == By::Kernel { "kernels" } else { "device code" },
+                total_table(totals, by),
+            ));
         }
         if tables.is_empty() {
             tables.push(("device code", image_table(&listing.images)));
@@ -188,7 +209,16 @@ impl Arguments {
 }
 
 fn image_table(rows: &[ImageRow]) -> Table {
-    let mut table = Table::new(&["FILE", "KIND", "TARGET", "FORMAT", "LINKED", ">SIZE", ">STORED", "COMPRESSION"]);
+    let mut table = Table::new(&[
+        "FILE",
+        "KIND",
+        "TARGET",
+        "FORMAT",
+        "LINKED",
+        ">SIZE",
+        ">STORED",
+        "COMPRESSION",
+    ]);
     for ImageRow { image, .. } in rows {
         table.row([
             &image.place(),
@@ -207,7 +237,12 @@ fn image_table(rows: &[ImageRow]) -> Table {
 fn uri_table(rows: &[ImageRow]) -> Table {
     let mut table = Table::new(&["FILE", "KIND", "TARGET", "URI"]);
     for ImageRow { image, uri } in rows {
-        table.row([&image.place(), image.kind.name(), &image.target_name(), uri.as_deref().unwrap_or_default()]);
+        table.row([
+            &image.place(),
+            image.kind.name(),
+            &image.target_name(),
+            uri.as_deref().unwrap_or_default(),
+        ]);
     }
     table
 }
@@ -216,7 +251,13 @@ fn section_table(sections: &[OffloadSection]) -> Table {
     let mut table = Table::new(&["FILE", "ROLE", ">SIZE", ">IMAGES", "SECTION"]);
     for section in sections {
         let place = render::place(&section.file, section.member.as_deref());
-        table.row([&place, section.role, &render::size(section.size), &section.images.to_string(), &section.name]);
+        table.row([
+            &place,
+            section.role,
+            &render::size(section.size),
+            &section.images.to_string(),
+            &section.name,
+        ]);
     }
     table
 }
@@ -237,7 +278,16 @@ fn symbol_table(symbols: &[OffloadSymbol]) -> Table {
 }
 
 fn kernel_table(kernels: &[Kernel]) -> Table {
-    let mut table = Table::new(&["FILE", "TARGET", ">REGISTERS", ">SCALAR", ">SHARED", ">SCRATCH", ">CODE", "KERNEL"]);
+    let mut table = Table::new(&[
+        "FILE",
+        "TARGET",
+        ">REGISTERS",
+        ">SCALAR",
+        ">SHARED",
+        ">SCRATCH",
+        ">CODE",
+        "KERNEL",
+    ]);
     let mut readable = BTreeMap::new();
     for kernel in kernels {
         table.row([
@@ -263,20 +313,30 @@ fn totals(listing: &Listing, by: By) -> Vec<Total> {
     };
     let images = listing.images.iter().map(|row| &row.image);
     match by {
-        By::Target => {
-            images.for_each(|image| add(image.target_name(), Some(image.format.name()), image.size, image.stored_size))
-        }
-        By::Member => images.for_each(|image| {
-            add(render::place(&image.file, image.member.as_deref()), None, image.size, image.stored_size)
+        By::Target => images.for_each(|image| {
+            add(image.target_name(), Some(image.format.name()), image.size, image.stored_size)
         }),
-        By::Kernel => listing
-            .kernels
-            .iter()
-            .flatten()
-            .for_each(|kernel| add(kernel.name.clone(), None, kernel.code_size, kernel.code_size)),
+        By::Member => images.for_each(|image| {
+            add(
+                render::place(&image.file, image.member.as_deref()),
+                None,
+                image.size,
+                image.stored_size,
+            )
+        }),
+        By::Kernel => {
+            listing.kernels.iter().flatten().for_each(|kernel| {
+                add(kernel.name.clone(), None, kernel.code_size, kernel.code_size)
+            })
+        }
     }
     let whole = sums.values().map(|sum| sum.bytes as f64).sum::<f64>().max(1.0);
-    let total = |((name, format), sum): (_, Total)| Total { name, format, share: sum.bytes as f64 / whole, ..sum };
+    let total = |((name, format), sum): (_, Total)| Total {
+        name,
+        format,
+        share: sum.bytes as f64 / whole,
+        ..sum
+    };
     let mut totals: Vec<Total> = sums.into_iter().map(total).collect();
     totals.sort_by_key(|total| std::cmp::Reverse(total.bytes));
     totals
@@ -289,12 +349,20 @@ fn total_table(totals: &[Total], by: By) -> Table {
         By::Kernel => &[">IMAGES", ">CODE", ">SHARE", "BAR", "KERNEL"],
     });
     for total in totals {
-        let (images, size, bytes) = (total.images.to_string(), render::size(total.size), render::size(total.bytes));
-        let (share, bar) = (format!("{:.1}%", 100.0 * total.share), render::bar(total.bytes, totals[0].bytes));
+        let (images, size, bytes) =
+            (total.images.to_string(), render::size(total.size), render::size(total.bytes));
+        let (share, bar) =
+            (format!("{:.1}%", 100.0 * total.share), render::bar(total.bytes, totals[0].bytes));
         match by {
-            By::Target => {
-                table.row([&total.name, total.format.unwrap_or_default(), &images, &size, &bytes, &share, &bar])
-            }
+            By::Target => table.row([
+                &total.name,
+                total.format.unwrap_or_default(),
+                &images,
+                &size,
+                &bytes,
+                &share,
+                &bar,
+            ]),
             By::Member => table.row([&total.name, &images, &size, &bytes, &share, &bar]),
             By::Kernel => table.row([&images, &bytes, &share, &bar, &demangle(&total.name)]),
         }

@@ -1,4 +1,5 @@
-//! The `fatsaw` command: one file for each verb, beside the arguments and rendering that they share.
+//! The `fatsaw` command: one file for each verb, beside the arguments and rendering that they
+//! share.
 
 mod arguments;
 mod completions;
@@ -37,7 +38,8 @@ use fatsaw::text::show;
 /// Inputs are recognised by their content. `-` is standard input, and @FILE stands for the
 /// arguments in FILE. Data goes to standard output, everything else to standard error.
 ///
-/// The exit status is 0 if all is well, 1 if a check found an error, and 2 if the job could not be done.
+/// The exit status is 0 if all is well, 1 if a check found an error, and 2 if the job could not be
+/// done.
 #[derive(Parser)]
 #[command(name = "fatsaw", version, max_term_width = 100, after_long_help = EXAMPLES)]
 struct Cli {

@@ -9,16 +9,27 @@ const UPDATE: &str = "FATSAW_UPDATE_MAN";
 
 fn page(command: &Command) -> (String, String) {
     let help = command.get_after_long_help().map(ToString::to_string).unwrap_or_default();
-    let examples = help.strip_prefix("Examples:\n").unwrap_or_else(|| panic!("{} has no examples", command.get_name()));
-    let man =
-        clap_mangen::Man::new(command.clone().after_long_help(None::<&str>)).source("fatsaw").manual("fatsaw manual");
+    let examples = help
+        .strip_prefix("Examples:\n")
+        .unwrap_or_else(|| panic!("{} has no examples", command.get_name()));
+    let man = clap_mangen::Man::new(command.clone().after_long_help(None::<&str>))
+        .source("fatsaw")
+        .manual("fatsaw manual");
     let mut text = Vec::new();
     man.render(&mut text).unwrap();
     let lines: String = examples
         .lines()
-        .map(|line| format!("\\&{}\n", line.trim().replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq")))
+        .map(|line| {
+            format!(
+                "\\&{}\n",
+                line.trim().replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq")
+            )
+        })
         .collect();
-    (man.get_filename(), format!("{}.SH EXAMPLES\n.nf\n{lines}.fi\n", String::from_utf8(text).unwrap()))
+    (
+        man.get_filename(),
+        format!("{}.SH EXAMPLES\n.nf\n{lines}.fi\n", String::from_utf8(text).unwrap()),
+    )
 }
 
 #[test]
@@ -38,5 +49,8 @@ fn man_pages_are_current() {
     };
     let committed: BTreeMap<String, String> =
         std::fs::read_dir(&folder).unwrap().map(|entry| read(entry.unwrap())).collect();
-    assert!(committed == wanted, "man/ is stale; run `{UPDATE}=1 cargo test --bin fatsaw man_pages`");
+    assert!(
+        committed == wanted,
+        "man/ is stale; run `{UPDATE}=1 cargo test --bin fatsaw man_pages`"
+    );
 }

@@ -49,16 +49,24 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let (mut objcopy, mut symbols) = (Objcopy::default(), Renames::default());
-        self.remove_section.iter().try_for_each(|pattern| objcopy.remove_section(pattern.as_bytes()))?;
+        self.remove_section
+            .iter()
+            .try_for_each(|pattern| objcopy.remove_section(pattern.as_bytes()))?;
         self.rename_section.iter().try_for_each(|rule| objcopy.rename_section(rule.as_bytes()))?;
         self.dump_section.iter().try_for_each(|rule| objcopy.dump_section(rule.as_bytes()))?;
         self.redefine_sym.iter().try_for_each(|pair| symbols.add_pair(pair.as_bytes()))?;
         self.redefine_syms.iter().try_for_each(|path| symbols.add_map(path))?;
         objcopy.redefine_symbols(symbols);
 
-        let output = self.output.or_else(|| (self.input == Path::new("-")).then(|| self.input.clone()));
+        let output =
+            self.output.or_else(|| (self.input == Path::new("-")).then(|| self.input.clone()));
         let mut options = EditOptions::default();
-        options.destination = (!self.dry_run).then(|| output.map_or(Destination::InPlace, Destination::File));
-        editing::print(&fatsaw::edit(&[Input::open(&self.input)?], &Edit::Objcopy(objcopy.into()), &options)?)
+        options.destination =
+            (!self.dry_run).then(|| output.map_or(Destination::InPlace, Destination::File));
+        editing::print(&fatsaw::edit(
+            &[Input::open(&self.input)?],
+            &Edit::Objcopy(objcopy.into()),
+            &options,
+        )?)
     }
 }

@@ -24,7 +24,8 @@ pub struct Arguments {
     /// The linker that will link them
     #[arg(long)]
     linker: Linker,
-    /// Where the script for bfd goes, also given as -o FILE.ld [default: fatsaw-place.ld beside the first result]
+    /// Where the script for bfd goes, also given as -o FILE.ld [default: fatsaw-place.ld beside the
+    /// first result]
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
     #[command(flatten)]
@@ -53,34 +54,46 @@ impl Arguments {
         let selection = self.selection.resolve()?;
         if matches!(self.linker, Linker::Lld) {
             if self.script.is_some() {
-                return Err(Error::new("--linker lld writes no script; lld also takes that of --linker bfd"));
+                return Err(Error::new(
+                    "--linker lld writes no script; lld also takes that of --linker bfd",
+                ));
             }
-            let status = self.editing.run(&self.files, &Edit::Place(Placement::LargeFlag), selection)?;
-            render::note("an executable that is not position-independent also needs -Wl,-z,lrodata-after-bss");
+            let status =
+                self.editing.run(&self.files, &Edit::Place(Placement::LargeFlag), selection)?;
+            render::note(
+                "an executable that is not position-independent also needs -Wl,-z,lrodata-after-bss",
+            );
             return Ok(status);
         }
-        let is_script =
-            |path: &mut PathBuf| path.extension().is_some_and(|extension| extension == "ld" || extension == "lds");
-        let named = self.script.or_else(|| self.editing.output.take_if(is_script));
-        let (script, place): (PathBuf, fn(PathBuf) -> Placement) = match (named, self.editing.folder(&self.files[0])) {
-            (Some(script), None) => {
-                // No input is written, so this only lets the run go ahead.
-                self.editing.in_place = true;
-                (script, Placement::OnlyScript)
-            }
-            (None, None) if !self.editing.uses_stdout() => {
-                return Err(Error::new("say where the linker script goes: --script FILE"));
-            }
-            (named, folder) => {
-                (named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)), Placement::Script)
-            }
+        let is_script = |path: &mut PathBuf| {
+            path.extension().is_some_and(|extension| extension == "ld" || extension == "lds")
         };
+        let named = self.script.or_else(|| self.editing.output.take_if(is_script));
+        let (script, place): (PathBuf, fn(PathBuf) -> Placement) =
+            match (named, self.editing.folder(&self.files[0])) {
+                (Some(script), None) => {
+                    // No input is written, so this only lets the run go ahead.
+                    self.editing.in_place = true;
+                    (script, Placement::OnlyScript)
+                }
+                (None, None) if !self.editing.uses_stdout() => {
+                    return Err(Error::new("say where the linker script goes: --script FILE"));
+                }
+                (named, folder) => (
+                    named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)),
+                    Placement::Script,
+                ),
+            };
         let flag = format!("-Wl,-T,{}", quote(&script));
         let prints_flag = !self.editing.uses_stdout() && script != Path::new("-");
-        let report = self.editing.edit(&self.files, &Edit::Place(place(script.clone())), selection)?;
+        let report =
+            self.editing.edit(&self.files, &Edit::Place(place(script.clone())), selection)?;
         crate::editing::print(&report)?;
         if prints_flag {
-            render::note(format_args!("wrote {}; the link needs the flag that follows", show_path(&script)));
+            render::note(format_args!(
+                "wrote {}; the link needs the flag that follows",
+                show_path(&script)
+            ));
             render::print(flag + "\n")?;
         }
         Ok(Status::Fine)

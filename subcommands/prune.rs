@@ -45,7 +45,8 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut prune = Prune::default();
-        (prune.keep, prune.keep_portable, prune.allow_empty) = (self.keep, self.keep_ptx, self.allow_empty);
+        (prune.keep, prune.keep_portable, prune.allow_empty) =
+            (self.keep, self.keep_ptx, self.allow_empty);
         self.editing.run(&self.files, &Edit::Prune(prune), self.selection.resolve()?)
     }
 }

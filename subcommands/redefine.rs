@@ -13,7 +13,8 @@ use crate::editing::{EditArguments, RenameArguments};
 pub struct Arguments {
     #[command(flatten)]
     renames: RenameArguments,
-    /// Append _SUFFIX to every offload entry section, its __start_ and __stop_ symbols and its dummy entry
+    /// Append _SUFFIX to every offload entry section, its __start_ and __stop_ symbols and its
+    /// dummy entry
     #[arg(long, value_name = "SUFFIX")]
     entries: Option<String>,
     #[command(flatten)]

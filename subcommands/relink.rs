@@ -18,13 +18,15 @@ use crate::{Status, render, response_file};
 /// own linker: the one in --llvm, or else in ROCM_PATH, on PATH or in the usual install places,
 /// preferring the version that compiled the code; last comes the Rust toolchain's rust-lld.
 ///
-/// The result is sealed: host code can launch its kernels, but other device code cannot call into it.
+/// The result is sealed: host code can launch its kernels, but other device code cannot call into
+/// it.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     groups: GroupArguments,
-    /// What to write: X.a keeps the members separate, X.o is one object, X.hipfb only the fat binary
+    /// What to write: X.a keeps the members separate, X.o is one object, X.hipfb only the fat
+    /// binary
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// What to write, whatever the output is called
@@ -33,7 +35,8 @@ pub struct Arguments {
     /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
-    /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA 12.4
+    /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA
+    /// 12.4
     #[arg(long)]
     compress: bool,
     /// Write the output without the checks of `fatsaw verify`
@@ -88,7 +91,8 @@ struct Running {
     /// Start no more links than fit in SIZE, by estimate [default: 80% of the free memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
-    /// Run each device link through CMD, such as 'srun -n1'; the work folder is then beside the output
+    /// Run each device link through CMD, such as 'srun -n1'; the work folder is then beside the
+    /// output
     #[arg(long, value_name = "CMD")]
     launcher: Option<OsString>,
     /// Keep linked images in DIR, and link only what has changed
@@ -135,9 +139,12 @@ impl Arguments {
             if self.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() },
         );
         progress.set_style(
-            ProgressStyle::with_template("linking {wide_bar} {pos}/{len} images, {elapsed}").map_err(Error::new)?,
+            ProgressStyle::with_template("linking {wide_bar} {pos}/{len} images, {elapsed}")
+                .map_err(Error::new)?,
         );
-        let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| self.show(event, &progress));
+        let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| {
+            self.show(event, &progress)
+        });
         progress.finish_and_clear();
         let summary = outcome?;
         if self.json {
@@ -150,7 +157,8 @@ impl Arguments {
 
     fn options(&self) -> Result<Options> {
         let (linking, running) = (&self.linking, &self.running);
-        let launcher = response_file::split(running.launcher.as_deref().unwrap_or_default().as_bytes());
+        let launcher =
+            response_file::split(running.launcher.as_deref().unwrap_or_default().as_bytes());
         let mut options = self.groups.resolve(&self.selection)?;
         options.emit = self.emit.map(|form| match form {
             Form::Archive => Emit::Archive,
@@ -174,7 +182,8 @@ impl Arguments {
             .map(OsString::from_vec)
             .collect();
         // An empty variable turns the cache off.
-        options.cache_dir = running.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        options.cache_dir =
+            running.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from);
         options.cache_size = running.cache_size;
         options.work_dir.clone_from(&running.work_dir);
         options.save_temps.clone_from(&running.save_temps);
@@ -182,7 +191,9 @@ impl Arguments {
     }
 
     fn show(&self, event: Event<'_>, progress: &ProgressBar) {
-        let above_bar = |print: &dyn Fn()| if progress.length().is_some() { progress.suspend(print) } else { print() };
+        let above_bar = |print: &dyn Fn()| {
+            if progress.length().is_some() { progress.suspend(print) } else { print() }
+        };
         match event {
             Event::Plan(line) => drop(render::print(format!("{line}\n"))),
             Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),

@@ -95,7 +95,9 @@ impl Table {
 
     /// An empty cell shows as `-`, so that scripts can count columns.
     pub fn row<const N: usize>(&mut self, cells: [&str; N]) {
-        self.rows.push(cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { show(cell) }).into());
+        self.rows.push(
+            cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { show(cell) }).into(),
+        );
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,7 +108,8 @@ impl Table {
         if self.is_empty() {
             return Ok(());
         }
-        let titles: Vec<String> = self.titles.iter().map(|title| title.trim_start_matches('>').to_owned()).collect();
+        let titles: Vec<String> =
+            self.titles.iter().map(|title| title.trim_start_matches('>').to_owned()).collect();
         print(if *IS_TERMINAL { self.bordered(&titles) } else { self.plain(&titles) })
     }
 
@@ -119,9 +122,13 @@ impl Table {
         let emphasis = if wants_colour(&io::stdout()) { vec![Attribute::Bold] } else { Vec::new() };
         table.load_style(presets::UTF8_FULL_CONDENSED);
         table
-            .set_header(titles.iter().map(|title| Cell::new(title).add_attributes(emphasis.clone())))
+            .set_header(
+                titles.iter().map(|title| Cell::new(title).add_attributes(emphasis.clone())),
+            )
             .add_rows(&self.rows);
-        for (_, column) in table.column_iter_mut().enumerate().filter(|(index, _)| self.is_numeric(*index)) {
+        for (_, column) in
+            table.column_iter_mut().enumerate().filter(|(index, _)| self.is_numeric(*index))
+        {
             column.set_cell_alignment(CellAlignment::Right);
         }
         format!("{table}\n")
@@ -136,7 +143,11 @@ impl Table {
         for line in lines() {
             for (column, cell) in line.iter().enumerate() {
                 let padding = " ".repeat(widths[column] - cell.chars().count());
-                text.extend(if self.is_numeric(column) { [&*padding, cell, "  "] } else { [cell, &*padding, "  "] });
+                text.extend(if self.is_numeric(column) {
+                    [&*padding, cell, "  "]
+                } else {
+                    [cell, &*padding, "  "]
+                });
             }
             text.truncate(text.trim_end_matches(' ').len());
             text.push('\n');

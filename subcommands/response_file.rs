@@ -16,12 +16,17 @@ pub fn expand(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsStr
 }
 
 fn expand_into(expanded: &mut Vec<OsString>, argument: OsString, depth: usize) -> Result<()> {
-    let Some(path) = argument.as_bytes().strip_prefix(b"@").filter(|path| !path.is_empty()).map(OsStr::from_bytes)
+    let Some(path) = argument
+        .as_bytes()
+        .strip_prefix(b"@")
+        .filter(|path| !path.is_empty())
+        .map(OsStr::from_bytes)
     else {
         expanded.push(argument);
         return Ok(());
     };
-    let fail = |cause: String| Error::new(format_args!("response file {}: {cause}", show_path(path)));
+    let fail =
+        |cause: String| Error::new(format_args!("response file {}: {cause}", show_path(path)));
     if depth == MAX_DEPTH {
         return Err(fail(format!("it is nested more than {MAX_DEPTH} deep; does it name itself?")));
     }

@@ -10,8 +10,8 @@ use crate::findings::ReportArguments;
 /// Find, without a GPU, what would link cleanly and then fail on one
 ///
 /// Checks that containers and archive indexes are sound, that each kernel and variable which the
-/// host registers is in its own image for every target, and that early-linked groups share no handle
-/// and split no variable. What cannot be checked is reported as skipped.
+/// host registers is in its own image for every target, and that early-linked groups share no
+/// handle and split no variable. What cannot be checked is reported as skipped.
 ///
 /// The objects and archives are taken for inputs of one link. Each shared library and executable
 /// stands alone. The exit status is 1 after an error, and 2 if a file cannot be read.
@@ -21,7 +21,8 @@ pub struct Arguments {
     /// Objects, archives, shared libraries, executables, containers or images
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// This GPU must find code to load in each fat binary; gfx90a stands for all its xnack and sramecc modes
+    /// This GPU must find code to load in each fat binary; gfx90a stands for all its xnack and
+    /// sramecc modes
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     require_target: Vec<Target>,
     /// There must be no code for this target
@@ -54,8 +55,10 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = self.report.options()?;
-        (options.required_targets, options.forbidden_targets) = (self.require_target, self.forbid_target);
-        (options.no_rdc, options.max_size, options.expected) = (self.no_rdc, self.max_size, self.expect);
+        (options.required_targets, options.forbidden_targets) =
+            (self.require_target, self.forbid_target);
+        (options.no_rdc, options.max_size, options.expected) =
+            (self.no_rdc, self.max_size, self.expect);
         (options.separately, options.selection) = (self.separately, self.selection.resolve()?);
         self.report.conclude("verify", &check::verify(&self.files, &options)?)
     }

@@ -1,4 +1,5 @@
-//! Early-linked groups that get in each other's way: by a name, a handle, an entry section or an nvcc object.
+//! Early-linked groups that get in each other's way: by a name, a handle, an entry section or an
+//! nvcc object.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -45,29 +46,44 @@ fn deduped(scope: &Scope<'_>, finding: Finding, parts: impl IntoIterator<Item = 
 /// The finding for an offload symbol that several parts define, where `dedupe` is the cure.
 pub(super) fn duplicate(scope: &Scope<'_>, name: &[u8], definers: &[usize]) -> Finding {
     let (code, cause) = match Role::of(name) {
-        Some(Role::Dummy) => {
-            (Code::DuplicateEntry, "The new driver of clang 15 and 16 defines it in every device link")
-        }
+        Some(Role::Dummy) => (
+            Code::DuplicateEntry,
+            "The new driver of clang 15 and 16 defines it in every device link",
+        ),
         _ if naming::is_common_to_all_links(name) => (
             Code::DuplicateFatBinary,
             "Every device link of clang 15 and 16 gives its fat binary this name, and its handle one name too, so both must change",
         ),
-        _ => (Code::DuplicateFatBinary, "Separate device links took in objects with one compilation id"),
+        _ => (
+            Code::DuplicateFatBinary,
+            "Separate device links took in objects with one compilation id",
+        ),
     };
     let members = scope.members(definers.iter().copied());
     let message = format!("{} is defined by {}. {cause}", show(name), listed(&members));
-    deduped(scope, Finding::error(code, message).about([name]).at("defines", members), definers.iter().copied())
+    deduped(
+        scope,
+        Finding::error(code, message).about([name]).at("defines", members),
+        definers.iter().copied(),
+    )
 }
 
-/// The names that no two device links may both define: where the linker says so, or where it silently takes one.
+/// The names that no two device links may both define: where the linker says so, or where it
+/// silently takes one.
 fn common_names(scope: &Scope<'_>, stop_the_link: bool, out: &mut Collector) {
-    let defined = scope.parts.iter().flat_map(|part| part.definitions()).map(|symbol| &*symbol.name);
-    let is_contested = |name: &&[u8]| naming::is_common_to_all_links(name) && Role::of(name) != Some(Role::Handle);
+    let defined =
+        scope.parts.iter().flat_map(|part| part.definitions()).map(|symbol| &*symbol.name);
+    let is_contested =
+        |name: &&[u8]| naming::is_common_to_all_links(name) && Role::of(name) != Some(Role::Handle);
     for name in defined.filter(is_contested).collect::<BTreeSet<_>>() {
         let definers = scope.definers(name);
         let strong = definers.iter().filter(|definer| definer.1 == Binding::Strong).count();
         if definers.len() > 1 && (strong > 1) == stop_the_link {
-            out.add(duplicate(scope, name, &definers.iter().map(|definer| definer.0).collect::<Vec<_>>()));
+            out.add(duplicate(
+                scope,
+                name,
+                &definers.iter().map(|definer| definer.0).collect::<Vec<_>>(),
+            ));
         }
     }
 }
@@ -78,9 +94,10 @@ fn shared_handles(scope: &Scope<'_>, out: &mut Collector) {
         let Some(handle) = &registrar.handle else { continue };
         let owner = match handle {
             Location::Here(_) => Some(part),
-            Location::Symbol(name) => {
-                scope.definer_for(part, name).filter(|found| found.1 == Binding::Strong).map(|found| found.0)
-            }
+            Location::Symbol(name) => scope
+                .definer_for(part, name)
+                .filter(|found| found.1 == Binding::Strong)
+                .map(|found| found.0),
         };
         users
             .entry((owner, handle))
@@ -105,7 +122,8 @@ fn shared_handles(scope: &Scope<'_>, out: &mut Collector) {
         );
         let holders = || groups.iter().map(|&group| scope.holder(group));
         let finding = Finding::error(Code::SharedHandle, message).about(name);
-        let finding = finding.at("holds", scope.members(holders())).at("needs", scope.members(parts()));
+        let finding =
+            finding.at("holds", scope.members(holders())).at("needs", scope.members(parts()));
         // In one object, the references are merged for good.
         let is_separable = holders().collect::<HashSet<_>>().len() == groups.len();
         out.add(if is_separable {
@@ -122,7 +140,10 @@ fn handle_name(scope: &Scope<'_>, part: usize, handle: &Location<'_>) -> Option<
         Location::Here(spot) => spot,
     };
     let elf = scope.parts[part].inventory.elf()?;
-    let place = (Home::Section(spot.section), elf.sections[spot.section].header.sh_addr.wrapping_add(spot.offset));
+    let place = (
+        Home::Section(spot.section),
+        elf.sections[spot.section].header.sh_addr.wrapping_add(spot.offset),
+    );
     let mut symbols = elf.symbols().ok()?.into_iter();
     symbols
         .find(|symbol| (symbol.home, symbol.value) == place && !symbol.name.is_empty())
@@ -138,8 +159,9 @@ fn shared_entries(scope: &Scope<'_>, out: &mut Collector) {
             groups.len(),
             listed(groups.iter().map(|&group| scope.label(&scope.groups[group]))),
         );
-        let finding =
-            Finding::error(Code::SharedEntries, message).about([section]).at("holds", scope.members(holders()));
+        let finding = Finding::error(Code::SharedEntries, message)
+            .about([section])
+            .at("holds", scope.members(holders()));
         out.add(deduped(scope, finding, holders()));
     }
 }
@@ -167,7 +189,10 @@ fn captures(scope: &Scope<'_>, out: &mut Collector) {
             show(name),
             subject(&victims, ["needs", "need"]),
         );
-        let finding = Finding::error(code, message).about([name]).at(verb, [scope.member(holder)]).at("needs", victims);
+        let finding = Finding::error(code, message)
+            .about([name])
+            .at(verb, [scope.member(holder)])
+            .at("needs", victims);
         out.add(deduped(scope, finding, [holder]));
     }
 }
@@ -175,13 +200,16 @@ fn captures(scope: &Scope<'_>, out: &mut Collector) {
 /// The id of each nvcc object in `part`, and after `def ` that of each object that its stubs serve.
 fn module_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
     let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
-    let lists = sections.filter(|section| section.name.starts_with(naming::NV_LINK_SECTIONS[1].0.as_bytes()));
+    let lists = sections
+        .filter(|section| section.name.starts_with(naming::NV_LINK_SECTIONS[1].0.as_bytes()));
     lists.flat_map(|section| section.data.split(|&byte| byte == 0)).filter(|id| !id.is_empty())
 }
 
-/// A stub registers its image only when all of its objects have called it, and an object calls one stub.
+/// A stub registers its image only when all of its objects have called it, and an object calls one
+/// stub.
 fn shared_modules<'p>(scope: &Scope<'p>, offered: &[&'p Part<'p>], out: &mut Collector) {
-    let (mut stubs, mut copies) = (BTreeMap::<&[u8], Vec<usize>>::new(), HashMap::<&[u8], Vec<&Part<'_>>>::new());
+    let (mut stubs, mut copies) =
+        (BTreeMap::<&[u8], Vec<usize>>::new(), HashMap::<&[u8], Vec<&Part<'_>>>::new());
     for (index, part) in scope.parts.iter().enumerate() {
         module_ids(part)
             .filter_map(|id| id.strip_prefix(b"def "))
@@ -193,14 +221,16 @@ fn shared_modules<'p>(scope: &Scope<'p>, offered: &[&'p Part<'p>], out: &mut Col
     let mut contested: BTreeMap<&[usize], Vec<&[u8]>> = BTreeMap::new();
     for (id, stubs) in stubs.iter().filter(|(_, stubs)| stubs.len() > 1) {
         // Groups that each have a private copy of the object are fine.
-        let is_public = scope.definers(&[naming::NV_REGISTRATION.as_bytes(), id].concat()).len() > 1;
+        let is_public =
+            scope.definers(&[naming::NV_REGISTRATION.as_bytes(), id].concat()).len() > 1;
         if is_public || copies.get(id).map_or(0, Vec::len) < stubs.len() {
             contested.entry(stubs).or_default().push(id);
         }
     }
     for (holders, ids) in contested {
         let objects = || ids.iter().flat_map(|id| copies.get(id)).flatten().copied();
-        let symbols: Vec<Vec<u8>> = ids.iter().map(|id| [naming::NV_REGISTRATION.as_bytes(), id].concat()).collect();
+        let symbols: Vec<Vec<u8>> =
+            ids.iter().map(|id| [naming::NV_REGISTRATION.as_bytes(), id].concat()).collect();
         let message = format!(
             "{} defined by {} in {}, so they share an nvcc object. It calls only the first; any other waits for it, and never registers its kernels",
             subject(symbols.iter().map(show), ["is", "are"]),
@@ -211,9 +241,9 @@ fn shared_modules<'p>(scope: &Scope<'p>, offered: &[&'p Part<'p>], out: &mut Col
         let finding = finding
             .at("defines", scope.members(holders.iter().copied()))
             .at("needs", objects().map(|part| part.member));
-        let extra_copies = ids.iter().flat_map(|id| copies.get(id)).flat_map(|all| &all[1..]).copied();
-        let advice =
-            "Drop these device links, and device-link all their objects once, with `fatsaw relink` or `nvcc -dlink`.";
+        let extra_copies =
+            ids.iter().flat_map(|id| copies.get(id)).flat_map(|all| &all[1..]).copied();
+        let advice = "Drop these device links, and device-link all their objects once, with `fatsaw relink` or `nvcc -dlink`.";
         let command = one_device_link(scope, offered, holders, &extra_copies.collect::<Vec<_>>());
         let details = command.iter().map(|_| fix::OVERWRITES.to_owned()).collect();
         out.add(Finding { details, ..finding }.advise(advice).fix(command));
@@ -234,7 +264,8 @@ fn one_device_link<'p>(
     let mut steps = Vec::new();
     for part in stubs.iter().map(|&stub| scope.parts[stub]).chain(extra_copies.iter().copied()) {
         // `ar` deletes the first member of a name.
-        let is_namesake = |other: &&&Part<'_>| (other.file, other.member.name) == (part.file, part.member.name);
+        let is_namesake =
+            |other: &&&Part<'_>| (other.file, other.member.name) == (part.file, part.member.name);
         if offered.iter().filter(is_namesake).count() > 1 {
             return None;
         }
@@ -244,9 +275,12 @@ fn one_device_link<'p>(
             None => fix::empty(part),
         });
     }
-    let served =
-        stubs.iter().flat_map(|&stub| scope.parts[stub].needs()).filter(|name| Role::of(name) == Some(Role::FatBinary));
-    let objects = served.flat_map(|name| scope.definers(name)).map(|definer| scope.parts[definer.0]);
+    let served = stubs
+        .iter()
+        .flat_map(|&stub| scope.parts[stub].needs())
+        .filter(|name| Role::of(name) == Some(Role::FatBinary));
+    let objects =
+        served.flat_map(|name| scope.definers(name)).map(|definer| scope.parts[definer.0]);
     let is_removed = |part: &&Part<'_>| extra_copies.iter().any(|copy| std::ptr::eq(*copy, *part));
     steps.push(fix::relink_together(objects.filter(|part| !is_removed(part))));
     fix::all(steps)
@@ -254,17 +288,25 @@ fn one_device_link<'p>(
 
 /// Reports the registration code that could not be followed.
 fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
-    let bound: HashSet<_> = scope.bound.iter().map(|&(_, registrar, _)| std::ptr::from_ref(registrar)).collect();
-    let waiting: HashSet<(usize, Kind)> = scope.waiting.iter().map(|waiting| (waiting.part, waiting.kind)).collect();
+    let bound: HashSet<_> =
+        scope.bound.iter().map(|&(_, registrar, _)| std::ptr::from_ref(registrar)).collect();
+    let waiting: HashSet<(usize, Kind)> =
+        scope.waiting.iter().map(|waiting| (waiting.part, waiting.kind)).collect();
     for (index, part) in scope.parts.iter().enumerate() {
-        let is_stripped =
-            part.inventory.elf().is_some_and(|elf| elf.section_of_type(object::elf::SHT_SYMTAB).is_none());
+        let is_stripped = part
+            .inventory
+            .elf()
+            .is_some_and(|elf| elf.section_of_type(object::elf::SHT_SYMTAB).is_none());
         let unreadable = match part {
             _ if part.has_bitcode_host() => "its host code is bitcode",
             _ if is_stripped => "it is stripped, so its registration code cannot be found",
-            _ => "its registration code has lost its names, or is of a form or a machine that fatsaw does not follow",
+            _ => {
+                "its registration code has lost its names, or is of a form or a machine that fatsaw does not follow"
+            }
         };
-        let mut skip = |codes: &[Code], reason| codes.iter().for_each(|&code| out.skip(code, part.member, reason));
+        let mut skip = |codes: &[Code], reason| {
+            codes.iter().for_each(|&code| out.skip(code, part.member, reason))
+        };
         if part.has_bitcode_host() && !part.inventory.fat_binaries.is_empty() {
             skip(&[Code::MissingKernel, Code::EntryWithoutImage, Code::MixedDrivers], unreadable);
         }
@@ -282,8 +324,13 @@ fn blind_spots(scope: &Scope<'_>, out: &mut Collector) {
                         skip(&[Code::SharedEntries], unreadable);
                     }
                 }
-                _ if !bound.contains(&std::ptr::from_ref(registrar)) && !waiting.contains(&(index, registrar.kind)) => {
-                    skip(&[Code::MissingKernel], "which of several device links serves an object is not recorded");
+                _ if !bound.contains(&std::ptr::from_ref(registrar))
+                    && !waiting.contains(&(index, registrar.kind)) =>
+                {
+                    skip(
+                        &[Code::MissingKernel],
+                        "which of several device links serves an object is not recorded",
+                    );
                 }
                 _ if registrar.kind == Kind::Hip
                     && registrar.walks.is_none()

@@ -91,7 +91,11 @@ impl FromStr for Code {
 
     fn from_str(name: &str) -> Result<Self> {
         let names = || Self::ALL.iter().map(|code| code.name()).collect::<Vec<_>>().join(", ");
-        Self::ALL.iter().copied().find(|code| code.name() == name).ok_or_else(|| error!("the codes are {}", names()))
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|code| code.name() == name)
+            .ok_or_else(|| error!("the codes are {}", names()))
     }
 }
 
@@ -102,7 +106,8 @@ mod tests {
     #[test]
     fn the_manual_has_a_section_for_each_code_and_for_no_other() {
         let manual = include_str!("../../docs/checks.md");
-        let sections: Vec<&str> = manual.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+        let sections: Vec<&str> =
+            manual.lines().filter_map(|line| line.strip_prefix("### ")).collect();
         assert_eq!(sections, Code::ALL.iter().map(|code| code.name()).collect::<Vec<_>>());
     }
 }

@@ -39,7 +39,9 @@ pub(super) enum Entity {
 /// None for the formats that only a vendor's compiler can read.
 pub(super) fn read(format: Format, data: &[u8]) -> Result<Option<DeviceCode<'_>>> {
     Ok(Some(match format {
-        Format::CodeObject | Format::Cubin | Format::Object => from_elf(&Elf::parse(data)?, format)?,
+        Format::CodeObject | Format::Cubin | Format::Object => {
+            from_elf(&Elf::parse(data)?, format)?
+        }
         Format::Bitcode => from_bitcode(&bitcode::File::parse(data)?.outline()?),
         Format::Ptx => from_ptx(data),
         Format::LtoIr | Format::Spirv | Format::Unknown => return Ok(None),
@@ -52,28 +54,45 @@ fn target_named(id: &str) -> Option<Target> {
 
 fn from_elf<'d>(elf: &Elf<'d>, format: Format) -> Result<DeviceCode<'d>> {
     let describe = |symbol: Symbol<'d>, is_exported| {
-        let section = if let Home::Section(index) = symbol.home { Some(&elf.sections[index]) } else { None };
+        let section =
+            if let Home::Section(index) = symbol.home { Some(&elf.sections[index]) } else { None };
         let entity = match section {
             _ if symbol.kind == abi::STT_FUNC => Entity::Code,
-            Some(section) if section.name.starts_with(b".nv.shared") || symbol.size == 0 => Entity::Other,
-            Some(section) if section.has_flag(abi::SHF_WRITE) && !section.name.starts_with(b".data.rel.ro") => {
+            Some(section) if section.name.starts_with(b".nv.shared") || symbol.size == 0 => {
+                Entity::Other
+            }
+            Some(section)
+                if section.has_flag(abi::SHF_WRITE)
+                    && !section.name.starts_with(b".data.rel.ro") =>
+            {
                 Entity::State
             }
             Some(_) => Entity::Constant,
-            None if format == Format::Cubin && symbol.other & CUDA_SPACE == CUDA_SHARED => Entity::Other,
+            None if format == Format::Cubin && symbol.other & CUDA_SPACE == CUDA_SHARED => {
+                Entity::Other
+            }
             None if !symbol.is_defined() => Entity::State,
             None => Entity::Other,
         };
-        let (is_defined, is_local, is_weak) = (symbol.is_defined(), symbol.is_local(), symbol.bind == abi::STB_WEAK);
+        let (is_defined, is_local, is_weak) =
+            (symbol.is_defined(), symbol.is_local(), symbol.bind == abi::STB_WEAK);
         DeviceSymbol { name: symbol.name, is_defined, is_weak, is_local, is_exported, entity }
     };
-    let is_named =
-        |symbol: &Symbol<'_>| !symbol.name.is_empty() && ![abi::STT_SECTION, abi::STT_FILE].contains(&symbol.kind);
+    let is_named = |symbol: &Symbol<'_>| {
+        !symbol.name.is_empty() && ![abi::STT_SECTION, abi::STT_FILE].contains(&symbol.kind)
+    };
     // CUDA's loader reads the static table, local symbols and all.
     let is_static = format == Format::Cubin || elf.is_relocatable();
-    let mut symbols: Vec<_> =
-        elf.dynamic_symbols()?.into_iter().filter(is_named).map(|symbol| describe(symbol, true)).collect();
-    let others = elf.symbols()?.into_iter().filter(|symbol| is_named(symbol) && (is_static || symbol.is_local()));
+    let mut symbols: Vec<_> = elf
+        .dynamic_symbols()?
+        .into_iter()
+        .filter(is_named)
+        .map(|symbol| describe(symbol, true))
+        .collect();
+    let others = elf
+        .symbols()?
+        .into_iter()
+        .filter(|symbol| is_named(symbol) && (is_static || symbol.is_local()));
     symbols.extend(others.map(|symbol| describe(symbol, is_static)));
     Ok(DeviceCode { target: target_named(&device_elf::target(elf)), symbols })
 }
@@ -92,9 +111,13 @@ fn from_bitcode<'d>(module: &bitcode::Module<'d>) -> DeviceCode<'d> {
             _ => Entity::Code,
         },
     };
-    let symbols = module.globals.iter().filter(|global| !global.is_builtin()).map(describe).collect();
+    let symbols =
+        module.globals.iter().filter(|global| !global.is_builtin()).map(describe).collect();
     // The features of a function are not the settings of a target id.
-    DeviceCode { target: target_named(module.processor.split(':').next().unwrap_or_default()), symbols }
+    DeviceCode {
+        target: target_named(module.processor.split(':').next().unwrap_or_default()),
+        symbols,
+    }
 }
 
 /// Kernels and variables are declared at the start of a line, by directives and then a name.
@@ -104,9 +127,14 @@ fn from_ptx(text: &[u8]) -> DeviceCode<'_> {
     let starts = memchr::memmem::find_iter(text, b"\n.").map(|at| at + 1).chain([0]);
     for line in starts.map(|start| &text[start..]) {
         let line = &line[..memchr::memchr3(b'\n', b';', b'=', line).unwrap_or(line.len())];
-        let words = || line.split(|byte| b" \t\r,()[".contains(byte)).filter(|word| !word.is_empty());
-        let Some(name) = words().find(|word| word[0] != b'.' && !word[0].is_ascii_digit()) else { continue };
-        let has = |directive: &[u8]| words().take_while(|word| *word != name).any(|word| word == directive);
+        let words =
+            || line.split(|byte| b" \t\r,()[".contains(byte)).filter(|word| !word.is_empty());
+        let Some(name) = words().find(|word| word[0] != b'.' && !word[0].is_ascii_digit()) else {
+            continue;
+        };
+        let has = |directive: &[u8]| {
+            words().take_while(|word| *word != name).any(|word| word == directive)
+        };
         if has(b".target") {
             code.target = target_named(&String::from_utf8_lossy(name));
         } else if SPACES.iter().any(|space| has(space)) {

@@ -28,12 +28,22 @@ pub(super) fn files_of<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Vec
 }
 
 fn words<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
-    Some(files_of(parts).iter().map(|part| word(part.path())).collect::<Option<Vec<_>>>()?.join(" "))
+    Some(
+        files_of(parts).iter().map(|part| word(part.path())).collect::<Option<Vec<_>>>()?.join(" "),
+    )
 }
 
 /// `fatsaw VERB FILE… OPTIONS --in-place`.
-pub(super) fn in_place<'p>(verb: &str, parts: impl IntoIterator<Item = &'p Part<'p>>, options: &str) -> Option<String> {
-    Some(format!("fatsaw {verb} {} {options}{}--in-place", words(parts)?, if options.is_empty() { "" } else { " " }))
+pub(super) fn in_place<'p>(
+    verb: &str,
+    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    options: &str,
+) -> Option<String> {
+    Some(format!(
+        "fatsaw {verb} {} {options}{}--in-place",
+        words(parts)?,
+        if options.is_empty() { "" } else { " " }
+    ))
 }
 
 /// Names are resolved in a linked file, so only its inputs can be deduped.
@@ -42,11 +52,15 @@ pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Optio
     files.iter().all(|part| !part.is_linked()).then(|| in_place("dedupe", files, ""))?
 }
 
-pub(super) fn prune<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>, keep: &str) -> Option<String> {
+pub(super) fn prune<'p>(
+    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    keep: &str,
+) -> Option<String> {
     in_place("prune", parts, &format!("--keep {}", quote(keep)))
 }
 
-/// Makes a file one that adds nothing to a link. Linkers go by content, so an empty archive will do under any name.
+/// Makes a file one that adds nothing to a link. Linkers go by content, so an empty archive will do
+/// under any name.
 pub(super) fn empty(part: &Part<'_>) -> Option<String> {
     overwrite(part, "printf '!<arch>\\n' >")
 }
@@ -58,28 +72,41 @@ fn overwrite(part: &Part<'_>, command: &str) -> Option<String> {
 }
 
 /// Where no edit in place would do.
-pub(super) fn relink_into_new_file<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
-    Some(format!("In place of these files, link the output of: fatsaw relink {} -o relinked.a", words(parts)?))
+pub(super) fn relink_into_new_file<'p>(
+    parts: impl IntoIterator<Item = &'p Part<'p>>,
+) -> Option<String> {
+    Some(format!(
+        "In place of these files, link the output of: fatsaw relink {} -o relinked.a",
+        words(parts)?
+    ))
 }
 
-/// Relinks the files of `parts` together into the first. None for objects beside archives: one file cannot
-/// be linked whole and also member by member.
+/// Relinks the files of `parts` together into the first. None for objects beside archives: one file
+/// cannot be linked whole and also member by member.
 pub(super) fn relink_together<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
     let files = files_of(parts);
-    let first =
-        *files.first().filter(|first| files.iter().all(|part| part.is_in_archive() == first.is_in_archive()))?;
-    let (extension, form) = if first.is_in_archive() { ("a", " --emit archive") } else { ("o", " --emit object") };
+    let first = *files
+        .first()
+        .filter(|first| files.iter().all(|part| part.is_in_archive() == first.is_in_archive()))?;
+    let (extension, form) =
+        if first.is_in_archive() { ("a", " --emit archive") } else { ("o", " --emit object") };
     let form = if first.path().extension().is_some_and(|own| own == extension) { "" } else { form };
     let output = word(first.path())?;
-    let mut steps = vec![Some(format!("fatsaw relink {} -o {output}{form}", words(files.iter().copied())?))];
+    let mut steps =
+        vec![Some(format!("fatsaw relink {} -o {output}{form}", words(files.iter().copied())?))];
     for other in files.iter().filter(|part| part.file != first.file) {
         // An object after the first archive may still need members of a later one.
-        steps.push(if first.is_in_archive() { overwrite(other, &format!("cp {output}")) } else { empty(other) });
+        steps.push(if first.is_in_archive() {
+            overwrite(other, &format!("cp {output}"))
+        } else {
+            empty(other)
+        });
     }
     all(steps)
 }
 
 /// One command that runs `steps` in order, if each is known.
 pub(super) fn all(steps: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    Some(steps.into_iter().collect::<Option<Vec<_>>>()?.join(" && ")).filter(|command| !command.is_empty())
+    Some(steps.into_iter().collect::<Option<Vec<_>>>()?.join(" && "))
+        .filter(|command| !command.is_empty())
 }

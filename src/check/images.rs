@@ -25,7 +25,9 @@ pub(super) struct Summary {
 
 pub(super) fn check(scope: &Scope<'_>, selection: &Selection, out: &mut Collector) -> Vec<Summary> {
     let mut summaries = Vec::new();
-    for (summary, found) in parallel::map(&scope.groups, |group| check_group(scope, group, selection)) {
+    for (summary, found) in
+        parallel::map(&scope.groups, |group| check_group(scope, group, selection))
+    {
         summaries.push(summary);
         out.absorb(found);
     }
@@ -33,9 +35,14 @@ pub(super) fn check(scope: &Scope<'_>, selection: &Selection, out: &mut Collecto
     summaries
 }
 
-fn check_group(scope: &Scope<'_>, group: &Group<'_>, selection: &Selection) -> (Summary, Collector) {
+fn check_group(
+    scope: &Scope<'_>,
+    group: &Group<'_>,
+    selection: &Selection,
+) -> (Summary, Collector) {
     let (part, label) = (scope.parts[group.part], scope.label(group));
-    let (mut summary, mut out) = (Summary { is_empty: true, ..Summary::default() }, Collector::default());
+    let (mut summary, mut out) =
+        (Summary { is_empty: true, ..Summary::default() }, Collector::default());
     let wanted: HashSet<&[u8]> = group.names.iter().map(|&(name, _)| name).collect();
     // The modules that `ld -r` has joined count together.
     let mut missing: BTreeMap<(String, usize), HashSet<&[u8]>> = BTreeMap::new();
@@ -49,26 +56,45 @@ fn check_group(scope: &Scope<'_>, group: &Group<'_>, selection: &Selection) -> (
         for image in selected() {
             out.report.images += 1;
             let name = format!("{label}: the {} for {}", image.format.name(), image.target_name());
-            let read = opened.as_ref().map_err(Clone::clone).and_then(|opened| opened.image(image)).and_then(|data| {
-                let Some(code) = examine(scope, group, image, &name, &data, &mut out)? else { return Ok(false) };
-                let key =
-                    (image.target_name(), if group.is_link_input { image.format as usize } else { out.report.images });
-                let absent = missing.entry(key).or_insert_with(|| wanted.clone());
-                for symbol in code.symbols.iter().filter(|symbol| symbol.is_defined || group.is_link_input) {
-                    let is_found = symbol.is_exported && absent.remove(&*symbol.name);
-                    summary.is_empty &= is_bookkeeping(symbol);
-                    if group.is_device_link && is_shared_state(symbol, is_found) {
-                        summary.shared_state.insert(symbol.name.to_vec());
+            let read = opened
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|opened| opened.image(image))
+                .and_then(|data| {
+                    let Some(code) = examine(scope, group, image, &name, &data, &mut out)? else {
+                        return Ok(false);
+                    };
+                    let key = (
+                        image.target_name(),
+                        if group.is_link_input { image.format as usize } else { out.report.images },
+                    );
+                    let absent = missing.entry(key).or_insert_with(|| wanted.clone());
+                    for symbol in code
+                        .symbols
+                        .iter()
+                        .filter(|symbol| symbol.is_defined || group.is_link_input)
+                    {
+                        let is_found = symbol.is_exported && absent.remove(&*symbol.name);
+                        summary.is_empty &= is_bookkeeping(symbol);
+                        if group.is_device_link && is_shared_state(symbol, is_found) {
+                            summary.shared_state.insert(symbol.name.to_vec());
+                        }
                     }
-                }
-                Ok(true)
-            });
+                    Ok(true)
+                });
             summary.is_empty &= read == Ok(true);
             if let Err(error) = &read {
-                out.add(Finding::error(Code::DamagedContainer, format!("{name}: {error}")).at("holds", [part.member]));
+                out.add(
+                    Finding::error(Code::DamagedContainer, format!("{name}: {error}"))
+                        .at("holds", [part.member]),
+                );
             }
             if read != Ok(true) && !wanted.is_empty() {
-                out.skip(Code::MissingKernel, part.member, "the names in one of its images cannot be read");
+                out.skip(
+                    Code::MissingKernel,
+                    part.member,
+                    "the names in one of its images cannot be read",
+                );
             }
         }
     }
@@ -80,32 +106,42 @@ fn check_group(scope: &Scope<'_>, group: &Group<'_>, selection: &Selection) -> (
     (summary, out)
 }
 
-fn check_container(scope: &Scope<'_>, group: &Group<'_>, fat_binary: &FatBinary<'_>, out: &mut Collector) {
+fn check_container(
+    scope: &Scope<'_>,
+    group: &Group<'_>,
+    fat_binary: &FatBinary<'_>,
+    out: &mut Collector,
+) {
     let part = scope.parts[group.part];
-    let is_version_1 = || compressed::parse(&fat_binary.stored).is_ok_and(|bundle| bundle.version == 1);
+    let is_version_1 =
+        || compressed::parse(&fat_binary.stored).is_ok_and(|bundle| bundle.version == 1);
     if fat_binary.container == Container::CompressedBundle && is_version_1() {
         let message = format!(
             "{} has a compressed bundle of version 1, which has no total size. ROCm 6.2 crashes on it, and earlier \
              runtimes read no compressed bundle",
             scope.label(group)
         );
-        let finding = Finding::error(Code::OldCompression, message).error_if(false).at("holds", [part.member]);
+        let finding = Finding::error(Code::OldCompression, message)
+            .error_if(false)
+            .at("holds", [part.member]);
         out.add(finding.fix(fix::in_place("compress", [part], "")));
     }
-    let section = part.inventory.elf().zip(fat_binary.section).map(|(elf, index)| &elf.sections[index]);
-    let is_unsealed =
-        section.is_some_and(|held| held.header.sh_type == SHT_LLVM_OFFLOADING && held.has_flag(abi::SHF_ALLOC));
+    let section =
+        part.inventory.elf().zip(fat_binary.section).map(|(elf, index)| &elf.sections[index]);
+    let is_unsealed = section.is_some_and(|held| {
+        held.header.sh_type == SHT_LLVM_OFFLOADING && held.has_flag(abi::SHF_ALLOC)
+    });
     if is_unsealed && !part.is_linked() && !out.has(Code::UnsealedImage) {
         let message = format!(
             "{} has a finished image in a section of the type that offload links read, as `clang -r` leaves it. \
              The next offload link takes it for an input, and the program aborts when it loads the result",
             part.member
         );
-        out.add(Finding::error(Code::UnsealedImage, message).at("holds", [part.member]).fix(fix::in_place(
-            "dedupe",
-            [part],
-            "",
-        )));
+        out.add(
+            Finding::error(Code::UnsealedImage, message)
+                .at("holds", [part.member])
+                .fix(fix::in_place("dedupe", [part], "")),
+        );
     }
 }
 
@@ -123,14 +159,18 @@ fn examine<'d>(
         out.add(Finding::error(Code::WrongImage, format!("{name} {truth}")).at("holds", [member]));
         Ok(None)
     };
-    let is_nested =
-        matches!(Magic::of(data), Magic::Bundle | Magic::CompressedBundle | Magic::NvFatbin | Magic::Archive);
+    let is_nested = matches!(
+        Magic::of(data),
+        Magic::Bundle | Magic::CompressedBundle | Magic::NvFatbin | Magic::Archive
+    );
     // Long comments may hide the directives by which PTX is recognised.
-    let format = if (image.format, format) == (Format::Ptx, Format::Unknown) { Format::Ptx } else { format };
+    let format =
+        if (image.format, format) == (Format::Ptx, Format::Unknown) { Format::Ptx } else { format };
     match (Vendor::of(&image.triple, &image.target), format) {
         _ if is_nested || matches!(image.format, Format::LtoIr | Format::Spirv) => {}
         (Vendor::Other, _) if format == image.format => {}
-        (_, Format::Unknown) if image.container == Container::NvFatbin && image.format == Format::Unknown => {}
+        (_, Format::Unknown)
+            if image.container == Container::NvFatbin && image.format == Format::Unknown => {}
         (_, Format::Unknown) => return wrong("is no device code of any known format".to_owned()),
         _ if format != image.format => return wrong(format!("is really {}", format.name())),
         (Vendor::Amd, Format::Cubin | Format::Ptx | Format::Object)
@@ -141,7 +181,8 @@ fn examine<'d>(
     }
     let is_for_runtime = !group.is_link_input && image.container != Container::Bare;
     // A library may hand relocatable cubins to nvJitLink, but registers no kernel with them.
-    let must_be_finished = format == Format::CodeObject || (format == Format::Cubin && !group.names.is_empty());
+    let must_be_finished =
+        format == Format::CodeObject || (format == Format::Cubin && !group.names.is_empty());
     if is_for_runtime && must_be_finished && format_of(data).1 {
         return wrong("is a relocatable object, which no runtime loads".to_owned());
     }
@@ -168,7 +209,9 @@ fn examine<'d>(
                 show(temporary)
             );
             let finding = Finding::error(Code::UnsealedImage, message).at("holds", [member]);
-            out.add(finding.advise("Run `fatsaw dedupe` on the early-linked inputs, and link again."));
+            out.add(
+                finding.advise("Run `fatsaw dedupe` on the early-linked inputs, and link again."),
+            );
         }
     }
     Ok(Some(code))
@@ -176,32 +219,51 @@ fn examine<'d>(
 
 /// What compilers and their device runtimes put into every image.
 fn is_bookkeeping(symbol: &DeviceSymbol<'_>) -> bool {
-    const STARTS: [&[u8]; 6] = [b"__hip_", b"__clang_", b"__oclc_", b"_DYNAMIC", b".nv.", b"amdgpu."];
-    symbol.entity == Entity::Other && symbol.is_local || STARTS.iter().any(|start| symbol.name.starts_with(start))
+    const STARTS: [&[u8]; 6] =
+        [b"__hip_", b"__clang_", b"__oclc_", b"_DYNAMIC", b".nv.", b"amdgpu."];
+    symbol.entity == Entity::Other && symbol.is_local
+        || STARTS.iter().any(|start| symbol.name.starts_with(start))
 }
 
 /// The host can write a constant that it registers.
 fn is_shared_state(symbol: &DeviceSymbol<'_>, is_registered: bool) -> bool {
-    // Reserved names, vtables, and the libraries that each image has to itself or that keep no state.
-    const PRIVATE: [&[u8]; 9] =
-        [b"__", b"_ZT", b".", b"$", b"_ZN4ompx", b"_ZZN4ompx", b"_ZN4_OMP", b"_ZN4cuda", b"_ZN6thrust"];
-    let is_writable = symbol.entity == Entity::State || (symbol.entity == Entity::Constant && is_registered);
+    // Reserved names, vtables, and the libraries that each image has to itself or that keep no
+    // state.
+    const PRIVATE: [&[u8]; 9] = [
+        b"__",
+        b"_ZT",
+        b".",
+        b"$",
+        b"_ZN4ompx",
+        b"_ZZN4ompx",
+        b"_ZN4_OMP",
+        b"_ZN4cuda",
+        b"_ZN6thrust",
+    ];
+    let is_writable =
+        symbol.entity == Entity::State || (symbol.entity == Entity::Constant && is_registered);
     is_writable
         && (symbol.is_weak || is_static_of_external_function(&symbol.name))
         && !PRIVATE.iter().any(|start| symbol.name.starts_with(start))
 }
 
-/// A device link makes such a variable local, so that only its mangled name tells it from a private one.
+/// A device link makes such a variable local, so that only its mangled name tells it from a private
+/// one.
 fn is_static_of_external_function(name: &[u8]) -> bool {
     let Some(mut rest) = name.strip_prefix(b"_ZZ") else { return false };
-    if memchr::memmem::find(rest, b"_GLOBAL__N").is_some() || rest.contains(&b'$') || rest.contains(&b'.') {
+    if memchr::memmem::find(rest, b"_GLOBAL__N").is_some()
+        || rest.contains(&b'$')
+        || rest.contains(&b'.')
+    {
         return false;
     }
     let is_nested = rest.iter().find(|&&byte| byte != b'Z') == Some(&b'N');
     rest = &rest[rest.iter().take_while(|byte| b"ZNKVRO".contains(byte)).count()..];
     // `L` before one of the function's names marks it as static.
-    while let Some(digits) =
-        rest.iter().position(|byte| !byte.is_ascii_digit()).filter(|&digits| digits > 0 && is_nested)
+    while let Some(digits) = rest
+        .iter()
+        .position(|byte| !byte.is_ascii_digit())
+        .filter(|&digits| digits > 0 && is_nested)
     {
         let length = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(usize::MAX);
         rest = rest[digits..].get(length..).unwrap_or_default();
@@ -217,8 +279,10 @@ fn missing_kernels(
 ) {
     let lacking: BTreeSet<&str> =
         missing.iter().filter(|(_, names)| !names.is_empty()).map(|(key, _)| &*key.0).collect();
-    let is_absent = |(name, _): &&(&[u8], usize)| missing.values().any(|absent| absent.contains(name));
-    let (names, users): (Vec<&[u8]>, Vec<usize>) = group.names.iter().filter(is_absent).copied().unzip();
+    let is_absent =
+        |(name, _): &&(&[u8], usize)| missing.values().any(|absent| absent.contains(name));
+    let (names, users): (Vec<&[u8]>, Vec<usize>) =
+        group.names.iter().filter(is_absent).copied().unzip();
     if names.is_empty() {
         return;
     }
@@ -229,13 +293,19 @@ fn missing_kernels(
         scope.label(group),
         listed_symbols(&names),
         listed(&lacking),
-        if is_own { "its host code registers".to_owned() } else { subject(&users, ["registers", "register"]) },
+        if is_own {
+            "its host code registers".to_owned()
+        } else {
+            subject(&users, ["registers", "register"])
+        },
     );
     let finding = Finding::error(Code::MissingKernel, message).about(BTreeSet::from_iter(names));
     let finding = finding.at("holds", [part.member]).at("registers", users);
-    let whole: Vec<&str> = missing.keys().map(|key| &*key.0).filter(|target| !lacking.contains(target)).collect();
+    let whole: Vec<&str> =
+        missing.keys().map(|key| &*key.0).filter(|target| !lacking.contains(target)).collect();
     // Pruning the file would take sound images from its other fat binaries too.
-    let is_in_file = |other: &&Group<'_>| !other.is_link_input && scope.parts[other.part].file == part.file;
+    let is_in_file =
+        |other: &&Group<'_>| !other.is_link_input && scope.parts[other.part].file == part.file;
     let is_alone = || scope.groups.iter().filter(is_in_file).nth(1).is_none();
     out.add(match (group.is_link_input || !group.is_device_link, &whole[..]) {
         (true, _) => finding.advise("Look for a kernel or variable that only the host's pass of the compiler sees, as behind an #if."),
@@ -274,10 +344,14 @@ mod tests {
 
     #[test]
     fn the_statics_of_static_functions_are_private() {
-        for name in ["_ZZ4tickvE1n", "_ZZN2ns4tickEvE1n", "_ZZNK1A4LoadEvE1n", "_ZZ4tickILi1EEivE1n"] {
+        for name in
+            ["_ZZ4tickvE1n", "_ZZN2ns4tickEvE1n", "_ZZNK1A4LoadEvE1n", "_ZZ4tickILi1EEivE1n"]
+        {
             assert!(is_static_of_external_function(name.as_bytes()), "{name}");
         }
-        for name in ["_ZZL4tickvE1n", "_ZZN2nsL4tickEvE1n", "_ZZN12_GLOBAL__N_14tickEvE1n", "_ZL1n", "n"] {
+        for name in
+            ["_ZZL4tickvE1n", "_ZZN2nsL4tickEvE1n", "_ZZN12_GLOBAL__N_14tickEvE1n", "_ZL1n", "n"]
+        {
             assert!(!is_static_of_external_function(name.as_bytes()), "{name}");
         }
     }

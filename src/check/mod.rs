@@ -1,6 +1,7 @@
 //! Finds, without a GPU, what would fail on one, and why a link fails.
 //!
-//! [`verify`] judges files, and [`explain`] one link. They share their checks, which `docs/checks.md` describes.
+//! [`verify`] judges files, and [`explain`] one link. They share their checks, which
+//! `docs/checks.md` describes.
 
 mod clashes;
 mod code;
@@ -50,7 +51,8 @@ pub struct Options {
     pub expected: Option<PathBuf>,
     /// The codes whose findings do not count.
     pub allowed: Vec<Code>,
-    /// Whether each file stands alone. Otherwise the objects and archives are taken for the inputs of one link.
+    /// Whether each file stands alone. Otherwise the objects and archives are taken for the inputs
+    /// of one link.
     pub separately: bool,
     /// The images that are looked into and that the requests are about.
     pub selection: Selection,
@@ -98,31 +100,43 @@ struct Context<'p> {
 }
 
 impl<'p> Context<'p> {
-    /// The device code that is still to be linked. Reading it is costly, and a sound library never needs that.
+    /// The device code that is still to be linked. Reading it is costly, and a sound library never
+    /// needs that.
     fn modules(&self) -> &Modules<'p> {
         self.modules.get_or_init(|| {
             let scope = Scope::new(self.offered.clone());
-            let waiting: HashSet<usize> = scope.waiting.iter().map(|waiting| waiting.part).collect();
+            let waiting: HashSet<usize> =
+                scope.waiting.iter().map(|waiting| waiting.part).collect();
             let served: HashSet<usize> = scope.served.iter().map(|served| served.0).collect();
-            let pending = (0..scope.parts.len()).filter(|part| waiting.contains(part) || !served.contains(part));
+            let pending = (0..scope.parts.len())
+                .filter(|part| waiting.contains(part) || !served.contains(part));
             Modules::read(&pending.map(|part| scope.parts[part]).collect::<Vec<_>>())
         })
     }
 
-    /// A file can be relinked only once. So the first finding that needs a relink gets the command for all.
+    /// A file can be relinked only once. So the first finding that needs a relink gets the command
+    /// for all.
     fn add_relink_fix(&self, out: &mut Collector) {
-        let findings = out.report.findings.iter_mut().filter(|finding| !out.allowed.contains(&finding.code));
+        let findings =
+            out.report.findings.iter_mut().filter(|finding| !out.allowed.contains(&finding.code));
         let mut curable: Vec<&mut Finding> = findings
-            .filter(|finding| !finding.to_relink.is_empty() && self.modules().can_relink(&finding.to_relink))
+            .filter(|finding| {
+                !finding.to_relink.is_empty() && self.modules().can_relink(&finding.to_relink)
+            })
             .collect();
         curable.sort_by_key(|finding| finding.code);
-        let files: Vec<usize> = curable.iter().flat_map(|finding| &finding.to_relink).copied().collect();
+        let files: Vec<usize> =
+            curable.iter().flat_map(|finding| &finding.to_relink).copied().collect();
         let Some((first, others)) = curable.split_first_mut() else { return };
         let sets = self.modules().linked_with(&files);
         first.fix = fix::all(sets.iter().map(|set| fix::relink_together(set.iter().copied())));
         if first.fix.is_some() {
-            first.details.extend(sets.iter().any(|set| set.len() > 1).then(|| fix::OVERWRITES.to_owned()));
-            others.iter_mut().for_each(|other| other.advice = Some("The relink above cures this too.".to_owned()));
+            first
+                .details
+                .extend(sets.iter().any(|set| set.len() > 1).then(|| fix::OVERWRITES.to_owned()));
+            others.iter_mut().for_each(|other| {
+                other.advice = Some("The relink above cures this too.".to_owned())
+            });
         } else {
             first.details.extend(fix::relink_into_new_file(sets.into_iter().flatten()));
         }
@@ -155,7 +169,11 @@ pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
 }
 
 fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Result<Report> {
-    let expected = options.expected.as_deref().map(|list| Result::Ok((policy::read_list(list)?, list))).transpose()?;
+    let expected = options
+        .expected
+        .as_deref()
+        .map(|list| Result::Ok((policy::read_list(list)?, list)))
+        .transpose()?;
     let parts = part::read_all(inputs, &mut out);
     let mut scopes: Vec<Vec<&Part<'_>>> = vec![Vec::new()];
     for file in parts.chunk_by(|a, b| a.file == b.file) {
@@ -165,9 +183,11 @@ fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Res
         if options.separately { scopes.push(others) } else { scopes[0].extend(others) }
     }
     for offered in scopes {
-        let has_main =
-            |part: &&Part<'_>| !part.is_in_archive() && part.definitions().any(|symbol| *symbol.name == *b"main");
-        let has_targets = !options.required_targets.is_empty() || !options.selection.targets.is_empty();
+        let has_main = |part: &&Part<'_>| {
+            !part.is_in_archive() && part.definitions().any(|symbol| *symbol.name == *b"main")
+        };
+        let has_targets =
+            !options.required_targets.is_empty() || !options.selection.targets.is_empty();
         let context = Context {
             is_program: offered.iter().any(has_main),
             has_targets,
@@ -183,12 +203,18 @@ fn verify_inputs(inputs: &[Input], options: &Options, mut out: Collector) -> Res
     if let Some((images, list)) = expected {
         policy::compare(&parts, &images, list, &options.selection, &mut out);
     }
-    if out.report.images == 0 && out.report.unreadable.is_empty() && !out.has(Code::DamagedContainer) {
+    if out.report.images == 0
+        && out.report.unreadable.is_empty()
+        && !out.has(Code::DamagedContainer)
+    {
         if !options.selection.is_everything() {
             bail!("the selection matches no device code; `fatsaw list` shows what there is");
         }
         for target in &options.required_targets {
-            let message = format!("{} can load nothing, since no input has device code", show(target.to_string()));
+            let message = format!(
+                "{} can load nothing, since no input has device code",
+                show(target.to_string())
+            );
             out.add(Finding::error(Code::MissingTarget, message));
         }
     }
@@ -207,16 +233,25 @@ fn check_file(input: &Input, parts: &[Part<'_>], options: &Options, out: &mut Co
 }
 
 /// `out` must hold no findings of another scope: some are dropped in favour of their causes.
-fn check_scope<'p>(scope: &Scope<'p>, context: &Context<'p>, options: &Options, out: &mut Collector) {
+fn check_scope<'p>(
+    scope: &Scope<'p>,
+    context: &Context<'p>,
+    options: &Options,
+    out: &mut Collector,
+) {
     let summaries = images::check(scope, &options.selection, out);
     clashes::check(scope, &context.offered, out);
     pending::check(scope, context, out);
     policy::required_targets(scope, context, &summaries, options, out);
 }
 
-/// Fails if `contents`, which a relink of `sources` is about to write to `path`, has an error that they did not have.
-/// Returns the others.
-pub(crate) fn check_output(path: &Path, contents: Vec<u8>, sources: &[PathBuf]) -> Result<Vec<Finding>> {
+/// Fails if `contents`, which a relink of `sources` is about to write to `path`, has an error that
+/// they did not have. Returns the others.
+pub(crate) fn check_output(
+    path: &Path,
+    contents: Vec<u8>,
+    sources: &[PathBuf],
+) -> Result<Vec<Finding>> {
     let options = Options::default();
     let report = verify_inputs(&[Input::of_bytes(path, contents)], &options, Collector::default())?;
     let errors = report.findings.into_iter().filter(|finding| finding.severity == Severity::Error);
@@ -227,12 +262,14 @@ pub(crate) fn check_output(path: &Path, contents: Vec<u8>, sources: &[PathBuf]) 
     let files: Vec<PathBuf> = sources.iter().filter(|source| source.is_file()).cloned().collect();
     let before = verify(&files, &options)?.findings;
     let (inherited, new): (Vec<_>, Vec<_>) = errors.into_iter().partition(|error| {
-        before
-            .iter()
-            .any(|old| old.code == error.code && error.symbols.iter().all(|symbol| old.symbols.contains(symbol)))
+        before.iter().any(|old| {
+            old.code == error.code
+                && error.symbols.iter().all(|symbol| old.symbols.contains(symbol))
+        })
     });
     let lines = new.iter().map(|error| format!("\n  [{}] {}", error.code.name(), error.message));
-    let lines: String = lines.chain(report.unreadable.iter().map(|error| format!("\n  {error}"))).collect();
+    let lines: String =
+        lines.chain(report.unreadable.iter().map(|error| format!("\n  {error}"))).collect();
     if !lines.is_empty() {
         bail!(
             "{} is not written, since it fails its check:{lines}\n--no-verify writes it all the same.",

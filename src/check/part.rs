@@ -34,7 +34,8 @@ pub(super) struct LinkSymbol<'a> {
     pub is_optional: bool,
 }
 
-/// Reads every member. What cannot be read at all goes into the report, and the rest is still checked.
+/// Reads every member. What cannot be read at all goes into the report, and the rest is still
+/// checked.
 pub(super) fn read_all<'a>(inputs: &'a [Input], out: &mut Collector) -> Vec<Part<'a>> {
     let mut members = Vec::new();
     for (file, input) in inputs.iter().enumerate() {
@@ -63,16 +64,21 @@ impl<'a> Part<'a> {
             Err(error) => {
                 let host = match Magic::of(member.data) {
                     Magic::Elf => Host::Elf(Elf::parse(member.data).within(|| member)?),
-                    Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin => Host::None,
+                    Magic::Bundle
+                    | Magic::CompressedBundle
+                    | Magic::OffloadBinary
+                    | Magic::NvFatbin => Host::None,
                     _ => return Err(error),
                 };
-                let finding = Finding::error(Code::DamagedContainer, error.to_string()).at("holds", [member]);
+                let finding =
+                    Finding::error(Code::DamagedContainer, error.to_string()).at("holds", [member]);
                 (Inventory { member, host, fat_binaries: Vec::new() }, Some(finding))
             }
         };
         let (symbols, code) = read_host(&inventory).within(|| member)?;
         let is_damaged = damage.is_some();
-        let unseen_code = if is_damaged { Some("its containers are damaged") } else { unseen_code(&inventory) };
+        let unseen_code =
+            if is_damaged { Some("its containers are damaged") } else { unseen_code(&inventory) };
         Ok((Self { file, member, inventory, symbols, code, is_damaged, unseen_code }, damage))
     }
 
@@ -95,8 +101,11 @@ impl<'a> Part<'a> {
 
     /// The major version of the LLVM that wrote its device bitcode.
     pub fn llvm_version(&self) -> Option<u32> {
-        let fat_binary = self.inventory.fat_binaries.iter().find(|fat_binary| self.is_link_input(fat_binary))?;
-        bitcode::File::parse(&fat_binary.open().ok()?.image(fat_binary.images.first()?).ok()?).ok()?.producer_version()
+        let fat_binary =
+            self.inventory.fat_binaries.iter().find(|fat_binary| self.is_link_input(fat_binary))?;
+        bitcode::File::parse(&fat_binary.open().ok()?.image(fat_binary.images.first()?).ok()?)
+            .ok()?
+            .producer_version()
     }
 
     pub fn has_lto_code(&self) -> bool {
@@ -109,7 +118,10 @@ impl<'a> Part<'a> {
     }
 
     pub fn needs(&self) -> impl Iterator<Item = &[u8]> {
-        let needed = self.symbols.iter().filter(|symbol| symbol.binding == Binding::Undefined && !symbol.is_optional);
+        let needed = self
+            .symbols
+            .iter()
+            .filter(|symbol| symbol.binding == Binding::Undefined && !symbol.is_optional);
         needed.map(|symbol| &*symbol.name)
     }
 
@@ -117,21 +129,25 @@ impl<'a> Part<'a> {
     pub fn is_link_input(&self, fat_binary: &FatBinary<'_>) -> bool {
         match (self.inventory.elf(), fat_binary.section) {
             (Some(elf), Some(index)) => {
-                holds_unlinked_code(&elf.sections[index]) || host::is_prelinked(&elf.sections[index])
+                holds_unlinked_code(&elf.sections[index])
+                    || host::is_prelinked(&elf.sections[index])
             }
             _ => fat_binary.images.iter().any(|image| !image.linked),
         }
     }
 
     pub fn unlinked_images(&self) -> impl Iterator<Item = &Image> {
-        let unlinked = self.inventory.fat_binaries.iter().filter(|fat_binary| self.is_link_input(fat_binary));
+        let unlinked =
+            self.inventory.fat_binaries.iter().filter(|fat_binary| self.is_link_input(fat_binary));
         unlinked.flat_map(|fat_binary| &fat_binary.images)
     }
 }
 
 fn unseen_code(inventory: &Inventory<'_>) -> Option<&'static str> {
     let elf = inventory.elf()?;
-    let is_spent = |held: &FatBinary<'_>| held.section.is_some_and(|index| host::is_prelinked(&elf.sections[index]));
+    let is_spent = |held: &FatBinary<'_>| {
+        held.section.is_some_and(|index| host::is_prelinked(&elf.sections[index]))
+    };
     match inventory.unlisted() {
         _ if elf.sections.is_empty() => Some("it has no section table"),
         Ok(found) if found.iter().all(is_spent) => None,
@@ -148,13 +164,15 @@ fn read_host<'a>(inventory: &Inventory<'a>) -> Result<(Vec<LinkSymbol<'a>>, Host
                 .into_iter()
                 .map(|(name, binding)| LinkSymbol { name, binding, is_optional: false })
                 .collect();
-            symbols.extend(visible.iter().filter(|symbol| !symbol.is_local() && !symbol.name.is_empty()).map(
-                |symbol| LinkSymbol {
-                    name: symbol.name.clone(),
-                    binding: binding(elf, symbol),
-                    is_optional: symbol.bind == abi::STB_WEAK,
-                },
-            ));
+            symbols.extend(
+                visible.iter().filter(|symbol| !symbol.is_local() && !symbol.name.is_empty()).map(
+                    |symbol| LinkSymbol {
+                        name: symbol.name.clone(),
+                        binding: binding(elf, symbol),
+                        is_optional: symbol.bind == abi::STB_WEAK,
+                    },
+                ),
+            );
             symbols.shrink_to_fit();
             Ok((symbols, HostCode::read(inventory, elf, &all)?))
         }
@@ -168,8 +186,12 @@ fn read_host<'a>(inventory: &Inventory<'a>) -> Result<(Vec<LinkSymbol<'a>>, Host
                 bitcode::File::parse(data)?.linker_symbols()?.iter().map(symbol).collect();
             let needed = symbols.iter().filter(|symbol| symbol.binding == Binding::Undefined);
             let registrars = needed.filter_map(|symbol| match Role::of(&symbol.name)? {
-                Role::FatBinary => Some(Registrar::new(Kind::Hip, Route::Symbol(symbol.name.clone()))),
-                Role::Registration => Some(Registrar::new(Kind::Cuda, Route::Stub(symbol.name.clone()))),
+                Role::FatBinary => {
+                    Some(Registrar::new(Kind::Hip, Route::Symbol(symbol.name.clone())))
+                }
+                Role::Registration => {
+                    Some(Registrar::new(Kind::Cuda, Route::Stub(symbol.name.clone())))
+                }
                 _ => None,
             });
             let code = HostCode { registrars: registrars.collect(), ..HostCode::default() };

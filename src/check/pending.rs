@@ -15,7 +15,8 @@ use crate::{Container, Image, Kind, Member, Target};
 const NEEDS: [&str; 2] = ["needs", "need"];
 const LISTS: [&str; 2] = ["lists", "list"];
 
-/// The last tested clang whose device link takes from an archive only what device code needs, and so no kernel.
+/// The last tested clang whose device link takes from an archive only what device code needs, and
+/// so no kernel.
 const LAZY_ARCHIVES_UNTIL: u32 = 16;
 /// The last tested clang that defines no fat binary for the objects that `-l` names.
 const NO_LIBRARIES_UNTIL: u32 = 19;
@@ -35,7 +36,8 @@ pub(super) fn check<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Coll
 }
 
 fn relinked(scope: &Scope<'_>, finding: Finding, waiting: &[&Waiting<'_>]) -> Finding {
-    let finding = finding.advise("Link their device code ahead of this link, with `fatsaw relink`.");
+    let finding =
+        finding.advise("Link their device code ahead of this link, with `fatsaw relink`.");
     finding.relink(waiting.iter().map(|waiting| scope.parts[waiting.part]))
 }
 
@@ -48,18 +50,29 @@ fn needed_by(scope: &Scope<'_>, finding: Finding, waiting: &[&Waiting<'_>]) -> F
     finding.about(wanted).at("needs", members(scope, waiting))
 }
 
-/// A hand-made wrapper for one generation of clang, beside the objects of another. Returns those objects.
-fn misnamed_fat_binaries<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector) -> HashSet<usize> {
+/// A hand-made wrapper for one generation of clang, beside the objects of another. Returns those
+/// objects.
+fn misnamed_fat_binaries<'p>(
+    scope: &Scope<'p>,
+    context: &Context<'p>,
+    out: &mut Collector,
+) -> HashSet<usize> {
     let is_clangs = |name: &[u8]| name.starts_with(naming::FIRST_HIP_NAMES[0].as_bytes());
-    let waiting: Vec<_> =
-        scope.waiting.iter().filter(|waiting| is_clangs(waiting.wants) && waiting.captor.is_none()).collect();
+    let waiting: Vec<_> = scope
+        .waiting
+        .iter()
+        .filter(|waiting| is_clangs(waiting.wants) && waiting.captor.is_none())
+        .collect();
     if waiting.is_empty() || scope.parts[waiting[0].part].is_linked() {
         return HashSet::new();
     }
-    let needed = LazyCell::new(|| scope.parts.iter().flat_map(|part| part.needs()).collect::<HashSet<_>>());
+    let needed =
+        LazyCell::new(|| scope.parts.iter().flat_map(|part| part.needs()).collect::<HashSet<_>>());
     let alone = context.offered.iter().filter(|part| part.code.registrars.is_empty());
-    let mut defined = alone.flat_map(|&part| part.code.fat_binary_names.keys().map(move |name| (part, &**name)));
-    let Some((wrapper, name)) = defined.find(|(_, name)| is_clangs(name) && !needed.contains(name)) else {
+    let mut defined =
+        alone.flat_map(|&part| part.code.fat_binary_names.keys().map(move |name| (part, &**name)));
+    let Some((wrapper, name)) = defined.find(|(_, name)| is_clangs(name) && !needed.contains(name))
+    else {
         return HashSet::new();
     };
     let wanted: Vec<&[u8]> = waiting.iter().map(|waiting| waiting.wants).collect();
@@ -70,9 +83,11 @@ fn misnamed_fat_binaries<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut
         subject(members(scope, &waiting), NEEDS),
         listed_symbols(&wanted),
     );
-    let finding = Finding::error(Code::FatBinaryName, message).about([name]).at("defines", [wrapper.member]);
+    let finding =
+        Finding::error(Code::FatBinaryName, message).about([name]).at("defines", [wrapper.member]);
     let finding = needed_by(scope, finding, &waiting);
-    let handle = naming::handle_of(name).filter(|handle| wrapper.definitions().any(|symbol| *symbol.name == **handle));
+    let handle = naming::handle_of(name)
+        .filter(|handle| wrapper.definitions().any(|symbol| *symbol.name == **handle));
     out.add(match handle {
         _ if waiting.iter().all(|waiting| waiting.has_code) => relinked(scope, finding, &waiting),
         Some(handle) => {
@@ -94,14 +109,21 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
     let mut may_walk: HashSet<(usize, Option<Kind>)> = HashSet::new();
     for part in &scope.parts {
         let unread = part.code.registrars.iter().filter(|registrar| !registrar.is_understood);
-        let kinds = unread.map(|registrar| Some(registrar.kind)).chain(part.is_damaged.then_some(None));
+        let kinds =
+            unread.map(|registrar| Some(registrar.kind)).chain(part.is_damaged.then_some(None));
         may_walk.extend(kinds.map(|kind| (part.file, kind)));
     }
     for &waiting in waiting {
-        let (part, has_entries) = (scope.parts[waiting.part], matches!(waiting.driver, Driver::New(_)));
-        let may_be_walked = [Some(waiting.kind), None].iter().any(|&kind| may_walk.contains(&(part.file, kind)));
+        let (part, has_entries) =
+            (scope.parts[waiting.part], matches!(waiting.driver, Driver::New(_)));
+        let may_be_walked =
+            [Some(waiting.kind), None].iter().any(|&kind| may_walk.contains(&(part.file, kind)));
         if part.is_damaged || (has_entries && may_be_walked) {
-            out.skip(Code::EntryWithoutImage, part.member, "the code that may register its entries cannot be read");
+            out.skip(
+                Code::EntryWithoutImage,
+                part.member,
+                "the code that may register its entries cannot be read",
+            );
         } else {
             by_file.entry((part.file, has_entries)).or_default().push(waiting);
         }
@@ -121,7 +143,10 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
             ),
             (false, true) => (
                 Code::NeedsDeviceLink,
-                format!("{} leaves {wanted} undefined. It was linked from rdc objects without a device link", who[0]),
+                format!(
+                    "{} leaves {wanted} undefined. It was linked from rdc objects without a device link",
+                    who[0]
+                ),
             ),
             (false, false) => (
                 Code::EntryWithoutImage,
@@ -142,7 +167,8 @@ fn without_any_image(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Coll
 fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: &mut Collector) {
     let waits: HashSet<usize> = scope.waiting.iter().map(|waiting| waiting.part).collect();
     let is_stale = |&&(part, kind): &&(usize, Kind)| {
-        let is_left_over = |image: &Image| image.kind == kind && image.container != Container::NvFatbin;
+        let is_left_over =
+            |image: &Image| image.kind == kind && image.container != Container::NvFatbin;
         !waits.contains(&part) && scope.parts[part].unlinked_images().any(is_left_over)
     };
     let stale: Vec<usize> = scope.served.iter().filter(is_stale).map(|served| served.0).collect();
@@ -158,7 +184,9 @@ fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: 
     // The next link would also define the names that every link uses.
     let command = fix::all([fix::in_place("strip", parts(), ""), fix::dedupe(parts())]);
     out.add(
-        Finding::error(Code::StaleDeviceCode, message).at("holds", scope.members(stale.iter().copied())).fix(command),
+        Finding::error(Code::StaleDeviceCode, message)
+            .at("holds", scope.members(stale.iter().copied()))
+            .fix(command),
     );
 }
 
@@ -182,12 +210,21 @@ fn mixed_drivers(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Collecto
             drivers.iter().map(describe).collect::<Vec<_>>().join("; ")
         );
         let all: Vec<&Waiting<'_>> = drivers.into_values().flatten().collect();
-        out.add(relinked(scope, needed_by(scope, Finding::error(Code::MixedDrivers, message), &all), &all));
+        out.add(relinked(
+            scope,
+            needed_by(scope, Finding::error(Code::MixedDrivers, message), &all),
+            &all,
+        ));
     }
 }
 
 /// Where the link's targets are known, `missing-target` says more.
-fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+fn uneven_targets(
+    scope: &Scope<'_>,
+    context: &Context<'_>,
+    waiting: &[&Waiting<'_>],
+    out: &mut Collector,
+) {
     let mut sets: BTreeMap<_, Vec<&Waiting<'_>>> = BTreeMap::new();
     for &waiting in waiting.iter().filter(|_| !context.has_targets) {
         let file = (!context.is_program).then_some(scope.parts[waiting.part].file);
@@ -195,7 +232,9 @@ fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<
     }
     for ((kind, _), set) in sets {
         let images = |waiting: &Waiting<'_>| {
-            Vec::from_iter(scope.parts[waiting.part].unlinked_images().filter(|image| image.kind == kind))
+            Vec::from_iter(
+                scope.parts[waiting.part].unlinked_images().filter(|image| image.kind == kind),
+            )
         };
         let all: BTreeSet<Target> = set
             .iter()
@@ -203,8 +242,11 @@ fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<
             .map(|image| Target::from_input(&image.target_name()))
             .collect();
         for target in all {
-            let lacking: Vec<_> =
-                set.iter().copied().filter(|waiting| !unserved(&target, &images(waiting)).is_empty()).collect();
+            let lacking: Vec<_> = set
+                .iter()
+                .copied()
+                .filter(|waiting| !unserved(&target, &images(waiting)).is_empty())
+                .collect();
             if !lacking.is_empty() {
                 let message = format!(
                     "{} no code for {}, which other rdc objects have. A device link for that target makes an image without those kernels",
@@ -224,7 +266,12 @@ fn uneven_targets(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<
 }
 
 /// Objects whose device code the link does not take in.
-fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+fn left_unlinked(
+    scope: &Scope<'_>,
+    context: &Context<'_>,
+    waiting: &[&Waiting<'_>],
+    out: &mut Collector,
+) {
     let is_unserved = |waiting: &&Waiting<'_>| {
         let needed = match waiting.driver {
             Driver::Old => DeviceLink::Hip,
@@ -238,7 +285,11 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
     let (new, old): (Vec<_>, Vec<_>) = unserved.into_iter().partition(has_entries);
     if !old.is_empty() {
         let wanted: Vec<&[u8]> = old.iter().map(|waiting| waiting.wants).collect();
-        let how = if old[0].driver == Driver::Old { "clang's with --hip-link -fgpu-rdc" } else { "nvcc's" };
+        let how = if old[0].driver == Driver::Old {
+            "clang's with --hip-link -fgpu-rdc"
+        } else {
+            "nvcc's"
+        };
         let message = format!(
             "{} {}, which no input defines. For relocatable device code that takes a device link, such as {how}, and this link has none of that sort",
             subject(members(scope, &old), NEEDS),
@@ -246,31 +297,48 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
         );
         let needs = old.iter().flat_map(|waiting| scope.parts[waiting.part].needs());
         let handles = needs.filter(|name| Role::of(name) == Some(Role::Handle));
-        let finding = needed_by(scope, Finding::error(Code::NeedsDeviceLink, message), &old).about(handles);
+        let finding =
+            needed_by(scope, Finding::error(Code::NeedsDeviceLink, message), &old).about(handles);
         out.add(relinked(scope, finding, &old));
     }
     let mut without_image = |left_out: &[&Waiting<'_>], cause: &str, is_certain: bool| {
-        let names: Vec<&[u8]> = left_out.iter().flat_map(|waiting| waiting.names).copied().collect();
+        let names: Vec<&[u8]> =
+            left_out.iter().flat_map(|waiting| waiting.names).copied().collect();
         let (who, what) = (subject(members(scope, left_out), LISTS), listed_symbols(&names));
-        let finding = Finding::error(Code::EntryWithoutImage, format!("{who} {what}, and will get no image. {cause}"));
-        out.add(relinked(scope, needed_by(scope, finding.error_if(is_certain), left_out).about(names), left_out));
+        let finding = Finding::error(
+            Code::EntryWithoutImage,
+            format!("{who} {what}, and will get no image. {cause}"),
+        );
+        out.add(relinked(
+            scope,
+            needed_by(scope, finding.error_if(is_certain), left_out).about(names),
+            left_out,
+        ));
     };
-    let may_be_of_23 =
-        |waiting: &&Waiting<'_>| (waiting.kind, waiting.driver) == (Kind::Hip, Driver::New(EntryLayout::Long));
+    let may_be_of_23 = |waiting: &&Waiting<'_>| {
+        (waiting.kind, waiting.driver) == (Kind::Hip, Driver::New(EntryLayout::Long))
+    };
     if !new.is_empty() {
-        let is_hip_link = matches!(context.device_link, Some(DeviceLink::Hip | DeviceLink::HipWithoutRdc));
+        let is_hip_link =
+            matches!(context.device_link, Some(DeviceLink::Hip | DeviceLink::HipWithoutRdc));
         let cause = "Up to clang 22, a link without --offload-link, --offload-new-driver or -fopenmp-targets drops the \
                      new driver's device code without a word";
         without_image(&new, cause, !(is_hip_link && new.iter().all(may_be_of_23)));
     }
     // The new driver looks into archives only for the targets that an object outside them has.
-    let is_loose = |part: &&&Part<'_>| !part.is_in_archive() || context.whole_archives.contains(&part.file);
+    let is_loose =
+        |part: &&&Part<'_>| !part.is_in_archive() || context.whole_archives.contains(&part.file);
     let loose = scope.parts.iter().filter(is_loose).flat_map(|part| part.unlinked_images());
-    let started: HashSet<&str> =
-        loose.filter(|image| image.container == Container::OffloadBinary).map(|image| &*image.triple).collect();
+    let started: HashSet<&str> = loose
+        .filter(|image| image.container == Container::OffloadBinary)
+        .map(|image| &*image.triple)
+        .collect();
     let is_left_out = |waiting: &&Waiting<'_>| {
-        let is_asked_for = waiting.driver == Driver::New(EntryLayout::Long) && context.asks_archives;
-        let is_started = scope.parts[waiting.part].unlinked_images().any(|image| started.contains(&*image.triple));
+        let is_asked_for =
+            waiting.driver == Driver::New(EntryLayout::Long) && context.asks_archives;
+        let is_started = scope.parts[waiting.part]
+            .unlinked_images()
+            .any(|image| started.contains(&*image.triple));
         context.is_program && has_entries(waiting) && !is_asked_for && !is_started
     };
     let in_archives: Vec<&Waiting<'_>> = served.into_iter().filter(is_left_out).collect();
@@ -281,16 +349,24 @@ fn left_unlinked(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'
     }
 }
 
-/// The old driver's device link does not see all that the host link takes. An object's compiler stands for the link's.
-fn unseen_by_old_driver(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
+/// The old driver's device link does not see all that the host link takes. An object's compiler
+/// stands for the link's.
+fn unseen_by_old_driver(
+    scope: &Scope<'_>,
+    context: &Context<'_>,
+    waiting: &[&Waiting<'_>],
+    out: &mut Collector,
+) {
     let mut by_cause: BTreeMap<(Code, &str, bool), Vec<&Waiting<'_>>> = BTreeMap::new();
     let is_hip_link = context.device_link == Some(DeviceLink::Hip);
     for &waiting in waiting.iter().filter(|waiting| is_hip_link && waiting.driver == Driver::Old) {
         let part = scope.parts[waiting.part];
         let cause = match (context.named.get(&part.file), part.llvm_version().unwrap_or(u32::MAX)) {
-            (Some(Named::ToLinkerOnly), _) => {
-                (Code::NeedsDeviceLink, "Clang does not look into a file that stands after -Wl or -Xlinker", true)
-            }
+            (Some(Named::ToLinkerOnly), _) => (
+                Code::NeedsDeviceLink,
+                "Clang does not look into a file that stands after -Wl or -Xlinker",
+                true,
+            ),
             (_, ..=LAZY_ARCHIVES_UNTIL) if part.is_in_archive() => (
                 Code::EntryWithoutImage,
                 "Up to clang 16, a device link takes from an archive only what other device code needs, and no kernel for the host",
@@ -306,15 +382,16 @@ fn unseen_by_old_driver(scope: &Scope<'_>, context: &Context<'_>, waiting: &[&Wa
         by_cause.entry(cause).or_default().push(waiting);
     }
     for ((code, cause, is_certain), unseen) in by_cause {
-        let message =
-            format!("{} an image that this link does not make. {cause}", subject(members(scope, &unseen), NEEDS));
+        let message = format!(
+            "{} an image that this link does not make. {cause}",
+            subject(members(scope, &unseen), NEEDS)
+        );
         let needs = unseen.iter().flat_map(|waiting| scope.parts[waiting.part].needs());
         let finding = Finding::error(code, message).error_if(is_certain);
         let finding = finding.about(needs.filter(|name| Role::of(name) == Some(Role::Handle)));
         let mut finding = relinked(scope, needed_by(scope, finding, &unseen), &unseen);
         let is_of_15 = scope.parts[unseen[0].part].llvm_version() == Some(15);
-        let caveat =
-            "Clang 15 fails on a device link without input: if no rdc object remains, drop --hip-link -fgpu-rdc.";
+        let caveat = "Clang 15 fails on a device link without input: if no rdc object remains, drop --hip-link -fgpu-rdc.";
         finding.details.extend(is_of_15.then(|| caveat.to_owned()));
         out.add(finding);
     }

@@ -122,7 +122,17 @@ impl Report {
 impl Finding {
     pub(super) fn error(code: Code, message: String) -> Self {
         let (symbols, places, details, advice, fix, to_relink) = Default::default();
-        Self { code, severity: Severity::Error, message, symbols, places, details, advice, fix, to_relink }
+        Self {
+            code,
+            severity: Severity::Error,
+            message,
+            symbols,
+            places,
+            details,
+            advice,
+            fix,
+            to_relink,
+        }
     }
 
     pub(super) fn error_if(self, is_certain: bool) -> Self {
@@ -134,14 +144,20 @@ impl Finding {
         self
     }
 
-    pub(super) fn at<'a>(mut self, role: &'static str, members: impl IntoIterator<Item = Member<'a>>) -> Self {
+    pub(super) fn at<'a>(
+        mut self,
+        role: &'static str,
+        members: impl IntoIterator<Item = Member<'a>>,
+    ) -> Self {
         let mut seen = HashSet::new();
         let distinct = members.into_iter().filter(|member| seen.insert(member.data.as_ptr()));
-        self.places.extend(distinct.map(|member| member.json_names()).map(|(file, member)| Place {
-            file,
-            member,
-            role,
-        }));
+        self.places.extend(
+            distinct.map(|member| member.json_names()).map(|(file, member)| Place {
+                file,
+                member,
+                role,
+            }),
+        );
         self
     }
 
@@ -167,7 +183,8 @@ pub(super) struct Collector {
     pub is_incomplete: bool,
     found: HashSet<Code>,
     skipped: BTreeMap<(Code, String, &'static str), Vec<String>>,
-    /// The checks that were left out, since they would only have found the effects of another finding.
+    /// The checks that were left out, since they would only have found the effects of another
+    /// finding.
     overtaken: HashSet<Code>,
 }
 
@@ -201,16 +218,23 @@ impl Collector {
     /// For a member whose device code cannot be found: all checks but those of the file around it.
     pub fn skip_all(&mut self, member: Member<'_>, reason: &'static str) {
         let needs_device_code = |code: &&Code| {
-            code.occasion() != Occasion::Link && ![Code::ReaderMismatch, Code::StaleIndex].contains(code)
+            code.occasion() != Occasion::Link
+                && ![Code::ReaderMismatch, Code::StaleIndex].contains(code)
         };
-        Code::ALL.iter().filter(needs_device_code).for_each(|&code| self.skip(code, member, reason));
+        Code::ALL
+            .iter()
+            .filter(needs_device_code)
+            .for_each(|&code| self.skip(code, member, reason));
     }
 
     pub fn absorb(&mut self, other: Self) {
         other.report.findings.into_iter().for_each(|finding| self.add(finding));
         self.overtaken.extend(other.overtaken);
         self.report.images += other.report.images;
-        other.skipped.into_iter().for_each(|(key, members)| self.skipped.entry(key).or_default().extend(members));
+        other
+            .skipped
+            .into_iter()
+            .for_each(|(key, members)| self.skipped.entry(key).or_default().extend(members));
     }
 
     pub fn finish(self, has_run: impl Fn(Code) -> bool) -> Report {
@@ -219,16 +243,24 @@ impl Collector {
         (report.allowed, report.findings) =
             report.findings.into_iter().partition(|finding| self.allowed.contains(&finding.code));
         let skipped = self.skipped.into_iter().filter(|((code, ..), _)| has_run(*code));
-        report.skipped =
-            skipped.map(|((code, file, reason), members)| Skipped { code, file, members, reason }).collect();
+        report.skipped = skipped
+            .map(|((code, file, reason), members)| Skipped { code, file, members, reason })
+            .collect();
         for &code in Code::ALL {
-            let has = |severity| report.findings.iter().any(|found| (found.code, found.severity) == (code, severity));
+            let has = |severity| {
+                report.findings.iter().any(|found| (found.code, found.severity) == (code, severity))
+            };
             let outcome = match code {
                 _ if has(Severity::Error) => "failed",
                 _ if has(Severity::Warning) => "warned",
                 _ if report.allowed.iter().any(|finding| finding.code == code) => "allowed",
                 _ if !has_run(code) => continue,
-                _ if self.is_incomplete || !report.unreadable.is_empty() || self.overtaken.contains(&code) => "skipped",
+                _ if self.is_incomplete
+                    || !report.unreadable.is_empty()
+                    || self.overtaken.contains(&code) =>
+                {
+                    "skipped"
+                }
                 _ if report.skipped.iter().any(|skip| skip.code == code) => "skipped",
                 _ => "passed",
             };
@@ -241,8 +273,11 @@ impl Collector {
 /// `a`, `a and b`, or `a, b, c and 4 more`. Repeats count once.
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     let mut seen = HashSet::new();
-    let mut items: Vec<String> =
-        items.into_iter().map(|item| item.to_string()).filter(|item| seen.insert(item.clone())).collect();
+    let mut items: Vec<String> = items
+        .into_iter()
+        .map(|item| item.to_string())
+        .filter(|item| seen.insert(item.clone()))
+        .collect();
     if items.len() > MOST_NAMED {
         let more = items.len() - MOST_NAMED;
         items.splice(MOST_NAMED.., [format!("{more} more")]);
@@ -254,7 +289,10 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// [`listed`], and then the verb in the form for one or for several.
-pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, [one, several]: [&str; 2]) -> String {
+pub(super) fn subject(
+    items: impl IntoIterator<Item = impl ToString>,
+    [one, several]: [&str; 2],
+) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     let verb = if items.iter().all(|item| *item == items[0]) { one } else { several };
     format!("{} {verb}", listed(items))
@@ -264,9 +302,9 @@ pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, [one, seve
 pub(super) fn listed_symbols(symbols: &[&[u8]]) -> String {
     let mut seen = HashSet::new();
     let distinct = symbols.iter().filter(|symbol| seen.insert(**symbol)).enumerate();
-    listed(
-        distinct.map(|(position, symbol)| if position < MOST_NAMED { demangle(symbol) } else { position.to_string() }),
-    )
+    listed(distinct.map(|(position, symbol)| {
+        if position < MOST_NAMED { demangle(symbol) } else { position.to_string() }
+    }))
 }
 
 /// A number of bytes for people.

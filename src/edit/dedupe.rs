@@ -1,7 +1,8 @@
 //! `dedupe`: gives each early-linked group offload names of its own.
 //!
-//! A name that every device link uses, such as `__hip_fatbin`, is always replaced, since it would also
-//! clash with a link that is yet to come. A name with an id in it is replaced only where two groups have it.
+//! A name that every device link uses, such as `__hip_fatbin`, is always replaced, since it would
+//! also clash with a link that is yet to come. A name with an id in it is replaced only where two
+//! groups have it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -61,26 +62,36 @@ pub(super) fn dedupe(job: &mut Job<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Each file is one group, except that an archive may hold several whole early links with the same names.
+/// Each file is one group, except that an archive may hold several whole early links with the same
+/// names.
 fn find_groups<'m, 'a>(members: &'m [Names<'a>]) -> Result<Vec<Group<'m, 'a>>> {
-    let group =
-        |positions: Vec<usize>| Group { members: positions.iter().map(|&at| &members[at]).collect(), positions };
+    let group = |positions: Vec<usize>| Group {
+        members: positions.iter().map(|&at| &members[at]).collect(),
+        positions,
+    };
     let positions: Vec<usize> = (0..members.len()).collect();
     let mut groups = Vec::new();
     for file in positions.chunk_by(|&a, &b| members[a].file == members[b].file) {
-        let (wrappers, others): (Vec<usize>, Vec<usize>) = file.iter().partition(|&&at| members[at].has_finished_image);
+        let (wrappers, others): (Vec<usize>, Vec<usize>) =
+            file.iter().partition(|&&at| members[at].has_finished_image);
         let wrappers: Vec<_> = wrappers.into_iter().map(|position| group(vec![position])).collect();
         let mut claimed = HashSet::new();
-        let contested = wrappers.iter().flat_map(Group::claims).filter(|&name| !claimed.insert(name)).count() > 0;
+        let contested =
+            wrappers.iter().flat_map(Group::claims).filter(|&name| !claimed.insert(name)).count()
+                > 0;
         if !contested {
             groups.push(group(file.to_vec()));
             continue;
         }
         let others = group(others);
         for names in &others.members {
-            let needs =
-                names.symbols.iter().filter(|(_, binding)| *binding == Binding::Undefined).map(|(name, _)| name);
-            if let Some(name) = needs.chain(&names.sections).find(|name| claimed.contains(&***name)) {
+            let needs = names
+                .symbols
+                .iter()
+                .filter(|(_, binding)| *binding == Binding::Undefined)
+                .map(|(name, _)| name);
+            if let Some(name) = needs.chain(&names.sections).find(|name| claimed.contains(&***name))
+            {
                 bail!(
                     "{}: the archive holds several early links, and which of them {} belongs to is unknown; give each group as a file of its own",
                     names.member,
@@ -99,7 +110,8 @@ impl<'m> Group<'m, '_> {
         all.filter_map(|(name, binding)| Some((&**name, Role::of(name)?, *binding)))
     }
 
-    /// The offload symbols that it defines for a linker, and the entry sections that it has or walks.
+    /// The offload symbols that it defines for a linker, and the entry sections that it has or
+    /// walks.
     fn claims(&self) -> HashSet<&'m [u8]> {
         let symbols = self.symbols().filter_map(|(name, role, binding)| match role {
             Role::Bound => bounded_section(name),
@@ -128,18 +140,22 @@ impl<'m> Group<'m, '_> {
         });
         let to_rename: BTreeMap<&[u8], Role> = to_rename
             .filter(|(name, _)| {
-                naming::is_common_to_all_links(name) || owners.get(name).is_some_and(|&count| count > 1)
+                naming::is_common_to_all_links(name)
+                    || owners.get(name).is_some_and(|&count| count > 1)
             })
             .collect();
         if to_rename.is_empty() {
             return mapping;
         }
 
-        // The names follow from the contents, so groups that are deduped in separate runs differ too.
+        // The names follow from the contents, so groups that are deduped in separate runs differ
+        // too.
         let mut contents = blake3::Hasher::new();
         self.members.iter().for_each(|names| _ = contents.update(names.member.data));
         let renamed = loop {
-            let rename = |(&old, &role): (&&'m [u8], &Role)| Some((old, role, new_name(old, role, &contents)?));
+            let rename = |(&old, &role): (&&'m [u8], &Role)| {
+                Some((old, role, new_name(old, role, &contents)?))
+            };
             let renamed: Vec<_> = to_rename.iter().filter_map(rename).collect();
             if !renamed.iter().any(|(_, _, new)| taken.contains(new)) {
                 break renamed;
@@ -187,16 +203,23 @@ fn seal_images(elf: &Elf<'_>, plan: &mut Plan<'_>) {
     }
 }
 
-/// The fat binary object of clang 15 and 16 lacks the stack note, and `ld -r` turns that lack into a
-/// note that asks for an executable stack. Returns what to tell the user.
-fn protect_stack(object: &Object<'_>, elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>) -> Option<String> {
+/// The fat binary object of clang 15 and 16 lacks the stack note, and `ld -r` turns that lack into
+/// a note that asks for an executable stack. Returns what to tell the user.
+fn protect_stack(
+    object: &Object<'_>,
+    elf: &Elf<'_>,
+    mapping: &Mapping,
+    plan: &mut Plan<'_>,
+) -> Option<String> {
     let Some(index) = elf.section_named(naming::STACK_NOTE_SECTION.as_bytes()) else {
-        let note = Section::new(naming::STACK_NOTE_SECTION, abi::SHT_PROGBITS, abi::SectionFlags(0), 1);
+        let note =
+            Section::new(naming::STACK_NOTE_SECTION, abi::SHT_PROGBITS, abi::SectionFlags(0), 1);
         plan.push(Step::AddSection(note));
         return None;
     };
     let note = &elf.sections[index];
-    let is_from_old_clang = naming::FIRST_HIP_NAMES.iter().any(|name| mapping.new_symbol(name.as_bytes()).is_some());
+    let is_from_old_clang =
+        naming::FIRST_HIP_NAMES.iter().any(|name| mapping.new_symbol(name.as_bytes()).is_some());
     (is_from_old_clang && note.has_flag(abi::SHF_EXECINSTR)).then(|| {
         plan.push(Step::SetSectionFlags(index, abi::SectionFlags(note.header.sh_flags.0 & !abi::SHF_EXECINSTR.0)));
         format!(
@@ -211,23 +234,41 @@ fn warn_of_unlinked_files(job: &mut Job<'_>, members: &[Names<'_>]) {
     for file in members.chunk_by(|a, b| a.file == b.file) {
         if file.iter().any(offloads) && !file.iter().any(|names| names.has_finished_image) {
             let path = show_path(file[0].member.file);
-            job.warn(format_args!("{path} is not early-linked, so its names stay; `fatsaw relink` links it"));
+            job.warn(format_args!(
+                "{path} is not early-linked, so its names stay; `fatsaw relink` links it"
+            ));
         }
     }
 }
 
-fn warn_of_duplicates<'m>(job: &mut Job<'_>, members: &'m [Names<'_>], mapping_of: impl Fn(usize) -> &'m Mapping) {
+fn warn_of_duplicates<'m>(
+    job: &mut Job<'_>,
+    members: &'m [Names<'_>],
+    mapping_of: impl Fn(usize) -> &'m Mapping,
+) {
     let (mut first_seen, mut duplicates) = (HashMap::new(), Vec::new());
     for (position, names) in members.iter().enumerate() {
         for (name, _) in names.symbols.iter().filter(|(_, binding)| *binding == Binding::Strong) {
-            let first = *first_seen.entry(mapping_of(position).new_symbol(name).unwrap_or(name)).or_insert(names);
-            duplicates.extend((first.file != names.file).then_some((name, first.member, names.member)));
+            let first = *first_seen
+                .entry(mapping_of(position).new_symbol(name).unwrap_or(name))
+                .or_insert(names);
+            duplicates.extend((first.file != names.file).then_some((
+                name,
+                first.member,
+                names.member,
+            )));
         }
     }
     for (name, first, second) in duplicates.iter().take(MAX_DUPLICATES_SHOWN) {
-        job.warn(format_args!("{first} and {second} both define {}, which is left alone", demangle(name)));
+        job.warn(format_args!(
+            "{first} and {second} both define {}, which is left alone",
+            demangle(name)
+        ));
     }
     if duplicates.len() > MAX_DUPLICATES_SHOWN {
-        job.warn(format_args!("and {}", count(duplicates.len() - MAX_DUPLICATES_SHOWN, "more duplicate symbol")));
+        job.warn(format_args!(
+            "and {}",
+            count(duplicates.len() - MAX_DUPLICATES_SHOWN, "more duplicate symbol")
+        ));
     }
 }

@@ -34,7 +34,10 @@ impl Destination {
     pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
         let is_whole_file = |input: &&Input| {
             !is_standard_stream(input.path())
-                && input.path().metadata().is_ok_and(|file| file.is_file() && file.len() == input.data().len() as u64)
+                && input
+                    .path()
+                    .metadata()
+                    .is_ok_and(|file| file.is_file() && file.len() == input.data().len() as u64)
         };
         match (self, inputs.iter().find(|input| !is_whole_file(input))) {
             (Self::File(_), _) if inputs.len() != 1 => {
@@ -73,20 +76,30 @@ impl<'a> Outputs<'a> {
     }
 
     /// Adds what became of the file `source`, with its mode.
-    pub fn add_result(&mut self, source: &Path, destination: &Destination, contents: Pieces<'a>) -> Result<()> {
+    pub fn add_result(
+        &mut self,
+        source: &Path,
+        destination: &Destination,
+        contents: Pieces<'a>,
+    ) -> Result<()> {
         let path = match destination {
             Destination::File(path) => path.clone(),
-            Destination::Folder(folder) => {
-                folder.join(source.file_name().ok_or_else(|| error!("{} has no base name", show_path(source)))?)
-            }
+            Destination::Folder(folder) => folder.join(
+                source
+                    .file_name()
+                    .ok_or_else(|| error!("{} has no base name", show_path(source)))?,
+            ),
             Destination::InPlace | Destination::ThroughThinArchives => source.to_owned(),
         };
-        let metadata = source.metadata().ok().filter(|file| file.is_file() && !is_standard_stream(source));
+        let metadata =
+            source.metadata().ok().filter(|file| file.is_file() && !is_standard_stream(source));
         // A copy belongs to whoever makes it, so it must not be set-user-ID.
         let kept_bits = if destination.is_in_place() { 0o7777 } else { 0o777 };
-        let permissions = metadata.as_ref().map(|file| Permissions::from_mode(file.mode() & kept_bits));
-        let other_links =
-            metadata.filter(|_| destination.is_in_place()).map_or(0, |file| file.nlink().saturating_sub(1));
+        let permissions =
+            metadata.as_ref().map(|file| Permissions::from_mode(file.mode() & kept_bits));
+        let other_links = metadata
+            .filter(|_| destination.is_in_place())
+            .map_or(0, |file| file.nlink().saturating_sub(1));
         self.0.push(Output { path, contents, permissions, other_links });
         Ok(())
     }
@@ -98,14 +111,20 @@ impl<'a> Outputs<'a> {
             _ => None,
         };
         if let Some(folder) = new_folder {
-            std::fs::create_dir_all(folder).within(|| format!("cannot create {}", show_path(folder)))?;
+            std::fs::create_dir_all(folder)
+                .within(|| format!("cannot create {}", show_path(folder)))?;
         }
-        let stage = |output: &&Output<'_>| Staged::write(&output.path, &output.contents, output.permissions.clone());
+        let stage = |output: &&Output<'_>| {
+            Staged::write(&output.path, &output.contents, output.permissions.clone())
+        };
         let staged = outputs.iter().map(stage).collect::<Result<Vec<_>>>();
         output::commit(&staged.inspect_err(|_| drop(new_folder.map(std::fs::remove_dir)))?)?;
         for output in outputs.iter().filter(|output| output.other_links > 0) {
             let links = count(output.other_links as usize, "other hard link");
-            report.warnings.push(format!("{} had {links}, which the edit does not reach", show_path(&output.path)));
+            report.warnings.push(format!(
+                "{} had {links}, which the edit does not reach",
+                show_path(&output.path)
+            ));
         }
         Ok(())
     }
@@ -117,7 +136,9 @@ impl<'a> Outputs<'a> {
             match seen.insert(output::identity(&output.path), output) {
                 None => distinct.push(output),
                 Some(earlier) if earlier.contents == output.contents => {}
-                Some(_) => bail!("two different results would be written to {}", show_path(&output.path)),
+                Some(_) => {
+                    bail!("two different results would be written to {}", show_path(&output.path))
+                }
             }
         }
         Ok(distinct)

@@ -13,7 +13,11 @@ use crate::format::{Magic, bitcode};
 
 const GCC_LTO_SYMBOL_TABLE: &[u8] = b".gnu.lto_.symtab";
 
-pub(crate) fn archive_member<'a>(name: impl Into<Cow<'a, [u8]>>, stamp: Stamp, edited: Edited<'a>) -> NewMember<'a> {
+pub(crate) fn archive_member<'a>(
+    name: impl Into<Cow<'a, [u8]>>,
+    stamp: Stamp,
+    edited: Edited<'a>,
+) -> NewMember<'a> {
     NewMember { name: name.into(), stamp, data: edited.data, symbols: edited.symbols }
 }
 
@@ -26,9 +30,15 @@ pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
         }
         Magic::Bitcode => {
             let symbols = bitcode::File::parse(data)?.linker_symbols()?;
-            Ok(symbols.iter().filter(|symbol| symbol.defined).map(|symbol| symbol.name.into()).collect())
+            Ok(symbols
+                .iter()
+                .filter(|symbol| symbol.defined)
+                .map(|symbol| symbol.name.into())
+                .collect())
         }
-        Magic::Foreign(format) => bail!("it is a {format} file, whose symbols fatsaw cannot put in an archive's index"),
+        Magic::Foreign(format) => {
+            bail!("it is a {format} file, whose symbols fatsaw cannot put in an archive's index")
+        }
         _ => Ok(Vec::new()),
     }
 }
@@ -37,8 +47,10 @@ pub(super) fn elf_definitions<'a: 's, 's>(
     elf: &Elf<'a>,
     symbols: impl Iterator<Item = &'s Symbol<'a>>,
 ) -> Result<Vec<Cow<'a, [u8]>>> {
-    let mut names: Vec<_> =
-        symbols.filter(|symbol| symbol.is_defined() && !symbol.is_local()).map(|symbol| symbol.name.clone()).collect();
+    let mut names: Vec<_> = symbols
+        .filter(|symbol| symbol.is_defined() && !symbol.is_local())
+        .map(|symbol| symbol.name.clone())
+        .collect();
     let in_lto_tables = gcc_lto_symbols(elf)?;
     if !in_lto_tables.is_empty() {
         // A fat LTO object has each name in both places.

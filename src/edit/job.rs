@@ -53,7 +53,8 @@ impl<'a> Job<'a> {
         let (mut sources, mut selected) = (Vec::new(), Vec::new());
         for (file, input) in inputs.iter().enumerate() {
             let (dialect, members) = input.layout()?;
-            let wanted = (0..members.len()).filter(|&index| options.selection.has_member(&members[index]));
+            let wanted =
+                (0..members.len()).filter(|&index| options.selection.has_member(&members[index]));
             selected.extend(wanted.map(|index| (file, index)));
             sources.push(Source {
                 input,
@@ -88,10 +89,16 @@ impl<'a> Job<'a> {
     }
 
     /// Looks at each selected member. Only what `look` returns is kept, so memory stays small.
-    pub fn survey<F: Send>(&self, look: impl Fn(&Object<'a>) -> Result<F> + Sync) -> Result<Vec<F>> {
+    pub fn survey<F: Send>(
+        &self,
+        look: impl Fn(&Object<'a>) -> Result<F> + Sync,
+    ) -> Result<Vec<F>> {
         let positions: Vec<usize> = (0..self.selected.len()).collect();
-        let members: Vec<_> =
-            self.selected.iter().map(|&(file, index)| (file, self.sources[file].members[index].0)).collect();
+        let members: Vec<_> = self
+            .selected
+            .iter()
+            .map(|&(file, index)| (file, self.sources[file].members[index].0))
+            .collect();
         parallel::try_map(&positions, |&position| {
             let (file, member) = members[position];
             let host = match Magic::of(member.data) {
@@ -104,17 +111,25 @@ impl<'a> Job<'a> {
 
     /// Applies, in memory, the plan that `planner` makes for each selected member, and returns what
     /// else it found. An edit calls this once.
-    pub fn apply<F: Send>(&mut self, planner: impl Fn(&Object<'a>) -> Result<(Plan<'a>, F)> + Sync) -> Result<Vec<F>> {
+    pub fn apply<F: Send>(
+        &mut self,
+        planner: impl Fn(&Object<'a>) -> Result<(Plan<'a>, F)> + Sync,
+    ) -> Result<Vec<F>> {
         let is_dry_run = self.options.destination.is_none();
         let outcomes = self.survey(|object| {
             let (mut plan, found) = planner(object)?;
             if let [Step::ReplaceMember(data)] = &mut plan.steps[..] {
-                return Ok((Some(Edited { data: std::mem::take(data), symbols: Vec::new() }), Vec::new(), found));
+                return Ok((
+                    Some(Edited { data: std::mem::take(data), symbols: Vec::new() }),
+                    Vec::new(),
+                    found,
+                ));
             }
             let Some(elf) = object.elf().filter(|_| !plan.steps.is_empty()) else {
                 return Ok((None, Vec::new(), found));
             };
-            let lines = if is_dry_run { plan.describe(elf).within(|| object.member)? } else { Vec::new() };
+            let lines =
+                if is_dry_run { plan.describe(elf).within(|| object.member)? } else { Vec::new() };
             Ok((Some(plan.apply(elf).within(|| object.member)?), lines, found))
         })?;
         let mut all_found = Vec::with_capacity(outcomes.len());
@@ -146,26 +161,36 @@ impl<'a> Job<'a> {
                 self.assemble(source, destination.unwrap_or(&Destination::InPlace))?;
             }
         }
-        destination.map_or(Ok(()), |destination| self.outputs.write(destination, &mut self.report))?;
+        destination
+            .map_or(Ok(()), |destination| self.outputs.write(destination, &mut self.report))?;
         Ok(self.report)
     }
 
-    fn assemble(&mut self, Source { input, dialect, mut members }: Source<'a>, to: &Destination) -> Result<()> {
+    fn assemble(
+        &mut self,
+        Source { input, dialect, mut members }: Source<'a>,
+        to: &Destination,
+    ) -> Result<()> {
         let path = input.path();
         let is_changed = members.iter().any(|(_, edited)| edited.is_some());
         let is_thin = dialect == Some(Dialect::Thin);
-        let outside = members.iter().filter(|_| is_thin).map(|(member, _)| member.data.len() as u64);
+        let outside =
+            members.iter().filter(|_| is_thin).map(|(member, _)| member.data.len() as u64);
         let before = input.data().len() as u64 + outside.sum::<u64>();
         let mut sizes = Resized { path: path.to_owned(), before, after: 0 };
         if !is_changed && to.is_in_place() {
-            self.report.sizes.extend(self.reports_sizes.then_some(Resized { after: before, ..sizes }));
+            self.report
+                .sizes
+                .extend(self.reports_sizes.then_some(Resized { after: before, ..sizes }));
             // Its date stays too, so that nothing is rebuilt.
             return Ok(());
         }
         let contents = match dialect {
             Some(Dialect::Thin) if *to == Destination::ThroughThinArchives => {
                 for (member, edited) in &members {
-                    sizes.after += edited.as_ref().map_or(member.data.len() as u64, |edited| edited.data.len());
+                    sizes.after += edited
+                        .as_ref()
+                        .map_or(member.data.len() as u64, |edited| edited.data.len());
                     if let Some(edited) = edited {
                         self.outputs.add_result(member.source, to, edited.data.clone())?;
                     }
@@ -178,7 +203,10 @@ impl<'a> Job<'a> {
                 write_archive(Dialect::Gnu, members, Member::base_name)?
             }
             Some(dialect) if is_changed => write_archive(dialect, members, Member::own_name)?,
-            _ => members.pop().and_then(|(_, edited)| edited).map_or(Pieces::of(input.data()), |edited| edited.data),
+            _ => members
+                .pop()
+                .and_then(|(_, edited)| edited)
+                .map_or(Pieces::of(input.data()), |edited| edited.data),
         };
         sizes.after += contents.len();
         self.report.sizes.extend(self.reports_sizes.then_some(sizes));

@@ -58,7 +58,8 @@ pub enum Edit {
 pub struct EditOptions {
     /// Where the results go. `None` makes a dry run, which writes nothing and reports the plan.
     pub destination: Option<Destination>,
-    /// Members outside it stay as they are. Edits of device code also heed its targets, kinds and sections.
+    /// Members outside it stay as they are. Edits of device code also heed its targets, kinds and
+    /// sections.
     pub selection: Selection,
     /// Accepts an edit that names something which no input has.
     pub allow_missing: bool,

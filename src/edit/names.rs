@@ -53,7 +53,8 @@ impl<'a> Names<'a> {
         Ok(names)
     }
 
-    /// The names that cannot be changed: those in intermediate code, and those that the loader reads.
+    /// The names that cannot be changed: those in intermediate code, and those that the loader
+    /// reads.
     fn fixed(object: &Object<'a>) -> Result<Self> {
         let (mut sections, mut symbols) = (Vec::new(), Vec::new());
         let mut read = || {
@@ -61,12 +62,16 @@ impl<'a> Names<'a> {
                 Host::Elf(elf) => {
                     symbols = index::gcc_lto_symbols(elf)?;
                     if !symbols.is_empty() {
-                        // A link with LTO would compile the code again, into sections of the old names.
-                        let loaded = elf.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
+                        // A link with LTO would compile the code again, into sections of the old
+                        // names.
+                        let loaded =
+                            elf.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
                         sections.extend(loaded.map(|section| section.name.clone()));
                     }
-                    let dynamic = elf.dynamic_symbols()?.into_iter().filter(|symbol| !symbol.name.is_empty());
-                    symbols.extend(dynamic.map(|symbol| (symbol.name.clone(), binding(elf, &symbol))));
+                    let dynamic =
+                        elf.dynamic_symbols()?.into_iter().filter(|symbol| !symbol.name.is_empty());
+                    symbols
+                        .extend(dynamic.map(|symbol| (symbol.name.clone(), binding(elf, &symbol))));
                 }
                 Host::Bitcode(data) => {
                     let file = bitcode::File::parse(data)?;
@@ -84,7 +89,13 @@ impl<'a> Names<'a> {
             Result::Ok(())
         };
         read().within(|| object.member)?;
-        Ok(Self { file: object.file, member: object.member, sections, symbols, has_finished_image: false })
+        Ok(Self {
+            file: object.file,
+            member: object.member,
+            sections,
+            symbols,
+            has_finished_image: false,
+        })
     }
 
     pub fn symbol_names(&self) -> impl Iterator<Item = &[u8]> {
@@ -133,32 +144,50 @@ impl Mapping {
         self.refuse_fixed_names(object)?;
         let Some(elf) = object.elf() else { return Ok(plan) };
         for (index, section) in elf.sections.iter().enumerate().skip(1) {
-            plan.steps.extend(self.new_section(&section.name).map(|new| Step::RenameSection(index, new.to_vec())));
+            plan.steps.extend(
+                self.new_section(&section.name).map(|new| Step::RenameSection(index, new.to_vec())),
+            );
         }
         for (index, symbol) in elf.symbols().within(|| object.member)?.iter().enumerate().skip(1) {
-            plan.steps.extend(self.new_symbol(&symbol.name).map(|new| Step::RenameSymbol(index, new.to_vec())));
+            plan.steps.extend(
+                self.new_symbol(&symbol.name).map(|new| Step::RenameSymbol(index, new.to_vec())),
+            );
         }
         Ok(plan)
     }
 
     fn refuse_fixed_names(&self, object: &Object<'_>) -> Result<()> {
         let fixed = Names::fixed(object)?;
-        let symbol = fixed.symbol_names().find(|name| self.new_symbol(name).is_some()).map(|name| ("symbol", name));
+        let symbol = fixed
+            .symbol_names()
+            .find(|name| self.new_symbol(name).is_some())
+            .map(|name| ("symbol", name));
         let section = || fixed.sections.iter().find(|name| self.new_section(name).is_some());
-        let Some((noun, name)) = symbol.or_else(|| Some(("section", section()?))) else { return Ok(()) };
+        let Some((noun, name)) = symbol.or_else(|| Some(("section", section()?))) else {
+            return Ok(());
+        };
         let reason = match object.elf() {
             None => "this is LLVM bitcode; compile it without -flto",
-            Some(elf) if elf.is_relocatable() => "it is also in GCC's LTO code; compile it without -flto",
-            Some(_) => "it is a dynamic symbol of a linked file, which the loader and other files find by name",
+            Some(elf) if elf.is_relocatable() => {
+                "it is also in GCC's LTO code; compile it without -flto"
+            }
+            Some(_) => {
+                "it is a dynamic symbol of a linked file, which the loader and other files find by name"
+            }
         };
         bail!("{}: cannot rename the {noun} {}: {reason}", object.member, show(name))
     }
 
     /// Warnings for each fat binary that gets a new name while its handle keeps the old one.
     pub fn handles_left_behind(&self, members: &[Names<'_>]) -> Vec<String> {
-        let shared = members.iter().flat_map(|names| &names.symbols).filter(|(_, binding)| *binding != Binding::Local);
-        let handles: HashSet<&[u8]> =
-            shared.map(|(name, _)| &**name).filter(|name| Role::of(name) == Some(Role::Handle)).collect();
+        let shared = members
+            .iter()
+            .flat_map(|names| &names.symbols)
+            .filter(|(_, binding)| *binding != Binding::Local);
+        let handles: HashSet<&[u8]> = shared
+            .map(|(name, _)| &**name)
+            .filter(|name| Role::of(name) == Some(Role::Handle))
+            .collect();
         let mut seen = HashSet::new();
         let left_behind = |name: &[u8]| {
             let handle = self.new_symbol(name).and_then(|_| naming::handle_of(name))?;

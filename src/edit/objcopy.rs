@@ -35,7 +35,8 @@ const FLAG_WORDS: [(&str, u64); 14] = [
     ("share", 0),
 ];
 
-/// Edits in objcopy's terms. Names are those of the input, and one that matches nothing is no error.
+/// Edits in objcopy's terms. Names are those of the input, and one that matches nothing is no
+/// error.
 #[derive(Debug, Clone, Default)]
 pub struct Objcopy {
     removed: Vec<Regex>,
@@ -62,7 +63,8 @@ impl Objcopy {
         Ok(())
     }
 
-    /// `--rename-section OLD=NEW[,FLAGS]`. The section's `__start_` and `__stop_` symbols do not follow.
+    /// `--rename-section OLD=NEW[,FLAGS]`. The section's `__start_` and `__stop_` symbols do not
+    /// follow.
     pub fn rename_section(&mut self, rule: &[u8]) -> Result<()> {
         let equals = memchr::memchr(b'=', rule).unwrap_or(rule.len());
         let end = memchr::memchr(b',', &rule[equals..]).map_or(rule.len(), |comma| equals + comma);
@@ -70,14 +72,22 @@ impl Objcopy {
         let Some(words) = rule.get(end + 1..) else { return Ok(()) };
         let mut new = NewFlags { flags: 0, wants_contents: false };
         for word in words.split(|&byte| byte == b',') {
-            let Some((word, flag)) = FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
+            let Some((word, flag)) =
+                FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
             else {
-                bail!("`{}` is no section flag; they are {}", show(word), FLAG_WORDS.map(|(word, _)| word).join(", "))
+                bail!(
+                    "`{}` is no section flag; they are {}",
+                    show(word),
+                    FLAG_WORDS.map(|(word, _)| word).join(", ")
+                )
             };
             new.flags |= flag;
             new.wants_contents |= ["load", "contents"].contains(word);
         }
-        self.flags.insert(rule[..equals].to_vec(), NewFlags { flags: new.flags ^ abi::SHF_WRITE.0, ..new });
+        self.flags.insert(
+            rule[..equals].to_vec(),
+            NewFlags { flags: new.flags ^ abi::SHF_WRITE.0, ..new },
+        );
         Ok(())
     }
 
@@ -88,7 +98,8 @@ impl Objcopy {
 
     /// `--dump-section NAME=FILE`.
     pub fn dump_section(&mut self, rule: &[u8]) -> Result<()> {
-        let Some(at) = memchr::memchr(b'=', rule).filter(|&at| at > 0 && at + 1 < rule.len()) else {
+        let Some(at) = memchr::memchr(b'=', rule).filter(|&at| at > 0 && at + 1 < rule.len())
+        else {
             bail!("`{}` is not of the form SECTION=FILE", show(rule))
         };
         self.dumps.push((rule[..at].to_vec(), OsStr::from_bytes(&rule[at + 1..]).into()));
@@ -110,7 +121,11 @@ impl Objcopy {
         let mut plan = mapping.plan(object)?;
         let Some(elf) = object.elf() else {
             if let Some(name) = Names::of(object)?.sections.iter().find(|name| self.removes(name)) {
-                bail!("{}: cannot remove the section {} from LLVM bitcode", object.member, show(name));
+                bail!(
+                    "{}: cannot remove the section {} from LLVM bitcode",
+                    object.member,
+                    show(name)
+                );
             }
             return Ok(plan);
         };
@@ -118,7 +133,9 @@ impl Objcopy {
             if self.removes(&section.name) {
                 plan.push(Step::RemoveSection(index));
             } else if let Some(new) = self.flags.get(&*section.name) {
-                let flags = new.of(elf, section).within(|| format!("{}: {}", object.member, section.place()))?;
+                let flags = new
+                    .of(elf, section)
+                    .within(|| format!("{}: {}", object.member, section.place()))?;
                 plan.push(Step::SetSectionFlags(index, flags));
             }
         }
@@ -126,7 +143,8 @@ impl Objcopy {
     }
 
     fn removes(&self, name: &[u8]) -> bool {
-        self.removed.iter().any(|pattern| pattern.is_match(name)) && !self.kept.iter().any(|kept| kept.is_match(name))
+        self.removed.iter().any(|pattern| pattern.is_match(name))
+            && !self.kept.iter().any(|kept| kept.is_match(name))
     }
 }
 
@@ -137,7 +155,9 @@ impl NewFlags {
         if self.flags & foreign != 0 {
             bail!("the flag `large` is only for x86-64");
         }
-        if section.header.sh_type == abi::SHT_NOBITS && (self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0) {
+        if section.header.sh_type == abi::SHT_NOBITS
+            && (self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0)
+        {
             bail!("these flags would give it contents, which fatsaw does not do");
         }
         let named = FLAG_WORDS.iter().fold(0, |all, (_, flag)| all | flag) & !foreign;
@@ -145,10 +165,13 @@ impl NewFlags {
     }
 }
 
-/// In an archive, objcopy writes the file once for each member, so the last one that has the section stays.
+/// In an archive, objcopy writes the file once for each member, so the last one that has the
+/// section stays.
 fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()> {
     let found = job.survey(|object| {
-        let Some((elf, index)) = object.elf().and_then(|elf| Some((elf, elf.section_named(section)?))) else {
+        let Some((elf, index)) =
+            object.elf().and_then(|elf| Some((elf, elf.section_named(section)?)))
+        else {
             return Ok(None);
         };
         let has_contents = elf.sections[index].header.sh_type != abi::SHT_NOBITS;
@@ -157,12 +180,21 @@ fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()>
     let found: Vec<_> = found.into_iter().flatten().collect();
     let (section, file) = (show(section), show_path(path));
     let Some(&(member, contents)) = found.last() else {
-        job.warn(format_args!("there is no section {section} with contents, so {file} is not written"));
+        job.warn(format_args!(
+            "there is no section {section} with contents, so {file} is not written"
+        ));
         return Ok(());
     };
     if found.len() > 1 {
-        job.warn(format_args!("{} members have a section {section}; {file} gets that of {member}", found.len()));
+        job.warn(format_args!(
+            "{} members have a section {section}; {file} gets that of {member}",
+            found.len()
+        ));
     }
-    job.also_write(path, Pieces::of(contents), format!("{member}: write section {section} to {file}"));
+    job.also_write(
+        path,
+        Pieces::of(contents),
+        format!("{member}: write section {section} to {file}"),
+    );
     Ok(())
 }

@@ -21,7 +21,8 @@ pub(crate) enum Step<'a> {
     /// Gives it the type `SHT_PROGBITS`.
     MakePlainData(usize),
     ReplaceContents(usize, Cow<'a, [u8]>),
-    /// New contents, as parts at their offsets. Unlike the above, they may go into a linked file where they fit.
+    /// New contents, as parts at their offsets. Unlike the above, they may go into a linked file
+    /// where they fit.
     Refill(usize, Vec<(u64, Pieces<'a>)>),
     /// Takes bytes that a `Refill` left unused out of a linked file.
     Cut(Cut),
@@ -36,7 +37,8 @@ pub(crate) enum Step<'a> {
     /// A COMDAT group whose signature it is follows.
     RenameSymbol(usize, Vec<u8>),
     HideSymbol(usize),
-    /// A hidden object at an offset in the last section of that name. It settles an undefined symbol of its name.
+    /// A hidden object at an offset in the last section of that name. It settles an undefined
+    /// symbol of its name.
     DefineSymbol {
         name: Vec<u8>,
         section: Vec<u8>,
@@ -60,7 +62,10 @@ impl Step<'_> {
             bail!("{} is loaded at run time, so it cannot {verb} a linked file", section.place());
         }
         if matches!(self, Self::SetSectionFlags(_, flags) if flags.0 & abi::SHF_ALLOC.0 != 0) {
-            bail!("{} lies in no segment, so it cannot become loaded in a linked file", section.place());
+            bail!(
+                "{} lies in no segment, so it cannot become loaded in a linked file",
+                section.place()
+            );
         }
         Ok(())
     }
@@ -83,23 +88,39 @@ impl<'a> Plan<'a> {
         let symbol = |index: &usize| show(&symbols[*index].name);
         let line = |step: &Step<'_>| match step {
             Step::RemoveSection(index) => format!("remove {}", section(index)),
-            Step::RenameSection(index, name) => format!("rename {} to {}", section(index), show(name)),
-            Step::AddSectionFlags(index, flags) => format!("add the flags {:#x} to {}", flags.0, section(index)),
-            Step::SetSectionFlags(index, flags) => format!("set the flags of {} to {:#x}", section(index), flags.0),
+            Step::RenameSection(index, name) => {
+                format!("rename {} to {}", section(index), show(name))
+            }
+            Step::AddSectionFlags(index, flags) => {
+                format!("add the flags {:#x} to {}", flags.0, section(index))
+            }
+            Step::SetSectionFlags(index, flags) => {
+                format!("set the flags of {} to {:#x}", section(index), flags.0)
+            }
             Step::MakePlainData(index) => format!("make {} plain data", section(index)),
             Step::ReplaceContents(index, data) => {
                 format!("replace the contents of {} with {} bytes", section(index), data.len())
             }
             Step::Refill(index, parts) => {
-                format!("rewrite {} with {} bytes", section(index), parts.iter().map(|part| part.1.len()).sum::<u64>())
+                format!(
+                    "rewrite {} with {} bytes",
+                    section(index),
+                    parts.iter().map(|part| part.1.len()).sum::<u64>()
+                )
             }
-            Step::Cut(cut) => format!("cut {} unused bytes of {} out of the file", cut.size, section(&cut.section)),
+            Step::Cut(cut) => format!(
+                "cut {} unused bytes of {} out of the file",
+                cut.size,
+                section(&cut.section)
+            ),
             Step::ReplaceMember(data) => format!("rewrite it with {} bytes", data.len()),
             Step::MoveSymbol { index, value, size } => {
                 format!("give symbol {} the value {value:#x} and the size {size}", symbol(index))
             }
             Step::AddSection(new) => format!("add {}", new.place()),
-            Step::RenameSymbol(index, name) => format!("rename symbol {} to {}", symbol(index), show(name)),
+            Step::RenameSymbol(index, name) => {
+                format!("rename symbol {} to {}", symbol(index), show(name))
+            }
             Step::HideSymbol(index) => format!("hide symbol {}", symbol(index)),
             Step::DefineSymbol { name, section, .. } => {
                 format!("define symbol {} in section {}", show(name), show(section))
@@ -126,15 +147,23 @@ impl<'a> Plan<'a> {
                     for &follower in followers.get(&index).into_iter().flatten() {
                         let old = &elf.sections[follower].name;
                         let has_own_step = draft.elf.sections[follower].name != *old;
-                        if let Some(prefix) = old.strip_suffix(&*elf.sections[index].name).filter(|_| !has_own_step) {
+                        if let Some(prefix) =
+                            old.strip_suffix(&*elf.sections[index].name).filter(|_| !has_own_step)
+                        {
                             draft.elf.sections[follower].name = [prefix, &name].concat().into();
                         }
                     }
                     draft.elf.sections[index].name = name.into();
                 }
-                Step::AddSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags.0 |= flags.0,
-                Step::SetSectionFlags(index, flags) => draft.elf.sections[index].header.sh_flags = flags,
-                Step::MakePlainData(index) => draft.elf.sections[index].header.sh_type = abi::SHT_PROGBITS,
+                Step::AddSectionFlags(index, flags) => {
+                    draft.elf.sections[index].header.sh_flags.0 |= flags.0
+                }
+                Step::SetSectionFlags(index, flags) => {
+                    draft.elf.sections[index].header.sh_flags = flags
+                }
+                Step::MakePlainData(index) => {
+                    draft.elf.sections[index].header.sh_type = abi::SHT_PROGBITS
+                }
                 Step::ReplaceContents(index, data) => draft.elf.sections[index].data = data,
                 Step::Refill(index, parts) => draft.refill_section(index, parts)?,
                 Step::Cut(cut) => draft.cut(cut),
@@ -143,23 +172,37 @@ impl<'a> Plan<'a> {
                     (draft.symbols[index].value, draft.symbols[index].size) = (value, size)
                 }
                 Step::AddSection(section) => drop(draft.add_section(section)),
-                Step::RenameSymbol(index, name) => {
-                    renamed.push((index, std::mem::replace(&mut draft.symbols[index].name, name.into())))
-                }
+                Step::RenameSymbol(index, name) => renamed
+                    .push((index, std::mem::replace(&mut draft.symbols[index].name, name.into()))),
                 Step::HideSymbol(index) => draft.symbols[index].hide(),
                 Step::DefineSymbol { name, section, offset, size } => {
-                    let home = draft.elf.sections.iter().rposition(|candidate| *candidate.name == *section);
-                    let home = Home::Section(home.ok_or_else(|| error!("it has no section {}", show(&section)))?);
+                    let home = draft
+                        .elf
+                        .sections
+                        .iter()
+                        .rposition(|candidate| *candidate.name == *section);
+                    let home = Home::Section(
+                        home.ok_or_else(|| error!("it has no section {}", show(&section)))?,
+                    );
                     define(
                         &mut draft,
-                        Symbol { kind: abi::STT_OBJECT, home, value: offset, size, ..hidden_global(name) },
+                        Symbol {
+                            kind: abi::STT_OBJECT,
+                            home,
+                            value: offset,
+                            size,
+                            ..hidden_global(name)
+                        },
                     );
                 }
                 Step::RequireSymbol(name) => draft.add_symbol(hidden_global(name)),
             }
         }
         check_collisions(&draft, &renamed)?;
-        let symbols = super::index::elf_definitions(&draft.elf, draft.live_symbols().map(|(_, symbol)| symbol))?;
+        let symbols = super::index::elf_definitions(
+            &draft.elf,
+            draft.live_symbols().map(|(_, symbol)| symbol),
+        )?;
         Ok(Edited { data: draft.write()?, symbols })
     }
 }
@@ -179,7 +222,12 @@ impl<'a> Edited<'a> {
 }
 
 fn hidden_global(name: Vec<u8>) -> Symbol<'static> {
-    Symbol { name: name.into(), bind: abi::STB_GLOBAL, other: abi::STV_HIDDEN.0, ..Symbol::default() }
+    Symbol {
+        name: name.into(),
+        bind: abi::STB_GLOBAL,
+        other: abi::STV_HIDDEN.0,
+        ..Symbol::default()
+    }
 }
 
 fn define<'a>(draft: &mut Draft<'a>, symbol: Symbol<'a>) {
@@ -200,23 +248,30 @@ fn relocation_sections(elf: &Elf<'_>) -> HashMap<usize, Vec<usize>> {
     followers
 }
 
-/// Refuses to leave two global definitions, or two section groups, under one name. `renamed` has the old names.
+/// Refuses to leave two global definitions, or two section groups, under one name. `renamed` has
+/// the old names.
 fn check_collisions(draft: &Draft<'_>, renamed: &[(usize, Cow<'_, [u8]>)]) -> Result<()> {
     if renamed.is_empty() {
         return Ok(());
     }
     let old_name = |index: usize| {
-        renamed.iter().find(|(symbol, _)| *symbol == index).map_or(&draft.symbols[index].name, |(_, old)| old)
+        renamed
+            .iter()
+            .find(|(symbol, _)| *symbol == index)
+            .map_or(&draft.symbols[index].name, |(_, old)| old)
     };
-    let groups = draft.elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_GROUP);
+    let groups =
+        draft.elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_GROUP);
     let signatures: HashSet<usize> = groups.map(|group| group.header.sh_info as usize).collect();
     let is_shared = |(index, symbol): &(usize, &Symbol<'_>)| {
-        !symbol.name.is_empty() && (signatures.contains(index) || (symbol.is_defined() && !symbol.is_local()))
+        !symbol.name.is_empty()
+            && (signatures.contains(index) || (symbol.is_defined() && !symbol.is_local()))
     };
     let mut definitions = HashMap::new();
     for (index, symbol) in draft.live_symbols().filter(is_shared) {
-        if let Some(other) =
-            definitions.insert(&*symbol.name, index).filter(|&other| old_name(other) != old_name(index))
+        if let Some(other) = definitions
+            .insert(&*symbol.name, index)
+            .filter(|&other| old_name(other) != old_name(index))
         {
             bail!(
                 "the symbols {} and {} would collide as {}",

@@ -30,7 +30,11 @@ pub(super) fn symbols(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
 /// A member that only walks a section knows it too.
 fn section_names<'m>(members: &'m [Names<'_>]) -> impl Iterator<Item = &'m [u8]> {
     members.iter().flat_map(|names| {
-        names.sections.iter().map(|name| &**name).chain(names.symbol_names().filter_map(bounded_section))
+        names
+            .sections
+            .iter()
+            .map(|name| &**name)
+            .chain(names.symbol_names().filter_map(bounded_section))
     })
 }
 
@@ -59,16 +63,28 @@ fn resolve<'m>(
         renamed.insert(name, new);
     }
     let pairs = renames.pairs.iter().map(|(old, _)| format!("the {noun} {}", show(old)));
-    let patterns =
-        renames.patterns.iter().map(|(regex, _)| format!("a {noun} that `{}` renames", show(regex.as_str())));
-    let unused: Vec<_> = pairs.chain(patterns).zip(is_used).filter(|(_, used)| !used).map(|(rule, _)| rule).collect();
+    let patterns = renames
+        .patterns
+        .iter()
+        .map(|(regex, _)| format!("a {noun} that `{}` renames", show(regex.as_str())));
+    let unused: Vec<_> = pairs
+        .chain(patterns)
+        .zip(is_used)
+        .filter(|(_, used)| !used)
+        .map(|(rule, _)| rule)
+        .collect();
     if !unused.is_empty() {
         job.missing(unused.join(", nor "))?;
     }
     Ok(renamed)
 }
 
-fn finish(job: &mut Job<'_>, renames: &Renames, members: &[Names<'_>], mut mapping: Mapping) -> Result<()> {
+fn finish(
+    job: &mut Job<'_>,
+    renames: &Renames,
+    members: &[Names<'_>],
+    mut mapping: Mapping,
+) -> Result<()> {
     if let Some(suffix) = &renames.entry_suffix {
         add_entries(job, members, suffix, &mut mapping)?;
     }
@@ -78,7 +94,12 @@ fn finish(job: &mut Job<'_>, renames: &Renames, members: &[Names<'_>], mut mappi
     job.apply(|object| Ok((mapping.plan(object)?, ()))).map(drop)
 }
 
-fn add_entries(job: &Job<'_>, members: &[Names<'_>], suffix: &str, mapping: &mut Mapping) -> Result<()> {
+fn add_entries(
+    job: &Job<'_>,
+    members: &[Names<'_>],
+    suffix: &str,
+    mapping: &mut Mapping,
+) -> Result<()> {
     let with_suffix = |name: &[u8]| [name, suffix.as_bytes()].concat();
     let mut entries = Mapping::default();
     for name in section_names(members).filter(|name| EntrySection::of(name).is_some()) {
@@ -101,7 +122,8 @@ fn add_entries(job: &Job<'_>, members: &[Names<'_>], suffix: &str, mapping: &mut
 
 /// A section that code walks from `__start_` to `__stop_` must stay one that it can walk.
 fn check_bounds(job: &mut Job<'_>, members: &[Names<'_>], mapping: &Mapping) -> Result<()> {
-    let walked: BTreeSet<&[u8]> = members.iter().flat_map(Names::symbol_names).filter_map(bounded_section).collect();
+    let walked: BTreeSet<&[u8]> =
+        members.iter().flat_map(Names::symbol_names).filter_map(bounded_section).collect();
     for old in mapping.sections.keys().collect::<BTreeSet<_>>() {
         let Some(new) = mapping.new_section(old) else { continue };
         let (is_walked, holds_entries) = (walked.contains(&**old), EntrySection::of(old).is_some());

@@ -22,7 +22,9 @@ pub struct Renames {
 impl Renames {
     /// Adds `OLD=NEW`.
     pub fn add_pair(&mut self, pair: &[u8]) -> Result<()> {
-        let Some(at) = memchr::memchr(b'=', pair) else { bail!("`{}` is not of the form OLD=NEW", show(pair)) };
+        let Some(at) = memchr::memchr(b'=', pair) else {
+            bail!("`{}` is not of the form OLD=NEW", show(pair))
+        };
         self.add(&pair[..at], &pair[at + 1..])
     }
 
@@ -32,7 +34,9 @@ impl Renames {
         }
         match self.positions.get(old).map(|&position| &self.pairs[position].1) {
             Some(earlier) if earlier == new => {}
-            Some(earlier) => bail!("{} is renamed twice, to {} and to {}", show(old), show(earlier), show(new)),
+            Some(earlier) => {
+                bail!("{} is renamed twice, to {} and to {}", show(old), show(earlier), show(new))
+            }
             None => {
                 self.positions.insert(old.to_vec(), self.pairs.len());
                 self.pairs.push((old.to_vec(), new.to_vec()));
@@ -48,12 +52,14 @@ impl Renames {
             bail!("`{}` is not of the form REGEX=REPLACEMENT", show(rule))
         };
         let regex = Regex::new(pattern).within(|| format!("`{}`", show(rule)))?;
-        let replacement = with_braces(replacement, &regex).within(|| format!("`{}`", show(rule)))?;
+        let replacement =
+            with_braces(replacement, &regex).within(|| format!("`{}`", show(rule)))?;
         self.patterns.push((regex, replacement));
         Ok(())
     }
 
-    /// Adds the pairs of a file that has `OLD NEW` or `OLD=NEW` on each line, and comments after `#`.
+    /// Adds the pairs of a file that has `OLD NEW` or `OLD=NEW` on each line, and comments after
+    /// `#`.
     pub fn add_map(&mut self, path: &Path) -> Result<()> {
         let text = std::fs::read(path).within(|| format!("cannot read {}", show_path(path)))?;
         self.add_lines(&text).within(|| show_path(path))
@@ -63,8 +69,9 @@ impl Renames {
         if text.contains(&0) {
             bail!("it holds NUL bytes; if it is UTF-16, save it as UTF-8");
         }
-        let lines =
-            text.split(|&byte| byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
+        let lines = text
+            .split(|&byte| byte == b'\n')
+            .flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
         for (number, line) in (1..).zip(lines) {
             let added = words(line).and_then(|words| match &words[..] {
                 [] => Ok(()),
@@ -76,7 +83,8 @@ impl Renames {
         Ok(())
     }
 
-    /// Appends `_SUFFIX` to the names of all offload entry sections and of the symbols that belong to them.
+    /// Appends `_SUFFIX` to the names of all offload entry sections and of the symbols that belong
+    /// to them.
     pub fn add_entry_suffix(&mut self, suffix: &str) -> Result<()> {
         if suffix.is_empty() || !is_identifier(format!("_{suffix}").as_bytes()) {
             bail!(
@@ -95,7 +103,10 @@ impl Renames {
         }
         let (position, (regex, replacement)) =
             self.patterns.iter().enumerate().find(|(_, (regex, _))| regex.is_match(name))?;
-        Some((self.pairs.len() + position, regex.replace(name, replacement.as_bytes()).into_owned()))
+        Some((
+            self.pairs.len() + position,
+            regex.replace(name, replacement.as_bytes()).into_owned(),
+        ))
     }
 }
 
@@ -107,12 +118,16 @@ pub(super) fn is_identifier(name: &[u8]) -> bool {
 
 /// The regex crate would take `$1_old` for a group called `1_old`, and put nothing for it.
 fn with_braces(replacement: &str, regex: &Regex) -> Result<String> {
-    let reference = regex::Regex::new(r"\$\$|[$\\]([0-9]+)|\$\{([^}]*)\}|\$(\w+)").within(|| "a pattern")?;
+    let reference =
+        regex::Regex::new(r"\$\$|[$\\]([0-9]+)|\$\{([^}]*)\}|\$(\w+)").within(|| "a pattern")?;
     let (mut braced, mut copied) = (String::new(), 0);
     for found in reference.captures_iter(replacement) {
-        let Some(group) = found.iter().skip(1).flatten().next().map(|group| group.as_str()) else { continue };
+        let Some(group) = found.iter().skip(1).flatten().next().map(|group| group.as_str()) else {
+            continue;
+        };
         let by_name = || regex.capture_names().any(|name| name == Some(group));
-        if !group.parse().map_or_else(|_| by_name(), |number: usize| number < regex.captures_len()) {
+        if !group.parse().map_or_else(|_| by_name(), |number: usize| number < regex.captures_len())
+        {
             bail!("the pattern has no group {}", show(group));
         }
         let _ = write!(braced, "{}${{{group}}}", &replacement[copied..found.get_match().start()]);
@@ -125,7 +140,9 @@ fn with_braces(replacement: &str, regex: &Regex) -> Result<String> {
 fn words(mut line: &[u8]) -> Result<Vec<&[u8]>> {
     /// Joined files have a byte order mark in the middle, and pasted text has no-break spaces.
     const BLANKS: [&str; 7] = [" ", "\t", "=", ",", ";", "\u{feff}", "\u{a0}"];
-    let blank = |text: &[u8]| BLANKS.iter().find(|blank| text.starts_with(blank.as_bytes())).map(|blank| blank.len());
+    let blank = |text: &[u8]| {
+        BLANKS.iter().find(|blank| text.starts_with(blank.as_bytes())).map(|blank| blank.len())
+    };
     let mut words = Vec::new();
     loop {
         line = match (line, blank(line)) {
@@ -139,7 +156,8 @@ fn words(mut line: &[u8]) -> Result<Vec<&[u8]>> {
                 &rest[end + 1..]
             }
             _ => {
-                let end = (0..line.len()).find(|&at| line[at] == b'#' || blank(&line[at..]).is_some());
+                let end =
+                    (0..line.len()).find(|&at| line[at] == b'#' || blank(&line[at..]).is_some());
                 let (word, rest) = line.split_at(end.unwrap_or(line.len()));
                 words.push(word);
                 rest

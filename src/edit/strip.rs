@@ -31,8 +31,10 @@ pub(super) fn strip(job: &mut Job<'_>) -> Result<()> {
     let outcomes = job.apply(|object| plan(object, selection))?;
 
     let removed = || outcomes.iter().flat_map(|outcome| &outcome.removed_images);
-    for target in
-        selection.targets.iter().filter(|target| !removed().any(|image| target.names(&image.triple, &image.target)))
+    for target in selection
+        .targets
+        .iter()
+        .filter(|target| !removed().any(|image| target.names(&image.triple, &image.target)))
     {
         job.missing(format_args!("unlinked device code for {}", show(target.to_string())))?;
     }
@@ -48,8 +50,9 @@ pub(super) fn strip(job: &mut Job<'_>) -> Result<()> {
 
 fn warn(job: &mut Job<'_>, file: &[Outcome<'_>]) {
     let settled: HashSet<_> = file.iter().flat_map(|outcome| &outcome.settles).collect();
-    let mut stranded =
-        file.iter().filter_map(|outcome| Some((outcome, outcome.needs.iter().find(|need| !settled.contains(need))?)));
+    let mut stranded = file.iter().filter_map(|outcome| {
+        Some((outcome, outcome.needs.iter().find(|need| !settled.contains(need))?))
+    });
     if let Some((first, need)) = stranded.next() {
         let others = match stranded.count() {
             0 => String::new(),
@@ -67,7 +70,10 @@ fn warn(job: &mut Job<'_>, file: &[Outcome<'_>]) {
     }
     if let Some(outcome) = file.iter().find(|outcome| outcome.has_nvcc_code) {
         let section = naming::NV_RELOCATABLE_SECTION;
-        job.report.notes.push(format!("{}: nvcc's {section} stays, since host code refers to it", outcome.member));
+        job.report.notes.push(format!(
+            "{}: nvcc's {section} stays, since host code refers to it",
+            outcome.member
+        ));
     }
 }
 
@@ -82,7 +88,10 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
         settles: Vec::new(),
     };
     let Some(elf) = object.elf() else {
-        if Inventory::of(&object.member)?.images().any(|image| !image.linked && selection.has_image(image)) {
+        if Inventory::of(&object.member)?
+            .images()
+            .any(|image| !image.linked && selection.has_image(image))
+        {
             bail!(
                 "{}: its device code cannot be stripped, since it is no ELF object; if it was compiled with -flto, compile it without",
                 object.member
@@ -90,8 +99,10 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
         }
         return Ok((Plan::default(), outcome));
     };
-    let selected: Vec<usize> =
-        unlinked_sections(elf).into_iter().filter(|&index| selection.has_section(&elf.sections[index].name)).collect();
+    let selected: Vec<usize> = unlinked_sections(elf)
+        .into_iter()
+        .filter(|&index| selection.has_section(&elf.sections[index].name))
+        .collect();
     outcome.has_selected_section = !selected.is_empty();
     outcome.has_nvcc_code = elf.section_named(naming::NV_RELOCATABLE_SECTION.as_bytes()).is_some();
 
@@ -104,12 +115,16 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
     Ok((plan, outcome))
 }
 
-/// A driver that finds the marker alone tries to unbundle the object. Returns whether `plan` takes the last unlinked code.
+/// A driver that finds the marker alone tries to unbundle the object. Returns whether `plan` takes
+/// the last unlinked code.
 pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut Plan<'_>) -> bool {
-    let is_removed = |index| plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(at) if *at == index));
+    let is_removed = |index| {
+        plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(at) if *at == index))
+    };
     let (removed, left): (Vec<usize>, Vec<usize>) =
         unlinked_sections(elf).into_iter().partition(|&index| is_removed(index));
-    let loses_all = !removed.is_empty() && left.iter().all(|&index| is_host_marker(&elf.sections[index]));
+    let loses_all =
+        !removed.is_empty() && left.iter().all(|&index| is_host_marker(&elf.sections[index]));
     if loses_all {
         plan.steps.extend(left.into_iter().map(Step::RemoveSection));
     }
@@ -132,11 +147,18 @@ fn by_image<'a>(
     let inventory = Inventory::of(&object.member)?;
     for &index in sections {
         let (mut kept, removed_before) = (Vec::new(), removed.len());
-        for container in inventory.fat_binaries.iter().filter(|container| container.section == Some(index)) {
+        for container in
+            inventory.fat_binaries.iter().filter(|container| container.section == Some(index))
+        {
             match container.images.iter().filter(|image| selection.has_image(image)).count() {
                 0 => kept.push(&*container.stored),
-                all if all == container.images.len() => removed.extend(container.images.iter().cloned()),
-                _ => bail!("{}: one container holds selected images and others; select all or none", object.member),
+                all if all == container.images.len() => {
+                    removed.extend(container.images.iter().cloned())
+                }
+                _ => bail!(
+                    "{}: one container holds selected images and others; select all or none",
+                    object.member
+                ),
             }
         }
         match (removed.len() > removed_before, kept.is_empty()) {
@@ -148,20 +170,28 @@ fn by_image<'a>(
     Ok(plan)
 }
 
-/// The old driver's objects need a fat binary symbol. The new driver's need a wrapper that walks their entries.
+/// The old driver's objects need a fat binary symbol. The new driver's need a wrapper that walks
+/// their entries.
 fn link_state(elf: &Elf<'_>, loses_all: bool, outcome: &mut Outcome<'_>) -> Result<()> {
     if !elf.is_relocatable() {
         return Ok(());
     }
     for symbol in elf.symbols()? {
         match Role::of(&symbol.name) {
-            Some(Role::FatBinary) if !symbol.is_defined() && loses_all => outcome.needs.push(symbol.name.to_vec()),
-            Some(Role::FatBinary) if symbol.is_defined() => outcome.settles.push(symbol.name.to_vec()),
+            Some(Role::FatBinary) if !symbol.is_defined() && loses_all => {
+                outcome.needs.push(symbol.name.to_vec())
+            }
+            Some(Role::FatBinary) if symbol.is_defined() => {
+                outcome.settles.push(symbol.name.to_vec())
+            }
             Some(Role::Bound) => outcome.settles.push(symbol.name.to_vec()),
             _ => {}
         }
     }
-    let entries = elf.sections.iter().filter(|section| loses_all && EntrySection::of(&section.name).is_some());
+    let entries = elf
+        .sections
+        .iter()
+        .filter(|section| loses_all && EntrySection::of(&section.name).is_some());
     outcome.needs.extend(entries.map(|section| [BOUNDS[0], &section.name].concat()));
     Ok(())
 }

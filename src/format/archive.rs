@@ -59,22 +59,31 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
     while offset < data.len() as u64 {
         let header = slice(data, offset, HEADER_SIZE, "a member's header")?;
         let damaged = |what| error!("damaged archive: the member at offset {offset} has {what}");
-        let size =
-            number(&header[48..58]).filter(|_| header.ends_with(b"`\n")).ok_or_else(|| damaged("no valid header"))?;
+        let size = number(&header[48..58])
+            .filter(|_| header.ends_with(b"`\n"))
+            .ok_or_else(|| damaged("no valid header"))?;
         let field = header[..16].trim_ascii_end();
         let is_table = matches!(field, b"/" | b"//" | b"/SYM64/");
         let stored = if dialect == Dialect::Thin && !is_table { 0 } else { size };
         let mut name = match field.strip_prefix(b"/").filter(|_| !is_table) {
             Some(at) if at.contains(&b':') => {
-                bail!("a thin archive that holds another archive is not supported; flatten it with llvm-ar")
+                bail!(
+                    "a thin archive that holds another archive is not supported; flatten it with llvm-ar"
+                )
             }
-            Some(at) => long_name(long_names, at).ok_or_else(|| damaged("a name outside the name table"))?,
+            Some(at) => {
+                long_name(long_names, at).ok_or_else(|| damaged("a name outside the name table"))?
+            }
             None => field.strip_suffix(b"/").unwrap_or(field),
         };
-        let mut body =
-            slice(data, offset + HEADER_SIZE, stored, "its data").within(|| format!("member {}", show(name)))?;
-        if let Some(length) = field.strip_prefix(b"#1/").and_then(number).filter(|_| dialect != Dialect::Thin) {
-            let split = body.split_at_checked(length as usize).ok_or_else(|| damaged("a name longer than itself"))?;
+        let mut body = slice(data, offset + HEADER_SIZE, stored, "its data")
+            .within(|| format!("member {}", show(name)))?;
+        if let Some(length) =
+            field.strip_prefix(b"#1/").and_then(number).filter(|_| dialect != Dialect::Thin)
+        {
+            let split = body
+                .split_at_checked(length as usize)
+                .ok_or_else(|| damaged("a name longer than itself"))?;
             (name, body) = (until_nul(split.0), split.1);
             archive.dialect = Dialect::Bsd;
         }
@@ -98,13 +107,13 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
 
 /// An archive that is cut between two members looks whole, but for its index.
 fn check_last_indexed_member(index: &[u8], width: usize, archive: &[u8]) -> Result<()> {
-    let mut numbers =
-        index.chunks_exact(width).map(|bytes| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
+    let mut numbers = index
+        .chunks_exact(width)
+        .map(|bytes| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
     let count = numbers.next().unwrap_or(0);
-    numbers
-        .take(count as usize)
-        .max()
-        .map_or(Ok(()), |last| slice(archive, last, HEADER_SIZE, "a member that the index names").map(drop))
+    numbers.take(count as usize).max().map_or(Ok(()), |last| {
+        slice(archive, last, HEADER_SIZE, "a member that the index names").map(drop)
+    })
 }
 
 fn number(field: &[u8]) -> Option<u64> {
@@ -193,10 +202,17 @@ type Indexed<'a> = (Vec<Cow<'a, [u8]>>, u64);
 
 /// The index member, with numbers of `width` bytes, or None if they are too narrow. `gap` bytes lie
 /// between it and the members.
-fn index(dialect: Dialect, members: &[Indexed<'_>], width: usize, gap: usize) -> Result<Option<Vec<u8>>> {
+fn index(
+    dialect: Dialect,
+    members: &[Indexed<'_>],
+    width: usize,
+    gap: usize,
+) -> Result<Option<Vec<u8>>> {
     let bsd = dialect == Dialect::Bsd;
-    let symbols = || members.iter().flat_map(|(names, offset)| names.iter().map(move |name| (name, offset)));
-    let (count, names_size) = symbols().fold((0, 0), |(count, size), (name, _)| (count + 1, size + name.len() + 1));
+    let symbols =
+        || members.iter().flat_map(|(names, offset)| names.iter().map(move |name| (name, offset)));
+    let (count, names_size) =
+        symbols().fold((0, 0), |(count, size), (name, _)| (count + 1, size + name.len() + 1));
     // Some linkers reject an index without a string table.
     let names_size = usize::max(names_size, 4).next_multiple_of(if bsd { 8 } else { 2 });
     let size = (count + 1) * width * if bsd { 2 } else { 1 } + names_size;
@@ -208,7 +224,9 @@ fn index(dialect: Dialect, members: &[Indexed<'_>], width: usize, gap: usize) ->
     }?;
     let end = out.len() + size;
     let start = (MAGIC.len() + end + gap) as u64;
-    if width == 4 && symbols().next_back().is_some_and(|(_, offset)| start + offset > u32::MAX.into()) {
+    if width == 4
+        && symbols().next_back().is_some_and(|(_, offset)| start + offset > u32::MAX.into())
+    {
         return Ok(None);
     }
     out.reserve_exact(size);
@@ -248,8 +266,18 @@ mod tests {
             let members = [(vec![Cow::Borrowed(&b"far"[..])], u64::from(u32::MAX) - 8)];
             assert_eq!(index(dialect, &members, 4, 0).unwrap(), None);
             let written = [MAGIC, &index(dialect, &members, 8, 0).unwrap().unwrap()].concat();
-            let symbol = ArchiveFile::parse(&*written).unwrap().symbols().unwrap().unwrap().next().unwrap().unwrap();
-            assert_eq!((symbol.name(), symbol.offset().0), (&b"far"[..], written.len() as u64 + members[0].1));
+            let symbol = ArchiveFile::parse(&*written)
+                .unwrap()
+                .symbols()
+                .unwrap()
+                .unwrap()
+                .next()
+                .unwrap()
+                .unwrap();
+            assert_eq!(
+                (symbol.name(), symbol.offset().0),
+                (&b"far"[..], written.len() as u64 + members[0].1)
+            );
         }
     }
 
@@ -258,8 +286,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for round in 0..300 {
             let dialect = [Dialect::Gnu, Dialect::Bsd][round % 2];
-            let mut word = |most| (0..random.usize(1..most)).map(|_| random.alphanumeric() as u8).collect::<Vec<u8>>();
-            let files: Vec<_> = (0..1 + round % 5).map(|_| (word(30), word(100), word(20))).collect();
+            let mut word = |most| {
+                (0..random.usize(1..most)).map(|_| random.alphanumeric() as u8).collect::<Vec<u8>>()
+            };
+            let files: Vec<_> =
+                (0..1 + round % 5).map(|_| (word(30), word(100), word(20))).collect();
             let members = files.iter().map(|(name, data, symbol)| NewMember {
                 name: name.into(),
                 stamp: Stamp::DETERMINISTIC,
@@ -280,7 +311,11 @@ mod tests {
             let indexed = theirs.symbols().unwrap().unwrap().map(|symbol| {
                 let symbol = symbol.unwrap();
                 let member = theirs.member(symbol.offset()).unwrap();
-                (member.name().to_vec(), member.data(&*written).unwrap().to_vec(), symbol.name().to_vec())
+                (
+                    member.name().to_vec(),
+                    member.data(&*written).unwrap().to_vec(),
+                    symbol.name().to_vec(),
+                )
             });
             assert_eq!(indexed.collect::<Vec<_>>(), files);
         }

@@ -49,13 +49,17 @@ pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
     let mut table = Fields::at(start, MAGIC.len() as u64, "the bundle's table");
     let count = table.u64()?;
     if count > MAX_ENTRIES {
-        bail!("damaged bundle: it claims {count} entries, which is over the limit of {MAX_ENTRIES}");
+        bail!(
+            "damaged bundle: it claims {count} entries, which is over the limit of {MAX_ENTRIES}"
+        );
     }
     let mut rows = Vec::new();
     for _ in 0..count {
         let (offset, size, id_size) = (table.u64()?, table.u64()?, table.u64()?);
         if id_size > MAX_ID_SIZE {
-            bail!("damaged bundle: it claims an id of {id_size} bytes, which is over the limit of {MAX_ID_SIZE}");
+            bail!(
+                "damaged bundle: it claims an id of {id_size} bytes, which is over the limit of {MAX_ID_SIZE}"
+            );
         }
         let id = table.bytes(id_size)?;
         if offset.checked_add(size).is_none_or(|end| end > room) {
@@ -65,13 +69,17 @@ pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
         }
         rows.push((id, offset as usize..(offset + size) as usize));
     }
-    Ok(Table { size: rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max), rows })
+    Ok(Table {
+        size: rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max),
+        rows,
+    })
 }
 
 /// Reads the bundle that `data` starts with.
 pub fn parse(data: &[u8]) -> Result<Bundle<'_>> {
     let Table { rows, size } = table(data, data.len() as u64)?;
-    let starts = rows.iter().filter(|(_, range)| !range.is_empty()).map(|(_, range)| range.start as u64);
+    let starts =
+        rows.iter().filter(|(_, range)| !range.is_empty()).map(|(_, range)| range.start as u64);
     let alignment = 1 << starts.fold(ALIGNMENT, |all, start| all | start).trailing_zeros();
     Ok(Bundle {
         entries: rows.into_iter().map(|(id, range)| Entry { id, data: &data[range] }).collect(),
@@ -86,7 +94,8 @@ pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
 
 /// [`write`] with any alignment, and without copying the images.
 pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Pieces<'a> {
-    let table_size = (MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>()) as u64;
+    let table_size =
+        (MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>()) as u64;
     let mut table = [MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
     let mut images = Pieces::default();
     for entry in entries {
@@ -116,10 +125,16 @@ impl Id {
         let (kind, rest) = id.split_once('-').unwrap_or((&id, ""));
         // The environment is absent, empty or named, and targets hold dashes too, so
         // counting dashes cannot find the target.
-        let start = ["-gfx", "-sm_", "-amdgcnspirv", "-generic"].iter().filter_map(|start| rest.find(start)).min();
+        let start = ["-gfx", "-sm_", "-amdgcnspirv", "-generic"]
+            .iter()
+            .filter_map(|start| rest.find(start))
+            .min();
         let (triple, target) = start.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));
         let triple = triple.trim_end_matches('-');
-        let triple = triple.strip_suffix("-unknown").filter(|short| short.matches('-').count() == 2).unwrap_or(triple);
+        let triple = triple
+            .strip_suffix("-unknown")
+            .filter(|short| short.matches('-').count() == 2)
+            .unwrap_or(triple);
         Self { kind: kind.to_owned(), triple: triple.to_owned(), target: target.to_owned() }
     }
 
@@ -136,8 +151,12 @@ mod tests {
     fn ids_of_every_generation_mean_the_same() {
         for environment in ["", "-", "-unknown"] {
             for target in ["gfx90a:sramecc-:xnack-", "gfx10-3-generic"] {
-                let id = Id::parse(format!("hipv4-amdgcn-amd-amdhsa{environment}-{target}").as_bytes());
-                assert_eq!((&*id.kind, &*id.triple, &*id.target), ("hipv4", "amdgcn-amd-amdhsa", target));
+                let id =
+                    Id::parse(format!("hipv4-amdgcn-amd-amdhsa{environment}-{target}").as_bytes());
+                assert_eq!(
+                    (&*id.kind, &*id.triple, &*id.target),
+                    ("hipv4", "amdgcn-amd-amdhsa", target)
+                );
             }
         }
         assert_eq!(Id::parse(b"host-x86_64-pc-linux-gnu--").triple, "x86_64-pc-linux-gnu");
@@ -147,9 +166,11 @@ mod tests {
     fn written_bundles_read_back_and_cut_ones_do_not() {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..100 {
-            let mut blob = |most| (0..random.usize(..most)).map(|_| random.u8(..)).collect::<Vec<u8>>();
+            let mut blob =
+                |most| (0..random.usize(..most)).map(|_| random.u8(..)).collect::<Vec<u8>>();
             let blobs = [blob(60), blob(9000), blob(60), blob(3)];
-            let entries: Vec<Entry<'_>> = blobs.chunks(2).map(|pair| Entry { id: &pair[0], data: &pair[1] }).collect();
+            let entries: Vec<Entry<'_>> =
+                blobs.chunks(2).map(|pair| Entry { id: &pair[0], data: &pair[1] }).collect();
             let written = write(&entries);
             let followed = [&written[..], MAGIC].concat();
             let read = parse(&followed).unwrap();

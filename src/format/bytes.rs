@@ -10,7 +10,8 @@ use crate::error::error;
 /// The `size` bytes at `offset`, or an error that calls them `what`.
 #[inline]
 pub fn slice<'a>(data: &'a [u8], offset: u64, size: u64, what: &str) -> Result<&'a [u8]> {
-    let range = || Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?);
+    let range =
+        || Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?);
     range().and_then(|range| data.get(range)).ok_or_else(|| {
         error!("truncated or damaged: {what} ({size} bytes at offset {offset}) does not fit in {} bytes", data.len())
     })
@@ -137,7 +138,9 @@ impl<'a> Pieces<'a> {
             let inside = |offset: u64| (offset.clamp(start, end) - start) as usize;
             let starts = [start].into_iter().chain(removed.iter().map(|range| range.end));
             let kept = starts.zip(removed.iter().map(|range| range.start).chain([end]));
-            for range in kept.map(|(from, to)| inside(from)..inside(to)).filter(|range| !range.is_empty()) {
+            for range in
+                kept.map(|(from, to)| inside(from)..inside(to)).filter(|range| !range.is_empty())
+            {
                 left.push(match piece {
                     Cow::Borrowed(data) => Cow::Borrowed(&data[range]),
                     Cow::Owned(ref data) => data[range].to_vec().into(),
@@ -162,7 +165,8 @@ impl<'a> Pieces<'a> {
     }
 
     pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<()> {
-        let mut slices: Vec<io::IoSlice<'_>> = self.pieces.iter().map(|piece| io::IoSlice::new(piece)).collect();
+        let mut slices: Vec<io::IoSlice<'_>> =
+            self.pieces.iter().map(|piece| io::IoSlice::new(piece)).collect();
         let mut left = &mut slices[..];
         while !left.is_empty() {
             match out.write_vectored(left) {

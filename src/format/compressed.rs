@@ -20,10 +20,12 @@ use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"CCOB";
 
-/// The most that one container may claim to inflate to. The largest vendor bundles hold under 2 GiB.
+/// The most that one container may claim to inflate to. The largest vendor bundles hold under 2
+/// GiB.
 const MAX_INFLATED_SIZE: u64 = 16 << 30;
 
-/// Listing checks the hash of a bundle up to this size. A larger one is inflated only as far as its last image's start.
+/// Listing checks the hash of a bundle up to this size. A larger one is inflated only as far as its
+/// last image's start.
 const MAX_SIZE_HASHED_IN_PASSING: u64 = 64 << 20;
 
 pub const DEFAULT_ZSTD_LEVEL: u8 = 9;
@@ -65,11 +67,12 @@ impl Compression {
         out.try_reserve_exact(plausible).within(|| format!("cannot inflate to {size} bytes"))?;
         let outcome = match self {
             Self::None => data.take(size).read_to_end(&mut out),
-            Self::Zlib => flate2::bufread::ZlibDecoder::new(data).take(size + 1).read_to_end(&mut out),
-            // One call is much faster than a stream, but needs all its room at once.
-            Self::Zstd if plausible as u64 == size => {
-                zstd::bulk::Decompressor::new().and_then(|mut zstd| zstd.decompress_to_buffer(data, &mut out))
+            Self::Zlib => {
+                flate2::bufread::ZlibDecoder::new(data).take(size + 1).read_to_end(&mut out)
             }
+            // One call is much faster than a stream, but needs all its room at once.
+            Self::Zstd if plausible as u64 == size => zstd::bulk::Decompressor::new()
+                .and_then(|mut zstd| zstd.decompress_to_buffer(data, &mut out)),
             Self::Zstd => zstd::Decoder::with_buffer(data).and_then(|mut zstd| {
                 zstd.window_log_max(31)?;
                 zstd.take(size + 1).read_to_end(&mut out)
@@ -87,7 +90,10 @@ impl Compression {
     }
 
     fn wrong_size(self, size: u64) -> Error {
-        error!("damaged {} data: it does not inflate to the {size} bytes that its header gives", self.name())
+        error!(
+            "damaged {} data: it does not inflate to the {size} bytes that its header gives",
+            self.name()
+        )
     }
 
     /// `level` is the codec's own; LZ4 has none.
@@ -100,11 +106,13 @@ impl Compression {
                 zlib.write_all(data).and_then(|()| zlib.finish())
             }
             Self::Zstd => {
-                zstd::bulk::Compressor::new(level.unwrap_or(DEFAULT_ZSTD_LEVEL).into()).and_then(|mut zstd| {
-                    // The images of one bundle repeat each other, megabytes apart.
-                    zstd.long_distance_matching(data.len() > 1 << 20)?;
-                    zstd.compress(data)
-                })
+                zstd::bulk::Compressor::new(level.unwrap_or(DEFAULT_ZSTD_LEVEL).into()).and_then(
+                    |mut zstd| {
+                        // The images of one bundle repeat each other, megabytes apart.
+                        zstd.long_distance_matching(data.len() > 1 << 20)?;
+                        zstd.compress(data)
+                    },
+                )
             }
             Self::Lz4 => Ok(lz4_flex::block::compress(data)),
         };
@@ -116,7 +124,10 @@ impl Compression {
 
 fn check_size(size: u64) -> Result<()> {
     if size > MAX_INFLATED_SIZE {
-        bail!("claims to inflate to {size} bytes, which is over the limit of {} GiB", MAX_INFLATED_SIZE >> 30);
+        bail!(
+            "claims to inflate to {size} bytes, which is over the limit of {} GiB",
+            MAX_INFLATED_SIZE >> 30
+        );
     }
     Ok(())
 }
@@ -153,27 +164,40 @@ pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
         Some(total) => slice(data, 0, total, "the compressed bundle")?.len(),
         None => start + stream_size(method, &data[start..], inflated_size)?,
     };
-    let payload =
-        data.get(start..size).ok_or_else(|| error!("the compressed bundle is smaller than its own header"))?;
+    let payload = data
+        .get(start..size)
+        .ok_or_else(|| error!("the compressed bundle is smaller than its own header"))?;
     Ok(Compressed { version, method, inflated_size, size, hash, payload })
 }
 
-/// Version 1 has no total size, and the next magic may lie inside the data: only the codec knows the end.
+/// Version 1 has no total size, and the next magic may lie inside the data: only the codec knows
+/// the end.
 fn stream_size(method: Compression, data: &[u8], inflated_size: u64) -> Result<usize> {
     if method == Compression::Zstd {
-        return zstd::zstd_safe::find_frame_compressed_size(data).map_err(|_| error!("truncated or damaged zstd data"));
+        return zstd::zstd_safe::find_frame_compressed_size(data)
+            .map_err(|_| error!("truncated or damaged zstd data"));
     }
     let mut stream = flate2::bufread::ZlibDecoder::new(data);
-    std::io::copy(&mut stream.by_ref().take(inflated_size + 1), &mut std::io::sink()).within(|| "damaged zlib data")?;
+    std::io::copy(&mut stream.by_ref().take(inflated_size + 1), &mut std::io::sink())
+        .within(|| "damaged zlib data")?;
     Ok(stream.total_in() as usize)
 }
 
-/// A compressed bundle of `plain`. Without a `version` it is 2, which most runtimes load, where the sizes fit.
-pub fn write(plain: &[u8], method: Compression, level: Option<u8>, version: Option<u16>) -> Result<Vec<u8>> {
+/// A compressed bundle of `plain`. Without a `version` it is 2, which most runtimes load, where the
+/// sizes fit.
+pub fn write(
+    plain: &[u8],
+    method: Compression,
+    level: Option<u8>,
+    version: Option<u16>,
+) -> Result<Vec<u8>> {
     let method_number: u16 = match method {
         Compression::Zlib => 0,
         Compression::Zstd => 1,
-        _ => bail!("a bundle cannot be compressed with {}; its methods are zstd and zlib", method.name()),
+        _ => bail!(
+            "a bundle cannot be compressed with {}; its methods are zstd and zlib",
+            method.name()
+        ),
     };
     let payload = method.deflate(plain, level)?;
     let narrow = u32::try_from(24 + payload.len()).ok().zip(u32::try_from(plain.len()).ok());
@@ -182,10 +206,14 @@ pub fn write(plain: &[u8], method: Compression, level: Option<u8>, version: Opti
         (1, Some((_, inflated))) => inflated.to_le_bytes().to_vec(),
         (2, Some((total, inflated))) => [total, inflated].map(u32::to_le_bytes).concat(),
         (3, _) => [32 + payload.len() as u64, plain.len() as u64].map(u64::to_le_bytes).concat(),
-        _ => bail!("a compressed bundle of version {version} cannot hold {} bytes; version 3 can", plain.len()),
+        _ => bail!(
+            "a compressed bundle of version {version} cannot hold {} bytes; version 3 can",
+            plain.len()
+        ),
     };
     let hash = &Md5::digest(plain)[..8];
-    Ok([MAGIC, &version.to_le_bytes(), &method_number.to_le_bytes(), &sizes, hash, &payload].concat())
+    Ok([MAGIC, &version.to_le_bytes(), &method_number.to_le_bytes(), &sizes, hash, &payload]
+        .concat())
 }
 
 /// An entry of a compressed bundle, with as much of its start as was asked for.
@@ -241,7 +269,11 @@ impl Compressed<'_> {
             entries.push((Glimpse { id: id.to_vec(), range, start: Vec::new() }, end));
         }
         let mut hasher = (self.inflated_size <= MAX_SIZE_HASHED_IN_PASSING).then(Md5::new);
-        let needed = entries.iter().filter(|(entry, end)| *end > entry.range.start).map(|(_, end)| *end).max();
+        let needed = entries
+            .iter()
+            .filter(|(entry, end)| *end > entry.range.start)
+            .map(|(_, end)| *end)
+            .max();
         let mut at = 0;
         while !block.is_empty() {
             let inside = |offset: usize| offset.clamp(at, at + block.len()) - at;
@@ -282,10 +314,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         for round in 0..24 {
             // The largest spans two blocks of the stream.
-            let sizes = [random.usize(..99), if round == 1 { 1_200_000 } else { random.usize(..9000) }, 40];
+            let sizes =
+                [random.usize(..99), if round == 1 { 1_200_000 } else { random.usize(..9000) }, 40];
             let images = sizes.map(|size| (0..size).map(|_| random.u8(..4)).collect::<Vec<u8>>());
-            let plain = bundle::write(&images.each_ref().map(|data| bundle::Entry { id: b"hip", data }));
-            let (method, version) = ([Compression::Zlib, Compression::Zstd][round % 2], 1 + round as u16 % 3);
+            let plain =
+                bundle::write(&images.each_ref().map(|data| bundle::Entry { id: b"hip", data }));
+            let (method, version) =
+                ([Compression::Zlib, Compression::Zstd][round % 2], 1 + round as u16 % 3);
             let written = write(&plain, method, Some(1), Some(version)).unwrap();
             let followed = [&written[..], MAGIC].concat();
             let read = parse(&followed).unwrap();

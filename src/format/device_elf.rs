@@ -26,7 +26,8 @@ const AMD_PROCESSORS: &[(u32, &str)] = &[
     (0x59, "gfx12-generic"), (0x5a, "gfx1251"), (0x5f, "gfx9-4-generic"),
 ];
 
-/// The target id of a device image; empty for any other ELF file and for a processor not known here.
+/// The target id of a device image; empty for any other ELF file and for a processor not known
+/// here.
 pub fn target(elf: &Elf<'_>) -> String {
     let flags = elf.header.e_flags.0;
     let suffix = |arch_specific: u32| if flags & arch_specific != 0 { "a" } else { "" };

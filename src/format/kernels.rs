@@ -57,7 +57,8 @@ fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
         }
     }
     let symbols = [elf.dynamic_symbols()?, elf.symbols()?].concat();
-    let sizes: HashMap<&[u8], u64> = symbols.iter().map(|symbol| (&*symbol.name, symbol.size)).collect();
+    let sizes: HashMap<&[u8], u64> =
+        symbols.iter().map(|symbol| (&*symbol.name, symbol.size)).collect();
     for kernel in &mut kernels {
         kernel.code_size = sizes.get(&*kernel.name).copied().unwrap_or(0);
     }
@@ -69,12 +70,16 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
         if key != b"amdhsa.kernels" {
             return reader.value().map(drop);
         }
-        let Token::Array(count) = reader.token()? else { bail!("damaged metadata: its kernels are no list") };
+        let Token::Array(count) = reader.token()? else {
+            bail!("damaged metadata: its kernels are no list")
+        };
         for _ in 0..count {
             let mut kernel = Kernel::default();
             reader.map(|reader, key| {
                 match (key, reader.value()?) {
-                    (b".symbol", Token::Text(name)) => kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec(),
+                    (b".symbol", Token::Text(name)) => {
+                        kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec()
+                    }
                     (b".vgpr_count", Token::Number(count)) => kernel.registers = count,
                     (b".sgpr_count", Token::Number(count)) => kernel.scalar_registers = Some(count),
                     (b".group_segment_fixed_size", Token::Number(size)) => kernel.shared = size,
@@ -111,7 +116,8 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
             continue;
         }
         let attribute = |number| attributes.get(&(number, index as u32)).copied();
-        let size_of = |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
+        let size_of =
+            |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
         let code = &elf.sections[code].header;
         kernels.push(Kernel {
             name: symbol.name.to_vec(),
@@ -119,21 +125,26 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
             scalar_registers: None,
             shared: size_of(b".nv.shared."),
             // All bits are set where recursion leaves the size open.
-            scratch: size_of(b".nv.local.")
-                .saturating_add(attribute(STACK_SIZE).filter(|&size| size != u32::MAX).unwrap_or(0).into()),
+            scratch: size_of(b".nv.local.").saturating_add(
+                attribute(STACK_SIZE).filter(|&size| size != u32::MAX).unwrap_or(0).into(),
+            ),
             code_size: code.sh_size,
         });
     }
     Ok(kernels)
 }
 
-/// A record is u8 form, u8 attribute, u16 value or size, data. Those of interest hold a symbol and a number.
+/// A record is u8 form, u8 attribute, u16 value or size, data. Those of interest hold a symbol and
+/// a number.
 fn nvidia_attributes(info: &[u8]) -> Result<HashMap<(u8, u32), u32>> {
     const HAS_DATA: u8 = 4;
-    let (mut records, mut attributes) = (Fields::at(info, 0, "an attribute of the cubin"), HashMap::new());
+    let (mut records, mut attributes) =
+        (Fields::at(info, 0, "an attribute of the cubin"), HashMap::new());
     while records.offset() < info.len() as u64 {
         let ([form, attribute], size) = (records.array()?, records.u16()?);
-        if let [symbol, value] = records.bytes(if form == HAS_DATA { size.into() } else { 0 })?.as_chunks().0 {
+        if let [symbol, value] =
+            records.bytes(if form == HAS_DATA { size.into() } else { 0 })?.as_chunks().0
+        {
             attributes.insert((attribute, u32::from_le_bytes(*symbol)), u32::from_le_bytes(*value));
         }
     }

@@ -22,7 +22,11 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self, width: u8) -> Result<u64> {
-        Ok(self.0.bytes(width.into())?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(self
+            .0
+            .bytes(width.into())?
+            .iter()
+            .fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     pub fn token(&mut self) -> Result<Token<'a>> {

@@ -66,8 +66,10 @@ impl Magic {
 
     fn of_text(start: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes::until_nul(start));
-        let starts_a_line = |word: &str| text.lines().any(|line| line.trim_start().starts_with(word));
-        let is_command = |word: &&str| starts_a_line(&format!("{word}(")) || starts_a_line(&format!("{word} ("));
+        let starts_a_line =
+            |word: &str| text.lines().any(|line| line.trim_start().starts_with(word));
+        let is_command =
+            |word: &&str| starts_a_line(&format!("{word}(")) || starts_a_line(&format!("{word} ("));
         if starts_a_line(".version") && starts_a_line(".target") {
             Self::Ptx
         } else if ["INPUT", "GROUP", "OUTPUT_FORMAT"].iter().any(is_command) {

@@ -51,7 +51,9 @@ pub fn parse(data: &[u8]) -> Result<Fatbin<'_>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the fatbin's header");
     let (version, header_size, entries_size) = (header.u16()?, header.u16()?, header.u64()?);
     if (version, header_size) != (1, HEADER_SIZE) {
-        bail!("fatbin of version {version} with a header of {header_size} bytes; fatsaw reads version 1");
+        bail!(
+            "fatbin of version {version} with a header of {header_size} bytes; fatsaw reads version 1"
+        );
     }
     let mut rest = slice(data, header.offset(), entries_size, "the fatbin")?;
     let size = usize::from(HEADER_SIZE) + rest.len();
@@ -83,7 +85,10 @@ fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
     };
     let (payload, inflated_size) = match compression {
         Compression::None => (padded, padded.len() as u64),
-        _ => (slice(padded, 0, field(16).u32()?.into(), "a fatbin entry's compressed data")?, field(56).u64()?),
+        _ => (
+            slice(padded, 0, field(16).u32()?.into(), "a fatbin entry's compressed data")?,
+            field(56).u64()?,
+        ),
     };
     let suffix = match flags {
         _ if flags & FLAG_ARCH_SPECIFIC != 0 => "a",
@@ -91,31 +96,42 @@ fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
         _ => "",
     };
     let target = format!("sm_{}{suffix}", field(28).u32()?);
-    let (header, stored) = (&data[..header_size as usize], &data[..header_size as usize + padded.len()]);
+    let (header, stored) =
+        (&data[..header_size as usize], &data[..header_size as usize + padded.len()]);
     Ok(Entry { kind, target, compression, payload, inflated_size, header, stored })
 }
 
 /// A fatbin of whole entries.
 pub fn write(entries: Pieces<'_>) -> Pieces<'_> {
-    let header = [MAGIC, &1u16.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()].concat();
+    let header =
+        [MAGIC, &1u16.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()]
+            .concat();
     let mut out = Pieces::of(header);
     out.append(entries);
     out
 }
 
 /// An entry like that of `header`, which holds `image`.
-pub fn write_entry(header: &[u8], image: &[u8], compression: Compression, level: Option<u8>) -> Result<Vec<u8>> {
+pub fn write_entry(
+    header: &[u8],
+    image: &[u8],
+    compression: Compression,
+    level: Option<u8>,
+) -> Result<Vec<u8>> {
     let flag = match compression {
         Compression::None => 0,
         Compression::Lz4 => FLAG_LZ4,
         Compression::Zstd => FLAG_ZSTD,
-        Compression::Zlib => bail!("a fatbin cannot be compressed with zlib; its methods are zstd and lz4"),
+        Compression::Zlib => {
+            bail!("a fatbin cannot be compressed with zlib; its methods are zstd and lz4")
+        }
     };
     let payload = compression.deflate(image, level)?;
     let padded = (payload.len() as u64).next_multiple_of(ALIGNMENT);
     let (deflated, inflated) = if flag == 0 { (0, 0) } else { (payload.len(), image.len() as u64) };
     let deflated = u32::try_from(deflated).within(|| "the image is too large to be compressed")?;
-    let flags = Fields::at(header, 40, "a fatbin entry's header").u64()? & !(FLAG_LZ4 | FLAG_ZSTD) | flag;
+    let flags =
+        Fields::at(header, 40, "a fatbin entry's header").u64()? & !(FLAG_LZ4 | FLAG_ZSTD) | flag;
     let mut out = [header, &payload].concat();
     out[16..20].copy_from_slice(&deflated.to_le_bytes());
     for (offset, field) in [(8, padded), (40, flags), (56, inflated)] {
@@ -130,7 +146,8 @@ pub fn set_version(header: &mut [u8], major: u16, minor: u16) {
     header[24..28].copy_from_slice([minor, major].map(u16::to_le_bytes).as_flattened());
 }
 
-/// The options in an entry's header. From sm_100 on, a cubin's are a copy of its `.nv.compat` section.
+/// The options in an entry's header. From sm_100 on, a cubin's are a copy of its `.nv.compat`
+/// section.
 pub fn options(header: &mut [u8]) -> Option<&mut [u8]> {
     let at = Fields::at(header, 20, "").u32().ok().filter(|&at| at >= MIN_ENTRY_HEADER_SIZE)?;
     let mut place = Fields::at(header, at.into(), "");

@@ -39,7 +39,10 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn string(&self, key: &str) -> &'a [u8] {
-        self.strings.iter().find(|(name, _)| *name == key.as_bytes()).map_or(&[], |(_, value)| value)
+        self.strings
+            .iter()
+            .find(|(name, _)| *name == key.as_bytes())
+            .map_or(&[], |(_, value)| value)
     }
 }
 
@@ -51,19 +54,23 @@ pub struct OffloadBinary<'a> {
 /// Reads the OffloadBinary that `data` starts with.
 pub fn parse(data: &[u8]) -> Result<OffloadBinary<'_>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the OffloadBinary's header");
-    let (version, size, entries_at, size_or_count) = (header.u32()?, header.u64()?, header.u64()?, header.u64()?);
+    let (version, size, entries_at, size_or_count) =
+        (header.u32()?, header.u64()?, header.u64()?, header.u64()?);
     let data = slice(data, 0, size, "the OffloadBinary")?;
     slice(data, 0, HEADER_SIZE, "the OffloadBinary's header")?;
     let count = match version {
         1 => slice(data, entries_at, size_or_count, "the OffloadBinary's entry").map(|_| 1)?,
         2 if size_or_count > MAX_ENTRIES => {
-            bail!("an OffloadBinary claims {size_or_count} entries, which is over the limit of {MAX_ENTRIES}")
+            bail!(
+                "an OffloadBinary claims {size_or_count} entries, which is over the limit of {MAX_ENTRIES}"
+            )
         }
         2 => size_or_count,
         _ => bail!("OffloadBinary of version {version}; fatsaw reads versions 1 and 2"),
     };
     let mut table = Fields::at(data, entries_at, "the OffloadBinary's entry");
-    let entries = (0..count).map(|_| parse_entry(data, &mut table, version)).collect::<Result<_>>()?;
+    let entries =
+        (0..count).map(|_| parse_entry(data, &mut table, version)).collect::<Result<_>>()?;
     Ok(OffloadBinary { entries, size: data.len() })
 }
 
@@ -72,19 +79,26 @@ fn parse_entry<'a>(data: &'a [u8], entry: &mut Fields<'a>, version: u32) -> Resu
     let mut table = Fields::at(data, entry.u64()?, "the OffloadBinary's string table");
     let count = entry.u64()?;
     if count > MAX_STRINGS {
-        bail!("an OffloadBinary entry claims {count} strings, which is over the limit of {MAX_STRINGS}");
+        bail!(
+            "an OffloadBinary entry claims {count} strings, which is over the limit of {MAX_STRINGS}"
+        );
     }
     let mut strings = Vec::new();
     for _ in 0..count {
         let key_at = table.u64()?;
-        let near_key = data.get(..(key_at as usize).saturating_add(MAX_NAME_SIZE + 1)).unwrap_or(data);
+        let near_key =
+            data.get(..(key_at as usize).saturating_add(MAX_NAME_SIZE + 1)).unwrap_or(data);
         let key = c_string(near_key, key_at, "an OffloadBinary key")?;
         let value = match version {
             1 => c_string(data, table.u64()?, "an OffloadBinary value")?,
             _ => slice(data, table.u64()?, table.u64()?, "an OffloadBinary value")?,
         };
-        if key.len() > MAX_NAME_SIZE || (matches!(key, b"triple" | b"arch") && value.len() > MAX_NAME_SIZE) {
-            bail!("an OffloadBinary has a key, triple or target that is over the limit of {MAX_NAME_SIZE} bytes");
+        if key.len() > MAX_NAME_SIZE
+            || (matches!(key, b"triple" | b"arch") && value.len() > MAX_NAME_SIZE)
+        {
+            bail!(
+                "an OffloadBinary has a key, triple or target that is over the limit of {MAX_NAME_SIZE} bytes"
+            );
         }
         strings.push((key, value));
     }
@@ -110,7 +124,11 @@ pub fn write(entry: &Entry<'_>) -> (Vec<u8>, usize) {
     out.extend([size, HEADER_SIZE, ENTRY_SIZE].map(u64::to_le_bytes).as_flattened());
     out.extend([entry.image_kind, entry.offload_kind].map(u16::to_le_bytes).as_flattened());
     out.extend(entry.flags.to_le_bytes());
-    out.extend([table_at, entry.strings.len() as u64, image_at, image_size].map(u64::to_le_bytes).as_flattened());
+    out.extend(
+        [table_at, entry.strings.len() as u64, image_at, image_size]
+            .map(u64::to_le_bytes)
+            .as_flattened(),
+    );
     out.extend(table);
     out.extend(text);
     out.resize(image_at as usize, 0);
@@ -127,11 +145,17 @@ mod tests {
     fn written_containers_read_back_and_cut_ones_do_not() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..200 {
-            let mut blob = |most| (0..random.usize(..most)).map(|_| random.u8(1..)).collect::<Vec<u8>>();
+            let mut blob =
+                |most| (0..random.usize(..most)).map(|_| random.u8(1..)).collect::<Vec<u8>>();
             let (key, value, data) = (blob(9), blob(40), blob(300));
             let strings = vec![(&key[..], &value[..]), (&b"arch"[..], &b"gfx90a"[..])];
-            let entry =
-                Entry { image_kind: random.u16(..), offload_kind: 1, flags: random.u32(..), strings, data: &data };
+            let entry = Entry {
+                image_kind: random.u16(..),
+                offload_kind: 1,
+                flags: random.u32(..),
+                strings,
+                data: &data,
+            };
             let (written, image_at) = write(&entry);
             assert!(written[image_at..].starts_with(&data));
             assert_eq!(parse(&written).unwrap().entries, [entry]);

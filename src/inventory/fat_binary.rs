@@ -52,7 +52,9 @@ impl<'a> FatBinary<'a> {
     pub fn image_data(&self) -> Result<Vec<Cow<'a, [u8]>>> {
         let opened = self.open()?;
         let data = |image: &Image| match self.stored {
-            Cow::Borrowed(stored) if image.compression == Compression::None => Ok(stored[image.range.clone()].into()),
+            Cow::Borrowed(stored) if image.compression == Compression::None => {
+                Ok(stored[image.range.clone()].into())
+            }
             _ => Ok(opened.image(image)?.into_owned().into()),
         };
         self.images.iter().map(data).collect()
@@ -82,7 +84,8 @@ impl Site<'_, '_> {
         let (mut found, mut offset, mut released) = (Vec::new(), 0, 0);
         while let Some(padding) = data[offset..].iter().position(|&byte| byte != 0) {
             offset += padding;
-            let fat_binary = self.read_one(&data[offset..]).within(|| format!("offset {offset}"))?;
+            let fat_binary =
+                self.read_one(&data[offset..]).within(|| format!("offset {offset}"))?;
             offset += fat_binary.stored.len();
             found.push(fat_binary);
             if offset - released > MOST_RESIDENT {
@@ -115,25 +118,38 @@ impl Site<'_, '_> {
             Magic::Bitcode => bitcode::split(data)?.iter().map(|file| file.data).collect(),
             _ => vec![data],
         };
-        let images =
-            parts.into_iter().map(|part| self.image(data, part, Kind::of_bundle_id(&id.kind), &id.triple, &id.target));
+        let images = parts.into_iter().map(|part| {
+            self.image(data, part, Kind::of_bundle_id(&id.kind), &id.triple, &id.target)
+        });
         Ok(self.fat_binary(Container::BundleSection, data, images.collect()))
     }
 
     /// A file that is one image, which has to speak for itself.
     pub fn bare<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         let (triple, target) = match format_of(data).0 {
-            Format::Bitcode => bitcode::File::parse(data)?.outline().map(|module| (module.triple, module.processor))?,
+            Format::Bitcode => bitcode::File::parse(data)?
+                .outline()
+                .map(|module| (module.triple, module.processor))?,
             Format::CodeObject => (AMD_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
             Format::Cubin => (NVIDIA_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
             Format::Ptx => {
                 let start = String::from_utf8_lossy(&data[..data.len().min(4096)]).into_owned();
-                let targets = start.lines().find_map(|line| line.trim().strip_prefix(".target")).unwrap_or_default();
-                (NVIDIA_TRIPLE.to_owned(), targets.split(',').next().unwrap_or_default().trim().to_owned())
+                let targets = start
+                    .lines()
+                    .find_map(|line| line.trim().strip_prefix(".target"))
+                    .unwrap_or_default();
+                (
+                    NVIDIA_TRIPLE.to_owned(),
+                    targets.split(',').next().unwrap_or_default().trim().to_owned(),
+                )
             }
             _ => Default::default(),
         };
-        Ok(self.fat_binary(Container::Bare, data, vec![self.image(data, data, Kind::None, &triple, &target)]))
+        Ok(self.fat_binary(
+            Container::Bare,
+            data,
+            vec![self.image(data, data, Kind::None, &triple, &target)],
+        ))
     }
 
     fn bundle<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
@@ -142,7 +158,13 @@ impl Site<'_, '_> {
         for entry in bundle.entries {
             let id = bundle::Id::parse(entry.id);
             if !id.is_host() {
-                images.push(self.image(data, entry.data, Kind::of_bundle_id(&id.kind), &id.triple, &id.target));
+                images.push(self.image(
+                    data,
+                    entry.data,
+                    Kind::of_bundle_id(&id.kind),
+                    &id.triple,
+                    &id.target,
+                ));
             } else if !entry.data.is_empty() {
                 host = Some(entry.data.into());
             }
@@ -159,10 +181,19 @@ impl Site<'_, '_> {
         for entry in compressed.glimpse(|id| if is_host(id) { host_size } else { TELLING_SIZE })? {
             let id = bundle::Id::parse(&entry.id);
             if !id.is_host() {
-                let image = self.image(data, &entry.start, Kind::of_bundle_id(&id.kind), &id.triple, &id.target);
+                let image = self.image(
+                    data,
+                    &entry.start,
+                    Kind::of_bundle_id(&id.kind),
+                    &id.triple,
+                    &id.target,
+                );
                 images.push(Image { size: entry.range.len() as u64, range: entry.range, ..image });
             } else if self.section.is_none() && entry.range.len() > MAX_HOST_SIZE {
-                bail!("its host code claims {} bytes, which is over the limit of 1 GiB", entry.range.len());
+                bail!(
+                    "its host code claims {} bytes, which is over the limit of 1 GiB",
+                    entry.range.len()
+                );
             } else if !entry.start.is_empty() {
                 host = Some(entry.start.into());
             }
@@ -175,14 +206,24 @@ impl Site<'_, '_> {
             shared_out += image.stored_size;
             image.compression = compressed.method;
         }
-        Ok(FatBinary { host, ..self.fat_binary(Container::CompressedBundle, &data[..compressed.size], images) })
+        Ok(FatBinary {
+            host,
+            ..self.fat_binary(Container::CompressedBundle, &data[..compressed.size], images)
+        })
     }
 
     fn offload_binary<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         let binary = offload_binary::parse(data)?;
         let images = binary.entries.iter().map(|entry| {
-            let [triple, target] = ["triple", "arch"].map(|key| crate::text::raw(entry.string(key)));
-            let image = self.image(data, entry.data, Kind::of_offload_binary(entry.offload_kind), &triple, &target);
+            let [triple, target] =
+                ["triple", "arch"].map(|key| crate::text::raw(entry.string(key)));
+            let image = self.image(
+                data,
+                entry.data,
+                Kind::of_offload_binary(entry.offload_kind),
+                &triple,
+                &target,
+            );
             let format = match (image.format, entry.image_kind) {
                 (Format::Unknown, offload_binary::IMAGE_OBJECT) => Format::Object,
                 (Format::Unknown, offload_binary::IMAGE_BITCODE) => Format::Bitcode,
@@ -205,14 +246,26 @@ impl Site<'_, '_> {
                 nv_fatbin::KIND_LTO_IR => Format::LtoIr,
                 _ => Format::Unknown,
             };
-            let described = self.described(data, entry.payload, Kind::Cuda, NVIDIA_TRIPLE, &entry.target);
+            let described =
+                self.described(data, entry.payload, Kind::Cuda, NVIDIA_TRIPLE, &entry.target);
             let linked = described.linked && format != Format::LtoIr;
-            Image { format, linked, size: entry.inflated_size, compression: entry.compression, ..described }
+            Image {
+                format,
+                linked,
+                size: entry.inflated_size,
+                compression: entry.compression,
+                ..described
+            }
         });
         Ok(self.fat_binary(Container::NvFatbin, &data[..fatbin.size], images.collect()))
     }
 
-    fn fat_binary<'d>(&self, container: Container, stored: &'d [u8], mut images: Vec<Image>) -> FatBinary<'d> {
+    fn fat_binary<'d>(
+        &self,
+        container: Container,
+        stored: &'d [u8],
+        mut images: Vec<Image>,
+    ) -> FatBinary<'d> {
         for image in &mut images {
             image.container = container;
         }
@@ -226,14 +279,28 @@ impl Site<'_, '_> {
     }
 
     /// The image `data` inside `container`, with the format that its first bytes show.
-    fn image(&self, container: &[u8], data: &[u8], kind: Kind, triple: &str, target: &str) -> Image {
+    fn image(
+        &self,
+        container: &[u8],
+        data: &[u8],
+        kind: Kind,
+        triple: &str,
+        target: &str,
+    ) -> Image {
         let (format, needs_link) = format_of(data);
         let described = self.described(container, data, kind, triple, target);
         Image { format, linked: described.linked && !needs_link, ..described }
     }
 
     /// The same from the container's word alone, which leaves the image's pages untouched.
-    fn described(&self, container: &[u8], data: &[u8], kind: Kind, triple: &str, target: &str) -> Image {
+    fn described(
+        &self,
+        container: &[u8],
+        data: &[u8],
+        kind: Kind,
+        triple: &str,
+        target: &str,
+    ) -> Image {
         let (file, member) = self.member.json_names();
         let start = offset_in(container, data).unwrap_or(0);
         Image {

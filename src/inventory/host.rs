@@ -74,7 +74,8 @@ impl Inventory<'_> {
                 size: section.header.sh_size,
                 images: images.len(),
             };
-            (images.is_empty() || images.iter().any(|image| selection.has_image(image))).then_some(row)
+            (images.is_empty() || images.iter().any(|image| selection.has_image(image)))
+                .then_some(row)
         };
         sections.filter_map(describe).collect()
     }
@@ -88,12 +89,22 @@ impl Inventory<'_> {
         let row = |name: &[u8], defined, binding| {
             let role = Role::of(name)?;
             let (file, member) = self.member.json_names();
-            Some(OffloadSymbol { file, member, name: raw(name), role, defined, binding, hidden: false, section: None })
+            Some(OffloadSymbol {
+                file,
+                member,
+                name: raw(name),
+                role,
+                defined,
+                binding,
+                hidden: false,
+                section: None,
+            })
         };
         match &self.host {
             Host::Elf(elf) => {
-                let symbols =
-                    elf.symbols().and_then(|all| if all.is_empty() { elf.dynamic_symbols() } else { Ok(all) })?;
+                let symbols = elf
+                    .symbols()
+                    .and_then(|all| if all.is_empty() { elf.dynamic_symbols() } else { Ok(all) })?;
                 let rows = symbols.iter().filter_map(|symbol| {
                     let binding = match symbol.bind {
                         abi::STB_LOCAL => "local",
@@ -101,8 +112,11 @@ impl Inventory<'_> {
                         _ => "global",
                     };
                     let row = row(&symbol.name, symbol.is_defined(), binding)?;
-                    let section =
-                        if let Home::Section(home) = symbol.home { Some(raw(&elf.sections[home].name)) } else { None };
+                    let section = if let Home::Section(home) = symbol.home {
+                        Some(raw(&elf.sections[home].name))
+                    } else {
+                        None
+                    };
                     Some(OffloadSymbol { hidden: symbol.is_hidden(), section, ..row })
                 });
                 Ok(rows.collect())
@@ -111,7 +125,13 @@ impl Inventory<'_> {
                 let symbols = bitcode::File::parse(data)?.linker_symbols()?;
                 Ok(symbols
                     .iter()
-                    .filter_map(|symbol| row(symbol.name, symbol.defined, if symbol.weak { "weak" } else { "global" }))
+                    .filter_map(|symbol| {
+                        row(
+                            symbol.name,
+                            symbol.defined,
+                            if symbol.weak { "weak" } else { "global" },
+                        )
+                    })
                     .collect())
             }
             Host::None => Ok(Vec::new()),

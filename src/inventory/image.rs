@@ -109,14 +109,20 @@ impl Image {
     #[doc(hidden)]
     pub fn place(&self) -> String {
         crate::text::show(
-            self.member.as_ref().map_or_else(|| self.file.clone(), |member| format!("{}({member})", self.file)),
+            self.member
+                .as_ref()
+                .map_or_else(|| self.file.clone(), |member| format!("{}({member})", self.file)),
         )
     }
 
     /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
     #[doc(hidden)]
     pub fn target_name(&self) -> String {
-        crate::text::show(if self.names_processor() { self.target.to_string() } else { self.triple.clone() })
+        crate::text::show(if self.names_processor() {
+            self.target.to_string()
+        } else {
+            self.triple.clone()
+        })
     }
 
     /// What [`Target::choose`] needs to know of it.
@@ -162,7 +168,9 @@ impl FromStr for Kind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match [Self::Hip, Self::Cuda, Self::OpenMp, Self::Sycl, Self::None].into_iter().find(|kind| kind.name() == name)
+        match [Self::Hip, Self::Cuda, Self::OpenMp, Self::Sycl, Self::None]
+            .into_iter()
+            .find(|kind| kind.name() == name)
         {
             Some(kind) => Ok(kind),
             None => bail!("the kinds are hip, cuda, openmp, sycl and none"),

@@ -48,7 +48,8 @@ impl<'a> Inventory<'a> {
         Ok(Self { member: *member, host, fat_binaries }.numbered())
     }
 
-    /// Adds the containers that lie in ordinary data sections, after the others. This reads all of those sections.
+    /// Adds the containers that lie in ordinary data sections, after the others. This reads all of
+    /// those sections.
     pub fn scanned(mut self) -> Result<Self> {
         self.fat_binaries.extend(self.unlisted()?);
         Ok(self.numbered())
@@ -56,7 +57,8 @@ impl<'a> Inventory<'a> {
 
     /// What [`Self::scanned`] would add.
     pub(crate) fn unlisted(&self) -> Result<Vec<FatBinary<'a>>> {
-        self.elf().map_or(Ok(Vec::new()), |elf| scan::scan(&self.member, elf).within(|| self.member))
+        self.elf()
+            .map_or(Ok(Vec::new()), |elf| scan::scan(&self.member, elf).within(|| self.member))
     }
 
     fn numbered(mut self) -> Self {
@@ -67,7 +69,10 @@ impl<'a> Inventory<'a> {
     }
 
     /// The inventories of all members of `inputs` that are `wanted`, in order.
-    pub(crate) fn of_all(inputs: &'a [Input], wanted: impl Fn(&Member<'a>) -> bool) -> Result<Vec<Self>> {
+    pub(crate) fn of_all(
+        inputs: &'a [Input],
+        wanted: impl Fn(&Member<'a>) -> bool,
+    ) -> Result<Vec<Self>> {
         let mut members = Vec::new();
         for input in inputs {
             members.extend(input.members()?.into_iter().filter(&wanted));
@@ -84,7 +89,11 @@ impl<'a> Inventory<'a> {
     /// compressed image that is its container; in host bitcode an image has no address of its own.
     pub fn uri(&self, image: &Image) -> Option<String> {
         let stored = &*self.fat_binaries.get(image.fat_binary)?.stored;
-        let part = if image.compression == Compression::None { stored.get(image.range.clone())? } else { stored };
+        let part = if image.compression == Compression::None {
+            stored.get(image.range.clone())?
+        } else {
+            stored
+        };
         Some(self.member.uri(offset_in(self.member.data, part)? as u64, part.len() as u64))
     }
 
@@ -92,7 +101,8 @@ impl<'a> Inventory<'a> {
         if let Host::Elf(elf) = &self.host { Some(elf) } else { None }
     }
 
-    /// The sections that hold nothing but device code for a later device link, and that no host code uses.
+    /// The sections that hold nothing but device code for a later device link, and that no host
+    /// code uses.
     pub(crate) fn unlinked_sections(&self) -> Vec<usize> {
         self.elf().map(unlinked_sections).unwrap_or_default()
     }
@@ -122,7 +132,9 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
             let mut fat_binaries = Vec::new();
             for (section, object) in &module.embedded_objects {
                 let is_link_input = !section.ends_with(b"_fatbin");
-                let found = Site { is_link_input, ..whole }.read_all(object).within(|| "an embedded object")?;
+                let found = Site { is_link_input, ..whole }
+                    .read_all(object)
+                    .within(|| "an embedded object")?;
                 fat_binaries.extend(found.into_iter().map(FatBinary::into_owned));
             }
             Ok((Host::Bitcode(data.into()), fat_binaries))
@@ -136,41 +148,55 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
             Ok((host.map_or(Host::None, Host::Bitcode), fat_binaries))
         }
         Magic::Foreign(format) => bail!("it is a {format} file; fatsaw reads only ELF"),
-        Magic::Archive => bail!("it is an archive inside an archive, which no linker reads; unpack it first"),
-        Magic::Unknown | Magic::LinkerScript if member.name.is_some() => Ok((Host::None, Vec::new())),
+        Magic::Archive => {
+            bail!("it is an archive inside an archive, which no linker reads; unpack it first")
+        }
+        Magic::Unknown | Magic::LinkerScript if member.name.is_some() => {
+            Ok((Host::None, Vec::new()))
+        }
         Magic::Ptx | Magic::SpirV | Magic::Unknown | Magic::LinkerScript => bare(),
     }
 }
 
 fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
     let (mut fat_binaries, mut unread) = (Vec::new(), elf.data.len());
-    for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| holds_containers(section)) {
+    for (index, section) in
+        elf.sections.iter().enumerate().filter(|(_, section)| holds_containers(section))
+    {
         if section.name.len() > MAX_SECTION_NAME_SIZE {
-            bail!("section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes");
+            bail!(
+                "section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes"
+            );
         }
         let Some(left) = unread.checked_sub(section.data.len()) else {
             bail!("damaged ELF file: its sections with device code overlap");
         };
         unread = left;
-        let is_link_input =
-            holds_unlinked_code(section) || section.name.starts_with(naming::NV_RELOCATABLE_SECTION.as_bytes());
+        let is_link_input = holds_unlinked_code(section)
+            || section.name.starts_with(naming::NV_RELOCATABLE_SECTION.as_bytes());
         let site = Site { member, section: Some((index, &section.name)), is_link_input };
         let found = match section.name.strip_prefix(bundle::MAGIC) {
             Some(id) => site.bundle_section(id, elf.contents(index)?).map(|found| vec![found]),
             None => site.read_all(elf.contents(index)?),
         };
-        let is_host_section =
-            |found: &FatBinary<'_>| found.container == Container::BundleSection && found.images.is_empty();
-        fat_binaries.extend(found.within(|| section.place())?.into_iter().filter(|found| !is_host_section(found)));
+        let is_host_section = |found: &FatBinary<'_>| {
+            found.container == Container::BundleSection && found.images.is_empty()
+        };
+        fat_binaries.extend(
+            found.within(|| section.place())?.into_iter().filter(|found| !is_host_section(found)),
+        );
     }
     Ok(fat_binaries)
 }
 
 pub(crate) fn holds_containers(section: &Section<'_>) -> bool {
     let name = &*section.name;
-    let by_name =
-        || name.starts_with(bundle::MAGIC) || naming::CONTAINER_SECTIONS.iter().any(|part| is_named_for(name, part));
-    section.header.sh_type == SHT_LLVM_OFFLOADING || (section.header.sh_type == abi::SHT_PROGBITS && by_name())
+    let by_name = || {
+        name.starts_with(bundle::MAGIC)
+            || naming::CONTAINER_SECTIONS.iter().any(|part| is_named_for(name, part))
+    };
+    section.header.sh_type == SHT_LLVM_OFFLOADING
+        || (section.header.sh_type == abi::SHT_PROGBITS && by_name())
 }
 
 /// Whether `name` is the section `part`, perhaps moved to large data or given a suffix. The section
@@ -187,5 +213,6 @@ pub(crate) fn holds_finished_code(section: &Section<'_>) -> bool {
 }
 
 pub(crate) fn holds_unlinked_code(section: &Section<'_>) -> bool {
-    section.name.starts_with(bundle::MAGIC) || (holds_containers(section) && !section.has_flag(abi::SHF_ALLOC))
+    section.name.starts_with(bundle::MAGIC)
+        || (holds_containers(section) && !section.has_flag(abi::SHF_ALLOC))
 }

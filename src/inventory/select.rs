@@ -1,4 +1,5 @@
-//! The selection that `--target`, `--kind`, `--member` and `--section` make, the same in every verb.
+//! The selection that `--target`, `--kind`, `--member` and `--section` make, the same in every
+//! verb.
 
 use regex::bytes::Regex;
 
@@ -18,15 +19,29 @@ pub struct Selection {
 impl Selection {
     /// Selects the images that are for one of `targets`, are of one of `kinds`, and lie in a member
     /// and a section that the regular expressions match. What is empty or `None` selects all.
-    pub fn new(targets: Vec<Target>, kinds: Vec<Kind>, member: Option<&str>, section: Option<&str>) -> Result<Self> {
-        let compile = |pattern: Option<&str>, flag| pattern.map(Regex::new).transpose().within(|| flag);
-        Ok(Self { targets, kinds, member: compile(member, "--member")?, section: compile(section, "--section")? })
+    pub fn new(
+        targets: Vec<Target>,
+        kinds: Vec<Kind>,
+        member: Option<&str>,
+        section: Option<&str>,
+    ) -> Result<Self> {
+        let compile =
+            |pattern: Option<&str>, flag| pattern.map(Regex::new).transpose().within(|| flag);
+        Ok(Self {
+            targets,
+            kinds,
+            member: compile(member, "--member")?,
+            section: compile(section, "--section")?,
+        })
     }
 
     /// Whether nothing is left out.
     #[doc(hidden)]
     pub fn is_everything(&self) -> bool {
-        self.targets.is_empty() && self.kinds.is_empty() && self.member.is_none() && self.section.is_none()
+        self.targets.is_empty()
+            && self.kinds.is_empty()
+            && self.member.is_none()
+            && self.section.is_none()
     }
 
     /// A file that is no archive is matched by its path.
@@ -37,11 +52,13 @@ impl Selection {
     /// Whether `image` is selected, given that its member is.
     pub fn has_image(&self, image: &Image) -> bool {
         self.has_image_for_any_target(image)
-            && (self.targets.is_empty() || self.targets.iter().any(|target| target.names(&image.triple, &image.target)))
+            && (self.targets.is_empty()
+                || self.targets.iter().any(|target| target.names(&image.triple, &image.target)))
     }
 
     pub(crate) fn has_image_for_any_target(&self, image: &Image) -> bool {
-        self.has_kind(image.kind) && self.has_section(image.section.as_deref().unwrap_or_default().as_bytes())
+        self.has_kind(image.kind)
+            && self.has_section(image.section.as_deref().unwrap_or_default().as_bytes())
     }
 
     pub(crate) fn names_members(&self) -> bool {

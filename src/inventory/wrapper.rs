@@ -39,10 +39,14 @@ impl<'a> Inventory<'a> {
     /// Its wrappers, in the order of the file. OpenMP has none: it describes each image instead.
     pub(crate) fn wrappers(&self) -> Result<Vec<Wrapper<'a>>> {
         let Some(elf) = self.elf() else { return Ok(Vec::new()) };
-        let mut relocated: HashMap<Spot, Pointer<'a>> =
-            elf.pointers(holds_wrappers)?.into_iter().map(|pointer| (pointer.at, pointer)).collect();
-        let starts: HashMap<Spot, usize> =
-            (0..self.fat_binaries.len()).filter_map(|index| Some((self.start_of(index)?, index))).collect();
+        let mut relocated: HashMap<Spot, Pointer<'a>> = elf
+            .pointers(holds_wrappers)?
+            .into_iter()
+            .map(|pointer| (pointer.at, pointer))
+            .collect();
+        let starts: HashMap<Spot, usize> = (0..self.fat_binaries.len())
+            .filter_map(|index| Some((self.start_of(index)?, index)))
+            .collect();
         let map = AddressMap::of(elf);
         let wrapper = |(at, kind, version): (Spot, Kind, u32)| {
             let field = Spot { offset: at.offset + POINTER_OFFSET, ..at };
@@ -51,7 +55,11 @@ impl<'a> Inventory<'a> {
                 let to = address.map_or(Pointee::Nowhere, |address| map.pointee(address));
                 Pointer { at: field, to, source: Source::Word, is_exact: true }
             });
-            let fat_binary = if let Pointee::Here(spot) = &pointer.to { starts.get(spot).copied() } else { None };
+            let fat_binary = if let Pointee::Here(spot) = &pointer.to {
+                starts.get(spot).copied()
+            } else {
+                None
+            };
             Wrapper { at, kind, version, pointer, fat_binary }
         };
         Ok(headers(elf).into_iter().map(wrapper).collect())
@@ -61,7 +69,10 @@ impl<'a> Inventory<'a> {
     pub(crate) fn start_of(&self, fat_binary: usize) -> Option<Spot> {
         let fat_binary = &self.fat_binaries[fat_binary];
         let section = fat_binary.section?;
-        Some(Spot { section, offset: offset_in(&self.elf()?.sections[section].data, &fat_binary.stored)? as u64 })
+        Some(Spot {
+            section,
+            offset: offset_in(&self.elf()?.sections[section].data, &fat_binary.stored)? as u64,
+        })
     }
 }
 
@@ -69,10 +80,13 @@ impl<'a> Inventory<'a> {
 fn headers(elf: &Elf<'_>) -> Vec<(Spot, Kind, u32)> {
     let size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
     let mut found = Vec::new();
-    for (section, held) in elf.sections.iter().enumerate().filter(|(_, section)| holds_wrappers(section)) {
+    for (section, held) in
+        elf.sections.iter().enumerate().filter(|(_, section)| holds_wrappers(section))
+    {
         let mut offset = 0;
         while let Some(record) = held.data.get(offset..offset + size) {
-            let [magic, version] = [0, 1].map(|field| elf.endian.read_u32(record.as_chunks().0[field]));
+            let [magic, version] =
+                [0, 1].map(|field| elf.endian.read_u32(record.as_chunks().0[field]));
             match MAGIC_NUMBERS.iter().find(|known| known.0 == magic) {
                 Some(&(_, kind)) => {
                     found.push((Spot { section, offset: offset as u64 }, kind, version));

@@ -30,14 +30,21 @@ impl Emit {
     }
 }
 
-pub(super) fn archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Pieces<'a>> {
+pub(super) fn archive<'a>(
+    objects: &'a [Object<'a>],
+    wrapped: &'a Wrapped<'a>,
+) -> Result<Pieces<'a>> {
     let mut members: Vec<_> = objects
         .iter()
         .zip(wrapped.edited(objects)?)
         .map(|(object, edited)| archive_member(object.member_name, object.stamp, edited))
         .collect();
     for wrapper in &wrapped.wrappers {
-        members.push(archive_member(wrapper.name.as_bytes(), Stamp::DETERMINISTIC, Edited::unchanged(&wrapper.data)?));
+        members.push(archive_member(
+            wrapper.name.as_bytes(),
+            Stamp::DETERMINISTIC,
+            Edited::unchanged(&wrapper.data)?,
+        ));
     }
     archive::write(Dialect::Gnu, members)
 }
@@ -52,21 +59,34 @@ pub(super) fn object<'a>(
     let mut recipe = Recipe::new("merging the objects".to_owned(), "merged.o");
     let mut arguments = vec!["-r".into(), "-o".into(), Argument::file("merged.o")];
     for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
-        arguments.push(Argument::file(&recipe.add_file(object.member_name, "o", &object.label, edited.data.to_vec())));
+        arguments.push(Argument::file(&recipe.add_file(
+            object.member_name,
+            "o",
+            &object.label,
+            edited.data.to_vec(),
+        )));
     }
     for wrapper in &wrapped.wrappers {
-        arguments.push(Argument::file(&recipe.add_file(wrapper.name.as_bytes(), "o", &wrapper.name, &wrapper.data)));
+        arguments.push(Argument::file(&recipe.add_file(
+            wrapper.name.as_bytes(),
+            "o",
+            &wrapper.name,
+            &wrapper.data,
+        )));
     }
     // lld compiles the members that are plain bitcode, so it must be new enough for them too.
-    let producers = objects
-        .iter()
-        .filter_map(|object| Some((bitcode::File::parse(&object.host).ok()?.producer_version()?, &*object.label)));
+    let producers = objects.iter().filter_map(|object| {
+        Some((bitcode::File::parse(&object.host).ok()?.producer_version()?, &*object.label))
+    });
     let (version, reason) = producers
         .chain([(llvm_version, "merging the objects")])
         .max_by_key(|(version, _)| *version)
         .unwrap_or_default();
     // Users of nvcc may have no LLVM at all.
     let fallback = |error| toolchain::system_linker().filter(|_| version == 0).ok_or(error);
-    recipe.add_step(session.llvm.find(LlvmTool::Lld, version).or_else(fallback).within(|| reason)?, arguments);
+    recipe.add_step(
+        session.llvm.find(LlvmTool::Lld, version).or_else(fallback).within(|| reason)?,
+        arguments,
+    );
     session.run_one(Batch::HostLinks, recipe)
 }

@@ -43,17 +43,20 @@ impl Cache {
     }
 
     pub fn put(&self, key: &Hash, image: &[u8]) -> Result<()> {
-        std::fs::create_dir_all(&self.folder).within(|| format!("cannot create {}", show_path(&self.folder)))?;
+        std::fs::create_dir_all(&self.folder)
+            .within(|| format!("cannot create {}", show_path(&self.folder)))?;
         let mut entry = Pieces::of(checksum(key, image).as_bytes().to_vec());
         entry.push(image);
         output::write_file(&self.folder.join(key.to_hex().as_str()), &entry)
     }
 
-    /// Removes the least recently used entries until the rest fit. Another run may be doing the same.
+    /// Removes the least recently used entries until the rest fit. Another run may be doing the
+    /// same.
     pub fn trim(&self) {
         let mut entries = Vec::new();
         for file in self.folder.read_dir().into_iter().flatten().flatten() {
-            let Ok((size, used)) = file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
+            let Ok((size, used)) =
+                file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
             else {
                 continue;
             };

@@ -29,17 +29,19 @@ pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
         for id in ids {
             let count = earlier_users.entry(id.clone()).or_default();
             if *count > 0 {
-                let digest = blake3::Hasher::new().update(&id).update(&count.to_le_bytes()).finalize().to_hex();
+                let digest = blake3::Hasher::new()
+                    .update(&id)
+                    .update(&count.to_le_bytes())
+                    .finalize()
+                    .to_hex();
                 let fresh = digest.bytes().cycle().take(id.len()).collect();
                 object.changed_ids.push((id, fresh));
             }
             *count += 1;
         }
-        for module in object
-            .modules
-            .iter_mut()
-            .filter(|module| module.image.format == Format::Bitcode && !object.changed_ids.is_empty())
-        {
+        for module in object.modules.iter_mut().filter(|module| {
+            module.image.format == Format::Bitcode && !object.changed_ids.is_empty()
+        }) {
             let names = bitcode::File::parse(&module.data)?.string_table()?;
             if let (Some(start), Some(changed)) =
                 (offset_in(&module.data, names), with_ids_changed(names, &object.changed_ids))
@@ -51,7 +53,8 @@ pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
     Ok(())
 }
 
-/// The ids in cubins cannot be changed, and nvlink would silently take one twin's static kernels for the other's.
+/// The ids in cubins cannot be changed, and nvlink would silently take one twin's static kernels
+/// for the other's.
 pub(super) fn refuse_cuda_twins(group: &Group<'_>) -> Result<()> {
     const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
     let holds_id = |name: &[u8]| match Role::of(name) {
@@ -60,8 +63,11 @@ pub(super) fn refuse_cuda_twins(group: &Group<'_>) -> Result<()> {
     };
     let mut owners = HashMap::new();
     for unit in group.owners().filter(|unit| !unit.object.has_bitcode_host()) {
-        let symbols = Elf::parse(&unit.object.host).and_then(|elf| elf.symbols()).within(|| unit.label())?;
-        for symbol in symbols.into_iter().filter(|symbol| symbol.is_defined() && holds_id(&symbol.name)) {
+        let symbols =
+            Elf::parse(&unit.object.host).and_then(|elf| elf.symbols()).within(|| unit.label())?;
+        for symbol in
+            symbols.into_iter().filter(|symbol| symbol.is_defined() && holds_id(&symbol.name))
+        {
             if let Some(first) = owners.insert(symbol.name, unit.label()) {
                 bail!(
                     "{first} and {} have the same compilation id, so their static kernels and variables cannot be told apart; \
@@ -76,8 +82,10 @@ pub(super) fn refuse_cuda_twins(group: &Group<'_>) -> Result<()> {
 
 fn ids_of(object: &Object<'_>) -> Result<BTreeSet<Vec<u8>>> {
     let mut targets_by_id: HashMap<&[u8], Vec<_>> = HashMap::new();
-    for module in
-        object.modules.iter().filter(|module| module.image.kind == Kind::Hip && module.image.format == Format::Bitcode)
+    for module in object
+        .modules
+        .iter()
+        .filter(|module| module.image.kind == Kind::Hip && module.image.format == Format::Bitcode)
     {
         let symbols = bitcode::File::parse(&module.data)?.linker_symbols()?;
         for id in symbols
@@ -113,7 +121,9 @@ fn id_in(name: &[u8]) -> Option<&[u8]> {
 pub(super) fn with_ids_changed(data: &[u8], changes: &[(Vec<u8>, Vec<u8>)]) -> Option<Vec<u8>> {
     let mut changed = None;
     for (old, new) in changes {
-        for at in memmem::find_iter(data, old).filter(|&at| MARKERS.iter().any(|marker| data[..at].ends_with(marker))) {
+        for at in memmem::find_iter(data, old)
+            .filter(|&at| MARKERS.iter().any(|marker| data[..at].ends_with(marker)))
+        {
             changed.get_or_insert_with(|| data.to_vec())[at..at + new.len()].copy_from_slice(new);
         }
     }

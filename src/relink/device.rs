@@ -9,14 +9,21 @@ use crate::target::Offer;
 use crate::text::show;
 use crate::{Result, Target};
 
-/// How the names of the processors begin that lack each mode. lld would only warn, and make the image.
+/// How the names of the processors begin that lack each mode. lld would only warn, and make the
+/// image.
 const WITHOUT_MODE: [(&str, &[&str]); 2] = [
-    ("xnack", &["gfx6", "gfx7", "gfx802", "gfx803", "gfx805", "gfx103", "gfx10-3", "gfx11", "gfx120", "gfx12-g"]),
+    (
+        "xnack",
+        &[
+            "gfx6", "gfx7", "gfx802", "gfx803", "gfx805", "gfx103", "gfx10-3", "gfx11", "gfx120",
+            "gfx12-g",
+        ],
+    ),
     (
         "sramecc",
         &[
-            "gfx6", "gfx7", "gfx8", "gfx900", "gfx902", "gfx904", "gfx909", "gfx90c", "gfx9-g", "gfx10", "gfx11",
-            "gfx120", "gfx12-g",
+            "gfx6", "gfx7", "gfx8", "gfx900", "gfx902", "gfx904", "gfx909", "gfx90c", "gfx9-g",
+            "gfx10", "gfx11", "gfx120", "gfx12-g",
         ],
     ),
 ];
@@ -45,18 +52,24 @@ impl Device {
         target.names(&self.triple, &self.target)
     }
 
-    /// Of code for other NVIDIA GPUs, the newest that nvlink takes for this one, such as sm_80 for sm_86.
+    /// Of code for other NVIDIA GPUs, the newest that nvlink takes for this one, such as sm_80 for
+    /// sm_86.
     pub fn best_older(&self, others: &[Self]) -> Option<Self> {
-        let plain: Vec<&Self> =
-            others.iter().filter(|other| other.is_nvidia() && !other.target.processor().ends_with('a')).collect();
-        let offers: Vec<Offer<'_>> =
-            plain.iter().map(|other| Offer { triple: "", target: &other.target, is_portable: false }).collect();
+        let plain: Vec<&Self> = others
+            .iter()
+            .filter(|other| other.is_nvidia() && !other.target.processor().ends_with('a'))
+            .collect();
+        let offers: Vec<Offer<'_>> = plain
+            .iter()
+            .map(|other| Offer { triple: "", target: &other.target, is_portable: false })
+            .collect();
         Some(plain[self.target.choose(&offers).first()?.image?].clone())
     }
 
     /// A processor's name settles the vendor, however the triple is spelled.
     pub fn covers(&self, other: &Self) -> bool {
-        self.target.covers(&other.target) && (self.triple == other.triple || !self.target.processor().is_empty())
+        self.target.covers(&other.target)
+            && (self.triple == other.triple || !self.target.processor().is_empty())
     }
 }
 
@@ -72,18 +85,24 @@ impl fmt::Display for Device {
 
 fn check_modes(target: &Target) -> Result<()> {
     for (feature, _) in target.features() {
-        let lacking = WITHOUT_MODE.iter().find(|(mode, _)| mode == feature).map(|(_, lacking)| lacking);
-        if lacking.is_none_or(|lacking| lacking.iter().any(|start| target.processor().starts_with(start))) {
-            let [target, processor, feature] = [&target.to_string(), target.processor(), feature].map(show);
+        let lacking =
+            WITHOUT_MODE.iter().find(|(mode, _)| mode == feature).map(|(_, lacking)| lacking);
+        if lacking
+            .is_none_or(|lacking| lacking.iter().any(|start| target.processor().starts_with(start)))
+        {
+            let [target, processor, feature] =
+                [&target.to_string(), target.processor(), feature].map(show);
             bail!("--target {target}: {processor} has no mode {feature}");
         }
     }
     Ok(())
 }
 
-/// The devices that `units`, all of one kind, are linked for: all that they have, or those that `wanted` names.
+/// The devices that `units`, all of one kind, are linked for: all that they have, or those that
+/// `wanted` names.
 pub(super) fn devices_of(units: &[Unit<'_>], wanted: &[Target]) -> Result<Vec<Device>> {
-    let all: BTreeSet<Device> = units.iter().flat_map(|unit| &unit.parts).map(Part::device).collect();
+    let all: BTreeSet<Device> =
+        units.iter().flat_map(|unit| &unit.parts).map(Part::device).collect();
     let mut devices: Vec<Device> = all.iter().filter(|_| wanted.is_empty()).cloned().collect();
     for target in wanted {
         check_modes(target)?;
@@ -101,20 +120,41 @@ pub(super) fn devices_of(units: &[Unit<'_>], wanted: &[Target]) -> Result<Vec<De
     devices.dedup_by_key(|device| device.to_string());
 
     let list = |devices: &mut dyn Iterator<Item = Device>| {
-        devices.map(|device| device.to_string()).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(",")
+        devices
+            .map(|device| device.to_string())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect::<Vec<_>>()
+            .join(",")
     };
     for unit in units {
         let has = || list(&mut unit.parts.iter().map(Part::device));
         if devices.is_empty() {
-            let asked = wanted.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
-            bail!("{}: it has no code for {asked}, which --target asks for, only for {}", unit.label(), has());
+            let asked =
+                wanted.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
+            bail!(
+                "{}: it has no code for {asked}, which --target asks for, only for {}",
+                unit.label(),
+                has()
+            );
         }
         if let Some(lacking) = devices.iter().find(|device| unit.parts_for(device).is_empty()) {
             let common = list(
-                &mut all.iter().filter(|device| units.iter().all(|unit| !unit.parts_for(device).is_empty())).cloned(),
+                &mut all
+                    .iter()
+                    .filter(|device| units.iter().all(|unit| !unit.parts_for(device).is_empty()))
+                    .cloned(),
             );
-            let advice = if common.is_empty() { String::new() } else { format!(", or link with --target {common}") };
-            let others = if wanted.is_empty() { "which other members have" } else { "which --target asks for" };
+            let advice = if common.is_empty() {
+                String::new()
+            } else {
+                format!(", or link with --target {common}")
+            };
+            let others = if wanted.is_empty() {
+                "which other members have"
+            } else {
+                "which --target asks for"
+            };
             return Err(error!(
                 "{}: it has no code for {lacking}, {others}, only for {}; recompile it{advice}",
                 unit.label(),

@@ -58,7 +58,8 @@ pub(super) fn groups_of<'f>(units: &'f [Unit<'f>], options: &Options) -> Result<
     for units in units.chunk_by(|a, b| a.flavour.kind == b.flavour.kind) {
         let devices = devices_of(units, &options.selection.targets)?;
         unmatched.retain(|target| !devices.iter().any(|device| device.is_named_by(target)));
-        // Only HIP is split: OpenMP's device runtime has state, and cubins do not tell what they reach.
+        // Only HIP is split: OpenMP's device runtime has state, and cubins do not tell what they
+        // reach.
         let split = options.split == Split::Auto && units[0].flavour.kind == Kind::Hip;
         for cluster in split::partition(units, &devices, split)? {
             let group = Group { units, cluster, devices: devices.clone() };
@@ -67,7 +68,9 @@ pub(super) fn groups_of<'f>(units: &'f [Unit<'f>], options: &Options) -> Result<
         }
     }
     match unmatched.first().filter(|_| !units.is_empty()) {
-        Some(target) => bail!("no input has code for the target {target}; `fatsaw list` shows what there is"),
+        Some(target) => {
+            bail!("no input has code for the target {target}; `fatsaw list` shows what there is")
+        }
         None => Ok(groups),
     }
 }
@@ -119,8 +122,8 @@ impl<'f> Group<'f> {
         else {
             return Ok(());
         };
-        let [from, to] =
-            [tie.from, tie.to].map(|unit| format!("{} ({})", self.units[unit].label(), self.units[unit].origin()));
+        let [from, to] = [tie.from, tie.to]
+            .map(|unit| format!("{} ({})", self.units[unit].label(), self.units[unit].origin()));
         bail!(
             "{from} and {to} cannot be in one image, but both need the device symbol {}; compile them alike",
             demangle(tie.symbol)
@@ -139,7 +142,13 @@ impl<'f> Group<'f> {
             kind: self.flavour().kind,
             targets: self.devices.iter().map(ToString::to_string).collect(),
             members: self.cluster.owners.iter().copied().map(name).collect(),
-            borrowed: self.loans().map(|loan| loan.to).collect::<BTreeSet<_>>().into_iter().map(name).collect(),
+            borrowed: self
+                .loans()
+                .map(|loan| loan.to)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(name)
+                .collect(),
             joins: self.cluster.ties.iter().map(join).collect(),
             instructions: self.cluster.links.iter().map(|link| link.cost).max().unwrap_or(0),
         }

@@ -25,7 +25,9 @@ pub(super) fn compile_hosts(session: &Session<'_>, objects: &mut [Object<'_>]) -
     )));
     let compiled = session.run(Batch::Compilations, &jobs)?;
     drop(jobs);
-    for (object, done) in objects.iter_mut().filter(|object| object.has_bitcode_host()).zip(compiled) {
+    for (object, done) in
+        objects.iter_mut().filter(|object| object.has_bitcode_host()).zip(compiled)
+    {
         object.host = done.data.into();
     }
     Ok(())

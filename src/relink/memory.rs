@@ -31,9 +31,9 @@ pub(super) fn default_budget() -> u64 {
             _ => continue,
         };
         let ancestors = Path::new(group.trim_start_matches('/')).ancestors();
-        limits.extend(
-            ancestors.filter_map(|group| read(&Path::new(root).join(group).join(file)).trim().parse::<u64>().ok()),
-        );
+        limits.extend(ancestors.filter_map(|group| {
+            read(&Path::new(root).join(group).join(file)).trim().parse::<u64>().ok()
+        }));
     }
     limits.into_iter().min().map_or(u64::MAX, |limit| limit / 5 * 4)
 }

@@ -73,13 +73,13 @@ pub fn relink(
     }
     warn_of_no_work(&session, &units, &groups)?;
     let images = || {
-        groups
-            .iter()
-            .enumerate()
-            .flat_map(|(index, group)| group.images().map(move |(device, link)| (index, group, device, link)))
+        groups.iter().enumerate().flat_map(|(index, group)| {
+            group.images().map(move |(device, link)| (index, group, device, link))
+        })
     };
-    let jobs: Vec<Job<'_>> =
-        images().map(|(_, group, device, link)| link::job(&session, group, device, link)).collect::<Result<_>>()?;
+    let jobs: Vec<Job<'_>> = images()
+        .map(|(_, group, device, link)| link::job(&session, group, device, link))
+        .collect::<Result<_>>()?;
     let mut summary = Summary { groups: groups.len(), images: jobs.len(), ..Summary::default() };
     if options.dry_run {
         describe(&session, &groups, &jobs, destination);
@@ -103,18 +103,34 @@ pub fn relink(
 
     let mut done = done.into_iter().map(|done| done.data);
     let run = RunId::of(&objects);
-    let pack = |group| Linked::new(&session, &run, group, done.by_ref().take(Group::images(group).count()).collect());
+    let pack = |group| {
+        Linked::new(
+            &session,
+            &run,
+            group,
+            done.by_ref().take(Group::images(group).count()).collect(),
+        )
+    };
     let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
     let write = |contents: &Pieces<'_>| {
         if options.verify {
             for finding in check::check_output(destination, contents.to_vec(), inputs)? {
-                notify(Event::Warning(&format!("as in the inputs, {} [{}]", finding.message, finding.code.name())));
+                notify(Event::Warning(&format!(
+                    "as in the inputs, {} [{}]",
+                    finding.message,
+                    finding.code.name()
+                )));
             }
         }
         let mut staged = Vec::new();
         if let Some(path) = &options.depfile {
-            let files = sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());
-            staged.push(Staged::write(path, &Pieces::of(depfile::rule(destination, files)?), None)?);
+            let files =
+                sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());
+            staged.push(Staged::write(
+                path,
+                &Pieces::of(depfile::rule(destination, files)?),
+                None,
+            )?);
         }
         staged.push(Staged::write(destination, contents, None)?);
         output::commit(&staged)
@@ -166,7 +182,9 @@ fn check_destinations(destination: &Path, options: &Options) -> Result<()> {
 
 fn warn_of_no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
     if units.is_empty() && !session.options.selection.is_everything() {
-        bail!("the selection matches no device code that needs a link; `fatsaw list` shows what there is");
+        bail!(
+            "the selection matches no device code that needs a link; `fatsaw list` shows what there is"
+        );
     } else if units.is_empty() {
         (session.notify)(Event::Warning(
             "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
@@ -184,7 +202,11 @@ fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
     output::distinct(inputs).map(|path| Source::open(path)).collect()
 }
 
-fn objects_of<'a>(sources: &'a [Source], options: &Options, note: impl Fn(&str)) -> Result<Vec<Object<'a>>> {
+fn objects_of<'a>(
+    sources: &'a [Source],
+    options: &Options,
+    note: impl Fn(&str),
+) -> Result<Vec<Object<'a>>> {
     let mut objects = Vec::new();
     for source in sources {
         objects.extend(source.objects(&options.selection)?);
@@ -234,8 +256,10 @@ fn describe(session: &Session<'_>, groups: &[Group<'_>], jobs: &[Job<'_>], desti
         if !summary.borrowed.is_empty() {
             say(format!("  borrowed: {}", show(summary.borrowed.join(", "))));
         }
-        let commands =
-            jobs.by_ref().take(summary.targets.len()).flat_map(|(position, job)| session.commands(position, job));
+        let commands = jobs
+            .by_ref()
+            .take(summary.targets.len())
+            .flat_map(|(position, job)| session.commands(position, job));
         commands.for_each(|command| say(format!("  {command}")));
     }
     say(format!("write {}", show_path(destination)));

@@ -31,7 +31,8 @@ pub struct Options {
     pub cuda: Option<PathBuf>,
     /// How many device links may run at once. By default, one for each core.
     pub jobs: Option<usize>,
-    /// How many bytes of memory they may be expected to need together. By default, most of what is free.
+    /// How many bytes of memory they may be expected to need together. By default, most of what is
+    /// free.
     pub max_memory: Option<u64>,
     /// The command that each device link is run through, such as `srun -n1`.
     pub launcher: Vec<OsString>,
@@ -39,7 +40,8 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
     /// The size in bytes past which the least recently used of them are removed.
     pub cache_size: u64,
-    /// Where the work folder is made. By default in `TMPDIR`, or beside the output if there is a launcher.
+    /// Where the work folder is made. By default in `TMPDIR`, or beside the output if there is a
+    /// launcher.
     pub work_dir: Option<PathBuf>,
     /// A work folder that is kept.
     pub save_temps: Option<PathBuf>,

@@ -72,9 +72,23 @@ impl<'a> Recipe<'a> {
     }
 
     /// Adds an input file, and returns its name in the job's folder.
-    pub fn add_file(&mut self, stem: &[u8], extension: &str, label: &str, data: impl Into<Cow<'a, [u8]>>) -> String {
-        let name = format!("{}-{}.{extension}", self.files.len(), file_name(stem.strip_suffix(b".o").unwrap_or(stem)));
-        self.files.push(InputFile { name: name.clone(), label: label.to_owned(), data: data.into() });
+    pub fn add_file(
+        &mut self,
+        stem: &[u8],
+        extension: &str,
+        label: &str,
+        data: impl Into<Cow<'a, [u8]>>,
+    ) -> String {
+        let name = format!(
+            "{}-{}.{extension}",
+            self.files.len(),
+            file_name(stem.strip_suffix(b".o").unwrap_or(stem))
+        );
+        self.files.push(InputFile {
+            name: name.clone(),
+            label: label.to_owned(),
+            data: data.into(),
+        });
         name
     }
 
@@ -121,15 +135,21 @@ impl<'a> Recipe<'a> {
     /// The tools, and the files outside the job's folder that their arguments name.
     pub fn outside_files(&self) -> impl Iterator<Item = &Path> {
         let arguments = self.steps.iter().flat_map(|(_, arguments)| arguments);
-        let outside =
-            arguments.filter_map(|argument| if let Argument::Outside(text) = argument { Some(text) } else { None });
-        self.steps.iter().map(|(tool, _)| &*tool.path).chain(outside.flat_map(|text| files_named_by(text.as_bytes())))
+        let outside = arguments.filter_map(|argument| {
+            if let Argument::Outside(text) = argument { Some(text) } else { None }
+        });
+        self.steps
+            .iter()
+            .map(|(tool, _)| &*tool.path)
+            .chain(outside.flat_map(|text| files_named_by(text.as_bytes())))
     }
 
     pub fn commands(&self, folder: &Path, launcher: &[OsString]) -> Vec<Command> {
         self.steps
             .iter()
-            .map(|(tool, arguments)| tool.command().with(resolve(arguments, folder)).under(launcher))
+            .map(|(tool, arguments)| {
+                tool.command().with(resolve(arguments, folder)).under(launcher)
+            })
             .collect()
     }
 
@@ -137,9 +157,12 @@ impl<'a> Recipe<'a> {
     pub fn run(&self, folder: &Path, kitchen: &Kitchen<'_>) -> Result<Made> {
         let write = |name: &str, data: &[u8]| {
             let path = folder.join(name);
-            std::fs::write(&path, data).within(|| format!("cannot write {}", show_path(&path))).map(|()| path)
+            std::fs::write(&path, data)
+                .within(|| format!("cannot write {}", show_path(&path)))
+                .map(|()| path)
         };
-        std::fs::create_dir_all(folder).within(|| format!("cannot create {}", show_path(folder)))?;
+        std::fs::create_dir_all(folder)
+            .within(|| format!("cannot create {}", show_path(folder)))?;
         // A kept folder may hold the output of an earlier run.
         let _ = std::fs::remove_file(folder.join(&self.output));
         self.files.iter().try_for_each(|file| write(&file.name, &file.data).map(drop))?;
@@ -167,7 +190,8 @@ impl<'a> Recipe<'a> {
         }
         let data = std::fs::read(folder.join(&self.output));
         Ok(Made {
-            data: data.within(|| format!("{} left no output in {}", self.purpose, show_path(folder)))?,
+            data: data
+                .within(|| format!("{} left no output in {}", self.purpose, show_path(folder)))?,
             messages,
         })
     }

@@ -45,9 +45,9 @@ pub(super) fn run_all<T: Send + 'static>(
 ) -> Result<Vec<T>> {
     let (sender, messages) = mpsc::channel();
     let token_sender = sender.clone();
-    let token_source = limits
-        .jobserver
-        .map(|client| client.into_helper_thread(move |token| drop(token_sender.send(Message::Token(token)))));
+    let token_source = limits.jobserver.map(|client| {
+        client.into_helper_thread(move |token| drop(token_sender.send(Message::Token(token))))
+    });
     let mut token_source = token_source.transpose().within(|| "cannot use make's jobserver")?;
 
     let mut waiting: VecDeque<usize> = (0..memory.len()).collect();
@@ -59,7 +59,9 @@ pub(super) fn run_all<T: Send + 'static>(
         loop {
             while running < limits.jobs.max(1) {
                 // A job that is over the budget by itself runs alone.
-                let fits = |&job: &usize| running == 0 || memory_in_use.saturating_add(memory[job]) <= limits.memory;
+                let fits = |&job: &usize| {
+                    running == 0 || memory_in_use.saturating_add(memory[job]) <= limits.memory
+                };
                 let Some(position) = waiting.iter().position(fits) else { break };
                 if let Some(source) = token_source.as_ref().filter(|_| running > tokens.len()) {
                     if !std::mem::replace(&mut token_is_requested, true) {
@@ -74,7 +76,10 @@ pub(super) fn run_all<T: Send + 'static>(
                 // Without a message, this loop would wait for ever.
                 let work = move || {
                     let result = catch_unwind(AssertUnwindSafe(|| run(job)));
-                    sender.send(Message::Done(job, result.unwrap_or_else(|_| Err(error!("a link's thread panicked")))))
+                    sender.send(Message::Done(
+                        job,
+                        result.unwrap_or_else(|_| Err(error!("a link's thread panicked"))),
+                    ))
                 };
                 if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, work) {
                     let error = error!("cannot start a thread for a link: {cause}; lower -j");
@@ -88,7 +93,8 @@ pub(super) fn run_all<T: Send + 'static>(
                     tokens.push(token);
                     token_is_requested = false;
                 }
-                // A broken jobserver leaves the token that this process came with; the request stays open.
+                // A broken jobserver leaves the token that this process came with; the request
+                // stays open.
                 Some(Message::Token(Err(_))) => {}
                 Some(Message::Done(job, result)) => {
                     (running, memory_in_use) = (running - 1, memory_in_use - memory[job]);

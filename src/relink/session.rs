@@ -62,7 +62,11 @@ impl<'a> From<Recipe<'a>> for Job<'a> {
 }
 
 impl<'r> Session<'r> {
-    pub fn new(options: &'r Options, destination: &Path, notify: &'r (dyn Fn(Event<'_>) + Sync)) -> Result<Self> {
+    pub fn new(
+        options: &'r Options,
+        destination: &Path,
+        notify: &'r (dyn Fn(Event<'_>) + Sync),
+    ) -> Result<Self> {
         let (folder, removal) = match &options.save_temps {
             Some(kept) => (kept.clone(), None),
             None => {
@@ -74,7 +78,8 @@ impl<'r> Session<'r> {
                 };
                 let parent = options.work_dir.clone().unwrap_or(default);
                 let made = Temporary::folder_in(&parent, "fatsaw-").map_err(|error| error.kind());
-                let temporary = made.within(|| format!("cannot make a work folder in {}", show_path(&parent)))?;
+                let temporary =
+                    made.within(|| format!("cannot make a work folder in {}", show_path(&parent)))?;
                 (temporary.path().to_owned(), Some(temporary))
             }
         };
@@ -105,16 +110,20 @@ impl<'r> Session<'r> {
         Ok(self.run(batch, &[recipe.into()])?.pop().map(|done| done.data).unwrap_or_default())
     }
 
-    /// The outputs of `jobs`, in their order. What the cache lacks is made in parallel, largest first.
+    /// The outputs of `jobs`, in their order. What the cache lacks is made in parallel, largest
+    /// first.
     pub fn run(&self, batch: Batch, jobs: &[Job<'_>]) -> Result<Vec<Done>> {
-        let outside_files = jobs.iter().flat_map(|job| job.recipe.outside_files()).map(Path::to_owned);
+        let outside_files =
+            jobs.iter().flat_map(|job| job.recipe.outside_files()).map(Path::to_owned);
         self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).extend(outside_files);
         let cache = self.cache.as_ref().filter(|_| batch != Batch::HostLinks);
         let looked_up = parallel::try_map(jobs, |job| {
             let key = cache.and_then(|_| job.recipe.key());
             // Whoever keeps the temporary files wants all of them.
-            let hit =
-                cache.zip(key).filter(|_| self.options.save_temps.is_none()).and_then(|(cache, key)| cache.get(&key));
+            let hit = cache
+                .zip(key)
+                .filter(|_| self.options.save_temps.is_none())
+                .and_then(|(cache, key)| cache.get(&key));
             Ok((key, hit.map(|data| Done { data, seconds: 0.0, cached: true })))
         })?;
         let (keys, mut done): (Vec<_>, Vec<_>) = looked_up.into_iter().unzip();
@@ -127,8 +136,10 @@ impl<'r> Session<'r> {
         misses.sort_by_key(|&job| Reverse((jobs[job].instructions, jobs[job].recipe.input_size())));
 
         let finished = AtomicUsize::new(0);
-        let report_progress =
-            |done| (batch == Batch::DeviceLinks).then(|| (self.notify)(Event::Progress { done, total: misses.len() }));
+        let report_progress = |done| {
+            (batch == Batch::DeviceLinks)
+                .then(|| (self.notify)(Event::Progress { done, total: misses.len() }))
+        };
         let launcher = if batch == Batch::DeviceLinks { &self.options.launcher[..] } else { &[] };
         let runner = Runner::default();
         let kitchen = Kitchen {
@@ -141,9 +152,12 @@ impl<'r> Session<'r> {
         let make = |position: usize| {
             let job = misses[position];
             let done = self.make(&jobs[job], first_number + job, &kitchen)?;
-            if let Some(Err(error)) = cache.zip(keys[job]).map(|(cache, key)| cache.put(&key, &done.data)) {
-                cache_failure
-                    .get_or_init(|| (self.notify)(Event::Warning(&format!("the cache keeps nothing new: {error}"))));
+            if let Some(Err(error)) =
+                cache.zip(keys[job]).map(|(cache, key)| cache.put(&key, &done.data))
+            {
+                cache_failure.get_or_init(|| {
+                    (self.notify)(Event::Warning(&format!("the cache keeps nothing new: {error}")))
+                });
             }
             report_progress(finished.fetch_add(1, Ordering::Relaxed) + 1);
             Ok(done)
@@ -152,9 +166,13 @@ impl<'r> Session<'r> {
             report_progress(0);
             let memory: Vec<u64> = misses
                 .iter()
-                .map(|&job| memory::needed_by_link(jobs[job].instructions, jobs[job].recipe.input_size()))
+                .map(|&job| {
+                    memory::needed_by_link(jobs[job].instructions, jobs[job].recipe.input_size())
+                })
                 .collect();
-            let made = schedule::run_all(&memory, self.limits(!launcher.is_empty()), make, || runner.cancel());
+            let made = schedule::run_all(&memory, self.limits(!launcher.is_empty()), make, || {
+                runner.cancel()
+            });
             cache.inspect(|cache| cache.trim());
             misses.iter().zip(made?).for_each(|(&job, made)| done[job] = Some(made));
         }
@@ -165,7 +183,10 @@ impl<'r> Session<'r> {
         let (start, folder) = (Instant::now(), self.folder.join(format!("job-{number}")));
         let made = job.recipe.run(&folder, kitchen).map_err(&job.explain)?;
         if !made.messages.is_empty() {
-            (self.notify)(Event::Warning(&format!("{} said:\n{}", job.recipe.purpose, made.messages)));
+            (self.notify)(Event::Warning(&format!(
+                "{} said:\n{}",
+                job.recipe.purpose, made.messages
+            )));
         }
         if self.options.save_temps.is_none() {
             let _ = std::fs::remove_dir_all(folder);
@@ -176,7 +197,10 @@ impl<'r> Session<'r> {
     /// Launched jobs take other machines' cores and memory, so only what the user set limits them.
     fn limits(&self, is_launched: bool) -> Limits {
         Limits {
-            jobs: self.options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
+            jobs: self
+                .options
+                .jobs
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             memory: self
                 .options
                 .max_memory

@@ -10,7 +10,9 @@ use crate::input::Contents;
 use crate::inventory::{Host, format_of};
 use crate::manifest::{self, Manifest};
 use crate::text::{raw, show, show_path};
-use crate::{Container, Format, Image, Input, Inventory, Member, Result, Selection, Target, parallel};
+use crate::{
+    Container, Format, Image, Input, Inventory, Member, Result, Selection, Target, parallel,
+};
 
 /// An input, open for as long as its objects are in use.
 pub(super) enum Source {
@@ -53,12 +55,14 @@ impl Source {
             return Input::open(path).map(Self::File);
         }
         let manifest = Manifest::read(path)?;
-        let hosts = manifest
-            .hosts
-            .ok_or_else(|| error!("{}: it has no host objects; extract it with --host", show_path(path)))?;
+        let hosts = manifest.hosts.ok_or_else(|| {
+            error!("{}: it has no host objects; extract it with --host", show_path(path))
+        })?;
         let read = |name: &str| {
             let file = manifest::resolve(path, name)?;
-            Contents::of(&file).within(|| format!("cannot read {}", show_path(&file))).map(|contents| (file, contents))
+            Contents::of(&file)
+                .within(|| format!("cannot read {}", show_path(&file)))
+                .map(|contents| (file, contents))
         };
         let mut objects = Vec::new();
         for host in hosts {
@@ -68,11 +72,12 @@ impl Source {
         for extracted in manifest.images.into_iter().filter(|extracted| !extracted.image.linked) {
             let (file, contents) = read(&extracted.path)?;
             let owner = extracted.host.and_then(|host| objects.get_mut(host));
-            owner.ok_or_else(|| error!("{}: the manifest gives it no host object", show_path(&file)))?.modules.push((
-                extracted.image,
-                file,
-                contents,
-            ));
+            owner
+                .ok_or_else(|| {
+                    error!("{}: the manifest gives it no host object", show_path(&file))
+                })?
+                .modules
+                .push((extracted.image, file, contents));
         }
         Ok(Self::Folder(objects, path.join(manifest::FILE_NAME)))
     }
@@ -82,7 +87,8 @@ impl Source {
         match self {
             Self::File(input) => input.files().collect(),
             Self::Folder(objects, manifest) => {
-                let modules = objects.iter().flat_map(|object| &object.modules).map(|(_, path, _)| path);
+                let modules =
+                    objects.iter().flat_map(|object| &object.modules).map(|(_, path, _)| path);
                 objects.iter().map(|object| &object.path).chain(modules).chain([manifest]).collect()
             }
         }
@@ -90,8 +96,12 @@ impl Source {
 
     pub fn objects(&self, selection: &Selection) -> Result<Vec<Object<'_>>> {
         match self {
-            Self::File(input) => parallel::try_map(&input.members()?, |member| from_member(member, selection)),
-            Self::Folder(objects, _) => objects.iter().map(|object| from_folder(object, selection)).collect(),
+            Self::File(input) => {
+                parallel::try_map(&input.members()?, |member| from_member(member, selection))
+            }
+            Self::Folder(objects, _) => {
+                objects.iter().map(|object| from_folder(object, selection)).collect()
+            }
         }
     }
 }
@@ -140,10 +150,13 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
             "{member}: the selection takes only some of its device code, but an object is relinked whole or not at all"
         );
     }
-    for fat_binary in
-        inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.images.iter().any(|image| !image.linked))
+    for fat_binary in inventory
+        .fat_binaries
+        .iter()
+        .filter(|fat_binary| fat_binary.images.iter().any(|image| !image.linked))
     {
-        let modules = fat_binary.images.iter().cloned().zip(fat_binary.image_data().within(|| member)?);
+        let modules =
+            fat_binary.images.iter().cloned().zip(fat_binary.image_data().within(|| member)?);
         object.modules.extend(modules.map(|(image, data)| DeviceModule { image, data }));
     }
     if let Host::Bitcode(bitcode) = inventory.host {
@@ -153,22 +166,36 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
 }
 
 fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Object<'a>> {
-    let member = Member { name: Some(extracted.name.as_bytes()), ..Member::whole(&extracted.path, &extracted.host) };
-    let mut object = Object { label: show_path(&extracted.path), ..Object::without_modules(&member) };
+    let member = Member {
+        name: Some(extracted.name.as_bytes()),
+        ..Member::whole(&extracted.path, &extracted.host)
+    };
+    let mut object =
+        Object { label: show_path(&extracted.path), ..Object::without_modules(&member) };
     if !selection.has_member(&member)
         || !extracted.modules.iter().all(|(image, ..)| selection.has_image_for_any_target(image))
     {
-        bail!("{}: only --target can narrow a folder, whose host objects have lost their device code", object.label);
+        bail!(
+            "{}: only --target can narrow a folder, whose host objects have lost their device code",
+            object.label
+        );
     }
     for (image, path, contents) in &extracted.modules {
         // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
-        let format = if image.container == Container::NvFatbin { image.format } else { format_of(contents).0 };
+        let format = if image.container == Container::NvFatbin {
+            image.format
+        } else {
+            format_of(contents).0
+        };
         match format {
             Format::Bitcode => check_processor(image, contents).within(|| show_path(path))?,
             _ if format == image.format => {}
             _ => bail!("{}: it should be {}, and is not", show_path(path), image.format.name()),
         }
-        object.modules.push(DeviceModule { image: Image { format, ..image.clone() }, data: Cow::Borrowed(contents) });
+        object.modules.push(DeviceModule {
+            image: Image { format, ..image.clone() },
+            data: Cow::Borrowed(contents),
+        });
     }
     Ok(object)
 }
@@ -177,7 +204,11 @@ fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Ob
 fn check_processor(image: &Image, module: &[u8]) -> Result<()> {
     let found = Target::from_input(&bitcode::File::parse(module)?.outline()?.processor);
     if image.names_processor() && !["", image.target.processor()].contains(&found.processor()) {
-        bail!("it is compiled for {}, and the manifest says {}", show(found.to_string()), image.target_name());
+        bail!(
+            "it is compiled for {}, and the manifest says {}",
+            show(found.to_string()),
+            image.target_name()
+        );
     }
     Ok(())
 }

@@ -24,7 +24,8 @@ pub(super) enum Driver {
     Old,
     /// Clang's new driver: objects list entries, and the wrapper registers them.
     New,
-    /// nvcc, and clang's old driver for CUDA: each object calls a function that the device link defines.
+    /// nvcc, and clang's old driver for CUDA: each object calls a function that the device link
+    /// defines.
     Nvcc,
 }
 
@@ -76,31 +77,42 @@ pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
 }
 
 /// Refuses device code that needs a symbol which only a unit of another flavour defines. Between
-/// bitcode modules of one language the splitter decides, since it knows which references are reached.
+/// bitcode modules of one language the splitter decides, since it knows which references are
+/// reached.
 fn check_crossings(units: &[Unit<'_>]) -> Result<()> {
     if units.iter().all(|unit| unit.flavour == units[0].flavour) {
         return Ok(());
     }
     let all = || {
         let parts = units.iter().flat_map(|unit| unit.parts.iter().map(move |part| (unit, part)));
-        parts.flat_map(|(unit, part)| part.symbols().into_iter().map(move |symbol| (unit, part, symbol)))
+        parts.flat_map(|(unit, part)| {
+            part.symbols().into_iter().map(move |symbol| (unit, part, symbol))
+        })
     };
     let (mut defined, mut definers) = (HashSet::new(), HashMap::new());
     for (unit, part, symbol) in all().filter(|(.., symbol)| symbol.defined) {
         defined.insert((unit.flavour, symbol.name));
         if !symbol.weak {
-            definers.entry((part.module.image.target.processor(), symbol.name)).or_insert((unit, part));
+            definers
+                .entry((part.module.image.target.processor(), symbol.name))
+                .or_insert((unit, part));
         }
     }
-    for (unit, part, symbol) in
-        all().filter(|(unit, _, symbol)| !symbol.weak && !defined.contains(&(unit.flavour, symbol.name)))
+    for (unit, part, symbol) in all()
+        .filter(|(unit, _, symbol)| !symbol.weak && !defined.contains(&(unit.flavour, symbol.name)))
     {
-        let Some((other, other_part)) = definers.get(&(part.module.image.target.processor(), symbol.name)) else {
+        let Some((other, other_part)) =
+            definers.get(&(part.module.image.target.processor(), symbol.name))
+        else {
             continue;
         };
-        if unit.flavour.kind != other.flavour.kind || part.facts.is_none() || other_part.facts.is_none() {
-            let [user, definer] =
-                [unit, other].map(|unit| format!("{} ({}, {})", unit.label(), unit.flavour.kind.name(), unit.origin()));
+        if unit.flavour.kind != other.flavour.kind
+            || part.facts.is_none()
+            || other_part.facts.is_none()
+        {
+            let [user, definer] = [unit, other].map(|unit| {
+                format!("{} ({}, {})", unit.label(), unit.flavour.kind.name(), unit.origin())
+            });
             bail!(
                 "{user} and {definer} cannot be in one image, but both need the device symbol {}; compile them alike",
                 demangle(symbol.name)
@@ -114,10 +126,15 @@ fn elf_symbols<'o>(module: &'o DeviceModule<'_>) -> Result<Vec<LinkerSymbol<'o>>
     if !matches!(module.image.format, Format::Cubin | Format::Object | Format::CodeObject) {
         return Ok(Vec::new());
     }
-    let symbols = Elf::parse(&module.data)?.symbols()?.into_iter().filter(|symbol| !symbol.is_local());
+    let symbols =
+        Elf::parse(&module.data)?.symbols()?.into_iter().filter(|symbol| !symbol.is_local());
     let as_linker_sees = symbols.filter_map(|symbol| {
         let (defined, weak) = (symbol.is_defined(), symbol.bind == abi::STB_WEAK);
-        if let Cow::Borrowed(name) = symbol.name { Some(LinkerSymbol { name, defined, weak }) } else { None }
+        if let Cow::Borrowed(name) = symbol.name {
+            Some(LinkerSymbol { name, defined, weak })
+        } else {
+            None
+        }
     });
     Ok(as_linker_sees.collect())
 }
@@ -133,21 +150,33 @@ fn driver_of(module: &DeviceModule<'_>) -> Driver {
 impl<'o> Unit<'o> {
     fn read(position: usize, object: &'o Object<'o>, kind: Kind, driver: Driver) -> Result<Self> {
         let (mut parts, mut producer) = (Vec::new(), None);
-        for module in object.modules.iter().filter(|module| (module.image.kind, driver_of(module)) == (kind, driver)) {
-            let file = (module.image.format == Format::Bitcode).then(|| bitcode::File::parse(&module.data)).transpose();
+        for module in object
+            .modules
+            .iter()
+            .filter(|module| (module.image.kind, driver_of(module)) == (kind, driver))
+        {
+            let file = (module.image.format == Format::Bitcode)
+                .then(|| bitcode::File::parse(&module.data))
+                .transpose();
             let facts = file.and_then(|file| {
                 producer = producer.max(file.as_ref().and_then(bitcode::File::producer_version));
                 file.map(|file| file.module()).transpose()
             });
             let place = || format!("the module for {}", module.image.target_name());
-            parts.push(Part { module, facts: facts.within(place)?, elf_symbols: elf_symbols(module).within(place)? });
+            parts.push(Part {
+                module,
+                facts: facts.within(place)?,
+                elf_symbols: elf_symbols(module).within(place)?,
+            });
         }
         let host = (!object.has_bitcode_host()).then(|| Elf::parse(&object.host)).transpose()?;
         let llvm_version = producer.or_else(|| host.as_ref().and_then(clang_version)).unwrap_or(0);
         // An object built with -fno-ident does not name its compiler.
         let has_long_entries = llvm_version >= LONG_ENTRIES_SINCE
             || (llvm_version == 0
-                && host.as_ref().is_some_and(|host| host.section_named(SHARED_ENTRY_SECTION.as_bytes()).is_some()));
+                && host.as_ref().is_some_and(|host| {
+                    host.section_named(SHARED_ENTRY_SECTION.as_bytes()).is_some()
+                }));
         let entry_layout = if has_long_entries { EntryLayout::Long } else { EntryLayout::Short };
         let generation = match (kind, driver) {
             // The OpenMP runtime's interface changes with nearly every release.
@@ -155,16 +184,20 @@ impl<'o> Unit<'o> {
             (_, Driver::New) if has_long_entries => LONG_ENTRIES_SINCE,
             _ => 0,
         };
-        let for_amd =
-            parts.iter().filter_map(|part| part.facts.as_ref()).filter(|facts| facts.triple.starts_with("amdg"));
+        let for_amd = parts
+            .iter()
+            .filter_map(|part| part.facts.as_ref())
+            .filter(|facts| facts.triple.starts_with("amdg"));
         let versions: BTreeSet<u64> = for_amd.map(Module::code_object_version).collect();
         if versions.len() > 1 {
             bail!(
                 "it holds modules of different code object versions, which cannot be in one image; relink the objects that it was merged from"
             );
         }
-        let flavour = Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
-        let registers = host.as_ref().map(|host| registers(host, kind, driver)).transpose()?.unwrap_or(false);
+        let flavour =
+            Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
+        let registers =
+            host.as_ref().map(|host| registers(host, kind, driver)).transpose()?.unwrap_or(false);
         if host.map_or(Ok(false), |host| is_early_linked(&host, &parts, flavour, registers))? {
             bail!(
                 "`clang -r` has linked its device code already, and left the bitcode behind; \
@@ -181,21 +214,27 @@ impl<'o> Unit<'o> {
     /// Its modules for `device`: those compiled for it, or else those that run there too.
     pub fn parts_for(&self, device: &Device) -> Vec<&Part<'o>> {
         let own: Vec<Device> = self.parts.iter().map(Part::device).collect();
-        let older = if own.iter().any(|own| own.covers(device)) { None } else { device.best_older(&own) };
+        let older =
+            if own.iter().any(|own| own.covers(device)) { None } else { device.best_older(&own) };
         let device = older.as_ref().unwrap_or(device);
-        let fitting = || self.parts.iter().zip(&own).filter(|(_, own)| own.covers(device)).map(|(part, _)| part);
+        let fitting = || {
+            self.parts.iter().zip(&own).filter(|(_, own)| own.covers(device)).map(|(part, _)| part)
+        };
         let closest = fitting().map(|part| part.module.image.target.features().len()).max();
-        fitting().filter(|part| Some(part.module.image.target.features().len()) == closest).collect()
+        fitting()
+            .filter(|part| Some(part.module.image.target.features().len()) == closest)
+            .collect()
     }
 
-    /// The entry section that it shares with another language's code in the same object, if it does.
+    /// The entry section that it shares with another language's code in the same object, if it
+    /// does.
     pub fn shared_entry_section(&self) -> Option<&'static str> {
-        let has_other_kind = self
-            .object
-            .modules
-            .iter()
-            .any(|module| module.image.kind != self.flavour.kind && driver_of(module) == Driver::New);
-        (has_other_kind && self.flavour.driver == Driver::New && self.entry_layout == EntryLayout::Long)
+        let has_other_kind = self.object.modules.iter().any(|module| {
+            module.image.kind != self.flavour.kind && driver_of(module) == Driver::New
+        });
+        (has_other_kind
+            && self.flavour.driver == Driver::New
+            && self.entry_layout == EntryLayout::Long)
             .then_some(SHARED_ENTRY_SECTION)
     }
 
@@ -204,7 +243,9 @@ impl<'o> Unit<'o> {
         let compiler = match self.flavour.driver {
             Driver::Old => format!("clang {}, old driver", self.llvm_version),
             Driver::New => format!("clang {}, new driver", self.llvm_version),
-            Driver::Nvcc if self.llvm_version > 0 => format!("clang {}, old driver", self.llvm_version),
+            Driver::Nvcc if self.llvm_version > 0 => {
+                format!("clang {}, old driver", self.llvm_version)
+            }
             Driver::Nvcc => "nvcc".to_owned(),
         };
         compiler
@@ -226,12 +267,15 @@ impl<'o> Part<'o> {
     pub fn obstacle(&self) -> Option<&'static str> {
         let Some(facts) = &self.facts else { return Some("device code that is not bitcode") };
         // A version script has no way to quote these.
-        let is_unquotable = |name: &[u8]| name.iter().any(|byte| byte.is_ascii_control() || b"\"\\*?[".contains(byte));
-        let has_unquotable =
-            facts.globals.iter().any(|global| global.is_exported_definition() && is_unquotable(global.name));
-        facts
-            .unreadable
-            .or(has_unquotable.then_some("a symbol with a quote, a wildcard or a control character in its name"))
+        let is_unquotable = |name: &[u8]| {
+            name.iter().any(|byte| byte.is_ascii_control() || b"\"\\*?[".contains(byte))
+        };
+        let has_unquotable = facts
+            .globals
+            .iter()
+            .any(|global| global.is_exported_definition() && is_unquotable(global.name));
+        facts.unreadable.or(has_unquotable
+            .then_some("a symbol with a quote, a wildcard or a control character in its name"))
     }
 
     pub fn device(&self) -> Device {
@@ -244,29 +288,47 @@ impl<'o> Part<'o> {
 }
 
 fn clang_version(host: &Elf<'_>) -> Option<u32> {
-    number_after(&String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data), "clang version ")
+    number_after(
+        &String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data),
+        "clang version ",
+    )
 }
 
 /// Clang 15 and 16 keep the modules that they have linked.
-fn is_early_linked(host: &Elf<'_>, parts: &[Part<'_>], flavour: Flavour, registers: bool) -> Result<bool> {
+fn is_early_linked(
+    host: &Elf<'_>,
+    parts: &[Part<'_>],
+    flavour: Flavour,
+    registers: bool,
+) -> Result<bool> {
     let globals = || parts.iter().flat_map(|part| &part.facts).flat_map(|facts| &facts.globals);
-    let has_kernel = || globals().any(|global| global.entity == Entity::Kernel && global.is_exported_definition());
+    let has_kernel = || {
+        globals().any(|global| global.entity == Entity::Kernel && global.is_exported_definition())
+    };
     let is_of_own_wrapper = |symbol: &Symbol<'_>| match flavour.driver {
         Driver::Old => Role::of(&symbol.name) == Some(Role::FatBinary) && symbol.is_defined(),
-        Driver::New => {
-            bounded_section(&symbol.name).and_then(|name| EntrySection::pending(name, flavour.kind)).is_some()
-        }
+        Driver::New => bounded_section(&symbol.name)
+            .and_then(|name| EntrySection::pending(name, flavour.kind))
+            .is_some(),
         Driver::Nvcc => false,
     };
-    Ok((flavour.driver == Driver::New || (!registers && has_kernel())) && host.symbols()?.iter().any(is_of_own_wrapper))
+    Ok((flavour.driver == Driver::New || (!registers && has_kernel()))
+        && host.symbols()?.iter().any(is_of_own_wrapper))
 }
 
 fn registers(host: &Elf<'_>, kind: Kind, driver: Driver) -> Result<bool> {
-    let needs =
-        |role| Ok(host.symbols()?.iter().any(|symbol| !symbol.is_defined() && Role::of(&symbol.name) == Some(role)));
+    let needs = |role| {
+        Ok(host
+            .symbols()?
+            .iter()
+            .any(|symbol| !symbol.is_defined() && Role::of(&symbol.name) == Some(role)))
+    };
     match driver {
         Driver::Old => needs(Role::FatBinary),
         Driver::Nvcc => needs(Role::Registration),
-        Driver::New => Ok(host.sections.iter().any(|section| EntrySection::pending(&section.name, kind).is_some())),
+        Driver::New => Ok(host
+            .sections
+            .iter()
+            .any(|section| EntrySection::pending(&section.name, kind).is_some())),
     }
 }

@@ -48,7 +48,10 @@ impl Cuda {
         }
         let path = self.program_folder()?.join(tool.name());
         let Some(probed) = Tool::probe(&path, &[], &["release "]) else {
-            bail!("{} is missing or does not run; give --cuda the folder of a whole CUDA toolkit", show_path(&path));
+            bail!(
+                "{} is missing or does not run; give --cuda the folder of a whole CUDA toolkit",
+                show_path(&path)
+            );
         };
         let probed = Arc::new(Tool { response_file_prefix: "--options-file=", ..probed });
         found.insert(tool, probed.clone());
@@ -58,8 +61,9 @@ impl Cuda {
     /// The library behind kernel launches from device code, if the toolkit has it.
     pub fn device_runtime(&self) -> Result<Option<PathBuf>> {
         let (root, machine) = (self.root()?, std::env::consts::ARCH);
-        let mut folders =
-            ["lib64", "lib", &format!("lib/{machine}-linux-gnu")].map(|folder| root.join(folder)).to_vec();
+        let mut folders = ["lib64", "lib", &format!("lib/{machine}-linux-gnu")]
+            .map(|folder| root.join(folder))
+            .to_vec();
         folders.extend(children(&root.join("targets"), "").iter().map(|target| target.join("lib")));
         Ok(folders.iter().map(|folder| folder.join(DEVICE_RUNTIME)).find(|path| path.is_file()))
     }
@@ -67,8 +71,13 @@ impl Cuda {
     /// The folder of the compiler that nvlink loads for link-time optimisation.
     pub fn nvvm(&self) -> Result<PathBuf> {
         let root = self.root()?;
-        let found = ["nvvm", "lib/cuda/nvvm"].iter().map(|folder| root.join(folder)).find(|folder| folder.is_dir());
-        found.ok_or_else(|| error!("the CUDA toolkit in {} has no nvvm, which -dlto needs", show_path(&root)))
+        let found = ["nvvm", "lib/cuda/nvvm"]
+            .iter()
+            .map(|folder| root.join(folder))
+            .find(|folder| folder.is_dir());
+        found.ok_or_else(|| {
+            error!("the CUDA toolkit in {} has no nvvm, which -dlto needs", show_path(&root))
+        })
     }
 
     fn root(&self) -> Result<PathBuf> {
@@ -80,16 +89,26 @@ impl Cuda {
         let folders: Vec<PathBuf> = match &self.prefix {
             Some(prefix) => below(prefix.clone()).into(),
             None => {
-                let homes = HOME_VARIABLES.iter().filter_map(|variable| folders_in(variable)).flatten();
+                let homes =
+                    HOME_VARIABLES.iter().filter_map(|variable| folders_in(variable)).flatten();
                 let path = folders_in("PATH").unwrap_or_default();
                 homes.flat_map(below).chain(path).chain(below(USUAL_PLACE.into())).collect()
             }
         };
-        let nvlink = folders.iter().map(|folder| folder.join(CudaTool::Nvlink.name())).find(|path| is_program(path));
-        match (nvlink.and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned())), &self.prefix) {
+        let nvlink = folders
+            .iter()
+            .map(|folder| folder.join(CudaTool::Nvlink.name()))
+            .find(|path| is_program(path));
+        match (
+            nvlink.and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned())),
+            &self.prefix,
+        ) {
             (Some(folder), _) => Ok(folder),
             (None, Some(prefix)) => {
-                bail!("found no nvlink in {}; give --cuda the folder of a CUDA toolkit", show_path(prefix))
+                bail!(
+                    "found no nvlink in {}; give --cuda the folder of a CUDA toolkit",
+                    show_path(prefix)
+                )
             }
             (None, None) => {
                 bail!(

@@ -48,7 +48,9 @@ impl LlvmTool {
 
     fn probe(self, path: &Path) -> Option<Tool> {
         match self {
-            Self::Lld if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld.")) => {
+            Self::Lld
+                if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld.")) =>
+            {
                 Tool::probe(path, &[], &["LLD "])
             }
             Self::Lld => Tool::probe(path, &["-flavor", "gnu"], &["LLD "]),
@@ -70,7 +72,8 @@ impl Llvm {
         Self { prefix, found: Mutex::default() }
     }
 
-    /// A `tool` that reads the bitcode of LLVM `version`: of that version if possible, or the next newer.
+    /// A `tool` that reads the bitcode of LLVM `version`: of that version if possible, or the next
+    /// newer.
     pub fn find(&self, tool: LlvmTool, version: u32) -> Result<Arc<Tool>> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = found.get(&(tool, version)) {
@@ -86,7 +89,10 @@ impl Llvm {
             Some(prefix) => &[&|| program_folders([prefix.clone()])],
             None => &[
                 &|| program_folders(folders_in("ROCM_PATH").unwrap_or_default()),
-                &|| [folders_in("PATH").unwrap_or_default(), program_folders(installations())].concat(),
+                &|| {
+                    [folders_in("PATH").unwrap_or_default(), program_folders(installations())]
+                        .concat()
+                },
                 &|| if tool == LlvmTool::Lld { rust_folders() } else { Vec::new() },
             ],
         };
@@ -112,9 +118,13 @@ impl Llvm {
                 show_path(&old.path),
                 old.major_version
             ),
-            (None, Some(prefix)) => bail!("found no working {name} in {}; {advice}", show_path(prefix)),
+            (None, Some(prefix)) => {
+                bail!("found no working {name} in {}; {advice}", show_path(prefix))
+            }
             (None, None) => {
-                bail!("found no {name} in ROCM_PATH, on PATH or in the usual places; install it, or {advice}")
+                bail!(
+                    "found no {name} in ROCM_PATH, on PATH or in the usual places; install it, or {advice}"
+                )
             }
         }
     }
@@ -122,16 +132,20 @@ impl Llvm {
 
 /// Each program once, those first whose paths suggest the version, since asking one takes 20 ms.
 fn candidates(tool: LlvmTool, version: u32, folders: &[PathBuf]) -> Vec<PathBuf> {
-    let suffixed =
-        (version..=version.saturating_add(SUFFIXES_AHEAD)).map(|suffix| format!("{}-{suffix}", tool.names()[0]));
-    let names: Vec<String> = tool.names().iter().map(|&name| name.to_owned()).chain(suffixed).collect();
+    let suffixed = (version..=version.saturating_add(SUFFIXES_AHEAD))
+        .map(|suffix| format!("{}-{suffix}", tool.names()[0]));
+    let names: Vec<String> =
+        tool.names().iter().map(|&name| name.to_owned()).chain(suffixed).collect();
     let mut seen = HashSet::new();
     let mut found = Vec::new();
-    for path in
-        folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).filter(|path| is_program(path))
+    for path in folders
+        .iter()
+        .flat_map(|folder| names.iter().map(|name| folder.join(name)))
+        .filter(|path| is_program(path))
     {
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        let is_another_version = number_after(&real.to_string_lossy(), "llvm-").is_some_and(|hint| hint != version);
+        let is_another_version =
+            number_after(&real.to_string_lossy(), "llvm-").is_some_and(|hint| hint != version);
         if seen.insert(real) {
             found.push((is_another_version, path));
         }
@@ -141,21 +155,29 @@ fn candidates(tool: LlvmTool, version: u32, folders: &[PathBuf]) -> Vec<PathBuf>
 }
 
 fn program_folders(installations: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    installations.into_iter().flat_map(|prefix| PROGRAM_FOLDERS.map(|folder| prefix.join(folder))).collect()
+    installations
+        .into_iter()
+        .flat_map(|prefix| PROGRAM_FOLDERS.map(|folder| prefix.join(folder)))
+        .collect()
 }
 
 fn installations() -> Vec<PathBuf> {
-    let usual = || USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect();
+    let usual = || {
+        USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect()
+    };
     folders_in(PLACES_VARIABLE).unwrap_or_else(usual)
 }
 
 /// Rust ships a whole lld, with the AMDGPU back end.
 fn rust_folders() -> Vec<PathBuf> {
-    let Ok(answer) = Runner::default().run(&Command::new("rustc").with(["--print", "sysroot"]), None) else {
+    let Ok(answer) =
+        Runner::default().run(&Command::new("rustc").with(["--print", "sysroot"]), None)
+    else {
         return Vec::new();
     };
     // rustup may say something first.
-    let sysroot = answer.output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    let sysroot =
+        answer.output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
     children(&Path::new(OsStr::from_bytes(sysroot)).join("lib/rustlib"), "")
         .iter()
         .map(|target| target.join("bin"))

@@ -31,24 +31,34 @@ pub(crate) struct Tool {
 impl Tool {
     /// Asks the program for `--version`, whose answer has the number after one of `markers`.
     pub fn probe(path: &Path, leading_arguments: &[&str], markers: &[&str]) -> Option<Self> {
-        // The path is not resolved: LLVM's programs decide what they are by the name that they are called by.
+        // The path is not resolved: LLVM's programs decide what they are by the name that they are
+        // called by.
         let (path, metadata) = (std::path::absolute(path).ok()?, path.metadata().ok()?);
         let leading_arguments: Vec<OsString> = leading_arguments.iter().map(Into::into).collect();
-        let mut tool =
-            Self { path, leading_arguments, major_version: 0, identity: String::new(), response_file_prefix: "@" };
+        let mut tool = Self {
+            path,
+            leading_arguments,
+            major_version: 0,
+            identity: String::new(),
+            response_file_prefix: "@",
+        };
         let answer = Runner::default()
             .run(&tool.command().with(["--version"]), None)
             .ok()
             .filter(|answer| answer.status.success())?;
         let answer = String::from_utf8_lossy(&answer.output);
-        let (line, marker) =
-            answer.lines().find_map(|line| Some((line, markers.iter().find(|marker| line.contains(**marker))?)))?;
+        let (line, marker) = answer.lines().find_map(|line| {
+            Some((line, markers.iter().find(|marker| line.contains(**marker))?))
+        })?;
         tool.major_version = number_after(line, marker)?;
         // Where LLVM is built as shared libraries, those hold the code generator.
         let folders = tool.library_folders();
-        let libraries =
-            folders.iter().flat_map(|folder| [children(folder, "libLLVM"), children(folder, "liblld")]).flatten();
-        let shared = libraries.filter(|path| memchr::memmem::find(path.as_os_str().as_bytes(), b".so").is_some());
+        let libraries = folders
+            .iter()
+            .flat_map(|folder| [children(folder, "libLLVM"), children(folder, "liblld")])
+            .flatten();
+        let shared = libraries
+            .filter(|path| memchr::memmem::find(path.as_os_str().as_bytes(), b".so").is_some());
         let files = std::iter::once(metadata).chain(shared.flat_map(|path| path.metadata()));
         let stamps: BTreeSet<(u64, i64)> = files.map(|file| (file.len(), file.mtime())).collect();
         tool.identity = format!("{line} {stamps:?}");
@@ -59,7 +69,8 @@ impl Tool {
         Command::new(&self.path).with(&self.leading_arguments)
     }
 
-    /// The `lib` folders beside the `bin` that it was found in, and beside the one that it links to.
+    /// The `lib` folders beside the `bin` that it was found in, and beside the one that it links
+    /// to.
     pub fn library_folders(&self) -> Vec<PathBuf> {
         let paths = std::iter::once(self.path.clone()).chain(self.path.canonicalize());
         let prefixes = paths.filter_map(|path| Some(path.parent()?.parent()?.to_owned()));
@@ -82,17 +93,21 @@ pub(crate) fn system_linker() -> Option<Arc<Tool>> {
 
 fn on_path(names: &[&str]) -> Option<Arc<Tool>> {
     let folders = folders_in("PATH")?;
-    let mut paths = names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    let mut paths =
+        names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
     paths.find_map(|path| Tool::probe(&path, &[], &[" "])).map(Arc::new)
 }
 
 /// The whole number that follows `marker` in `text`.
 pub(crate) fn number_after(text: &str, marker: &str) -> Option<u32> {
-    text.split(marker).skip(1).find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+    text.split(marker)
+        .skip(1)
+        .find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
 }
 
 fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 fn children(parent: &Path, start: &str) -> Vec<PathBuf> {
@@ -107,5 +122,9 @@ fn children(parent: &Path, start: &str) -> Vec<PathBuf> {
 
 /// The folders in a variable like PATH.
 pub(crate) fn folders_in(variable: &str) -> Option<Vec<PathBuf>> {
-    Some(std::env::split_paths(&std::env::var_os(variable)?).filter(|folder| !folder.as_os_str().is_empty()).collect())
+    Some(
+        std::env::split_paths(&std::env::var_os(variable)?)
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .collect(),
+    )
 }

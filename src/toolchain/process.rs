@@ -62,7 +62,8 @@ struct State {
 impl Runner {
     /// Runs `command` to its end. Its own temporary files go into `scratch`.
     pub fn run(&self, command: &Command, scratch: Option<&Path>) -> Result<Finished> {
-        self.try_run(command, scratch).within(|| format!("cannot run {}", show_path(&command.words[0])))
+        self.try_run(command, scratch)
+            .within(|| format!("cannot run {}", show_path(&command.words[0])))
     }
 
     fn try_run(&self, command: &Command, scratch: Option<&Path>) -> std::io::Result<Finished> {
@@ -71,7 +72,11 @@ impl Runner {
             let mut builder = std::process::Command::new(&command.words[0]);
             builder.args(&command.words[1..]).envs(scratch.map(|folder| ("TMPDIR", folder)));
             // In a group of its own, whatever it starts can be ended with it.
-            builder.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+            builder
+                .stdin(Stdio::null())
+                .stdout(writer.try_clone()?)
+                .stderr(writer)
+                .process_group(0);
             let (mut state, mut leftovers) = (self.state(), interrupt::leftovers());
             if state.cancelled {
                 return Err(std::io::ErrorKind::Interrupted.into());

@@ -15,10 +15,16 @@ fn the_relink_benchmark_runs_on_a_small_workload() {
 
 #[test]
 fn the_groups_benchmark_runs_on_a_small_workload() {
-    assert_mentions(&bench("groups --objects 10"), &["star: ten times", "20 groups", "chain: ten times"]);
+    assert_mentions(
+        &bench("groups --objects 10"),
+        &["star: ten times", "20 groups", "chain: ten times"],
+    );
 }
 
 #[test]
 fn the_strip_benchmark_runs_on_a_small_archive() {
-    assert_mentions(&bench("strip --members 4"), &["4 members, 1 MB", "% device code", "speed-up over cp"]);
+    assert_mentions(
+        &bench("strip --members 4"),
+        &["4 members, 1 MB", "% device code", "speed-up over cp"],
+    );
 }

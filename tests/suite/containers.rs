@@ -17,8 +17,14 @@ fn plain_and_compressed_bundles_of_one_program_are_all_read() {
         ("d", 22, "--offload-compress"),
     ];
     for (name, clang, compress) in units {
-        let source = format!("__global__ void {name}_kernel(int *data) {{ *data = 1; }} LAUNCHER({name})");
-        sandbox.compile_hip(clang, &format!("{TWO_TARGETS} {compress}"), &format!("{name}.o"), &source);
+        let source =
+            format!("__global__ void {name}_kernel(int *data) {{ *data = 1; }} LAUNCHER({name})");
+        sandbox.compile_hip(
+            clang,
+            &format!("{TWO_TARGETS} {compress}"),
+            &format!("{name}.o"),
+            &source,
+        );
     }
     let loaded = sandbox.link_and_record("a b c d", "a.o b.o c.o d.o").code_objects;
     assert_eq!(loaded.len(), 8);
@@ -40,8 +46,14 @@ fn random_sequences_of_bundles_give_back_their_images() {
         let (mut section, mut images) = (Vec::new(), Vec::new());
         for _ in 0..random.usize(1..6) {
             // Magic numbers inside an image must not start a new container.
-            let mut image =
-                || [&b"image CCOB\x02\0\x01\0"[..], BUNDLE_MAGIC, &vec![random.u8(..); random.usize(..300)]].concat();
+            let mut image = || {
+                [
+                    &b"image CCOB\x02\0\x01\0"[..],
+                    BUNDLE_MAGIC,
+                    &vec![random.u8(..); random.usize(..300)],
+                ]
+                .concat()
+            };
             let (first, second) = (image(), image());
             let plain = bundle(&[
                 ("host-x86_64-unknown-linux-gnu-", b""),
@@ -80,7 +92,10 @@ fn every_spelling_of_a_bundle_id_gives_its_target() {
     sandbox.object_with_section("in.o", HIP_FATBIN, &bundle(&entries));
     for file in ["bare.hipfb", "in.o"] {
         assert_eq!(
-            rows(&sandbox.fatsaw("list").arg(file).json()["images"], &["kind", "target", "format", "size"]),
+            rows(
+                &sandbox.fatsaw("list").arg(file).json()["images"],
+                &["kind", "target", "format", "size"]
+            ),
             [
                 "hip gfx906 unknown 9",
                 "hip gfx90a:sramecc+:xnack- unknown 9",
@@ -96,7 +111,9 @@ fn every_spelling_of_a_bundle_id_gives_its_target() {
 
 #[test]
 fn concatenated_offload_binaries_are_read_bare_or_misaligned() {
-    for [gfx906, gfx942] in [["amdgcn-amd-amdhsa"; 2], ["amdgpu9.06-amd-amdhsa", "amdgpu9.42-amd-amdhsa"]] {
+    for [gfx906, gfx942] in
+        [["amdgcn-amd-amdhsa"; 2], ["amdgpu9.06-amd-amdhsa", "amdgpu9.42-amd-amdhsa"]]
+    {
         let sandbox = Sandbox::new();
         let binaries = [
             offload_binary(2, 1, gfx906, "gfx906", b""),
@@ -109,7 +126,13 @@ fn concatenated_offload_binaries_are_read_bare_or_misaligned() {
         // The type makes an offloading section, whatever its name.
         sandbox.run("objcopy --rename-section .llvm.offloading=.other in.o renamed.o");
         assert_eq!(
-            sandbox.llvm(22, "llvm-objdump").args("--offloading in.o").succeeds().text().matches("IMAGE").count(),
+            sandbox
+                .llvm(22, "llvm-objdump")
+                .args("--offloading in.o")
+                .succeeds()
+                .text()
+                .matches("IMAGE")
+                .count(),
             4
         );
 
@@ -134,7 +157,8 @@ fn concatenated_offload_binaries_are_read_bare_or_misaligned() {
 #[test]
 fn an_offload_binary_that_points_outside_itself_refuses() {
     let sandbox = Sandbox::new();
-    let [size, entry_offset, string_count, image_offset, image_size, first_key] = [8, 16, 48, 56, 64, 72];
+    let [size, entry_offset, string_count, image_offset, image_size, first_key] =
+        [8, 16, 48, 56, 64, 72];
     for field in [size, entry_offset, string_count, image_offset, image_size, first_key] {
         for value in [1 << 30, u64::MAX] {
             let mut binary = offload_binary(3, 2, "nvptx64-nvidia-cuda", "sm_80", b"code");

@@ -20,7 +20,12 @@ fn survives_damage(clang: u32, file: &str, commands: &[&str]) {
         sandbox.write("damaged", bytes);
         for command in commands {
             let finished = sandbox.fatsaw(command).arg("damaged").finish();
-            assert!(matches!(finished.status, Some(0 | 2)), "{:?}: {}", finished.status, finished.stderr);
+            assert!(
+                matches!(finished.status, Some(0 | 2)),
+                "{:?}: {}",
+                finished.status,
+                finished.stderr
+            );
             refusals += usize::from(finished.status == Some(2));
         }
     }

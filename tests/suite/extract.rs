@@ -63,7 +63,8 @@ fn a_member_whose_name_is_a_path_stays_inside_the_folder() {
 #[test]
 fn a_single_image_goes_to_standard_output() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a alpha_kernel.o");
-    let image = sandbox.fatsaw("extract libalpha.a --member kernel --target gfx908 -o -").succeeds().stdout;
+    let image =
+        sandbox.fatsaw("extract libalpha.a --member kernel --target gfx908 -o -").succeeds().stdout;
     let section = "__CLANG_OFFLOAD_BUNDLE__hip-amdgcn-amd-amdhsa--gfx908";
     assert!(image == elf::section(&sandbox.read("alpha_kernel.o"), section));
 

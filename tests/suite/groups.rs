@@ -7,9 +7,11 @@ use crate::support::*;
 /// The groups of one library of `corpus/src/rules`, and a run of both its kernels after `relink`.
 fn partition(clang: u32, rule: &str) -> (Vec<Value>, Recording) {
     let sandbox = Sandbox::with_corpus(clang, &format!("rules/lib{rule}.a"));
-    let groups = elements(&sandbox.fatsaw(&format!("groups lib{rule}.a")).json()["groups"]).to_vec();
+    let groups =
+        elements(&sandbox.fatsaw(&format!("groups lib{rule}.a")).json()["groups"]).to_vec();
     sandbox.fatsaw(&format!("relink lib{rule}.a -o out.a")).succeeds();
-    let recording = sandbox.link_and_record("first second", "-Wl,--whole-archive out.a -Wl,--no-whole-archive");
+    let recording =
+        sandbox.link_and_record("first second", "-Wl,--whole-archive out.a -Wl,--no-whole-archive");
     (groups, recording)
 }
 
@@ -101,7 +103,10 @@ fn a_virtual_call_joins_objects_that_share_no_symbol() {
         sandbox.run("ar x libvirtual_call.a");
         let [first, second] = ["first.o", "second.o"].map(|object| {
             let bytes = sandbox.read(object);
-            let bitcode = elf::sections(&bytes).into_iter().find(|section| section.0.contains("gfx90a")).unwrap();
+            let bitcode = elf::sections(&bytes)
+                .into_iter()
+                .find(|section| section.0.contains("gfx90a"))
+                .unwrap();
             sandbox.write("module.bc", bitcode.1);
             sandbox.llvm(clang, "llvm-nm").args("--just-symbol-name module.bc").succeeds().text()
         });
@@ -176,8 +181,15 @@ fn borrowing_a_function_copies_neither_its_objects_kernels_nor_its_variables() {
         sandbox.fatsaw("relink lender.o borrower.o -o out.a").succeeds();
         let recording = sandbox.link_and_record("lender borrower", "out.a");
         assert_eq!(recording.image_count(), 2);
-        assert_eq!(recording.images("holds", "state"), recording.images("launch", "lender"), "clang {clang}");
-        assert!(!elf::functions(recording.launched_code(1)).contains_key("_Z13lender_kernelPi"), "clang {clang}");
+        assert_eq!(
+            recording.images("holds", "state"),
+            recording.images("launch", "lender"),
+            "clang {clang}"
+        );
+        assert!(
+            !elf::functions(recording.launched_code(1)).contains_key("_Z13lender_kernelPi"),
+            "clang {clang}"
+        );
     }
 }
 
@@ -186,14 +198,17 @@ fn unrelated_libraries_are_separate_groups() {
     const OBJECTS: &str = "alpha_device.o alpha_kernel.o beta_device.o beta_kernel.o";
     let sandbox = Sandbox::with_corpus(19, OBJECTS);
     let document = sandbox.fatsaw(&format!("groups {OBJECTS}")).json();
-    let members = sorted(elements(&document["groups"]).iter().map(|group| sorted_strings(&group["members"])));
+    let members =
+        sorted(elements(&document["groups"]).iter().map(|group| sorted_strings(&group["members"])));
     assert_eq!(members, [["alpha_device.o", "alpha_kernel.o"], ["beta_device.o", "beta_kernel.o"]]);
 }
 
 #[test]
 fn people_see_demangled_joins_and_need_no_linker() {
     let sandbox = Sandbox::with_corpus(19, "rules/libvariable_template.a");
-    let groups = || sandbox.fatsaw("groups libvariable_template.a").env("PATH", "").env("FATSAW_LLVM_DIRS", "");
+    let groups = || {
+        sandbox.fatsaw("groups libvariable_template.a").env("PATH", "").env("FATSAW_LLVM_DIRS", "")
+    };
     assert_mentions(&groups().succeeds().text(), &["first.o", "second.o", "state<int>"]);
     assert_eq!(rows(&groups().json()["groups"][0]["joins"], &["symbol"]), ["_Z5stateIiE"]);
 

@@ -11,7 +11,8 @@ const ID: &str = "hipv4-amdgcn-amd-amdhsa--gfx90a";
 /// A GNU archive without an index, which keeps any bytes as a name.
 fn archive(members: &[(&[u8], &[u8])]) -> Vec<u8> {
     let member = |name: &str, data: &[u8]| {
-        [format!("{name:48}{:<10}`\n", data.len()).as_bytes(), data, &b"\n"[..data.len() % 2]].concat()
+        [format!("{name:48}{:<10}`\n", data.len()).as_bytes(), data, &b"\n"[..data.len() % 2]]
+            .concat()
     };
     let (mut names, mut body) = (Vec::new(), Vec::new());
     for (name, data) in members {
@@ -24,16 +25,23 @@ fn archive(members: &[(&[u8], &[u8])]) -> Vec<u8> {
 #[test]
 fn target_ids_and_member_names_lead_nowhere_and_overwrite_nothing() {
     let sandbox = Sandbox::new();
-    let ids = ["/../../x", "/../x", "_.._x", "/../X", "/manifest.json", "\0"].map(|end| format!("{ID}{end}"));
+    let ids = ["/../../x", "/../x", "_.._x", "/../X", "/manifest.json", "\0"]
+        .map(|end| format!("{ID}{end}"));
     let contents: Vec<String> = (0..ids.len()).map(|number| format!("image {number}")).collect();
-    let entries: Vec<_> = ids.iter().zip(&contents).map(|(id, data)| (&**id, data.as_bytes())).collect();
+    let entries: Vec<_> =
+        ids.iter().zip(&contents).map(|(id, data)| (&**id, data.as_bytes())).collect();
     let (bundled, lone) = (bundle(&entries), offload_binary(0, 3, "../../triple", "", b"image 6"));
-    sandbox.write("in.a", archive(&[(b"../../up.o", &bundled), (b"/root.o", &lone), (b"..", &bundled)]));
+    sandbox.write(
+        "in.a",
+        archive(&[(b"../../up.o", &bundled), (b"/root.o", &lone), (b"..", &bundled)]),
+    );
     sandbox.fatsaw("extract --host in.a -o a/b/out").succeeds();
 
-    let outside: Vec<_> = sandbox.files("").into_iter().filter(|file| !file.starts_with("a/b/out/")).collect();
+    let outside: Vec<_> =
+        sandbox.files("").into_iter().filter(|file| !file.starts_with("a/b/out/")).collect();
     assert_eq!(outside, ["a/", "a/b/", "in.a", "scratch/"]);
-    let manifest: serde_json::Value = serde_json::from_slice(&sandbox.read("a/b/out/manifest.json")).unwrap();
+    let manifest: serde_json::Value =
+        serde_json::from_slice(&sandbox.read("a/b/out/manifest.json")).unwrap();
     let read = |path: &String| String::from_utf8(sandbox.read(&format!("a/b/out/{path}"))).unwrap();
     let extracted: Vec<String> = rows(&manifest["images"], &["path"]).iter().map(read).collect();
     assert_eq!(extracted, [&contents[..], &["image 6".to_owned()], &contents].concat());
@@ -48,14 +56,20 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
         let mut data = sandbox.read(file);
         for (old, new) in [("alpha_", "a\x1b[2J\x07"), ("gfx908", "gfx9\x1b\x07")] {
             let places: Vec<usize> = memchr::memmem::find_iter(&data, old).collect();
-            places.into_iter().for_each(|at| data[at..][..old.len()].copy_from_slice(new.as_bytes()));
+            places
+                .into_iter()
+                .for_each(|at| data[at..][..old.len()].copy_from_slice(new.as_bytes()));
         }
         data
     };
     let (kernel, device) = (disguise("alpha_kernel.o"), disguise("alpha_device.o"));
     let name = format!("m{ESCAPE}.o");
     let whole = archive(&[(name.as_bytes(), &kernel), (name.as_bytes(), &device)]);
-    let twice = archive(&[(name.as_bytes(), &kernel), (name.as_bytes(), &device), (name.as_bytes(), &device)]);
+    let twice = archive(&[
+        (name.as_bytes(), &kernel),
+        (name.as_bytes(), &device),
+        (name.as_bytes(), &device),
+    ]);
     let commands = "list, list --json, list --sections, list --symbols, list --uri, list --kernels, list --by member,\
         list --by target, extract -o out, strip --dry-run, dedupe --dry-run, rename --dry-run --regex a=b,\
         redefine --dry-run --regex a=b, groups, groups --dot, groups --json, relink --dry-run -o out.a,\
@@ -68,7 +82,10 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
             let finished = sandbox.fatsaw(command).arg(&file).finish();
             assert!(matches!(finished.status, Some(0..=2)), "{command}: {}", finished.stderr);
             let printed = finished.text() + &finished.stderr;
-            assert!(!printed.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']), "{command}: {printed:?}");
+            assert!(
+                !printed.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']),
+                "{command}: {printed:?}"
+            );
         }
     }
 }
@@ -77,8 +94,13 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
 fn names_that_are_not_utf8_work_from_start_to_end() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     let (kernel, device) = (sandbox.read("alpha_kernel.o"), sandbox.read("alpha_device.o"));
-    let (input, output) = (OsStr::from_bytes(b"biblioth\xe8que.a"), OsStr::from_bytes(b"li\xe9e.a"));
-    std::fs::write(sandbox.path("").join(input), archive(&[(b"\xff.o", &kernel), (b"\xfe.o", &device)])).unwrap();
+    let (input, output) =
+        (OsStr::from_bytes(b"biblioth\xe8que.a"), OsStr::from_bytes(b"li\xe9e.a"));
+    std::fs::write(
+        sandbox.path("").join(input),
+        archive(&[(b"\xff.o", &kernel), (b"\xfe.o", &device)]),
+    )
+    .unwrap();
     let listed = sandbox.fatsaw("list --target gfx908").arg(input).json();
     assert_eq!(
         rows(&listed["images"], &["file", "member"]),
@@ -89,9 +111,20 @@ fn names_that_are_not_utf8_work_from_start_to_end() {
     sandbox.fatsaw("relink @arguments").succeeds();
     sandbox.fatsaw("redefine --in-place alpha_run=renamed_run").arg(output).succeeds();
     sandbox.fatsaw("verify --no-rdc").arg(output).succeeds();
-    assert!(sandbox.command("ar").arg("t").arg(output).succeeds().stdout.starts_with(b"\xff.o\n\xfe.o\n"));
+    assert!(
+        sandbox
+            .command("ar")
+            .arg("t")
+            .arg(output)
+            .succeeds()
+            .stdout
+            .starts_with(b"\xff.o\n\xfe.o\n")
+    );
     sandbox.command("mv").arg(output).arg("linked.a").succeeds();
-    assert_eq!(sandbox.link_and_record("renamed", "linked.a").names("launch"), ["_Z12alpha_kernelPf"]);
+    assert_eq!(
+        sandbox.link_and_record("renamed", "linked.a").names("launch"),
+        ["_Z12alpha_kernelPf"]
+    );
 }
 
 fn refuses_within_limits(file: &[u8], words: &[&str]) {
@@ -103,8 +136,15 @@ fn verbs_refuse_within_limits(verbs: &[&str], file: &[u8], words: &[&str]) {
     let sandbox = Sandbox::new();
     sandbox.write("hostile", file);
     for verb in verbs {
-        let limited = sandbox.command("prlimit").args("--data=256000000 --cpu=5").env("RAYON_NUM_THREADS", "2");
-        limited.arg(env!("CARGO_BIN_EXE_fatsaw")).args(verb).arg("hostile").refuses(&[&["hostile"], words].concat());
+        let limited = sandbox
+            .command("prlimit")
+            .args("--data=256000000 --cpu=5")
+            .env("RAYON_NUM_THREADS", "2");
+        limited
+            .arg(env!("CARGO_BIN_EXE_fatsaw"))
+            .args(verb)
+            .arg("hostile")
+            .refuses(&[&["hostile"], words].concat());
     }
 }
 
@@ -118,9 +158,16 @@ fn a_claim_past_a_limit_is_refused_at_once() {
     let compressed = compressed_bundle(3, Method::Zstd, &plain);
     refuses_within_limits(&with_u64(compressed.clone(), 16, 1 << 40), &["limit of 16 GiB"]);
     // Listing inflates only the table of entries.
-    verbs_refuse_within_limits(&["extract -o out"], &with_u64(compressed, 16, 15 << 30), &["damaged"]);
+    verbs_refuse_within_limits(
+        &["extract -o out"],
+        &with_u64(compressed, 16, 15 << 30),
+        &["damaged"],
+    );
     refuses_within_limits(&with_u64(plain, 24, u64::MAX), &["damaged"]);
-    refuses_within_limits(&with_u64(offload_binary(2, 3, "t", "a", b"code"), 48, 1 << 60), &["limit of 256"]);
+    refuses_within_limits(
+        &with_u64(offload_binary(2, 3, "t", "a", b"code"), 48, 1 << 60),
+        &["limit of 256"],
+    );
 }
 
 #[test]
@@ -129,7 +176,11 @@ fn a_name_past_its_limit_is_refused() {
     refuses_within_limits(&archive(&[(long.as_bytes(), b"data")]), &["limit of 4096"]);
     refuses_within_limits(&offload_binary(2, 3, &long, "a", b"code"), &["limit of 1024"]);
     let sandbox = Sandbox::new();
-    sandbox.object_with_section("in.o", &format!(".hip_fatbin{long},\"a\""), &bundle(&[(ID, b"code")]));
+    sandbox.object_with_section(
+        "in.o",
+        &format!(".hip_fatbin{long},\"a\""),
+        &bundle(&[(ID, b"code")]),
+    );
     refuses_within_limits(&sandbox.read("in.o"), &["limit of 1024"]);
 }
 
@@ -140,22 +191,32 @@ fn sections_that_share_one_name_or_one_container_are_not_read_over_and_over() {
         sandbox.object_with_section("in.o", section, contents);
         let mut data = sandbox.read("in.o");
         let file = elf::parse(&data);
-        let index = file.section_headers.iter().position(|header| header.sh_size == contents.len() as u64).unwrap();
+        let index = file
+            .section_headers
+            .iter()
+            .position(|header| header.sh_size == contents.len() as u64)
+            .unwrap();
         let (start, count) = (file.header.e_shoff as usize, file.header.e_shnum);
         data.extend(data[start + 64 * index..][..64].repeat(9000));
         data[60..62].copy_from_slice(&(count + 9000).to_le_bytes());
         data
     };
     refuses_within_limits(&repeated(&"x".repeat(100_000), b"plain data"), &["limit of 64 times"]);
-    refuses_within_limits(&repeated(".hip_fatbin,\"a\"", &bundle(&[(ID, &[1; 9000])])), &["overlap"]);
+    refuses_within_limits(
+        &repeated(".hip_fatbin,\"a\"", &bundle(&[(ID, &[1; 9000])])),
+        &["overlap"],
+    );
 }
 
 #[test]
 fn the_job_is_done_where_no_thread_can_be_started() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let listed = sandbox.fatsaw("list libalpha.a").env("RUST_MIN_STACK", (1u64 << 60).to_string()).json();
+    let listed =
+        sandbox.fatsaw("list libalpha.a").env("RUST_MIN_STACK", (1u64 << 60).to_string()).json();
     assert_eq!(elements(&listed["images"]).len(), 4);
-    let relink = sandbox.fatsaw("relink libalpha.a -o out.a").env("RUST_MIN_STACK", (1u64 << 60).to_string());
+    let relink = sandbox
+        .fatsaw("relink libalpha.a -o out.a")
+        .env("RUST_MIN_STACK", (1u64 << 60).to_string());
     relink.refuses(&["cannot start a thread", "-j"]);
 }
 
@@ -180,7 +241,10 @@ fn a_thin_archive_cannot_name_an_endless_device() {
 fn nesting_is_refused() {
     let inner = compressed_bundle(3, Method::Zstd, &bundle(&[(ID, b"code")]));
     refuses_within_limits(&compressed_bundle(3, Method::Zstd, &inner), &["no bundle"]);
-    refuses_within_limits(&archive(&[(b"inner.a", &archive(&[(b"x.o", &inner)]))]), &["archive inside an archive"]);
+    refuses_within_limits(
+        &archive(&[(b"inner.a", &archive(&[(b"x.o", &inner)]))]),
+        &["archive inside an archive"],
+    );
     let sandbox = Sandbox::new();
     sandbox.write("loop", "@loop @loop");
     sandbox.fatsaw("list @loop").refuses(&["loop", "16 deep"]);

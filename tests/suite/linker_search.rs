@@ -41,7 +41,12 @@ fn the_flag_takes_a_prefix_or_its_bin_folder_and_beats_rocm_path() {
     let sandbox = Sandbox::with_corpus(16, "libalpha.a");
     folder_with(&sandbox, "rocm/llvm/bin", "ld.lld", &lld(16));
     for (folder, version) in [(llvm_prefix(19), 19), (llvm_prefix(22).join("bin"), 22)] {
-        sandbox.fatsaw(RELINK).arg("--llvm").arg(folder).env("ROCM_PATH", sandbox.path("rocm")).succeeds();
+        sandbox
+            .fatsaw(RELINK)
+            .arg("--llvm")
+            .arg(folder)
+            .env("ROCM_PATH", sandbox.path("rocm"))
+            .succeeds();
         assert_eq!(linker_used(&sandbox), version);
     }
 }
@@ -57,9 +62,15 @@ fn rocm_path_beats_the_installed_linkers() {
 #[test]
 fn path_is_searched_and_a_linker_that_is_too_old_is_passed_over() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let folders =
-        [folder_with(&sandbox, "old", "ld.lld", &lld(15)), folder_with(&sandbox, "new", "ld.lld-22", &lld(22))];
-    sandbox.fatsaw(RELINK).env("FATSAW_LLVM_DIRS", "").env("PATH", std::env::join_paths(folders).unwrap()).succeeds();
+    let folders = [
+        folder_with(&sandbox, "old", "ld.lld", &lld(15)),
+        folder_with(&sandbox, "new", "ld.lld-22", &lld(22)),
+    ];
+    sandbox
+        .fatsaw(RELINK)
+        .env("FATSAW_LLVM_DIRS", "")
+        .env("PATH", std::env::join_paths(folders).unwrap())
+        .succeeds();
     assert_eq!(linker_used(&sandbox), 22);
 }
 
@@ -79,7 +90,11 @@ fn a_machine_with_only_rust_can_relink() {
 #[test]
 fn no_linker_at_all_is_an_error_that_says_what_to_do() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    sandbox.fatsaw(RELINK).env("FATSAW_LLVM_DIRS", "").env("PATH", sandbox.path("")).refuses(&["lld", "--llvm"]);
+    sandbox
+        .fatsaw(RELINK)
+        .env("FATSAW_LLVM_DIRS", "")
+        .env("PATH", sandbox.path(""))
+        .refuses(&["lld", "--llvm"]);
 }
 
 #[test]

@@ -8,7 +8,10 @@ fn rdc_archives_show_each_members_bitcode() {
         let sandbox = Sandbox::with_corpus(clang, "libalpha.a alpha_kernel.o");
         let images = &sandbox.fatsaw("list libalpha.a").json()["images"];
         assert_eq!(
-            sorted(rows(images, &["file", "member", "kind", "triple", "target", "format", "linked"])),
+            sorted(rows(
+                images,
+                &["file", "member", "kind", "triple", "target", "format", "linked"]
+            )),
             [
                 "libalpha.a alpha_device.o hip amdgcn-amd-amdhsa gfx908 bitcode false",
                 "libalpha.a alpha_device.o hip amdgcn-amd-amdhsa gfx90a:xnack+ bitcode false",
@@ -18,10 +21,15 @@ fn rdc_archives_show_each_members_bitcode() {
         );
 
         let object = sandbox.read("alpha_kernel.o");
-        let sections = elf::sections(&object).into_iter().filter(|section| section.0.contains("gfx"));
-        let expected = sections.map(|(name, contents)| format!("null {name} {0} {0}", contents.len()));
+        let sections =
+            elf::sections(&object).into_iter().filter(|section| section.0.contains("gfx"));
+        let expected =
+            sections.map(|(name, contents)| format!("null {name} {0} {0}", contents.len()));
         let images = &sandbox.fatsaw("list alpha_kernel.o").json()["images"];
-        assert_eq!(sorted(rows(images, &["member", "section", "size", "stored_size"])), sorted(expected));
+        assert_eq!(
+            sorted(rows(images, &["member", "section", "size", "stored_size"])),
+            sorted(expected)
+        );
     }
 }
 
@@ -31,7 +39,9 @@ fn a_relinked_library_and_its_program_show_only_linked_code() {
     sandbox.fatsaw("relink libalpha.a libbeta.a -o out.a").succeeds();
     let recording = sandbox.link_and_record("alpha beta", "out.a");
     let loaded = recording.code_objects.iter();
-    let expected = sorted(loaded.map(|object| format!("{} code-object true {}", object.target, object.bytes.len())));
+    let expected = sorted(
+        loaded.map(|object| format!("{} code-object true {}", object.target, object.bytes.len())),
+    );
     sandbox.run("strip program");
     for file in ["out.a", "program"] {
         let images = &sandbox.fatsaw("list").arg(file).json()["images"];
@@ -57,7 +67,10 @@ fn new_driver_objects_show_their_images() {
 fn other_host_machines_are_read() {
     for host in ["aarch64", "ppc64le", "s390x", "i386"] {
         let sandbox = Sandbox::with_corpus(22, &format!("hosts/{host}/libalpha.a"));
-        assert_eq!(rows(&sandbox.fatsaw("list libalpha.a").json()["images"], &["target"]), ["gfx90a:xnack+"; 2]);
+        assert_eq!(
+            rows(&sandbox.fatsaw("list libalpha.a").json()["images"], &["target"]),
+            ["gfx90a:xnack+"; 2]
+        );
     }
 }
 
@@ -65,7 +78,10 @@ fn other_host_machines_are_read() {
 fn selection_narrows_the_rows() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let select = |flags: &str| {
-        sorted(rows(&sandbox.fatsaw("list libalpha.a").args(flags).json()["images"], &["member", "target"]))
+        sorted(rows(
+            &sandbox.fatsaw("list libalpha.a").args(flags).json()["images"],
+            &["member", "target"],
+        ))
     };
     assert_eq!(select("--target gfx908"), ["alpha_device.o gfx908", "alpha_kernel.o gfx908"]);
     assert_eq!(select("--member kernel --section xnack"), ["alpha_kernel.o gfx90a:xnack+"]);
@@ -87,7 +103,10 @@ fn a_pipe_gets_plain_aligned_columns() {
 fn sections_and_symbols_show_the_offloading_machinery() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o");
     let sections = sandbox.fatsaw("list alpha_kernel.o --sections").succeeds().text();
-    assert_mentions(&sections, &["__CLANG_OFFLOAD_BUNDLE__hip-amdgcn-amd-amdhsa--gfx908", ".hipFatBinSegment"]);
+    assert_mentions(
+        &sections,
+        &["__CLANG_OFFLOAD_BUNDLE__hip-amdgcn-amd-amdhsa--gfx908", ".hipFatBinSegment"],
+    );
     assert!(!sections.contains(".text"));
 
     let symbols = sandbox.fatsaw("list alpha_kernel.o --symbols").succeeds().text();
@@ -140,7 +159,12 @@ fn a_full_disk_is_an_error() {
 #[test]
 fn a_terminal_of_unknown_width_gets_whole_names() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let terminal = sandbox.command("script").args("/dev/null -qec").arg("\"$BINARY\" list libalpha.a");
-    let table = terminal.env("BINARY", env!("CARGO_BIN_EXE_fatsaw")).env("SHELL", "/bin/sh").succeeds().text();
+    let terminal =
+        sandbox.command("script").args("/dev/null -qec").arg("\"$BINARY\" list libalpha.a");
+    let table = terminal
+        .env("BINARY", env!("CARGO_BIN_EXE_fatsaw"))
+        .env("SHELL", "/bin/sh")
+        .succeeds()
+        .text();
     assert_mentions(&table, &["libalpha.a(alpha_kernel.o)", "gfx90a:xnack+"]);
 }

@@ -39,7 +39,8 @@ fn compatibility_flags(clang: u32) -> String {
         22 => {
             let libraries = "hip ocml ockl oclc_daz_opt_off oclc_unsafe_math_off oclc_finite_only_off \
                 oclc_correctly_rounded_sqrt_on oclc_wavefrontsize64_on oclc_isa_version_90a oclc_abi_version_500";
-            let list: String = libraries.split(' ').map(|name| format!(" --hip-device-lib={name}.bc")).collect();
+            let list: String =
+                libraries.split(' ').map(|name| format!(" --hip-device-lib={name}.bc")).collect();
             format!("-mcode-object-version=5 -D__AMDGCN_WAVEFRONT_SIZE=64{list}")
         }
         _ => String::new(),

@@ -19,7 +19,9 @@ fn link_alpha_with_fat_binary(sandbox: &Sandbox, fat_binary: &[u8]) {
 /// The code objects of clang's own link of alpha, in the order of `TARGETS`.
 fn alpha_code_objects(sandbox: &Sandbox) -> [Vec<u8>; 2] {
     sandbox.add_corpus(16, "alpha_kernel.o alpha_device.o");
-    sandbox.clang_link(16, &format!("-r {TWO_TARGETS} alpha_kernel.o alpha_device.o -o alpha.o")).succeeds();
+    sandbox
+        .clang_link(16, &format!("-r {TWO_TARGETS} alpha_kernel.o alpha_device.o -o alpha.o"))
+        .succeeds();
     sandbox.write("alpha.hipfb", elf::section(&sandbox.read("alpha.o"), ".hip_fatbin"));
     TARGETS.map(|target| sandbox.unbundle("alpha.hipfb", target))
 }
@@ -31,7 +33,11 @@ const GFX90A: &str = "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+";
 fn logs_a_program_that_clang_linked() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "gamma_kernel.o gamma_device.o");
-        sandbox.link_program_with(sandbox.clang_link(clang, TWO_TARGETS), "gamma", "gamma_kernel.o gamma_device.o");
+        sandbox.link_program_with(
+            sandbox.clang_link(clang, TWO_TARGETS),
+            "gamma",
+            "gamma_kernel.o gamma_device.o",
+        );
         let recording = sandbox.record();
         assert_eq!(recording.image_count(), 1);
         assert_eq!(recording.targets(0), TARGETS);
@@ -45,9 +51,15 @@ fn logs_a_program_that_clang_linked() {
 
 #[test]
 fn rejects_two_early_links_that_share_a_handle() {
-    let sandbox = Sandbox::with_corpus(16, "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o");
+    let sandbox =
+        Sandbox::with_corpus(16, "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o");
     for name in ["alpha", "beta"] {
-        sandbox.clang_link(16, &format!("-r {TWO_TARGETS} {name}_kernel.o {name}_device.o -o {name}.o")).succeeds();
+        sandbox
+            .clang_link(
+                16,
+                &format!("-r {TWO_TARGETS} {name}_kernel.o {name}_device.o -o {name}.o"),
+            )
+            .succeeds();
         // Ends the duplicate symbol error, and leaves __hip_gpubin_handle common to both.
         sandbox.run(&format!("objcopy --redefine-sym __hip_fatbin=fatbin_{name} {name}.o"));
     }
@@ -74,7 +86,9 @@ fn rejects_code_filed_under_another_target() {
 #[test]
 fn rejects_the_launch_of_an_unregistered_kernel() {
     let sandbox = Sandbox::with_corpus(16, "alpha_kernel.o alpha_device.o");
-    sandbox.clang_link(16, &format!("-r {TWO_TARGETS} alpha_kernel.o alpha_device.o -o alpha.o")).succeeds();
+    sandbox
+        .clang_link(16, &format!("-r {TWO_TARGETS} alpha_kernel.o alpha_device.o -o alpha.o"))
+        .succeeds();
     sandbox.run("objcopy --remove-section .init_array alpha.o");
     sandbox.link_program("alpha", "alpha.o");
     assert_rejected(&sandbox, &["not registered"]);
@@ -115,14 +129,17 @@ fn checks_every_kind_of_variable() {
     ];
     for (kind, definition) in kinds {
         let sandbox = Sandbox::new();
-        let source = format!("{definition}\n__global__ void use_kernel(void **out) {{ *out = &thing; }} LAUNCHER(use)");
+        let source = format!(
+            "{definition}\n__global__ void use_kernel(void **out) {{ *out = &thing; }} LAUNCHER(use)"
+        );
         sandbox.compile_hip(19, ONE_TARGET, "use.o", &source);
         assert_eq!(sandbox.link_and_record("use", "use.o").names(kind), ["thing"]);
 
         // Misspell the name that the host registers.
         let mut program = sandbox.read("program");
         let name = elf::section(&program, ".rodata");
-        let at = name.as_ptr().addr() - program.as_ptr().addr() + memchr::memmem::find(name, b"thing\0").unwrap();
+        let at = name.as_ptr().addr() - program.as_ptr().addr()
+            + memchr::memmem::find(name, b"thing\0").unwrap();
         program[at] = b'T';
         sandbox.write("program", program);
         assert_rejected(&sandbox, &["Thing is not in image 0"]);

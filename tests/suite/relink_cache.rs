@@ -19,8 +19,10 @@ fn output_is_the_same_with_a_cold_a_warm_or_no_cache_and_for_any_number_of_jobs(
     let sandbox = Sandbox::with_corpus(22, LIBRARIES);
     for form in ["a", "o"] {
         let relink = |options: &str| {
-            let hits =
-                sandbox.fatsaw(&format!("relink {LIBRARIES} {options} -o out.{form}")).json()["cache_hits"].clone();
+            let hits = sandbox
+                .fatsaw(&format!("relink {LIBRARIES} {options} -o out.{form}"))
+                .json()["cache_hits"]
+                .clone();
             (hits.as_u64().unwrap(), sandbox.read(&format!("out.{form}")))
         };
         let (_, expected) = relink("-j1");
@@ -33,12 +35,20 @@ fn output_is_the_same_with_a_cold_a_warm_or_no_cache_and_for_any_number_of_jobs(
 fn an_edit_relinks_only_the_images_that_it_reaches() {
     let sandbox = Sandbox::new();
     let unit = |name: &str, factor: u32, host: u32| {
-        let kernel = format!("__global__ void {name}_kernel(int *data) {{ *data = step(*data) * {factor}; }}");
-        let source = format!("__device__ int step(int);\n{kernel}\nint {name}_host = {host};\nLAUNCHER({name})");
+        let kernel = format!(
+            "__global__ void {name}_kernel(int *data) {{ *data = step(*data) * {factor}; }}"
+        );
+        let source = format!(
+            "__device__ int step(int);\n{kernel}\nint {name}_host = {host};\nLAUNCHER({name})"
+        );
         sandbox.compile_rdc(19, &format!("{name}.o"), &source);
     };
     let common = |addend: u32| {
-        sandbox.compile_rdc(19, "common.o", &format!("__device__ int step(int x) {{ return x + {addend}; }}"))
+        sandbox.compile_rdc(
+            19,
+            "common.o",
+            &format!("__device__ int step(int x) {{ return x + {addend}; }}"),
+        )
     };
     let relink = || relink(&sandbox, "first.o second.o common.o -o out.a");
     common(1);
@@ -61,11 +71,14 @@ fn an_edit_relinks_only_the_images_that_it_reaches() {
 #[test]
 fn options_the_linker_and_the_files_that_arguments_name_are_in_the_key() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let relink = |options: &str| relink(&sandbox, &format!("libalpha.a --target gfx908 {options} -o out.a"));
+    let relink =
+        |options: &str| relink(&sandbox, &format!("libalpha.a --target gfx908 {options} -o out.a"));
     let newer_linker = format!("--llvm {}", llvm_prefix(22).display());
     let with_file = "-Xdevice-linker --symbol-ordering-file=order";
     sandbox.write("order", "");
-    for options in ["", "-O1", "--lto-partitions 2", "-Xdevice-linker --build-id", &newer_linker, with_file] {
+    for options in
+        ["", "-O1", "--lto-partitions 2", "-Xdevice-linker --build-id", &newer_linker, with_file]
+    {
         assert_eq!([relink(options), relink(options)], [(1, 0), (0, 1)], "{options}");
     }
     sandbox.write("order", "# edited\n");
@@ -102,7 +115,9 @@ fn a_damaged_entry_is_a_miss_and_is_replaced() {
     let relink = || relink(&sandbox, "libalpha.a libbeta.a -o out.a");
     assert_eq!(relink(), (4, 0));
     let expected = sandbox.read("out.a");
-    let [flipped, cut, swapped, sound] = &entries(&sandbox)[..] else { panic!("{:?}", entries(&sandbox)) };
+    let [flipped, cut, swapped, sound] = &entries(&sandbox)[..] else {
+        panic!("{:?}", entries(&sandbox))
+    };
     let mut bytes = sandbox.read(flipped);
     bytes[1000] ^= 1;
     sandbox.write(flipped, bytes);
@@ -139,7 +154,9 @@ fn concurrent_runs_share_a_cache_that_is_too_small_for_them() {
             let sandbox = &sandbox;
             scope.spawn(move || {
                 let finished = sandbox
-                    .fatsaw(&format!("relink -q {LIBRARIES} --cache-dir cache --cache-size 16K -o {run}.a"))
+                    .fatsaw(&format!(
+                        "relink -q {LIBRARIES} --cache-dir cache --cache-size 16K -o {run}.a"
+                    ))
                     .succeeds();
                 assert_eq!(finished.stderr, "");
                 assert!(sandbox.read(&format!("{run}.a")) == sandbox.read("expected.a"));
@@ -151,8 +168,13 @@ fn concurrent_runs_share_a_cache_that_is_too_small_for_them() {
 #[test]
 fn the_environment_turns_it_on_and_the_summary_counts_hits() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let summary =
-        |folder: &str| sandbox.fatsaw("relink libalpha.a -o out.a").env("FATSAW_CACHE_DIR", folder).succeeds().stderr;
+    let summary = |folder: &str| {
+        sandbox
+            .fatsaw("relink libalpha.a -o out.a")
+            .env("FATSAW_CACHE_DIR", folder)
+            .succeeds()
+            .stderr
+    };
     assert!(!summary("").contains("hit"));
     assert_eq!(sandbox.files(""), ["libalpha.a", "out.a", "scratch/"]);
     assert_mentions(&summary("cache"), &["2 images", "2 linked", "0 cache hits", " s\n"]);

@@ -4,25 +4,41 @@ use crate::support::*;
 
 #[test]
 fn one_image_has_the_code_and_metadata_of_clangs_own_link() {
-    const OBJECTS: &str = "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o gamma_kernel.o gamma_device.o";
+    const OBJECTS: &str =
+        "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o gamma_kernel.o gamma_device.o";
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, OBJECTS);
-        sandbox.link_program_with(sandbox.clang_link(clang, TWO_TARGETS), "alpha beta gamma", OBJECTS);
+        sandbox.link_program_with(
+            sandbox.clang_link(clang, TWO_TARGETS),
+            "alpha beta gamma",
+            OBJECTS,
+        );
         let by_clang = sandbox.record();
 
         let clangs_options = if clang == 22 { "-Xdevice-linker --lto-partitions=8" } else { "" };
-        sandbox.fatsaw(&format!("relink {OBJECTS} --split none {clangs_options} -o out.o")).succeeds();
+        sandbox
+            .fatsaw(&format!("relink {OBJECTS} --split none {clangs_options} -o out.o"))
+            .succeeds();
         let by_fatsaw = sandbox.link_and_record("alpha beta gamma", "out.o");
 
         assert_eq!(by_fatsaw.image_count(), 1);
         assert_eq!(by_fatsaw.targets(0), TARGETS);
         for ours in &by_fatsaw.code_objects {
-            let theirs = &by_clang.code_objects.iter().find(|object| object.target == ours.target).unwrap().bytes;
+            let theirs = &by_clang
+                .code_objects
+                .iter()
+                .find(|object| object.target == ours.target)
+                .unwrap()
+                .bytes;
             assert!(elf::functions(theirs).len() >= 5);
             assert_eq!(elf::functions(&ours.bytes), elf::functions(theirs), "clang {clang}");
             // The kernels' metadata, and their descriptors.
             for name in [".note", ".rodata"] {
-                assert_eq!(elf::section(&ours.bytes, name), elf::section(theirs, name), "clang {clang}: {name}");
+                assert_eq!(
+                    elf::section(&ours.bytes, name),
+                    elf::section(theirs, name),
+                    "clang {clang}: {name}"
+                );
             }
         }
     }
@@ -44,7 +60,11 @@ fn clang_15_bitcode_stays_code_object_version_4_on_newer_linkers() {
     let sandbox = Sandbox::with_corpus(15, "libalpha.a");
     for lld in CLANGS {
         sandbox.fatsaw("relink libalpha.a -o out.hipfb --llvm").arg(llvm_prefix(lld)).succeeds();
-        assert_eq!(elf::code_object_version(&sandbox.unbundle("out.hipfb", "gfx908")), 4, "lld {lld}");
+        assert_eq!(
+            elf::code_object_version(&sandbox.unbundle("out.hipfb", "gfx908")),
+            4,
+            "lld {lld}"
+        );
     }
 }
 
@@ -53,7 +73,12 @@ fn the_code_object_version_comes_from_the_inputs() {
     for (clang, version) in [(15, 5), (16, 4), (16, 5), (19, 4), (19, 5), (22, 5), (22, 6)] {
         let sandbox = Sandbox::new();
         let flags = format!("-fgpu-rdc {ONE_TARGET} -mcode-object-version={version}");
-        sandbox.compile_hip(clang, &flags, "in.o", "__global__ void kernel(int *data) { *data = 1; }");
+        sandbox.compile_hip(
+            clang,
+            &flags,
+            "in.o",
+            "__global__ void kernel(int *data) { *data = 1; }",
+        );
         sandbox.fatsaw("relink in.o -o out.hipfb").succeeds();
         let code_object = sandbox.unbundle("out.hipfb", "gfx90a:xnack+");
         assert_eq!(elf::code_object_version(&code_object), version, "clang {clang}");

@@ -6,7 +6,10 @@ use crate::support::*;
 fn assert_names_no_temporary_file(sandbox: &Sandbox, message: &str) {
     let folder = sandbox.temporary_folder();
     assert!(!message.contains(folder.to_str().unwrap()), "a temporary file in:\n{message}");
-    assert!(!message.contains(".bc") && !message.contains(".lto."), "a temporary file in:\n{message}");
+    assert!(
+        !message.contains(".bc") && !message.contains(".lto."),
+        "a temporary file in:\n{message}"
+    );
 }
 
 #[test]
@@ -43,14 +46,17 @@ fn a_device_function_defined_twice_names_both_members() {
     );
     sandbox.run("ar q libalpha.a again.o");
     let relink = sandbox.fatsaw("relink libalpha.a -o out.a");
-    let message = relink.refuses(&["alpha_scale", "libalpha.a(alpha_device.o)", "libalpha.a(again.o)"]);
+    let message =
+        relink.refuses(&["alpha_scale", "libalpha.a(alpha_device.o)", "libalpha.a(again.o)"]);
     assert_names_no_temporary_file(&sandbox, &message);
 }
 
 #[test]
 fn a_failure_of_the_device_linker_is_passed_on() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    sandbox.fatsaw("relink libalpha.a -o out.a -Xdevice-linker --no-such-option").refuses(&["--no-such-option"]);
+    sandbox
+        .fatsaw("relink libalpha.a -o out.a -Xdevice-linker --no-such-option")
+        .refuses(&["--no-such-option"]);
 }
 
 #[test]
@@ -107,7 +113,8 @@ fn inputs_of_other_kinds_are_named() {
 #[test]
 fn device_code_of_a_kind_that_cannot_be_linked_is_not_dropped() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let sycl = bytes::offload_binary(6, 8, "spirv64-unknown-unknown", "generic", b"\x03\x02\x23\x07");
+    let sycl =
+        bytes::offload_binary(6, 8, "spirv64-unknown-unknown", "generic", b"\x03\x02\x23\x07");
     sandbox.object_with_section("sycl.o", ".llvm.offloading,\"e\",@0x6fff4c0b", &sycl);
     sandbox.run("ar q libalpha.a sycl.o");
     sandbox.fatsaw("relink libalpha.a -o out.a").refuses(&["libalpha.a(sycl.o)"]);
@@ -116,7 +123,9 @@ fn device_code_of_a_kind_that_cannot_be_linked_is_not_dropped() {
 #[test]
 fn objects_for_different_hosts_are_refused() {
     let sandbox = Sandbox::with_corpus(22, "hosts/aarch64/libalpha.a libbeta.a");
-    sandbox.fatsaw("relink libalpha.a libbeta.a --target gfx90a:xnack+ -o out.a").refuses(&["libalpha.a", "libbeta.a"]);
+    sandbox
+        .fatsaw("relink libalpha.a libbeta.a --target gfx90a:xnack+ -o out.a")
+        .refuses(&["libalpha.a", "libbeta.a"]);
 }
 
 #[test]
@@ -136,9 +145,18 @@ fn an_output_that_cannot_be_written_is_named() {
 #[test]
 fn a_mode_that_the_processor_lacks_is_refused() {
     let sandbox = Sandbox::new();
-    sandbox.compile_hip(19, "-fgpu-rdc --offload-arch=gfx90a,gfx1030", "in.o", "__global__ void kernel() {}");
-    sandbox.fatsaw("relink in.o --target gfx90a:xnak+ -o out.a").refuses(&["gfx90a has no mode xnak"]);
-    sandbox.fatsaw("relink in.o --target gfx1030:xnack+ -o out.a").refuses(&["gfx1030 has no mode xnack"]);
+    sandbox.compile_hip(
+        19,
+        "-fgpu-rdc --offload-arch=gfx90a,gfx1030",
+        "in.o",
+        "__global__ void kernel() {}",
+    );
+    sandbox
+        .fatsaw("relink in.o --target gfx90a:xnak+ -o out.a")
+        .refuses(&["gfx90a has no mode xnak"]);
+    sandbox
+        .fatsaw("relink in.o --target gfx1030:xnack+ -o out.a")
+        .refuses(&["gfx1030 has no mode xnack"]);
     sandbox.fatsaw("relink in.o --target gfx90a:sramecc+:xnack- -o out.a").succeeds();
 }
 
@@ -146,16 +164,22 @@ fn a_mode_that_the_processor_lacks_is_refused() {
 fn a_depfile_overwrites_no_input_and_no_output() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     for depfile in ["./libalpha.a", "out.a"] {
-        sandbox.fatsaw("relink libalpha.a -o out.a --depfile").arg(depfile).refuses(&[depfile, "depfile"]);
+        sandbox
+            .fatsaw("relink libalpha.a -o out.a --depfile")
+            .arg(depfile)
+            .refuses(&[depfile, "depfile"]);
     }
 }
 
 #[test]
 fn an_early_link_that_kept_its_bitcode_is_refused() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
-        let (sandbox, flags) = (Sandbox::new(), format!("-fgpu-rdc {driver} --offload-arch=gfx90a"));
+        let (sandbox, flags) =
+            (Sandbox::new(), format!("-fgpu-rdc {driver} --offload-arch=gfx90a"));
         sandbox.compile_hip(16, &flags, "in.o", "__global__ void kernel() {}");
-        sandbox.clang_link(16, &format!("{flags} -r -nostdlib -nogpulib in.o -o early.o")).succeeds();
+        sandbox
+            .clang_link(16, &format!("{flags} -r -nostdlib -nogpulib in.o -o early.o"))
+            .succeeds();
         sandbox.fatsaw("relink early.o -o out.a").refuses(&["early.o", "already", "fatsaw strip"]);
     }
 }

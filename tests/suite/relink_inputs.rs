@@ -23,7 +23,10 @@ fn objects_merged_by_a_plain_partial_link_lose_no_module() {
         let sandbox = Sandbox::with_corpus(clang, OBJECTS);
         sandbox.run(&format!("ld -r {OBJECTS} -o merged.o"));
         let listing = sandbox.fatsaw("list merged.o").json();
-        assert_eq!(sorted(rows(&listing["images"], &["target"])), [[TARGETS[0]; 4], [TARGETS[1]; 4]].concat());
+        assert_eq!(
+            sorted(rows(&listing["images"], &["target"])),
+            [[TARGETS[0]; 4], [TARGETS[1]; 4]].concat()
+        );
 
         sandbox.fatsaw("relink merged.o -o out.a").succeeds();
         assert_eq!(sandbox.link_and_record("alpha beta", "out.a").names("launch").len(), 2);
@@ -81,7 +84,10 @@ fn a_thin_archive_gives_an_output_that_stands_alone() {
 #[test]
 fn a_bsd_archive_is_read() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
-    sandbox.llvm(19, "llvm-ar").args("qc --format=bsd bsd.a alpha_kernel.o alpha_device.o").succeeds();
+    sandbox
+        .llvm(19, "llvm-ar")
+        .args("qc --format=bsd bsd.a alpha_kernel.o alpha_device.o")
+        .succeeds();
     sandbox.fatsaw("relink bsd.a -o out.a").succeeds();
     assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 1);
 }
@@ -96,7 +102,8 @@ fn awkward_file_names_stay_text() {
     for inputs in [&names[..], &["my dir/lib in.a"]] {
         for extension in ["a", "o"] {
             let output = format!("my dir/lib out.{extension}");
-            let relink = inputs.iter().fold(sandbox.fatsaw("relink"), |relink, input| relink.arg(input));
+            let relink =
+                inputs.iter().fold(sandbox.fatsaw("relink"), |relink, input| relink.arg(input));
             relink.arg("-o").arg(&output).env("TMPDIR", sandbox.path("my dir")).succeeds();
             sandbox.write("linked", sandbox.read(&output));
             assert_eq!(sandbox.link_and_record("alpha", "linked").names("launch").len(), 1);
@@ -119,7 +126,10 @@ fn inputs_come_from_response_files_and_standard_input() {
 #[test]
 fn plain_members_pass_through_unchanged_and_indexed() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    sandbox.write("plain.cpp", "extern \"C\" void alpha_run(); extern \"C\" void plain_run() { alpha_run(); }");
+    sandbox.write(
+        "plain.cpp",
+        "extern \"C\" void alpha_run(); extern \"C\" void plain_run() { alpha_run(); }",
+    );
     sandbox.write("gcc_lto.c", "void gcc_lto_run(void) {}");
     sandbox.write("llvm_lto.c", "void llvm_lto_run(void) {}");
     sandbox.write("notes.txt", "odd");
@@ -132,7 +142,10 @@ fn plain_members_pass_through_unchanged_and_indexed() {
     sandbox.fatsaw("relink libalpha.a -o out.a").succeeds();
     let output = sandbox.read("out.a");
     for name in plain_members {
-        assert!(elf::members(&output).contains(&(name.to_owned(), &sandbox.read(name))), "{name} changed");
+        assert!(
+            elf::members(&output).contains(&(name.to_owned(), &sandbox.read(name))),
+            "{name} changed"
+        );
     }
     let index = sandbox.llvm(19, "llvm-nm").args("--print-armap out.a").finish().text();
     assert_mentions(&index, &["llvm_lto_run in llvm_lto.o"]);
@@ -145,7 +158,10 @@ fn members_with_finished_device_code_pass_through() {
     sandbox.compile_hip(22, TWO_TARGETS, "whole.o", &kernel("whole"));
     sandbox.fatsaw("relink libalpha.a -o alpha.a").succeeds();
     sandbox.fatsaw("relink alpha.a libbeta.a whole.o -o out.a").succeeds();
-    assert!(elf::members(&sandbox.read("out.a")).contains(&("whole.o".to_owned(), &sandbox.read("whole.o"))));
+    assert!(
+        elf::members(&sandbox.read("out.a"))
+            .contains(&("whole.o".to_owned(), &sandbox.read("whole.o")))
+    );
     assert_eq!(sandbox.link_and_record("alpha beta whole", "out.a").image_count(), 3);
 }
 
@@ -158,7 +174,12 @@ fn compile_twins(sandbox: &Sandbox, clang: u32, shared: &str) {
              static __global__ void twin(int *data) {{ *data = {number}; {shared} }}
              extern \"C\" void {name}_run() {{ twin<<<1, 1>>>(nullptr); }}"
         );
-        sandbox.compile_hip(clang, &format!("-fgpu-rdc {ONE_TARGET} -cuid=same"), &format!("{name}.o"), &source);
+        sandbox.compile_hip(
+            clang,
+            &format!("-fgpu-rdc {ONE_TARGET} -cuid=same"),
+            &format!("{name}.o"),
+            &source,
+        );
     }
 }
 
@@ -188,7 +209,9 @@ fn objects_with_one_cuid_can_share_an_image() {
         let recording = sandbox.link_and_record("first second", "both.a");
         assert_eq!(recording.images("launch", ""), [0, 0]);
         let kernels = elf::functions(recording.launched_code(0));
-        for (name, number) in recording.names("launch").into_iter().zip([0x1111_abcd_u32, 0x2222_abcd]) {
+        for (name, number) in
+            recording.names("launch").into_iter().zip([0x1111_abcd_u32, 0x2222_abcd])
+        {
             assert!(bytes::contains(kernels[name], &number.to_le_bytes()), "clang {clang}: {name}");
         }
     }
@@ -199,7 +222,11 @@ fn a_member_that_lacks_a_target_is_named_and_target_narrows_the_set() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.compile_rdc(19, "narrow.o", &kernel("narrow"));
     sandbox.run("ar q libalpha.a narrow.o");
-    sandbox.fatsaw("relink libalpha.a -o out.a").refuses(&["libalpha.a(narrow.o)", "gfx908", "--target"]);
+    sandbox.fatsaw("relink libalpha.a -o out.a").refuses(&[
+        "libalpha.a(narrow.o)",
+        "gfx908",
+        "--target",
+    ]);
 
     sandbox.fatsaw("relink libalpha.a --target gfx90a:xnack+ -o out.a").succeeds();
     let recording = sandbox.link_and_record("alpha narrow", "out.a");
@@ -233,8 +260,10 @@ fn unoptimised_objects_with_debug_info_and_function_sections_link() {
         for output in ["out.a", "out.o"] {
             sandbox.fatsaw(&format!("relink first.o second.o -o {output}")).succeeds();
             for linker in HOST_LINKERS {
-                let recording =
-                    sandbox.link_and_record("first second", &format!("{linker} -Wl,--gc-sections {output}"));
+                let recording = sandbox.link_and_record(
+                    "first second",
+                    &format!("{linker} -Wl,--gc-sections {output}"),
+                );
                 assert_eq!(recording.names("launch"), ["_Z4fillIiEvPT_"; 2]);
             }
         }
@@ -244,5 +273,8 @@ fn unoptimised_objects_with_debug_info_and_function_sections_link() {
 #[test]
 fn a_library_without_kernels_warns_that_its_device_code_is_gone() {
     let sandbox = Sandbox::with_corpus(19, "alpha_device.o");
-    assert_mentions(&sandbox.fatsaw("relink alpha_device.o -o out.a").succeeds().stderr, &["warning"]);
+    assert_mentions(
+        &sandbox.fatsaw("relink alpha_device.o -o out.a").succeeds().stderr,
+        &["warning"],
+    );
 }

@@ -33,7 +33,8 @@ fn three_libraries_link_with_every_host_linker(clang: u32) {
     let sandbox = relink_three_apart(clang, "a");
     for linker in HOST_LINKERS {
         for collection in ["", "-Wl,--gc-sections"] {
-            let arguments = format!("{linker} {collection} -Wl,--fatal-warnings alpha.a beta.a gamma.a");
+            let arguments =
+                format!("{linker} {collection} -Wl,--fatal-warnings alpha.a beta.a gamma.a");
             assert_three_libraries_ran(&sandbox.link_and_record("alpha beta gamma", &arguments));
             assert!(!elf::has_executable_stack(&sandbox.read("program")));
         }
@@ -66,7 +67,8 @@ fn single_objects_link_side_by_side_with_every_host_linker() {
         let sandbox = relink_three_apart(clang, "o");
         assert_eq!(elf::parse(&sandbox.read("gamma.o")).header.e_type, goblin::elf::header::ET_REL);
         for linker in HOST_LINKERS {
-            let arguments = format!("{linker} -Wl,--gc-sections,--fatal-warnings alpha.o beta.o gamma.o");
+            let arguments =
+                format!("{linker} -Wl,--gc-sections,--fatal-warnings alpha.o beta.o gamma.o");
             let recording = sandbox.link_and_record("alpha beta gamma", &arguments);
             assert_three_libraries_ran(&recording);
             assert_eq!(sorted(recording.names("variable")), ["gamma_calls", "gamma_weights"]);
@@ -82,21 +84,31 @@ fn libraries_of_different_compilers_link_side_by_side() {
         sandbox.add_corpus(clang, &format!("lib{name}.a"));
         sandbox.fatsaw(&format!("relink lib{name}.a -o {name}.a")).succeeds();
     }
-    assert_three_libraries_ran(&sandbox.link_and_record("alpha beta gamma", "alpha.a beta.a gamma.a"));
+    assert_three_libraries_ran(
+        &sandbox.link_and_record("alpha beta gamma", "alpha.a beta.a gamma.a"),
+    );
 }
 
 #[test]
 fn output_links_beside_a_remaining_rdc_link() {
     for clang in CLANGS {
-        let sandbox = Sandbox::with_corpus(clang, "libalpha.a libgamma.a beta_kernel.o beta_device.o");
+        let sandbox =
+            Sandbox::with_corpus(clang, "libalpha.a libgamma.a beta_kernel.o beta_device.o");
         sandbox.fatsaw("relink libalpha.a -o alpha.a").succeeds();
         sandbox.fatsaw("relink libgamma.a -o gamma.o").succeeds();
         let driver = sandbox.clang_link(clang, TWO_TARGETS);
-        sandbox.link_program_with(driver, "alpha beta gamma", "beta_kernel.o beta_device.o alpha.a gamma.o");
+        sandbox.link_program_with(
+            driver,
+            "alpha beta gamma",
+            "beta_kernel.o beta_device.o alpha.a gamma.o",
+        );
         let recording = sandbox.record();
         assert_three_libraries_ran(&recording);
         let linked_by_clang = elf::functions(recording.launched_code(1));
-        assert!(linked_by_clang.keys().all(|name| name.contains("beta")), "finished code was linked again");
+        assert!(
+            linked_by_clang.keys().all(|name| name.contains("beta")),
+            "finished code was linked again"
+        );
     }
 }
 
@@ -104,11 +116,17 @@ fn output_links_beside_a_remaining_rdc_link() {
 fn archive_members_stay_separate_and_lazy() {
     let sandbox = Sandbox::with_corpus(19, THREE);
     sandbox.fatsaw(&format!("relink {THREE} -o all.a")).succeeds();
-    assert_mentions(&sandbox.run("ar t all.a"), &["alpha_kernel.o\n", "alpha_device.o\n", "gamma_kernel.o\n"]);
+    assert_mentions(
+        &sandbox.run("ar t all.a"),
+        &["alpha_kernel.o\n", "alpha_device.o\n", "gamma_kernel.o\n"],
+    );
     for linker in HOST_LINKERS {
         let recording = sandbox.link_and_record("beta", &format!("{linker} all.a"));
         assert_eq!(recording.names("function"), ["_Z11beta_kernelPi"]);
-        assert!(!bytes::contains(&sandbox.read("program"), b"alpha_kernel"), "an unused image was linked");
+        assert!(
+            !bytes::contains(&sandbox.read("program"), b"alpha_kernel"),
+            "an unused image was linked"
+        );
     }
     assert_three_libraries_ran(&sandbox.link_and_record("alpha beta gamma", "all.a"));
 }
@@ -118,11 +136,18 @@ fn a_shared_library_exports_no_added_name() {
     for clang in [16, 22] {
         let sandbox = relink_three_apart(clang, "a");
         for name in ["alpha", "beta", "gamma"] {
-            sandbox.run(&format!("c++ -shared -Wl,--whole-archive {name}.a -Wl,--no-whole-archive -o lib{name}.so"));
+            sandbox.run(&format!(
+                "c++ -shared -Wl,--whole-archive {name}.a -Wl,--no-whole-archive -o lib{name}.so"
+            ));
             let original = sandbox.run(&format!("nm --defined-only lib{name}.a"));
-            assert_mentions(&original, &elf::dynamic_symbols(&sandbox.read(&format!("lib{name}.so")), true));
+            assert_mentions(
+                &original,
+                &elf::dynamic_symbols(&sandbox.read(&format!("lib{name}.so")), true),
+            );
         }
-        assert_three_libraries_ran(&sandbox.link_and_record("alpha beta gamma", "libalpha.so libbeta.so libgamma.so"));
+        assert_three_libraries_ran(
+            &sandbox.link_and_record("alpha beta gamma", "libalpha.so libbeta.so libgamma.so"),
+        );
     }
 }
 
@@ -130,7 +155,11 @@ fn a_shared_library_exports_no_added_name() {
 fn a_bare_fat_binary_has_one_image_per_target() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     sandbox.fatsaw("relink libalpha.a libbeta.a -o both.hipfb").succeeds();
-    let ids = sandbox.llvm(22, "clang-offload-bundler").args("-list -type=o -input=both.hipfb").succeeds().text();
+    let ids = sandbox
+        .llvm(22, "clang-offload-bundler")
+        .args("-list -type=o -input=both.hipfb")
+        .succeeds()
+        .text();
     assert_eq!(ids.lines().filter(|id| id.contains("gfx")).count(), 2);
     for target in TARGETS {
         let code_object = sandbox.unbundle("both.hipfb", target);
@@ -153,13 +182,24 @@ fn bytes_do_not_depend_on_folder_or_job_count() {
 
 #[test]
 fn other_host_machines_link() {
-    let hosts =
-        [(16, "aarch64"), (22, "aarch64"), (16, "ppc64le"), (22, "ppc64le"), (22, "s390x"), (16, "i386"), (22, "i386")];
+    let hosts = [
+        (16, "aarch64"),
+        (22, "aarch64"),
+        (16, "ppc64le"),
+        (22, "ppc64le"),
+        (22, "s390x"),
+        (16, "i386"),
+        (22, "i386"),
+    ];
     for (clang, host) in hosts {
         let sandbox = Sandbox::with_corpus(clang, &format!("hosts/{host}/libalpha.a"));
         for output in ["out.a", "out.o"] {
             sandbox.fatsaw(&format!("relink libalpha.a -o {output}")).succeeds();
-            sandbox.llvm(22, "ld.lld").args("-shared --fatal-warnings -u alpha_run -o out.so").arg(output).succeeds();
+            sandbox
+                .llvm(22, "ld.lld")
+                .args("-shared --fatal-warnings -u alpha_run -o out.so")
+                .arg(output)
+                .succeeds();
             let library = sandbox.read("out.so");
             let undefined = elf::dynamic_symbols(&library, false);
             assert!(undefined.contains(&"__hipRegisterFatBinary"));
@@ -193,19 +233,26 @@ fn verbose_prints_each_command_and_cleans_up() {
 fn json_summary_counts_images_and_links() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let summary = sandbox.fatsaw("relink libalpha.a libbeta.a -o out.a").json();
-    assert_eq!([&summary["groups"], &summary["images"], &summary["links"], &summary["cache_hits"]], [2, 4, 4, 0]);
-    assert_eq!(sorted(rows(&summary["jobs"], &["target"])), [TARGETS[0], TARGETS[0], TARGETS[1], TARGETS[1]]);
+    assert_eq!(
+        [&summary["groups"], &summary["images"], &summary["links"], &summary["cache_hits"]],
+        [2, 4, 4, 0]
+    );
+    assert_eq!(
+        sorted(rows(&summary["jobs"], &["target"])),
+        [TARGETS[0], TARGETS[0], TARGETS[1], TARGETS[1]]
+    );
     assert!(summary["link_seconds"].as_f64().unwrap() <= summary["seconds"].as_f64().unwrap());
 }
 
 #[test]
 fn two_outputs_with_an_object_in_common_link_side_by_side() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
-    let source =
-        "template <class T> __global__ void fill(T *data) { *data = 1; } template __global__ void fill(int *);";
+    let source = "template <class T> __global__ void fill(T *data) { *data = 1; } template __global__ void fill(int *);";
     sandbox.compile_rdc(19, "common.o", source);
     for name in ["alpha", "beta"] {
-        sandbox.fatsaw(&format!("relink common.o lib{name}.a --target gfx90a -o {name}.o")).succeeds();
+        sandbox
+            .fatsaw(&format!("relink common.o lib{name}.a --target gfx90a -o {name}.o"))
+            .succeeds();
     }
     assert_eq!(sandbox.link_and_record("alpha beta", "alpha.o beta.o").names("launch").len(), 2);
 }
@@ -213,5 +260,8 @@ fn two_outputs_with_an_object_in_common_link_side_by_side() {
 #[test]
 fn a_library_that_is_named_twice_counts_once() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
-    assert_eq!(sandbox.fatsaw("relink libalpha.a libbeta.a ./libalpha.a -o out.a").json()["groups"], 2);
+    assert_eq!(
+        sandbox.fatsaw("relink libalpha.a libbeta.a ./libalpha.a -o out.a").json()["groups"],
+        2
+    );
 }

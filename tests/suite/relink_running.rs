@@ -9,7 +9,8 @@ use crate::support::*;
 const RELINK: &str = "relink libalpha.a libbeta.a --llvm llvm -o out.a";
 
 fn write_script(sandbox: &Sandbox, name: &str, body: &str) {
-    // Written by a child: a descriptor of ours could leak into another test's fork and keep the file busy.
+    // Written by a child: a descriptor of ours could leak into another test's fork and keep the
+    // file busy.
     sandbox.write("script.txt", format!("#!/bin/sh\n{body}\n"));
     sandbox.run(&format!("install -D script.txt {name}"));
 }
@@ -61,8 +62,10 @@ fn the_memory_budget_limits_them_but_one_always_runs() {
 
 fn under_make(recipe_prefix: &str) -> impl Fn(&Sandbox) {
     move |sandbox| {
-        sandbox
-            .write("Makefile", format!("all:\n\t{recipe_prefix}'{}' {RELINK} -q -j96\n", env!("CARGO_BIN_EXE_fatsaw")));
+        sandbox.write(
+            "Makefile",
+            format!("all:\n\t{recipe_prefix}'{}' {RELINK} -q -j96\n", env!("CARGO_BIN_EXE_fatsaw")),
+        );
         // Make complains if a token does not come back.
         assert_eq!(sandbox.command("make").args("-j3").succeeds().stderr, "");
     }
@@ -89,8 +92,12 @@ fn the_largest_link_starts_first() {
             &format!("__global__ void {name}(volatile int *data) {{ {body} }}"),
         );
     }
-    let commands = sandbox.fatsaw("relink -v -j1 small.o large.o middle.o -o out.a").succeeds().stderr;
-    assert!(["large.bc", "middle.bc", "small.bc"].map(|name| commands.find(name).unwrap()).is_sorted(), "{commands}");
+    let commands =
+        sandbox.fatsaw("relink -v -j1 small.o large.o middle.o -o out.a").succeeds().stderr;
+    assert!(
+        ["large.bc", "middle.bc", "small.bc"].map(|name| commands.find(name).unwrap()).is_sorted(),
+        "{commands}"
+    );
 }
 
 fn wait_until(what: &str, condition: impl Fn() -> bool) {
@@ -103,7 +110,8 @@ fn wait_until(what: &str, condition: impl Fn() -> bool) {
 
 /// A zombie that nobody has collected yet has ended too.
 fn has_ended(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |stat| stat.contains(") Z "))
+    std::fs::read_to_string(format!("/proc/{process}/stat"))
+        .map_or(true, |stat| stat.contains(") Z "))
 }
 
 /// A link that never ends, and has a child of its own.
@@ -131,14 +139,19 @@ fn an_interruption_ends_all_children_and_leaves_no_file() {
             .args(RELINK.split(' '))
             .arg("-j2")
             .env_remove("MAKEFLAGS");
-        let mut fatsaw =
-            command.current_dir(sandbox.path("")).env("TMPDIR", sandbox.temporary_folder()).spawn().unwrap();
+        let mut fatsaw = command
+            .current_dir(sandbox.path(""))
+            .env("TMPDIR", sandbox.temporary_folder())
+            .spawn()
+            .unwrap();
         wait_until("the start of two links", || processes(&sandbox).len() == 4);
         assert!(!sandbox.files("scratch").is_empty());
 
         sandbox.command("sh").arg("-c").arg(format!("kill -{name} {}", fatsaw.id())).succeeds();
         assert_eq!(fatsaw.wait().unwrap().signal(), Some(number));
-        wait_until("the end of all children", || processes(&sandbox).iter().all(|process| has_ended(process)));
+        wait_until("the end of all children", || {
+            processes(&sandbox).iter().all(|process| has_ended(process))
+        });
         assert_eq!(sandbox.files(""), before);
         assert_eq!(sandbox.read("out.a"), b"the last good output");
     }
@@ -151,7 +164,9 @@ fn one_failed_link_ends_the_others() {
     ));
     sandbox.write("processes", "");
     sandbox.fatsaw(&format!("{RELINK} -j4")).refuses(&["out of luck", "gfx90a:xnack+"]);
-    wait_until("the end of all children", || processes(&sandbox).iter().all(|process| has_ended(process)));
+    wait_until("the end of all children", || {
+        processes(&sandbox).iter().all(|process| has_ended(process))
+    });
 }
 
 #[test]
@@ -160,14 +175,22 @@ fn a_launcher_runs_each_link_in_a_folder_beside_the_output() {
     sandbox.write("build/keep", "");
     write_script(&sandbox, "launch", "echo \"[$1] $*\" >> launched; shift; exec \"$@\"");
     sandbox.fatsaw("relink libalpha.a -o local.a").succeeds();
-    sandbox.fatsaw("relink libalpha.a -o build/out.a --launcher").arg("./launch 'two words;$HOME'").succeeds();
+    sandbox
+        .fatsaw("relink libalpha.a -o build/out.a --launcher")
+        .arg("./launch 'two words;$HOME'")
+        .succeeds();
     assert!(sandbox.read("build/out.a") == sandbox.read("local.a"));
     assert_eq!(sandbox.files("build"), ["build/keep", "build/out.a"]);
     let launched = String::from_utf8(sandbox.read("launched")).unwrap();
     assert_eq!(launched.lines().count(), 2);
     for line in launched.lines() {
-        assert_mentions(line, &["[two words;$HOME]", "ld.lld", sandbox.path("build/fatsaw-").to_str().unwrap()]);
+        assert_mentions(
+            line,
+            &["[two words;$HOME]", "ld.lld", sandbox.path("build/fatsaw-").to_str().unwrap()],
+        );
     }
-    sandbox.fatsaw("relink libalpha.a -o x.a --launcher no-such-launcher").refuses(&["no-such-launcher"]);
+    sandbox
+        .fatsaw("relink libalpha.a -o x.a --launcher no-such-launcher")
+        .refuses(&["no-such-launcher"]);
     sandbox.fatsaw("relink libalpha.a -o x.a --launcher true").refuses(&["left no output"]);
 }

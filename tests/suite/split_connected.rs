@@ -21,15 +21,21 @@ fn lds_sizes(sandbox: &Sandbox, linked: &str) -> BTreeMap<String, u32> {
     let mut sizes = BTreeMap::new();
     for image in images(sandbox, linked) {
         let notes = sandbox.llvm(22, "llvm-readelf").args("--notes").arg(image).succeeds().text();
-        let values = |key: &'static str| notes.lines().filter_map(move |line| Some(line.split_once(key)?.1.trim()));
+        let values = |key: &'static str| {
+            notes.lines().filter_map(move |line| Some(line.split_once(key)?.1.trim()))
+        };
         for (kernel, size) in values(".symbol:").zip(values(".group_segment_fixed_size:")) {
-            assert_eq!(sizes.insert(kernel.trim_end_matches(".kd").to_owned(), size.parse().unwrap()), None);
+            assert_eq!(
+                sizes.insert(kernel.trim_end_matches(".kd").to_owned(), size.parse().unwrap()),
+                None
+            );
         }
     }
     sizes
 }
 
-/// `first` reaches 256 bytes of LDS in `common`, `second` 1024 there and 64 of its own, `third` none.
+/// `first` reaches 256 bytes of LDS in `common`, `second` 1024 there and 64 of its own, `third`
+/// none.
 fn library_with_lds(clang: u32) -> Sandbox {
     let sandbox = Sandbox::new();
     let through = |name: &str, words: u32| {
@@ -40,10 +46,14 @@ fn library_with_lds(clang: u32) -> Sandbox {
     sandbox.compile_rdc(
         clang,
         "common.o",
-        &(through("narrow", 64) + &through("wide", 256) + "__device__ int plain(int x) { return x + 1; }"),
+        &(through("narrow", 64)
+            + &through("wide", 256)
+            + "__device__ int plain(int x) { return x + 1; }"),
     );
     let own = "__shared__ volatile int own[16]; own[LANE] = 1; *data = wide(own[*data]);";
-    for (name, body) in [("first", "*data = narrow(*data);"), ("second", own), ("third", "*data = plain(*data);")] {
+    for (name, body) in
+        [("first", "*data = narrow(*data);"), ("second", own), ("third", "*data = plain(*data);")]
+    {
         let declarations = "__device__ int narrow(int), wide(int), plain(int);";
         sandbox.compile_rdc(
             clang,
@@ -72,7 +82,9 @@ fn lds_is_right_in_partitions_or_the_linker_is_refused() {
         let sandbox = library_with_lds(clang);
         for split in ["none", "auto"] {
             let commands = sandbox
-                .fatsaw(&format!("relink -v {WITH_LDS} --split {split} --lto-partitions 3 -o {split}.a"))
+                .fatsaw(&format!(
+                    "relink -v {WITH_LDS} --split {split} --lto-partitions 3 -o {split}.a"
+                ))
                 .succeeds()
                 .stderr;
             assert_mentions(&commands, &["--lto-partitions=3"]);
@@ -98,7 +110,10 @@ fn lowered_lds_is_not_mixed_with_unlowered() {
         .into_iter()
         .find(|name| name.starts_with("parts/second") && name.ends_with(".bc"))
         .unwrap();
-    sandbox.llvm(19, "opt").args(&format!("-passes=amdgpu-lower-module-lds {module} -o {module}")).succeeds();
+    sandbox
+        .llvm(19, "opt")
+        .args(&format!("-passes=amdgpu-lower-module-lds {module} -o {module}"))
+        .succeeds();
     sandbox.fatsaw("relink parts -o out.a").refuses(&["second", "common", "lowered"]);
 }
 
@@ -118,7 +133,8 @@ fn a_device_constructor_is_in_one_image_only() {
                 "__device__ int {callee}(); __global__ void {name}_kernel(int *data) {{ *data = {callee}(); }} LAUNCHER({name})"
             )
         };
-        // `constructs` cannot be borrowed from; `second` has a constructor, and itself borrows from `plain`.
+        // `constructs` cannot be borrowed from; `second` has a constructor, and itself borrows from
+        // `plain`.
         sandbox.compile_hip(
             clang,
             &flags,
@@ -127,19 +143,34 @@ fn a_device_constructor_is_in_one_image_only() {
         );
         sandbox.compile_hip(clang, &flags, "plain.o", "__device__ int two() { return 2; }");
         sandbox.compile_hip(clang, &flags, "first.o", &caller("first", "one"));
-        sandbox.compile_hip(clang, &flags, "second.o", &(with_constructor("second") + &caller("second", "two")));
+        sandbox.compile_hip(
+            clang,
+            &flags,
+            "second.o",
+            &(with_constructor("second") + &caller("second", "two")),
+        );
         sandbox.compile_hip(clang, &flags, "third.o", &caller("third", "two"));
         let inputs = "constructs.o plain.o first.o second.o third.o";
-        assert_eq!(groups(&sandbox, inputs), [&["constructs.o", "first.o"][..], &["second.o"], &["third.o"]]);
+        assert_eq!(
+            groups(&sandbox, inputs),
+            [&["constructs.o", "first.o"][..], &["second.o"], &["third.o"]]
+        );
 
         sandbox.fatsaw(&format!("relink {inputs} -o out.a")).succeeds();
         sandbox.link_and_record("first second third", "out.a");
         let mut constructed = Vec::new();
         for image in images(&sandbox, "out.a").iter().map(|image| sandbox.read(image)) {
             let exported = elf::dynamic_symbols(&image, true);
-            let states: Vec<_> =
-                exported.iter().filter(|name| name.ends_with("_state")).map(|name| name.to_string()).collect();
-            assert_eq!(exported.contains(&"amdgcn.device.init.kd"), !states.is_empty(), "clang {clang}: {exported:?}");
+            let states: Vec<_> = exported
+                .iter()
+                .filter(|name| name.ends_with("_state"))
+                .map(|name| name.to_string())
+                .collect();
+            assert_eq!(
+                exported.contains(&"amdgcn.device.init.kd"),
+                !states.is_empty(),
+                "clang {clang}: {exported:?}"
+            );
             constructed.extend(states);
         }
         assert_eq!(sorted(constructed), ["lender_state", "second_state"]);
@@ -167,7 +198,8 @@ fn statements(count: usize) -> String {
     (0..count).map(|index| format!("data[{index}] = data[{}] * 3 + 1;", index + 1)).collect()
 }
 
-/// Kernels `k0.o`, `k1.o`, ... of these sizes, which all call a function of 150 statements in `body.o`.
+/// Kernels `k0.o`, `k1.o`, ... of these sizes, which all call a function of 150 statements in
+/// `body.o`.
 fn callers_of_one_body(sizes: &[usize]) -> (Sandbox, String) {
     let sandbox = Sandbox::new();
     sandbox.compile_rdc(
@@ -180,8 +212,15 @@ fn callers_of_one_body(sizes: &[usize]) -> (Sandbox, String) {
 }
 
 fn compile_caller(sandbox: &Sandbox, index: usize, size: usize) {
-    let kernel = format!("__global__ void k{index}(volatile int *data) {{ {} body(data); }}", statements(size));
-    sandbox.compile_rdc(19, &format!("k{index}.o"), &format!("__device__ void body(volatile int *); {kernel}"));
+    let kernel = format!(
+        "__global__ void k{index}(volatile int *data) {{ {} body(data); }}",
+        statements(size)
+    );
+    sandbox.compile_rdc(
+        19,
+        &format!("k{index}.o"),
+        &format!("__device__ void body(volatile int *); {kernel}"),
+    );
 }
 
 #[test]
@@ -210,8 +249,10 @@ fn a_large_group_names_the_variables_that_hold_it_together() {
     let sandbox = Sandbox::new();
     sandbox.compile_rdc(19, "state.o", "namespace solver { __device__ int often, seldom; }");
     for index in 0..4 {
-        let kernel =
-            format!("__global__ void k{index}() {{ ++solver::{}; }}", if index == 0 { "seldom" } else { "often" });
+        let kernel = format!(
+            "__global__ void k{index}() {{ ++solver::{}; }}",
+            if index == 0 { "seldom" } else { "often" }
+        );
         sandbox.compile_rdc(
             19,
             &format!("k{index}.o"),
@@ -219,6 +260,10 @@ fn a_large_group_names_the_variables_that_hold_it_together() {
         );
     }
     let report = sandbox.fatsaw("groups k0.o k1.o k2.o k3.o state.o").succeeds().text();
-    let held: Vec<&str> = report.lines().filter_map(|line| line.strip_prefix("  held by")).map(str::trim).collect();
-    assert_eq!(held, ["the variable solver::often: 3 of 4 joins", "the variable solver::seldom: 1 of 4 joins"]);
+    let held: Vec<&str> =
+        report.lines().filter_map(|line| line.strip_prefix("  held by")).map(str::trim).collect();
+    assert_eq!(
+        held,
+        ["the variable solver::often: 3 of 4 joins", "the variable solver::seldom: 1 of 4 joins"]
+    );
 }

@@ -71,7 +71,9 @@ impl Program {
         };
         Self {
             functions: (0..FUNCTIONS).map(function).collect(),
-            variables: (0..VARIABLES).map(|_| random.bool().then(|| random.usize(..OBJECTS))).collect(),
+            variables: (0..VARIABLES)
+                .map(|_| random.bool().then(|| random.usize(..OBJECTS)))
+                .collect(),
             kernels: (1..OBJECTS).map(|_| actions(random, 0)).collect(),
         }
     }
@@ -89,12 +91,17 @@ impl Program {
                 Definition::In(home) | Definition::Overrides(home, _) if home == object => {
                     format!("{head} {{ {} }}\n", code(actions))
                 }
-                Definition::Overrides(_, weak) if weak == object => format!("__attribute__((weak)) {head} {{}}\n"),
+                Definition::Overrides(_, weak) if weak == object => {
+                    format!("__attribute__((weak)) {head} {{}}\n")
+                }
                 _ => format!("{head};\n"),
             };
         }
         if let Some(actions) = self.kernels.get(object) {
-            text += &format!("__global__ void k{object}_kernel(P p) {{ {} }}\nLAUNCHER(k{object})\n", code(actions));
+            text += &format!(
+                "__global__ void k{object}_kernel(P p) {{ {} }}\nLAUNCHER(k{object})\n",
+                code(actions)
+            );
         }
         text + "}\n"
     }
@@ -102,7 +109,9 @@ impl Program {
     /// All that running `actions` does, or could do through an address that it takes.
     fn reached(&self, actions: &[Action]) -> Vec<Action> {
         let further = |action: &Action| match *action {
-            Action::Call(function) | Action::TakeAddress(function) => self.reached(&self.functions[function].1),
+            Action::Call(function) | Action::TakeAddress(function) => {
+                self.reached(&self.functions[function].1)
+            }
             _ => Vec::new(),
         };
         actions.iter().copied().chain(actions.iter().flat_map(further)).collect()
@@ -143,7 +152,10 @@ fn check(seed: u64) -> usize {
         let image = defined_names(recording.launched_code(kernel));
         let copies = |name: &String| images.iter().filter(|image| image.contains(name)).count();
         let assert_only_here = |name: String| {
-            assert!(image.contains(&name) && copies(&name) == 1, "k{kernel} needs the one {name}: {images:?}")
+            assert!(
+                image.contains(&name) && copies(&name) == 1,
+                "k{kernel} needs the one {name}: {images:?}"
+            )
         };
         assert_only_here(format!("k{kernel}_kernel.kd"));
         for action in actions {

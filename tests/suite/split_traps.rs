@@ -18,7 +18,9 @@ impl Library<'_> {
     #[track_caller]
     fn record(&self, clang: u32) -> Recording {
         let sandbox = Sandbox::new();
-        let kernel = |name, body| format!("__global__ void {name}_kernel(int *data) {{ {body} }} LAUNCHER({name})");
+        let kernel = |name, body| {
+            format!("__global__ void {name}_kernel(int *data) {{ {body} }} LAUNCHER({name})")
+        };
         let flags = format!("-fgpu-rdc {ONE_TARGET} {}", self.flags);
         for (object, source) in [
             ("first.o", kernel("first", self.first)),
@@ -39,7 +41,10 @@ impl Library<'_> {
             let launches = recording.images("launch", "");
             assert_eq!(launches[0], launches[1], "clang {clang}");
             let holders = recording.images("holds", "state");
-            assert!(holders.iter().all(|&image| image == launches[0]), "clang {clang}: {holders:?}");
+            assert!(
+                holders.iter().all(|&image| image == launches[0]),
+                "clang {clang}: {holders:?}"
+            );
         }
     }
 
@@ -56,7 +61,8 @@ impl Library<'_> {
 fn state_used_on_only_one_of_the_targets_joins() {
     let body = "\n#ifdef __gfx908__\n++state;\n#endif\n";
     let header = "inline __device__ int state;";
-    Library { flags: "--offload-arch=gfx908", header, first: body, second: body, ..EMPTY }.assert_joined();
+    Library { flags: "--offload-arch=gfx908", header, first: body, second: body, ..EMPTY }
+        .assert_joined();
 }
 
 #[test]
@@ -84,7 +90,12 @@ fn state_reached_by_atomics_selects_and_constant_expressions_joins() {
         "*(long *)data = (long)&state[2] + 1;",
         "asm volatile(\"; %0\" : : \"s\"(state));",
     ] {
-        let library = Library { header: "inline __device__ int state[4];", first: "++state[*data];", second, ..EMPTY };
+        let library = Library {
+            header: "inline __device__ int state[4];",
+            first: "++state[*data];",
+            second,
+            ..EMPTY
+        };
         let launches = library.record(22).images("launch", "");
         assert_eq!(launches[0], launches[1], "{second}");
     }
@@ -137,7 +148,11 @@ fn a_function_pointer_in_a_variable_joins_the_indirect_caller() {
     };
     for clang in [15, 22] {
         let recording = library.record(clang);
-        assert_eq!(recording.images("variable", "table"), recording.images("launch", "first"), "clang {clang}");
+        assert_eq!(
+            recording.images("variable", "table"),
+            recording.images("launch", "first"),
+            "clang {clang}"
+        );
     }
 }
 
@@ -174,7 +189,8 @@ fn lds_in_a_shared_function_joins_nothing() {
 #[test]
 fn dynamic_lds_joins_nothing() {
     let body = "pool[LANE] = *data; __builtin_amdgcn_s_barrier(); *data = pool[0];";
-    Library { header: "extern __shared__ int pool[];", first: body, second: body, ..EMPTY }.assert_apart();
+    Library { header: "extern __shared__ int pool[];", first: body, second: body, ..EMPTY }
+        .assert_apart();
 }
 
 #[test]
@@ -191,7 +207,8 @@ fn inline_assembly_is_no_indirect_call() {
 #[test]
 fn a_template_kernel_with_a_static_variable_has_one_copy_of_it() {
     Library {
-        header: "template <class T> __global__ void count(T *out) { static T state; *out = ++state; }
+        header:
+            "template <class T> __global__ void count(T *out) { static T state; *out = ++state; }
                  template __global__ void count(int *);",
         ..EMPTY
     }
@@ -203,7 +220,8 @@ fn taking_the_address_of_one_function_joins() {
     let header = "__device__ int step(int); __device__ int other(int); using Step = int (*)(int);";
     let common = "__device__ int step(int x) { return x + 1; } __device__ int other(int x) { return x + 2; }";
     let first = "*(Step *)data = step;";
-    Library { header, common, first, second: "*data = *(Step *)data == step;", ..EMPTY }.assert_joined();
+    Library { header, common, first, second: "*data = *(Step *)data == step;", ..EMPTY }
+        .assert_joined();
     Library { header, common, first, second: "*(Step *)data = other;", ..EMPTY }.assert_apart();
 }
 
@@ -212,26 +230,33 @@ fn the_first_weak_definition_counts_in_every_kernel() {
     let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
     for (name, mark) in ["first", "second"].into_iter().zip(marks) {
         let hook = format!("__attribute__((weak)) __device__ int hook() {{ return {mark}; }}");
-        let source = format!("{hook} __global__ void {name}_kernel(int *data) {{ *data = hook(); }} LAUNCHER({name})");
+        let source = format!(
+            "{hook} __global__ void {name}_kernel(int *data) {{ *data = hook(); }} LAUNCHER({name})"
+        );
         sandbox.compile_rdc(19, &format!("{name}.o"), &source);
     }
     sandbox.fatsaw("relink first.o second.o -o out.a").succeeds();
     let recording = sandbox.link_and_record("second", "out.a");
-    assert_eq!(marks.map(|mark| bytes::contains(recording.launched_code(0), &mark.to_le_bytes())), [true, false]);
+    assert_eq!(
+        marks.map(|mark| bytes::contains(recording.launched_code(0), &mark.to_le_bytes())),
+        [true, false]
+    );
 }
 
 #[test]
 fn the_weak_functions_of_the_headers_join_nothing() {
-    let header = "extern \"C\" __attribute__((weak)) __device__ void __assert_fail() { __builtin_trap(); }";
-    Library { header, first: "__assert_fail();", second: "__assert_fail();", ..EMPTY }.assert_apart();
+    let header =
+        "extern \"C\" __attribute__((weak)) __device__ void __assert_fail() { __builtin_trap(); }";
+    Library { header, first: "__assert_fail();", second: "__assert_fail();", ..EMPTY }
+        .assert_apart();
 }
 
 #[test]
 fn state_that_a_linker_argument_brings_in_exists_once() {
     let sandbox = Sandbox::new();
-    let flags = format!("-fgpu-rdc {ONE_TARGET} --offload-device-only -emit-llvm --no-gpu-bundle-output");
-    let source =
-        "__device__ int state; __device__ int first() { return ++state; } __device__ int second() { return state; }";
+    let flags =
+        format!("-fgpu-rdc {ONE_TARGET} --offload-device-only -emit-llvm --no-gpu-bundle-output");
+    let source = "__device__ int state; __device__ int first() { return ++state; } __device__ int second() { return state; }";
     sandbox.compile_hip(19, &flags, "extra.bc", source);
     for name in ["first", "second"] {
         let source = format!(
@@ -239,7 +264,10 @@ fn state_that_a_linker_argument_brings_in_exists_once() {
         );
         sandbox.compile_rdc(19, &format!("{name}.o"), &source);
     }
-    let said = sandbox.fatsaw("relink first.o second.o -Xdevice-linker extra.bc -o out.a").succeeds().stderr;
+    let said = sandbox
+        .fatsaw("relink first.o second.o -Xdevice-linker extra.bc -o out.a")
+        .succeeds()
+        .stderr;
     assert_mentions(&said, &["not splitting", "extra.bc"]);
     assert_eq!(sandbox.link_and_record("first second", "out.a").images("holds", "state").len(), 1);
 }

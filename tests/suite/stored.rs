@@ -4,7 +4,12 @@ use crate::support::*;
 
 fn version_1() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.command("cp").arg("-r").arg(project_root().join("tests/stored/v1/.")).arg(".").succeeds();
+    sandbox
+        .command("cp")
+        .arg("-r")
+        .arg(project_root().join("tests/stored/v1/."))
+        .arg(".")
+        .succeeds();
     sandbox
 }
 
@@ -36,5 +41,8 @@ fn outputs_of_version_1_are_edited_and_link_beside_new_ones() {
     sandbox.fatsaw("relink libgamma.a old-driver.a --target gfx908 -o merged.a").succeeds();
     sandbox.fatsaw("compress --in-place new-driver.a").succeeds();
     sandbox.fatsaw("verify --no-rdc --deny-warnings merged.a new-driver.a").succeeds();
-    assert_eq!(sandbox.link_and_record("alpha beta gamma", "merged.a new-driver.a").image_count(), 3);
+    assert_eq!(
+        sandbox.link_and_record("alpha beta gamma", "merged.a new-driver.a").image_count(),
+        3
+    );
 }

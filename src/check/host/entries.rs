@@ -21,7 +21,9 @@ pub(in crate::check) struct Entries<'a> {
 pub(super) fn tables<'a>(view: &View<'_, 'a>) -> Vec<Entries<'a>> {
     let (elf, word) = (view.elf, view.elf.word_size());
     let mut tables = Vec::new();
-    for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| !section.is_relocations()) {
+    for (index, section) in
+        elf.sections.iter().enumerate().filter(|(_, section)| !section.is_relocations())
+    {
         let Some(known) = EntrySection::of(&section.name) else { continue };
         let (size, name_at) = match known.layout {
             EntryLayout::Short => (3 * word + 8, word),
@@ -29,17 +31,28 @@ pub(super) fn tables<'a>(view: &View<'_, 'a>) -> Vec<Entries<'a>> {
         };
         let mut by_kind: BTreeMap<Kind, Vec<&'a [u8]>> = BTreeMap::new();
         for (position, entry) in section.data.chunks_exact(size as usize).enumerate() {
-            let kind =
-                known.kind.unwrap_or_else(|| Kind::of_offload_binary(elf.endian.read_u16([entry[10], entry[11]])));
-            let field = |offset| view.pointee(Spot { section: index, offset: position as u64 * size + offset });
+            let kind = known.kind.unwrap_or_else(|| {
+                Kind::of_offload_binary(elf.endian.read_u16([entry[10], entry[11]]))
+            });
+            let field = |offset| {
+                view.pointee(Spot { section: index, offset: position as u64 * size + offset })
+            };
             // An entry without an address carries OpenMP's `requires` flags.
             if let (Pointee::Here(name), Pointee::Here(_) | Pointee::Undefined(_)) =
                 (field(name_at), field(name_at - word))
             {
-                by_kind.entry(kind).or_default().extend(view.string(name).filter(|name| !name.is_empty()));
+                by_kind
+                    .entry(kind)
+                    .or_default()
+                    .extend(view.string(name).filter(|name| !name.is_empty()));
             }
         }
-        let table = |(kind, names)| Entries { section: section.name.clone(), layout: known.layout, kind, names };
+        let table = |(kind, names)| Entries {
+            section: section.name.clone(),
+            layout: known.layout,
+            kind,
+            names,
+        };
         tables.extend(by_kind.into_iter().map(table).filter(|table| !table.names.is_empty()));
     }
     tables
@@ -50,13 +63,19 @@ pub(super) fn may_hold_descriptors(section: &Section<'_>) -> bool {
 }
 
 /// OpenMP describes each image by four pointers: its start and end, and those of its entries.
-pub(super) fn openmp_registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'a>) -> Vec<Registrar<'a>> {
+pub(super) fn openmp_registrars<'a>(
+    view: &View<'_, 'a>,
+    inventory: &Inventory<'a>,
+) -> Vec<Registrar<'a>> {
     let mut starts = HashMap::new();
     for (index, fat_binary) in inventory.fat_binaries.iter().enumerate() {
         let Some(start) = inventory.start_of(index) else { continue };
         // Up to LLVM 16 they point to the container, and later to the image in it.
         for image in fat_binary.images.iter().filter(|image| image.kind == Kind::OpenMp) {
-            starts.extend([(start, index), (Spot { offset: start.offset + image.range.start as u64, ..start }, index)]);
+            starts.extend([
+                (start, index),
+                (Spot { offset: start.offset + image.range.start as u64, ..start }, index),
+            ]);
         }
     }
     if starts.is_empty() {
@@ -65,10 +84,15 @@ pub(super) fn openmp_registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'
     let (elf, word) = (view.elf, view.elf.word_size());
     let mut candidates: Vec<Spot> = view.pointers.keys().copied().collect();
     if elf.header.e_type == abi::ET_EXEC {
-        for (section, held) in elf.sections.iter().enumerate().filter(|(_, section)| may_hold_descriptors(section)) {
-            let words = (0..held.data.len() as u64).step_by(word as usize).map(|offset| Spot { section, offset });
-            candidates
-                .extend(words.filter(|&at| matches!(view.pointee(at), Pointee::Here(to) if starts.contains_key(&to))));
+        for (section, held) in
+            elf.sections.iter().enumerate().filter(|(_, section)| may_hold_descriptors(section))
+        {
+            let words = (0..held.data.len() as u64)
+                .step_by(word as usize)
+                .map(|offset| Spot { section, offset });
+            candidates.extend(words.filter(
+                |&at| matches!(view.pointee(at), Pointee::Here(to) if starts.contains_key(&to)),
+            ));
         }
     }
     candidates.sort_unstable();
@@ -76,23 +100,35 @@ pub(super) fn openmp_registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'
 
     let mut described: Vec<(Spot, Option<Name<'a>>, Vec<usize>)> = Vec::new();
     for at in candidates {
-        let field = |number: u64| view.pointee(Spot { offset: at.offset.wrapping_add(number * word), ..at });
+        let field = |number: u64| {
+            view.pointee(Spot { offset: at.offset.wrapping_add(number * word), ..at })
+        };
         let (Pointee::Here(start), Pointee::Here(end)) = (field(0), field(1)) else { continue };
-        let is_entry_section = |spot: Spot| EntrySection::of(&elf.sections[spot.section].name).is_some();
-        let is_image = end.section == start.section || (end.offset == 0 && field(2) != Pointee::Here(end));
-        let follows_one =
-            described.last().is_some_and(|last| (last.0.section, last.0.offset + word) == (at.section, at.offset));
-        let Some(&fat_binary) = starts.get(&start).filter(|_| is_image && !follows_one) else { continue };
+        let is_entry_section =
+            |spot: Spot| EntrySection::of(&elf.sections[spot.section].name).is_some();
+        let is_image =
+            end.section == start.section || (end.offset == 0 && field(2) != Pointee::Here(end));
+        let follows_one = described
+            .last()
+            .is_some_and(|last| (last.0.section, last.0.offset + word) == (at.section, at.offset));
+        let Some(&fat_binary) = starts.get(&start).filter(|_| is_image && !follows_one) else {
+            continue;
+        };
         let entries = match field(2) {
             first if first == field(3) => None,
-            Pointee::Undefined(bound) => bound.strip_prefix(BOUNDS[0]).map(|name| name.to_vec().into()),
-            Pointee::Here(spot) if is_entry_section(spot) => Some(elf.sections[spot.section].name.clone()),
+            Pointee::Undefined(bound) => {
+                bound.strip_prefix(BOUNDS[0]).map(|name| name.to_vec().into())
+            }
+            Pointee::Here(spot) if is_entry_section(spot) => {
+                Some(elf.sections[spot.section].name.clone())
+            }
             _ => continue,
         };
         // The images of one descriptor are an array.
         match described.last_mut() {
             Some(last)
-                if (last.0.section, last.0.offset + 4 * word) == (at.section, at.offset) && last.1 == entries =>
+                if (last.0.section, last.0.offset + 4 * word) == (at.section, at.offset)
+                    && last.1 == entries =>
             {
                 last.0 = at;
                 last.2.push(fat_binary);

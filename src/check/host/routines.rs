@@ -7,10 +7,13 @@ use crate::Result;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Home, Symbol, abi};
 
-/// The functions that hand a fat binary to the runtime or to a device link's stub, by how their names start.
-const CONSTRUCTORS: [&str; 3] = ["__hip_module_ctor", "__cuda_module_ctor", "__sti____cudaRegisterAll"];
+/// The functions that hand a fat binary to the runtime or to a device link's stub, by how their
+/// names start.
+const CONSTRUCTORS: [&str; 3] =
+    ["__hip_module_ctor", "__cuda_module_ctor", "__sti____cudaRegisterAll"];
 /// The same in the new driver's wrappers and in ours, which take their names from an entry section.
-const WALKING_CONSTRUCTORS: [&str; 3] = [".hip.fatbin_reg", ".cuda.fatbin_reg", "register_fat_binary"];
+const WALKING_CONSTRUCTORS: [&str; 3] =
+    [".hip.fatbin_reg", ".cuda.fatbin_reg", "register_fat_binary"];
 /// The functions that then register kernels and variables, where they are not inlined.
 const LISTERS: [&str; 5] = [
     "__hip_register_globals",
@@ -44,12 +47,17 @@ pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
     if view.elf.is_relocatable() {
         read_relocations(view, &mut functions)?;
     } else {
-        functions.iter_mut().for_each(|function| function.references = read_instructions(view, function));
+        functions
+            .iter_mut()
+            .for_each(|function| function.references = read_instructions(view, function));
     }
-    let (constructors, listers): (Vec<_>, Vec<_>) = functions.into_iter().partition(|function| function.is_constructor);
+    let (constructors, listers): (Vec<_>, Vec<_>) =
+        functions.into_iter().partition(|function| function.is_constructor);
     let (mut user_of, mut in_file) = (HashMap::new(), HashMap::<usize, Vec<usize>>::new());
     for (index, constructor) in constructors.iter().enumerate() {
-        user_of.extend(constructor.references.iter().flatten().map(|location| (location.clone(), index)));
+        user_of.extend(
+            constructor.references.iter().flatten().map(|location| (location.clone(), index)),
+        );
         in_file.entry(constructor.source_file).or_default().push(index);
     }
     let routine = |function: Function<'a>| Routine {
@@ -60,7 +68,8 @@ pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
     let mut routines: Vec<Routine<'a>> = constructors.into_iter().map(routine).collect();
     for lister in listers {
         // A call within a section has no relocation.
-        let only_one_beside = in_file.get(&lister.source_file).filter(|beside| beside.len() == 1).map(|one| one[0]);
+        let only_one_beside =
+            in_file.get(&lister.source_file).filter(|beside| beside.len() == 1).map(|one| one[0]);
         match user_of.get(&Location::Here(lister.start)).copied().or(only_one_beside) {
             Some(user) => {
                 routines[user].is_complete &= lister.references.is_some();
@@ -86,7 +95,8 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
         // nvcc's are static C++ functions. Link-time optimisation appends numbers.
         let mangled = symbol.name.strip_prefix(b"_ZL");
         let name = mangled.map_or(&*symbol.name, |rest| rest.get(2..).unwrap_or_default());
-        let is_among = |names: &[&str]| names.iter().any(|known| name.starts_with(known.as_bytes()));
+        let is_among =
+            |names: &[&str]| names.iter().any(|known| name.starts_with(known.as_bytes()));
         let walks_entries = is_among(&WALKING_CONSTRUCTORS);
         let is_constructor = walks_entries || is_among(&CONSTRUCTORS);
         if let Some(start) = view.spot_of(symbol).filter(|_| is_constructor || is_among(&LISTERS)) {
@@ -105,11 +115,24 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
     functions
 }
 
-fn read_instructions<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Option<Vec<Location<'a>>> {
+fn read_instructions<'a>(
+    view: &View<'_, 'a>,
+    function: &Function<'a>,
+) -> Option<Vec<Location<'a>>> {
     let (header, start) = (&view.elf.header, function.start);
-    let code = view.elf.sections[start.section].data.get(start.offset as usize..)?.get(..function.size as usize)?;
-    let used = machine_code::addresses(header.e_machine, code, view.address(start), header.e_type == abi::ET_EXEC)?;
-    Some(used.into_iter().filter_map(|address| view.map.find(address)).map(Location::Here).collect())
+    let code = view.elf.sections[start.section]
+        .data
+        .get(start.offset as usize..)?
+        .get(..function.size as usize)?;
+    let used = machine_code::addresses(
+        header.e_machine,
+        code,
+        view.address(start),
+        header.e_type == abi::ET_EXEC,
+    )?;
+    Some(
+        used.into_iter().filter_map(|address| view.map.find(address)).map(Location::Here).collect(),
+    )
 }
 
 fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> Result<()> {
@@ -125,7 +148,8 @@ fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> 
             let at = Spot { section, offset: relocation.r_offset };
             let before = functions.partition_point(|function| function.start <= at);
             let contains = |function: &&mut Function<'a>| {
-                function.start.section == section && at.offset - function.start.offset < function.size
+                function.start.section == section
+                    && at.offset - function.start.offset < function.size
             };
             let Some(function) = functions[..before].last_mut().filter(contains) else { continue };
             let Some(symbol) = view.symbols.get(relocation.r_sym as usize) else { continue };
@@ -133,14 +157,16 @@ fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> 
                 abi::SHT_REL => elf.word(at).unwrap_or(0) as i32 as u64,
                 _ => relocation.r_addend as u64,
             };
-            let addend = addend.wrapping_add_signed(distance_to_origin(elf.header.e_machine, relocation.r_type));
+            let addend = addend
+                .wrapping_add_signed(distance_to_origin(elf.header.e_machine, relocation.r_type));
             function.references.get_or_insert_default().extend(location(view, symbol, addend));
         }
     }
     Ok(())
 }
 
-/// A relative operand counts from the start or the end of its instruction, which its addend makes up for.
+/// A relative operand counts from the start or the end of its instruction, which its addend makes
+/// up for.
 fn distance_to_origin(machine: abi::Machine, kind: abi::RelocationType) -> i64 {
     match (machine, kind) {
         (abi::EM_X86_64, abi::R_X86_64_PC32 | abi::R_X86_64_PLT32 | abi::R_X86_64_GOTPCREL) => 4,

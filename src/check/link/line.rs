@@ -75,7 +75,8 @@ const HARMLESS: [&str; 22] = [
     "-export-dynamic",
     "-version-script",
 ];
-/// How the names begin of the libraries that compilers find by themselves, and that have no part in any finding.
+/// How the names begin of the libraries that compilers find by themselves, and that have no part in
+/// any finding.
 const COMPILERS_LIBRARIES: [&str; 9] =
     ["stdc++", "c++", "gcc", "gomp", "gfortran", "omp", "cudart", "cudadevrt", "amdhip"];
 const SOURCE_ENDINGS: [&str; 8] = [".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".f90", ".F90"];
@@ -112,7 +113,8 @@ pub(super) struct Line {
 pub(super) struct Item {
     pub path: PathBuf,
     pub is_whole: bool,
-    /// Items with the same number are searched again and again, as between `--start-group` and `--end-group`.
+    /// Items with the same number are searched again and again, as between `--start-group` and
+    /// `--end-group`.
     pub group: usize,
     pub named: Named,
 }
@@ -166,7 +168,8 @@ impl Linker {
     pub fn named(name: &[u8]) -> Option<Self> {
         let name = name.rsplit(|&byte| byte == b'/').next()?;
         let name = name.strip_prefix(b"ld.").unwrap_or(name);
-        let known = [("bfd", Self::Bfd), ("gold", Self::Gold), ("lld", Self::Lld), ("mold", Self::Mold)];
+        let known =
+            [("bfd", Self::Bfd), ("gold", Self::Gold), ("lld", Self::Lld), ("mold", Self::Mold)];
         known.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|known| known.1)
     }
 
@@ -181,11 +184,19 @@ impl Line {
         let mut parser = Parser::default();
         let (mut words, mut has_program) = (Vec::new(), false);
         let is_launcher = |word: &&[u8]| word.ends_with(b"ccache") || word.ends_with(b"distcc");
-        let mut arguments = arguments.iter().map(|argument| argument.as_bytes()).skip_while(is_launcher).enumerate();
+        let mut arguments = arguments
+            .iter()
+            .map(|argument| argument.as_bytes())
+            .skip_while(is_launcher)
+            .enumerate();
         while let Some((position, argument)) = arguments.next() {
             match argument.strip_prefix(b"-Wl,").or(argument.strip_prefix(b"-Xlinker=")) {
-                Some(list) => words.extend(list.split(|&byte| byte == b',').map(|word| (word, true))),
-                None if argument == b"-Xlinker" => words.extend(arguments.next().map(|(_, word)| (word, true))),
+                Some(list) => {
+                    words.extend(list.split(|&byte| byte == b',').map(|word| (word, true)))
+                }
+                None if argument == b"-Xlinker" => {
+                    words.extend(arguments.next().map(|(_, word)| (word, true)))
+                }
                 None if position == 0 && parser.take_program(argument) => has_program = true,
                 None => words.push((argument, false)),
             }
@@ -193,7 +204,9 @@ impl Line {
         let mut words = words.into_iter().filter(|(word, _)| !word.is_empty());
         while let Some((word, is_for_linker)) = words.next() {
             parser.is_for_linker = is_for_linker;
-            parser.take(word, &mut || Ok(words.next().ok_or_else(|| error!("{} needs a value", show(word)))?.0))?;
+            parser.take(word, &mut || {
+                Ok(words.next().ok_or_else(|| error!("{} needs a value", show(word)))?.0)
+            })?;
         }
         // These may be the arguments of hipcc, which adds --hip-link.
         parser.offloading.hip |= !has_program && parser.offloading.rdc;
@@ -207,12 +220,15 @@ impl Parser {
         const DRIVERS: [&str; 12] =
             ["cc", "++", "cxx", "lang", "ld", "CC", "fortran", "ftn", "f90", "icx", "icpx", "ifx"];
         let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
-        let name =
-            &name[..name.len() - name.iter().rev().take_while(|&&byte| byte == b'-' || byte.is_ascii_digit()).count()];
-        let linker =
-            Linker::named(name).filter(|_| !name.ends_with(b".o") && !name.ends_with(b".a") && !name.ends_with(b".so"));
-        let is_program =
-            linker.is_some() || DRIVERS.iter().any(|driver| name.ends_with(driver.as_bytes()) && !name.contains(&b'.'));
+        let name = &name[..name.len()
+            - name.iter().rev().take_while(|&&byte| byte == b'-' || byte.is_ascii_digit()).count()];
+        let linker = Linker::named(name).filter(|_| {
+            !name.ends_with(b".o") && !name.ends_with(b".a") && !name.ends_with(b".so")
+        });
+        let is_program = linker.is_some()
+            || DRIVERS
+                .iter()
+                .any(|driver| name.ends_with(driver.as_bytes()) && !name.contains(&b'.'));
         if !is_program || word.starts_with(b"-") {
             return false;
         }
@@ -221,10 +237,18 @@ impl Parser {
         true
     }
 
-    fn take<'w>(&mut self, word: &'w [u8], next: &mut dyn FnMut() -> Result<&'w [u8]>) -> Result<()> {
-        if !word.starts_with(b"-") && SOURCE_ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes())) {
+    fn take<'w>(
+        &mut self,
+        word: &'w [u8],
+        next: &mut dyn FnMut() -> Result<&'w [u8]>,
+    ) -> Result<()> {
+        if !word.starts_with(b"-")
+            && SOURCE_ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes()))
+        {
             self.line.is_incomplete = true;
-            self.line.notes.push(format!("{} is a source file, and is left out; give its object", show(word)));
+            self.line
+                .notes
+                .push(format!("{} is a source file, and is left out; give its object", show(word)));
             return Ok(());
         } else if !word.starts_with(b"-") || word == b"-" {
             self.add(word, Named::ByPath);
@@ -232,10 +256,11 @@ impl Parser {
         }
         // Linkers take long options with one dash or two.
         let option = if word.starts_with(b"--") { &word[1..] } else { word };
-        let (name, attached) =
-            memchr::memchr(b'=', option).map_or((option, None), |at| (&option[..at], Some(&option[at + 1..])));
+        let (name, attached) = memchr::memchr(b'=', option)
+            .map_or((option, None), |at| (&option[..at], Some(&option[at + 1..])));
         let mut value = || attached.map_or_else(&mut *next, Ok);
-        let starts = |starts: &[&str]| starts.iter().any(|start| option.starts_with(start.as_bytes()));
+        let starts =
+            |starts: &[&str]| starts.iter().any(|start| option.starts_with(start.as_bytes()));
         match name {
             b"-fgpu-rdc" | b"-fno-gpu-rdc" => self.offloading.rdc = name == b"-fgpu-rdc",
             b"-hip-link" => self.offloading.hip = true,
@@ -246,14 +271,18 @@ impl Parser {
             b"-dlink" | b"-device-link" => self.offloading.nvcc = true,
             b"-whole-archive" | b"-no-whole-archive" => self.is_whole = name == b"-whole-archive",
             b"-push-state" => self.states.push((self.is_static, self.is_whole)),
-            b"-pop-state" => (self.is_static, self.is_whole) = self.states.pop().unwrap_or_default(),
+            b"-pop-state" => {
+                (self.is_static, self.is_whole) = self.states.pop().unwrap_or_default()
+            }
             b"-start-group" | b"-(" => (self.is_in_group, self.groups) = (true, self.groups + 1),
             b"-end-group" | b"-)" => self.is_in_group = false,
             b"-static" | b"-Bstatic" | b"-dn" | b"-non_shared" => self.is_static = true,
             b"-Bdynamic" | b"-dy" | b"-call_shared" => self.is_static = false,
             b"-allow-multiple-definition" => self.line.allows_duplicates = true,
             b"-z" => self.line.allows_duplicates |= value()? == b"muldefs",
-            b"-u" | b"-undefined" | b"-require-defined" | b"-e" | b"-entry" => self.line.roots.push(value()?.to_vec()),
+            b"-u" | b"-undefined" | b"-require-defined" | b"-e" | b"-entry" => {
+                self.line.roots.push(value()?.to_vec())
+            }
             b"-fuse-ld" | b"-ld-path" => self.line.linker = Linker::named(value()?),
             b"-T" | b"-script" => self.line.has_script = !value()?.is_empty(),
             b"-offload-arch" | b"-amdgpu-target" | b"-cuda-gpu-arch" => {
@@ -264,8 +293,11 @@ impl Parser {
             }
             b"-L" | b"-library-path" => self.folders.push(OsStr::from_bytes(value()?).into()),
             b"-l" | b"-library" => self.add_library(value()?),
-            b"-arch" | b"-gencode" | b"-code" | b"-gpu-architecture" | b"-generate-code" | b"-gpu-code" => {
-                let ids = value()?.split(|byte| b",=[]\"".contains(byte)).filter(|id| id.starts_with(b"sm_"));
+            b"-arch" | b"-gencode" | b"-code" | b"-gpu-architecture" | b"-generate-code"
+            | b"-gpu-code" => {
+                let ids = value()?
+                    .split(|byte| b",=[]\"".contains(byte))
+                    .filter(|id| id.starts_with(b"sm_"));
                 self.line.targets.extend(ids.map(|id| Target::from_input(&show(id))));
             }
             b"-cudart" | b"-Xcompiler" => _ = value()?,
@@ -297,7 +329,8 @@ impl Parser {
 
     /// Every `-L` counts for every `-l`, wherever it stands.
     fn finish(mut self) -> Line {
-        self.folders.extend(std::env::var_os("LIBRARY_PATH").iter().flat_map(std::env::split_paths));
+        self.folders
+            .extend(std::env::var_os("LIBRARY_PATH").iter().flat_map(std::env::split_paths));
         self.folders.push(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH).into());
         self.folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
         for &(position, is_static) in &self.libraries {
@@ -310,20 +343,27 @@ impl Parser {
                     .map(|end| [b"lib", name.as_bytes(), end].concat())
                     .collect(),
             };
-            let mut candidates =
-                self.folders.iter().flat_map(|folder| files.iter().map(|file| folder.join(OsStr::from_bytes(file))));
+            let mut candidates = self
+                .folders
+                .iter()
+                .flat_map(|folder| files.iter().map(|file| folder.join(OsStr::from_bytes(file))));
             match candidates.find(|candidate| candidate.is_file()) {
                 Some(found) => *path = found,
-                None if COMPILERS_LIBRARIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())) => {}
+                None if COMPILERS_LIBRARIES
+                    .iter()
+                    .any(|start| name.as_bytes().starts_with(start.as_bytes())) => {}
                 None => {
                     let name = show(name.as_bytes());
                     self.line.is_incomplete = true;
-                    self.line.notes.push(format!("-l{name} is in no folder that is searched, and is left out; add -L"));
+                    self.line.notes.push(format!(
+                        "-l{name} is in no folder that is searched, and is left out; add -L"
+                    ));
                 }
             }
         }
         self.line.device_link = self.offloading.device_link();
-        self.line.asks_archives = self.offloading.arch && (self.offloading.hip || self.offloading.openmp);
+        self.line.asks_archives =
+            self.offloading.arch && (self.offloading.hip || self.offloading.openmp);
         self.line.items.retain(|item| item.path != Path::new(""));
         self.line
     }

@@ -1,4 +1,5 @@
-//! The error output of GNU ld, gold, lld, mold and nvlink: what they complain of, and the files that they name.
+//! The error output of GNU ld, gold, lld, mold and nvlink: what they complain of, and the files
+//! that they name.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -49,34 +50,44 @@ impl Log {
             r"relocation truncated to fit|relocation R_\w+ (?:against .* )?out of range|relocation overflow|PC-relative offset overflow|failed to convert GOTPCREL|\.eh_frame_hdr entry overflow|PC offset is too large",
         );
         let program = pattern(r"^(?:\S*/)?((?:\S*-)?ld|ld\.\w+|lld|mold)(?:-\d+)?: ");
-        let of_device_link = pattern(r"^nvlink |amdgcn-link command failed|'(?:nvlink|ld\.lld)' failed");
+        let of_device_link =
+            pattern(r"^nvlink |amdgcn-link command failed|'(?:nvlink|ld\.lld)' failed");
         // As lld, the GNU linkers and mold, and nvlink name a member.
         let member = pattern(r"^>>> +(.*?):\(.*\) in archive |\(([^()]*)\)|:([^:']*)'");
         let mut log = Self::default();
         let (mut seen, mut tried) = (HashSet::new(), HashSet::new());
         for line in text.split(|&byte| byte == b'\n').filter(|line| line.len() <= LONGEST_LINE) {
             for (pattern, is_duplicate) in [(&duplicate, true), (&undefined, false)] {
-                let symbol = pattern
-                    .captures(line)
-                    .and_then(|found| Some(show(found.iter().skip(1).flatten().next()?.as_bytes())));
+                let symbol = pattern.captures(line).and_then(|found| {
+                    Some(show(found.iter().skip(1).flatten().next()?.as_bytes()))
+                });
                 let list = if is_duplicate { &mut log.duplicates } else { &mut log.undefined };
                 list.extend(symbol.filter(|symbol| seen.insert((symbol.clone(), is_duplicate))));
             }
-            log.overflow = log.overflow.take().or_else(|| overflow.is_match(line).then(|| show(line.trim_ascii())));
+            log.overflow = log
+                .overflow
+                .take()
+                .or_else(|| overflow.is_match(line).then(|| show(line.trim_ascii())));
             log.has_invalid_bitcode |= memmem::find(line, b"Invalid encoding").is_some();
             log.is_of_device_link |= of_device_link.is_match(line);
-            let linker = program.captures(line).map(|found| Linker::named(&found[1]).unwrap_or(Linker::Bfd));
+            let linker =
+                program.captures(line).map(|found| Linker::named(&found[1]).unwrap_or(Linker::Bfd));
             log.linker = log.linker.or(linker);
-            // GNU ld's warnings and lld name a member as if it were a file, and such a file may lie around.
+            // GNU ld's warnings and lld name a member as if it were a file, and such a file may lie
+            // around.
             if memmem::find(line, b"warning: ").is_some() {
                 continue;
             }
-            let members = member.captures_iter(line).filter_map(|found| found.iter().skip(1).flatten().next());
+            let members = member
+                .captures_iter(line)
+                .filter_map(|found| found.iter().skip(1).flatten().next());
             log.members.extend(members.map(|name| name.as_bytes().to_vec()));
             let line = &line[memmem::find(line, b" in archive ").unwrap_or(0)..];
             let new = candidates(line).filter(|candidate| tried.insert(*candidate));
             log.files.extend(
-                new.map(|name| Path::new(OsStr::from_bytes(name))).filter(|path| path.is_file()).map(Path::to_owned),
+                new.map(|name| Path::new(OsStr::from_bytes(name)))
+                    .filter(|path| path.is_file())
+                    .map(Path::to_owned),
             );
         }
         log
@@ -87,7 +98,10 @@ impl Log {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.duplicates.is_empty() && self.undefined.is_empty() && self.overflow.is_none() && !self.has_invalid_bitcode
+        self.duplicates.is_empty()
+            && self.undefined.is_empty()
+            && self.overflow.is_none()
+            && !self.has_invalid_bitcode
     }
 }
 
@@ -102,9 +116,11 @@ pub(super) fn plain(spelling: &str) -> String {
 
 /// Linkers do not quote file names, so every stretch between two of their separators may be one.
 fn candidates(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    const BEFORE: [&[u8]; 9] = [b": ", b"; ", b" in ", b" at ", b" by ", b" archive ", b"  ", b">>> ", b" '"];
-    let starts = (0..line.len())
-        .filter(move |&at| line[at] != b' ' && (at == 0 || BEFORE.iter().any(|text| line[..at].ends_with(text))));
+    const BEFORE: [&[u8]; 9] =
+        [b": ", b"; ", b" in ", b" at ", b" by ", b" archive ", b"  ", b">>> ", b" '"];
+    let starts = (0..line.len()).filter(move |&at| {
+        line[at] != b' ' && (at == 0 || BEFORE.iter().any(|text| line[..at].ends_with(text)))
+    });
     starts.flat_map(move |start| {
         let rest = &line[start..];
         let ends = (1..=rest.len().min(LONGEST_PATH))

@@ -25,11 +25,19 @@ struct Layout<'p> {
     holders: Vec<(&'p Part<'p>, u64)>,
 }
 
-pub(super) fn check(parts: &[&Part<'_>], line: &Line, targets: &[Target], log: &Log, out: &mut Collector) {
+pub(super) fn check(
+    parts: &[&Part<'_>],
+    line: &Line,
+    targets: &[Target],
+    log: &Log,
+    out: &mut Collector,
+) {
     let linker = line.linker.unwrap_or(Linker::Bfd);
     let layout = Layout::of(parts, linker);
-    let (total, fat) =
-        (layout.contents.saturating_add(layout.zeros), layout.holders.iter().map(|holder| holder.1).sum::<u64>());
+    let (total, fat) = (
+        layout.contents.saturating_add(layout.zeros),
+        layout.holders.iter().map(|holder| holder.1).sum::<u64>(),
+    );
     if total < REACH || total - fat >= REACH {
         let Some(complaint) = &log.overflow else { return };
         let message = match total >= REACH {
@@ -62,21 +70,30 @@ pub(super) fn check(parts: &[&Part<'_>], line: &Line, targets: &[Target], log: &
         size(fat),
         listed(holders().map(|part| part.member)),
     );
-    // The end of .bss may be one array that is reached through its start, and a script may move anything.
+    // The end of .bss may be one array that is reached through its start, and a script may move
+    // anything.
     let is_certain = log.overflow.is_some() || (layout.contents >= REACH && !line.has_script);
     let mut finding = Finding::error(Code::RelocationOverflow, message)
         .error_if(is_certain)
         .at("holds", holders().map(|part| part.member));
     let largest = layout.holders.iter().take(MOST_DETAILS);
-    finding.details.extend(largest.map(|(part, bytes)| format!("{} in {}", size(*bytes), part.member)));
+    finding
+        .details
+        .extend(largest.map(|(part, bytes)| format!("{} in {}", size(*bytes), part.member)));
 
-    let present: BTreeSet<Target> =
-        holders().flat_map(|part| part.inventory.images()).map(|image| image.target.clone()).collect();
-    let choices: Vec<Vec<Target>> =
-        if targets.is_empty() { present.into_iter().map(|one| vec![one]).collect() } else { vec![targets.to_vec()] };
+    let present: BTreeSet<Target> = holders()
+        .flat_map(|part| part.inventory.images())
+        .map(|image| image.target.clone())
+        .collect();
+    let choices: Vec<Vec<Target>> = if targets.is_empty() {
+        present.into_iter().map(|one| vec![one]).collect()
+    } else {
+        vec![targets.to_vec()]
+    };
     let mut prune = None;
     for keep in choices {
-        let names = keep.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
+        let names =
+            keep.iter().map(|target| show(target.to_string())).collect::<Vec<_>>().join(",");
         let pruning = Prune { keep, ..Prune::default() };
         let saved: u64 = holders().map(|part| pruning.saving_in_link(&part.inventory)).sum();
         let is_enough = total - saved.min(total) < REACH;
@@ -105,9 +122,9 @@ impl<'p> Layout<'p> {
         for &part in parts {
             let Some(elf) = part.inventory.elf().filter(|elf| elf.is_64) else { continue };
             let is_moved_away = |section: &Section<'_>| match (elf.header.e_machine, linker) {
-                (abi::EM_X86_64, Linker::Bfd) => {
-                    [&b".lrodata"[..], b".ldata", b".lbss"].iter().any(|start| section.name.starts_with(start))
-                }
+                (abi::EM_X86_64, Linker::Bfd) => [&b".lrodata"[..], b".ldata", b".lbss"]
+                    .iter()
+                    .any(|start| section.name.starts_with(start)),
                 (abi::EM_X86_64, Linker::Lld) => section.has_flag(SHF_X86_64_LARGE),
                 _ => false,
             };
@@ -118,9 +135,13 @@ impl<'p> Layout<'p> {
                 let bytes = section.header.sh_size;
                 match section {
                     _ if !section.has_flag(abi::SHF_ALLOC) || is_moved_away(section) => {}
-                    _ if section.header.sh_type == abi::SHT_NOBITS => layout.zeros = layout.zeros.saturating_add(bytes),
+                    _ if section.header.sh_type == abi::SHT_NOBITS => {
+                        layout.zeros = layout.zeros.saturating_add(bytes)
+                    }
                     _ if fat_sections.contains(&index) => fat += bytes,
-                    _ if section.has_flag(abi::SHF_GROUP) => _ = merged.insert(&section.name, bytes),
+                    _ if section.has_flag(abi::SHF_GROUP) => {
+                        _ = merged.insert(&section.name, bytes)
+                    }
                     _ => layout.contents += bytes,
                 }
             }

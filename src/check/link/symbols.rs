@@ -17,35 +17,52 @@ const NOT_OFFLOAD: &str = "It is an ordinary host symbol, so this is not an offl
 const ONE_DEFINITION: &str = "Remove all definitions but one, or make them inline or static.";
 
 /// `shadowed` parts are in the scope, but the linker takes another definition in their place.
-pub(super) fn host_duplicates(scope: &Scope<'_>, shadowed: &HashSet<*const u8>, out: &mut Collector) {
-    // Compilers give a kernel, a device variable and sometimes a device function a twin on the host.
-    let on_device = out.report.findings.iter().filter(|finding| finding.code == Code::DuplicateDeviceSymbol);
-    let on_device: HashSet<String> = on_device.flat_map(|finding| finding.symbols.clone()).collect();
+pub(super) fn host_duplicates(
+    scope: &Scope<'_>,
+    shadowed: &HashSet<*const u8>,
+    out: &mut Collector,
+) {
+    // Compilers give a kernel, a device variable and sometimes a device function a twin on the
+    // host.
+    let on_device =
+        out.report.findings.iter().filter(|finding| finding.code == Code::DuplicateDeviceSymbol);
+    let on_device: HashSet<String> =
+        on_device.flat_map(|finding| finding.symbols.clone()).collect();
     let is_twin = |name: &[u8]| {
         !on_device.is_empty()
-            && (on_device.contains(&raw(name)) || memchr::memmem::find(name, b"__device_stub_").is_some())
+            && (on_device.contains(&raw(name))
+                || memchr::memmem::find(name, b"__device_stub_").is_some())
     };
     let waiting: HashSet<usize> = scope.waiting.iter().map(|waiting| waiting.part).collect();
     let mut reported = HashSet::new();
     for name in scope.parts.iter().flat_map(|part| part.definitions()).map(|symbol| &*symbol.name) {
-        if !reported.insert(name) || scope.definers(name).len() < 2 || naming::is_common_to_all_links(name) {
+        if !reported.insert(name)
+            || scope.definers(name).len() < 2
+            || naming::is_common_to_all_links(name)
+        {
             continue;
         }
-        let strong =
-            scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).map(|definer| definer.0);
+        let strong = scope
+            .definers(name)
+            .iter()
+            .filter(|definer| definer.1 == Binding::Strong)
+            .map(|definer| definer.0);
         let definers: Vec<usize> =
             strong.filter(|&part| !shadowed.contains(&scope.member(part).data.as_ptr())).collect();
         if definers.len() < 2 || is_twin(name) {
             continue;
         }
-        let (members, parts) =
-            (scope.members(definers.iter().copied()), definers.iter().map(|&part| scope.parts[part]));
+        let (members, parts) = (
+            scope.members(definers.iter().copied()),
+            definers.iter().map(|&part| scope.parts[part]),
+        );
         let finding = |code, cause: &str| {
             let message = format!("{} is defined by {}. {cause}", demangle(name), listed(&members));
             Finding::error(code, message).about([name]).at("defines", members.iter().copied())
         };
-        let is_nvcc =
-            [naming::NV_WRAPPER, naming::NV_REGISTRATION].iter().any(|start| name.starts_with(start.as_bytes()));
+        let is_nvcc = [naming::NV_WRAPPER, naming::NV_REGISTRATION]
+            .iter()
+            .any(|start| name.starts_with(start.as_bytes()));
         out.add(match Role::of(name) {
             _ if is_nvcc && out.has(Code::SharedModule) => continue,
             _ if is_nvcc => {
@@ -72,7 +89,8 @@ pub(super) fn host_duplicates(scope: &Scope<'_>, shadowed: &HashSet<*const u8>, 
     }
 }
 
-/// What is needed and defined only by an archive member that the linker has passed, or what the log says is undefined.
+/// What is needed and defined only by an archive member that the linker has passed, or what the log
+/// says is undefined.
 pub(super) fn host_undefined(
     scope: &Scope<'_>,
     offered: &[&Part<'_>],
@@ -97,11 +115,14 @@ pub(super) fn host_undefined(
             }
         }
     }
-    let covered: HashSet<String> = out.report.findings.iter().flat_map(|finding| finding.symbols.clone()).collect();
-    for (name, users) in users.into_iter().filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&raw(name)))
+    let covered: HashSet<String> =
+        out.report.findings.iter().flat_map(|finding| finding.symbols.clone()).collect();
+    for (name, users) in users
+        .into_iter()
+        .filter(|(name, _)| Role::of(name).is_none() && !covered.contains(&raw(name)))
     {
-        let is_in_log =
-            !complaints.is_empty() && log::spellings(name).iter().any(|spelling| complaints.contains(spelling));
+        let is_in_log = !complaints.is_empty()
+            && log::spellings(name).iter().any(|spelling| complaints.contains(spelling));
         let members = scope.members(users);
         let (cause, advice) = match passed.get(name) {
             Some(definer) => (
@@ -123,10 +144,17 @@ pub(super) fn host_undefined(
             }
             None => (NOT_OFFLOAD.to_owned(), "Add the object or library that defines it."),
         };
-        let message = format!("{} is undefined, and needed by {}. {cause}", demangle(name), listed(&members));
-        let finding =
-            Finding::error(Code::UndefinedSymbol, message).error_if(is_in_log || is_order_certain).about([name]);
-        out.add(finding.at("needs", members).at("defines", passed.get(name).map(|part| part.member)).advise(advice));
+        let message =
+            format!("{} is undefined, and needed by {}. {cause}", demangle(name), listed(&members));
+        let finding = Finding::error(Code::UndefinedSymbol, message)
+            .error_if(is_in_log || is_order_certain)
+            .about([name]);
+        out.add(
+            finding
+                .at("needs", members)
+                .at("defines", passed.get(name).map(|part| part.member))
+                .advise(advice),
+        );
     }
 }
 
@@ -139,9 +167,12 @@ pub(super) fn on_the_device<'p>(
     out: &mut Collector,
 ) {
     let modules = context.modules();
-    let taken: HashSet<*const u8> = scope.parts.iter().map(|part| part.member.data.as_ptr()).collect();
-    let waiting_files: HashSet<usize> = scope.waiting.iter().map(|waiting| scope.parts[waiting.part].file).collect();
-    // From clang 19 on the old driver links the device code of every member of an archive, and so does a relink.
+    let taken: HashSet<*const u8> =
+        scope.parts.iter().map(|part| part.member.data.as_ptr()).collect();
+    let waiting_files: HashSet<usize> =
+        scope.waiting.iter().map(|waiting| scope.parts[waiting.part].file).collect();
+    // From clang 19 on the old driver links the device code of every member of an archive, and so
+    // does a relink.
     let is_linked = |module: &Module<'_>| {
         let is_old = matches!(
             module.image.container,
@@ -152,8 +183,11 @@ pub(super) fn on_the_device<'p>(
             || (is_old && (takes_all || waiting_files.contains(&module.part.file)))
     };
     for (name, definers) in modules.duplicates() {
-        let parts: Vec<&Part<'_>> =
-            definers.into_iter().filter(|module| is_linked(module)).map(|module| module.part).collect();
+        let parts: Vec<&Part<'_>> = definers
+            .into_iter()
+            .filter(|module| is_linked(module))
+            .map(|module| module.part)
+            .collect();
         if parts.len() < 2 {
             continue;
         }
@@ -165,7 +199,8 @@ pub(super) fn on_the_device<'p>(
         let finding = Finding::error(Code::DuplicateDeviceSymbol, message)
             .about([name])
             .at("defines", parts.iter().map(|part| part.member));
-        let is_on_host_too = scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).count() > 1;
+        let is_on_host_too =
+            scope.definers(name).iter().filter(|definer| definer.1 == Binding::Strong).count() > 1;
         let files: Vec<usize> = parts.iter().map(|part| part.file).collect();
         out.add(match !is_on_host_too && modules.can_relink(&files) {
             true => finding.advise(format!("{ONE_DEFINITION} Or link each file's device code by itself, as the fix does, so that each keeps its own.")).relink(parts),
@@ -182,21 +217,34 @@ pub(super) fn on_the_device<'p>(
     let mut undefined = modules.undefined(|module| is_linked(module) && is_for_link(module.image));
     // What a log does not miss is in a file that it does not name.
     let complaints = log.undefined_spellings();
-    undefined.retain(|name, _| context.is_program || log::spellings(name).iter().any(|name| complaints.contains(name)));
+    undefined.retain(|name, _| {
+        context.is_program || log::spellings(name).iter().any(|name| complaints.contains(name))
+    });
     if !undefined.is_empty() {
         device_undefined(&undefined, finished, out);
     }
     merged_code(scope, context, out);
 }
 
-fn device_undefined(undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>, finished: &[&Part<'_>], out: &mut Collector) {
+fn device_undefined(
+    undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>,
+    finished: &[&Part<'_>],
+    out: &mut Collector,
+) {
     let mut homes: HashMap<Vec<u8>, &Part<'_>> = HashMap::new();
     for &part in finished {
         for fat_binary in &part.inventory.fat_binaries {
-            let (Ok(opened), Some(image)) = (fat_binary.open(), fat_binary.images.first()) else { continue };
+            let (Ok(opened), Some(image)) = (fat_binary.open(), fat_binary.images.first()) else {
+                continue;
+            };
             let Ok(data) = opened.image(image) else { continue };
-            let symbols = device::read(image.format, &data).ok().flatten().into_iter().flat_map(|code| code.symbols);
-            let wanted = symbols.filter(|symbol| symbol.is_defined && undefined.contains_key(&*symbol.name));
+            let symbols = device::read(image.format, &data)
+                .ok()
+                .flatten()
+                .into_iter()
+                .flat_map(|code| code.symbols);
+            let wanted =
+                symbols.filter(|symbol| symbol.is_defined && undefined.contains_key(&*symbol.name));
             homes.extend(wanted.map(|symbol| (symbol.name.into_owned(), part)));
         }
     }
@@ -210,19 +258,30 @@ fn device_undefined(undefined: &BTreeMap<&[u8], Vec<&Module<'_>>>, finished: &[&
         let who = || users.iter().map(|module| module.part.member);
         let start = format!("the device symbol {} is needed by {}", demangle(name), listed(who()));
         let suspects = fix::files_of(
-            finished.iter().copied().filter(|part| part.inventory.images().any(|image| image.kind == kind)),
+            finished
+                .iter()
+                .copied()
+                .filter(|part| part.inventory.images().any(|image| image.kind == kind)),
         );
         let relink_together = "Device code cannot call into a finished image. Give the library's rdc objects to the same device link as their \
                                callers, or move the function into a header.";
         let finding = match (home, &suspects[..]) {
             (Some(home), _) => Finding::error(
                 Code::SealedDeviceSymbol,
-                format!("{start}. It is in {}, whose device code is linked, and so sealed", home.member),
+                format!(
+                    "{start}. It is in {}, whose device code is linked, and so sealed",
+                    home.member
+                ),
             )
             .at("defines", [home.member])
             .advise(relink_together),
-            (None, []) => Finding::error(Code::UndefinedDeviceSymbol, format!("{start}, and no input defines it"))
-                .advise("Add the object or library that defines it, compiled with relocatable device code."),
+            (None, []) => Finding::error(
+                Code::UndefinedDeviceSymbol,
+                format!("{start}, and no input defines it"),
+            )
+            .advise(
+                "Add the object or library that defines it, compiled with relocatable device code.",
+            ),
             (None, _) => {
                 let files = listed(suspects.iter().map(|part| crate::text::show_path(part.path())));
                 let message = format!(
@@ -250,21 +309,30 @@ fn merged_code<'p>(scope: &Scope<'p>, context: &Context<'p>, out: &mut Collector
             .filter(|held| held.container == Container::NvFatbin && part.is_link_input(held));
         part.inventory.fat_binaries.iter().any(is_joined) || nvcc.count() > 1
     };
-    let waiting: BTreeSet<usize> =
-        scope.waiting.iter().filter(|_| context.links_device_code).map(|waiting| waiting.part).collect();
+    let waiting: BTreeSet<usize> = scope
+        .waiting
+        .iter()
+        .filter(|_| context.links_device_code)
+        .map(|waiting| waiting.part)
+        .collect();
     for part in waiting.into_iter().map(|part| scope.parts[part]).filter(is_merged) {
         let message = format!(
             "{} has several device modules in one section, as `ld -r` joins them. Clang's device link fails on that with \"Invalid encoding\", and nvlink reads only the first",
             part.member
         );
-        out.add(Finding::error(Code::MergedDeviceCode, message).at("holds", [part.member]).relink([part]));
+        out.add(
+            Finding::error(Code::MergedDeviceCode, message)
+                .at("holds", [part.member])
+                .relink([part]),
+        );
     }
 }
 
 /// Accounts for each complaint of the linker that the files at hand do not explain.
 pub(super) fn rest_of_log(log: &Log, out: &mut Collector) {
     let symbols = out.report.findings.iter().flat_map(|finding| &finding.symbols);
-    let covered: HashSet<String> = symbols.flat_map(|symbol| log::spellings(symbol.as_bytes())).collect();
+    let covered: HashSet<String> =
+        symbols.flat_map(|symbol| log::spellings(symbol.as_bytes())).collect();
     let unexplained = |code, message: String| {
         Finding::error(code, message).advise(
             "The files that cause it were not found. Run this where the link ran, and give its inputs beside --log.",
@@ -275,38 +343,55 @@ pub(super) fn rest_of_log(log: &Log, out: &mut Collector) {
     for (symbols, is_duplicate) in [(&log.duplicates, true), (&log.undefined, false)] {
         for symbol in symbols.iter().filter(|symbol| !covered.contains(&log::plain(symbol))) {
             let (code, cause) = match (Role::of(symbol.as_bytes()), is_duplicate) {
-                (Some(Role::Cuid), true) => (Code::DuplicateCuid, "Two objects have one compilation id"),
-                (Some(Role::Dummy), true) => (Code::DuplicateEntry, "Two device links of clang's new driver define it"),
-                (Some(Role::Registration), true) => (Code::SharedModule, "One nvcc object is in two device links"),
+                (Some(Role::Cuid), true) => {
+                    (Code::DuplicateCuid, "Two objects have one compilation id")
+                }
+                (Some(Role::Dummy), true) => {
+                    (Code::DuplicateEntry, "Two device links of clang's new driver define it")
+                }
+                (Some(Role::Registration), true) => {
+                    (Code::SharedModule, "One nvcc object is in two device links")
+                }
                 (Some(Role::FatBinary | Role::Handle), true) => {
                     (Code::DuplicateFatBinary, "Two device links use that name")
                 }
-                (Some(Role::Bound), false) => {
-                    (Code::EntryWithoutImage, "No object has the entry section that an image registers")
-                }
-                (Some(_), false) => {
-                    (Code::NeedsDeviceLink, "Only a device link defines it for an object with relocatable device code")
-                }
+                (Some(Role::Bound), false) => (
+                    Code::EntryWithoutImage,
+                    "No object has the entry section that an image registers",
+                ),
+                (Some(_), false) => (
+                    Code::NeedsDeviceLink,
+                    "Only a device link defines it for an object with relocatable device code",
+                ),
                 (_, true) if log.is_of_device_link => {
                     (Code::DuplicateDeviceSymbol, "Two objects define it in their device code")
                 }
-                (_, false) if log.is_of_device_link => {
-                    (Code::UndefinedDeviceSymbol, "Device code needs it, and no rdc object of the link has it")
-                }
+                (_, false) if log.is_of_device_link => (
+                    Code::UndefinedDeviceSymbol,
+                    "Device code needs it, and no rdc object of the link has it",
+                ),
                 (_, true) => (Code::DuplicateSymbol, NOT_OFFLOAD),
                 (_, false) => (Code::UndefinedSymbol, NOT_OFFLOAD),
             };
-            // Such a finding is about the same cause, under a name that the linker spells in its own way.
+            // Such a finding is about the same cause, under a name that the linker spells in its
+            // own way.
             let is_effect = (Role::of(symbol.as_bytes()).is_some() && located.contains(&code))
-                || (symbol.contains("__device_stub_") && located.contains(&Code::DuplicateDeviceSymbol))
+                || (symbol.contains("__device_stub_")
+                    && located.contains(&Code::DuplicateDeviceSymbol))
                 || (code == Code::NeedsDeviceLink && out.has(Code::FatBinaryName));
             if !is_effect {
                 let state = if is_duplicate { "defined twice" } else { "undefined" };
-                out.add(unexplained(code, format!("{} is {state}. {cause}", demangle(symbol))).about([symbol]));
+                out.add(
+                    unexplained(code, format!("{} is {state}. {cause}", demangle(symbol)))
+                        .about([symbol]),
+                );
             }
         }
     }
-    if log.has_invalid_bitcode && !out.has(Code::StaleDeviceCode) && !out.has(Code::MergedDeviceCode) {
+    if log.has_invalid_bitcode
+        && !out.has(Code::StaleDeviceCode)
+        && !out.has(Code::MergedDeviceCode)
+    {
         let message = "the device link met \"Invalid encoding\". An input has several modules in one section, as `clang -r` and `ld -r` leave them";
         out.add(unexplained(Code::StaleDeviceCode, message.to_owned()));
     }

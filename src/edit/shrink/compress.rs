@@ -19,7 +19,8 @@ pub struct Compress {
     pub method: Compression,
     /// The codec's level. With one, what already has the method is compressed again.
     pub level: Option<u8>,
-    /// Of compressed bundles: 2 or 3. By default each keeps its own, but version 1 and new ones become 2.
+    /// Of compressed bundles: 2 or 3. By default each keeps its own, but version 1 and new ones
+    /// become 2.
     pub bundle_version: Option<u16>,
 }
 
@@ -45,14 +46,12 @@ impl Compress {
         let outcomes = job.apply(|object| {
             let inventory = Inventory::of(&object.member)?;
             let change = |fat_binary| self.change(fat_binary, |image| selection.has_image(image));
-            let changes = parallel::try_map(&inventory.fat_binaries, change).within(|| object.member)?;
+            let changes =
+                parallel::try_map(&inventory.fat_binaries, change).within(|| object.member)?;
             let selected = || {
-                inventory
-                    .fat_binaries
-                    .iter()
-                    .zip(&changes)
-                    .enumerate()
-                    .filter(|(_, (old, _))| old.images.iter().any(|image| selection.has_image(image)))
+                inventory.fat_binaries.iter().zip(&changes).enumerate().filter(|(_, (old, _))| {
+                    old.images.iter().any(|image| selection.has_image(image))
+                })
             };
             let is_selected = selected().next().is_some();
             let is_left_out = selected().any(|(_, (old, _))| !is_compressible(old.container));
@@ -61,21 +60,34 @@ impl Compress {
                 .collect();
             let (plan, remarks) = repack(&inventory, changes).within(|| object.member)?;
             runtimes.retain(|(index, _)| !remarks.held.contains_key(index));
-            Ok((plan, Outcome { remarks, runtimes, is_selected, left_out: is_left_out.then_some(object.member) }))
+            Ok((
+                plan,
+                Outcome {
+                    remarks,
+                    runtimes,
+                    is_selected,
+                    left_out: is_left_out.then_some(object.member),
+                },
+            ))
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
         if !selection.is_everything() && !outcomes.iter().any(|outcome| outcome.is_selected) {
             job.missing("an image that the selection matches")?;
         }
-        if let Some(member) =
-            outcomes.iter().find_map(|outcome| outcome.left_out).filter(|_| self.method != Compression::None)
+        if let Some(member) = outcomes
+            .iter()
+            .find_map(|outcome| outcome.left_out)
+            .filter(|_| self.method != Compression::None)
         {
             job.report.notes.push(format!(
                 "{member}: rdc sections, OffloadBinaries and bare images have no compressed form, and stay as they are"
             ));
         }
-        let runtimes: BTreeSet<_> =
-            outcomes.iter().flat_map(|outcome| &outcome.runtimes).map(|(_, runtimes)| *runtimes).collect();
+        let runtimes: BTreeSet<_> = outcomes
+            .iter()
+            .flat_map(|outcome| &outcome.runtimes)
+            .map(|(_, runtimes)| *runtimes)
+            .collect();
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
         Ok(())
     }
@@ -89,7 +101,9 @@ impl Compress {
         if !is_compressible(fat_binary.container) || !fat_binary.images.iter().any(&is_selected) {
             return Ok(None);
         }
-        self.recompress(container::stored(fat_binary)?, |index| is_selected(&fat_binary.images[index]))
+        self.recompress(container::stored(fat_binary)?, |index| {
+            is_selected(&fat_binary.images[index])
+        })
     }
 
     /// The container `stored` in the new form, unless it has that already or has no other.
@@ -101,26 +115,30 @@ impl Compress {
         if let Some(version) = self.bundle_version.filter(|version| !matches!(version, 2 | 3)) {
             bail!("fatsaw writes compressed bundles of version 2 or 3, not {version}");
         }
-        let bundle = |plain: &[u8], version| compressed::write(plain, self.method, self.level, version);
+        let bundle =
+            |plain: &[u8], version| compressed::write(plain, self.method, self.level, version);
         Ok(match Magic::of(stored) {
-            Magic::Bundle if self.method != Compression::None => Some(Pieces::of(bundle(stored, self.bundle_version)?)),
+            Magic::Bundle if self.method != Compression::None => {
+                Some(Pieces::of(bundle(stored, self.bundle_version)?))
+            }
             Magic::CompressedBundle => {
                 let old = compressed::parse(stored)?;
                 // Version 1 crashes the first runtime that reads compressed bundles.
                 let version = self.bundle_version.unwrap_or(old.version.max(2));
                 match self.method {
                     Compression::None => Some(Pieces::of(old.inflate()?)),
-                    _ if (old.method, old.version, self.level) == (self.method, version, None) => None,
+                    _ if (old.method, old.version, self.level) == (self.method, version, None) => {
+                        None
+                    }
                     _ => Some(Pieces::of(bundle(&old.inflate()?, Some(version))?)),
                 }
             }
             Magic::NvFatbin => {
-                let entries: Vec<_> = nv_fatbin::parse(stored)?.entries.into_iter().enumerate().collect();
-                let new =
-                    parallel::try_map(
-                        &entries,
-                        |(index, entry)| if is_selected(*index) { self.nv_entry(entry) } else { Ok(None) },
-                    )?;
+                let entries: Vec<_> =
+                    nv_fatbin::parse(stored)?.entries.into_iter().enumerate().collect();
+                let new = parallel::try_map(&entries, |(index, entry)| {
+                    if is_selected(*index) { self.nv_entry(entry) } else { Ok(None) }
+                })?;
                 new.iter().any(Option::is_some).then(|| {
                     let mut out = Pieces::default();
                     for ((_, old), new) in entries.iter().zip(new) {
@@ -134,7 +152,8 @@ impl Compress {
     }
 
     fn nv_entry(&self, old: &nv_fatbin::Entry<'_>) -> Result<Option<Vec<u8>>> {
-        let is_done = old.compression == self.method && (self.level.is_none() || self.method != Compression::Zstd);
+        let is_done = old.compression == self.method
+            && (self.level.is_none() || self.method != Compression::Zstd);
         if is_done || !matches!(old.kind, nv_fatbin::KIND_PTX | nv_fatbin::KIND_CUBIN) {
             return Ok(None);
         }
@@ -143,7 +162,8 @@ impl Compress {
             .inflate(old.payload, old.inflated_size)
             .within(|| format!("the image for {}", old.target))?;
         let new = nv_fatbin::write_entry(old.header, &image, self.method, self.level)?;
-        Ok(Some(new).filter(|new| old.compression != Compression::None || new.len() < old.stored.len()))
+        Ok(Some(new)
+            .filter(|new| old.compression != Compression::None || new.len() < old.stored.len()))
     }
 
     /// Who can load a container that this has written, and that begins with `start`.
@@ -152,7 +172,9 @@ impl Compress {
             (Magic::NvFatbin, Compression::Zstd) => {
                 "fatbins with zstd need a driver for CUDA 12.4 or later; --method lz4 suits older ones"
             }
-            (Magic::NvFatbin, _) => "the images that were rewritten need no newer CUDA driver than their code does",
+            (Magic::NvFatbin, _) => {
+                "the images that were rewritten need no newer CUDA driver than their code does"
+            }
             (Magic::CompressedBundle, _) if start.get(4) == Some(&2) => {
                 "compressed bundles of version 2 load on ROCm 6.2 and later"
             }

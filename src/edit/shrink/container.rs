@@ -33,12 +33,15 @@ pub(super) fn stored<'a>(fat_binary: &FatBinary<'a>) -> Result<&'a [u8]> {
     match fat_binary.stored {
         Cow::Borrowed(stored) => Ok(stored),
         Cow::Owned(_) => {
-            bail!("its device code lies inside host bitcode, which cannot be edited; compile it without -flto")
+            bail!(
+                "its device code lies inside host bitcode, which cannot be edited; compile it without -flto"
+            )
         }
     }
 }
 
-/// `fates` has one entry for each image. An OffloadBinary or a bundle section without images is nothing at all.
+/// `fates` has one entry for each image. An OffloadBinary or a bundle section without images is
+/// nothing at all.
 pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Result<Pieces<'a>> {
     let stored = stored(fat_binary)?;
     let mut out = Pieces::default();
@@ -63,7 +66,9 @@ pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Res
         Container::OffloadBinary => {
             for (entry, fate) in offload_binary::parse(stored)?.entries.into_iter().zip(fates) {
                 if entry.strings.iter().any(|(_, value)| value.contains(&0)) {
-                    bail!("an OffloadBinary of version 2 has binary attributes, which fatsaw cannot write");
+                    bail!(
+                        "an OffloadBinary of version 2 has binary attributes, which fatsaw cannot write"
+                    );
                 }
                 if let Some(data) = fate.of(entry.data) {
                     out.push(offload_binary::write(&offload_binary::Entry { data, ..entry }).0);
@@ -72,7 +77,9 @@ pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Res
         }
         Container::BundleSection | Container::Bare => {
             let images = fat_binary.images.iter().zip(fates);
-            images.filter_map(|(image, fate)| fate.of(&stored[image.range.clone()])).for_each(|data| out.push(data));
+            images
+                .filter_map(|(image, fate)| fate.of(&stored[image.range.clone()]))
+                .for_each(|data| out.push(data));
         }
     }
     Ok(out)
@@ -80,16 +87,19 @@ pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Res
 
 /// The level that the input had is unknown, and a linked file has no room to spare.
 fn no_larger_than(old: &[u8], write: impl Fn(Option<u8>) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    write(None).and_then(|quick| if quick.len() <= old.len() { Ok(quick) } else { write(Some(BEST_ZSTD_LEVEL)) })
+    write(None).and_then(|quick| {
+        if quick.len() <= old.len() { Ok(quick) } else { write(Some(BEST_ZSTD_LEVEL)) }
+    })
 }
 
 fn plain_bundle<'a>(stored: &'a [u8], fates: &[Fate<'a>]) -> Result<Pieces<'a>> {
     let old = bundle::parse(stored)?;
     let mut fates = fates.iter();
-    let entries = old.entries.into_iter().filter_map(|entry| match bundle::Id::parse(entry.id).is_host() {
-        true => Some(entry),
-        false => Some(bundle::Entry { data: fates.next()?.of(entry.data)?, ..entry }),
-    });
+    let entries =
+        old.entries.into_iter().filter_map(|entry| match bundle::Id::parse(entry.id).is_host() {
+            true => Some(entry),
+            false => Some(bundle::Entry { data: fates.next()?.of(entry.data)?, ..entry }),
+        });
     Ok(bundle::lay_out(&entries.collect::<Vec<_>>(), old.alignment))
 }
 
@@ -98,7 +108,9 @@ fn nv_entry(old: &nv_fatbin::Entry<'_>, image: &[u8]) -> Result<Vec<u8>> {
     let (mut header, mut image) = (old.header.to_vec(), image.to_vec());
     if old.kind == nv_fatbin::KIND_PTX {
         let text = String::from_utf8_lossy(&image[..image.len().min(4096)]);
-        let version = text.lines().find_map(|line| line.trim().strip_prefix(".version")?.trim().split_once('.'));
+        let version = text
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(".version")?.trim().split_once('.'));
         match version.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok())) {
             Some((major, minor)) => nv_fatbin::set_version(&mut header, major, minor),
             None => bail!("the new PTX has no .version like 8.4"),
@@ -110,19 +122,30 @@ fn nv_entry(old: &nv_fatbin::Entry<'_>, image: &[u8]) -> Result<Vec<u8>> {
         let (former, new) = (Elf::parse(&former)?, Elf::parse(&image)?);
         if former.header.abi_version != new.header.abi_version {
             let [former, new] = [former, new].map(|cubin| cubin.header.abi_version);
-            bail!("the new cubin has ABI version {new}, and the old one {former}; build it with the same CUDA release");
+            bail!(
+                "the new cubin has ABI version {new}, and the old one {former}; build it with the same CUDA release"
+            );
         }
-        let [former, new] = [&former, &new]
-            .map(|cubin| cubin.section_named(b".nv.compat").map_or(&[][..], |at| &cubin.sections[at].data));
-        match nv_fatbin::options(&mut header).filter(|options| !former.is_empty() && **options == *former) {
+        let [former, new] = [&former, &new].map(|cubin| {
+            cubin.section_named(b".nv.compat").map_or(&[][..], |at| &cubin.sections[at].data)
+        });
+        match nv_fatbin::options(&mut header)
+            .filter(|options| !former.is_empty() && **options == *former)
+        {
             Some(options) if options.len() == new.len() => options.copy_from_slice(new),
             Some(_) => {
-                bail!("the new cubin's .nv.compat section has another layout; build it with the same CUDA release")
+                bail!(
+                    "the new cubin's .nv.compat section has another layout; build it with the same CUDA release"
+                )
             }
             None => {}
         }
     }
     image.resize(image.len().next_multiple_of(nv_fatbin::ALIGNMENT as usize), 0);
     let write = |level| nv_fatbin::write_entry(&header, &image, old.compression, level);
-    if old.compression == Compression::Zstd { no_larger_than(old.stored, write) } else { write(None) }
+    if old.compression == Compression::Zstd {
+        no_larger_than(old.stored, write)
+    } else {
+        write(None)
+    }
 }

@@ -48,7 +48,8 @@ impl Placement {
         }
         let operands = job.survey(|object| undefined_operands(object).within(|| object.member))?;
         let operands: HashSet<Vec<u8>> = operands.into_iter().flatten().collect();
-        let found = job.apply(|object| self.plan(object, selection, &operands).within(|| object.member))?;
+        let found =
+            job.apply(|object| self.plan(object, selection, &operands).within(|| object.member))?;
         let found: Vec<Found> = found.into_iter().flatten().collect();
         if found.is_empty() {
             job.missing("a section of fat binaries that a link would load")?;
@@ -96,8 +97,13 @@ impl Placement {
         for (index, section) in sections {
             let marked = section.name.strip_suffix(NEAR.as_bytes());
             // nvlink finds its input by name.
-            let is_near = marked.is_some() || (used.contains(&index) && holds_finished_code(section));
-            found.push(Found { name: marked.unwrap_or(&section.name).to_vec(), size: section.header.sh_size, is_near });
+            let is_near =
+                marked.is_some() || (used.contains(&index) && holds_finished_code(section));
+            found.push(Found {
+                name: marked.unwrap_or(&section.name).to_vec(),
+                size: section.header.sh_size,
+                is_near,
+            });
             match self {
                 _ if marked.is_some() => {}
                 Self::OnlyScript(_) if is_near => {
@@ -106,9 +112,13 @@ impl Placement {
                         section.place()
                     )
                 }
-                _ if is_near => plan.push(Step::RenameSection(index, [&section.name, NEAR.as_bytes()].concat())),
+                _ if is_near => {
+                    plan.push(Step::RenameSection(index, [&section.name, NEAR.as_bytes()].concat()))
+                }
                 Self::LargeFlag if elf.header.e_machine != abi::EM_X86_64 => {
-                    bail!("only x86-64 has the large-section flag; use --linker bfd, whose script lld takes too")
+                    bail!(
+                        "only x86-64 has the large-section flag; use --linker bfd, whose script lld takes too"
+                    )
                 }
                 Self::LargeFlag if !section.has_flag(SHF_X86_64_LARGE) => {
                     plan.push(Step::AddSectionFlags(index, SHF_X86_64_LARGE))
@@ -131,11 +141,17 @@ fn is_code(section: &Section<'_>) -> bool {
 
 /// The symbols of other objects that its instructions use.
 fn undefined_operands(object: &Object<'_>) -> Result<HashSet<Vec<u8>>> {
-    let pointers = object.elf().filter(|elf| elf.is_relocatable()).map(|elf| elf.pointers(is_code)).transpose()?;
+    let pointers = object
+        .elf()
+        .filter(|elf| elf.is_relocatable())
+        .map(|elf| elf.pointers(is_code))
+        .transpose()?;
     let names =
-        pointers.into_iter().flatten().filter(|pointer| !pointer.is_exact).filter_map(|pointer| match pointer.to {
-            Pointee::Undefined(name) => Some(name.into_owned()),
-            _ => None,
+        pointers.into_iter().flatten().filter(|pointer| !pointer.is_exact).filter_map(|pointer| {
+            match pointer.to {
+                Pointee::Undefined(name) => Some(name.into_owned()),
+                _ => None,
+            }
         });
     Ok(names.collect())
 }
@@ -143,9 +159,16 @@ fn undefined_operands(object: &Object<'_>) -> Result<HashSet<Vec<u8>>> {
 /// The sections that its own instructions use, or that define one of `operands`.
 fn used_by_code(elf: &Elf<'_>, operands: &HashSet<Vec<u8>>) -> Result<HashSet<usize>> {
     let own = elf.pointers(is_code)?.into_iter().filter(|pointer| !pointer.is_exact);
-    let mut used: HashSet<usize> =
-        own.filter_map(|pointer| if let Pointee::Here(to) = pointer.to { Some(to.section) } else { None }).collect();
-    for symbol in elf.symbols()?.iter().filter(|symbol| !symbol.is_local() && operands.contains(&*symbol.name)) {
+    let mut used: HashSet<usize> = own
+        .filter_map(
+            |pointer| if let Pointee::Here(to) = pointer.to { Some(to.section) } else { None },
+        )
+        .collect();
+    for symbol in elf
+        .symbols()?
+        .iter()
+        .filter(|symbol| !symbol.is_local() && operands.contains(&*symbol.name))
+    {
         used.extend(if let Home::Section(home) = symbol.home { Some(home) } else { None });
     }
     Ok(used)
@@ -172,7 +195,10 @@ fn script(found: &[Found]) -> Result<String> {
         }
         let name = show(name);
         // A page of its own makes it a read-only segment.
-        let _ = writeln!(script, "  {name} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({name}{NEAR}) *({name}) }}");
+        let _ = writeln!(
+            script,
+            "  {name} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({name}{NEAR}) *({name}) }}"
+        );
     }
     Ok(script + "}\nINSERT AFTER .bss;\n")
 }

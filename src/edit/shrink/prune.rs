@@ -56,7 +56,8 @@ impl Prune {
         }
         let selection = &job.options.selection;
         // Clang links only equal targets, so what one object keeps, the others keep too.
-        let wanted = job.survey(|object| self.wanted_by_links(object))?.into_iter().flatten().collect();
+        let wanted =
+            job.survey(|object| self.wanted_by_links(object))?.into_iter().flatten().collect();
         let outcomes = job.apply(|object| {
             let inventory = Inventory::with_prelinked(&object.member)?;
             self.plan(&inventory, selection, &wanted).within(|| object.member)
@@ -71,7 +72,8 @@ impl Prune {
         }
         let inventory = Inventory::of(&object.member)?;
         let sets = alternatives(&inventory);
-        let chosen = sets.iter().flat_map(|set| self.keep.iter().flat_map(|gpu| loaded_by(gpu, set)));
+        let chosen =
+            sets.iter().flat_map(|set| self.keep.iter().flat_map(|gpu| loaded_by(gpu, set)));
         Ok(chosen.filter(|image| is_for_clang_to_link(image)).map(device).collect())
     }
 
@@ -94,11 +96,20 @@ impl Prune {
     ) -> (Vec<&'i Image>, Outcome) {
         let mut outcome = Outcome::default();
         let mut dropped = Vec::new();
-        for set in alternatives(inventory).iter().filter(|set| set.iter().any(|image| selection.has_image(image))) {
+        for set in alternatives(inventory)
+            .iter()
+            .filter(|set| set.iter().any(|image| selection.has_image(image)))
+        {
             let targets: BTreeSet<String> = set.iter().map(|image| image.target_name()).collect();
-            let name = format!("fat binary {} of {} ({})", set[0].fat_binary, inventory.member, list(&targets));
+            let name = format!(
+                "fat binary {} of {} ({})",
+                set[0].fat_binary,
+                inventory.member,
+                list(&targets)
+            );
             outcome.targets.extend(targets);
-            let loaded: Vec<Vec<&Image>> = self.keep.iter().map(|gpu| loaded_by(gpu, set)).collect();
+            let loaded: Vec<Vec<&Image>> =
+                self.keep.iter().map(|gpu| loaded_by(gpu, set)).collect();
             let is_useless = loaded.iter().all(Vec::is_empty);
             for (gpu, images) in self.keep.iter().zip(&loaded) {
                 if !images.is_empty() {
@@ -110,7 +121,12 @@ impl Prune {
             if is_useless {
                 let is_emptied = self.allow_empty && set[0].container != Container::Bare;
                 let size = set.iter().map(|image| image.stored_size).sum();
-                outcome.useless.push(Useless { name, fat_binary: set[0].fat_binary, size, is_emptied });
+                outcome.useless.push(Useless {
+                    name,
+                    fat_binary: set[0].fat_binary,
+                    size,
+                    is_emptied,
+                });
                 if !is_emptied {
                     continue;
                 }
@@ -118,7 +134,8 @@ impl Prune {
             let stays = |image: &Image| {
                 // Twins stay together: nothing tells which of them a runtime takes.
                 loaded.iter().flatten().any(|kept| {
-                    (kept.format, &kept.triple, &kept.target) == (image.format, &image.triple, &image.target)
+                    (kept.format, &kept.triple, &kept.target)
+                        == (image.format, &image.triple, &image.target)
                 }) || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
                     || (image.container == Container::NvFatbin && image.format == Format::Unknown)
                     || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
@@ -136,56 +153,80 @@ impl Prune {
         wanted: &HashSet<Device>,
     ) -> Result<(Plan<'a>, Outcome)> {
         let (dropped, mut outcome) = self.choose(inventory, selection, wanted);
-        let dropped: HashSet<usize> = dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
+        let dropped: HashSet<usize> =
+            dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
         let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
         let changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
-            let fates: Vec<_> =
-                fat_binary.images.iter().map(|image| if goes(image) { Fate::Goes } else { Fate::Stays }).collect();
+            let fates: Vec<_> = fat_binary
+                .images
+                .iter()
+                .map(|image| if goes(image) { Fate::Goes } else { Fate::Stays })
+                .collect();
             fates.contains(&Fate::Goes).then(|| container::rebuild(fat_binary, &fates)).transpose()
         })?;
         let (plan, mut remarks) = repack(inventory, changes)?;
         for useless in &mut outcome.useless {
             useless.is_emptied &= !remarks.held.contains_key(&useless.fat_binary);
         }
-        for (index, fat_binary) in
-            inventory.fat_binaries.iter().enumerate().filter(|(index, _)| !remarks.held.contains_key(index))
+        for (index, fat_binary) in inventory
+            .fat_binaries
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !remarks.held.contains_key(index))
         {
             let gone = fat_binary.images.iter().filter(|image| goes(image));
-            let gone: Vec<String> =
-                gone.map(|image| format!("{} {}", image.target_name(), image.format.name())).collect();
+            let gone: Vec<String> = gone
+                .map(|image| format!("{} {}", image.target_name(), image.format.name()))
+                .collect();
             if !gone.is_empty() {
-                remarks.plan.push(format!("{}: drop {} from fat binary {index}", inventory.member, gone.join(", ")));
+                remarks.plan.push(format!(
+                    "{}: drop {} from fat binary {index}",
+                    inventory.member,
+                    gone.join(", ")
+                ));
             }
         }
         Ok((plan, Outcome { remarks, ..outcome }))
     }
 
     fn report_gaps(&self, job: &mut Job<'_>, outcomes: &[Outcome]) -> Result<()> {
-        let targets: BTreeSet<String> = outcomes.iter().flat_map(|outcome| outcome.targets.iter().cloned()).collect();
+        let targets: BTreeSet<String> =
+            outcomes.iter().flat_map(|outcome| outcome.targets.iter().cloned()).collect();
         for gpu in &self.keep {
             let name = show(gpu.to_string());
             // A slip like `sm90` must not cost all the code.
             let may_be_empty = self.allow_empty && Vendor::of("", gpu) != Vendor::Other;
             let is_served = outcomes.iter().any(|outcome| outcome.served.contains(gpu));
             if !is_served && !may_be_empty && !job.options.allow_missing {
-                let there =
-                    if targets.is_empty() { "no device code".to_owned() } else { format!("only {}", list(&targets)) };
+                let there = if targets.is_empty() {
+                    "no device code".to_owned()
+                } else {
+                    format!("only {}", list(&targets))
+                };
                 bail!(
                     "no fat binary has an image that {name} would load: the inputs have {there}. \
                      --allow-missing accepts that{}. What only `list --scan` finds cannot be pruned",
-                    if self.allow_empty { "" } else { ", and --allow-empty empties what serves no kept GPU" }
+                    if self.allow_empty {
+                        ""
+                    } else {
+                        ", and --allow-empty empties what serves no kept GPU"
+                    }
                 );
             }
             let lacking: Vec<&String> =
                 outcomes.iter().filter_map(|outcome| outcome.lacking.get(gpu)).flatten().collect();
             if let Some(first) = lacking.first() {
-                job.warn(format_args!("{name} would load nothing from {first}{}", and_others(lacking.len())));
+                job.warn(format_args!(
+                    "{name} would load nothing from {first}{}",
+                    and_others(lacking.len())
+                ));
             }
         }
         let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
         for is_emptied in [true, false] {
             let all = outcomes.iter().flat_map(|outcome| &outcome.useless);
-            let useless: Vec<&Useless> = all.filter(|useless| useless.is_emptied == is_emptied).collect();
+            let useless: Vec<&Useless> =
+                all.filter(|useless| useless.is_emptied == is_emptied).collect();
             let Some(Useless { name, .. }) = useless.first() else { continue };
             let bytes: u64 = useless.iter().map(|useless| useless.size).sum();
             let fate = match (is_emptied, self.allow_empty) {
@@ -193,7 +234,10 @@ impl Prune {
                 (false, true) => "left whole".to_owned(),
                 (false, false) => format!("left whole; --allow-empty drops those {bytes} bytes"),
             };
-            job.warn(format_args!("nothing for {gpus} is in {name}{}: {fate}", and_others(useless.len())));
+            job.warn(format_args!(
+                "nothing for {gpus} is in {name}{}: {fate}",
+                and_others(useless.len())
+            ));
         }
         Ok(())
     }
@@ -225,7 +269,9 @@ fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
 fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
     let mut sets: Vec<Alternatives<'i>> = Vec::new();
     let mut open = BTreeMap::new();
-    for fat_binary in inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.images.is_empty()) {
+    for fat_binary in
+        inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.images.is_empty())
+    {
         let section = match fat_binary.container {
             Container::BundleSection => None,
             Container::OffloadBinary => Some(fat_binary.section),
@@ -236,7 +282,8 @@ fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
         };
         for image in &fat_binary.images {
             let at = open.entry((section, image.kind)).or_insert(sets.len());
-            let is_twin = |other: &&Image| other.format == image.format && device(other) == device(image);
+            let is_twin =
+                |other: &&Image| other.format == image.format && device(other) == device(image);
             if section.is_some() && sets.get(*at).is_some_and(|set| set.iter().any(is_twin)) {
                 *at = sets.len();
             }
@@ -251,8 +298,11 @@ fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
 
 /// A link may ask for LTO-IR or for machine code, so the best of each counts.
 fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
-    let known = set.iter().filter(|image| image.container != Container::NvFatbin || image.format != Format::Unknown);
-    let (for_lto, others): (Vec<&Image>, Vec<&Image>) = known.partition(|image| image.format == Format::LtoIr);
+    let known = set
+        .iter()
+        .filter(|image| image.container != Container::NvFatbin || image.format != Format::Unknown);
+    let (for_lto, others): (Vec<&Image>, Vec<&Image>) =
+        known.partition(|image| image.format == Format::LtoIr);
     let choose = |images: Vec<&'i Image>| {
         let offers: Vec<_> = images.iter().map(|image| image.offer()).collect();
         gpu.choose(&offers).into_iter().filter_map(move |choice| Some(images[choice.image?]))

@@ -32,7 +32,9 @@ pub(super) struct Remarks {
 
 impl Remarks {
     pub fn report(&self, job: &mut Job<'_>) {
-        job.report.plan.extend(self.plan.iter().filter(|_| job.options.destination.is_none()).cloned());
+        job.report
+            .plan
+            .extend(self.plan.iter().filter(|_| job.options.destination.is_none()).cloned());
         job.report.notes.extend(self.notes.iter().cloned());
         job.report.warnings.extend(self.warnings.iter().cloned());
     }
@@ -50,7 +52,10 @@ impl Placed<'_> {
     }
 }
 
-pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) -> Result<(Plan<'a>, Remarks)> {
+pub(super) fn repack<'a>(
+    inventory: &Inventory<'a>,
+    mut changes: Changes<'a>,
+) -> Result<(Plan<'a>, Remarks)> {
     let (mut plan, mut remarks) = (Plan::default(), Remarks::default());
     if changes.iter().all(Option::is_none) {
         return Ok((plan, remarks));
@@ -59,11 +64,14 @@ pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) ->
         plan.push(Step::ReplaceMember(whole_member(inventory, &mut changes)?));
         return Ok((plan, remarks));
     };
-    let changed = inventory.fat_binaries.iter().zip(&changes).filter(|(_, change)| change.is_some());
-    let holds = Holds::find(inventory, elf, changed.filter_map(|(fat_binary, _)| fat_binary.section))?;
+    let changed =
+        inventory.fat_binaries.iter().zip(&changes).filter(|(_, change)| change.is_some());
+    let holds =
+        Holds::find(inventory, elf, changed.filter_map(|(fat_binary, _)| fat_binary.section))?;
     let symbols = elf.symbols()?;
     let exported = if elf.is_relocatable() { Vec::new() } else { elf.dynamic_symbols()? };
-    let (mut distances, mut symbol_distances, mut cuts) = (HashMap::new(), HashMap::new(), Vec::new());
+    let (mut distances, mut symbol_distances, mut cuts) =
+        (HashMap::new(), HashMap::new(), Vec::new());
     let mut resized = Vec::new();
     for (&index, slots) in &holds.sections {
         for slot in slots {
@@ -85,14 +93,21 @@ pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) ->
             plan.push(Step::RemoveSection(index));
             continue;
         }
-        for (slot, placed) in slots.iter().zip(&placed).filter(|(slot, _)| !matches!(slot.hold, Hold::Bytes(_))) {
-            distances.insert(slot.fat_binary, placed.start.wrapping_sub(slot.stored.start).cast_signed());
+        for (slot, placed) in
+            slots.iter().zip(&placed).filter(|(slot, _)| !matches!(slot.hold, Hold::Bytes(_)))
+        {
+            distances.insert(
+                slot.fat_binary,
+                placed.start.wrapping_sub(slot.stored.start).cast_signed(),
+            );
         }
         let base = if elf.is_relocatable() { 0 } else { section.header.sh_addr };
         let follow = |(at, symbol): (usize, &Symbol<'_>)| {
             let is_inside = symbol.home == Home::Section(index) && symbol.kind != abi::STT_SECTION;
-            let offset =
-                symbol.value.checked_sub(base).filter(|&offset| is_inside && offset <= section.header.sh_size)?;
+            let offset = symbol
+                .value
+                .checked_sub(base)
+                .filter(|&offset| is_inside && offset <= section.header.sh_size)?;
             let new = follow(slots, &placed, offset..offset.saturating_add(symbol.size));
             Some((at, base + new.start, new.end - new.start))
                 .filter(|new| (new.1, new.2) != (symbol.value, symbol.size))
@@ -101,21 +116,33 @@ pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) ->
             symbol_distances.insert(at, value.wrapping_sub(symbols[at].value).cast_signed());
             plan.push(Step::MoveSymbol { index: at, value, size });
         }
-        resized.extend(exported.iter().enumerate().filter_map(follow).filter(|new| new.1 == exported[new.0].value));
-        let mut parts: Vec<Placed<'a>> = placed.into_iter().filter(|placed| placed.data.len() > 0).collect();
+        resized.extend(
+            exported
+                .iter()
+                .enumerate()
+                .filter_map(follow)
+                .filter(|new| new.1 == exported[new.0].value),
+        );
+        let mut parts: Vec<Placed<'a>> =
+            placed.into_iter().filter(|placed| placed.data.len() > 0).collect();
         parts.sort_by_key(|placed| placed.start);
         if let Some(room) = room {
             let ends = parts.iter().skip(1).map(|next| next.start).chain([room]);
             let gaps = parts.iter().zip(ends).map(|(placed, end)| placed.range().end..end);
             cuts.extend(gaps.filter(|gap| !gap.is_empty()).filter_map(|gap| elf.cut(index, gap)));
         }
-        plan.push(Step::Refill(index, parts.into_iter().map(|placed| (placed.start, placed.data)).collect()));
+        plan.push(Step::Refill(
+            index,
+            parts.into_iter().map(|placed| (placed.start, placed.data)).collect(),
+        ));
     }
 
     let moves = holds.wrappers.iter().filter_map(|(pointer, fat_binary)| {
         // In an object, a pointer that counts from a symbol has gone some of the way with it.
         let gone = match pointer.source {
-            Source::Relocation { symbol, .. } if elf.is_relocatable() => symbol_distances.get(&symbol).copied(),
+            Source::Relocation { symbol, .. } if elf.is_relocatable() => {
+                symbol_distances.get(&symbol).copied()
+            }
             _ => None,
         };
         Some((pointer, distances.get(fat_binary).copied().unwrap_or(0) - gone.unwrap_or(0)))
@@ -124,10 +151,16 @@ pub(super) fn repack<'a>(inventory: &Inventory<'a>, mut changes: Changes<'a>) ->
     let mut tables = elf.repointed(&moves.collect::<Vec<_>>())?;
     for (symbol, _, size) in resized {
         if let Some(table) = elf.section_of_type(abi::SHT_DYNSYM) {
-            elf.set_symbol_size(tables.entry(table).or_insert_with(|| elf.sections[table].data.to_vec()), symbol, size);
+            elf.set_symbol_size(
+                tables.entry(table).or_insert_with(|| elf.sections[table].data.to_vec()),
+                symbol,
+                size,
+            );
         }
     }
-    plan.steps.extend(tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Pieces::of(data))])));
+    plan.steps.extend(
+        tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Pieces::of(data))])),
+    );
     remove_lone_host_marker(elf, &mut plan);
     add_cuts(inventory, elf, cuts, &mut plan, &mut remarks);
     if let Some((first, user)) = remarks.held.first_key_value() {
@@ -178,7 +211,10 @@ fn lay_out<'a>(
     for slot in slots {
         let range = if matches!(slot.hold, Hold::Bytes(_)) { &slot.extent } else { &slot.stored };
         let unchanged = || Pieces::of(&old[range.start as usize..range.end as usize]);
-        placed.push(Placed { start: range.start, data: changes[slot.fat_binary].take().unwrap_or_else(unchanged) });
+        placed.push(Placed {
+            start: range.start,
+            data: changes[slot.fat_binary].take().unwrap_or_else(unchanged),
+        });
     }
     let fixed: Vec<Range<u64>> = slots
         .iter()
@@ -187,8 +223,13 @@ fn lay_out<'a>(
         .map(|(_, placed)| placed.range())
         .collect();
     let (mut obstacles, mut next) = (fixed.iter().peekable(), 0u64);
-    for (slot, placed) in slots.iter().zip(&mut placed).filter(|(slot, _)| slot.hold == Hold::None) {
-        let alignment = alignment(&inventory.fat_binaries[slot.fat_binary], slot.stored.start, section_alignment);
+    for (slot, placed) in slots.iter().zip(&mut placed).filter(|(slot, _)| slot.hold == Hold::None)
+    {
+        let alignment = alignment(
+            &inventory.fat_binaries[slot.fat_binary],
+            slot.stored.start,
+            section_alignment,
+        );
         let size = placed.data.len();
         while let Some(obstacle) =
             obstacles.next_if(|obstacle| next.next_multiple_of(alignment) + size > obstacle.start)
@@ -209,7 +250,8 @@ fn lay_out<'a>(
     }
 }
 
-/// No more than it had, and than its readers expect: cuobjdump takes padding for the end of the section.
+/// No more than it had, and than its readers expect: cuobjdump takes padding for the end of the
+/// section.
 fn alignment(fat_binary: &FatBinary<'_>, old_offset: u64, section_alignment: u64) -> u64 {
     let most = match fat_binary.container {
         Container::Bundle | Container::CompressedBundle => bundle::ALIGNMENT,
@@ -229,11 +271,21 @@ fn follow(slots: &[Slot], placed: &[Placed<'_>], old: Range<u64>) -> Range<u64> 
         }
     };
     let start = moved(old.start, slot_at(slots, old.start));
-    start..if old.is_empty() { start } else { start.max(moved(old.end, slot_at(slots, old.end - 1))) }
+    start..if old.is_empty() {
+        start
+    } else {
+        start.max(moved(old.end, slot_at(slots, old.end - 1)))
+    }
 }
 
 /// The largest gaps get the spare program headers.
-fn add_cuts(inventory: &Inventory<'_>, elf: &Elf<'_>, mut cuts: Vec<Cut>, plan: &mut Plan<'_>, remarks: &mut Remarks) {
+fn add_cuts(
+    inventory: &Inventory<'_>,
+    elf: &Elf<'_>,
+    mut cuts: Vec<Cut>,
+    plan: &mut Plan<'_>,
+    remarks: &mut Remarks,
+) {
     cuts.sort_by_key(|cut| std::cmp::Reverse(cut.size));
     let (mut spare, mut left) = (elf.spare_segments().into_iter(), 0);
     for mut cut in cuts {
@@ -242,12 +294,13 @@ fn add_cuts(inventory: &Inventory<'_>, elf: &Elf<'_>, mut cuts: Vec<Cut>, plan: 
             left += cut.size;
             continue;
         }
-        if let Some(taken) = cut.spare.map(|index| &elf.segments[index]).filter(|taken| taken.p_type == abi::PT_NOTE) {
+        if let Some(taken) =
+            cut.spare.map(|index| &elf.segments[index]).filter(|taken| taken.p_type == abi::PT_NOTE)
+        {
             let range = taken.p_offset..taken.p_offset.saturating_add(taken.p_filesz);
-            let notes = elf
-                .sections
-                .iter()
-                .filter(|note| note.header.sh_type == abi::SHT_NOTE && range.contains(&note.header.sh_offset));
+            let notes = elf.sections.iter().filter(|note| {
+                note.header.sh_type == abi::SHT_NOTE && range.contains(&note.header.sh_offset)
+            });
             let names: Vec<String> = notes.map(|note| show(&note.name)).collect();
             remarks.notes.push(format!(
                 "{}: the PT_NOTE header for {} now maps the second half of a segment; the notes stay in the file",

@@ -34,7 +34,8 @@ impl Replace {
             Ok(images.map(|image| (object.position, image.clone())).collect::<Vec<_>>())
         })?;
         let selected: Vec<(usize, Image)> = selected.into_iter().flatten().collect();
-        let fitting: Vec<_> = selected.iter().filter(|(_, old)| fits(&new, old, selection)).collect();
+        let fitting: Vec<_> =
+            selected.iter().filter(|(_, old)| fits(&new, old, selection)).collect();
         let (position, old) = match fitting[..] {
             [one] => one,
             [] if selected.is_empty() => return job.missing("an image that the selection matches"),
@@ -62,9 +63,13 @@ impl Replace {
                 let old_data = opened.image(old)?;
                 // A fatbin's header does not say whether its cubins are linked.
                 if format_of(&old_data) == (Format::Cubin, false) && !new.linked {
-                    bail!("{} is relocatable, and the cubin that it would replace is finished", show_path(&self.image));
+                    bail!(
+                        "{} is relocatable, and the cubin that it would replace is finished",
+                        show_path(&self.image)
+                    );
                 }
-                let is_old = |image: &Image| (&image.range, &image.target) == (&old.range, &old.target);
+                let is_old =
+                    |image: &Image| (&image.range, &image.target) == (&old.range, &old.target);
                 let fates: Vec<_> = fat_binary
                     .images
                     .iter()
@@ -74,7 +79,10 @@ impl Replace {
                 changes[old.fat_binary] = Some(container::rebuild(fat_binary, &fates)?);
                 let (plan, mut remarks) = repack(&inventory, changes)?;
                 if let Some(user) = remarks.held.get(&old.fat_binary) {
-                    bail!("fat binary {} cannot change: {user}, which is no wrapper, refers to it", old.fat_binary);
+                    bail!(
+                        "fat binary {} cannot change: {user}, which is no wrapper, refers to it",
+                        old.fat_binary
+                    );
                 }
                 remarks.plan.push(format!(
                     "{}: replace the {} for {} in fat binary {}",
@@ -93,13 +101,17 @@ impl Replace {
     }
 
     fn selects(&self, selection: &Selection, image: &Image) -> bool {
-        selection.has_image(image) && self.fat_binary.is_none_or(|wanted| wanted == image.fat_binary)
+        selection.has_image(image)
+            && self.fat_binary.is_none_or(|wanted| wanted == image.fat_binary)
     }
 
     /// The host still registers them.
     fn lost_kernels(&self, old: &[u8], new: &[u8]) -> Result<Option<String>> {
-        let kept: HashSet<Vec<u8>> =
-            kernels::read(new).within(|| show_path(&self.image))?.into_iter().map(|kernel| kernel.name).collect();
+        let kept: HashSet<Vec<u8>> = kernels::read(new)
+            .within(|| show_path(&self.image))?
+            .into_iter()
+            .map(|kernel| kernel.name)
+            .collect();
         // A damaged image is a good one to replace.
         let mut lost = kernels::read(old).unwrap_or_default();
         lost.retain(|kernel| !kept.contains(&kernel.name));
@@ -115,12 +127,17 @@ impl Replace {
 
 fn described(with: &Input) -> Result<Image> {
     let not_an_image = || {
-        error!("{} is no single device image; `fatsaw extract` takes images out of containers", show_path(with.path()))
+        error!(
+            "{} is no single device image; `fatsaw extract` takes images out of containers",
+            show_path(with.path())
+        )
     };
     let [member] = with.members()?[..] else { return Err(not_an_image()) };
     let inventory = Inventory::of(&member)?;
     match inventory.images().next() {
-        Some(image) if image.container == Container::Bare && member.name.is_none() => Ok(image.clone()),
+        Some(image) if image.container == Container::Bare && member.name.is_none() => {
+            Ok(image.clone())
+        }
         _ => Err(not_an_image()),
     }
 }
@@ -134,11 +151,13 @@ fn fits(new: &Image, old: &Image, selection: &Selection) -> bool {
         // Code for either mode can stand in for code for one, if the user names that one.
         _ => {
             new.target == old.target
-                || (new.target.covers(&old.target) && (!selection.targets.is_empty() || new.format == Format::Bitcode))
+                || (new.target.covers(&old.target)
+                    && (!selection.targets.is_empty() || new.format == Format::Bitcode))
         }
     };
-    let has_same_state =
-        new.linked == old.linked || new.format == Format::Ptx || (old.container == Container::NvFatbin && !new.linked);
+    let has_same_state = new.linked == old.linked
+        || new.format == Format::Ptx
+        || (old.container == Container::NvFatbin && !new.linked);
     new.format == old.format && has_same_target && has_same_state
 }
 

@@ -32,7 +32,9 @@ impl Attributes {
 
     pub fn read_groups(&mut self, mut cursor: Cursor<'_>) -> Result<()> {
         while cursor.next_record()?.is_some() {
-            let [group, WHOLE_FUNCTION, ref attributes @ ..] = cursor.operands[..] else { continue };
+            let [group, WHOLE_FUNCTION, ref attributes @ ..] = cursor.operands[..] else {
+                continue;
+            };
             // Attributes without a value come first, each as a 0 and its key.
             for pair in attributes.chunks(2).take_while(|pair| pair[0] == 0) {
                 match pair.get(1) {
@@ -53,7 +55,11 @@ impl Attributes {
 
     pub fn inlining(&self, list: u64) -> Inlining {
         let groups = list.checked_sub(1).and_then(|index| self.lists.get(index as usize));
-        groups.into_iter().flatten().find_map(|group| self.groups.get(group).copied()).unwrap_or_default()
+        groups
+            .into_iter()
+            .flatten()
+            .find_map(|group| self.groups.get(group).copied())
+            .unwrap_or_default()
     }
 }
 
@@ -64,7 +70,9 @@ fn ptx_version_in(attributes: &[u8]) -> Option<u32> {
 
 /// The target id in a group's attributes, whose keys and values end in NUL.
 fn target_in(attributes: &[u8]) -> Option<String> {
-    let value = |key: &[u8]| Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])));
+    let value = |key: &[u8]| {
+        Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])))
+    };
     let features = value(b"target-features\0").unwrap_or_default();
     let settings = features.split(',').filter_map(|feature| feature.split_at_checked(1));
     let in_id = settings.filter(|(_, name)| ["sramecc", "xnack"].contains(name));

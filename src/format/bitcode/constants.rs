@@ -66,11 +66,16 @@ impl Values {
 /// The codes are those of `ConstantsCodes` in LLVM's `LLVMBitCodes.h`.
 fn decode(code: u64, operands: &[u64]) -> Option<Value> {
     let pick = |positions: &[usize]| {
-        positions.iter().map(|&at| operands.get(at).copied()).collect::<Option<_>>().map(Value::Compound)
+        positions
+            .iter()
+            .map(|&at| operands.get(at).copied())
+            .collect::<Option<_>>()
+            .map(Value::Compound)
     };
     // Address arithmetic ends in pairs of a type and a value.
-    let pairs_from =
-        |start: usize| Some(Value::Compound(operands.get(start..)?.iter().skip(1).step_by(2).copied().collect()));
+    let pairs_from = |start: usize| {
+        Some(Value::Compound(operands.get(start..)?.iter().skip(1).step_by(2).copied().collect()))
+    };
     match code {
         2 => Some(Value::Integer(0)),
         4 => Some(Value::Integer(operands.first()? >> 1)),
@@ -95,7 +100,9 @@ fn decode(code: u64, operands: &[u64]) -> Option<Value> {
         // inline assembly: the text follows its length, after the flags and, lately, a type
         18 | 23 | 28 | 30 => {
             let (&length, rest) = operands.get(if code == 30 { 2 } else { 1 }..)?.split_first()?;
-            Some(Value::Assembly(rest.get(..usize::try_from(length).ok()?)?.iter().map(|&byte| byte as u8).collect()))
+            Some(Value::Assembly(
+                rest.get(..usize::try_from(length).ok()?)?.iter().map(|&byte| byte as u8).collect(),
+            ))
         }
         _ => None,
     }

@@ -18,7 +18,8 @@ pub struct Module<'a> {
     pub section_names: Vec<Vec<u8>>,
     /// The module flags whose values are numbers.
     pub flags: Vec<(&'a [u8], u64)>,
-    /// The containers that host bitcode carries, each with the name of the section that it asks for.
+    /// The containers that host bitcode carries, each with the name of the section that it asks
+    /// for.
     pub embedded_objects: Vec<(Vec<u8>, Vec<u8>)>,
     /// What it holds that may hide references. If set, they are incomplete.
     pub unreadable: Option<&'static str>,
@@ -31,7 +32,8 @@ pub struct Global<'a> {
     pub linkage: Linkage,
     /// It is weak, and no language rule says that its other definitions are the same.
     pub may_differ: bool,
-    /// It is a function whose address a program may compare. That of a virtual function, say, means nothing.
+    /// It is a function whose address a program may compare. That of a virtual function, say, means
+    /// nothing.
     pub has_identity: bool,
     /// Instructions in a function; elements in an initializer.
     pub size: u64,
@@ -109,10 +111,9 @@ impl Global<'_> {
 impl<'a> Module<'a> {
     /// The AMDGPU code object version that it was compiled for.
     pub fn code_object_version(&self) -> u64 {
-        let flag = self
-            .flags
-            .iter()
-            .find(|(name, _)| matches!(*name, b"amdhsa_code_object_version" | b"amdgpu_code_object_version"));
+        let flag = self.flags.iter().find(|(name, _)| {
+            matches!(*name, b"amdhsa_code_object_version" | b"amdgpu_code_object_version")
+        });
         let in_device_library = self.globals.iter().find_map(|global| match global.entity {
             Entity::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
             _ => None,
@@ -122,7 +123,10 @@ impl<'a> Module<'a> {
     }
 
     pub fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {
-        let visible = self.globals.iter().filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
+        let visible = self
+            .globals
+            .iter()
+            .filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
         let symbol = |global: &Global<'a>| LinkerSymbol {
             // A leading 1 asks LLVM to take the name as it is.
             name: global.name.strip_prefix(b"\x01").unwrap_or(global.name),

@@ -32,7 +32,9 @@ pub fn read_types(mut cursor: Cursor<'_>) -> Result<Vec<Type>> {
             (1 | 19, _) => continue,
             (2, _) => Type::Void,
             (5 | 16, _) => Type::NoValue,
-            (21, [_, result, parameters @ ..]) => Type::Function { result: *result, parameters: parameters.to_vec() },
+            (21, [_, result, parameters @ ..]) => {
+                Type::Function { result: *result, parameters: parameters.to_vec() }
+            }
             _ => Type::Other,
         });
     }
@@ -105,7 +107,8 @@ struct Body<'r> {
     callees: Vec<u32>,
 }
 
-/// Fills in what `function` refers to. Returns false if it holds an instruction that is not known here.
+/// Fills in what `function` refers to. Returns false if it holds an instruction that is not known
+/// here.
 pub fn read(
     mut cursor: Cursor<'_>,
     info: &BlockInfo,
@@ -117,8 +120,13 @@ pub fn read(
     let module_values = values.table.len();
     let (_, parameters) = function_type(types, signature)?;
     values.table.extend(parameters.iter().map(|_| Value::Data(0)));
-    let mut body =
-        Body { types, next_value: values.table.len() as u32, values, mentioned: Vec::new(), callees: Vec::new() };
+    let mut body = Body {
+        types,
+        next_value: values.table.len() as u32,
+        values,
+        mentioned: Vec::new(),
+        callees: Vec::new(),
+    };
     let mut understood = true;
     while let Some(item) = cursor.next_item()?.filter(|_| understood) {
         match item {
@@ -128,11 +136,14 @@ pub fn read(
             }
             Item::Block(_) => {}
             Item::Record(code) if is_annotation(code) => {}
-            Item::Record(code) => understood = body.instruction(code, &cursor.operands, function)?,
+            Item::Record(code) => {
+                understood = body.instruction(code, &cursor.operands, function)?
+            }
         }
     }
     body.callees.sort_unstable();
-    function.calls = body.callees.chunk_by(|a, b| a == b).map(|sites| (sites[0], sites.len() as u32)).collect();
+    function.calls =
+        body.callees.chunk_by(|a, b| a == b).map(|sites| (sites[0], sites.len() as u32)).collect();
     function.mentions.extend(body.values.globals_in(body.mentioned).0);
     values.table.truncate(module_values);
     Ok(understood)
@@ -150,19 +161,32 @@ fn take(operands: &mut &[u64]) -> Result<u64> {
 }
 
 impl Body<'_> {
-    fn instruction(&mut self, code: u64, mut operands: &[u64], function: &mut Global<'_>) -> Result<bool> {
+    fn instruction(
+        &mut self,
+        code: u64,
+        mut operands: &[u64],
+        function: &mut Global<'_>,
+    ) -> Result<bool> {
         function.size += 1;
         let has_result = match code {
             CALL | INVOKE => self.call(code, operands, function)?,
             PHI => {
-                // After the type come pairs of a signed distance and a block; flags may end the record.
-                for pair in operands.get(1..).unwrap_or_default().chunks_exact(2).filter(|pair| pair[0] & 1 == 0) {
+                // After the type come pairs of a signed distance and a block; flags may end the
+                // record.
+                for pair in operands
+                    .get(1..)
+                    .unwrap_or_default()
+                    .chunks_exact(2)
+                    .filter(|pair| pair[0] & 1 == 0)
+                {
                     self.mention(self.next_value.wrapping_sub((pair[0] >> 1) as u32));
                 }
                 true
             }
             _ => {
-                let Some((fields, has_result)) = shape(code, operands.len()) else { return Ok(false) };
+                let Some((fields, has_result)) = shape(code, operands.len()) else {
+                    return Ok(false);
+                };
                 for &field in fields {
                     self.field(field, &mut operands)?;
                 }

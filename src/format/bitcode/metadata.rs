@@ -25,7 +25,8 @@ pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<(&'
     while let Some(code) = cursor.next_record()? {
         match (code, &cursor.operands[..]) {
             (STRINGS, &[count, text_at]) => {
-                let (mut lengths, mut at) = (Bits::new(slice(cursor.blob, 0, text_at, "metadata strings")?), text_at);
+                let (mut lengths, mut at) =
+                    (Bits::new(slice(cursor.blob, 0, text_at, "metadata strings")?), text_at);
                 for _ in 0..count {
                     let string = slice(cursor.blob, at, lengths.vbr(6)?, "a metadata string")?;
                     at += string.len() as u64;

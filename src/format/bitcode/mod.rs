@@ -107,7 +107,8 @@ impl<'a> File<'a> {
     }
 
     fn read_module(&self, depth: module::Depth) -> Result<Module<'a>> {
-        let block = self.block(MODULE_BLOCK).ok_or_else(|| error!("{DAMAGED}: it has no module"))?;
+        let block =
+            self.block(MODULE_BLOCK).ok_or_else(|| error!("{DAMAGED}: it has no module"))?;
         let mut module = module::read(block, self.string_table()?, depth).within(|| DAMAGED)?;
         if self.blocks.iter().filter(|block| block.id == MODULE_BLOCK).count() > 1 {
             module.unreadable = Some("several modules in one file");
@@ -133,11 +134,16 @@ impl<'a> File<'a> {
         let mut symbols = Vec::new();
         for at in (0..count).map(|index| start + index * SYMBOL_SIZE) {
             let mut entry = Fields::at(table, at, "a bitcode symbol");
-            let name = slice(names, entry.u32()?.into(), entry.u32()?.into(), "a bitcode symbol's name")?;
+            let name =
+                slice(names, entry.u32()?.into(), entry.u32()?.into(), "a bitcode symbol's name")?;
             entry.bytes(12)?;
             let flags = entry.u32()?;
             if flags & (GLOBAL | FORMAT_SPECIFIC) == GLOBAL {
-                symbols.push(LinkerSymbol { name, defined: flags & UNDEFINED == 0, weak: flags & WEAK_OR_COMMON != 0 });
+                symbols.push(LinkerSymbol {
+                    name,
+                    defined: flags & UNDEFINED == 0,
+                    weak: flags & WEAK_OR_COMMON != 0,
+                });
             }
         }
         Ok(symbols)

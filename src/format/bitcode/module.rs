@@ -73,15 +73,25 @@ impl<'a> Reader<'a> {
         match (block.id, depth) {
             (ATTRIBUTE_LISTS_BLOCK, _) => self.attributes.read_lists(cursor)?,
             (ATTRIBUTE_GROUPS_BLOCK, _) => self.attributes.read_groups(cursor)?,
-            (CONSTANTS_BLOCK, _) => self.values.read(cursor, |id| self.embedded.contains_key(&id))?,
+            (CONSTANTS_BLOCK, _) => {
+                self.values.read(cursor, |id| self.embedded.contains_key(&id))?
+            }
             (TYPE_BLOCK, Depth::References) => self.types = function::read_types(cursor)?,
             (METADATA_BLOCK, Depth::References) => {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
             }
             (FUNCTION_BLOCK, Depth::References) => {
-                let (index, signature) = self.bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
+                let (index, signature) =
+                    self.bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
                 let global = &mut self.module.globals[index];
-                if !function::read(cursor, &self.info, &self.types, &mut self.values, signature, global)? {
+                if !function::read(
+                    cursor,
+                    &self.info,
+                    &self.types,
+                    &mut self.values,
+                    signature,
+                    global,
+                )? {
                     self.module.unreadable = Some("an instruction that fatsaw does not know");
                 }
             }
@@ -116,7 +126,8 @@ impl<'a> Reader<'a> {
                     entity,
                     linkage: linkage(record.operand(5)?, is_defined),
                     may_differ: is_defined && WEAK_WITHOUT_ODR.contains(&record.operand(5)?),
-                    has_identity: code == FUNCTION && record.operand(11).ok() != Some(UNNAMED_ADDRESS),
+                    has_identity: code == FUNCTION
+                        && record.operand(11).ok() != Some(UNNAMED_ADDRESS),
                     size: 0,
                     calls: Vec::new(),
                     mentions: Vec::new(),
@@ -133,15 +144,23 @@ impl<'a> Reader<'a> {
     /// section + 1, visibility, thread-local, unnamed_addr, externally_initialized, ...]`
     fn variable(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
         let (bits, initializer) = (record.operand(3)?, record.operand(4)?.checked_sub(1));
-        let section = record.operand(7)?.checked_sub(1).and_then(|index| self.module.section_names.get(index as usize));
-        let holds_containers = |name: &&Vec<u8>| name.starts_with(b".llvm.offloading") || name.ends_with(b"fatbin");
+        let section = record
+            .operand(7)?
+            .checked_sub(1)
+            .and_then(|index| self.module.section_names.get(index as usize));
+        let holds_containers =
+            |name: &&Vec<u8>| name.starts_with(b".llvm.offloading") || name.ends_with(b"fatbin");
         self.embedded.extend(initializer.zip(section.filter(holds_containers).cloned()));
         self.held.extend(initializer.map(|value| (self.module.globals.len(), value)));
         let externally_initialized = record.operand(11).is_ok_and(|flag| flag != 0);
         // Clang 22 marks `__constant__` variables constant, though the host can write them.
         let writable = bits & 1 == 0 || externally_initialized;
-        let entity =
-            Entity::Variable { writable, externally_initialized, address_space: (bits >> 2) as u32, value: None };
+        let entity = Entity::Variable {
+            writable,
+            externally_initialized,
+            address_space: (bits >> 2) as u32,
+            value: None,
+        };
         Ok((entity, initializer.is_some()))
     }
 
@@ -152,10 +171,18 @@ impl<'a> Reader<'a> {
         if is_defined {
             self.bodies.push_back((index, record.operand(2)?));
         }
-        self.held.extend([12, 15, 16].iter().filter_map(|&at| Some((index, record.operand(at).ok()?.checked_sub(1)?))));
+        self.held.extend(
+            [12, 15, 16]
+                .iter()
+                .filter_map(|&at| Some((index, record.operand(at).ok()?.checked_sub(1)?))),
+        );
         let is_kernel = KERNEL_CONVENTIONS.contains(&record.operand(3)?);
         Ok((
-            if is_kernel { Entity::Kernel } else { Entity::Function(self.attributes.inlining(record.operand(6)?)) },
+            if is_kernel {
+                Entity::Kernel
+            } else {
+                Entity::Function(self.attributes.inlining(record.operand(6)?))
+            },
             is_defined,
         ))
     }

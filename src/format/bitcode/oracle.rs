@@ -28,7 +28,10 @@ struct Facts {
 
 /// LLVM renames and drops intrinsics as it upgrades old bitcode, and a global need not have a name.
 fn is_comparable(name: &str) -> bool {
-    !name.is_empty() && (!name.starts_with("llvm.") || name.ends_with(".used") || name.starts_with("llvm.global_"))
+    !name.is_empty()
+        && (!name.starts_with("llvm.")
+            || name.ends_with(".used")
+            || name.starts_with("llvm.global_"))
 }
 
 fn ours(data: &[u8]) -> BTreeMap<String, Facts> {
@@ -55,7 +58,10 @@ fn ours(data: &[u8]) -> BTreeMap<String, Facts> {
     facts.filter(|(name, _)| is_comparable(name)).collect()
 }
 
-fn chain<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
+fn chain<T>(
+    first: *mut T,
+    next: unsafe extern "C" fn(*mut T) -> *mut T,
+) -> impl Iterator<Item = *mut T> {
     let present = |pointer: *mut T| (!pointer.is_null()).then_some(pointer);
     // SAFETY: each pointer comes from LLVM, and its module outlives the walk.
     std::iter::successors(present(first), move |&item| present(unsafe { next(item) }))
@@ -65,11 +71,15 @@ fn chain<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl
 /// Here and below, values must belong to a module that is alive.
 unsafe fn name_of(value: LLVMValueRef) -> String {
     let mut length = 0;
-    unsafe { raw(std::slice::from_raw_parts(LLVMGetValueName2(value, &mut length).cast::<u8>(), length)) }
+    unsafe {
+        raw(std::slice::from_raw_parts(LLVMGetValueName2(value, &mut length).cast::<u8>(), length))
+    }
 }
 
 unsafe fn operands(user: LLVMValueRef) -> Vec<LLVMValueRef> {
-    unsafe { (0..LLVMGetNumOperands(user) as u32).map(|index| LLVMGetOperand(user, index)).collect() }
+    unsafe {
+        (0..LLVMGetNumOperands(user) as u32).map(|index| LLVMGetOperand(user, index)).collect()
+    }
 }
 
 unsafe fn facts_of(global: LLVMValueRef) -> Facts {
@@ -77,17 +87,27 @@ unsafe fn facts_of(global: LLVMValueRef) -> Facts {
         let mut facts = Facts { is_defined: LLVMIsDeclaration(global) == 0, ..Facts::default() };
         let mut used = operands(global);
         if !LLVMIsAGlobalVariable(global).is_null() {
-            facts.is_writable = LLVMIsGlobalConstant(global) == 0 || LLVMIsExternallyInitialized(global) != 0;
+            facts.is_writable =
+                LLVMIsGlobalConstant(global) == 0 || LLVMIsExternallyInitialized(global) != 0;
         } else if !LLVMIsAFunction(global).is_null() {
             facts.is_amd_kernel = LLVMGetFunctionCallConv(global) == AMDGPU_KERNEL;
             let blocks = chain(LLVMGetFirstBasicBlock(global), LLVMGetNextBasicBlock);
-            for instruction in blocks.flat_map(|block| chain(LLVMGetFirstInstruction(block), LLVMGetNextInstruction)) {
+            for instruction in blocks
+                .flat_map(|block| chain(LLVMGetFirstInstruction(block), LLVMGetNextInstruction))
+            {
                 used.extend(operands(instruction));
-                if !LLVMIsACallInst(instruction).is_null() || !LLVMIsAInvokeInst(instruction).is_null() {
+                if !LLVMIsACallInst(instruction).is_null()
+                    || !LLVMIsAInvokeInst(instruction).is_null()
+                {
                     // The callee is the last operand.
                     match used.pop_if(|callee| !LLVMIsAGlobalValue(*callee).is_null()) {
-                        Some(callee) => facts.calls.extend(Some(name_of(callee)).filter(|name| is_comparable(name))),
-                        None => facts.calls_indirectly |= LLVMIsAInlineAsm(LLVMGetCalledValue(instruction)).is_null(),
+                        Some(callee) => facts
+                            .calls
+                            .extend(Some(name_of(callee)).filter(|name| is_comparable(name))),
+                        None => {
+                            facts.calls_indirectly |=
+                                LLVMIsAInlineAsm(LLVMGetCalledValue(instruction)).is_null()
+                        }
                     }
                 }
             }
@@ -113,7 +133,10 @@ fn llvms(data: &[u8]) -> BTreeMap<String, Facts> {
         let globals = chain(LLVMGetFirstGlobal(raw), LLVMGetNextGlobal)
             .chain(chain(LLVMGetFirstFunction(raw), LLVMGetNextFunction))
             .chain(chain(LLVMGetFirstGlobalAlias(raw), LLVMGetNextGlobalAlias));
-        globals.map(|global| (name_of(global), facts_of(global))).filter(|(name, _)| is_comparable(name)).collect()
+        globals
+            .map(|global| (name_of(global), facts_of(global)))
+            .filter(|(name, _)| is_comparable(name))
+            .collect()
     }
 }
 
@@ -126,7 +149,12 @@ fn compare(path: &Path) -> Vec<Facts> {
             let modules = fat_binary.images.iter().zip(fat_binary.image_data().unwrap());
             for (_, data) in modules.filter(|(image, _)| image.format == Format::Bitcode) {
                 let (ours, llvms) = (ours(&data), llvms(&data));
-                assert!(ours.keys().eq(llvms.keys()), "{member}: {:?}\n{:?}", ours.keys(), llvms.keys());
+                assert!(
+                    ours.keys().eq(llvms.keys()),
+                    "{member}: {:?}\n{:?}",
+                    ours.keys(),
+                    llvms.keys()
+                );
                 for (name, facts) in ours {
                     assert_eq!(facts, llvms[&name], "{member}: {name}");
                     compared.push(facts);
@@ -139,8 +167,13 @@ fn compare(path: &Path) -> Vec<Facts> {
 
 fn objects_under(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let is_object = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "o" || extension == "a");
-    paths.flat_map(|path| if path.is_dir() { objects_under(&path) } else { vec![path] }).filter(is_object).collect()
+    let is_object = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension == "o" || extension == "a")
+    };
+    paths
+        .flat_map(|path| if path.is_dir() { objects_under(&path) } else { vec![path] })
+        .filter(is_object)
+        .collect()
 }
 
 fn assert_has_every_kind_of_fact(compared: &[Facts]) {
@@ -152,13 +185,19 @@ fn assert_has_every_kind_of_fact(compared: &[Facts]) {
 #[test]
 fn llvm_agrees_on_the_whole_corpus() {
     let corpus = objects_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus"));
-    assert_has_every_kind_of_fact(&corpus.iter().flat_map(|path| compare(path)).collect::<Vec<_>>());
+    assert_has_every_kind_of_fact(
+        &corpus.iter().flat_map(|path| compare(path)).collect::<Vec<_>>(),
+    );
 }
 
 #[test]
 fn llvm_agrees_on_the_device_libraries() {
     for library in ["ocml.bc", "ockl.bc"] {
-        assert!(compare(&Path::new(DEVICE_LIBRARIES).join(library)).iter().any(|facts| !facts.calls.is_empty()));
+        assert!(
+            compare(&Path::new(DEVICE_LIBRARIES).join(library))
+                .iter()
+                .any(|facts| !facts.calls.is_empty())
+        );
     }
 }
 
@@ -167,7 +206,9 @@ fn llvm_agrees_on_code_with_the_real_headers_and_debug_information() {
     let folder = tempfile::tempdir().unwrap();
     let (source, bitcode) = (folder.path().join("oracle.hip"), folder.path().join("oracle.bc"));
     std::fs::write(&source, include_str!("oracle.hip")).unwrap();
-    for (clang, level) in [15, 16, 19, 22].into_iter().flat_map(|clang| [(clang, "-O0"), (clang, "-O2")]) {
+    for (clang, level) in
+        [15, 16, 19, 22].into_iter().flat_map(|clang| [(clang, "-O0"), (clang, "-O2")])
+    {
         let mut compile = Command::new(format!("clang++-{clang}"));
         compile.args([
             "-std=c++17",
@@ -186,7 +227,15 @@ fn llvm_agrees_on_code_with_the_real_headers_and_debug_information() {
             "-w",
             "-c",
         ]);
-        assert!(compile.arg(&source).arg("-o").arg(&bitcode).status().expect("run scripts/install-tools").success());
+        assert!(
+            compile
+                .arg(&source)
+                .arg("-o")
+                .arg(&bitcode)
+                .status()
+                .expect("run scripts/install-tools")
+                .success()
+        );
         assert_has_every_kind_of_fact(&compare(&bitcode));
     }
 }

@@ -1,4 +1,5 @@
-//! LLVM's bitstream: nested blocks of records, packed by abbreviations that the stream itself defines.
+//! LLVM's bitstream: nested blocks of records, packed by abbreviations that the stream itself
+//! defines.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -82,7 +83,8 @@ impl<'a> Bits<'a> {
 
     fn bytes(&mut self, size: u64) -> Result<&'a [u8]> {
         self.align();
-        let bytes = crate::format::bytes::slice(self.data, self.position as u64 / 8, size, "a block")?;
+        let bytes =
+            crate::format::bytes::slice(self.data, self.position as u64 / 8, size, "a block")?;
         self.position += bytes.len() * 8;
         self.align();
         Ok(bytes)
@@ -254,14 +256,19 @@ impl<'a> Cursor<'a> {
     }
 
     fn abbreviated_record(&mut self, id: u64) -> Result<u64> {
-        let abbreviation =
-            self.abbreviations.get((id - FIRST_ABBREVIATION) as usize).filter(|_| !self.defines_for_others);
-        let mut fields = abbreviation.ok_or_else(|| error!("a record uses the undefined abbreviation {id}"))?.iter();
+        let abbreviation = self
+            .abbreviations
+            .get((id - FIRST_ABBREVIATION) as usize)
+            .filter(|_| !self.defines_for_others);
+        let mut fields = abbreviation
+            .ok_or_else(|| error!("a record uses the undefined abbreviation {id}"))?
+            .iter();
         let code = scalar(&mut self.bits, fields.next())?;
         while let Some(field) = fields.next() {
             match field {
                 Operand::Array => {
-                    let element = fields.next().filter(|element| !matches!(element, Operand::Literal(_)));
+                    let element =
+                        fields.next().filter(|element| !matches!(element, Operand::Literal(_)));
                     for _ in 0..self.bits.count()? {
                         self.operands.push(scalar(&mut self.bits, element)?);
                     }

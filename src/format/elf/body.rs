@@ -48,7 +48,8 @@ impl<'a> Body<'a> {
         let old_start = old_offset.min(self.input.len() as u64) as usize;
         let input = self.input;
         let blocks = data.chunks(BLOCK).zip((old_start..).step_by(BLOCK));
-        let is_old: Vec<bool> = blocks.map(|(block, at)| input.get(at..at + block.len()) == Some(block)).collect();
+        let is_old: Vec<bool> =
+            blocks.map(|(block, at)| input.get(at..at + block.len()) == Some(block)).collect();
         if !is_old.contains(&true) {
             self.end_run();
             return self.done.push(data);
@@ -98,7 +99,8 @@ mod tests {
             let (mut body, mut expected, mut start) = (Body::new(&input, 3), vec![0; 3], 0);
             for _ in 0..8 {
                 start = if random.bool() { start } else { random.usize(..input.len()) };
-                let mut data = Cow::Borrowed(&input[start..input.len().min(start + random.usize(..2000))]);
+                let mut data =
+                    Cow::Borrowed(&input[start..input.len().min(start + random.usize(..2000))]);
                 let old_offset = start as u64;
                 start += data.len();
                 if random.bool() {

@@ -21,7 +21,8 @@ pub struct Cut {
     pub section: usize,
     /// Offsets in the section. None of these stays mapped.
     pub gap: Range<u64>,
-    /// How much smaller the file gets. File offsets and addresses must stay equal modulo the segments' alignment.
+    /// How much smaller the file gets. File offsets and addresses must stay equal modulo the
+    /// segments' alignment.
     pub size: u64,
     /// Where the segment goes on; None if the gap is its end.
     resumes_at: Option<u64>,
@@ -36,19 +37,24 @@ impl Cut {
 }
 
 fn maps(segment: &ProgramHeader, address: u64) -> bool {
-    segment.p_type == abi::PT_LOAD && address.checked_sub(segment.p_vaddr).is_some_and(|at| at < segment.p_filesz)
+    segment.p_type == abi::PT_LOAD
+        && address.checked_sub(segment.p_vaddr).is_some_and(|at| at < segment.p_filesz)
 }
 
 impl Elf<'_> {
     /// The cut for `gap`, if it is large enough for one and lies in just one segment.
     pub fn cut(&self, section: usize, gap: Range<u64>) -> Option<Cut> {
         let header = &self.sections[section].header;
-        let (start, end) = (header.sh_addr.checked_add(gap.start)?, header.sh_addr.checked_add(gap.end)?);
+        let (start, end) =
+            (header.sh_addr.checked_add(gap.start)?, header.sh_addr.checked_add(gap.end)?);
         let in_file = header.sh_offset + gap.start..header.sh_offset + gap.end;
-        let overlaps =
-            |offset: u64, size| size > 0 && offset < in_file.end && offset.saturating_add(size) > in_file.start;
-        let mut holders = self.segments.iter().filter(|segment| overlaps(segment.p_offset, segment.p_filesz));
-        let segment = holders.next().filter(|segment| maps(segment, start) && maps(segment, end - 1))?;
+        let overlaps = |offset: u64, size| {
+            size > 0 && offset < in_file.end && offset.saturating_add(size) > in_file.start
+        };
+        let mut holders =
+            self.segments.iter().filter(|segment| overlaps(segment.p_offset, segment.p_filesz));
+        let segment =
+            holders.next().filter(|segment| maps(segment, start) && maps(segment, end - 1))?;
         let is_sound = segment.p_offset.checked_add(start - segment.p_vaddr) == Some(in_file.start)
             && segment.p_filesz <= segment.p_memsz;
         let segment_end = segment.p_vaddr.checked_add(segment.p_memsz)?;
@@ -58,9 +64,13 @@ impl Elf<'_> {
         let loads = self.segments.iter().filter(|segment| segment.p_type == abi::PT_LOAD);
         let alignment = loads.map(|segment| segment.p_align).fold(SMALLEST_PAGE, u64::max);
         let later = self.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
-        let next = later.map(|section| section.header.sh_addr).filter(|at| (end..segment_end).contains(at)).min();
-        let resumes_at = (end < segment_end)
-            .then(|| next.filter(|&at| gap.end == header.sh_size && maps(segment, at)).unwrap_or(end));
+        let next = later
+            .map(|section| section.header.sh_addr)
+            .filter(|at| (end..segment_end).contains(at))
+            .min();
+        let resumes_at = (end < segment_end).then(|| {
+            next.filter(|&at| gap.end == header.sh_size && maps(segment, at)).unwrap_or(end)
+        });
         let size = (end - start) / alignment * alignment;
         (size > 0).then_some(Cut { section, gap, size, resumes_at, spare: None })
     }
@@ -71,16 +81,23 @@ impl Elf<'_> {
         let rank = |segment: &ProgramHeader| match segment.p_type {
             abi::PT_NULL => Some(0),
             abi::PT_NOTE => {
-                let is_twin =
-                    |other: &ProgramHeader| (other.p_offset, other.p_filesz) == (segment.p_offset, segment.p_filesz);
+                let is_twin = |other: &ProgramHeader| {
+                    (other.p_offset, other.p_filesz) == (segment.p_offset, segment.p_filesz)
+                };
                 Some(if of_type(abi::PT_GNU_PROPERTY).any(is_twin) { 1 } else { 3 })
             }
             // Only a program is found by its own table.
-            abi::PT_PHDR if self.header.e_type == abi::ET_DYN && self.header.e_entry == 0 => Some(2),
+            abi::PT_PHDR if self.header.e_type == abi::ET_DYN && self.header.e_entry == 0 => {
+                Some(2)
+            }
             _ => None,
         };
-        let mut spare: Vec<_> =
-            self.segments.iter().enumerate().filter_map(|(index, segment)| Some((rank(segment)?, index))).collect();
+        let mut spare: Vec<_> = self
+            .segments
+            .iter()
+            .enumerate()
+            .filter_map(|(index, segment)| Some((rank(segment)?, index)))
+            .collect();
         spare.sort_unstable();
         spare.into_iter().map(|(_, index)| index).collect()
     }
@@ -108,12 +125,20 @@ impl<'a> Loaded<'a> {
         Self { size, overwritten: Vec::new(), removed: Vec::new(), cuts: Vec::new() }
     }
 
-    /// Puts `parts` at their offsets in `section`, and zeros everywhere else. The section ends with the last.
-    pub fn refill(&mut self, section: &mut Section<'a>, parts: Vec<(u64, Pieces<'a>)>) -> Result<()> {
+    /// Puts `parts` at their offsets in `section`, and zeros everywhere else. The section ends with
+    /// the last.
+    pub fn refill(
+        &mut self,
+        section: &mut Section<'a>,
+        parts: Vec<(u64, Pieces<'a>)>,
+    ) -> Result<()> {
         let (start, room) = (section.header.sh_offset, section.data.len() as u64);
         let mut contents = Pieces::placed(parts);
         if contents.len() > room || start + room > self.size {
-            bail!("{} is loaded at run time, so it cannot grow or move in a linked file", section.place());
+            bail!(
+                "{} is loaded at run time, so it cannot grow or move in a linked file",
+                section.place()
+            );
         }
         section.header.sh_size = contents.len();
         contents.push_zeros(room - contents.len());
@@ -125,26 +150,31 @@ impl<'a> Loaded<'a> {
         self.cuts.push(cut);
     }
 
-    /// Splits the segments and the sections that are cut, and returns each section's new second half.
+    /// Splits the segments and the sections that are cut, and returns each section's new second
+    /// half.
     pub fn split(&mut self, elf: &mut Elf<'a>) -> Result<Vec<(usize, Section<'a>)>> {
         if self.cuts.is_empty() {
             return Ok(Vec::new());
         }
         let mut indexes = 0..;
-        elf.segments.retain(|_| indexes.next().is_some_and(|at| self.cuts.iter().all(|cut| cut.spare != Some(at))));
+        elf.segments.retain(|_| {
+            indexes.next().is_some_and(|at| self.cuts.iter().all(|cut| cut.spare != Some(at)))
+        });
         // From the back, so that each cut still finds its section whole.
         self.cuts.sort_by_key(|cut| std::cmp::Reverse((cut.section, cut.gap.start)));
         let mut halves = Vec::new();
         for cut in &self.cuts {
             let contents = elf.contents(cut.section)?;
             let section = &mut elf.sections[cut.section];
-            let (address, offset) = (section.header.sh_addr + cut.gap.start, section.header.sh_offset + cut.gap.start);
+            let (address, offset) =
+                (section.header.sh_addr + cut.gap.start, section.header.sh_offset + cut.gap.start);
             if cut.gap.end < section.header.sh_size {
                 let mut half = section.clone().with_data(&contents[cut.gap.end as usize..]);
                 half.header.sh_addr += cut.gap.end;
                 half.header.sh_offset += cut.gap.end;
                 half.header.sh_size -= cut.gap.end;
-                half.header.sh_addralign = half.header.sh_addralign.min(1 << cut.gap.end.trailing_zeros());
+                half.header.sh_addralign =
+                    half.header.sh_addralign.min(1 << cut.gap.end.trailing_zeros());
                 halves.push((cut.section, half));
                 section.header.sh_size = cut.gap.start;
             }
@@ -184,7 +214,8 @@ impl<'a> Loaded<'a> {
 
     /// Where the byte at `offset` of the input ends up.
     pub fn new_offset(&self, offset: u64) -> u64 {
-        let removed = self.removed.iter().map(|range| offset.clamp(range.start, range.end) - range.start);
+        let removed =
+            self.removed.iter().map(|range| offset.clamp(range.start, range.end) - range.start);
         offset.saturating_sub(removed.sum())
     }
 
@@ -194,7 +225,10 @@ impl<'a> Loaded<'a> {
         self.overwritten.sort_by_key(|(offset, _)| *offset);
         for (offset, pieces) in self.overwritten.drain(..).chain([(self.size, Pieces::default())]) {
             let at = start + whole.len();
-            let size = offset.checked_sub(at).ok_or("its loaded sections overlap").within(|| "damaged ELF file")?;
+            let size = offset
+                .checked_sub(at)
+                .ok_or("its loaded sections overlap")
+                .within(|| "damaged ELF file")?;
             if size > 0 {
                 whole.push(slice(input, at, size, "a segment")?);
             }

@@ -107,9 +107,18 @@ impl Elf<'_> {
 }
 
 impl<'a> Section<'a> {
-    pub fn new(name: impl AsRef<[u8]>, kind: abi::SectionType, flags: abi::SectionFlags, alignment: u64) -> Self {
-        let header =
-            SectionHeader { sh_type: kind, sh_flags: flags, sh_addralign: alignment, ..SectionHeader::default() };
+    pub fn new(
+        name: impl AsRef<[u8]>,
+        kind: abi::SectionType,
+        flags: abi::SectionFlags,
+        alignment: u64,
+    ) -> Self {
+        let header = SectionHeader {
+            sh_type: kind,
+            sh_flags: flags,
+            sh_addralign: alignment,
+            ..SectionHeader::default()
+        };
         Self { name: name.as_ref().to_vec().into(), header, data: Cow::default() }
     }
 

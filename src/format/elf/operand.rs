@@ -9,7 +9,8 @@ use super::{Elf, Section, abi};
 pub struct Mention {
     pub at: Spot,
     pub address: u64,
-    /// It looks like something else, such as text, and counts only if it hits the very start of something.
+    /// It looks like something else, such as text, and counts only if it hits the very start of
+    /// something.
     pub is_doubtful: bool,
 }
 
@@ -20,18 +21,30 @@ impl Elf<'_> {
     }
 
     /// The mentions of `wanted` addresses in the loaded sections that are not `opaque`.
-    pub fn mentions(&self, opaque: impl Fn(&Section<'_>) -> bool, wanted: impl Fn(u64) -> bool) -> Vec<Mention> {
+    pub fn mentions(
+        &self,
+        opaque: impl Fn(&Section<'_>) -> bool,
+        wanted: impl Fn(u64) -> bool,
+    ) -> Vec<Mention> {
         let is_fixed = self.header.e_type == abi::ET_EXEC;
         let table = [&b".got.plt"[..], b".got"].iter().find_map(|name| self.section_named(name));
-        let bases = Bases { is_fixed, table: table.map(|table| self.sections[table].header.sh_addr) };
+        let bases =
+            Bases { is_fixed, table: table.map(|table| self.sections[table].header.sh_addr) };
         let mut found = Vec::new();
         for (index, section) in self.sections.iter().enumerate() {
-            if !section.has_flag(abi::SHF_ALLOC) || section.header.sh_type != abi::SHT_PROGBITS || opaque(section) {
+            if !section.has_flag(abi::SHF_ALLOC)
+                || section.header.sh_type != abi::SHT_PROGBITS
+                || opaque(section)
+            {
                 continue;
             }
             let mut report = |offset: usize, address, is_doubtful| {
                 if wanted(address) {
-                    found.push(Mention { at: Spot { section: index, offset: offset as u64 }, address, is_doubtful });
+                    found.push(Mention {
+                        at: Spot { section: index, offset: offset as u64 },
+                        address,
+                        is_doubtful,
+                    });
                 }
             };
             let start = section.header.sh_addr;
@@ -44,10 +57,14 @@ impl Elf<'_> {
             } else if is_fixed && !describes_code(section) {
                 let size = self.word_size();
                 let offsets = (start.wrapping_neg() % size..).step_by(size as usize);
-                for (offset, word) in
-                    offsets.map_while(|offset| Some((offset, self.word(Spot { section: index, offset })?)))
+                for (offset, word) in offsets
+                    .map_while(|offset| Some((offset, self.word(Spot { section: index, offset })?)))
                 {
-                    let is_text = || word.to_le_bytes().iter().all(|byte| matches!(byte, 0 | b'\n' | b' '..=b'~'));
+                    let is_text = || {
+                        word.to_le_bytes()
+                            .iter()
+                            .all(|byte| matches!(byte, 0 | b'\n' | b' '..=b'~'))
+                    };
                     report(offset as usize, word, !section.has_flag(abi::SHF_WRITE) && is_text());
                 }
             }
@@ -70,15 +87,19 @@ struct Bases {
 
 fn x86_operands(code: &[u8], start: u64, bases: Bases, report: &mut impl FnMut(usize, u64, bool)) {
     const LEA: u8 = 0x8d;
-    let number = |at: usize| code.get(at..)?.first_chunk().map(|&bytes| i32::from_le_bytes(bytes) as u64);
-    let relative = |end: usize, displacement: u64| start.wrapping_add(end as u64).wrapping_add(displacement);
+    let number =
+        |at: usize| code.get(at..)?.first_chunk().map(|&bytes| i32::from_le_bytes(bytes) as u64);
+    let relative =
+        |end: usize, displacement: u64| start.wrapping_add(end as u64).wrapping_add(displacement);
     let mut at = 0;
     while let Some(instruction) = X86::decode(&code[at..]) {
         let (end, field) = (at + instruction.size, number(at + instruction.field).unwrap_or(0));
         match instruction.operand {
             Operand::Relative => report(at, relative(end, field), false),
             // Sizes and masks are round numbers.
-            Operand::Absolute if bases.is_fixed => report(at, field, matches!(field as u16, 0 | u16::MAX)),
+            Operand::Absolute if bases.is_fixed => {
+                report(at, field, matches!(field as u16, 0 | u16::MAX))
+            }
             Operand::Wide => {
                 let wide = code[..end].last_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
                 for base in bases.table.into_iter().chain(bases.is_fixed.then_some(0)) {
@@ -90,8 +111,12 @@ fn x86_operands(code: &[u8], start: u64, bases: Bases, report: &mut impl FnMut(u
         at = end;
     }
     // Data between functions throws the decoder off for an instruction or two.
-    for at in memchr::memchr_iter(LEA, code).filter(|at| code.get(at + 1).is_some_and(|modrm| modrm & 0xc7 == 5)) {
-        number(at + 2).into_iter().for_each(|displacement| report(at, relative(at + 6, displacement), true));
+    for at in memchr::memchr_iter(LEA, code)
+        .filter(|at| code.get(at + 1).is_some_and(|modrm| modrm & 0xc7 == 5))
+    {
+        number(at + 2)
+            .into_iter()
+            .for_each(|displacement| report(at, relative(at + 6, displacement), true));
     }
     for at in (0..code.len()).take_while(|_| bases.is_fixed) {
         number(at).into_iter().for_each(|address| report(at, address, true));
@@ -121,8 +146,7 @@ impl X86 {
     const LONGEST: usize = 15;
 
     fn decode(code: &[u8]) -> Option<Self> {
-        let is_prefix =
-            |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+        let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
         let prefixes = &code[..code.iter().take(Self::LONGEST).take_while(is_prefix).count()];
         let is_wide = prefixes.last().is_some_and(|rex| rex & 0xf8 == 0x48);
         let word = if !is_wide && prefixes.contains(&0x66) { 2 } else { 4 };
@@ -145,7 +169,9 @@ impl X86 {
             (0, 0x6b | 0x80 | 0x83 | 0xc0 | 0xc1 | 0xc6) => (true, 1),
             (0, 0xf6) if is_test => (true, 1),
             (0, 0xf7) if is_test => (true, word),
-            (0, 0x63 | 0x84..=0x8f | 0xd0..=0xd3 | 0xd8..=0xdf | 0xf6 | 0xf7 | 0xfe | 0xff) => (true, 0),
+            (0, 0x63 | 0x84..=0x8f | 0xd0..=0xd3 | 0xd8..=0xdf | 0xf6 | 0xf7 | 0xfe | 0xff) => {
+                (true, 0)
+            }
             (0, 0x6a | 0x70..=0x7f | 0xa8 | 0xb0..=0xb7 | 0xcd | 0xe0..=0xe7 | 0xeb) => (false, 1),
             (0, 0xc2 | 0xca) => (false, 2),
             (0, 0xc8) => (false, 3),
@@ -153,9 +179,11 @@ impl X86 {
             (0, 0xb8..=0xbf) if is_wide => (false, 8),
             (0, 0xa0..=0xa3) => (false, 8),
             (0, 0x68 | 0xa9 | 0xb8..=0xbf) => (false, word),
-            (0, _) | (1, 5..=9 | 0x0b | 0x0e | 0x30..=0x37 | 0x77 | 0xa0..=0xa2 | 0xa8..=0xaa | 0xc8..=0xcf) => {
-                (false, 0)
-            }
+            (0, _)
+            | (
+                1,
+                5..=9 | 0x0b | 0x0e | 0x30..=0x37 | 0x77 | 0xa0..=0xa2 | 0xa8..=0xaa | 0xc8..=0xcf,
+            ) => (false, 0),
             (1, 0x70..=0x73 | 0xa4 | 0xac | 0xba | 0xc2 | 0xc4..=0xc6) | (3, _) => (true, 1),
             _ => (true, 0),
         };
@@ -166,7 +194,8 @@ impl X86 {
             let base = if has_index { *code.get(at + 1)? } else { modrm } & 7;
             at += 1 + usize::from(has_index);
             if mode == 2 || (mode == 0 && base == 5) {
-                (operand, field) = (if modrm & 0xc7 == 5 { Operand::Relative } else { Operand::Absolute }, at);
+                (operand, field) =
+                    (if modrm & 0xc7 == 5 { Operand::Relative } else { Operand::Absolute }, at);
                 at += 4;
             }
             at += usize::from(mode == 1);
@@ -178,7 +207,8 @@ impl X86 {
             (_, 8) => operand = Operand::Wide,
             _ => {}
         }
-        Some(Self { size: at + immediate, operand, field }).filter(|instruction| instruction.size <= code.len())
+        Some(Self { size: at + immediate, operand, field })
+            .filter(|instruction| instruction.size <= code.len())
     }
 }
 
@@ -190,7 +220,8 @@ fn aarch64_operands(code: &[u8], start: u64, report: &mut impl FnMut(usize, u64,
         if word & 0x1f00_0000 != 0x1000_0000 {
             continue;
         }
-        let distance = i64::from(((word >> 5 & 0x7_ffff) << 13 | (word >> 29 & 3) << 11) as i32 >> 11) as u64;
+        let distance =
+            i64::from(((word >> 5 & 0x7_ffff) << 13 | (word >> 29 & 3) << 11) as i32 >> 11) as u64;
         let here = start.wrapping_add(4 * index as u64);
         if word >> 31 == 0 {
             report(4 * index, here.wrapping_add(distance), false);
@@ -207,9 +238,15 @@ fn aarch64_operands(code: &[u8], start: u64, report: &mut impl FnMut(usize, u64,
                 _ => None,
             }
         };
-        match words[index + 1..].iter().take(LOOK_AHEAD).find_map(|&user| low_bits(u32::from_le_bytes(user))) {
+        match words[index + 1..]
+            .iter()
+            .take(LOOK_AHEAD)
+            .find_map(|&user| low_bits(u32::from_le_bytes(user)))
+        {
             Some(low) => report(4 * index, page.wrapping_add(low), false),
-            None => [0, 0xfff].into_iter().for_each(|low| report(4 * index, page.wrapping_add(low), false)),
+            None => [0, 0xfff]
+                .into_iter()
+                .for_each(|low| report(4 * index, page.wrapping_add(low), false)),
         }
     }
 }
@@ -227,8 +264,10 @@ mod tests {
         let file = std::fs::read(path).unwrap();
         let elf = Elf::parse(&file).unwrap();
         let text = &elf.sections[elf.section_named(b".text").unwrap()];
-        let listing =
-            Command::new("objdump").args(["-d", "-z", "-j", ".text", "--no-show-raw-insn", path]).output().unwrap();
+        let listing = Command::new("objdump")
+            .args(["-d", "-z", "-j", ".text", "--no-show-raw-insn", path])
+            .output()
+            .unwrap();
         let listing = String::from_utf8(listing.stdout).unwrap();
         let instructions = listing.lines().filter_map(|line| {
             let (address, rest) = line.trim_start().split_once(":\t")?;
@@ -239,7 +278,12 @@ mod tests {
         for pair in instructions.windows(2) {
             let decoded = X86::decode(&text.data[pair[0].0..]).unwrap();
             assert_eq!(decoded.size, pair[1].0 - pair[0].0, "{}", pair[0].1);
-            assert_eq!(decoded.operand == Operand::Relative, pair[0].1.contains("(%rip)"), "{}", pair[0].1);
+            assert_eq!(
+                decoded.operand == Operand::Relative,
+                pair[0].1.contains("(%rip)"),
+                "{}",
+                pair[0].1
+            );
         }
     }
 }

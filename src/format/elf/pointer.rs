@@ -29,7 +29,8 @@ pub enum Pointee<'a> {
 /// What decides a pointer's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// Entry `index` of the relocation section `table`. It adds to the value of `symbol`, unless that is 0.
+    /// Entry `index` of the relocation section `table`. It adds to the value of `symbol`, unless
+    /// that is 0.
     Relocation { table: usize, index: usize, symbol: usize },
     /// The word itself: RELR, or a file that is loaded at a fixed address.
     Word,
@@ -64,19 +65,22 @@ pub struct AddressMap(Vec<(u64, u64, usize)>);
 impl AddressMap {
     pub fn of(elf: &Elf<'_>) -> Self {
         let takes_room = |section: &Section<'_>| {
-            let is_template = section.has_flag(abi::SHF_TLS) && section.header.sh_type == abi::SHT_NOBITS;
+            let is_template =
+                section.has_flag(abi::SHF_TLS) && section.header.sh_type == abi::SHT_NOBITS;
             section.has_flag(abi::SHF_ALLOC) && section.header.sh_size > 0 && !is_template
         };
         let loaded = elf.sections.iter().enumerate().filter(|(_, section)| takes_room(section));
-        let mut ranges: Vec<_> =
-            loaded.map(|(index, section)| (section.header.sh_addr, section.header.sh_size, index)).collect();
+        let mut ranges: Vec<_> = loaded
+            .map(|(index, section)| (section.header.sh_addr, section.header.sh_size, index))
+            .collect();
         ranges.sort_unstable();
         Self(ranges)
     }
 
     /// The end of a section counts as part of it, unless another starts there.
     pub fn find(&self, address: u64) -> Option<Spot> {
-        let &(start, size, section) = self.0[..self.0.partition_point(|range| range.0 <= address)].last()?;
+        let &(start, size, section) =
+            self.0[..self.0.partition_point(|range| range.0 <= address)].last()?;
         (address - start <= size).then_some(Spot { section, offset: address - start })
     }
 
@@ -92,7 +96,8 @@ impl<'a> Elf<'a> {
 
     /// The address-sized number at `spot`.
     pub fn word(&self, spot: Spot) -> Option<u64> {
-        let bytes = self.sections.get(spot.section)?.data.get(usize::try_from(spot.offset).ok()?..)?;
+        let bytes =
+            self.sections.get(spot.section)?.data.get(usize::try_from(spot.offset).ok()?..)?;
         Some(match self.is_64 {
             true => self.endian.read_u64(*bytes.first_chunk()?),
             false => self.endian.read_u32(*bytes.first_chunk()?).into(),
@@ -101,8 +106,11 @@ impl<'a> Elf<'a> {
 
     /// The relocated places in those loaded sections that are `wanted`.
     pub fn pointers(&self, wanted: impl Fn(&Section<'a>) -> bool) -> Result<Vec<Pointer<'a>>> {
-        let is_wanted: Vec<bool> =
-            self.sections.iter().map(|section| section.has_flag(abi::SHF_ALLOC) && wanted(section)).collect();
+        let is_wanted: Vec<bool> = self
+            .sections
+            .iter()
+            .map(|section| section.has_flag(abi::SHF_ALLOC) && wanted(section))
+            .collect();
         if !is_wanted.contains(&true) {
             return Ok(Vec::new());
         }
@@ -112,7 +120,11 @@ impl<'a> Elf<'a> {
         let mut pointers = Vec::new();
         for (table, section) in self.sections.iter().enumerate() {
             let owner = section.header.sh_info as usize;
-            if !if is_object { is_wanted.get(owner) == Some(&true) } else { section.has_flag(abi::SHF_ALLOC) } {
+            if !if is_object {
+                is_wanted.get(owner) == Some(&true)
+            } else {
+                section.has_flag(abi::SHF_ALLOC)
+            } {
                 continue;
             }
             let place = |offset| match is_object {
@@ -120,18 +132,27 @@ impl<'a> Elf<'a> {
                 false => map.find(offset).filter(|spot| is_wanted[spot.section]),
             };
             match section.header.sh_type {
-                abi::SHT_RELR | abi::SHT_ANDROID_RELR => {
-                    pointers.extend(self.relr_addresses(table).into_iter().filter_map(place).filter_map(|at| {
-                        Some(Pointer { at, to: map.pointee(self.word(at)?), source: Source::Word, is_exact: true })
-                    }))
-                }
+                abi::SHT_RELR | abi::SHT_ANDROID_RELR => pointers.extend(
+                    self.relr_addresses(table).into_iter().filter_map(place).filter_map(|at| {
+                        Some(Pointer {
+                            at,
+                            to: map.pointee(self.word(at)?),
+                            source: Source::Word,
+                            is_exact: true,
+                        })
+                    }),
+                ),
                 abi::SHT_ANDROID_REL | abi::SHT_ANDROID_RELA => {
-                    bail!("{} holds relocations in Android's packed form, which fatsaw does not read", section.place())
+                    bail!(
+                        "{} holds relocations in Android's packed form, which fatsaw does not read",
+                        section.place()
+                    )
                 }
                 _ if section.is_relocations() => {
                     for (index, relocation) in self.relocations(section)?.into_iter().enumerate() {
                         let Some(at) = place(relocation.r_offset) else { continue };
-                        let is_exact = word_types.is_some_and(|types| types.contains(&relocation.r_type));
+                        let is_exact =
+                            word_types.is_some_and(|types| types.contains(&relocation.r_type));
                         let addend = match self.has_addends(section) {
                             true => relocation.r_addend as u64,
                             false => self.word(at).unwrap_or(0),
@@ -140,11 +161,17 @@ impl<'a> Elf<'a> {
                         let to = match symbols.get(symbol).filter(|_| symbol != 0) {
                             None if is_object => Pointee::Nowhere,
                             None => map.pointee(addend),
-                            Some(Symbol { home: Home::Undefined, name, .. }) => Pointee::Undefined(name.clone()),
-                            Some(&Symbol { home: Home::Section(section), value, .. }) if is_object => {
+                            Some(Symbol { home: Home::Undefined, name, .. }) => {
+                                Pointee::Undefined(name.clone())
+                            }
+                            Some(&Symbol { home: Home::Section(section), value, .. })
+                                if is_object =>
+                            {
                                 Pointee::Here(Spot { section, offset: value.wrapping_add(addend) })
                             }
-                            Some(Symbol { home: Home::Section(_), value, kind, .. }) if *kind != abi::STT_TLS => {
+                            Some(Symbol { home: Home::Section(_), value, kind, .. })
+                                if *kind != abi::STT_TLS =>
+                            {
                                 map.pointee(value.wrapping_add(addend))
                             }
                             Some(_) => Pointee::Nowhere,
@@ -163,7 +190,8 @@ impl<'a> Elf<'a> {
         Ok(pointers)
     }
 
-    /// The new contents of each section that changes when every pointer in `moves` goes its distance.
+    /// The new contents of each section that changes when every pointer in `moves` goes its
+    /// distance.
     pub fn repointed(&self, moves: &[(&Pointer<'_>, i64)]) -> Result<BTreeMap<usize, Vec<u8>>> {
         let (mut contents, mut tables) = (BTreeMap::new(), BTreeMap::new());
         for &(pointer, distance) in moves {
@@ -183,8 +211,12 @@ impl<'a> Elf<'a> {
             }
             if let Some(word) = word.filter(|_| is_in_word) {
                 let section = &self.sections[pointer.at.section];
-                let data = contents.entry(pointer.at.section).or_insert_with(|| section.data.to_vec());
-                self.put_word(&mut data[pointer.at.offset as usize..], word.wrapping_add_signed(distance));
+                let data =
+                    contents.entry(pointer.at.section).or_insert_with(|| section.data.to_vec());
+                self.put_word(
+                    &mut data[pointer.at.offset as usize..],
+                    word.wrapping_add_signed(distance),
+                );
             }
         }
         for (table, relocations) in tables {
@@ -195,7 +227,11 @@ impl<'a> Elf<'a> {
 
     /// Sets the size of the symbol `index` in the bytes of a symbol table.
     pub fn set_symbol_size(&self, table: &mut [u8], index: usize, size: u64) {
-        self.put_word(&mut table[index * self.encoder().sym_size() as usize + 2 * self.word_size() as usize..], size);
+        self.put_word(
+            &mut table
+                [index * self.encoder().sym_size() as usize + 2 * self.word_size() as usize..],
+            size,
+        );
     }
 
     fn put_word(&self, place: &mut [u8], word: u64) {

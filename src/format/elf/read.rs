@@ -30,17 +30,25 @@ impl<'a> Elf<'a> {
         let headers = raw.section_headers(endian, data).within(|| DAMAGED)?;
         let contents = |header: &SectionHeader| match header.sh_type {
             abi::SHT_NOBITS | abi::SHT_NULL => Ok(&[][..]),
-            kind if raw.e_machine(endian) == device_elf::EM_CUDA && device_elf::is_cuda_no_bits(kind) => Ok(&[][..]),
+            kind if raw.e_machine(endian) == device_elf::EM_CUDA
+                && device_elf::is_cuda_no_bits(kind) =>
+            {
+                Ok(&[][..])
+            }
             _ => slice(data, header.sh_offset, header.sh_size, "its data"),
         };
         let names = match headers.get(layout.shstrtab_index as usize) {
-            Some(header) => contents(&SectionHeader::from_raw(endian, header)).within(|| "section names")?,
+            Some(header) => {
+                contents(&SectionHeader::from_raw(endian, header)).within(|| "section names")?
+            }
             None => &[],
         };
-        let (mut names, mut sections) = (Names::new(names, data), Vec::with_capacity(headers.len()));
+        let (mut names, mut sections) =
+            (Names::new(names, data), Vec::with_capacity(headers.len()));
         for header in headers {
             let header = SectionHeader::from_raw(endian, header);
-            let mut section = Section { name: names.at(header.sh_name)?.into(), header, ..Section::default() };
+            let mut section =
+                Section { name: names.at(header.sh_name)?.into(), header, ..Section::default() };
             section.data = contents(&section.header).within(|| section.place())?.into();
             sections.push(section);
         }
@@ -50,14 +58,20 @@ impl<'a> Elf<'a> {
             endian,
             header: FileHeader::from_raw(endian, raw),
             layout,
-            segments: segments.iter().map(|segment| ProgramHeader::from_raw(endian, segment)).collect(),
+            segments: segments
+                .iter()
+                .map(|segment| ProgramHeader::from_raw(endian, segment))
+                .collect(),
             sections,
         })
     }
 
     /// A section's bytes in the file, which outlive `self`.
     pub fn contents(&self, index: usize) -> Result<&'a [u8]> {
-        let section = self.sections.get(index).ok_or_else(|| error!("{DAMAGED}: it has no section {index}"))?;
+        let section = self
+            .sections
+            .get(index)
+            .ok_or_else(|| error!("{DAMAGED}: it has no section {index}"))?;
         match section.data {
             std::borrow::Cow::Borrowed(data) => Ok(data),
             std::borrow::Cow::Owned(_) => Ok(&[]),
@@ -84,16 +98,24 @@ impl<'a> Elf<'a> {
     fn symbols_as<S: Sym<Endian = Endianness>>(&self, table: usize) -> Result<Vec<Symbol<'a>>> {
         let raw: &[S] = pod::slice_from_all_bytes(self.contents(table)?)
             .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
-        let mut names = Names::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
+        let mut names =
+            Names::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
         let extends = |section: &&Section<'_>| {
-            section.header.sh_type == abi::SHT_SYMTAB_SHNDX && section.header.sh_link as usize == table
+            section.header.sh_type == abi::SHT_SYMTAB_SHNDX
+                && section.header.sh_link as usize == table
         };
-        let extended = self.sections.iter().find(extends).map_or_else(Vec::new, |section| self.words(&section.data));
+        let extended = self
+            .sections
+            .iter()
+            .find(extends)
+            .map_or_else(Vec::new, |section| self.words(&section.data));
         let mut symbols = Vec::with_capacity(raw.len());
         for (index, symbol) in raw.iter().enumerate() {
             let home = match symbol.st_shndx(self.endian) {
                 abi::SHN_UNDEF => Home::Undefined,
-                abi::SHN_XINDEX => Home::Section(extended.get(index).map_or(usize::MAX, |&section| section as usize)),
+                abi::SHN_XINDEX => Home::Section(
+                    extended.get(index).map_or(usize::MAX, |&section| section as usize),
+                ),
                 special if special.0 >= abi::SHN_LORESERVE => Home::Special(special),
                 section => Home::Section(section.0.into()),
             };

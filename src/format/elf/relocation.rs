@@ -25,13 +25,18 @@ impl Elf<'_> {
 
     /// Whether the addends are in `section`, and not in the places that it relocates.
     pub fn has_addends(&self, section: &Section<'_>) -> bool {
-        let is_crel_with_addends = || take_uleb(&mut &*section.data).is_ok_and(|header| header & CREL_HAS_ADDENDS != 0);
-        section.header.sh_type == abi::SHT_RELA || (section.header.sh_type == abi::SHT_CREL && is_crel_with_addends())
+        let is_crel_with_addends =
+            || take_uleb(&mut &*section.data).is_ok_and(|header| header & CREL_HAS_ADDENDS != 0);
+        section.header.sh_type == abi::SHT_RELA
+            || (section.header.sh_type == abi::SHT_CREL && is_crel_with_addends())
     }
 
     fn with_addends<R: RawRela<Endian = Endianness>>(&self, data: &[u8]) -> Result<Vec<Rel>> {
         let is_mips64el = self.encoder().is_mips64el();
-        Ok(table::<R>(data)?.iter().map(|raw| Rel::from_rela(self.endian, raw, is_mips64el)).collect())
+        Ok(table::<R>(data)?
+            .iter()
+            .map(|raw| Rel::from_rela(self.endian, raw, is_mips64el))
+            .collect())
     }
 
     fn without_addends<R: RawRel<Endian = Endianness>>(&self, data: &[u8]) -> Result<Vec<Rel>> {
@@ -39,13 +44,21 @@ impl Elf<'_> {
     }
 
     /// `relocations` in the encoding that `section` has.
-    pub fn encode_relocations(&self, section: &Section<'_>, relocations: &[Rel]) -> Result<Vec<u8>> {
+    pub fn encode_relocations(
+        &self,
+        section: &Section<'_>,
+        relocations: &[Rel],
+    ) -> Result<Vec<u8>> {
         if section.header.sh_type == abi::SHT_CREL {
             return Ok(encode_crel(relocations, self.has_addends(section)));
         }
         let mut out = Vec::with_capacity(section.data.len());
         for relocation in relocations {
-            self.encoder().relocation(&mut out, section.header.sh_type == abi::SHT_RELA, relocation);
+            self.encoder().relocation(
+                &mut out,
+                section.header.sh_type == abi::SHT_RELA,
+                relocation,
+            );
         }
         Ok(out)
     }
@@ -71,10 +84,13 @@ fn decode_crel(data: &[u8]) -> Result<Vec<Rel>> {
 
 /// Each entry is its offset's delta with flag bits below it, then the deltas of the flagged fields.
 fn encode_crel(relocations: &[Rel], has_addends: bool) -> Vec<u8> {
-    let shift = relocations.iter().fold(8, |all, relocation| all | relocation.r_offset).trailing_zeros();
+    let shift =
+        relocations.iter().fold(8, |all, relocation| all | relocation.r_offset).trailing_zeros();
     let flag_bits = if has_addends { 3 } else { 2 };
     let mut out = Vec::new();
-    let header = (relocations.len() as u64) << 3 | if has_addends { CREL_HAS_ADDENDS } else { 0 } | u64::from(shift);
+    let header = (relocations.len() as u64) << 3
+        | if has_addends { CREL_HAS_ADDENDS } else { 0 }
+        | u64::from(shift);
     put_uleb(&mut out, header.into());
     let mut last = &Rel { r_offset: 0, r_sym: 0, r_type: abi::RelocationType(0), r_addend: 0 };
     for next in relocations {
@@ -83,8 +99,12 @@ fn encode_crel(relocations: &[Rel], has_addends: bool) -> Vec<u8> {
             i64::from(next.r_type.0.wrapping_sub(last.r_type.0) as i32),
             next.r_addend.wrapping_sub(last.r_addend),
         ];
-        let flags: u128 = deltas.iter().enumerate().map(|(bit, &delta)| u128::from(delta != 0) << bit).sum();
-        put_uleb(&mut out, u128::from(next.r_offset.wrapping_sub(last.r_offset) >> shift) << flag_bits | flags);
+        let flags: u128 =
+            deltas.iter().enumerate().map(|(bit, &delta)| u128::from(delta != 0) << bit).sum();
+        put_uleb(
+            &mut out,
+            u128::from(next.r_offset.wrapping_sub(last.r_offset) >> shift) << flag_bits | flags,
+        );
         for delta in deltas.into_iter().filter(|&delta| delta != 0) {
             put_sleb(&mut out, delta);
         }

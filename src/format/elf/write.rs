@@ -8,7 +8,9 @@ use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 use super::body::Body;
 use super::loaded::{Cut, Loaded};
 use super::relocation::{put_uleb, take_uleb};
-use super::{Elf, Home, SHT_LLVM_ADDRSIG, SHT_LLVM_CALL_GRAPH_PROFILE, Section, Symbol, abi, strings};
+use super::{
+    Elf, Home, SHT_LLVM_ADDRSIG, SHT_LLVM_CALL_GRAPH_PROFILE, Section, Symbol, abi, strings,
+};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::{Pieces, offset_in};
@@ -57,7 +59,9 @@ impl<'a> Draft<'a> {
         if elf.sections.first().is_none_or(|null| null.header.sh_type != abi::SHT_NULL) {
             bail!("it has no section table to edit");
         }
-        if elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_SYMTAB).count() > 1 {
+        if elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_SYMTAB).count()
+            > 1
+        {
             bail!("damaged ELF file: it has two symbol tables");
         }
         let (symbols, removed) = (elf.symbols()?, vec![false; elf.sections.len()]);
@@ -77,7 +81,8 @@ impl<'a> Draft<'a> {
         self.removed[index] = index != 0;
     }
 
-    /// Gives a section `parts` at their offsets, and zeros between them. In a linked file they must fit.
+    /// Gives a section `parts` at their offsets, and zeros between them. In a linked file they must
+    /// fit.
     pub fn refill_section(&mut self, index: usize, parts: Vec<(u64, Pieces<'a>)>) -> Result<()> {
         let is_loaded = self.elf.is_loaded(index);
         let section = &mut self.elf.sections[index];
@@ -100,7 +105,9 @@ impl<'a> Draft<'a> {
     fn split_cut_sections(&mut self) -> Result<()> {
         for (whole, half) in self.loaded.split(&mut self.elf)? {
             let home = Home::Section(self.elf.sections.len());
-            for symbol in self.symbols.iter_mut().filter(|symbol| symbol.home == Home::Section(whole)) {
+            for symbol in
+                self.symbols.iter_mut().filter(|symbol| symbol.home == Home::Section(whole))
+            {
                 symbol.home = if symbol.value >= half.header.sh_addr { home } else { symbol.home };
             }
             self.elf.sections.push(half);
@@ -118,9 +125,11 @@ impl<'a> Draft<'a> {
 
     /// The symbols that will be written.
     pub fn live_symbols(&self) -> impl Iterator<Item = (usize, &Symbol<'a>)> {
-        let has_table = self.elf.section_of_type(abi::SHT_SYMTAB).is_none_or(|table| !self.removed[table]);
-        let lives =
-            move |symbol: &Symbol<'_>| has_table && !matches!(symbol.home, Home::Section(home) if self.removed[home]);
+        let has_table =
+            self.elf.section_of_type(abi::SHT_SYMTAB).is_none_or(|table| !self.removed[table]);
+        let lives = move |symbol: &Symbol<'_>| {
+            has_table && !matches!(symbol.home, Home::Section(home) if self.removed[home])
+        };
         self.symbols.iter().enumerate().filter(move |(_, symbol)| lives(symbol))
     }
 
@@ -128,10 +137,14 @@ impl<'a> Draft<'a> {
         self.split_cut_sections()?;
         self.remove_dependents();
         self.add_missing_tables()?;
-        let sections =
-            Numbering::new((0..self.removed.len()).filter(|&index| !self.removed[index]).collect(), self.removed.len());
-        let (mut locals, globals): (Vec<usize>, Vec<usize>) =
-            self.live_symbols().map(|(index, _)| index).partition(|&index| self.symbols[index].is_local());
+        let sections = Numbering::new(
+            (0..self.removed.len()).filter(|&index| !self.removed[index]).collect(),
+            self.removed.len(),
+        );
+        let (mut locals, globals): (Vec<usize>, Vec<usize>) = self
+            .live_symbols()
+            .map(|(index, _)| index)
+            .partition(|&index| self.symbols[index].is_local());
         let first_global = locals.len() as u32;
         locals.extend(globals);
         let symbols = Numbering::new(locals, self.symbols.len());
@@ -159,8 +172,8 @@ impl<'a> Draft<'a> {
             }
             let words = self.elf.words(&self.elf.sections[group].data);
             let members = words.get(1..).unwrap_or_default();
-            self.removed[group] |=
-                !members.is_empty() && members.iter().all(|&member| is_removed(&self.removed, member));
+            self.removed[group] |= !members.is_empty()
+                && members.iter().all(|&member| is_removed(&self.removed, member));
             for &member in members.iter().filter(|_| self.removed[group]) {
                 if let Some(member) = self.elf.sections.get_mut(member as usize) {
                     member.header.sh_flags.0 &= !abi::SHF_GROUP.0;
@@ -187,13 +200,18 @@ impl<'a> Draft<'a> {
         if self.removed.get(self.elf.layout.shstrtab_index as usize) != Some(&false) {
             bail!("the section that holds the names of all sections cannot go");
         }
-        if let Some(symbols) = self.elf.section_of_type(abi::SHT_SYMTAB).filter(|&symbols| !self.removed[symbols]) {
+        if let Some(symbols) =
+            self.elf.section_of_type(abi::SHT_SYMTAB).filter(|&symbols| !self.removed[symbols])
+        {
             let needs_extension = self
                 .symbols
                 .iter()
                 .any(|symbol| matches!(symbol.home, Home::Section(home) if home >= abi::SHN_LORESERVE.into()));
             if needs_extension && self.extension_of(symbols).is_none() {
-                self.add_section(table(".symtab_shndx", encoder.symtab_shndx_section_header(symbols as u32)));
+                self.add_section(table(
+                    ".symtab_shndx",
+                    encoder.symtab_shndx_section_header(symbols as u32),
+                ));
             }
         }
         Ok(())
@@ -201,38 +219,63 @@ impl<'a> Draft<'a> {
 
     fn extension_of(&self, symbols: usize) -> Option<usize> {
         self.elf.sections.iter().zip(&self.removed).position(|(section, removed)| {
-            !removed && section.header.sh_type == abi::SHT_SYMTAB_SHNDX && section.header.sh_link as usize == symbols
+            !removed
+                && section.header.sh_type == abi::SHT_SYMTAB_SHNDX
+                && section.header.sh_link as usize == symbols
         })
     }
 
     /// The dynamic symbol table is loaded, so it stays as it is and its section numbers must hold.
     fn check_dynamic_symbols(&self, sections: &Numbering) -> Result<()> {
         for symbol in self.elf.dynamic_symbols()? {
-            if matches!(symbol.home, Home::Section(home) if sections.get(home as u32) != Some(home as u32)) {
-                bail!("this would renumber the section of the dynamic symbol {}", show(&symbol.name));
+            if matches!(symbol.home, Home::Section(home) if sections.get(home as u32) != Some(home as u32))
+            {
+                bail!(
+                    "this would renumber the section of the dynamic symbol {}",
+                    show(&symbol.name)
+                );
             }
         }
         Ok(())
     }
 
-    fn rebuild_tables(&mut self, sections: &Numbering, symbols: &Numbering, first_global: u32) -> Result<()> {
+    fn rebuild_tables(
+        &mut self,
+        sections: &Numbering,
+        symbols: &Numbering,
+        first_global: u32,
+    ) -> Result<()> {
         let section_names_at = self.elf.layout.shstrtab_index as usize;
         let table = self.elf.section_of_type(abi::SHT_SYMTAB).filter(|&table| !self.removed[table]);
-        let symbol_names_at = table.map_or(section_names_at, |table| self.elf.sections[table].header.sh_link as usize);
+        let symbol_names_at = table
+            .map_or(section_names_at, |table| self.elf.sections[table].header.sh_link as usize);
         for at in [section_names_at, symbol_names_at] {
-            if self.elf.sections.get(at).is_none_or(|section| section.header.sh_type != abi::SHT_STRTAB) {
+            if self
+                .elf
+                .sections
+                .get(at)
+                .is_none_or(|section| section.header.sh_type != abi::SHT_STRTAB)
+            {
                 bail!("damaged ELF file: section {at} should be a string table");
             }
         }
         let section_names = sections.order.iter().map(|&index| &*self.elf.sections[index].name);
-        let names: Vec<&[u8]> =
-            section_names.chain(symbols.order.iter().map(|&index| &*self.symbols[index].name)).collect();
+        let names: Vec<&[u8]> = section_names
+            .chain(symbols.order.iter().map(|&index| &*self.symbols[index].name))
+            .collect();
         // Clang keeps both kinds of names in one table.
-        let split = if symbol_names_at == section_names_at { names.len() } else { sections.order.len() };
-        let (first, mut offsets) =
-            strings::build(self.elf.data, &self.elf.sections[section_names_at].data, &names[..split])?;
-        let (second, more_offsets) =
-            strings::build(self.elf.data, &self.elf.sections[symbol_names_at].data, &names[split..])?;
+        let split =
+            if symbol_names_at == section_names_at { names.len() } else { sections.order.len() };
+        let (first, mut offsets) = strings::build(
+            self.elf.data,
+            &self.elf.sections[section_names_at].data,
+            &names[..split],
+        )?;
+        let (second, more_offsets) = strings::build(
+            self.elf.data,
+            &self.elf.sections[symbol_names_at].data,
+            &names[split..],
+        )?;
         offsets.extend(more_offsets);
         self.elf.sections[symbol_names_at].data = second.into();
         self.elf.sections[section_names_at].data = first.into();
@@ -252,9 +295,17 @@ impl<'a> Draft<'a> {
                 Home::Section(home) => (sections.get(home as u32), abi::SHN_UNDEF),
                 Home::Special(special) => (None, special),
             };
-            let (st_info, st_other) = (abi::SymbolInfo::new(symbol.bind, symbol.kind), abi::SymbolOther(symbol.other));
-            let entry =
-                Sym { section, st_name, st_info, st_other, st_shndx, st_value: symbol.value, st_size: symbol.size };
+            let (st_info, st_other) =
+                (abi::SymbolInfo::new(symbol.bind, symbol.kind), abi::SymbolOther(symbol.other));
+            let entry = Sym {
+                section,
+                st_name,
+                st_info,
+                st_other,
+                st_shndx,
+                st_value: symbol.value,
+                st_size: symbol.size,
+            };
             extended.push(encoder.symbol(&mut entries, &entry).unwrap_or(0));
         }
         self.elf.sections[table].data = entries.into();
@@ -274,13 +325,15 @@ impl<'a> Draft<'a> {
         let symbols_moved = !symbols.is_identity();
         for &index in &sections.order[1..] {
             let section = &self.elf.sections[index];
-            let names_moved_symbols = symbols_moved && Some(section.header.sh_link as usize) == table;
+            let names_moved_symbols =
+                symbols_moved && Some(section.header.sh_link as usize) == table;
             let data = match section.header.sh_type {
                 abi::SHT_GROUP => {
                     let words = self.elf.words(&section.data);
                     let members = words.iter().skip(1).filter_map(|&member| sections.get(member));
-                    let data =
-                        self.encode_words(&words.first().copied().into_iter().chain(members).collect::<Vec<_>>());
+                    let data = self.encode_words(
+                        &words.first().copied().into_iter().chain(members).collect::<Vec<_>>(),
+                    );
                     self.elf.sections[index].header.sh_info =
                         self.symbol_for(section, section.header.sh_info, symbols)?;
                     data
@@ -290,7 +343,9 @@ impl<'a> Draft<'a> {
                 SHT_LLVM_ADDRSIG => {
                     let (mut old, mut new) = (&*section.data, Vec::new());
                     while !old.is_empty() {
-                        if let Some(symbol) = symbols.get(take_uleb(&mut old).within(|| section.place())? as u32) {
+                        if let Some(symbol) =
+                            symbols.get(take_uleb(&mut old).within(|| section.place())? as u32)
+                        {
                             put_uleb(&mut new, symbol.into());
                         }
                     }
@@ -316,7 +371,8 @@ impl<'a> Draft<'a> {
     fn symbol_for(&self, user: &Section<'_>, old: u32, symbols: &Numbering) -> Result<u32> {
         symbols.get(old).ok_or_else(|| match self.symbols.get(old as usize) {
             Some(Symbol { name, home: Home::Section(home), .. }) if self.removed[*home] => {
-                let symbol = if name.is_empty() { String::new() } else { format!("{} in ", show(name)) };
+                let symbol =
+                    if name.is_empty() { String::new() } else { format!("{} in ", show(name)) };
                 error!(
                     "{} would be left dangling: it refers to {symbol}{}, which would go",
                     user.place(),
@@ -324,14 +380,18 @@ impl<'a> Draft<'a> {
                 )
             }
             Some(_) => error!("{} needs the symbol table, which would go", user.place()),
-            None => error!("damaged ELF file: {} refers to symbol {old}, which does not exist", user.place()),
+            None => error!(
+                "damaged ELF file: {} refers to symbol {old}, which does not exist",
+                user.place()
+            ),
         })
     }
 
     fn renumber_headers(&mut self, sections: &Numbering) -> Result<()> {
         for &index in &sections.order[1..] {
             let section = &self.elf.sections[index];
-            let renumber = |old: u32| match (sections.get(old), self.elf.sections.get(old as usize)) {
+            let renumber = |old: u32| match (sections.get(old), self.elf.sections.get(old as usize))
+            {
                 (Some(new), _) => Ok(new),
                 (None, Some(gone)) => Err(error!(
                     "{} would be left dangling: it is linked to {}, which would go",
@@ -342,7 +402,11 @@ impl<'a> Draft<'a> {
             };
             let link = renumber(section.header.sh_link)?;
             let info_is_section = section.is_relocations() || section.has_flag(abi::SHF_INFO_LINK);
-            let info = if info_is_section { renumber(section.header.sh_info)? } else { section.header.sh_info };
+            let info = if info_is_section {
+                renumber(section.header.sh_info)?
+            } else {
+                section.header.sh_info
+            };
             let header = &mut self.elf.sections[index].header;
             (header.sh_link, header.sh_info) = (link, info);
         }
@@ -361,17 +425,22 @@ impl<'a> Draft<'a> {
         let is_linked = !self.elf.segments.is_empty();
         for index in in_file_order {
             let section = &mut self.elf.sections[index];
-            let old_end = offset_in(self.elf.data, &section.data).map(|start| (start + section.data.len()) as u64);
-            let is_empty =
-                section.header.sh_type == abi::SHT_NOBITS || (section.data.is_empty() && section.header.sh_size == 0);
+            let old_end = offset_in(self.elf.data, &section.data)
+                .map(|start| (start + section.data.len()) as u64);
+            let is_empty = section.header.sh_type == abi::SHT_NOBITS
+                || (section.data.is_empty() && section.header.sh_size == 0);
             if is_linked
-                && (old_end.is_some_and(|end| end <= loaded_size) || (is_empty && section.has_flag(abi::SHF_ALLOC)))
+                && (old_end.is_some_and(|end| end <= loaded_size)
+                    || (is_empty && section.has_flag(abi::SHF_ALLOC)))
             {
                 section.header.sh_offset = self.loaded.new_offset(section.header.sh_offset);
                 continue;
             }
             if is_linked && section.has_flag(abi::SHF_ALLOC) && old_end.is_none() {
-                bail!("{} is loaded at run time, so it cannot change in a linked file", section.place());
+                bail!(
+                    "{} is loaded at run time, so it cannot change in a linked file",
+                    section.place()
+                );
             }
             body.align(section.header.sh_addralign.min(MAX_FILE_ALIGNMENT));
             let old_offset = std::mem::replace(&mut section.header.sh_offset, body.offset());
@@ -394,9 +463,13 @@ impl<'a> Draft<'a> {
         if !self.elf.is_64 && layout.e_shoff > u32::MAX.into() {
             bail!("the result is too large for a 32-bit ELF file");
         }
-        let (mut header, mut table) =
-            (Vec::new(), Vec::with_capacity(sections.order.len() * encoder.section_header_size() as usize));
-        encoder.file_header(&mut header, &self.elf.header, &layout).within(|| "cannot write the ELF header")?;
+        let (mut header, mut table) = (
+            Vec::new(),
+            Vec::with_capacity(sections.order.len() * encoder.section_header_size() as usize),
+        );
+        encoder
+            .file_header(&mut header, &self.elf.header, &layout)
+            .within(|| "cannot write the ELF header")?;
         encoder.null_section_header(&mut table, &layout);
         for &index in &sections.order[1..] {
             encoder.section_header(&mut table, &self.elf.sections[index].header);

@@ -10,11 +10,13 @@ use crate::relink::session::Session;
 use crate::toolchain::LlvmTool;
 
 /// An image binds to its own definitions, though the program may have others of the same names.
-const FLAGS: [&str; 4] = ["-shared", "-fPIC", "-Qunused-arguments", "-Wl,-Bsymbolic,--no-undefined,--as-needed"];
+const FLAGS: [&str; 4] =
+    ["-shared", "-fPIC", "-Qunused-arguments", "-Wl,-Bsymbolic,--no-undefined,--as-needed"];
 
 pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Recipe<'f>> {
     let newest = inputs.newest();
-    let clang = session.llvm.find(LlvmTool::Clang, newest.llvm_version).within(|| newest.label())?;
+    let clang =
+        session.llvm.find(LlvmTool::Clang, newest.llvm_version).within(|| newest.label())?;
     let (mut recipe, files) = inputs.recipe(OUTPUT);
     let mut arguments: Vec<Argument> = FLAGS.map(Argument::from).into();
     arguments.push(format!("--target={}", inputs.device.triple).into());
@@ -27,10 +29,15 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     // Other libraries are asked for only if needed, since not every installation has them.
     if inputs.needs_any(super::openmp::is_runtime_symbol) {
         let folders = clang.library_folders().into_iter();
-        arguments.extend(folders.map(|folder| OsString::from_iter(["-L".into(), folder.into_os_string()]).into()));
+        arguments.extend(
+            folders
+                .map(|folder| OsString::from_iter(["-L".into(), folder.into_os_string()]).into()),
+        );
         arguments.push("-lomp".into());
     }
-    let is_cpp = |name: &[u8]| [&b"_Z"[..], b"__cxa_", b"__gxx_"].iter().any(|start| name.starts_with(start));
+    let is_cpp = |name: &[u8]| {
+        [&b"_Z"[..], b"__cxa_", b"__gxx_"].iter().any(|start| name.starts_with(start))
+    };
     arguments.extend(inputs.needs_any(is_cpp).then(|| "-lstdc++".into()));
     arguments.push("-lm".into());
     recipe.add_step(clang, arguments);

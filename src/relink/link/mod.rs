@@ -30,14 +30,23 @@ struct Inputs<'r, 'f> {
     parts: Vec<(&'f Unit<'f>, &'f Part<'f>)>,
 }
 
-pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device, link: &Link<'f>) -> Result<Job<'f>> {
+pub(super) fn job<'f>(
+    session: &Session<'_>,
+    group: &Group<'f>,
+    device: &Device,
+    link: &Link<'f>,
+) -> Result<Job<'f>> {
     let units = group.linked_units(link);
-    let parts =
-        units.iter().flat_map(|&unit| unit.parts_for(device).into_iter().map(move |part| (unit, part))).collect();
+    let parts = units
+        .iter()
+        .flat_map(|&unit| unit.parts_for(device).into_iter().map(move |part| (unit, part)))
+        .collect();
     let inputs = Inputs { group, device, link, parts };
     let flavour = group.flavour();
     let recipe = match (flavour.kind, flavour.driver) {
-        (Kind::Hip, Driver::Old | Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
+        (Kind::Hip, Driver::Old | Driver::New) if device.is_amd() => {
+            amdgpu::recipe(session, &inputs)?
+        }
         (Kind::OpenMp, Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
         (Kind::OpenMp | Kind::Cuda, Driver::New | Driver::Nvcc) if device.is_nvidia() => {
             nvptx::recipe(session, &inputs)?
@@ -53,7 +62,8 @@ pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device,
     };
     let (mut undefined, purpose) = (group.undefined(link), recipe.purpose.clone());
     // No input has to define what the runtime brings.
-    undefined.retain(|(symbol, _)| flavour.kind != Kind::OpenMp || !openmp::is_runtime_symbol(symbol));
+    undefined
+        .retain(|(symbol, _)| flavour.kind != Kind::OpenMp || !openmp::is_runtime_symbol(symbol));
     Ok(Job {
         recipe,
         instructions: link.cost,
@@ -63,13 +73,22 @@ pub(super) fn job<'f>(session: &Session<'_>, group: &Group<'f>, device: &Device,
 
 impl<'f> Inputs<'_, 'f> {
     fn empty_recipe(&self, output: &str) -> Recipe<'f> {
-        Recipe::new(format!("the device link of {} for {}", self.group.label(), self.device), output)
+        Recipe::new(
+            format!("the device link of {} for {}", self.group.label(), self.device),
+            output,
+        )
     }
 
     /// Whether a module needs a symbol that is `wanted`, and that none defines.
     fn needs_any(&self, wanted: impl Fn(&[u8]) -> bool) -> bool {
-        let symbols = || self.parts.iter().flat_map(|(_, part)| part.symbols()).filter(|symbol| wanted(symbol.name));
-        let defined: HashSet<&[u8]> = symbols().filter(|symbol| symbol.defined).map(|symbol| symbol.name).collect();
+        let symbols = || {
+            self.parts
+                .iter()
+                .flat_map(|(_, part)| part.symbols())
+                .filter(|symbol| wanted(symbol.name))
+        };
+        let defined: HashSet<&[u8]> =
+            symbols().filter(|symbol| symbol.defined).map(|symbol| symbol.name).collect();
         symbols().any(|symbol| !defined.contains(symbol.name))
     }
 
@@ -90,23 +109,36 @@ impl<'f> Inputs<'_, 'f> {
 
     /// The unit from the newest LLVM, which decides what tools are new enough.
     fn newest(&self) -> &'f Unit<'f> {
-        self.parts.iter().map(|&(unit, _)| unit).rev().max_by_key(|unit| unit.llvm_version).unwrap_or(self.parts[0].0)
+        self.parts
+            .iter()
+            .map(|&(unit, _)| unit)
+            .rev()
+            .max_by_key(|unit| unit.llvm_version)
+            .unwrap_or(self.parts[0].0)
     }
 }
 
 /// After link-time optimisation a linker cannot say which member needs a symbol, but the facts can.
 fn explain_undefined(error: Error, purpose: &str, undefined: &[(&[u8], &str)]) -> Error {
     let said = error.to_string();
-    let complaints: Vec<&str> = said.lines().filter(|line| line.to_lowercase().contains("undefined")).collect();
-    // The linker's demangler may spell a name differently from ours, so any will do if none matches.
-    let is_named =
-        |symbol: &[u8]| complaints.iter().any(|line| line.ends_with(&demangle(symbol)) || line.contains(&show(symbol)));
+    let complaints: Vec<&str> =
+        said.lines().filter(|line| line.to_lowercase().contains("undefined")).collect();
+    // The linker's demangler may spell a name differently from ours, so any will do if none
+    // matches.
+    let is_named = |symbol: &[u8]| {
+        complaints
+            .iter()
+            .any(|line| line.ends_with(&demangle(symbol)) || line.contains(&show(symbol)))
+    };
     let all_count = !undefined.iter().any(|(symbol, _)| is_named(symbol));
     let lines: Vec<String> = undefined
         .iter()
         .filter(|(symbol, _)| !complaints.is_empty() && (all_count || is_named(symbol)))
         .map(|(symbol, user)| {
-            format!("\n  {user} needs the device symbol {}, which no input defines", demangle(symbol))
+            format!(
+                "\n  {user} needs the device symbol {}, which no input defines",
+                demangle(symbol)
+            )
         })
         .take(MOST_UNDEFINED_SHOWN)
         .collect();

@@ -19,10 +19,15 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     let nvlink = session.cuda.find(CudaTool::Nvlink).within(|| inputs.group.label())?;
     let architecture = format!("--arch={}", inputs.device.target.processor());
     let mut recipe = inputs.empty_recipe(OUTPUT);
-    let (mut linked, mut assembly, mut modules, mut has_lto_ir) = (Vec::new(), Vec::new(), Vec::new(), false);
-    for &(unit, part) in inputs.parts.iter().filter(|&&(unit, part)| is_best_form(inputs, unit, part)) {
-        let (format, stem, data) = (part.module.image.format, unit.object.member_name, &*part.module.data);
-        let mut add = |extension, data: &'f [u8]| recipe.add_file(stem, extension, unit.label(), data);
+    let (mut linked, mut assembly, mut modules, mut has_lto_ir) =
+        (Vec::new(), Vec::new(), Vec::new(), false);
+    for &(unit, part) in
+        inputs.parts.iter().filter(|&&(unit, part)| is_best_form(inputs, unit, part))
+    {
+        let (format, stem, data) =
+            (part.module.image.format, unit.object.member_name, &*part.module.data);
+        let mut add =
+            |extension, data: &'f [u8]| recipe.add_file(stem, extension, unit.label(), data);
         match format {
             Format::Cubin => linked.push(add("cubin", data)),
             Format::Ptx => assembly.push(add("ptx", crate::format::bytes::until_nul(data))),
@@ -33,9 +38,16 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
                 has_lto_ir = true;
             }
             Format::LtoIr => {
-                bail!("{}: it was merged from objects built with -dlto; relink those objects instead", unit.label())
+                bail!(
+                    "{}: it was merged from objects built with -dlto; relink those objects instead",
+                    unit.label()
+                )
             }
-            _ => bail!("{}: its image for {} is no cubin, PTX or bitcode", unit.label(), inputs.device),
+            _ => bail!(
+                "{}: its image for {} is no cubin, PTX or bitcode",
+                unit.label(),
+                inputs.device
+            ),
         }
     }
     let runtime = openmp::device_runtime(session, inputs)?;
@@ -45,15 +57,21 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     for source in assembly {
         let cubin = format!("{source}.cubin");
         let level = format!("-O{}", session.options.optimisation);
-        let flags = ["-m64", "-c", &level, &architecture.replace("--arch", "--gpu-name"), "-o"].map(Argument::from);
+        let flags = ["-m64", "-c", &level, &architecture.replace("--arch", "--gpu-name"), "-o"]
+            .map(Argument::from);
         let files = [Argument::file(&cubin), Argument::file(&source)];
-        recipe.add_step(session.cuda.find(CudaTool::Ptxas)?, flags.into_iter().chain(files).collect());
+        recipe.add_step(
+            session.cuda.find(CudaTool::Ptxas)?,
+            flags.into_iter().chain(files).collect(),
+        );
         linked.push(cubin);
     }
 
-    let mut arguments = vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
+    let mut arguments =
+        vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
     if has_lto_ir {
-        let nvvm = OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
+        let nvvm =
+            OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
         // Host code in other libraries may launch any kernel.
         arguments.extend(["--dlto".into(), "--ignore-host-info".into(), nvvm.into()]);
     }
@@ -75,13 +93,19 @@ fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &Part<'_>) -> bo
         _ => 3,
     };
     let is_same_code = |other: &Part<'_>| {
-        unit.flavour.driver == Driver::New || other.module.image.fat_binary == part.module.image.fat_binary
+        unit.flavour.driver == Driver::New
+            || other.module.image.fat_binary == part.module.image.fat_binary
     };
-    !unit.parts_for(inputs.device).into_iter().any(|other| is_same_code(other) && rank(other) < rank(part))
+    !unit
+        .parts_for(inputs.device)
+        .into_iter()
+        .any(|other| is_same_code(other) && rank(other) < rank(part))
 }
 
 fn is_one_compilation(unit: &Unit<'_>) -> bool {
-    unit.parts.windows(2).all(|pair| pair[0].module.image.fat_binary == pair[1].module.image.fat_binary)
+    unit.parts
+        .windows(2)
+        .all(|pair| pair[0].module.image.fat_binary == pair[1].module.image.fat_binary)
 }
 
 /// Adds the steps that make one PTX file of all bitcode, and returns its name.
@@ -97,7 +121,12 @@ fn compile(
     let find = |tool| session.llvm.find(tool, newest.llvm_version).within(|| newest.label());
     let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
     if let Some(text) = runtime.as_ref().and_then(|_| runtime_uses_of_cubins(inputs)) {
-        sources.push(Argument::file(&recipe.add_file(b"uses", "ll", "the uses of the runtime", text.into_bytes())));
+        sources.push(Argument::file(&recipe.add_file(
+            b"uses",
+            "ll",
+            "the uses of the runtime",
+            text.into_bytes(),
+        )));
     }
     let mut merge = |mut arguments: Vec<Argument>, output: &str| -> Result<Vec<Argument>> {
         arguments.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(output)]);
@@ -108,26 +137,40 @@ fn compile(
         sources = merge(sources, "merged.bc")?;
     }
     if let Some(path) = runtime {
-        // As the compiler itself takes it in. Parts of it cannot be compiled unless they are inlined.
-        sources.extend([Argument::Outside(path.into()), "--only-needed".into(), "--internalize".into()]);
+        // As the compiler itself takes it in. Parts of it cannot be compiled unless they are
+        // inlined.
+        sources.extend([
+            Argument::Outside(path.into()),
+            "--only-needed".into(),
+            "--internalize".into(),
+        ]);
         sources = merge(sources, "with-runtime.bc")?;
     }
     // The driver would insist on a CUDA installation that it knows.
     let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
     let mut arguments: Vec<Argument> =
-        ["-cc1", "-S", "-w", "-triple", triple, "-target-cpu", processor].map(Argument::from).into();
+        ["-cc1", "-S", "-w", "-triple", triple, "-target-cpu", processor]
+            .map(Argument::from)
+            .into();
     let facts = inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref());
     let ptx_version = facts.filter_map(|facts| facts.ptx_version).max();
     arguments.extend(
-        ptx_version.into_iter().flat_map(|version| ["-target-feature".into(), format!("+ptx{version}").into()]),
+        ptx_version
+            .into_iter()
+            .flat_map(|version| ["-target-feature".into(), format!("+ptx{version}").into()]),
     );
-    arguments.extend([format!("-O{}", session.options.optimisation).into(), "-o".into(), Argument::file(ASSEMBLY)]);
+    arguments.extend([
+        format!("-O{}", session.options.optimisation).into(),
+        "-o".into(),
+        Argument::file(ASSEMBLY),
+    ]);
     arguments.extend(sources);
     recipe.add_step(find(LlvmTool::Clang)?, arguments);
     Ok(ASSEMBLY.to_owned())
 }
 
-/// A module that uses what compiled code needs of the OpenMP runtime, so that it stays visible to nvlink.
+/// A module that uses what compiled code needs of the OpenMP runtime, so that it stays visible to
+/// nvlink.
 fn runtime_uses_of_cubins(inputs: &Inputs<'_, '_>) -> Option<String> {
     let cubins = inputs.parts.iter().filter(|(_, part)| part.facts.is_none());
     let names: BTreeSet<&str> = cubins
@@ -136,7 +179,8 @@ fn runtime_uses_of_cubins(inputs: &Inputs<'_, '_>) -> Option<String> {
         .filter_map(|symbol| str::from_utf8(symbol.name).ok())
         .filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
         .collect();
-    let declarations: String = names.iter().map(|name| format!("declare void @{name}()\n")).collect();
+    let declarations: String =
+        names.iter().map(|name| format!("declare void @{name}()\n")).collect();
     let list = names.iter().map(|name| format!("ptr @{name}")).collect::<Vec<_>>().join(", ");
     (!names.is_empty()).then(|| {
         let count = names.len();

@@ -5,7 +5,8 @@ use crate::format::bitcode::{Entity, Inlining};
 
 /// LLVM inlines functions of about this size on AMD GPUs.
 const LARGEST_INLINED: u64 = 500;
-/// A function that is inlined everywhere is still read and optimised once in each image, which costs this much less.
+/// A function that is inlined everywhere is still read and optimised once in each image, which
+/// costs this much less.
 const INLINED_DISCOUNT: u64 = 8;
 /// How many elements of a constant weigh as much as an instruction.
 const ELEMENTS_PER_INSTRUCTION: u64 = 8;
@@ -24,8 +25,13 @@ pub struct Costs(Vec<Vec<Cost>>);
 
 impl Costs {
     pub fn of(program: &Program<'_>) -> Self {
-        let mut costs =
-            Self(program.modules.iter().map(|module| vec![Cost::default(); module.facts.globals.len()]).collect());
+        let mut costs = Self(
+            program
+                .modules
+                .iter()
+                .map(|module| vec![Cost::default(); module.facts.globals.len()])
+                .collect(),
+        );
         let callees = |caller: Node| {
             let calls = program.global(caller).calls.iter();
             calls.filter_map(move |&(global, sites)| {
@@ -50,7 +56,8 @@ impl Costs {
                         Entity::Function(Inlining::IfSmall) => size <= LARGEST_INLINED,
                         _ => false,
                     };
-                    *costs.get_mut(node) = Cost { size: size.min(u32::MAX.into()), is_inlined, is_started: true };
+                    *costs.get_mut(node) =
+                        Cost { size: size.min(u32::MAX.into()), is_inlined, is_started: true };
                 } else if !std::mem::replace(&mut costs.get_mut(node).is_started, true) {
                     pending.push((node, true));
                     pending.extend(callees(node).map(|(callee, _)| (callee, false)));

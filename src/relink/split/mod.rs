@@ -20,8 +20,8 @@ use super::unit::Unit;
 use crate::format::bitcode::Entity;
 use crate::{Result, parallel};
 
-/// Clusters that copy too much from one lender merge if this many bits of their names' hashes agree.
-/// Each try takes fewer bits; after the last they merge with the lender.
+/// Clusters that copy too much from one lender merge if this many bits of their names' hashes
+/// agree. Each try takes fewer bits; after the last they merge with the lender.
 const BATCH_BITS: [u32; 6] = [8, 6, 4, 3, 2, 1];
 
 /// Why two objects are in one image.
@@ -87,18 +87,25 @@ pub(super) struct Link<'f> {
 struct Clusters<'f> {
     parent: Vec<usize>,
     ties: Vec<Tie<'f>>,
-    /// For each cluster that needs an image and has not changed since it was walked: its reach on each device.
+    /// For each cluster that needs an image and has not changed since it was walked: its reach on
+    /// each device.
     reaches: BTreeMap<usize, Vec<Reach<'f>>>,
     /// How many of [`BATCH_BITS`] each has tried.
     batch_tries: Vec<usize>,
 }
 
 /// Partitions `units`, which are of one kind. With `split` false, all of one flavour stay together.
-pub(super) fn partition<'f>(units: &'f [Unit<'f>], devices: &[Device], split: bool) -> Result<Vec<Cluster<'f>>> {
+pub(super) fn partition<'f>(
+    units: &'f [Unit<'f>],
+    devices: &[Device],
+    split: bool,
+) -> Result<Vec<Cluster<'f>>> {
     let programs = parallel::try_map(devices, |device| Program::new(units, device))?;
     let needs_image = |unit: usize| {
         let in_program = |program: &Program<'_>| {
-            program.modules_of[unit].clone().any(|module| program.modules[module as usize].needs_image)
+            program.modules_of[unit]
+                .clone()
+                .any(|module| program.modules[module as usize].needs_image)
         };
         // What the facts say nothing about must reach a linker, which links it or refuses it.
         let is_opaque = units[unit].parts.iter().any(|part| part.facts.is_none());
@@ -116,7 +123,8 @@ pub(super) fn partition<'f>(units: &'f [Unit<'f>], devices: &[Device], split: bo
     loop {
         let mut members = clusters.members();
         members.retain(|_, owners| owners.iter().any(|&unit| needs_image[unit]));
-        let stale: Vec<_> = members.iter().filter(|(first, _)| !clusters.reaches.contains_key(first)).collect();
+        let stale: Vec<_> =
+            members.iter().filter(|(first, _)| !clusters.reaches.contains_key(first)).collect();
         let walked = parallel::try_map(&stale, |&(&first, owners)| {
             Ok((first, programs.iter().map(|program| reach(program, units, owners)).collect()))
         })?;
@@ -170,46 +178,63 @@ impl<'f> Clusters<'f> {
     }
 
     fn merge_inseparable(&mut self, units: &'f [Unit<'f>], split: bool) {
-        let (mut first_of_flavour, mut first_mixed, mut unreadable) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let (mut first_of_flavour, mut first_mixed, mut unreadable) =
+            (HashMap::new(), HashMap::new(), HashMap::new());
         for (index, unit) in units.iter().enumerate() {
             if let Some(cause) = unit.parts.iter().find_map(|part| part.obstacle()) {
                 unreadable.entry(unit.flavour).or_insert((index, cause));
             }
         }
         for (index, unit) in units.iter().enumerate() {
-            let tie = |reason, symbol: &'f str, to| vec![Tie { reason, symbol: symbol.as_bytes(), from: index, to }];
+            let tie = |reason, symbol: &'f str, to| {
+                vec![Tie { reason, symbol: symbol.as_bytes(), from: index, to }]
+            };
             if !split {
                 self.merge(index, *first_of_flavour.entry(unit.flavour).or_insert(index));
             } else if let Some(&(other, cause)) = unreadable.get(&unit.flavour) {
                 self.merge_all(tie(Reason::Unreadable, cause, other));
             } else if let Some(section) = unit.shared_entry_section() {
-                self.merge_all(tie(Reason::SharedEntries, section, *first_mixed.entry(unit.flavour).or_insert(index)));
+                self.merge_all(tie(
+                    Reason::SharedEntries,
+                    section,
+                    *first_mixed.entry(unit.flavour).or_insert(index),
+                ));
             }
         }
     }
 
     fn all_reaches(&self) -> impl Iterator<Item = (usize, &Reach<'f>)> {
-        self.reaches.iter().flat_map(|(&first, reaches)| reaches.iter().map(move |reach| (first, reach)))
+        self.reaches
+            .iter()
+            .flat_map(|(&first, reaches)| reaches.iter().map(move |reach| (first, reach)))
     }
 
     /// The ties without which a program could behave differently.
     fn required_ties(&self) -> Vec<Tie<'f>> {
-        let mut ties: Vec<Tie<'f>> = self.all_reaches().flat_map(|(_, reach)| reach.ties.iter().copied()).collect();
-        // Code may be borrowed, so a tie is between the clusters that use it, not the unit that has it.
+        let mut ties: Vec<Tie<'f>> =
+            self.all_reaches().flat_map(|(_, reach)| reach.ties.iter().copied()).collect();
+        // Code may be borrowed, so a tie is between the clusters that use it, not the unit that has
+        // it.
         let owner = |first: usize, reach: &Reach<'_>, unit: usize| {
             if reach.borrowed.iter().any(|loan| loan.to == unit) { first } else { unit }
         };
         let users = |pick: fn(&Reach<'f>) -> Option<Use<'f>>| -> Vec<Use<'f>> {
             self.all_reaches()
-                .filter_map(|(first, reach)| pick(reach).map(|(symbol, unit)| (symbol, owner(first, reach, unit))))
+                .filter_map(|(first, reach)| {
+                    pick(reach).map(|(symbol, unit)| (symbol, owner(first, reach, unit)))
+                })
                 .collect()
         };
         let (mut first_taker, mut first_user) = (HashMap::new(), HashMap::new());
         // A kernel's registers and LDS are budgeted only for the callees in its own image.
         let (callers, escapes) = (users(|reach| reach.indirect_call), users(|reach| reach.escape));
         if let (Some(&caller), Some(&escape)) = (callers.first(), escapes.first()) {
-            let tie =
-                |(_, from): Use<'f>, (symbol, to): Use<'f>| Tie { reason: Reason::FunctionPointer, symbol, from, to };
+            let tie = |(_, from): Use<'f>, (symbol, to): Use<'f>| Tie {
+                reason: Reason::FunctionPointer,
+                symbol,
+                from,
+                to,
+            };
             ties.extend(escapes.iter().map(|&escape| tie(caller, escape)));
             ties.extend(callers.iter().map(|&caller| tie(caller, escape)));
         }
@@ -236,10 +261,9 @@ impl<'f> Clusters<'f> {
 
     /// Merges clusters that copy too much. Returns whether there were any.
     fn merge_costly(&mut self, units: &[Unit<'_>], members: &BTreeMap<usize, Vec<usize>>) -> bool {
-        let costly = self
-            .reaches
-            .iter()
-            .filter_map(|(&first, reaches)| Some((first, reaches.iter().find_map(|reach| reach.costly_lender)?)));
+        let costly = self.reaches.iter().filter_map(|(&first, reaches)| {
+            Some((first, reaches.iter().find_map(|reach| reach.costly_lender)?))
+        });
         let costly: Vec<(usize, Tie<'f>)> = costly.collect();
         let mut batches = HashMap::new();
         let mut ties = Vec::new();
@@ -255,7 +279,9 @@ impl<'f> Clusters<'f> {
                 .min()
                 .unwrap_or(0);
             ties.push(Tie {
-                to: *batches.entry((tie.to, bits, u32::from(hash) >> (8 - bits))).or_insert(tie.from),
+                to: *batches
+                    .entry((tie.to, bits, u32::from(hash) >> (8 - bits)))
+                    .or_insert(tie.from),
                 ..tie
             });
         }
@@ -263,15 +289,14 @@ impl<'f> Clusters<'f> {
         !costly.is_empty()
     }
 
-    /// A unit that needs no image itself and has one borrower is no copy: it belongs to that borrower.
+    /// A unit that needs no image itself and has one borrower is no copy: it belongs to that
+    /// borrower.
     fn sole_loans(&self) -> Vec<Tie<'f>> {
         let mut borrowers: BTreeMap<usize, Option<(usize, Tie<'f>)>> = BTreeMap::new();
         for (first, reach) in self.all_reaches() {
-            for &loan in reach
-                .borrowed
-                .iter()
-                .filter(|loan| self.parent[loan.to] == loan.to && !self.reaches.contains_key(&loan.to))
-            {
+            for &loan in reach.borrowed.iter().filter(|loan| {
+                self.parent[loan.to] == loan.to && !self.reaches.contains_key(&loan.to)
+            }) {
                 let sole = borrowers.entry(loan.to).or_insert(Some((first, loan)));
                 *sole = sole.filter(|(earlier, _)| *earlier == first);
             }
@@ -279,7 +304,11 @@ impl<'f> Clusters<'f> {
         borrowers.into_values().flatten().map(|(_, loan)| loan).collect()
     }
 
-    fn finish(mut self, members: BTreeMap<usize, Vec<usize>>, programs: &[Program<'f>]) -> Vec<Cluster<'f>> {
+    fn finish(
+        mut self,
+        members: BTreeMap<usize, Vec<usize>>,
+        programs: &[Program<'f>],
+    ) -> Vec<Cluster<'f>> {
         let mut ties: HashMap<usize, Vec<Tie<'f>>> = HashMap::new();
         for tie in std::mem::take(&mut self.ties) {
             ties.entry(self.first_of(tie.from)).or_default().push(tie);
@@ -292,14 +321,20 @@ impl<'f> Clusters<'f> {
                     .flat_map(|module| &program.modules[module as usize].facts.globals)
                     .filter(|global| is_exported(global));
                 Link {
-                    exports: exported.map(|global| (global.name, global.entity == Entity::Kernel)).collect(),
+                    exports: exported
+                        .map(|global| (global.name, global.entity == Entity::Kernel))
+                        .collect(),
                     borrowed: reach.borrowed,
                     undefined: reach.undefined,
                     has_outside_host_references: reach.has_outside_host_references,
                     cost: reach.cost,
                 }
             });
-            Cluster { links: links.collect(), ties: ties.remove(&first).unwrap_or_default(), owners }
+            Cluster {
+                links: links.collect(),
+                ties: ties.remove(&first).unwrap_or_default(),
+                owners,
+            }
         };
         members.into_iter().map(cluster).collect()
     }

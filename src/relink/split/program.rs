@@ -42,7 +42,8 @@ pub struct Loaded<'f> {
     pub roots: Vec<u32>,
     /// What its host code refers to.
     pub host_references: Vec<u32>,
-    /// A symbol that cannot be dropped from a copy of this module, so that nobody may borrow from it.
+    /// A symbol that cannot be dropped from a copy of this module, so that nobody may borrow from
+    /// it.
     pub pinned_by: Option<&'f [u8]>,
     /// It has kernels, constructors or variables for the host.
     pub needs_image: bool,
@@ -81,7 +82,8 @@ impl<'f> Program<'f> {
         let module = self.modules.len() as u32;
         let mut symbols = Vec::with_capacity(facts.globals.len());
         for (index, global) in facts.globals.iter().enumerate() {
-            if matches!(global.linkage, Linkage::Local | Linkage::Appending) || global.is_builtin() {
+            if matches!(global.linkage, Linkage::Local | Linkage::Appending) || global.is_builtin()
+            {
                 symbols.push(None);
                 continue;
             }
@@ -90,12 +92,17 @@ impl<'f> Program<'f> {
                 self.symbols.len() as u32 - 1
             });
             symbols.push(Some(id));
-            let (symbol, node) = (&mut self.symbols[id as usize], Node { module, global: index as u32 });
+            let (symbol, node) =
+                (&mut self.symbols[id as usize], Node { module, global: index as u32 });
             match (global.linkage, symbol.strong) {
                 (Linkage::Strong, Some(first)) => bail!(
                     "the device symbol {} is defined by both {} and {}; remove one definition, or make both inline or static",
                     demangle(global.name),
-                    units[self.modules.get(first.module as usize).map_or(unit, |loaded| loaded.unit)].label(),
+                    units[self
+                        .modules
+                        .get(first.module as usize)
+                        .map_or(unit, |loaded| loaded.unit)]
+                    .label(),
                     units[unit].label()
                 ),
                 (Linkage::Strong, None) => symbol.strong = Some(node),
@@ -135,19 +142,27 @@ impl<'f> Program<'f> {
         }
         let words: HashSet<&[u8]> = texts
             .iter()
-            .flat_map(|text| text.split(|byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(byte)))
+            .flat_map(|text| {
+                text.split(|byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(byte))
+            })
             .collect();
         let globals = self.modules[node.module as usize].facts.globals.iter().enumerate();
-        let named_here = globals.filter(|(_, global)| !global.name.is_empty() && words.contains(global.name));
-        let mut named: Vec<Node> = named_here.map(|(global, _)| Node { global: global as u32, ..node }).collect();
-        let symbols = words.iter().filter_map(|word| self.symbol_ids.get(word)).map(|&id| &self.symbols[id as usize]);
+        let named_here =
+            globals.filter(|(_, global)| !global.name.is_empty() && words.contains(global.name));
+        let mut named: Vec<Node> =
+            named_here.map(|(global, _)| Node { global: global as u32, ..node }).collect();
+        let symbols = words
+            .iter()
+            .filter_map(|word| self.symbol_ids.get(word))
+            .map(|&id| &self.symbols[id as usize]);
         named.extend(symbols.filter_map(|symbol| symbol.strong.or(symbol.weak.first().copied())));
         named.sort_by_key(|node| (node.module, node.global));
         (named, words.iter().any(|word| JUMPS.iter().any(|jump| word.starts_with(jump))))
     }
 }
 
-/// Whether two copies of `global` could come to differ. Shared memory cannot: it lives for one launch.
+/// Whether two copies of `global` could come to differ. Shared memory cannot: it lives for one
+/// launch.
 pub fn is_state(global: &Global<'_>) -> bool {
     matches!(global.entity, Entity::Variable { writable: true, .. }) && !global.is_shared_memory()
 }
@@ -169,9 +184,12 @@ impl<'f> Loaded<'f> {
                 .flat_map(|list| list.mentions.clone())
                 .collect()
         };
-        let is_bookkeeping =
-            |index: &u32| global(*index).name == HOST_REFERENCES || Role::of(global(*index).name) == Some(Role::Cuid);
-        let kept: Vec<u32> = listed(&KEPT).into_iter().filter(|index| !is_bookkeeping(index)).collect();
+        let is_bookkeeping = |index: &u32| {
+            global(*index).name == HOST_REFERENCES
+                || Role::of(global(*index).name) == Some(Role::Cuid)
+        };
+        let kept: Vec<u32> =
+            listed(&KEPT).into_iter().filter(|index| !is_bookkeeping(index)).collect();
         let constructors = listed(&CONSTRUCTORS);
         let all = || 0..facts.globals.len() as u32;
         let is_own_kernel = |index: &u32| {
@@ -185,8 +203,9 @@ impl<'f> Loaded<'f> {
                 && (variable.linkage == Linkage::Strong || is_state(variable))
                 && !is_bookkeeping(index)
         };
-        let is_for_host =
-            |index: &u32| matches!(global(*index).entity, Entity::Variable { externally_initialized: true, .. });
+        let is_for_host = |index: &u32| {
+            matches!(global(*index).entity, Entity::Variable { externally_initialized: true, .. })
+        };
         let host_references = listed(&[HOST_REFERENCES]);
 
         let retained = listed(&[RETAINED]).into_iter().find(|index| !is_bookkeeping(index));
@@ -199,7 +218,12 @@ impl<'f> Loaded<'f> {
             needs_image: !constructors.is_empty()
                 || all().any(|index| is_own_kernel(&index))
                 || kept.iter().any(is_for_host),
-            pinned_by: constructors.first().copied().or(retained).or_else(kept_kernel).map(|index| global(index).name),
+            pinned_by: constructors
+                .first()
+                .copied()
+                .or(retained)
+                .or_else(kept_kernel)
+                .map(|index| global(index).name),
             roots: all()
                 .filter(|index| is_own_kernel(index) || is_own_variable(index))
                 .chain(kept)
@@ -214,7 +238,8 @@ fn reachable_within(facts: &Module<'_>, mut found: Vec<u32>) -> Vec<u32> {
     let mut seen: HashSet<u32> = found.iter().copied().collect();
     let mut next = 0;
     while let Some(&index) = found.get(next) {
-        found.extend(facts.globals[index as usize].references().filter(|&other| seen.insert(other)));
+        found
+            .extend(facts.globals[index as usize].references().filter(|&other| seen.insert(other)));
         next += 1;
     }
     found

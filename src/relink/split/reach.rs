@@ -35,7 +35,8 @@ pub struct Reach<'f> {
     pub undefined: Vec<Use<'f>>,
     /// Host code refers to something that is not in this image.
     pub has_outside_host_references: bool,
-    /// If copies are over budget: the unit that most is copied from. The rest may then be incomplete.
+    /// If copies are over budget: the unit that most is copied from. The rest may then be
+    /// incomplete.
     pub costly_lender: Option<Tie<'f>>,
     /// In instructions.
     pub cost: u64,
@@ -59,7 +60,8 @@ struct Walk<'p, 'f> {
     cost_by_lender: HashMap<usize, (u64, Tie<'f>)>,
 }
 
-/// Follows all references from the roots of `owners`, resolving them as the link of their image will.
+/// Follows all references from the roots of `owners`, resolving them as the link of their image
+/// will.
 pub fn reach<'f>(program: &Program<'f>, units: &[Unit<'f>], owners: &[usize]) -> Reach<'f> {
     let mut walk = Walk {
         program,
@@ -80,8 +82,9 @@ pub fn reach<'f>(program: &Program<'f>, units: &[Unit<'f>], owners: &[usize]) ->
         let loaded = &program.modules[module as usize];
         loaded.roots.iter().for_each(|&global| walk.refer(Node { module, global }, loaded.unit));
     }
-    while let Some((node, user)) =
-        walk.pending[0].pop().or_else(|| walk.pending[1].pop().filter(|_| !walk.is_over_budget(GIVE_UP_FACTOR)))
+    while let Some((node, user)) = walk.pending[0]
+        .pop()
+        .or_else(|| walk.pending[1].pop().filter(|_| !walk.is_over_budget(GIVE_UP_FACTOR)))
     {
         walk.visit(node, user);
     }
@@ -115,16 +118,24 @@ impl<'f> Walk<'_, 'f> {
 
     /// The owner on whose behalf the code of a borrowed unit is in this image.
     fn owner_behind(&self, unit: usize) -> usize {
-        self.reach.borrowed.iter().find(|loan| loan.to == unit).map_or(self.owners[0], |loan| loan.from)
+        self.reach
+            .borrowed
+            .iter()
+            .find(|loan| loan.to == unit)
+            .map_or(self.owners[0], |loan| loan.from)
     }
 
     /// Adds a unit to the end of the link.
     fn admit(&mut self, unit: usize) {
         self.present.insert(unit);
         for module in self.program.modules_of[unit].clone() {
-            for (index, global) in self.program.modules[module as usize].facts.globals.iter().enumerate() {
+            for (index, global) in
+                self.program.modules[module as usize].facts.globals.iter().enumerate()
+            {
                 let node = Node { module, global: index as u32 };
-                if let Some(symbol) = self.program.symbol_of(node).filter(|_| global.linkage == Linkage::Weak) {
+                if let Some(symbol) =
+                    self.program.symbol_of(node).filter(|_| global.linkage == Linkage::Weak)
+                {
                     self.prevailing.entry(symbol).or_insert(node);
                 }
             }
@@ -156,20 +167,32 @@ impl<'f> Walk<'_, 'f> {
         }
         let symbol = &self.program.symbols[id as usize];
         // A variable has one home, however many units define it.
-        if let Some(home) = self.program.definition_in_whole(node).filter(|&home| is_state(self.program.global(home))) {
+        if let Some(home) = self
+            .program
+            .definition_in_whole(node)
+            .filter(|&home| is_state(self.program.global(home)))
+        {
             self.tie(Reason::SharedVariable, symbol.name, user, self.program.unit_of(home));
         }
         // Only the first of several weak definitions counts. The HIP headers' own are all the same.
-        let is_contested = symbol.strong.is_none() && symbol.weak.len() > 1 && !is_from_headers(symbol.name);
+        let is_contested =
+            symbol.strong.is_none() && symbol.weak.len() > 1 && !is_from_headers(symbol.name);
         if let Some(first) = is_contested.then(|| self.first_weak(id)).flatten()
             && self.program.global(first).may_differ
         {
             self.tie(Reason::WeakDefinition, symbol.name, user, self.program.unit_of(first));
         }
-        match symbol.strong.or_else(|| self.prevailing.get(&id).copied()).or_else(|| self.first_weak(id)) {
+        match symbol
+            .strong
+            .or_else(|| self.prevailing.get(&id).copied())
+            .or_else(|| self.first_weak(id))
+        {
             Some(definition) => self.enqueue(definition, user),
             // Dynamic shared memory has no definition anywhere.
-            None if global.linkage == Linkage::Undefined && !global.is_shared_memory() && self.seen.insert(node) => {
+            None if global.linkage == Linkage::Undefined
+                && !global.is_shared_memory()
+                && self.seen.insert(node) =>
+            {
                 self.reach.undefined.push((symbol.name, user));
             }
             None => {}
@@ -191,7 +214,9 @@ impl<'f> Walk<'_, 'f> {
                 to: unit,
             });
             let mut modules = self.program.modules_of[unit].clone();
-            if let Some(symbol) = modules.find_map(|module| self.program.modules[module as usize].pinned_by) {
+            if let Some(symbol) =
+                modules.find_map(|module| self.program.modules[module as usize].pinned_by)
+            {
                 self.tie(Reason::CannotCopy, symbol, user, unit);
             }
         }
@@ -214,12 +239,17 @@ impl<'f> Walk<'_, 'f> {
         for &(callee, _) in &global.calls {
             self.refer(Node { global: callee, ..node }, unit);
         }
-        for mentioned in global.mentions.iter().map(|&global| Node { global, ..node }).chain(in_assembly) {
+        for mentioned in
+            global.mentions.iter().map(|&global| Node { global, ..node }).chain(in_assembly)
+        {
             let target = self.program.global(mentioned);
             // An alias only gives another name to what it mentions.
-            if global.entity != Entity::Alias && matches!(target.entity, Entity::Function(_) | Entity::Alias) {
+            if global.entity != Entity::Alias
+                && matches!(target.entity, Entity::Function(_) | Entity::Alias)
+            {
                 self.reach.escape.get_or_insert((target.name, unit));
-                let definition = self.program.definition_in_whole(mentioned).filter(|_| target.has_identity);
+                let definition =
+                    self.program.definition_in_whole(mentioned).filter(|_| target.has_identity);
                 self.reach.addresses.extend(definition.map(|function| (function, target.name)));
             }
             self.refer(mentioned, unit);
@@ -228,14 +258,17 @@ impl<'f> Walk<'_, 'f> {
 
     /// Counts the cost of `node` as the image's own, or as that of a copy.
     fn charge(&mut self, node: Node, user: usize) {
-        let (global, cost) = (self.program.global(node), self.program.costs.in_image(self.program, node));
+        let (global, cost) =
+            (self.program.global(node), self.program.costs.in_image(self.program, node));
         let unit = self.program.unit_of(node);
         let first_definer = self
             .program
             .symbol_of(node)
             .filter(|_| global.linkage == Linkage::Weak)
             .and_then(|symbol| self.first_weak(symbol));
-        let lender = first_definer.filter(|_| self.owns(unit)).map_or(unit, |first| self.program.unit_of(first));
+        let lender = first_definer
+            .filter(|_| self.owns(unit))
+            .map_or(unit, |first| self.program.unit_of(first));
         if self.owns(lender) {
             self.own_cost += cost;
             return;
@@ -244,20 +277,30 @@ impl<'f> Walk<'_, 'f> {
         let from = if self.owns(user) { user } else { self.owners[0] };
         self.cost_by_lender
             .entry(lender)
-            .or_insert((0, Tie { reason: Reason::CostlyCopy, symbol: global.name, from, to: lender }))
+            .or_insert((
+                0,
+                Tie { reason: Reason::CostlyCopy, symbol: global.name, from, to: lender },
+            ))
             .0 += cost;
     }
 
     /// Host references keep a kernel alive in whichever module of the link defines it.
     fn check_host_references(&mut self) {
         let program = self.program;
-        let linked: Vec<usize> =
-            self.owners.iter().copied().chain(self.reach.borrowed.iter().map(|loan| loan.to)).collect();
+        let linked: Vec<usize> = self
+            .owners
+            .iter()
+            .copied()
+            .chain(self.reach.borrowed.iter().map(|loan| loan.to))
+            .collect();
         for module in linked.into_iter().flat_map(|unit| program.modules_of[unit].clone()) {
             let loaded = &program.modules[module as usize];
             for node in loaded.host_references.iter().map(|&global| Node { module, global }) {
-                let in_link =
-                    |id: u32| program.symbols[id as usize].strong.or_else(|| self.prevailing.get(&id).copied());
+                let in_link = |id: u32| {
+                    program.symbols[id as usize]
+                        .strong
+                        .or_else(|| self.prevailing.get(&id).copied())
+                };
                 match program
                     .symbol_of(node)
                     .map_or(Some(node), in_link)
@@ -280,8 +323,15 @@ impl<'f> Walk<'_, 'f> {
 
     fn finish(mut self) -> Reach<'f> {
         self.check_host_references();
-        let heaviest = self.cost_by_lender.values().max_by_key(|(cost, tie)| (*cost, std::cmp::Reverse(tie.to)));
+        let heaviest = self
+            .cost_by_lender
+            .values()
+            .max_by_key(|(cost, tie)| (*cost, std::cmp::Reverse(tie.to)));
         let costly_lender = heaviest.filter(|_| self.is_over_budget(1)).map(|(_, tie)| *tie);
-        Reach { costly_lender, cost: self.own_cost + self.borrowed_cost + self.weak_cost, ..self.reach }
+        Reach {
+            costly_lender,
+            cost: self.own_cost + self.borrowed_cost + self.weak_cost,
+            ..self.reach
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! Binds each group's host objects to its fat binary, which goes into one more object: the wrapper.
 //!
-//! Every name that is added ends in the group's tag, a hash of its images and of all host code in the run, and is
-//! hidden. So the outputs of separate runs never clash, and never take each other's images.
+//! Every name that is added ends in the group's tag, a hash of its images and of all host code in
+//! the run, and is hidden. So the outputs of separate runs never clash, and never take each other's
+//! images.
 
 mod container;
 mod new_driver;
@@ -30,7 +31,8 @@ use crate::{Kind, Result, parallel};
 /// Hex digits in a tag.
 const TAG_LENGTH: usize = 20;
 
-/// A hash of all objects. Two libraries may have one object in common, and its names must differ between them.
+/// A hash of all objects. Two libraries may have one object in common, and its names must differ
+/// between them.
 pub(super) struct RunId(blake3::Hasher);
 
 impl RunId {
@@ -44,7 +46,8 @@ impl RunId {
 
     /// A tag for `what`, which belongs to the object at `position`.
     fn tag(&self, position: usize, what: &[u8]) -> String {
-        self.0.clone().update(&(position as u64).to_le_bytes()).update(what).finalize().to_hex()[..TAG_LENGTH]
+        self.0.clone().update(&(position as u64).to_le_bytes()).update(what).finalize().to_hex()
+            [..TAG_LENGTH]
             .to_owned()
     }
 }
@@ -70,7 +73,8 @@ pub(super) struct Wrapper {
     pub data: Vec<u8>,
 }
 
-/// The edits to all objects, and the wrappers. Both are only plans and bytes until they are written.
+/// The edits to all objects, and the wrappers. Both are only plans and bytes until they are
+/// written.
 pub(super) struct Wrapped<'o> {
     /// For each object; None for one that passes through.
     hosts: Vec<Option<Host<'o>>>,
@@ -79,7 +83,12 @@ pub(super) struct Wrapped<'o> {
 
 impl<'g> Linked<'g> {
     /// `images` are in the order of the group's.
-    pub fn new(session: &Session<'_>, run: &RunId, group: &'g Group<'g>, images: Vec<Vec<u8>>) -> Result<Self> {
+    pub fn new(
+        session: &Session<'_>,
+        run: &RunId,
+        group: &'g Group<'g>,
+        images: Vec<Vec<u8>>,
+    ) -> Result<Self> {
         let fat_binary = Container::pack(session, group, &images)?;
         let tag = run.tag(group.owners().next().map_or(0, |unit| unit.position), &fat_binary.data);
         Ok(Self { group, images, fat_binary, tag })
@@ -105,7 +114,9 @@ impl<'g> Linked<'g> {
 /// Refuses, before any time goes into linking, what could not be wrapped afterwards.
 pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) -> Result<()> {
     let mut first = None;
-    for object in objects.iter().filter(|object| !object.modules.is_empty() && !object.has_bitcode_host()) {
+    for object in
+        objects.iter().filter(|object| !object.modules.is_empty() && !object.has_bitcode_host())
+    {
         let elf = Elf::parse(&object.host).within(|| &object.label)?;
         let machine = (elf.header.e_machine, elf.is_64, elf.endian);
         let (label, wanted) = *first.get_or_insert((&object.label, machine));
@@ -113,7 +124,10 @@ pub(super) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) ->
             bail!("{label} and {} are for different host machines", object.label);
         }
     }
-    groups.iter().filter(|group| group.flavour().kind == Kind::Cuda).try_for_each(cuid::refuse_cuda_twins)?;
+    groups
+        .iter()
+        .filter(|group| group.flavour().kind == Kind::Cuda)
+        .try_for_each(cuid::refuse_cuda_twins)?;
     groups
         .iter()
         .filter(|group| group.flavour().driver == Driver::New)
@@ -133,8 +147,11 @@ pub(super) fn wrap<'o>(
     let mut compiler = Compiler::new(session);
     let mut wrappers = Vec::new();
     for linked in linked {
-        let mut owners: Vec<(&Unit<'_>, Host<'o>)> =
-            linked.group.owners().filter_map(|unit| Some((unit, hosts[unit.position].take()?))).collect();
+        let mut owners: Vec<(&Unit<'_>, Host<'o>)> = linked
+            .group
+            .owners()
+            .filter_map(|unit| Some((unit, hosts[unit.position].take()?)))
+            .collect();
         let mut plan = linked.fat_binary_plan();
         pull_in_with_wrapper(linked, &mut owners, &mut plan);
         let alone = |data| vec![linked.wrapper(data)];
@@ -147,11 +164,14 @@ pub(super) fn wrap<'o>(
         owners.into_iter().for_each(|(unit, host)| hosts[unit.position] = Some(host));
     }
     // Nothing refers to a cuid symbol, but two of one name stop a link.
-    for (position, host) in hosts.iter_mut().enumerate().filter_map(|(position, host)| Some((position, host.as_mut()?)))
+    for (position, host) in
+        hosts.iter_mut().enumerate().filter_map(|(position, host)| Some((position, host.as_mut()?)))
     {
         host.rename(
             |symbol| symbol.is_defined() && Role::of(&symbol.name) == Some(Role::Cuid),
-            |symbol| format!("{}_{}", naming::OWN_CUID, run.tag(position, &symbol.name)).into_bytes(),
+            |symbol| {
+                format!("{}_{}", naming::OWN_CUID, run.tag(position, &symbol.name)).into_bytes()
+            },
         );
     }
     Ok(Wrapped { hosts, wrappers })
@@ -161,13 +181,16 @@ impl<'o> Host<'o> {
     /// Starts with what every relinked object needs: its device code goes.
     fn new(object: &'o Object<'o>) -> Result<Self> {
         let elf = Elf::parse(&object.host)?;
-        let mut plan = Plan { steps: unlinked_sections(&elf).into_iter().map(Step::RemoveSection).collect() };
+        let mut plan =
+            Plan { steps: unlinked_sections(&elf).into_iter().map(Step::RemoveSection).collect() };
         // A link with -flto would take this copy of the host code, which has none of the edits.
         let is_lto_copy = |name: &[u8]| name == b".llvm.lto" || name.starts_with(b".gnu.lto_");
-        let copies = (0..elf.sections.len()).filter(|&index| is_lto_copy(&elf.sections[index].name));
+        let copies =
+            (0..elf.sections.len()).filter(|&index| is_lto_copy(&elf.sections[index].name));
         plan.steps.extend(copies.map(Step::RemoveSection));
         // The host registers static kernels and variables by names that hold the compilation id.
-        for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| section.has_flag(abi::SHF_ALLOC))
+        for (index, section) in
+            elf.sections.iter().enumerate().filter(|(_, section)| section.has_flag(abi::SHF_ALLOC))
         {
             plan.steps.extend(
                 with_ids_changed(&section.data, &object.changed_ids)
@@ -178,22 +201,36 @@ impl<'o> Host<'o> {
     }
 
     /// Gives the global symbols that are `wanted` a new, hidden name.
-    fn rename(&mut self, wanted: impl Fn(&Symbol<'_>) -> bool, mut name: impl FnMut(&Symbol<'_>) -> Vec<u8>) {
-        for (index, symbol) in
-            self.symbols.iter().enumerate().filter(|(_, symbol)| !symbol.is_local() && wanted(symbol))
+    fn rename(
+        &mut self,
+        wanted: impl Fn(&Symbol<'_>) -> bool,
+        mut name: impl FnMut(&Symbol<'_>) -> Vec<u8>,
+    ) {
+        for (index, symbol) in self
+            .symbols
+            .iter()
+            .enumerate()
+            .filter(|(_, symbol)| !symbol.is_local() && wanted(symbol))
         {
-            self.plan.steps.extend([Step::RenameSymbol(index, name(symbol)), Step::HideSymbol(index)]);
+            self.plan
+                .steps
+                .extend([Step::RenameSymbol(index, name(symbol)), Step::HideSymbol(index)]);
         }
     }
 }
 
 /// Kernels of any member may use what an object's registration sets up, though no host code uses
 /// that object. It must then be linked whenever the image is.
-fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [(&Unit<'_>, Host<'_>)], wrapper: &mut Plan<'_>) {
+fn pull_in_with_wrapper(
+    linked: &Linked<'_>,
+    owners: &mut [(&Unit<'_>, Host<'_>)],
+    wrapper: &mut Plan<'_>,
+) {
     for (position, (unit, host)) in owners.iter_mut().enumerate() {
         let section = host.elf.sections.iter().find(|section| *section.name == *b".text");
         if let Some(section) = section.filter(|_| sets_up_device_state(unit, host)) {
-            let name = [linked.name(naming::OWN_ANCHOR), format!("_{position}").into_bytes()].concat();
+            let name =
+                [linked.name(naming::OWN_ANCHOR), format!("_{position}").into_bytes()].concat();
             host.plan.push(Step::DefineSymbol {
                 name: name.clone(),
                 section: section.name.to_vec(),
@@ -206,13 +243,15 @@ fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [(&Unit<'_>, Host<'_>)
 }
 
 fn sets_up_device_state(unit: &Unit<'_>, host: &Host<'_>) -> bool {
-    // Up to LLVM 17 the runtime finds constructors among the entries. The last is the pointer to a mapped variable.
+    // Up to LLVM 17 the runtime finds constructors among the entries. The last is the pointer to a
+    // mapped variable.
     const OPENMP_ENDINGS: [&[u8]; 3] = [b"_ctor", b"_dtor", b"_decl_tgt_ref_ptr"];
     match unit.flavour.kind {
         // It gets its memory when it is registered.
         Kind::Hip => managed_variable(unit).is_some(),
         Kind::OpenMp => host.symbols.iter().any(|symbol| {
-            Role::of(&symbol.name) == Some(Role::Entry) && OPENMP_ENDINGS.iter().any(|end| symbol.name.ends_with(end))
+            Role::of(&symbol.name) == Some(Role::Entry)
+                && OPENMP_ENDINGS.iter().any(|end| symbol.name.ends_with(end))
         }),
         _ => false,
     }
@@ -221,16 +260,24 @@ fn sets_up_device_state(unit: &Unit<'_>, host: &Host<'_>) -> bool {
 /// The name of one `__managed__` variable that `unit` defines.
 fn managed_variable<'f>(unit: &'f Unit<'_>) -> Option<&'f [u8]> {
     let globals = unit.parts.iter().flat_map(|part| &part.facts).flat_map(|facts| &facts.globals);
-    globals.filter(|global| global.is_exported_definition()).find_map(|global| global.name.strip_suffix(b".managed"))
+    globals
+        .filter(|global| global.is_exported_definition())
+        .find_map(|global| global.name.strip_suffix(b".managed"))
 }
 
 impl<'o> Wrapped<'o> {
     /// All objects as they will be written.
     pub fn edited(&self, objects: &'o [Object<'o>]) -> Result<Vec<Edited<'o>>> {
-        parallel::try_map(&objects.iter().zip(&self.hosts).collect::<Vec<_>>(), |&(object, host)| {
-            host.as_ref()
-                .map_or_else(|| Edited::unchanged(&object.host), |host| host.plan.clone().apply(&host.elf))
-                .within(|| &object.label)
-        })
+        parallel::try_map(
+            &objects.iter().zip(&self.hosts).collect::<Vec<_>>(),
+            |&(object, host)| {
+                host.as_ref()
+                    .map_or_else(
+                        || Edited::unchanged(&object.host),
+                        |host| host.plan.clone().apply(&host.elf),
+                    )
+                    .within(|| &object.label)
+            },
+        )
     }
 }

@@ -25,7 +25,9 @@ const CPU_ENTRIES_BY_NAME_SINCE: u32 = 16;
 const LIBOMP_IS_A_DEPENDENCY_SINCE: u32 = 19;
 
 pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
-    let by_position = |unit: &&Unit<'_>| unit.registers && (1..CPU_ENTRIES_BY_NAME_SINCE).contains(&unit.llvm_version);
+    let by_position = |unit: &&Unit<'_>| {
+        unit.registers && (1..CPU_ENTRIES_BY_NAME_SINCE).contains(&unit.llvm_version)
+    };
     if emit == Emit::Archive
         && group.images().any(|(device, _)| device.is_cpu())
         && group.owners().filter(by_position).count() > 1
@@ -35,7 +37,9 @@ pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
             group.label()
         );
     }
-    for unit in group.owners().filter(|unit| unit.entry_layout == EntryLayout::Short && unit.flavour.kind == Kind::Hip)
+    for unit in group
+        .owners()
+        .filter(|unit| unit.entry_layout == EntryLayout::Short && unit.flavour.kind == Kind::Hip)
     {
         if let Some(variable) = managed_variable(unit) {
             bail!(
@@ -51,7 +55,8 @@ pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
 }
 
 pub(super) struct Binder {
-    /// The suffix for groups of different languages that have an object, and so a section, in common.
+    /// The suffix for groups of different languages that have an object, and so a section, in
+    /// common.
     shared_suffix: String,
     renamed: HashSet<(usize, usize)>,
 }
@@ -62,8 +67,11 @@ fn shares_entries(linked: &Linked<'_>) -> bool {
 
 impl Binder {
     pub fn new(linked: &[Linked<'_>]) -> Result<Self> {
-        let sharing: Vec<&Linked<'_>> = linked.iter().filter(|linked| shares_entries(linked)).collect();
-        if let Some(pair) = sharing.windows(2).find(|pair| pair[0].group.flavour().kind == pair[1].group.flavour().kind)
+        let sharing: Vec<&Linked<'_>> =
+            linked.iter().filter(|linked| shares_entries(linked)).collect();
+        if let Some(pair) = sharing
+            .windows(2)
+            .find(|pair| pair[0].group.flavour().kind == pair[1].group.flavour().kind)
         {
             bail!(
                 "{} and {} each mix languages, but come from different compilers; relink them apart",
@@ -84,23 +92,33 @@ impl Binder {
         mut wrapper: Plan<'_>,
     ) -> Result<Vec<u8>> {
         let kind = linked.group.flavour().kind;
-        let pending =
-            |host: &Host<'_>| host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind));
+        let pending = |host: &Host<'_>| {
+            host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind))
+        };
         let known = owners
             .iter()
             .find_map(|(_, host)| pending(host))
             .unwrap_or_else(|| EntrySection::used_by(kind, owners[0].0.entry_layout));
-        let entries =
-            format!("{}_{}", known.name, if shares_entries(linked) { &self.shared_suffix } else { &linked.tag })
-                .into_bytes();
+        let entries = format!(
+            "{}_{}",
+            known.name,
+            if shares_entries(linked) { &self.shared_suffix } else { &linked.tag }
+        )
+        .into_bytes();
         let fat_binary = linked.name(naming::OWN_FAT_BINARY);
         for (unit, host) in owners.iter_mut() {
             for (index, section) in host.elf.sections.iter().enumerate() {
                 match EntrySection::pending(&section.name, kind) {
                     Some(own) if own != known => {
-                        bail!("{} has its entries in {}, and other members in {}", unit.label(), own.name, known.name)
+                        bail!(
+                            "{} has its entries in {}, and other members in {}",
+                            unit.label(),
+                            own.name,
+                            known.name
+                        )
                     }
-                    // Without the flag, lld's --gc-sections drops a section that only __start_ refers to.
+                    // Without the flag, lld's --gc-sections drops a section that only __start_
+                    // refers to.
                     Some(_) if self.renamed.insert((unit.position, index)) => {
                         host.plan.steps.extend([
                             Step::RenameSection(index, entries.clone()),
@@ -116,20 +134,35 @@ impl Binder {
             }
         }
 
-        // The bounds exist only if the section does, and a link may take no member that has entries.
+        // The bounds exist only if the section does, and a link may take no member that has
+        // entries.
         let flags = abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0 | abi::SHF_GNU_RETAIN.0);
         wrapper.push(Step::AddSection(Section::new(&entries, abi::SHT_PROGBITS, flags, 8)));
-        compiler.wrapper(linked, &owners[0].1.elf, registration(linked, known.layout, &entries), wrapper)
+        compiler.wrapper(
+            linked,
+            &owners[0].1.elf,
+            registration(linked, known.layout, &entries),
+            wrapper,
+        )
     }
 }
 
 fn registration(linked: &Linked<'_>, layout: EntryLayout, entries: &[u8]) -> Registration {
-    let names = BOUNDS.map(|bound| ([bound, ENTRIES_PLACEHOLDER].concat(), [bound, entries].concat())).into();
+    let names = BOUNDS
+        .map(|bound| ([bound, ENTRIES_PLACEHOLDER].concat(), [bound, entries].concat()))
+        .into();
     let kind = linked.group.flavour().kind;
     if kind == Kind::OpenMp {
-        let images = linked.fat_binary.registered.iter().map(|image| format!("IMAGE({},{})", image.start, image.end));
+        let images = linked
+            .fat_binary
+            .registered
+            .iter()
+            .map(|image| format!("IMAGE({},{})", image.start, image.end));
         let mut macros = vec![format!("FATSAW_IMAGES={}", images.collect::<String>())];
-        let is_old = linked.group.owners().any(|unit| (1..LIBOMP_IS_A_DEPENDENCY_SINCE).contains(&unit.llvm_version));
+        let is_old = linked
+            .group
+            .owners()
+            .any(|unit| (1..LIBOMP_IS_A_DEPENDENCY_SINCE).contains(&unit.llvm_version));
         macros.extend(is_old.then(|| "FATSAW_KEEP_LIBOMP".to_owned()));
         macros.extend(shares_entries(linked).then(|| "FATSAW_SHARED_ENTRIES".to_owned()));
         return Registration { source: OPENMP_SOURCE, macros, names };

@@ -1,4 +1,5 @@
-//! Wrappers that hold code: a small C file for each runtime, compiled once and then given a group's names.
+//! Wrappers that hold code: a small C file for each runtime, compiled once and then given a group's
+//! names.
 
 use std::collections::HashMap;
 
@@ -42,22 +43,31 @@ impl<'r> Compiler<'r> {
         mut registration: Registration,
         additions: Plan<'_>,
     ) -> Result<Vec<u8>> {
-        registration.names.push((FAT_BINARY_PLACEHOLDER.into(), linked.name(naming::OWN_FAT_BINARY)));
+        registration
+            .names
+            .push((FAT_BINARY_PLACEHOLDER.into(), linked.name(naming::OWN_FAT_BINARY)));
         let llvm_version = linked.group.owners().map(|unit| unit.llvm_version).max().unwrap_or(0);
         let elf = Elf::parse(self.compile(&registration, host, llvm_version)?)?;
         let mut plan = Plan::default();
         for (index, symbol) in elf.symbols()?.iter().enumerate() {
-            let name = registration.names.iter().find(|(placeholder, _)| *symbol.name == **placeholder);
+            let name =
+                registration.names.iter().find(|(placeholder, _)| *symbol.name == **placeholder);
             plan.steps.extend(name.map(|(_, name)| Step::RenameSymbol(index, name.clone())));
         }
         plan.steps.extend(additions.steps);
         Ok(plan.apply(&elf)?.data.to_vec())
     }
 
-    fn compile(&mut self, registration: &Registration, host: &Elf<'_>, llvm_version: u32) -> Result<&[u8]> {
+    fn compile(
+        &mut self,
+        registration: &Registration,
+        host: &Elf<'_>,
+        llvm_version: u32,
+    ) -> Result<&[u8]> {
         const OUTPUT: &str = "registration.o";
         let triple = host_triple(host)?;
-        let mut flags: Vec<String> = registration.macros.iter().map(|definition| format!("-D{definition}")).collect();
+        let mut flags: Vec<String> =
+            registration.macros.iter().map(|definition| format!("-D{definition}")).collect();
         // Code without these marks would turn the protection off for the whole program.
         flags.extend(match host.header.e_machine {
             abi::EM_X86_64 => Some("-fcf-protection=full".to_owned()),
@@ -66,21 +76,33 @@ impl<'r> Compiler<'r> {
         });
         let key = (registration.source, flags);
         if !self.compiled.contains_key(&key) {
-            let mut arguments: Vec<Argument> = ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(Argument::from).into();
-            // Any compiler will do, so the objects' own is only preferred. Users of nvcc may have no clang.
+            let mut arguments: Vec<Argument> =
+                ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(Argument::from).into();
+            // Any compiler will do, so the objects' own is only preferred. Users of nvcc may have
+            // no clang.
             let clang = |version| self.session.llvm.find(LlvmTool::Clang, version);
             let compiler = match clang(llvm_version).or_else(|error| clang(0).map_err(|_| error)) {
                 Ok(clang) => {
                     arguments.push(format!("--target={triple}").into());
                     Ok(clang)
                 }
-                Err(error) => toolchain::system_compiler().filter(|_| is_this_machine(triple)).ok_or(error),
+                Err(error) => {
+                    toolchain::system_compiler().filter(|_| is_this_machine(triple)).ok_or(error)
+                }
             };
             let mut recipe = Recipe::new("compiling the registration code".to_owned(), OUTPUT);
-            let source = recipe.add_file(b"registration", "c", "registration.c", registration.source.as_bytes());
+            let source = recipe.add_file(
+                b"registration",
+                "c",
+                "registration.c",
+                registration.source.as_bytes(),
+            );
             arguments.extend(key.1.iter().map(Argument::from));
             arguments.extend([Argument::file(&source), "-o".into(), Argument::file(OUTPUT)]);
-            recipe.add_step(compiler.within(|| "the registration code needs a C compiler")?, arguments);
+            recipe.add_step(
+                compiler.within(|| "the registration code needs a C compiler")?,
+                arguments,
+            );
             self.compiled.insert(key.clone(), self.session.run_one(Batch::Compilations, recipe)?);
         }
         Ok(&self.compiled[&key])
@@ -102,6 +124,8 @@ fn host_triple(host: &Elf<'_>) -> Result<&'static str> {
         (abi::EM_RISCV, true) => "riscv64-linux-gnu",
         (abi::EM_LOONGARCH, true) => "loongarch64-linux-gnu",
         (abi::EM_S390, true) => "s390x-linux-gnu",
-        (machine, _) => bail!("fatsaw cannot compile registration code for the host machine {}", machine.0),
+        (machine, _) => {
+            bail!("fatsaw cannot compile registration code for the host machine {}", machine.0)
+        }
     })
 }

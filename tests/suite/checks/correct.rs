@@ -5,15 +5,23 @@ use super::*;
 #[test]
 fn every_library_of_the_corpus_passes() {
     let sandbox = Sandbox::new();
-    let found = sandbox.command("find").arg(project_root().join("corpus")).args("-name *.a").succeeds().text();
+    let found = sandbox
+        .command("find")
+        .arg(project_root().join("corpus"))
+        .args("-name *.a")
+        .succeeds()
+        .text();
     assert!(found.lines().count() > 100);
-    Report::of(found.lines().fold(sandbox.fatsaw("verify --json --separately"), Process::arg)).passes_every_check();
+    Report::of(found.lines().fold(sandbox.fatsaw("verify --json --separately"), Process::arg))
+        .passes_every_check();
 }
 
 #[test]
 fn programs_of_the_corpus_pass_from_clangs_link_and_from_a_relink() {
     const LAUNCHERS: &str = "alpha beta gamma";
-    for (version, folder) in [(15, "."), (16, "."), (19, "."), (22, "."), (16, "new"), (19, "new"), (22, "new")] {
+    for (version, folder) in
+        [(15, "."), (16, "."), (19, "."), (22, "."), (16, "new"), (19, "new"), (22, "new")]
+    {
         let sandbox = Sandbox::new();
         for name in LAUNCHERS.split(' ') {
             sandbox.add_corpus(version, &format!("{folder}/lib{name}.a"));
@@ -30,7 +38,11 @@ fn programs_of_the_corpus_pass_from_clangs_link_and_from_a_relink() {
                 .then(|| (rdc_link(version, &format!("{driver} {TWO_TARGETS}")), objects)),
         );
         if version == 22 {
-            links.extend(HOST_LINKERS.map(|linker| (format!("c++ {linker} -no-pie -Wl,--gc-sections"), "two.a one.o")));
+            links.extend(
+                HOST_LINKERS.map(|linker| {
+                    (format!("c++ {linker} -no-pie -Wl,--gc-sections"), "two.a one.o")
+                }),
+            );
         }
         for (driver, inputs) in links {
             let link = Link::new(&sandbox, &driver, LAUNCHERS, inputs);
@@ -55,7 +67,8 @@ fn relinks_that_are_split_into_several_images_pass() {
     }
 }
 
-/// Each object has its own copy of the template kernel and of the variables. `hidden_kernel` is never in an image.
+/// Each object has its own copy of the template kernel and of the variables. `hidden_kernel` is
+/// never in an image.
 const SHARED_TEMPLATES: &str = "
     inline __device__ int total;
     template <class T> __device__ int tick() { static int count; return count++; }
@@ -79,7 +92,12 @@ fn builds_without_rdc_may_share_template_kernels_and_a_missing_one_is_still_foun
         let sandbox = Sandbox::new();
         for (name, define) in [("alpha", ""), ("beta", ""), ("broken", "-DBROKEN")] {
             let flags = format!("{flags} {define} --offload-arch=gfx90a");
-            sandbox.compile_hip(version, &flags, &format!("{name}.o"), &SHARED_TEMPLATES.replace("NAME", name));
+            sandbox.compile_hip(
+                version,
+                &flags,
+                &format!("{name}.o"),
+                &SHARED_TEMPLATES.replace("NAME", name),
+            );
         }
         let driver = format!("c++ {link_flags}");
         let link = Link::new(&sandbox, &driver, "alpha beta", "alpha.o beta.o");
@@ -112,17 +130,26 @@ fn a_library_for_aarch64_is_followed_through_its_machine_code() {
 
 #[test]
 fn debians_rocrand_passes() {
-    let report =
-        Sandbox::new().verify("/usr/lib/x86_64-linux-gnu/librocrand.so.1 --no-rdc --require-target gfx90a,gfx1030");
+    let report = Sandbox::new().verify(
+        "/usr/lib/x86_64-linux-gnu/librocrand.so.1 --no-rdc --require-target gfx90a,gfx1030",
+    );
     assert_ne!(report.0["images"], 0);
-    assert_eq!(report.finds(&[]).checks("skipped"), ["shared-handle", "missing-kernel", "split-variable"]);
+    assert_eq!(
+        report.finds(&[]).checks("skipped"),
+        ["shared-handle", "missing-kernel", "split-variable"]
+    );
 }
 
 #[test]
 fn what_cannot_be_seen_is_skipped_and_never_passed() {
     let sandbox = Sandbox::new();
     let compile = |flags: &str, object| {
-        sandbox.compile_hip(22, &format!("-DBROKEN --offload-arch=gfx90a {flags}"), object, SHARED_TEMPLATES);
+        sandbox.compile_hip(
+            22,
+            &format!("-DBROKEN --offload-arch=gfx90a {flags}"),
+            object,
+            SHARED_TEMPLATES,
+        );
     };
     compile("", "broken.o");
     compile("-flto", "bitcode.o");
@@ -141,11 +168,26 @@ fn what_cannot_be_seen_is_skipped_and_never_passed() {
     for file in ["broken.o", "whole.so", "older-power.o"] {
         sandbox.verify(file).finds(&["missing-kernel"]);
     }
-    for file in ["stripped.so", "bare.so", "power.o", "power.so", "bitcode.o", "rdc-bitcode.o", "moved.o", "module.o"] {
+    for file in [
+        "stripped.so",
+        "bare.so",
+        "power.o",
+        "power.so",
+        "bitcode.o",
+        "rdc-bitcode.o",
+        "moved.o",
+        "module.o",
+    ] {
         let report = sandbox.verify(file).finds(&[]);
         assert!(report.checks("skipped").contains(&"missing-kernel"), "{file}");
-        assert!(rows(&report.0["skipped"], &["code", "file"]).contains(&format!("missing-kernel {file}")));
+        assert!(
+            rows(&report.0["skipped"], &["code", "file"])
+                .contains(&format!("missing-kernel {file}"))
+        );
     }
     let text = sandbox.fatsaw("verify stripped.so").succeeds().text();
-    assert_mentions(&text, &["skipped[shared-handle, missing-kernel, split-variable]: stripped.so: it is stripped"]);
+    assert_mentions(
+        &text,
+        &["skipped[shared-handle, missing-kernel, split-variable]: stripped.so: it is stripped"],
+    );
 }

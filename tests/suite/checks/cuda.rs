@@ -22,7 +22,10 @@ fn with_objects() -> Sandbox {
         OBJECTS.map(|name| sandbox.read(&format!("{name}.o")))
     });
     let sandbox = Sandbox::new();
-    OBJECTS.iter().zip(&*COMPILED).for_each(|(name, bytes)| sandbox.write(&format!("{name}.o"), bytes));
+    OBJECTS
+        .iter()
+        .zip(&*COMPILED)
+        .for_each(|(name, bytes)| sandbox.write(&format!("{name}.o"), bytes));
     sandbox
 }
 
@@ -30,7 +33,10 @@ fn with_objects() -> Sandbox {
 fn one_object_is_in_two_device_links() {
     let sandbox = with_objects();
     for name in ["alpha", "beta"] {
-        sandbox.cuda("nvcc").args(&format!("-dlink -arch=sm_80 {name}.o common.o -o {name}_link.o")).succeeds();
+        sandbox
+            .cuda("nvcc")
+            .args(&format!("-dlink -arch=sm_80 {name}.o common.o -o {name}_link.o"))
+            .succeeds();
         sandbox.run(&format!("ar qc lib{name}.a {name}.o common.o {name}_link.o"));
     }
     for inputs in ["libalpha.a libbeta.a", "alpha.o beta.o common.o alpha_link.o beta_link.o"] {
@@ -39,7 +45,11 @@ fn one_object_is_in_two_device_links() {
         sandbox.verify("program").finds(&["shared-module"]);
         let link = Link::new(&sandbox, "c++", "alpha beta", inputs);
         link.fails(&["multiple definition of `__cudaRegisterLinkedBinary_"]);
-        link.verify("").finds(&["shared-module"]).says(&["common_cu", "alpha_link.o", "beta_link.o"]);
+        link.verify("").finds(&["shared-module"]).says(&[
+            "common_cu",
+            "alpha_link.o",
+            "beta_link.o",
+        ]);
         link.works_after(link.explain().finds(&["shared-module"]));
     }
 }
@@ -56,9 +66,15 @@ fn nvcc_objects_are_in_a_plain_host_link() {
 #[test]
 fn nvccs_own_link_raises_no_alarm() {
     let sandbox = with_objects();
-    sandbox.link_program_with(sandbox.cuda("nvcc"), "alpha beta", "-arch=sm_80 alpha.o beta.o common.o");
+    sandbox.link_program_with(
+        sandbox.cuda("nvcc"),
+        "alpha beta",
+        "-arch=sm_80 alpha.o beta.o common.o",
+    );
     sandbox.record();
-    sandbox.explain("nvcc -arch=sm_80 -o program main.o alpha.o beta.o common.o").passes_every_check();
+    sandbox
+        .explain("nvcc -arch=sm_80 -o program main.o alpha.o beta.o common.o")
+        .passes_every_check();
     sandbox.verify("program --require-target sm_80,sm_86").passes_every_check();
     sandbox.verify("program --require-target sm_75").finds(&["missing-target"]);
 }
@@ -86,10 +102,17 @@ fn nvlinks_errors_lead_to_the_files() {
     let nvlink = || sandbox.cuda("nvlink").args("-arch=sm_80 -o out.cubin");
     sandbox.write("log", nvlink().args("alpha.o common.o").arg("the twin.o").finish().stderr);
     // nvcc defines a device function on the host too, which is no second problem.
-    sandbox.explain("--log log").finds(&["duplicate-device-symbol"]).says(&["common(int)", "common.o", "the twin.o"]);
+    sandbox.explain("--log log").finds(&["duplicate-device-symbol"]).says(&[
+        "common(int)",
+        "common.o",
+        "the twin.o",
+    ]);
     for (input, place) in [("alpha.o", "alpha.o"), ("libalpha.a", "libalpha.a(alpha.o)")] {
         sandbox.write("log", nvlink().arg(input).finish().stderr);
-        sandbox.explain("--log log").finds(&["undefined-device-symbol"]).says(&["common(int)", place]);
+        sandbox
+            .explain("--log log")
+            .finds(&["undefined-device-symbol"])
+            .says(&["common(int)", place]);
     }
 }
 
@@ -97,13 +120,21 @@ fn nvlinks_errors_lead_to_the_files() {
 fn nvccs_architecture_counts_and_so_does_an_undefined_variable() {
     let sandbox = with_objects();
     sandbox.explain("nvcc -lineinfo -arch=sm_86 -dlink alpha.o common.o").finds(&[]);
-    sandbox.explain("nvcc -gencode arch=compute_75,code=sm_75 -dlink alpha.o common.o").finds(&["missing-target"]);
+    sandbox
+        .explain("nvcc -gencode arch=compute_75,code=sm_75 -dlink alpha.o common.o")
+        .finds(&["missing-target"]);
     let source = "extern __device__ int table[4]; extern __shared__ int room[];
                   __global__ void look(int *data) { room[*data] = table[1]; __syncthreads(); *data = room[1]; }";
     sandbox.write("look.cu", source);
     sandbox.cuda("nvcc").args("-dc -arch=sm_80 look.cu").succeeds();
-    assert_mentions(&sandbox.cuda("nvlink").args("-arch=sm_80 look.o -o out.cubin").finish().stderr, &["table"]);
-    sandbox.explain("nvcc -arch=sm_80 -dlink look.o").finds(&["undefined-device-symbol"]).says(&["table"]);
+    assert_mentions(
+        &sandbox.cuda("nvlink").args("-arch=sm_80 look.o -o out.cubin").finish().stderr,
+        &["table"],
+    );
+    sandbox
+        .explain("nvcc -arch=sm_80 -dlink look.o")
+        .finds(&["undefined-device-symbol"])
+        .says(&["table"]);
 }
 
 #[test]
@@ -111,6 +142,10 @@ fn a_relocatable_cubin_does_not_get_into_a_finished_fat_binary() {
     let sandbox = with_objects();
     sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o link.o").succeeds();
     sandbox.fatsaw("extract alpha.o -o parts").succeeds();
-    sandbox.fatsaw("replace link.o --with parts/alpha.sm_80.cubin -o out.o").refuses(&["relocatable", "finished"]);
-    sandbox.fatsaw("verify link.o --require-target sm_800").refuses(&["sm_800", "no such NVIDIA GPU"]);
+    sandbox
+        .fatsaw("replace link.o --with parts/alpha.sm_80.cubin -o out.o")
+        .refuses(&["relocatable", "finished"]);
+    sandbox
+        .fatsaw("verify link.o --require-target sm_800")
+        .refuses(&["sm_800", "no such NVIDIA GPU"]);
 }

@@ -48,7 +48,10 @@ fn damaged_containers_are_errors() {
         assert_eq!(report.codes()[0], "damaged-container", "{what}");
         assert!(!report.checks("passed").contains(&"missing-kernel"), "{what}");
     }
-    link_with(&sandbox, &[0; 64]).verify("").finds(&["damaged-container"]).says(&["points to no fat binary"]);
+    link_with(&sandbox, &[0; 64])
+        .verify("")
+        .finds(&["damaged-container"])
+        .says(&["points to no fat binary"]);
 }
 
 #[test]
@@ -56,7 +59,9 @@ fn an_image_must_be_what_its_id_says() {
     let (sandbox, plain) = with_object();
     sandbox.write("plain", plain);
     let image = sandbox.unbundle("plain", "gfx908");
-    let filed = |target: &str, image: &[u8]| bundle(&[(&format!("hipv4-amdgcn-amd-amdhsa--{target}"), image)]);
+    let filed = |target: &str, image: &[u8]| {
+        bundle(&[(&format!("hipv4-amdgcn-amd-amdhsa--{target}"), image)])
+    };
     link_with(&sandbox, &filed("gfx908:xnack-", &image)).verify("").passes_every_check();
     let report = link_with(&sandbox, &filed("gfx90a", &image)).verify("");
     report.finds(&["wrong-image"]).says(&["for gfx90a is code for gfx908"]);
@@ -69,7 +74,9 @@ fn an_image_must_be_what_its_id_says() {
         .finds(&["wrong-image"])
         .says(&["relocatable"]);
     link_with(&sandbox, &filed("gfx908", b"plain text")).verify("").finds(&["wrong-image"]);
-    link_with(&sandbox, &filed("gfx908", &sandbox.read("main.o"))).verify("").finds(&["wrong-image"]);
+    link_with(&sandbox, &filed("gfx908", &sandbox.read("main.o")))
+        .verify("")
+        .finds(&["wrong-image"]);
 }
 
 #[test]
@@ -107,13 +114,22 @@ fn an_index_that_lacks_only_lto_members_is_a_warning() {
 #[test]
 fn what_the_second_reader_cannot_read_is_skipped() {
     let sandbox = Sandbox::new();
-    sandbox.compile_launcher(22, "--offload-arch=gfx908 -Wa,--crel,--allow-experimental-crel", "crel");
-    let sections: String = (0..65_300).map(|number| format!(".section s{number}\nlabel{number}:\n")).collect();
+    sandbox.compile_launcher(
+        22,
+        "--offload-arch=gfx908 -Wa,--crel,--allow-experimental-crel",
+        "crel",
+    );
+    let sections: String =
+        (0..65_300).map(|number| format!(".section s{number}\nlabel{number}:\n")).collect();
     sandbox.compile_host("cc", "sections.s", &sections);
     sandbox.write("name.s", b".globl \"\xff\"\n\"\xff\":\n");
     sandbox.run("cc -c name.s");
     for file in ["crel.o", "sections.o", "name.o"] {
-        assert_eq!(sandbox.verify(file).finds(&[]).checks("skipped"), ["reader-mismatch"], "{file}");
+        assert_eq!(
+            sandbox.verify(file).finds(&[]).checks("skipped"),
+            ["reader-mismatch"],
+            "{file}"
+        );
     }
 }
 
@@ -124,7 +140,10 @@ fn a_file_that_the_second_reader_rejects_is_an_error() {
     let mut library = sandbox.read("libalpha.so");
     // A dynamic segment that lies outside the file.
     let headers = elf::parse(&library).program_headers;
-    let dynamic = headers.iter().position(|header| header.p_type == goblin::elf::program_header::PT_DYNAMIC).unwrap();
+    let dynamic = headers
+        .iter()
+        .position(|header| header.p_type == goblin::elf::program_header::PT_DYNAMIC)
+        .unwrap();
     library[64 + 56 * dynamic + 11] = 0x7f;
     sandbox.write("libalpha.so", library);
     sandbox.verify("libalpha.so").finds(&["reader-mismatch"]).says(&["libalpha.so", "goblin"]);
@@ -138,10 +157,14 @@ fn random_damage_never_makes_a_check_crash() {
     let mut random = fastrand::Rng::with_seed(6);
     for file in ["gamma_kernel.o", "libalpha.a", "linked.o", "linked.so"] {
         let (whole, mut statuses) = (sandbox.read(file), [0; 3]);
-        let used: Vec<usize> = (0..whole.len() - 8).filter(|&at| whole[at..][..8] != [0; 8]).collect();
+        let used: Vec<usize> =
+            (0..whole.len() - 8).filter(|&at| whole[at..][..8] != [0; 8]).collect();
         for round in 0..100 {
             let mut bytes = whole.clone();
-            for at in (0..random.usize(1..8)).map(|_| used[random.usize(..used.len())]).collect::<Vec<_>>() {
+            for at in (0..random.usize(1..8))
+                .map(|_| used[random.usize(..used.len())])
+                .collect::<Vec<_>>()
+            {
                 match random.u8(..3) {
                     0 => bytes[at] ^= 1 << random.u8(..8),
                     1 => bytes[at] = random.u8(..),
@@ -151,7 +174,12 @@ fn random_damage_never_makes_a_check_crash() {
             sandbox.write("damaged", bytes);
             let verb = ["verify --require-target gfx908 --max-size 1M", "explain"][round % 2];
             let finished = sandbox.fatsaw(verb).arg("damaged").finish();
-            assert!(matches!(finished.status, Some(0..=2)), "{:?}: {}", finished.status, finished.stderr);
+            assert!(
+                matches!(finished.status, Some(0..=2)),
+                "{:?}: {}",
+                finished.status,
+                finished.stderr
+            );
             statuses[finished.status.unwrap() as usize] += 1;
         }
         assert!(statuses.iter().all(|&count| count > 0), "{file}: {statuses:?}");

@@ -19,7 +19,8 @@ fn explain_knows_which_options_link_whose_device_code() {
         for options in options {
             let driver = clang(version, &format!("{ONE_TARGET} {options}"));
             let link = Link::new(&sandbox, &driver, "alpha", "alpha_device.o alpha_kernel.o");
-            let works = link.command().finish().status == Some(0) && sandbox.program().finish().status == Some(0);
+            let works = link.command().finish().status == Some(0)
+                && sandbox.program().finish().status == Some(0);
             assert_eq!(link.explain().codes().is_empty(), works, "{archive} with {driver}");
             working += usize::from(works);
         }
@@ -37,7 +38,9 @@ fn members_are_pulled_as_the_linker_pulls_them() {
         ("spare", "void spare() {} int main() {}"),
         ("weak", "void spare() __attribute__((weak)); void *kept = spare;"),
     ];
-    sources.iter().for_each(|(name, source)| sandbox.compile_host("cc -fPIC", &format!("{name}.c"), source));
+    sources
+        .iter()
+        .for_each(|(name, source)| sandbox.compile_host("cc -fPIC", &format!("{name}.c"), source));
     sandbox.compile_main("first");
     sandbox.run("mkdir lib");
     sandbox.run("ar qc lib/liba.a first.o third.o spare.o");
@@ -54,22 +57,34 @@ fn members_are_pulled_as_the_linker_pulls_them() {
         ("-Llib -Wl,--start-group -la -lb -Wl,--end-group", &[]),
         ("-Llib weak.o -la -lb -la", &[]),
         ("-Llib -u spare -la -lb -la", &["duplicate-symbol"]),
-        ("-Llib -Xlinker --whole-archive -la -Xlinker --no-whole-archive -lb", &["duplicate-symbol"]),
+        (
+            "-Llib -Xlinker --whole-archive -la -Xlinker --no-whole-archive -lb",
+            &["duplicate-symbol"],
+        ),
         ("-Llib -Wl,--whole-archive -la -Wl,--no-whole-archive,-z,muldefs -lb", &[]),
         ("-Llib -lb -lboth", &[]),
         ("-Llib -lb -Wl,-Bstatic -lboth -Wl,-Bdynamic", &["undefined-symbol?"]),
     ];
     for (options, codes) in cases {
         let line = format!("main.o {options} -o program");
-        assert_eq!(sandbox.command("cc").args(&line).finish().status == Some(0), codes.is_empty(), "{line}");
+        assert_eq!(
+            sandbox.command("cc").args(&line).finish().status == Some(0),
+            codes.is_empty(),
+            "{line}"
+        );
         sandbox.explain(&format!("cc {line}")).finds(codes);
     }
-    let report = sandbox.explain("mpicxx main.o -lnowhere --unheard-of -l:liba.a -Llib -lb -la").finds(&[]);
+    let report =
+        sandbox.explain("mpicxx main.o -lnowhere --unheard-of -l:liba.a -Llib -lb -la").finds(&[]);
     assert_mentions(&report.0["notes"].to_string(), &["-lnowhere", "--unheard-of"]);
-    let from_environment = sandbox.fatsaw("explain --json main.o -static -lb -lboth").env("LIBRARY_PATH", "lib");
+    let from_environment =
+        sandbox.fatsaw("explain --json main.o -static -lb -lboth").env("LIBRARY_PATH", "lib");
     Report::of(from_environment).finds(&["undefined-symbol?"]);
     sandbox.write("lib/libscript.so", "GROUP ( liba.a libb.a )\n");
-    assert_mentions(&sandbox.explain("main.o -Llib -lscript").0["notes"].to_string(), &["linker script"]);
+    assert_mentions(
+        &sandbox.explain("main.o -Llib -lscript").0["notes"].to_string(),
+        &["linker script"],
+    );
     sandbox.fatsaw("explain main.o absent.o").refuses(&["absent.o"]);
 }
 
@@ -80,7 +95,10 @@ fn explain_knows_which_archives_the_old_driver_sees() {
         for library in ["libalpha.a", "-L. -lalpha", "-Wl,libalpha.a"] {
             let sandbox = Sandbox::with_corpus(version, "libalpha.a");
             sandbox.compile_main("alpha");
-            let line = format!("{} main.o {library} -o program", rdc_link(version, "--offload-arch=gfx908"));
+            let line = format!(
+                "{} main.o {library} -o program",
+                rdc_link(version, "--offload-arch=gfx908")
+            );
             let works = || {
                 let (program, arguments) = line.split_once(' ').unwrap();
                 sandbox.command(program).args(arguments).arg(recorder()).finish().status == Some(0)
@@ -120,6 +138,11 @@ fn the_commands_that_build_systems_write_can_be_pasted() {
     for line in ["c++ main.o linked.a -lnowhere", "c++ main.o more.cpp linked.a"] {
         assert_eq!(sandbox.explain(line).finds(&[]).checks("passed"), NOTHING);
     }
-    sandbox.explain("c++ main.o linked.a main.o").finds(&["duplicate-symbol"]).says(&["main.o is linked twice"]);
-    sandbox.explain("hipcc -fgpu-rdc --amdgpu-target=gfx942 main.o libalpha.a").finds(&["missing-target"]);
+    sandbox
+        .explain("c++ main.o linked.a main.o")
+        .finds(&["duplicate-symbol"])
+        .says(&["main.o is linked twice"]);
+    sandbox
+        .explain("hipcc -fgpu-rdc --amdgpu-target=gfx942 main.o libalpha.a")
+        .finds(&["missing-target"]);
 }

@@ -11,7 +11,9 @@ fn each_linkers_duplicate_fat_binary_leads_to_the_files() {
         let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha beta", "libalpha.a beta.o");
         link.fails(&["__hip_fatbin"]);
         let report = Report::of(sandbox.fatsaw("explain --json --log -").stdin("log"));
-        link.works_after(report.finds(&["duplicate-fat-binary"]).says(&["libalpha.a(alpha.o)", "beta.o"]));
+        link.works_after(
+            report.finds(&["duplicate-fat-binary"]).says(&["libalpha.a(alpha.o)", "beta.o"]),
+        );
     }
 }
 
@@ -22,7 +24,10 @@ fn each_linkers_undefined_fat_binary_leads_to_the_files() {
         let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha", "libalpha.a");
         link.fails(&["__hip_gpubin_handle_"]);
         link.works_after(
-            sandbox.explain("--log log").finds(&["needs-device-link"]).says(&["libalpha.a(alpha_kernel.o)"]),
+            sandbox
+                .explain("--log log")
+                .finds(&["needs-device-link"])
+                .says(&["libalpha.a(alpha_kernel.o)"]),
         );
     }
 }
@@ -45,17 +50,30 @@ fn ordinary_symbols_are_no_offload_problem() {
         let source = "namespace n { int twice(const char *, long) { return 1; } }\nextern \"C\" void NAME_run() {}";
         sandbox.compile_host("c++", &format!("{name}.cpp"), &source.replace("NAME", name));
     }
-    sandbox.compile_host("c++", "gamma.cpp", "void absent(int &); extern \"C\" void gamma_run() { int x; absent(x); }");
+    sandbox.compile_host(
+        "c++",
+        "gamma.cpp",
+        "void absent(int &); extern \"C\" void gamma_run() { int x; absent(x); }",
+    );
     sandbox.run("ar qc libbeta.a beta.o");
     for linker in HOST_LINKERS {
         let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha beta", "alpha.o libbeta.a");
         link.fails(&["twice"]);
         for report in [link.explain(), sandbox.explain("--log log")] {
-            let words = ["n::twice(char const*, long)", "alpha.o", "libbeta.a(beta.o)", "not an offload problem"];
+            let words = [
+                "n::twice(char const*, long)",
+                "alpha.o",
+                "libbeta.a(beta.o)",
+                "not an offload problem",
+            ];
             assert_eq!(report.finds(&["duplicate-symbol"]).says(&words).fixes(), NOTHING);
         }
         Link::new(&sandbox, &format!("c++ {linker}"), "gamma", "gamma.o").fails(&["absent"]);
-        sandbox.explain("--log log").finds(&["undefined-symbol"]).says(&["absent(int&)", "gamma.o", "not an offload"]);
+        sandbox.explain("--log log").finds(&["undefined-symbol"]).says(&[
+            "absent(int&)",
+            "gamma.o",
+            "not an offload",
+        ]);
     }
 }
 

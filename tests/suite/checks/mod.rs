@@ -1,4 +1,5 @@
-//! `verify` and `explain`. Where a failure can be run, the test first shows that the link or the program fails.
+//! `verify` and `explain`. Where a failure can be run, the test first shows that the link or the
+//! program fails.
 
 mod correct;
 mod cuda;
@@ -92,20 +93,28 @@ impl Sandbox {
         let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
         assert!(!report.fixes().is_empty(), "there is no fix");
         for fix in report.fixes() {
-            self.command("sh").arg("-c").arg(fix).env("PATH", &path).env("CUDA_HOME", installed("cuda")).succeeds();
+            self.command("sh")
+                .arg("-c")
+                .arg(fix)
+                .env("PATH", &path)
+                .env("CUDA_HOME", installed("cuda"))
+                .succeeds();
         }
     }
 
     /// Makes `NAME.o`, whose `NAME_run` launches a kernel.
     #[track_caller]
     fn compile_launcher(&self, clang: u32, flags: &str, name: &str) {
-        let source = format!("__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n");
+        let source = format!(
+            "__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n"
+        );
         self.compile_hip(clang, flags, &format!("{name}.o"), &source);
     }
 
     /// Makes `main.o`, which calls `NAME_run` for each of `launchers`.
     fn compile_main(&self, launchers: &str) {
-        let calls: String = launchers.split(' ').map(|name| format!("void {name}_run(); {name}_run();")).collect();
+        let calls: String =
+            launchers.split(' ').map(|name| format!("void {name}_run(); {name}_run();")).collect();
         self.compile_host("cc", "main.c", &format!("int main() {{ {calls} }}"));
     }
 
@@ -142,7 +151,8 @@ impl<'s> Link<'s> {
     fn new(sandbox: &'s Sandbox, driver: &str, launchers: &str, inputs: &str) -> Self {
         sandbox.compile_main(launchers);
         inputs.split(' ').for_each(|input| sandbox.write(&odd(input), sandbox.read(input)));
-        let inputs = std::iter::once("main.o".to_owned()).chain(inputs.split(' ').map(odd)).collect();
+        let inputs =
+            std::iter::once("main.o".to_owned()).chain(inputs.split(' ').map(odd)).collect();
         Self { sandbox, driver: driver.to_owned(), inputs }
     }
 
@@ -152,7 +162,9 @@ impl<'s> Link<'s> {
 
     fn command(&self) -> Process<'s> {
         let (program, flags) = self.driver.split_once(' ').unwrap_or((&self.driver, ""));
-        self.with_inputs(self.sandbox.command(program).args(flags)).arg(recorder()).args("-o program")
+        self.with_inputs(self.sandbox.command(program).args(flags))
+            .arg(recorder())
+            .args("-o program")
     }
 
     /// Keeps the error output in the file `log`.
@@ -178,7 +190,10 @@ impl<'s> Link<'s> {
     /// Pastes the whole command.
     #[track_caller]
     fn explain(&self) -> Report {
-        Report::of(self.with_inputs(self.sandbox.fatsaw("explain --json").args(&self.driver)).args("-o program"))
+        Report::of(
+            self.with_inputs(self.sandbox.fatsaw("explain --json").args(&self.driver))
+                .args("-o program"),
+        )
     }
 
     #[track_caller]

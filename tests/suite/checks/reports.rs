@@ -37,9 +37,14 @@ fn text_names_every_member_of_a_finding() {
 #[test]
 fn allowed_findings_are_set_aside() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
-    let report = sandbox.verify("libalpha.a --no-rdc --max-size 1 --allow unlinked-code").finds(&["too-large"]);
+    let report = sandbox
+        .verify("libalpha.a --no-rdc --max-size 1 --allow unlinked-code")
+        .finds(&["too-large"]);
     assert_eq!(rows(&report.0["allowed"], &["code"]), ["unlinked-code"]);
-    assert_eq!((report.checks("allowed"), report.checks("failed")), (vec!["unlinked-code"], vec!["too-large"]));
+    assert_eq!(
+        (report.checks("allowed"), report.checks("failed")),
+        (vec!["unlinked-code"], vec!["too-large"])
+    );
     assert_eq!(report.0["schema"], 1);
     sandbox
         .fatsaw("verify libalpha.a --no-rdc --max-size 1 --allow unlinked-code,too-large --deny-warnings")
@@ -52,7 +57,8 @@ fn an_unreadable_input_fails_the_run_and_the_others_are_still_checked() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
     let finished = sandbox.fatsaw("verify absent.a libalpha.a --no-rdc --json").exits(2);
     assert_mentions(&finished.stderr, &["absent.a"]);
-    let report = Report(serde_json::from_slice(&finished.stdout).unwrap()).finds(&["unlinked-code"]);
+    let report =
+        Report(serde_json::from_slice(&finished.stdout).unwrap()).finds(&["unlinked-code"]);
     assert_eq!(report.checks("passed"), NOTHING);
 }
 
@@ -68,16 +74,25 @@ fn junit_has_one_case_for_each_check() {
         sandbox.command("python3").arg("-c").arg(READ_JUNIT).arg("report.xml").succeeds().text()
     };
     let warning = "<a&\"b\">\\x01]]>.a(narrow.o) has no code for gfx908";
-    assert_mentions(&cases("", 0), &["\nmissing-kernel\n", &format!("uneven-targets system-out: {warning}")]);
+    assert_mentions(
+        &cases("", 0),
+        &["\nmissing-kernel\n", &format!("uneven-targets system-out: {warning}")],
+    );
     assert_mentions(&cases("--deny-warnings", 1), &[&format!("uneven-targets failure: {warning}")]);
     assert_mentions(
         &cases("--no-rdc --allow uneven-targets", 1),
         &["unlinked-code failure:", "uneven-targets skipped:"],
     );
-    assert_mentions(&cases("absent.o", 2), &["unreadable-input error: absent.o", "missing-kernel skipped:"]);
+    assert_mentions(
+        &cases("absent.o", 2),
+        &["unreadable-input error: absent.o", "missing-kernel skipped:"],
+    );
 
     cases("", 0);
-    assert_eq!(sandbox.fatsaw("verify --junit -").arg(NAME).succeeds().stdout, sandbox.read("report.xml"));
+    assert_eq!(
+        sandbox.fatsaw("verify --junit -").arg(NAME).succeeds().stdout,
+        sandbox.read("report.xml")
+    );
     sandbox.fatsaw("verify libalpha.a --junit - --json").refuses(&["standard output"]);
 }
 

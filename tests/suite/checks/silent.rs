@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_fat_binary_that_was_renamed_weakened_or_localised_alone_leaves_the_handle_shared() {
     let sandbox = Sandbox::with_early_links(16);
-    // A linker drops the name of the weaker fat binary, so that both constructors have the first one.
+    // A linker drops the name of the weaker fat binary, so that both constructors have the first
+    // one.
     let half_fixes = [
         ("--redefine-sym __hip_fatbin=other", "shared-handle"),
         ("--localize-symbol __hip_fatbin", "shared-handle"),
@@ -15,7 +16,11 @@ fn a_fat_binary_that_was_renamed_weakened_or_localised_alone_leaves_the_handle_s
         sandbox.run(&format!("objcopy {half_fix} beta.o half.o"));
         let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o half.o");
         link.succeeds_but_the_program_fails(&["beta_kernel", "is not in image 0"]);
-        link.verify("").finds(&["shared-handle"]).says(&["__hip_gpubin_handle", "alpha.o", "half.o"]);
+        link.verify("").finds(&["shared-handle"]).says(&[
+            "__hip_gpubin_handle",
+            "alpha.o",
+            "half.o",
+        ]);
         sandbox.verify("program").finds(&[in_program]);
         assert_eq!(link.works_after(link.explain().finds(&["shared-handle"])).image_count(), 2);
     }
@@ -24,9 +29,13 @@ fn a_fat_binary_that_was_renamed_weakened_or_localised_alone_leaves_the_handle_s
 #[test]
 fn allowing_the_duplicate_fat_binary_does_not_hide_the_shared_handle() {
     let sandbox = Sandbox::with_early_links(15);
-    let link = Link::new(&sandbox, "c++ -Wl,--allow-multiple-definition", "alpha beta", "alpha.o beta.o");
+    let link =
+        Link::new(&sandbox, "c++ -Wl,--allow-multiple-definition", "alpha beta", "alpha.o beta.o");
     link.succeeds_but_the_program_fails(&["beta_kernel"]);
-    assert_eq!(link.verify("").finds(&["duplicate-fat-binary"]).checks("skipped"), ["shared-handle"]);
+    assert_eq!(
+        link.verify("").finds(&["duplicate-fat-binary"]).checks("skipped"),
+        ["shared-handle"]
+    );
     link.verify("--allow duplicate-fat-binary").finds(&["shared-handle"]);
 }
 
@@ -48,14 +57,23 @@ fn a_device_link_for_another_gpu_makes_an_image_without_the_kernels() {
     for version in [16, 22] {
         let sandbox = Sandbox::with_corpus(version, "alpha_device.o alpha_kernel.o");
         let objects = "alpha_device.o alpha_kernel.o";
-        let link = Link::new(&sandbox, &rdc_link(version, "--offload-arch=gfx906"), "alpha", objects);
+        let link =
+            Link::new(&sandbox, &rdc_link(version, "--offload-arch=gfx906"), "alpha", objects);
         link.succeeds_but_the_program_fails(&["alpha_kernel", "is not in image 0 for gfx906"]);
-        sandbox.verify("program").finds(&["missing-kernel"]).says(&["alpha_kernel(float*)", "gfx906"]);
+        sandbox
+            .verify("program")
+            .finds(&["missing-kernel"])
+            .says(&["alpha_kernel(float*)", "gfx906"]);
         link.verify("--require-target gfx906").finds(&["missing-target"]);
         assert_eq!(link.works_after(link.explain().finds(&["missing-target"])).targets(0), TARGETS);
         link.explain().finds(&["missing-target?"]);
 
-        sandbox.clang_link(version, &format!("-r --offload-arch=gfx906 {TWO_TARGETS} {objects} -o early.o")).succeeds();
+        sandbox
+            .clang_link(
+                version,
+                &format!("-r --offload-arch=gfx906 {TWO_TARGETS} {objects} -o early.o"),
+            )
+            .succeeds();
         let link = Link::new(&sandbox, "c++", "alpha", "early.o");
         link.succeeds_but_the_program_fails(&["gfx906"]);
         link.verify("").finds(&["missing-kernel"]);
@@ -68,10 +86,17 @@ fn one_object_lacks_a_target_of_the_others() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.compile_launcher(22, &format!("-fgpu-rdc {ONE_TARGET}"), "narrow");
     sandbox.run("ar qc libmixed.a alpha_device.o alpha_kernel.o narrow.o");
-    let link =
-        Link::new(&sandbox, &rdc_link(22, TWO_TARGETS), "alpha narrow", "alpha_device.o alpha_kernel.o narrow.o");
+    let link = Link::new(
+        &sandbox,
+        &rdc_link(22, TWO_TARGETS),
+        "alpha narrow",
+        "alpha_device.o alpha_kernel.o narrow.o",
+    );
     link.succeeds_but_the_program_fails(&["narrow_kernel", "gfx908"]);
-    sandbox.verify("libmixed.a").finds(&["uneven-targets?"]).says(&["libmixed.a(narrow.o) has no code for gfx908"]);
+    sandbox
+        .verify("libmixed.a")
+        .finds(&["uneven-targets?"])
+        .says(&["libmixed.a(narrow.o) has no code for gfx908"]);
     link.works_after(link.explain().finds(&["missing-target"]).says(&["gfx908", "narrow.o"]));
     // `relink` would refuse this archive.
     let report = sandbox.explain(&format!("-fgpu-rdc {TWO_TARGETS} main.o libmixed.a"));
@@ -82,9 +107,16 @@ fn one_object_lacks_a_target_of_the_others() {
 fn the_new_driver_takes_no_device_code_from_archives_alone() {
     for version in [16, 19, 22] {
         let sandbox = Sandbox::with_corpus(version, "new/libalpha.a new/libbeta.a");
-        let link = Link::new(&sandbox, &clang(version, "--offload-link"), "alpha beta", "libalpha.a libbeta.a");
+        let link = Link::new(
+            &sandbox,
+            &clang(version, "--offload-link"),
+            "alpha beta",
+            "libalpha.a libbeta.a",
+        );
         link.succeeds_but_the_program_fails(&["not registered"]);
-        link.verify("").finds(&["entry-without-image"]).says(&["libalpha.a(alpha_kernel.o)", "alpha_kernel(float*)"]);
+        link.verify("")
+            .finds(&["entry-without-image"])
+            .says(&["libalpha.a(alpha_kernel.o)", "alpha_kernel(float*)"]);
         sandbox.verify("program").finds(&["entry-without-image"]).says(&["beta_kernel(int*)"]);
         link.works_after(link.explain().finds(&["entry-without-image"]));
     }
@@ -106,7 +138,8 @@ fn clang_22_takes_it_when_the_link_names_the_language_and_the_targets() {
 fn entries_whose_device_code_was_stripped_have_no_cure() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     sandbox.fatsaw("strip --in-place libalpha.a").succeeds();
-    Link::new(&sandbox, "c++", "alpha", "libalpha.a").succeeds_but_the_program_fails(&["not registered"]);
+    Link::new(&sandbox, "c++", "alpha", "libalpha.a")
+        .succeeds_but_the_program_fails(&["not registered"]);
     assert_eq!(sandbox.verify("libalpha.a").finds(&["entry-without-image"]).fixes(), NOTHING);
 }
 
@@ -117,7 +150,9 @@ fn objects_of_two_drivers_are_not_all_registered() {
     sandbox.compile_launcher(22, old_driver, "beta");
     let link = Link::new(&sandbox, &rdc_link(22, old_driver), "alpha beta", "alpha.o beta.o");
     link.succeeds_but_the_program_fails(&["not registered"]);
-    link.verify("").finds(&["mixed-drivers"]).says(&["alpha.o from the new driver", "beta.o from clang's old driver"]);
+    link.verify("")
+        .finds(&["mixed-drivers"])
+        .says(&["alpha.o from the new driver", "beta.o from clang's old driver"]);
     sandbox.verify("program").finds(&["entry-without-image"]);
     link.works_after(link.explain().finds(&["mixed-drivers"]));
 }
@@ -139,7 +174,10 @@ fn a_variable_of_two_early_links_has_two_copies() {
         link.verify("--separately").finds(&[]);
 
         sandbox.fatsaw("relink first.o second.o -o both.a").succeeds();
-        assert_eq!(Link::new(&sandbox, "c++", "first second", "both.a").works().images("holds", "state"), [0]);
+        assert_eq!(
+            Link::new(&sandbox, "c++", "first second", "both.a").works().images("holds", "state"),
+            [0]
+        );
     }
 }
 
@@ -151,8 +189,13 @@ fn one_fat_binary_of_many_lacks_the_required_target() {
     let link = Link::new(&sandbox, "c++", "wide narrow", "wide.o narrow.o");
     let recording = link.works();
     assert_eq!(recording.targets(recording.images("launch", "narrow")[0]), ["gfx90a:xnack+"]);
-    link.verify("--require-target gfx908").finds(&["missing-target"]).says(&["narrow.o", "gfx90a:xnack+"]);
-    sandbox.verify("program --require-target gfx908").finds(&["missing-target"]).says(&["fat binary 1"]);
+    link.verify("--require-target gfx908")
+        .finds(&["missing-target"])
+        .says(&["narrow.o", "gfx90a:xnack+"]);
+    sandbox
+        .verify("program --require-target gfx908")
+        .finds(&["missing-target"])
+        .says(&["fat binary 1"]);
     sandbox.explain("main.o wide.o narrow.o --target gfx908").finds(&["missing-target"]);
     sandbox.verify("program --require-target gfx90a:xnack+").passes_every_check();
     sandbox.run("strip program");
@@ -182,7 +225,8 @@ fn openmp_runs(link: &Link<'_>, libraries: &Path) -> bool {
 #[test]
 fn an_offload_link_consumes_a_finished_openmp_image_again() {
     for (version, prefix) in [(19, installed("openmp-19")), (22, llvm_prefix(22))] {
-        let (compiler, libraries) = (clang(version, &format!("-fPIC {OPENMP}")), prefix.join("lib"));
+        let (compiler, libraries) =
+            (clang(version, &format!("-fPIC {OPENMP}")), prefix.join("lib"));
         let sandbox = openmp_objects(&compiler);
         sandbox.run(&format!("{compiler} -r -nostdlib alpha.o -o early.o"));
         let link = Link::new(&sandbox, &compiler, "alpha own", "own.o early.o");
@@ -200,12 +244,15 @@ fn an_offload_link_consumes_a_finished_openmp_image_again() {
 
 #[test]
 fn objects_with_two_entry_layouts_are_not_all_registered() {
-    let (compiler, libraries) = (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
+    let (compiler, libraries) =
+        (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
     let sandbox = openmp_objects(&compiler);
     sandbox.run(&clang(19, &format!("-fPIC {OPENMP} -c alpha.cpp")));
     let link = Link::new(&sandbox, &compiler, "alpha own", "own.o alpha.o");
     assert!(!openmp_runs(&link, &libraries));
-    link.verify("").finds(&["mixed-drivers"]).says(&["alpha.o from the new driver of clang 19 or older"]);
+    link.verify("")
+        .finds(&["mixed-drivers"])
+        .says(&["alpha.o from the new driver of clang 19 or older"]);
     assert_eq!(sandbox.verify("program").codes()[0], "entry-without-image");
     sandbox.apply_fixes(&link.explain().finds(&["mixed-drivers"]));
     assert!(openmp_runs(&link, &libraries));
@@ -213,7 +260,8 @@ fn objects_with_two_entry_layouts_are_not_all_registered() {
 
 #[test]
 fn openmp_regions_in_an_archive_alone_get_no_image() {
-    let (compiler, libraries) = (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
+    let (compiler, libraries) =
+        (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
     let sandbox = openmp_objects(&compiler);
     sandbox.run("ar qc libalpha.a alpha.o");
     let link = Link::new(&sandbox, &compiler, "alpha", "libalpha.a");
@@ -228,7 +276,9 @@ fn an_emptied_fat_binary_lacks_its_kernels_and_no_fix_prunes_a_sound_one() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.compile_launcher(22, "--offload-arch=gfx906", "sound");
     let objects = "alpha_device.o alpha_kernel.o sound.o";
-    sandbox.clang_link(22, &format!("-shared --offload-arch=gfx906,gfx908 {objects} -o libboth.so")).succeeds();
+    sandbox
+        .clang_link(22, &format!("-shared --offload-arch=gfx906,gfx908 {objects} -o libboth.so"))
+        .succeeds();
     assert_eq!(sandbox.verify("libboth.so").finds(&["missing-kernel"]).fixes(), NOTHING);
 
     sandbox.fatsaw("prune sound.o --keep gfx908 --allow-empty --in-place").succeeds();

@@ -26,7 +26,12 @@ fn a_name_that_looks_like_an_option_is_no_option_in_a_fix() {
 fn an_early_link_goes_into_a_remaining_rdc_link() {
     let sandbox = Sandbox::with_corpus(16, "beta_device.o beta_kernel.o");
     sandbox.link_early(16, "alpha");
-    let link = Link::new(&sandbox, &rdc_link(16, TWO_TARGETS), "alpha beta", "alpha.o beta_device.o beta_kernel.o");
+    let link = Link::new(
+        &sandbox,
+        &rdc_link(16, TWO_TARGETS),
+        "alpha beta",
+        "alpha.o beta_device.o beta_kernel.o",
+    );
     link.fails(&["Invalid encoding"]);
     // The log names only a temporary file.
     assert_eq!(sandbox.explain("--log log").finds(&["stale-device-code"]).fixes(), NOTHING);
@@ -51,7 +56,12 @@ fn with_one_compilation_id(flags: &str) -> Sandbox {
             "static __global__ void twin(int *data) {{ *data = {number}; }}
              extern \"C\" void {name}_run() {{ twin<<<1, 1>>>(nullptr); }}"
         );
-        sandbox.compile_hip(22, &format!("{flags} {ONE_TARGET} -cuid=same"), &format!("{name}.o"), &source);
+        sandbox.compile_hip(
+            22,
+            &format!("{flags} {ONE_TARGET} -cuid=same"),
+            &format!("{name}.o"),
+            &source,
+        );
     }
     sandbox
 }
@@ -67,8 +77,14 @@ fn two_objects_have_one_compilation_id() {
     for (sandbox, driver, codes) in cases {
         let link = Link::new(sandbox, &driver, "alpha beta", "alpha.o beta.o");
         link.fails(&["__hip_cuid_"]);
-        let recording = link.works_after(link.explain().finds(codes).says(&["__hip_cuid_", "alpha.o", "beta.o"]));
-        let launched = Vec::from_iter(recording.images("launch", "").into_iter().zip(recording.names("launch")));
+        let recording = link.works_after(link.explain().finds(codes).says(&[
+            "__hip_cuid_",
+            "alpha.o",
+            "beta.o",
+        ]));
+        let launched = Vec::from_iter(
+            recording.images("launch", "").into_iter().zip(recording.names("launch")),
+        );
         assert_ne!(launched[0], launched[1]);
     }
 }
@@ -89,9 +105,13 @@ fn two_early_links_of_the_new_driver_define_one_dummy_entry() {
 fn rdc_objects_are_in_a_plain_host_link() {
     for version in [15, 22] {
         let sandbox = Sandbox::with_corpus(version, "alpha_device.o alpha_kernel.o libbeta.a");
-        let link = Link::new(&sandbox, "c++", "alpha beta", "alpha_device.o alpha_kernel.o libbeta.a");
+        let link =
+            Link::new(&sandbox, "c++", "alpha beta", "alpha_device.o alpha_kernel.o libbeta.a");
         link.fails(&["undefined reference to `__hip_fatbin"]);
-        let report = link.explain().finds(&["needs-device-link"]).says(&["alpha_kernel.o", "libbeta.a(beta_kernel.o)"]);
+        let report = link
+            .explain()
+            .finds(&["needs-device-link"])
+            .says(&["alpha_kernel.o", "libbeta.a(beta_kernel.o)"]);
         assert_mentions(&report.0["findings"][0]["details"].to_string(), &["overwrites"]);
         link.works_after(report);
     }
@@ -110,9 +130,11 @@ fn archives_that_share_device_code_are_relinked_together() {
         assert!(sandbox.read(&format!("{}.before-relink", odd(second))) == sandbox.read(second));
     }
 
-    let report = sandbox.explain("main.o alpha_kernel.o functions.lib").finds(&["needs-device-link"]);
+    let report =
+        sandbox.explain("main.o alpha_kernel.o functions.lib").finds(&["needs-device-link"]);
     assert_eq!(report.fixes(), NOTHING);
-    let command = report.0["findings"][0]["details"][0].as_str().unwrap().split_once(": fatsaw ").unwrap().1;
+    let command =
+        report.0["findings"][0]["details"][0].as_str().unwrap().split_once(": fatsaw ").unwrap().1;
     sandbox.fatsaw(command).succeeds();
     Link::new(&sandbox, "c++", "alpha", "relinked.a").works();
 }
@@ -134,7 +156,10 @@ fn a_shared_library_was_linked_without_a_device_link() {
     let sandbox = Sandbox::with_corpus(16, "alpha_device.o alpha_kernel.o");
     sandbox.run("c++ -shared alpha_device.o alpha_kernel.o -o libalpha.so");
     Link::new(&sandbox, "c++", "alpha", "libalpha.so").fails(&["__hip_fatbin"]);
-    sandbox.verify("libalpha.so").finds(&["needs-device-link"]).says(&["libalpha.so leaves __hip_fatbin undefined"]);
+    sandbox
+        .verify("libalpha.so")
+        .finds(&["needs-device-link"])
+        .says(&["libalpha.so leaves __hip_fatbin undefined"]);
 }
 
 #[test]
@@ -150,7 +175,8 @@ fn a_hand_made_wrapper_has_the_names_of_an_older_clang() {
         let link = Link::new(&sandbox, "c++", "alpha", "alpha_device.o alpha_kernel.o wrapper.o");
         link.fails(&["undefined reference to `__hip_fatbin_"]);
         link.verify("").finds(&["fat-binary-name"]);
-        let report = link.explain().finds(&["fat-binary-name"]).says(&["wrapper.o defines __hip_fatbin,"]);
+        let report =
+            link.explain().finds(&["fat-binary-name"]).says(&["wrapper.o defines __hip_fatbin,"]);
         assert_mentions(report.fixes()[0], &[verb]);
         link.works_after(report);
         sandbox.fatsaw("strip --in-place alpha_device.o alpha_kernel.o").succeeds();
@@ -171,11 +197,17 @@ fn two_objects_define_one_device_function() {
     let link = Link::new(&sandbox, &rdc_link(22, ONE_TARGET), "alpha beta", "libboth.a");
     link.fails(&["duplicate symbol: helper(int)"]);
     let report = link.explain().finds(&["duplicate-device-symbol"]);
-    assert_eq!(report.says(&["helper(int)", "libboth.a(alpha.o)", "libboth.a(beta.o)"]).fixes(), NOTHING);
+    assert_eq!(
+        report.says(&["helper(int)", "libboth.a(alpha.o)", "libboth.a(beta.o)"]).fixes(),
+        NOTHING
+    );
 
     let link = Link::new(&sandbox, &rdc_link(22, ONE_TARGET), "alpha beta", "alpha.o beta.o");
     link.fails(&["duplicate symbol: helper(int)"]);
-    assert_eq!(link.works_after(link.explain().finds(&["duplicate-device-symbol"])).image_count(), 2);
+    assert_eq!(
+        link.works_after(link.explain().finds(&["duplicate-device-symbol"])).image_count(),
+        2
+    );
 }
 
 #[test]
@@ -186,14 +218,22 @@ fn device_code_calls_a_function_of_a_relinked_library_or_of_none() {
     sandbox.compile_rdc(22, "own.o", source);
     sandbox.fatsaw("relink libalpha.a -o libsealed.a").succeeds();
     let driver = rdc_link(22, ONE_TARGET);
-    for (inputs, code) in [("own.o libsealed.a", "sealed-device-symbol"), ("own.o", "undefined-device-symbol")] {
+    for (inputs, code) in
+        [("own.o libsealed.a", "sealed-device-symbol"), ("own.o", "undefined-device-symbol")]
+    {
         let link = Link::new(&sandbox, &driver, "own", inputs);
         link.fails(&["undefined", "alpha_scale(float)"]);
-        link.explain().finds(&[code]).says(&["alpha_scale(float)"]).says(&Vec::from_iter(inputs.split(' ')));
+        link.explain()
+            .finds(&[code])
+            .says(&["alpha_scale(float)"])
+            .says(&Vec::from_iter(inputs.split(' ')));
     }
     // A relink would fail on it too.
     assert_eq!(
-        sandbox.explain("main.o own.o").finds(&["undefined-device-symbol", "needs-device-link"]).fixes(),
+        sandbox
+            .explain("main.o own.o")
+            .finds(&["undefined-device-symbol", "needs-device-link"])
+            .fixes(),
         NOTHING
     );
     Link::new(&sandbox, &driver, "own", "own.o libalpha.a").works();

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fatsaw::{
-    Compress, Compression, Destination, Edit, EditOptions, ExtractOptions, Input, Inventory, Objcopy, Placement, Prune,
-    Renames, Result, Selection, Target, check, relink,
+    Compress, Compression, Destination, Edit, EditOptions, ExtractOptions, Input, Inventory,
+    Objcopy, Placement, Prune, Renames, Result, Selection, Target, check, relink,
 };
 
 #[path = "../../../subcommands/response_file.rs"]
@@ -29,9 +29,11 @@ impl Bench {
         let library = root.join("corpus/clang-19/libgamma.a");
         let mut options = with_hosts();
         options.selection = Selection::new(vec![target("gfx908")], Vec::new(), None, None).unwrap();
-        fatsaw::extract(&[Input::open(&library).unwrap()], &folder.join("parts"), &options).unwrap();
+        fatsaw::extract(&[Input::open(&library).unwrap()], &folder.join("parts"), &options)
+            .unwrap();
         std::fs::copy(root.join("corpus/clang-19/alpha_kernel.o"), folder.join("sound.o")).unwrap();
-        let [manifest, module] = [MANIFEST, MODULE].map(|name| std::fs::read(folder.join(name)).unwrap());
+        let [manifest, module] =
+            [MANIFEST, MODULE].map(|name| std::fs::read(folder.join(name)).unwrap());
         Self { folder: folder.to_owned(), manifest, module }
     }
 
@@ -63,17 +65,28 @@ impl Bench {
         let Ok(input) = Input::open(&path) else { return };
         let everything = Selection::default();
         for member in input.members().unwrap_or_default() {
-            let Ok(inventory) = Inventory::of(&member).and_then(Inventory::scanned) else { continue };
-            let _ = (inventory.sections(&everything), inventory.symbols(), inventory.kernels(&everything));
+            let Ok(inventory) = Inventory::of(&member).and_then(Inventory::scanned) else {
+                continue;
+            };
+            let _ = (
+                inventory.sections(&everything),
+                inventory.symbols(),
+                inventory.kernels(&everything),
+            );
             inventory.images().for_each(|image| drop(inventory.uri(image)));
         }
         let out = self.folder.join("out");
         let _ = (fatsaw::extract(&[input], &out, &with_hosts()), std::fs::remove_dir_all(&out));
         let mut options = check::Options::default();
         options.required_targets = vec![target("gfx90a"), target("sm_86")];
-        let _ = check::explain(&[path.clone().into(), self.folder.join("sound.o").into()], None, &options);
+        let _ = check::explain(
+            &[path.clone().into(), self.folder.join("sound.o").into()],
+            None,
+            &options,
+        );
         let paths = [path];
-        let _ = (check::verify(&paths, &options), relink::groups(&paths, &relink::Options::default()));
+        let _ =
+            (check::verify(&paths, &options), relink::groups(&paths, &relink::Options::default()));
     }
 
     fn group(&self, manifest: &[u8], module: &[u8]) {
@@ -90,7 +103,8 @@ impl Bench {
             return;
         }
         let mut options = EditOptions::default();
-        (options.allow_missing, options.destination) = (true, Some(Destination::File(output.clone())));
+        (options.allow_missing, options.destination) =
+            (true, Some(Destination::File(output.clone())));
         for edit in edits() {
             // A file of OffloadBinaries that is pruned of all of them is empty.
             let is_written = fatsaw::edit(std::slice::from_ref(&input), &edit, &options).is_ok();
@@ -105,21 +119,35 @@ impl Bench {
         let path = self.write("input", text);
         let _ = (response_file::split(text), String::from_utf8_lossy(text).parse::<Target>());
         let _ = fatsaw::text::demangle(text);
-        let _ = Input::open(OsStr::from_bytes(&[b"file://", path.as_os_str().as_bytes(), b"#", text].concat()));
+        let _ = Input::open(OsStr::from_bytes(
+            &[b"file://", path.as_os_str().as_bytes(), b"#", text].concat(),
+        ));
         self.group(text, &self.module);
 
         let sound = self.folder.join("sound.o");
         let (mut renames, mut objcopy) = (Renames::default(), Objcopy::default());
-        let _ = (renames.add_map(&path), objcopy.remove_section(text), objcopy.rename_section(text));
+        let _ =
+            (renames.add_map(&path), objcopy.remove_section(text), objcopy.rename_section(text));
         objcopy.redefine_symbols(renames);
-        let _ = fatsaw::edit(&[Input::open(&sound).unwrap()], &Edit::Objcopy(objcopy.into()), &EditOptions::default());
+        let _ = fatsaw::edit(
+            &[Input::open(&sound).unwrap()],
+            &Edit::Objcopy(objcopy.into()),
+            &EditOptions::default(),
+        );
 
         let mut options = check::Options::default();
         // Only options of a link line: a word that names a file would have the fuzzer read any.
-        let words = text.split(u8::is_ascii_whitespace).filter(|word| word.starts_with(b"-") && word.len() > 1);
-        let words = words.filter(|word| !word.contains(&b'/')).map(|word| OsStr::from_bytes(word).to_owned());
-        let _ =
-            check::explain(&[sound.clone().into()].into_iter().chain(words).collect::<Vec<_>>(), Some(text), &options);
+        let words = text
+            .split(u8::is_ascii_whitespace)
+            .filter(|word| word.starts_with(b"-") && word.len() > 1);
+        let words = words
+            .filter(|word| !word.contains(&b'/'))
+            .map(|word| OsStr::from_bytes(word).to_owned());
+        let _ = check::explain(
+            &[sound.clone().into()].into_iter().chain(words).collect::<Vec<_>>(),
+            Some(text),
+            &options,
+        );
         options.expected = Some(path);
         let _ = check::verify(&[sound], &options);
     }
@@ -140,12 +168,14 @@ fn count_images(input: &Input) -> Result<usize> {
 }
 
 fn edits() -> [Edit; 9] {
-    let (mut objcopy, mut symbols, mut sections) = (Objcopy::default(), Renames::default(), Renames::default());
+    let (mut objcopy, mut symbols, mut sections) =
+        (Objcopy::default(), Renames::default(), Renames::default());
     objcopy.remove_section(b".eh_frame").unwrap();
     objcopy.remove_section(b".comm*").unwrap();
     symbols.add_pattern("^_=x").unwrap();
     sections.add_pattern("entries$=others").unwrap();
-    let (mut prune, mut pack, mut unpack) = (Prune::default(), Compress::default(), Compress::default());
+    let (mut prune, mut pack, mut unpack) =
+        (Prune::default(), Compress::default(), Compress::default());
     (prune.keep, prune.allow_empty) = (vec![target("gfx908"), target("sm_80")], true);
     (pack.level, unpack.method) = (Some(1), Compression::None);
     [

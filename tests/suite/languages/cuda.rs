@@ -41,12 +41,16 @@ fn nvcc_libraries() -> Sandbox {
         OBJECTS.map(|object| sandbox.read(&format!("{object}.o")))
     });
     let sandbox = Sandbox::new();
-    OBJECTS.iter().zip(&*COMPILED).for_each(|(object, bytes)| sandbox.write(&format!("{object}.o"), bytes));
+    OBJECTS
+        .iter()
+        .zip(&*COMPILED)
+        .for_each(|(object, bytes)| sandbox.write(&format!("{object}.o"), bytes));
     archive(&sandbox);
     sandbox
 }
 
-/// The recorder comes before the real runtime. `-cudart none` would also leave nvcc's device link out.
+/// The recorder comes before the real runtime. `-cudart none` would also leave nvcc's device link
+/// out.
 fn nvcc_link(sandbox: &Sandbox) -> Process<'_> {
     sandbox.cuda("nvcc").args("-arch=sm_80").args(KEEP_UNUSED_KERNELS)
 }
@@ -54,18 +58,26 @@ fn nvcc_link(sandbox: &Sandbox) -> Process<'_> {
 /// The targets of the cubins that cuobjdump finds in `file`, sorted.
 fn cubins(sandbox: &Sandbox, file: &str) -> Vec<String> {
     let listing = sandbox.cuda("cuobjdump").args(&format!("-lelf {file}")).succeeds().text();
-    sorted(listing.lines().filter_map(|line| Some(line.strip_suffix(".cubin")?.rsplit_once('.')?.1.to_owned())))
+    sorted(
+        listing
+            .lines()
+            .filter_map(|line| Some(line.strip_suffix(".cubin")?.rsplit_once('.')?.1.to_owned())),
+    )
 }
 
 /// `kernels` is how many of each library must have been registered.
 #[track_caller]
 fn assert_two_groups_ran(recording: &Recording, targets: &[&str], kernels: usize) {
     assert_eq!(recording.names("launch").len(), 4);
-    let used = ["alpha_kernelPi", "beta_kernelPi"].map(|kernel| recording.images("launch", kernel)[0]);
+    let used =
+        ["alpha_kernelPi", "beta_kernelPi"].map(|kernel| recording.images("launch", kernel)[0]);
     assert_ne!(used[0], used[1]);
     for (image, name) in used.into_iter().zip(["alpha", "beta"]) {
         assert_eq!(recording.targets(image), targets);
-        assert_eq!(recording.images("function", "").iter().filter(|&&own| own == image).count(), kernels);
+        assert_eq!(
+            recording.images("function", "").iter().filter(|&&own| own == image).count(),
+            kernels
+        );
         assert_eq!(recording.images("variable", &format!("{name}_weights")), [image]);
     }
 }
@@ -101,10 +113,16 @@ fn two_nvcc_groups_link_with_gxx_and_nvcc() {
 #[test]
 fn two_groups_of_clang_22_link_with_gxx_and_nvcc() {
     let sandbox = Sandbox::new();
-    compile(&sandbox, clang(&sandbox, 22, "--offload-new-driver --offload-arch=sm_80,sm_90"), &OBJECTS);
+    compile(
+        &sandbox,
+        clang(&sandbox, 22, "--offload-new-driver --offload-arch=sm_80,sm_90"),
+        &OBJECTS,
+    );
     archive(&sandbox);
     two_groups_link_with_gxx_and_nvcc(&sandbox, &["sm_80", "sm_90"], 2);
-    assert_folder_gives_the_same_images(&sandbox, "libalpha.a", |arguments| relink(&sandbox, arguments));
+    assert_folder_gives_the_same_images(&sandbox, "libalpha.a", |arguments| {
+        relink(&sandbox, arguments)
+    });
     assert_cache_serves(&sandbox, 2, |flags| relink(&sandbox, "libalpha.a").args(flags));
 }
 
@@ -115,10 +133,18 @@ fn every_clang_gives_two_groups_from_either_driver_and_from_bitcode() {
         let device_lto = if matches!(version, 16 | 22) { "-foffload-lto" } else { "" };
         compile(
             &sandbox,
-            clang(&sandbox, version, &format!("--offload-new-driver --offload-arch=sm_80 {device_lto}")),
+            clang(
+                &sandbox,
+                version,
+                &format!("--offload-new-driver --offload-arch=sm_80 {device_lto}"),
+            ),
             &OBJECTS[..2],
         );
-        compile(&sandbox, clang(&sandbox, version, "--no-offload-new-driver --offload-arch=sm_80"), &OBJECTS[2..]);
+        compile(
+            &sandbox,
+            clang(&sandbox, version, "--no-offload-new-driver --offload-arch=sm_80"),
+            &OBJECTS[2..],
+        );
         archive(&sandbox);
         relink(&sandbox, "libalpha.a libbeta.a -o both.o").succeeds();
         assert_two_groups_ran(&sandbox.link_and_record("alpha beta", "both.o"), &["sm_80"], 3);
@@ -138,10 +164,17 @@ fn an_nvcc_library_registers_though_the_program_uses_one_member() {
 fn output_links_beside_code_that_nvcc_still_has_to_link() {
     let sandbox = nvcc_libraries();
     relink(&sandbox, "libalpha.a --target sm_80 -o alpha.a").succeeds();
-    sandbox.link_program_with(nvcc_link(&sandbox), "alpha beta", "beta_kernel.o beta_device.o alpha.a");
+    sandbox.link_program_with(
+        nvcc_link(&sandbox),
+        "alpha beta",
+        "beta_kernel.o beta_device.o alpha.a",
+    );
     let recording = sandbox.record();
     assert_two_groups_ran(&recording, &["sm_80"], 3);
-    assert!(!bytes::contains(recording.launched_code(3), b"alpha"), "finished code was linked again");
+    assert!(
+        !bytes::contains(recording.launched_code(3), b"alpha"),
+        "finished code was linked again"
+    );
 }
 
 #[test]
@@ -150,7 +183,9 @@ fn the_images_are_those_of_nvccs_own_device_link() {
     relink(&sandbox, "libalpha.a -o ours.o").succeeds();
     sandbox
         .cuda("nvcc")
-        .args(&format!("-dlink {TWO_GPUS} {KEEP_UNUSED_KERNELS} alpha_kernel.o alpha_device.o -o theirs.o"))
+        .args(&format!(
+            "-dlink {TWO_GPUS} {KEEP_UNUSED_KERNELS} alpha_kernel.o alpha_device.o -o theirs.o"
+        ))
         .succeeds();
     let (ours, theirs) = (images(&sandbox, "ours.o"), images(&sandbox, "theirs.o"));
     assert_eq!(ours.len(), 2);
@@ -172,7 +207,9 @@ fn nvcc_objects_merged_by_a_plain_partial_link_lose_no_kernel() {
 #[test]
 fn folders_and_the_cache_serve_nvcc() {
     let sandbox = nvcc_libraries();
-    assert_folder_gives_the_same_images(&sandbox, "libalpha.a", |arguments| relink(&sandbox, arguments));
+    assert_folder_gives_the_same_images(&sandbox, "libalpha.a", |arguments| {
+        relink(&sandbox, arguments)
+    });
     assert_eq!(sandbox.link_and_record("alpha", "from-folder.o").names("launch").len(), 2);
     assert_cache_serves(&sandbox, 2, |flags| relink(&sandbox, "libalpha.a").args(flags));
 }
@@ -198,7 +235,11 @@ fn two_groups_use_dynamic_parallelism() {
 fn ptx_and_lto_ir_are_compiled() {
     for code in ["compute_80", "lto_80"] {
         let sandbox = Sandbox::new();
-        compile(&sandbox, nvcc(&sandbox, &format!("-gencode arch=compute_80,code={code}")), &OBJECTS[..2]);
+        compile(
+            &sandbox,
+            nvcc(&sandbox, &format!("-gencode arch=compute_80,code={code}")),
+            &OBJECTS[..2],
+        );
         relink(&sandbox, "alpha_kernel.o alpha_device.o -o out.a").succeeds();
         let recording = sandbox.link_and_record("alpha", "out.a");
         assert_eq!((recording.targets(0), recording.names("function").len()), (vec!["sm_80"], 3));
@@ -216,8 +257,11 @@ fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
         relink.env("CUDA_HOME", home).env("PATH", path.join("bin"))
     };
     let (broken, nothing) = (sandbox.path("broken"), sandbox.path("nothing"));
-    for found in [plan(&broken, &broken).arg("--cuda").arg(&toolkit), plan(&toolkit, &broken), plan(&nothing, &toolkit)]
-    {
+    for found in [
+        plan(&broken, &broken).arg("--cuda").arg(&toolkit),
+        plan(&toolkit, &broken),
+        plan(&nothing, &toolkit),
+    ] {
         assert_mentions(&found.succeeds().text(), &["cuda/bin/nvlink"]);
     }
     plan(&broken, &toolkit).refuses(&["broken/bin/nvlink", "--cuda"]);
@@ -248,7 +292,8 @@ fn objects_with_one_compilation_id_are_refused() {
         sandbox.write("twin.cu", text);
         clang(&sandbox, 22, &format!("{driver} --offload-arch=sm_80 twin.cu")).succeeds();
         sandbox.write("other.o", sandbox.read("twin.o"));
-        relink(&sandbox, "twin.o other.o -o out.a").refuses(&["twin.o and other.o", "compilation id"]);
+        relink(&sandbox, "twin.o other.o -o out.a")
+            .refuses(&["twin.o and other.o", "compilation id"]);
     }
 }
 
@@ -261,7 +306,11 @@ fn an_older_cubin_serves_as_it_does_for_nvlink() {
         &OBJECTS[..1],
     );
     let inputs = "alpha_kernel.o alpha_device.o -o out.a";
-    relink(&sandbox, inputs).refuses(&["alpha_kernel.o", "no code for sm_80", "--target sm_86,sm_90a"]);
+    relink(&sandbox, inputs).refuses(&[
+        "alpha_kernel.o",
+        "no code for sm_80",
+        "--target sm_86,sm_90a",
+    ]);
     relink(&sandbox, inputs).args("--target sm_86,sm_90a").succeeds();
     assert_eq!(cubins(&sandbox, "out.a"), ["sm_86", "sm_90a"]);
     assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
@@ -270,8 +319,14 @@ fn an_older_cubin_serves_as_it_does_for_nvlink() {
 #[test]
 fn an_earlier_device_link_in_the_archive_is_left_out() {
     let sandbox = nvcc_libraries();
-    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha_kernel.o alpha_device.o -o dlink.o").succeeds();
+    sandbox
+        .cuda("nvcc")
+        .args("-dlink -arch=sm_80 alpha_kernel.o alpha_device.o -o dlink.o")
+        .succeeds();
     sandbox.run("ar q libalpha.a dlink.o");
-    assert_mentions(&relink(&sandbox, "libalpha.a -o out.o").succeeds().stderr, &["leaving out libalpha.a(dlink.o)"]);
+    assert_mentions(
+        &relink(&sandbox, "libalpha.a -o out.o").succeeds().stderr,
+        &["leaving out libalpha.a(dlink.o)"],
+    );
     assert_eq!(sandbox.link_and_record("alpha", "out.o").image_count(), 1);
 }

@@ -7,12 +7,18 @@ const THREE: &str = "new/libalpha.a new/libbeta.a new/libgamma.a";
 pub const NEW_DRIVER: &str = "-fgpu-rdc --offload-new-driver --offload-arch=gfx90a:xnack+";
 const OFFLOADING_SECTION: &str = ".llvm.offloading,\"e\",@0x6fff4c0b";
 
-/// With clang 15 and 16, two groups from `clang -r` would both define `__dummy.hip_offloading.entry`.
+/// With clang 15 and 16, two groups from `clang -r` would both define
+/// `__dummy.hip_offloading.entry`.
 fn three_libraries_link_with_every_host_linker(clang: u32) {
     let sandbox = Sandbox::with_corpus(clang, THREE);
-    for (name, extension) in
-        [("alpha", "a"), ("beta", "a"), ("gamma", "a"), ("alpha", "o"), ("beta", "o"), ("gamma", "o")]
-    {
+    for (name, extension) in [
+        ("alpha", "a"),
+        ("beta", "a"),
+        ("gamma", "a"),
+        ("alpha", "o"),
+        ("beta", "o"),
+        ("gamma", "o"),
+    ] {
         sandbox.fatsaw(&format!("relink lib{name}.a -o {name}.{extension}")).succeeds();
     }
     for linker in HOST_LINKERS {
@@ -21,11 +27,22 @@ fn three_libraries_link_with_every_host_linker(clang: u32) {
             "-Wl,--gc-sections alpha.a beta.a gamma.a",
             "-Wl,--gc-sections alpha.o beta.o gamma.o",
         ] {
-            let recording =
-                sandbox.link_and_record("alpha beta gamma", &format!("{linker} -Wl,--fatal-warnings {inputs}"));
+            let recording = sandbox.link_and_record(
+                "alpha beta gamma",
+                &format!("{linker} -Wl,--fatal-warnings {inputs}"),
+            );
             assert_three_libraries_launched(&recording);
-            assert_eq!(recording.names("function").len(), 4, "a group registered another's entries");
-            assert_eq!(recording.images(if clang == 22 { "managed" } else { "variable" }, "gamma_total").len(), 1);
+            assert_eq!(
+                recording.names("function").len(),
+                4,
+                "a group registered another's entries"
+            );
+            assert_eq!(
+                recording
+                    .images(if clang == 22 { "managed" } else { "variable" }, "gamma_total")
+                    .len(),
+                1
+            );
             assert!(!elf::has_executable_stack(&sandbox.read("program")));
         }
     }
@@ -59,8 +76,13 @@ fn output_links_beside_a_remaining_offload_link() {
         sandbox.run("ar x libbeta.a");
         sandbox.fatsaw("relink libalpha.a -o alpha.a").succeeds();
         sandbox.fatsaw("relink libgamma.a -o gamma.o").succeeds();
-        let driver = sandbox.clang_link(clang, &format!("--offload-new-driver -nogpulib {TWO_TARGETS}"));
-        sandbox.link_program_with(driver, "alpha beta gamma", "beta_kernel.o beta_device.o alpha.a gamma.o");
+        let driver =
+            sandbox.clang_link(clang, &format!("--offload-new-driver -nogpulib {TWO_TARGETS}"));
+        sandbox.link_program_with(
+            driver,
+            "alpha beta gamma",
+            "beta_kernel.o beta_device.o alpha.a gamma.o",
+        );
         let recording = sandbox.record();
         assert_three_libraries_launched(&recording);
         assert_eq!(recording.names("function").len(), 4);
@@ -75,18 +97,30 @@ fn a_split_archive_stays_lazy_and_shared_libraries_keep_apart() {
     for name in ["alpha", "beta", "gamma"] {
         sandbox.run(&format!("c++ -shared -u {name}_run all.a -o lib{name}.so"));
     }
-    assert_three_libraries_launched(&sandbox.link_and_record("alpha beta gamma", "libalpha.so libbeta.so libgamma.so"));
+    assert_three_libraries_launched(
+        &sandbox.link_and_record("alpha beta gamma", "libalpha.so libbeta.so libgamma.so"),
+    );
 }
 
 #[test]
 fn every_rule_splits_as_with_the_old_driver() {
-    let rules =
-        sorted(project_root().join("corpus/src/rules").read_dir().unwrap().map(|rule| rule.unwrap().file_name()));
+    let rules = sorted(
+        project_root()
+            .join("corpus/src/rules")
+            .read_dir()
+            .unwrap()
+            .map(|rule| rule.unwrap().file_name()),
+    );
     assert!(rules.len() >= 15);
-    for (clang, rule) in [16, 22].into_iter().flat_map(|clang| rules.iter().map(move |rule| (clang, rule.display()))) {
+    for (clang, rule) in
+        [16, 22].into_iter().flat_map(|clang| rules.iter().map(move |rule| (clang, rule.display())))
+    {
         let [old, new] = ["", "new/"].map(|driver| {
             let sandbox = Sandbox::with_corpus(clang, &format!("{driver}rules/lib{rule}.a"));
-            rows(&sandbox.fatsaw(&format!("groups lib{rule}.a")).json()["groups"], &["members", "borrowed"])
+            rows(
+                &sandbox.fatsaw(&format!("groups lib{rule}.a")).json()["groups"],
+                &["members", "borrowed"],
+            )
         });
         assert_eq!(old, new, "clang {clang}: {rule}");
     }
@@ -98,7 +132,10 @@ fn groups_that_borrow_or_share_register_their_own_entries() {
         for (rule, images) in [("stateless_function", [0, 1]), ("shared_variable", [0, 0])] {
             let sandbox = Sandbox::with_corpus(clang, &format!("new/rules/lib{rule}.a"));
             sandbox.fatsaw(&format!("relink lib{rule}.a -o out.a")).succeeds();
-            assert_eq!(sorted(sandbox.link_and_record("first second", "out.a").images("launch", "")), images);
+            assert_eq!(
+                sorted(sandbox.link_and_record("first second", "out.a").images("launch", "")),
+                images
+            );
         }
     }
 }
@@ -119,7 +156,10 @@ fn variables_surfaces_and_textures_register() {
         sandbox.fatsaw("relink paint.o -o out.a").succeeds();
         let recording = sandbox.link_and_record("paint", "out.a");
         assert_eq!(sorted(recording.names("variable")), ["counter", "weights"]);
-        assert_eq!([recording.names("surface"), recording.names("texture")], [["canvas"], ["picture"]]);
+        assert_eq!(
+            [recording.names("surface"), recording.names("texture")],
+            [["canvas"], ["picture"]]
+        );
     }
 }
 
@@ -134,7 +174,12 @@ fn a_managed_variable_registers_from_a_member_that_no_host_code_uses() {
 fn a_managed_variable_that_could_never_register_is_refused_by_name() {
     for clang in [15, 16, 19] {
         let sandbox = Sandbox::new();
-        sandbox.compile_hip(clang, NEW_DRIVER, "in.o", "__managed__ int total; __global__ void add() { ++total; }");
+        sandbox.compile_hip(
+            clang,
+            NEW_DRIVER,
+            "in.o",
+            "__managed__ int total; __global__ void add() { ++total; }",
+        );
         sandbox.fatsaw("relink in.o -o out.a").refuses(&[
             "in.o",
             "__managed__ variable total",
@@ -166,7 +211,10 @@ fn other_host_machines_link() {
         let library = sandbox.read("out.so");
         assert!(elf::dynamic_symbols(&library, false).contains(&"__hipRegisterFunction"));
         sandbox.write("out.hipfb", elf::section(&library, ".hip_fatbin"));
-        assert!(elf::functions(&sandbox.unbundle("out.hipfb", "gfx90a:xnack+")).contains_key("_Z12alpha_kernelPf"));
+        assert!(
+            elf::functions(&sandbox.unbundle("out.hipfb", "gfx90a:xnack+"))
+                .contains_key("_Z12alpha_kernelPf")
+        );
     }
 }
 
@@ -178,7 +226,9 @@ fn the_cache_serves_it() {
 
 /// One OffloadBinary of version 2, which counts its entries and states the size of each value.
 fn offload_binary_v2(entries: &[(&str, &str, Vec<u8>)]) -> Vec<u8> {
-    let words = |values: &[usize]| values.iter().flat_map(|&value| (value as u64).to_le_bytes()).collect::<Vec<_>>();
+    let words = |values: &[usize]| {
+        values.iter().flat_map(|&value| (value as u64).to_le_bytes()).collect::<Vec<_>>()
+    };
     let start = 32 + 40 * entries.len();
     let (mut table, mut rest) = (Vec::new(), Vec::new());
     for (triple, arch, image) in entries {
@@ -188,13 +238,27 @@ fn offload_binary_v2(entries: &[(&str, &str, Vec<u8>)]) -> Vec<u8> {
             start + rest.len() - bytes.len()
         };
         // What follows a value is no NUL, so only its size can end it.
-        let [triple_at, arch_at] = [triple, arch].map(|value| place(format!("{value}!").as_bytes()));
-        let strings = words(&[place(b"triple\0"), triple_at, triple.len(), place(b"arch\0"), arch_at, arch.len()]);
+        let [triple_at, arch_at] =
+            [triple, arch].map(|value| place(format!("{value}!").as_bytes()));
+        let strings = words(&[
+            place(b"triple\0"),
+            triple_at,
+            triple.len(),
+            place(b"arch\0"),
+            arch_at,
+            arch.len(),
+        ]);
         // Bitcode, for HIP.
         table.extend([2, 0, 4, 0, 0, 0, 0, 0]);
         table.extend(words(&[place(&strings), 2, place(image), image.len()]));
     }
-    [&b"\x10\xff\x10\xad\x02\0\0\0"[..], &words(&[start + rest.len(), 32, entries.len()]), &table, &rest].concat()
+    [
+        &b"\x10\xff\x10\xad\x02\0\0\0"[..],
+        &words(&[start + rest.len(), 32, entries.len()]),
+        &table,
+        &rest,
+    ]
+    .concat()
 }
 
 #[test]
@@ -203,15 +267,30 @@ fn version_2_containers_and_amdgpu_triples_link_to_the_same_images() {
     sandbox.run("ar x libalpha.a");
     for name in ["alpha_device", "alpha_kernel"] {
         let entries =
-            [("amdgpu9.08-amd-amdhsa", TARGETS[0]), ("amdgpu9.0a-amd-amdhsa", TARGETS[1])].map(|(triple, target)| {
-                (triple, target, sandbox.fatsaw(&format!("extract {name}.o --target {target} -o -")).succeeds().stdout)
-            });
+            [("amdgpu9.08-amd-amdhsa", TARGETS[0]), ("amdgpu9.0a-amd-amdhsa", TARGETS[1])].map(
+                |(triple, target)| {
+                    (
+                        triple,
+                        target,
+                        sandbox
+                            .fatsaw(&format!("extract {name}.o --target {target} -o -"))
+                            .succeeds()
+                            .stdout,
+                    )
+                },
+            );
         sandbox.object_with_section("device.o", OFFLOADING_SECTION, &offload_binary_v2(&entries));
-        sandbox.llvm(22, "llvm-objcopy").args(&format!("-R .llvm.offloading {name}.o host.o")).succeeds();
+        sandbox
+            .llvm(22, "llvm-objcopy")
+            .args(&format!("-R .llvm.offloading {name}.o host.o"))
+            .succeeds();
         sandbox.run(&format!("ld -r -z noexecstack host.o device.o -o {name}.o"));
     }
     assert_eq!(
-        rows(&sandbox.fatsaw("list alpha_kernel.o").json()["images"], &["kind", "triple", "target"]),
+        rows(
+            &sandbox.fatsaw("list alpha_kernel.o").json()["images"],
+            &["kind", "triple", "target"]
+        ),
         ["hip amdgpu9.08-amd-amdhsa gfx908", "hip amdgpu9.0a-amd-amdhsa gfx90a:xnack+"]
     );
     sandbox.fatsaw("relink alpha_device.o alpha_kernel.o -o new.a").succeeds();
@@ -225,13 +304,24 @@ fn clang_23_is_listed_and_grouped_and_an_older_linker_is_refused() {
     let sandbox = Sandbox::new();
     // The package has no packer of its own.
     std::fs::create_dir(sandbox.path("bin")).unwrap();
-    symlink(llvm_prefix(22).join("bin/llvm-offload-binary"), sandbox.path("bin/llvm-offload-binary")).unwrap();
+    symlink(
+        llvm_prefix(22).join("bin/llvm-offload-binary"),
+        sandbox.path("bin/llvm-offload-binary"),
+    )
+    .unwrap();
     let sources = project_root().join("corpus/src");
-    let files = ["alpha/alpha_device", "alpha/alpha_kernel", "gamma/gamma_device", "gamma/gamma_kernel"];
-    let clang = sandbox.command(installed("clang-23").join("bin/clang++-23")).env("PATH", sandbox.path("bin"));
-    let clang =
-        clang.args("-c -O2 -fgpu-rdc -nogpuinc -nogpulib -fhip-new-launch-api --offload-arch=gfx90a -I").arg(&sources);
-    files.iter().fold(clang, |clang, file| clang.arg(sources.join(format!("{file}.hip")))).succeeds();
+    let files =
+        ["alpha/alpha_device", "alpha/alpha_kernel", "gamma/gamma_device", "gamma/gamma_kernel"];
+    let clang = sandbox
+        .command(installed("clang-23").join("bin/clang++-23"))
+        .env("PATH", sandbox.path("bin"));
+    let clang = clang
+        .args("-c -O2 -fgpu-rdc -nogpuinc -nogpulib -fhip-new-launch-api --offload-arch=gfx90a -I")
+        .arg(&sources);
+    files
+        .iter()
+        .fold(clang, |clang, file| clang.arg(sources.join(format!("{file}.hip"))))
+        .succeeds();
     sandbox.run("ar qc lib.a alpha_device.o alpha_kernel.o gamma_device.o gamma_kernel.o");
 
     let listing = sandbox.fatsaw("list lib.a").json();

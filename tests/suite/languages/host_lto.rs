@@ -6,17 +6,30 @@ use super::*;
 fn an_archive_is_listed_extracted_and_relinked(clang: u32, flags: &str) {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc {ONE_TARGET} {flags}");
-    sandbox.compile_hip(clang, &flags, "device.o", "__device__ int calls; __device__ int next() { return ++calls; }");
+    sandbox.compile_hip(
+        clang,
+        &flags,
+        "device.o",
+        "__device__ int calls; __device__ int next() { return ++calls; }",
+    );
     let kernel = "__device__ int next(); __global__ void lto_kernel(int *data) { *data = next(); } LAUNCHER(lto)";
     sandbox.compile_hip(clang, &flags, "kernel.o", kernel);
     assert!(!sandbox.read("kernel.o").starts_with(b"\x7fELF"));
     sandbox.llvm(clang, "llvm-ar").args("qc lib.a kernel.o device.o").succeeds();
 
     let listing = sandbox.fatsaw("list lib.a").json();
-    let expected = ["kernel.o", "device.o"].map(|member| format!("{member} hip gfx90a:xnack+ bitcode false"));
-    assert_eq!(rows(&listing["images"], &["member", "kind", "target", "format", "linked"]), expected);
-    sandbox.write("kernel.bc", sandbox.fatsaw("extract lib.a --member kernel -o -").succeeds().stdout);
-    assert_mentions(&sandbox.llvm(clang, "llvm-dis").args("kernel.bc -o -").succeeds().text(), &["amdgpu_kernel"]);
+    let expected =
+        ["kernel.o", "device.o"].map(|member| format!("{member} hip gfx90a:xnack+ bitcode false"));
+    assert_eq!(
+        rows(&listing["images"], &["member", "kind", "target", "format", "linked"]),
+        expected
+    );
+    sandbox
+        .write("kernel.bc", sandbox.fatsaw("extract lib.a --member kernel -o -").succeeds().stdout);
+    assert_mentions(
+        &sandbox.llvm(clang, "llvm-dis").args("kernel.bc -o -").succeeds().text(),
+        &["amdgpu_kernel"],
+    );
 
     let said = sandbox.fatsaw("relink lib.a -o out.a").succeeds().stderr;
     assert_mentions(&said, &["compiling the host code of 2 objects built with -flto"]);
@@ -36,7 +49,10 @@ fn the_old_driver_is_relinked() {
 #[test]
 fn the_new_driver_is_relinked() {
     for (clang, flags) in [(15, "-flto"), (16, "-flto"), (19, "-flto=thin"), (22, "-flto")] {
-        an_archive_is_listed_extracted_and_relinked(clang, &format!("--offload-new-driver {flags}"));
+        an_archive_is_listed_extracted_and_relinked(
+            clang,
+            &format!("--offload-new-driver {flags}"),
+        );
     }
 }
 
@@ -57,7 +73,8 @@ fn cuda_from_either_driver_registers() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let sandbox = Sandbox::new();
         sandbox.write("kernel.cu", source("kernel.cu", "alpha") + &source("device.cu", "alpha"));
-        cuda::clang(&sandbox, 22, &format!("{driver} --offload-arch=sm_80 -flto kernel.cu")).succeeds();
+        cuda::clang(&sandbox, 22, &format!("{driver} --offload-arch=sm_80 -flto kernel.cu"))
+            .succeeds();
         assert_mentions(&relink(&sandbox, "kernel.o -o out.a").succeeds().stderr, &["-flto"]);
         assert_eq!(sandbox.link_and_record("alpha", "out.a").names("launch").len(), 2);
     }
@@ -73,10 +90,20 @@ fn a_finished_fat_binary_inside_host_bitcode_is_listed_extracted_and_checked() {
             "in.o",
             "__global__ void own_kernel(int *) {} LAUNCHER(own)",
         );
-        assert_eq!(rows(&sandbox.fatsaw("list in.o").json()["images"], &["format", "linked"]), ["code-object true"]);
+        assert_eq!(
+            rows(&sandbox.fatsaw("list in.o").json()["images"], &["format", "linked"]),
+            ["code-object true"]
+        );
         sandbox.fatsaw("verify in.o --require-target gfx908").exits(1);
-        sandbox.link_program_with(sandbox.llvm(clang, "clang++").args("-flto -fuse-ld=lld"), "own", "in.o");
-        assert!(sandbox.fatsaw("extract in.o -o -").succeeds().stdout == sandbox.record().launched_code(0));
+        sandbox.link_program_with(
+            sandbox.llvm(clang, "clang++").args("-flto -fuse-ld=lld"),
+            "own",
+            "in.o",
+        );
+        assert!(
+            sandbox.fatsaw("extract in.o -o -").succeeds().stdout
+                == sandbox.record().launched_code(0)
+        );
     }
 }
 
@@ -85,9 +112,18 @@ fn a_fat_object_registers_in_a_link_that_prefers_its_bitcode() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let (sandbox, lto) = (Sandbox::new(), "-flto -ffat-lto-objects");
         let flags = format!("-fgpu-rdc {ONE_TARGET} {driver} {lto}");
-        sandbox.compile_hip(22, &flags, "in.o", "__global__ void fat_kernel(int *) {} LAUNCHER(fat)");
+        sandbox.compile_hip(
+            22,
+            &flags,
+            "in.o",
+            "__global__ void fat_kernel(int *) {} LAUNCHER(fat)",
+        );
         sandbox.fatsaw("relink in.o -o out.a").succeeds();
-        sandbox.link_program_with(sandbox.llvm(22, "clang++").args("-fuse-ld=lld").args(lto), "fat", "out.a");
+        sandbox.link_program_with(
+            sandbox.llvm(22, "clang++").args("-fuse-ld=lld").args(lto),
+            "fat",
+            "out.a",
+        );
         assert_eq!(sandbox.record().names("launch").len(), 1);
     }
 }

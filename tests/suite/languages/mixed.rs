@@ -12,7 +12,9 @@ fn drivers_and_generations_become_separate_groups() {
         sandbox.add_corpus(clang, library);
     }
     for (split, output) in [("auto", "all.a"), ("none", "all.o")] {
-        sandbox.fatsaw(&format!("relink libalpha.a libbeta.a libgamma.a --split {split} -o {output}")).succeeds();
+        sandbox
+            .fatsaw(&format!("relink libalpha.a libbeta.a libgamma.a --split {split} -o {output}"))
+            .succeeds();
         assert_three_libraries_launched(&sandbox.link_and_record("alpha beta gamma", output));
     }
 }
@@ -25,8 +27,13 @@ fn a_device_reference_between_drivers_or_generations_names_both_members() {
         sandbox.add_corpus(clang, library);
         sandbox.run("ar x libalpha.a alpha_device.o");
         for split in ["auto", "none"] {
-            let relink = sandbox.fatsaw(&format!("relink alpha_kernel.o alpha_device.o --split {split} -o out.a"));
-            relink.refuses(&["alpha_kernel.o (clang 22, new driver", "alpha_device.o (clang", "alpha_scale(float)"]);
+            let relink = sandbox
+                .fatsaw(&format!("relink alpha_kernel.o alpha_device.o --split {split} -o out.a"));
+            relink.refuses(&[
+                "alpha_kernel.o (clang 22, new driver",
+                "alpha_device.o (clang",
+                "alpha_scale(float)",
+            ]);
         }
     }
 }
@@ -34,17 +41,26 @@ fn a_device_reference_between_drivers_or_generations_names_both_members() {
 #[test]
 fn a_reference_between_cubins_of_different_drivers_names_both_members() {
     let sandbox = Sandbox::new();
-    for (file, driver) in [("kernel.cu", "--offload-new-driver"), ("device.cu", "--no-offload-new-driver")] {
+    for (file, driver) in
+        [("kernel.cu", "--offload-new-driver"), ("device.cu", "--no-offload-new-driver")]
+    {
         sandbox.write(file, source(file, "alpha"));
         cuda::clang(&sandbox, 22, &format!("{driver} --offload-arch=sm_80 {file}")).succeeds();
     }
-    relink(&sandbox, "kernel.o device.o -o out.a").refuses(&["kernel.o", "device.o", "alpha_scale(int)"]);
+    relink(&sandbox, "kernel.o device.o -o out.a").refuses(&[
+        "kernel.o",
+        "device.o",
+        "alpha_scale(int)",
+    ]);
 }
 
-/// No clang compiles both from one source, but `ld -r` merges them. From 20 on they then share an entry section.
+/// No clang compiles both from one source, but `ld -r` merges them. From 20 on they then share an
+/// entry section.
 #[test]
 fn an_object_with_hip_and_openmp_gets_both() {
-    for (clang, flags) in [(19, NEW_DRIVER), (22, NEW_DRIVER), (22, &format!("-fgpu-rdc {ONE_TARGET}"))] {
+    for (clang, flags) in
+        [(19, NEW_DRIVER), (22, NEW_DRIVER), (22, &format!("-fgpu-rdc {ONE_TARGET}"))]
+    {
         let openmp = OpenMp::new(clang);
         let sandbox = &openmp.sandbox;
         openmp.library("alpha", 2, CPU);
@@ -52,7 +68,10 @@ fn an_object_with_hip_and_openmp_gets_both() {
         sandbox.compile_hip(clang, flags, "hip.o", source);
         sandbox.run("ld -r hip.o alpha_region.o -o both.o");
         for output in ["out.a", "out.o"] {
-            assert_eq!(openmp.relink(&format!("both.o alpha_device.o -o {output}")).json()["groups"], 2);
+            assert_eq!(
+                openmp.relink(&format!("both.o alpha_device.o -o {output}")).json()["groups"],
+                2
+            );
             let driver = sandbox.command("gcc").args("-Wl,--gc-sections,--no-as-needed");
             let libraries = format!("{output} -L{} -lomptarget -lomp", openmp.libraries.display());
             sandbox.link_program_with(driver, "hip alpha", &libraries);

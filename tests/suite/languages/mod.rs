@@ -21,7 +21,9 @@ fn source(file: &str, name: &str) -> String {
 fn cuda_for_clang(sandbox: &Sandbox) -> &'static str {
     if !sandbox.path("toolkit").exists() {
         std::fs::create_dir_all(sandbox.path("toolkit/lib64")).unwrap();
-        for (link, target) in [("bin", "bin"), ("nvvm", "nvvm"), ("include", "targets/x86_64-linux/include")] {
+        for (link, target) in
+            [("bin", "bin"), ("nvvm", "nvvm"), ("include", "targets/x86_64-linux/include")]
+        {
             symlink(installed("cuda").join(target), sandbox.path("toolkit").join(link)).unwrap();
         }
     }
@@ -37,9 +39,12 @@ fn relink<'a>(sandbox: &'a Sandbox, arguments: &str) -> Process<'a> {
 fn images(sandbox: &Sandbox, file: &str) -> Vec<(String, Vec<u8>)> {
     let folder = Sandbox::new();
     sandbox.fatsaw(&format!("extract {file} -o")).arg(folder.path("out")).succeeds();
-    let manifest: serde_json::Value = serde_json::from_slice(&folder.read("out/manifest.json")).unwrap();
+    let manifest: serde_json::Value =
+        serde_json::from_slice(&folder.read("out/manifest.json")).unwrap();
     let image = |row: String| {
-        let [linked, path, target] = row.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let [linked, path, target] = row.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
         assert_eq!(linked, "true", "{file} holds code that is not linked");
         (target.to_owned(), folder.read(&format!("out/{path}")))
     };
@@ -48,7 +53,11 @@ fn images(sandbox: &Sandbox, file: &str) -> Vec<(String, Vec<u8>)> {
 
 /// The second run must link nothing, and write the same bytes.
 #[track_caller]
-fn assert_cache_serves<'a>(sandbox: &'a Sandbox, images: usize, relink: impl Fn(&str) -> Process<'a>) {
+fn assert_cache_serves<'a>(
+    sandbox: &'a Sandbox,
+    images: usize,
+    relink: impl Fn(&str) -> Process<'a>,
+) {
     for (output, links) in [("cold.o", images), ("warm.o", 0)] {
         let summary = relink(&format!("--cache-dir cache -o {output}")).json();
         assert_eq!([&summary["links"], &summary["cache_hits"]], [links, images - links]);
@@ -58,7 +67,11 @@ fn assert_cache_serves<'a>(sandbox: &'a Sandbox, images: usize, relink: impl Fn(
 
 /// Relinking the folder that `extract --host` writes must give the images that `input` gives.
 #[track_caller]
-fn assert_folder_gives_the_same_images<'a>(sandbox: &'a Sandbox, input: &str, relink: impl Fn(&str) -> Process<'a>) {
+fn assert_folder_gives_the_same_images<'a>(
+    sandbox: &'a Sandbox,
+    input: &str,
+    relink: impl Fn(&str) -> Process<'a>,
+) {
     relink(&format!("{input} -o direct.o")).succeeds();
     let folder = format!("{}.parts", input.replace(' ', "-"));
     sandbox.fatsaw(&format!("extract {input} --host -o {folder}")).succeeds();

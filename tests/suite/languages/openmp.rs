@@ -8,10 +8,14 @@ pub const CPU: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
 const AMD: &str = "-Xopenmp-target=amdgcn-amd-amdhsa -march=gfx90a --rocm-path=/usr \
                    --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode";
 const NVIDIA: &str = "-Xopenmp-target=nvptx64-nvidia-cuda -march=sm_80";
-/// For clang's offload link and for gcc: GNU ld, then lld. Clang's own wrapper does not survive lld's default.
+/// For clang's offload link and for gcc: GNU ld, then lld. Clang's own wrapper does not survive
+/// lld's default.
 const LINKERS: [(&str, &str); 2] = [
     ("", ""),
-    ("-fuse-ld=lld -Wl,--gc-sections,-z,nostart-stop-gc", "-fuse-ld=lld -B/usr/lib/llvm-22/bin -Wl,--gc-sections"),
+    (
+        "-fuse-ld=lld -Wl,--gc-sections,-z,nostart-stop-gc",
+        "-fuse-ld=lld -B/usr/lib/llvm-22/bin -Wl,--gc-sections",
+    ),
 ];
 
 /// A sandbox with the OpenMP runtime of one clang.
@@ -23,7 +27,8 @@ pub struct OpenMp {
 
 impl OpenMp {
     pub fn new(clang: u32) -> Self {
-        let prefix = if clang == 22 { llvm_prefix(22) } else { installed(&format!("openmp-{clang}")) };
+        let prefix =
+            if clang == 22 { llvm_prefix(22) } else { installed(&format!("openmp-{clang}")) };
         Self { sandbox: Sandbox::new(), clang, libraries: prefix.join("lib") }
     }
 
@@ -48,22 +53,37 @@ impl OpenMp {
 
     /// Makes `main.o`, which prints the sum of what these libraries return.
     pub fn main(&self, names: &[&str]) {
-        let calls: String = names.iter().map(|name| format!("int {name}_run(void); sum += {name}_run();")).collect();
-        let text = format!("#include <stdio.h>\nint main(void) {{ int sum = 0; {calls} printf(\"sum %d\\n\", sum); }}");
+        let calls: String = names
+            .iter()
+            .map(|name| format!("int {name}_run(void); sum += {name}_run();"))
+            .collect();
+        let text = format!(
+            "#include <stdio.h>\nint main(void) {{ int sum = 0; {calls} printf(\"sum %d\\n\", sum); }}"
+        );
         self.sandbox.write("main.c", text);
         self.sandbox.run("gcc -c main.c");
     }
 
     pub fn gcc(&self, arguments: &str) -> Process<'_> {
-        self.sandbox.command("gcc").args(arguments).arg("-L").arg(&self.libraries).args("-lomptarget -lomp")
+        self.sandbox
+            .command("gcc")
+            .args(arguments)
+            .arg("-L")
+            .arg(&self.libraries)
+            .args("-lomptarget -lomp")
     }
 
     /// Runs `program`, which calls `libraries` in this order, and checks every number.
     #[track_caller]
     pub fn assert_runs(&self, libraries: &[(&str, u32)]) {
-        let lines = libraries.iter().map(|(name, bar)| format!("{name}: variable 10 20 21, constructed {bar}00\n"));
+        let lines = libraries
+            .iter()
+            .map(|(name, bar)| format!("{name}: variable 10 20 21, constructed {bar}00\n"));
         let sum: u32 = libraries.iter().map(|library| library.1).sum();
-        assert_eq!(self.program().succeeds().text(), format!("{}sum {sum}\n", lines.collect::<String>()));
+        assert_eq!(
+            self.program().succeeds().text(),
+            format!("{}sum {sum}\n", lines.collect::<String>())
+        );
     }
 
     pub fn program(&self) -> Process<'_> {
@@ -80,15 +100,22 @@ fn two_libraries_and_a_program_run(clang: u32) {
     openmp.relink("libown.a -o own.o").succeeds();
     for extension in ["a", "o"] {
         if (clang, extension) == (15, "a") {
-            openmp.relink("libalpha.a -o alpha.a").refuses(&["libalpha.a", "LLVM 15", "write a .o"]);
+            openmp.relink("libalpha.a -o alpha.a").refuses(&[
+                "libalpha.a",
+                "LLVM 15",
+                "write a .o",
+            ]);
             continue;
         }
         openmp.relink(&format!("libalpha.a -o alpha.{extension}")).succeeds();
         openmp.relink(&format!("libbeta.a -o beta.{extension}")).succeeds();
         let libraries = format!("alpha.{extension} beta.{extension} -o program");
         for (for_clang, for_gcc) in LINKERS {
-            // After `clang -r`, such a link takes the finished images in again, and the program aborts.
-            openmp.clang(&format!("{CPU} {for_clang} main.o own_region.o own_device.o {libraries}")).succeeds();
+            // After `clang -r`, such a link takes the finished images in again, and the program
+            // aborts.
+            openmp
+                .clang(&format!("{CPU} {for_clang} main.o own_region.o own_device.o {libraries}"))
+                .succeeds();
             openmp.assert_runs(&PARTS);
             openmp.gcc(&format!("{for_gcc} -Wl,--as-needed main.o own.o {libraries}")).succeeds();
             openmp.assert_runs(&PARTS);
@@ -123,7 +150,9 @@ fn merged_objects_folders_and_cached_images_run() {
     openmp.main(&["alpha"]);
     openmp.sandbox.run("ld -r alpha_region.o alpha_device.o -o merged.o");
     openmp.relink("merged.o -o merged.a").succeeds();
-    assert_folder_gives_the_same_images(&openmp.sandbox, "libalpha.a", |arguments| openmp.relink(arguments));
+    assert_folder_gives_the_same_images(&openmp.sandbox, "libalpha.a", |arguments| {
+        openmp.relink(arguments)
+    });
     assert_cache_serves(&openmp.sandbox, 1, |flags| openmp.relink("libalpha.a").args(flags));
     for output in ["merged.a", "from-folder.o", "warm.o"] {
         openmp.gcc(&format!("main.o {output} -o program")).succeeds();
@@ -135,7 +164,8 @@ fn merged_objects_folders_and_cached_images_run() {
 /// What the runtime will look up in each image, according to the host objects.
 fn entry_names(sandbox: &Sandbox, archive: &str) -> Vec<String> {
     let symbols = sandbox.run(&format!("nm --defined-only {archive}"));
-    let names = symbols.lines().filter_map(|line| Some(line.split_once("offloading.entry.")?.1.to_owned()));
+    let names =
+        symbols.lines().filter_map(|line| Some(line.split_once("offloading.entry.")?.1.to_owned()));
     names.filter(|name| name.contains("alpha")).collect()
 }
 
@@ -145,7 +175,10 @@ fn assert_complete(image: &[u8], entries: &[String]) {
     let elf = elf::parse(image);
     assert_ne!(elf.header.e_type, goblin::elf::header::ET_REL);
     let names = |defined: bool| -> Vec<&str> {
-        let symbols = elf.syms.iter().filter(|symbol| symbol.st_bind() != 0 && (symbol.st_shndx != 0) == defined);
+        let symbols = elf
+            .syms
+            .iter()
+            .filter(|symbol| symbol.st_bind() != 0 && (symbol.st_shndx != 0) == defined);
         symbols.map(|symbol| elf.strtab.get_at(symbol.st_name).unwrap()).collect()
     };
     for entry in entries {
@@ -158,20 +191,29 @@ fn assert_complete(image: &[u8], entries: &[String]) {
 fn gpus_get_one_image_each(clang: u32, flags: &str) {
     let openmp = OpenMp::new(clang);
     let (sandbox, cuda) = (&openmp.sandbox, cuda_for_clang(&openmp.sandbox));
-    openmp.library("alpha", 2, &format!("{CPU},amdgcn-amd-amdhsa,nvptx64-nvidia-cuda {AMD} {NVIDIA} {cuda} {flags}"));
+    openmp.library(
+        "alpha",
+        2,
+        &format!("{CPU},amdgcn-amd-amdhsa,nvptx64-nvidia-cuda {AMD} {NVIDIA} {cuda} {flags}"),
+    );
     assert_cache_serves(sandbox, 3, |flags| openmp.relink("libalpha.a").args(flags));
 
     let entries = entry_names(sandbox, "libalpha.a");
     assert!(entries.len() >= 6, "{entries:?}");
-    let gpu_images: Vec<_> =
-        images(sandbox, "cold.o").into_iter().filter(|image| image.0.contains(['x', '_'])).collect();
+    let gpu_images: Vec<_> = images(sandbox, "cold.o")
+        .into_iter()
+        .filter(|image| image.0.contains(['x', '_']))
+        .collect();
     assert_eq!(gpu_images.iter().map(|image| &*image.0).collect::<Vec<_>>(), ["gfx90a", "sm_80"]);
     for (_, image) in &gpu_images {
         assert_complete(image, &entries);
         assert!(bytes::contains(image, b"device_environment"), "the device runtime is missing");
     }
     sandbox.write("image.cubin", &gpu_images[1].1);
-    assert_mentions(&sandbox.cuda("cuobjdump").args("-res-usage image.cubin").succeeds().text(), &["alpha_run"]);
+    assert_mentions(
+        &sandbox.cuda("cuobjdump").args("-res-usage image.cubin").succeeds().text(),
+        &["alpha_run"],
+    );
 
     // The runtime passes the images for GPUs over, and finds the one for the CPU.
     openmp.main(&["alpha"]);
@@ -202,9 +244,16 @@ fn cubins_and_bitcode_without_the_device_runtime_get_it() {
         let cuda = cuda_for_clang(&openmp.sandbox);
         openmp.library("alpha", 2, &format!("--offload-arch=sm_80 -nogpulib {cuda} {flags}"));
         let without = relink(&openmp.sandbox, "libalpha.a -o out.o").env("LIBRARY_PATH", "");
-        without.refuses(&["libalpha.a", "device runtime of LLVM 19", "libomptarget-nvptx-sm_80.bc"]);
+        without.refuses(&[
+            "libalpha.a",
+            "device runtime of LLVM 19",
+            "libomptarget-nvptx-sm_80.bc",
+        ]);
         openmp.relink("libalpha.a -o out.o").succeeds();
-        assert_complete(&images(&openmp.sandbox, "out.o")[0].1, &entry_names(&openmp.sandbox, "libalpha.a"));
+        assert_complete(
+            &images(&openmp.sandbox, "out.o")[0].1,
+            &entry_names(&openmp.sandbox, "libalpha.a"),
+        );
     }
 }
 

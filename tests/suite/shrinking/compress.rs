@@ -20,14 +20,19 @@ fn a_bundle_keeps_its_version_unless_asked_and_a_new_one_gets_version_2() {
         ("packed.o", "--bundle-version 2", Some((2, "zstd")), "ROCm 6.2 and later"),
         ("packed.o", "--method none", None, "every ROCm"),
     ] {
-        let report = sandbox.fatsaw(&format!("compress {input} {flags} -o out.o")).succeeds().stderr;
+        let report =
+            sandbox.fatsaw(&format!("compress {input} {flags} -o out.o")).succeeds().stderr;
         assert_mentions(&report, &[note, "bytes before"]);
         assert_eq!(form(&sandbox, "out.o"), expected, "{input} {flags}");
         assert_eq!(size(&sandbox, "out.o") < 100_000, expected.is_some());
         assert!(amd_images(&sandbox, "out.o") == amd_images(&sandbox, input), "{input} {flags}");
         assert_eq!(sandbox.link_and_record("alpha", "out.o").targets(0), AMD_TARGETS);
     }
-    sandbox.fatsaw("compress alpha.o --method lz4 -o lz4.o").refuses(&["alpha.o", "lz4", "zstd and zlib"]);
+    sandbox.fatsaw("compress alpha.o --method lz4 -o lz4.o").refuses(&[
+        "alpha.o",
+        "lz4",
+        "zstd and zlib",
+    ]);
 }
 
 #[test]
@@ -37,7 +42,8 @@ fn a_bundle_of_version_1_is_read_reported_and_rewritten() {
     sandbox.write("old", bytes::compressed_bundle(1, bytes::Method::Zstd, &sandbox.read("bundle")));
     sandbox.run("objcopy --update-section .hip_fatbin=old alpha.o");
     assert_eq!(rows(&sandbox.fatsaw("list alpha.o").json()["images"], &["target"]), AMD_TARGETS);
-    let findings = || rows(&sandbox.fatsaw("verify alpha.o").json()["findings"], &["severity", "fix"]);
+    let findings =
+        || rows(&sandbox.fatsaw("verify alpha.o").json()["findings"], &["severity", "fix"]);
     assert_eq!(findings(), ["warning fatsaw compress alpha.o --in-place"]);
     sandbox.fatsaw("compress alpha.o --in-place").succeeds();
     assert_eq!(form(&sandbox, "alpha.o"), Some((2, "zstd")));
@@ -53,10 +59,17 @@ fn fatbins_go_from_any_method_to_any_other() {
     let before = sandbox.link_and_record("alpha beta", "lib.a");
     let mut sizes = Vec::new();
     for method in ["zstd", "lz4", "none", "zstd"] {
-        let report = sandbox.fatsaw(&format!("compress lib.a --method {method} --in-place")).succeeds().stderr;
+        let report = sandbox
+            .fatsaw(&format!("compress lib.a --method {method} --in-place"))
+            .succeeds()
+            .stderr;
         assert_eq!(report.contains("CUDA 12.4"), method == "zstd", "{report}");
-        let stored = rows(&sandbox.fatsaw("list lib.a").json()["images"], &["format", "compression"]);
-        assert!(stored.iter().all(|row| row.ends_with(method) || row == "lto-ir none"), "{stored:?}");
+        let stored =
+            rows(&sandbox.fatsaw("list lib.a").json()["images"], &["format", "compression"]);
+        assert!(
+            stored.iter().all(|row| row.ends_with(method) || row == "lto-ir none"),
+            "{stored:?}"
+        );
         assert_eq!(nvidia_images(&sandbox, "lib.a"), images);
         assert!(nvidia_contents(&sandbox, "lib.a") == contents, "{method}");
         sandbox.link_program("alpha beta", "lib.a");
@@ -75,7 +88,11 @@ fn fatbins_go_from_any_method_to_any_other() {
 fn a_linked_file_has_no_room_to_inflate() {
     let sandbox = HIP.sandbox();
     sandbox.run("c++ -shared packed.o -o libfat.so");
-    sandbox.fatsaw("compress libfat.so --method none -o out.so").refuses(&["libfat.so", ".hip_fatbin", "does not fit"]);
+    sandbox.fatsaw("compress libfat.so --method none -o out.so").refuses(&[
+        "libfat.so",
+        ".hip_fatbin",
+        "does not fit",
+    ]);
 }
 
 #[test]
@@ -97,8 +114,14 @@ fn relink_compresses_the_same_code() {
         assert_eq!(sandbox.link_and_record("gamma", "packed.o").targets(0), TARGETS);
     }
     let sandbox = CUDA.sandbox();
-    sandbox.fatsaw("relink gamma.o --compress -o packed.o").env("CUDA_HOME", installed("cuda")).succeeds();
-    let stored = rows(&sandbox.fatsaw("list packed.o --section nv_fatbin").json()["images"], &["compression"]);
+    sandbox
+        .fatsaw("relink gamma.o --compress -o packed.o")
+        .env("CUDA_HOME", installed("cuda"))
+        .succeeds();
+    let stored = rows(
+        &sandbox.fatsaw("list packed.o --section nv_fatbin").json()["images"],
+        &["compression"],
+    );
     assert_eq!(stored, ["zstd", "zstd"]);
     assert_eq!(nvidia_images(&sandbox, "packed.o")[..2], ["sm_80", "sm_90"]);
     assert_eq!(sandbox.link_and_record("gamma", "packed.o").targets(0), ["sm_80", "sm_90"]);

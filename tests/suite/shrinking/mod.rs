@@ -13,7 +13,8 @@ use crate::support::*;
 
 const AMD_TARGETS: [&str; 3] = ["gfx1030", "gfx908", "gfx90a"];
 const AMD_FLAGS: &str = "--offload-arch=gfx1030 --offload-arch=gfx908 --offload-arch=gfx90a";
-const NVIDIA_IMAGES: [&str; 6] = ["compute_100f", "compute_80", "sm_100f", "sm_80", "sm_86", "sm_90a"];
+const NVIDIA_IMAGES: [&str; 6] =
+    ["compute_100f", "compute_80", "sm_100f", "sm_80", "sm_86", "sm_90a"];
 const LLD: &str = HOST_LINKERS[2];
 const NAMES: &str = "alpha beta gamma";
 const OBJECTS: &str = "alpha.o beta.o gamma.o";
@@ -51,13 +52,19 @@ impl Fixture {
     }
 }
 
-/// `OBJECTS`, each with a bundle for `AMD_TARGETS`, and `packed.o`, which is alpha as clang compresses it.
+/// `OBJECTS`, each with a bundle for `AMD_TARGETS`, and `packed.o`, which is alpha as clang
+/// compresses it.
 static HIP: LazyLock<Fixture> = LazyLock::new(|| {
     let sandbox = Sandbox::new();
     for name in NAMES.split(' ') {
         sandbox.compile_hip(19, AMD_FLAGS, &format!("{name}.o"), &source(name, 10_000));
     }
-    sandbox.compile_hip(22, &format!("{AMD_FLAGS} --offload-compress"), "packed.o", &source("alpha", 10_000));
+    sandbox.compile_hip(
+        22,
+        &format!("{AMD_FLAGS} --offload-compress"),
+        "packed.o",
+        &source("alpha", 10_000),
+    );
     Fixture::of(&sandbox, &format!("{OBJECTS} packed.o"))
 });
 
@@ -71,7 +78,10 @@ static CUDA: LazyLock<Fixture> = LazyLock::new(|| {
             "-gencode arch=compute_80,code=[sm_80,sm_86,compute_80] -gencode arch=compute_90a,code=sm_90a \
              -gencode arch=compute_100f,code=[sm_100f,compute_100f]",
         ),
-        ("beta", "-gencode arch=compute_80,code=[sm_80,sm_90] -Xfatbin -compress-all --compress-mode=size"),
+        (
+            "beta",
+            "-gencode arch=compute_80,code=[sm_80,sm_90] -Xfatbin -compress-all --compress-mode=size",
+        ),
         (
             "gamma",
             "-rdc=true -gencode arch=compute_80,code=[sm_80,lto_80] -gencode arch=compute_90,code=[sm_90,lto_90]",
@@ -87,7 +97,9 @@ static CUDA: LazyLock<Fixture> = LazyLock::new(|| {
 fn the_vendor_benchmark_runs_on_a_small_library() {
     let sandbox = CUDA.sandbox();
     let bench = sandbox.command(project_root().join("scripts/bench"));
-    let bench = bench.args("vendor --library beta.o --pairs 1 --work work --fatsaw").arg(env!("CARGO_BIN_EXE_fatsaw"));
+    let bench = bench
+        .args("vendor --library beta.o --pairs 1 --work work --fatsaw")
+        .arg(env!("CARGO_BIN_EXE_fatsaw"));
     assert_mentions(&bench.succeeds().text(), &["2 cubins", "of list", "of extract", "of prune"]);
 }
 
@@ -96,7 +108,8 @@ fn nvidia_images(sandbox: &Sandbox, file: &str) -> Vec<String> {
     let listing = sandbox.cuda("cuobjdump").args(&format!("-all {file}")).succeeds().text();
     let image = |block: &str| {
         let prefix = [("elf", "sm_"), ("ptx", "compute_"), ("nvvm", "lto_")].into_iter();
-        let prefix = prefix.filter(|(kind, _)| block.starts_with(kind)).map(|(_, prefix)| prefix).next()?;
+        let prefix =
+            prefix.filter(|(kind, _)| block.starts_with(kind)).map(|(_, prefix)| prefix).next()?;
         Some(format!("{prefix}{}", block.lines().find_map(|line| line.strip_prefix("arch = sm_"))?))
     };
     listing.split("Fatbin ").filter_map(image).collect()
@@ -106,7 +119,9 @@ fn nvidia_images(sandbox: &Sandbox, file: &str) -> Vec<String> {
 fn nvidia_contents(sandbox: &Sandbox, file: &str) -> Vec<Vec<u8>> {
     let folder = Sandbox::new();
     folder.cuda("cuobjdump").args("-all -xelf all -xptx all").arg(sandbox.path(file)).succeeds();
-    sorted(folder.files("").iter().filter(|name| !name.ends_with('/')).map(|name| folder.read(name)))
+    sorted(
+        folder.files("").iter().filter(|name| !name.ends_with('/')).map(|name| folder.read(name)),
+    )
 }
 
 /// Writes the object's one bundle to the file `bundle`, and returns it.
@@ -118,7 +133,11 @@ fn bundle_of(sandbox: &Sandbox, object: &str) -> Vec<u8> {
 /// The sorted targets and code objects that LLVM finds in the object's one bundle.
 fn amd_images(sandbox: &Sandbox, object: &str) -> Vec<(String, Vec<u8>)> {
     bundle_of(sandbox, object);
-    let ids = sandbox.llvm(22, "clang-offload-bundler").args("-list -type=o -input=bundle").succeeds().text();
+    let ids = sandbox
+        .llvm(22, "clang-offload-bundler")
+        .args("-list -type=o -input=bundle")
+        .succeeds()
+        .text();
     let targets = ids.lines().filter_map(|id| Some(id.split_once("amdhsa--")?.1));
     sorted(targets.map(|target| (target.to_owned(), sandbox.unbundle("bundle", target))))
 }

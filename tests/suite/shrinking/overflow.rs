@@ -37,7 +37,10 @@ fn fail_to_link(sandbox: &Sandbox, linker: &str) {
 }
 
 fn run_fix(sandbox: &Sandbox, finding: &Value) -> String {
-    sandbox.fatsaw(finding["fix"].as_str().unwrap().strip_prefix("fatsaw ").unwrap()).succeeds().text()
+    sandbox
+        .fatsaw(finding["fix"].as_str().unwrap().strip_prefix("fatsaw ").unwrap())
+        .succeeds()
+        .text()
 }
 
 #[test]
@@ -48,10 +51,18 @@ fn explain_recognises_each_linkers_errors_and_pruning_ends_them() {
         assert_eq!(overflow(&sandbox, "--log log", 1)["severity"], "error");
         assert_eq!(overflow(&sandbox, INPUTS, 0)["severity"], "warning");
         let finding = overflow(&sandbox, &format!("--log log --target gfx908 {INPUTS}"), 1);
-        assert_mentions(&finding.to_string(), &["in alpha.o", "pruning to gfx908 would save", "which is enough"]);
+        assert_mentions(
+            &finding.to_string(),
+            &["in alpha.o", "pruning to gfx908 would save", "which is enough"],
+        );
         run_fix(&sandbox, &finding);
-        assert_eq!(sandbox.link_and_record(NAMES, &format!("{linker} {INPUTS}")).targets(2), ["gfx908"]);
-        assert!(elements(&sandbox.fatsaw(&format!("explain {INPUTS}")).json()["findings"]).is_empty());
+        assert_eq!(
+            sandbox.link_and_record(NAMES, &format!("{linker} {INPUTS}")).targets(2),
+            ["gfx908"]
+        );
+        assert!(
+            elements(&sandbox.fatsaw(&format!("explain {INPUTS}")).json()["findings"]).is_empty()
+        );
     }
 }
 
@@ -71,11 +82,13 @@ fn the_place_command_that_explain_gives_ends_the_overflow() {
 fn the_script_serves_both_linkers_and_leaves_the_inputs_alone() {
     let sandbox = at_the_edge();
     let before = sandbox.read("alpha.o");
-    let flag = sandbox.fatsaw(&format!("place {OBJECTS} --linker bfd --script far.ld")).succeeds().text();
+    let flag =
+        sandbox.fatsaw(&format!("place {OBJECTS} --linker bfd --script far.ld")).succeeds().text();
     assert!(sandbox.read("alpha.o") == before);
     for linker in [HOST_LINKERS[0], LLD] {
         for kind in ["-pie", "-no-pie"] {
-            let recording = sandbox.link_and_record(NAMES, &format!("{linker} {kind} {flag} {INPUTS}"));
+            let recording =
+                sandbox.link_and_record(NAMES, &format!("{linker} {kind} {flag} {INPUTS}"));
             assert_eq!(recording.names("launch").len(), 3);
             // What was placed can be pruned too.
             sandbox.fatsaw("prune program --keep gfx908 --in-place").succeeds();
@@ -93,13 +106,19 @@ fn a_fat_binary_that_code_uses_stays_in_range() {
     for (linker, name) in [(HOST_LINKERS[0], "bfd"), (LLD, "lld")] {
         let sandbox = at_the_edge();
         sandbox.run("objcopy --add-symbol blob=.hip_fatbin:0,global gamma.o");
-        sandbox
-            .write("user.c", "extern const char blob[]; void user_run(void) { if (*blob != '_') __builtin_trap(); }");
+        sandbox.write(
+            "user.c",
+            "extern const char blob[]; void user_run(void) { if (*blob != '_') __builtin_trap(); }",
+        );
         sandbox.run("cc -c user.c");
         let inputs = format!("{INPUTS} user.o");
-        sandbox.fatsaw(&format!("place {inputs} --linker bfd --script far.ld")).refuses(&["gamma.o", "--in-place"]);
-        let flag = sandbox.fatsaw(&format!("place {inputs} --linker {name} --in-place")).succeeds().text();
-        let recording = sandbox.link_and_record(&format!("{NAMES} user"), &format!("{linker} {flag} {inputs}"));
+        sandbox
+            .fatsaw(&format!("place {inputs} --linker bfd --script far.ld"))
+            .refuses(&["gamma.o", "--in-place"]);
+        let flag =
+            sandbox.fatsaw(&format!("place {inputs} --linker {name} --in-place")).succeeds().text();
+        let recording =
+            sandbox.link_and_record(&format!("{NAMES} user"), &format!("{linker} {flag} {inputs}"));
         assert_eq!(recording.names("launch").len(), 3);
     }
 }
@@ -108,9 +127,13 @@ fn a_fat_binary_that_code_uses_stays_in_range() {
 fn placed_cuda_still_links_and_cuobjdump_still_sees_it() {
     for (linker, name) in [(HOST_LINKERS[0], "bfd"), (LLD, "lld")] {
         let sandbox = CUDA.sandbox();
-        let flag = sandbox.fatsaw(&format!("place {OBJECTS} --linker {name} --in-place")).succeeds().text();
+        let flag = sandbox
+            .fatsaw(&format!("place {OBJECTS} --linker {name} --in-place"))
+            .succeeds()
+            .text();
         sandbox.cuda("nvcc").args("-dlink -arch=sm_80 gamma.o -o linked.o").succeeds();
-        let recording = sandbox.link_and_record(NAMES, &format!("{linker} {flag} {OBJECTS} linked.o"));
+        let recording =
+            sandbox.link_and_record(NAMES, &format!("{linker} {flag} {OBJECTS} linked.o"));
         assert_eq!(recording.names("launch").len(), 3);
         assert_eq!(nvidia_images(&sandbox, "program").len(), 13);
     }
@@ -130,13 +153,20 @@ fn write_sparse_object(sandbox: &Sandbox) {
     put(&mut table, 32, 4096, IMAGE_SIZE);
     put(&mut table, 56 + ids[0].len(), 4096 + IMAGE_SIZE, IMAGE_SIZE);
     let elf = elf::parse(&object);
-    let index = elf.section_headers.iter().position(|header| &elf.shdr_strtab[header.sh_name] == ".hip_fatbin");
+    let index = elf
+        .section_headers
+        .iter()
+        .position(|header| &elf.shdr_strtab[header.sh_name] == ".hip_fatbin");
     let header = elf.header.e_shoff as usize + 64 * index.unwrap();
     put(&mut object, header + 24, start, 4096 + 2 * IMAGE_SIZE);
     let file = std::fs::File::create(sandbox.path("huge.o")).unwrap();
     file.set_len((start + 4096 + 2 * IMAGE_SIZE) as u64).unwrap();
-    let parts =
-        [(0, &object), (start, &table), (start + 4096, &images[1].1), (start + 4096 + IMAGE_SIZE, &images[2].1)];
+    let parts = [
+        (0, &object),
+        (start, &table),
+        (start + 4096, &images[1].1),
+        (start + 4096 + IMAGE_SIZE, &images[2].1),
+    ];
     for (offset, bytes) in parts {
         std::os::unix::fs::FileExt::write_all_at(&file, bytes, offset as u64).unwrap();
     }

@@ -38,7 +38,8 @@ pub enum Method {
 pub fn compressed_bundle(version: u16, method: Method, bundle: &[u8]) -> Vec<u8> {
     let data = match method {
         Method::Zlib => {
-            let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::none());
+            let mut encoder =
+                flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::none());
             encoder.write_all(bundle).unwrap();
             encoder.finish().unwrap()
         }
@@ -47,7 +48,9 @@ pub fn compressed_bundle(version: u16, method: Method, bundle: &[u8]) -> Vec<u8>
     let mut out = [&b"CCOB"[..], &version.to_le_bytes(), &(method as u16).to_le_bytes()].concat();
     match version {
         1 => out.extend((bundle.len() as u32).to_le_bytes()),
-        2 => out.extend([24 + data.len(), bundle.len()].iter().flat_map(|&size| (size as u32).to_le_bytes())),
+        2 => out.extend(
+            [24 + data.len(), bundle.len()].iter().flat_map(|&size| (size as u32).to_le_bytes()),
+        ),
         _ => push_u64s(&mut out, &[32 + data.len(), bundle.len()]),
     }
     out.extend(&Md5::digest(bundle)[..8]);
@@ -56,7 +59,13 @@ pub fn compressed_bundle(version: u16, method: Method, bundle: &[u8]) -> Vec<u8>
 }
 
 /// One OffloadBinary of version 1.
-pub fn offload_binary(image_kind: u16, offload_kind: u16, triple: &str, arch: &str, image: &[u8]) -> Vec<u8> {
+pub fn offload_binary(
+    image_kind: u16,
+    offload_kind: u16,
+    triple: &str,
+    arch: &str,
+    image: &[u8],
+) -> Vec<u8> {
     const HEADER: usize = 32;
     const ENTRY: usize = 40;
     let mut strings = Vec::new();

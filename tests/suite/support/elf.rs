@@ -41,15 +41,19 @@ pub fn functions(bytes: &[u8]) -> BTreeMap<&str, &[u8]> {
 /// The names in the dynamic symbol table: those that are defined, or those that are not.
 pub fn dynamic_symbols(bytes: &[u8], defined: bool) -> Vec<&str> {
     let elf = parse(bytes);
-    let wanted =
-        elf.dynsyms.iter().skip(1).filter(|symbol| (symbol.st_shndx != section_header::SHN_UNDEF as usize) == defined);
+    let wanted = elf
+        .dynsyms
+        .iter()
+        .skip(1)
+        .filter(|symbol| (symbol.st_shndx != section_header::SHN_UNDEF as usize) == defined);
     super::sorted(wanted.map(|symbol| elf.dynstrtab.get_at(symbol.st_name).unwrap()))
 }
 
 /// Without a `PT_GNU_STACK` header the stack is executable too.
 pub fn has_executable_stack(bytes: &[u8]) -> bool {
     let elf = parse(bytes);
-    let header = elf.program_headers.iter().find(|header| header.p_type == program_header::PT_GNU_STACK);
+    let header =
+        elf.program_headers.iter().find(|header| header.p_type == program_header::PT_GNU_STACK);
     header.is_none_or(|header| header.is_executable())
 }
 

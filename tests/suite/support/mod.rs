@@ -26,7 +26,8 @@ pub fn elements(array: &Value) -> &[Value] {
 /// A JSON array of strings, sorted.
 #[track_caller]
 pub fn sorted_strings(array: &Value) -> Vec<String> {
-    let mut strings: Vec<String> = serde_json::from_value(array.clone()).expect("an array of strings");
+    let mut strings: Vec<String> =
+        serde_json::from_value(array.clone()).expect("an array of strings");
     strings.sort();
     strings
 }

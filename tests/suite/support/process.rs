@@ -72,10 +72,17 @@ impl<'a> Process<'a> {
     #[track_caller]
     pub fn finish(&mut self) -> Finished {
         // The test harness shows this only when the test fails.
-        println!("$ {:?} {:?}", self.command.get_program(), self.command.get_args().collect::<Vec<_>>());
+        println!(
+            "$ {:?} {:?}",
+            self.command.get_program(),
+            self.command.get_args().collect::<Vec<_>>()
+        );
         let output = match self.command.output() {
             Ok(output) => output,
-            Err(error) => panic!("cannot run {:?}: {error}; try scripts/install-tools", self.command.get_program()),
+            Err(error) => panic!(
+                "cannot run {:?}: {error}; try scripts/install-tools",
+                self.command.get_program()
+            ),
         };
         Finished {
             status: output.status.code(),
@@ -99,7 +106,8 @@ impl<'a> Process<'a> {
     /// Runs a fatsaw verb with `--json`.
     #[track_caller]
     pub fn json(self) -> Value {
-        let document: Value = serde_json::from_slice(&self.arg("--json").succeeds().stdout).unwrap();
+        let document: Value =
+            serde_json::from_slice(&self.arg("--json").succeeds().stdout).unwrap();
         assert_eq!(document["schema"], 1);
         document
     }

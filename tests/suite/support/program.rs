@@ -19,7 +19,8 @@ static RECORDER: LazyLock<PathBuf> = LazyLock::new(|| {
     for path in sorted(fs::read_dir(&sources).unwrap().map(|entry| entry.unwrap().path())) {
         fs::read(path).unwrap().hash(&mut hasher);
     }
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("librecorder-{:x}.so", hasher.finish()));
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("librecorder-{:x}.so", hasher.finish()));
     if !library.exists() {
         let sandbox = Sandbox::new();
         sandbox.command(sources.join("build")).arg("built.so").succeeds();
@@ -41,8 +42,10 @@ impl Sandbox {
 
     #[track_caller]
     pub fn link_program_with(&self, driver: Process<'_>, launchers: &str, arguments: &str) {
-        let calls: String =
-            launchers.split_whitespace().map(|name| format!("void {name}_run(void); {name}_run();\n")).collect();
+        let calls: String = launchers
+            .split_whitespace()
+            .map(|name| format!("void {name}_run(void); {name}_run();\n"))
+            .collect();
         self.write("main.c", format!("int main(void) {{\n{calls}}}\n"));
         self.run("cc -c main.c");
         driver.args("-o program main.o").args(arguments).arg(&*RECORDER).succeeds();
@@ -65,7 +68,11 @@ impl Sandbox {
             let event = Event { kind: word(), image: word().parse().unwrap(), name: word() };
             if event.kind == "image" {
                 let bytes = dump.read(&format!("{}-{}.co", event.image, event.name));
-                recording.code_objects.push(CodeObject { image: event.image, target: event.name.clone(), bytes });
+                recording.code_objects.push(CodeObject {
+                    image: event.image,
+                    target: event.name.clone(),
+                    bytes,
+                });
             }
             recording.events.push(event);
         }
@@ -105,7 +112,12 @@ impl Recording {
 
     /// Sorted.
     pub fn targets(&self, image: usize) -> Vec<&str> {
-        sorted(self.code_objects.iter().filter(|object| object.image == image).map(|object| &*object.target))
+        sorted(
+            self.code_objects
+                .iter()
+                .filter(|object| object.image == image)
+                .map(|object| &*object.target),
+        )
     }
 
     /// The names in all events of one kind, in order.

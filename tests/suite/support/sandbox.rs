@@ -17,7 +17,8 @@ pub struct Sandbox(TempDir);
 
 impl Sandbox {
     pub fn new() -> Self {
-        let sandbox = Self(TempDir::with_prefix_in("sandbox-", env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let sandbox =
+            Self(TempDir::with_prefix_in("sandbox-", env!("CARGO_TARGET_TMPDIR")).unwrap());
         fs::create_dir(sandbox.temporary_folder()).unwrap();
         sandbox
     }
@@ -32,7 +33,8 @@ impl Sandbox {
     pub fn add_corpus(&self, clang: u32, files: &str) {
         for file in files.split_whitespace() {
             let source = project_root().join(format!("corpus/clang-{clang}/{file}"));
-            let bytes = fs::read(&source).unwrap_or_else(|error| panic!("{}: {error}", source.display()));
+            let bytes =
+                fs::read(&source).unwrap_or_else(|error| panic!("{}: {error}", source.display()));
             self.write(file.rsplit('/').next().unwrap(), bytes);
         }
     }

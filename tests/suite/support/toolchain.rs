@@ -14,15 +14,23 @@ pub const ONE_TARGET: &str = "--offload-arch=gfx90a:xnack+";
 
 pub fn llvm_prefix(version: u32) -> PathBuf {
     let prefix = PathBuf::from(format!("/usr/lib/llvm-{version}"));
-    assert!(prefix.join("bin/ld.lld").exists(), "LLVM {version} is missing: run scripts/install-tools");
+    assert!(
+        prefix.join("bin/ld.lld").exists(),
+        "LLVM {version} is missing: run scripts/install-tools"
+    );
     prefix
 }
 
 /// What `scripts/install-tools` has put under `name` in its own folder.
 pub fn installed(name: &str) -> PathBuf {
-    let default = || PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(".cache/fatsaw-tools");
+    let default =
+        || PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(".cache/fatsaw-tools");
     let folder = std::env::var_os("FATSAW_TOOLS").map_or_else(default, PathBuf::from).join(name);
-    assert!(folder.join("installed").exists(), "{} is missing: run scripts/install-tools", folder.display());
+    assert!(
+        folder.join("installed").exists(),
+        "{} is missing: run scripts/install-tools",
+        folder.display()
+    );
     folder
 }
 
@@ -36,7 +44,8 @@ impl Sandbox {
         self.command(llvm_prefix(version).join("bin").join(tool))
     }
 
-    /// Compiles HIP source that may use `corpus/src/prelude.h` to `object`. `flags` name the targets.
+    /// Compiles HIP source that may use `corpus/src/prelude.h` to `object`. `flags` name the
+    /// targets.
     #[track_caller]
     pub fn compile_hip(&self, clang: u32, flags: &str, object: &str, source: &str) {
         let file = format!("{object}.hip");
@@ -72,11 +81,15 @@ impl Sandbox {
         self.read("unbundled")
     }
 
-    /// Assembles an object with one section that holds `contents`. `section` is as `.section` takes it.
+    /// Assembles an object with one section that holds `contents`. `section` is as `.section` takes
+    /// it.
     pub fn object_with_section(&self, object: &str, section: &str, contents: &[u8]) {
         self.write("section.bin", contents);
         // The odd-sized section in front leaves the other one misaligned in the file.
-        self.write("section.s", format!(".data\n.byte 1, 2, 3\n.section {section}\n.incbin \"section.bin\"\n"));
+        self.write(
+            "section.s",
+            format!(".data\n.byte 1, 2, 3\n.section {section}\n.incbin \"section.bin\"\n"),
+        );
         self.run(&format!("as section.s -o {object}"));
     }
 }

@@ -20,14 +20,20 @@ fn assert_each_has_its_image(sandbox: &Sandbox, inputs: &str) {
 fn assert_a_second_run_changes_nothing(sandbox: &Sandbox, files: &str) {
     let read = || files.split(' ').map(|file| sandbox.read(file)).collect::<Vec<_>>();
     let before = read();
-    assert_mentions(&sandbox.fatsaw("dedupe --in-place").args(files).succeeds().stderr, &["nothing to change"]);
+    assert_mentions(
+        &sandbox.fatsaw("dedupe --in-place").args(files).succeeds().stderr,
+        &["nothing to change"],
+    );
     assert!(read() == before);
 }
 
 #[test]
 fn two_early_links_of_clang_16_link_together_and_with_a_remaining_rdc_link() {
     let sandbox = early_linked(16);
-    assert_mentions(&sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr, &["__hip_fatbin"]);
+    assert_mentions(
+        &sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr,
+        &["__hip_fatbin"],
+    );
     sandbox.fatsaw("strip --in-place alpha.o beta.o").succeeds();
     sandbox.fatsaw("dedupe --in-place alpha.o beta.o").succeeds();
     assert_a_second_run_changes_nothing(&sandbox, "alpha.o beta.o");
@@ -47,7 +53,10 @@ fn two_groups_of_the_new_driver_each_register_only_their_own_entries() {
     let sandbox = Sandbox::new();
     sandbox.link_early_with_new_driver(16, "alpha");
     sandbox.link_early_with_new_driver(16, "beta");
-    assert_mentions(&sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr, &["__dummy."]);
+    assert_mentions(
+        &sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr,
+        &["__dummy."],
+    );
     assert_eq!(sandbox.fatsaw("dedupe --in-place alpha.o beta.o").succeeds().stderr, "");
     assert_a_second_run_changes_nothing(&sandbox, "alpha.o beta.o");
     for linker in HOST_LINKERS {
@@ -85,7 +94,9 @@ fn separate_runs_and_groups_that_share_an_archive_get_different_names() {
     sandbox.fatsaw("dedupe --in-place both.a").succeeds();
     assert_each_has_its_image(&sandbox, "both.a");
     assert_a_second_run_changes_nothing(&sandbox, "both.a");
-    sandbox.fatsaw("dedupe --in-place mixed.a").refuses(&["mixed.a(beta_kernel.o)", "several early links"]);
+    sandbox
+        .fatsaw("dedupe --in-place mixed.a")
+        .refuses(&["mixed.a(beta_kernel.o)", "several early links"]);
 }
 
 #[test]
@@ -109,11 +120,16 @@ fn names_with_an_id_change_only_where_two_groups_have_them() {
     let sandbox = early_linked(22);
     assert_a_second_run_changes_nothing(&sandbox, "alpha.o beta.o");
     for name in ["alpha", "beta"] {
-        let source = format!("__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n");
+        let source = format!(
+            "__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n"
+        );
         sandbox.compile_hip(22, &format!("-fgpu-rdc -cuid=same {ONE_TARGET}"), "unit.o", &source);
         sandbox.clang_link(22, &format!("-r {ONE_TARGET} unit.o -o {name}.o")).succeeds();
     }
-    assert_mentions(&sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr, &["__hip_cuid_"]);
+    assert_mentions(
+        &sandbox.command("ld").args("-r alpha.o beta.o").exits(1).stderr,
+        &["__hip_cuid_"],
+    );
     assert_eq!(sandbox.fatsaw("dedupe --in-place alpha.o beta.o").succeeds().stderr, "");
     assert_each_has_its_image(&sandbox, "alpha.o beta.o");
     assert_a_second_run_changes_nothing(&sandbox, "alpha.o beta.o");
@@ -125,11 +141,17 @@ fn ordinary_duplicates_and_unlinked_objects_are_reported_and_left_alone() {
     sandbox.link_early(16, "alpha");
     sandbox.write("twin.o", sandbox.read("alpha.o"));
     let run = sandbox.fatsaw("dedupe alpha.o twin.o beta_kernel.o --out-dir out").succeeds();
-    assert_mentions(&run.stderr, &["alpha.o and twin.o both define alpha_run", "beta_kernel.o is not early-linked"]);
+    assert_mentions(
+        &run.stderr,
+        &["alpha.o and twin.o both define alpha_run", "beta_kernel.o is not early-linked"],
+    );
     assert_eq!(sandbox.read("out/beta_kernel.o"), sandbox.read("beta_kernel.o"));
     let [alpha, twin] = ["out/alpha.o", "out/twin.o"].map(|file| sandbox.read(file));
     assert_eq!(names_with(&twin, "symbol", "alpha_run"), ["alpha_run"]);
-    assert_ne!(names_with(&alpha, "symbol", "__fatsaw_handle"), names_with(&twin, "symbol", "__fatsaw_handle"));
+    assert_ne!(
+        names_with(&alpha, "symbol", "__fatsaw_handle"),
+        names_with(&twin, "symbol", "__fatsaw_handle")
+    );
 }
 
 #[test]
@@ -163,5 +185,8 @@ fn the_outputs_of_relink_need_neither_strip_nor_dedupe() {
     sandbox.fatsaw("relink libalpha.a -o alpha.a").succeeds();
     sandbox.fatsaw("relink libbeta.a -o beta.a").succeeds();
     assert_a_second_run_changes_nothing(&sandbox, "alpha.a beta.a");
-    assert_mentions(&sandbox.fatsaw("strip --in-place alpha.a beta.a").succeeds().stderr, &["nothing to change"]);
+    assert_mentions(
+        &sandbox.fatsaw("strip --in-place alpha.a beta.a").succeeds().stderr,
+        &["nothing to change"],
+    );
 }

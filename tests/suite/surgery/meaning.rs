@@ -1,14 +1,18 @@
-//! What an ELF file means to a linker, according to goblin: names in place of numbers, and no offsets.
+//! What an ELF file means to a linker, according to goblin: names in place of numbers, and no
+//! offsets.
 
-use goblin::elf::section_header::{SHF_INFO_LINK, SHT_GROUP, SHT_REL, SHT_RELA, SHT_STRTAB, SHT_SYMTAB};
+use goblin::elf::section_header::{
+    SHF_INFO_LINK, SHT_GROUP, SHT_REL, SHT_RELA, SHT_STRTAB, SHT_SYMTAB,
+};
 use goblin::elf::sym::STT_SECTION;
 
 use crate::support::elf;
 
 const SHT_LLVM_ADDRSIG: u32 = 0x6fff_4c03;
 
-/// One line for each section, symbol, relocation and group, of a file or of each member of an archive.
-/// Address-significance tables count only by their presence, since llvm-objcopy does not renumber them.
+/// One line for each section, symbol, relocation and group, of a file or of each member of an
+/// archive. Address-significance tables count only by their presence, since llvm-objcopy does not
+/// renumber them.
 pub fn meaning(bytes: &[u8]) -> Vec<String> {
     if bytes.starts_with(b"!<arch>") {
         let member = |(name, bytes)| [vec![format!("member {name}")], meaning(bytes)].concat();
@@ -23,9 +27,14 @@ pub fn meaning(bytes: &[u8]) -> Vec<String> {
         entry if entry.st_type() == STT_SECTION => section(entry.st_shndx),
         entry => file.strtab.get_at(entry.st_name).unwrap().to_owned(),
     };
-    let word = |&word: &[u8; 4]| if file.little_endian { u32::from_le_bytes(word) } else { u32::from_be_bytes(word) };
+    let word = |&word: &[u8; 4]| {
+        if file.little_endian { u32::from_le_bytes(word) } else { u32::from_be_bytes(word) }
+    };
 
-    let mut lines = vec![format!("header {} {} {:#x}", file.header.e_type, file.header.e_machine, file.header.e_flags)];
+    let mut lines = vec![format!(
+        "header {} {} {:#x}",
+        file.header.e_type, file.header.e_machine, file.header.e_flags
+    )];
     for (index, header) in file.section_headers.iter().enumerate().skip(1) {
         let contents = header.file_range().map_or(&[][..], |range| &bytes[range]);
         let (link, info) = (section(header.sh_link as usize), header.sh_info as usize);
@@ -35,13 +44,22 @@ pub fn meaning(bytes: &[u8]) -> Vec<String> {
             SHT_REL | SHT_RELA => format!("for {} with {link}", section(info)),
             SHT_GROUP => {
                 let words: Vec<u32> = contents.as_chunks().0.iter().map(word).collect();
-                let members: Vec<_> = words[1..].iter().map(|&member| section(member as usize)).collect();
+                let members: Vec<_> =
+                    words[1..].iter().map(|&member| section(member as usize)).collect();
                 format!("group {} of kind {} has {members:?}", symbol(info), words[0])
             }
-            _ if header.sh_flags & u64::from(SHF_INFO_LINK) != 0 => format!("about {}", section(info)),
+            _ if header.sh_flags & u64::from(SHF_INFO_LINK) != 0 => {
+                format!("about {}", section(info))
+            }
             _ => format!("{link} {info} {} {}", header.sh_size, blake3::hash(contents)),
         };
-        let shape = (header.sh_type, header.sh_flags, header.sh_addr, header.sh_addralign, header.sh_entsize);
+        let shape = (
+            header.sh_type,
+            header.sh_flags,
+            header.sh_addr,
+            header.sh_addralign,
+            header.sh_entsize,
+        );
         lines.push(format!("section {} {shape:x?} {details}", section(index)));
     }
     for (index, entry) in file.syms.iter().enumerate().skip(1) {
@@ -79,18 +97,23 @@ pub fn assert_same_meaning(ours: &[u8], theirs: &[u8], context: &str) {
 
 /// Every object and archive of the corpus.
 pub fn corpus() -> Vec<std::path::PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![crate::support::project_root().join("corpus")]);
+    let (mut files, mut folders) =
+        (Vec::new(), vec![crate::support::project_root().join("corpus")]);
     while let Some(folder) = folders.pop() {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {
                 folders.push(path);
-            } else if path.extension().is_some_and(|extension| extension == "o" || extension == "a") {
+            } else if path.extension().is_some_and(|extension| extension == "o" || extension == "a")
+            {
                 files.push(path);
             }
         }
     }
     for host in ["aarch64", "ppc64le"] {
-        assert!(files.iter().any(|path| path.iter().any(|part| part == host)), "the corpus has nothing for {host}");
+        assert!(
+            files.iter().any(|path| path.iter().any(|part| part == host)),
+            "the corpus has nothing for {host}"
+        );
     }
     crate::support::sorted(files)
 }

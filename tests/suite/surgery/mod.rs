@@ -26,15 +26,23 @@ impl Sandbox {
     /// Compiles `NAME_kernel` and its launcher with the new driver, to `NAME_kernel.o`.
     #[track_caller]
     fn compile_for_new_driver(&self, clang: u32, flags: &str, name: &str) {
-        let source = format!("__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n");
-        self.compile_hip(clang, &format!("{NEW_DRIVER} {flags}"), &format!("{name}_kernel.o"), &source);
+        let source = format!(
+            "__global__ void {name}_kernel(int *data) {{ *data = 1; }}\nLAUNCHER({name})\n"
+        );
+        self.compile_hip(
+            clang,
+            &format!("{NEW_DRIVER} {flags}"),
+            &format!("{name}_kernel.o"),
+            &source,
+        );
     }
 
     /// Makes `NAME.o` with the new driver's own early link.
     #[track_caller]
     pub fn link_early_with_new_driver(&self, clang: u32, name: &str) {
         self.compile_for_new_driver(clang, "", name);
-        self.clang_link(clang, &format!("-r -nostdlib {NEW_DRIVER} {name}_kernel.o -o {name}.o")).succeeds();
+        self.clang_link(clang, &format!("-r -nostdlib {NEW_DRIVER} {name}_kernel.o -o {name}.o"))
+            .succeeds();
     }
 
     /// Writes `source` to `file` and compiles it to an object of the same stem.

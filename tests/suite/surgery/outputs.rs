@@ -64,7 +64,11 @@ fn the_members_of_a_thin_archive_change_only_on_request() {
     let sandbox = Sandbox::new();
     sandbox.write("lib/objects/unit.c", "int old_name(void) { return 4; }");
     sandbox.run("cc -c lib/objects/unit.c -o lib/objects/unit.o");
-    sandbox.compile_host("cc", "main.c", "int new_name(void);\nint main(void) { return new_name(); }");
+    sandbox.compile_host(
+        "cc",
+        "main.c",
+        "int new_name(void);\nint main(void) { return new_name(); }",
+    );
     sandbox.run("ar rcT lib/one.a lib/objects/unit.o");
     sandbox.run("ar rcT lib/two.a lib/objects/unit.o");
     let member = sandbox.read("lib/objects/unit.o");
@@ -86,7 +90,9 @@ fn one_bad_input_leaves_all_as_they_were() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a beta_kernel.o");
     sandbox.write("cut.o", &sandbox.read("beta_kernel.o")[..2000]);
     let before = contents(&sandbox);
-    sandbox.fatsaw("strip --in-place libalpha.a cut.o beta_kernel.o").refuses(&["cut.o", "truncated"]);
+    sandbox
+        .fatsaw("strip --in-place libalpha.a cut.o beta_kernel.o")
+        .refuses(&["cut.o", "truncated"]);
     assert!(contents(&sandbox) == before);
 }
 
@@ -96,10 +102,14 @@ fn a_full_disk_leaves_all_inputs_as_they_were() {
     sandbox.write("filler", vec![b'x'; 200_000]);
     sandbox.run("ar rc large.a beta_kernel.o filler");
     let before = contents(&sandbox);
-    // The limit lets the first result through and cuts the second short, as a disk that fills up does.
-    let limited = sandbox.command("prlimit").arg("--fsize=100000").arg(env!("CARGO_BIN_EXE_fatsaw"));
+    // The limit lets the first result through and cuts the second short, as a disk that fills up
+    // does.
+    let limited =
+        sandbox.command("prlimit").arg("--fsize=100000").arg(env!("CARGO_BIN_EXE_fatsaw"));
     limited.args("strip --in-place alpha_kernel.o large.a").refuses(&["cannot write large.a"]);
-    sandbox.fatsaw("objcopy -R __CLANG* --dump-section .text=/dev/full alpha_kernel.o").refuses(&["No space left"]);
+    sandbox
+        .fatsaw("objcopy -R __CLANG* --dump-section .text=/dev/full alpha_kernel.o")
+        .refuses(&["No space left"]);
     assert!(contents(&sandbox) == before);
 }
 
@@ -107,7 +117,8 @@ fn a_full_disk_leaves_all_inputs_as_they_were() {
 fn an_interrupted_edit_leaves_its_inputs_as_they_were() {
     for signal in [libc::SIGTERM, libc::SIGKILL] {
         let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o beta_kernel.o");
-        // Nobody reads this pipe, so the edit stops at its second output, with the first one staged.
+        // Nobody reads this pipe, so the edit stops at its second output, with the first one
+        // staged.
         sandbox.run("mkdir out");
         sandbox.run("mkfifo out/beta_kernel.o");
         symlink("../alpha_kernel.o", sandbox.path("out/alpha_kernel.o")).unwrap();

@@ -25,8 +25,12 @@ fn renames<'a>(pairs: impl Iterator<Item = (&'a String, &'a String)>) -> Renames
 fn an_empty_plan_is_the_identity() {
     let sandbox = Sandbox::new();
     for file in corpus() {
-        for edit in [Edit::Objcopy(Box::default()), Edit::Rename(Renames::default()), Edit::Dedupe] {
-            assert!(apply(&file, edit, &sandbox.path("out")).unwrap() == std::fs::read(&file).unwrap(), "{file:?}");
+        for edit in [Edit::Objcopy(Box::default()), Edit::Rename(Renames::default()), Edit::Dedupe]
+        {
+            assert!(
+                apply(&file, edit, &sandbox.path("out")).unwrap() == std::fs::read(&file).unwrap(),
+                "{file:?}"
+            );
         }
     }
 }
@@ -40,10 +44,11 @@ fn a_rename_and_its_inverse_restore_the_meaning() {
         let original = std::fs::read(&file).unwrap();
         let sections = names(&original, "section");
         for (kind, edit) in edits {
-            // A relocation section follows its target, and a section's symbol has no name of its own.
-            // An entry section takes only C identifiers, which `rename.rs` tests.
+            // A relocation section follows its target, and a section's symbol has no name of its
+            // own. An entry section takes only C identifiers, which `rename.rs` tests.
             let is_bound = |name: &String| name.starts_with(".rel") || name.ends_with("_entries");
-            let is_free = |name: &String| !is_bound(name) && (kind == "section" || !sections.contains(name));
+            let is_free =
+                |name: &String| !is_bound(name) && (kind == "section" || !sections.contains(name));
             let mut old = sorted(names(&original, kind).into_iter().filter(is_free));
             old.dedup();
             random.shuffle(&mut old);
@@ -69,10 +74,14 @@ fn damaged_objects_are_edited_or_refused_without_a_panic() {
     sandbox.fatsaw("strip --in-place gamma_kernel.o --target gfx908").succeeds();
     let original = sandbox.read("gamma_kernel.o");
     let file = elf::parse(&original);
-    let tables = file.section_headers.iter().filter(|header| header.sh_entsize > 1 || header.sh_link != 0);
+    let tables =
+        file.section_headers.iter().filter(|header| header.sh_entsize > 1 || header.sh_link != 0);
     let mut regions: Vec<_> =
         tables.filter_map(|header| header.file_range()).filter(|range| !range.is_empty()).collect();
-    regions.extend(std::iter::once(4..64).chain(std::iter::repeat_n(file.header.e_shoff as usize..original.len(), 8)));
+    regions.extend(
+        std::iter::once(4..64)
+            .chain(std::iter::repeat_n(file.header.e_shoff as usize..original.len(), 8)),
+    );
 
     let mut objcopy = Objcopy::default();
     objcopy.remove_section(b".eh_frame").unwrap();
@@ -87,12 +96,15 @@ fn damaged_objects_are_edited_or_refused_without_a_panic() {
         let mut damaged = original.clone();
         for _ in 0..random.usize(1..4) {
             let region = regions[random.usize(..regions.len())].clone();
-            damaged[random.usize(region)] = [0, 0xff, random.u8(..32), random.u8(..)][random.usize(..4)];
+            damaged[random.usize(region)] =
+                [0, 0xff, random.u8(..32), random.u8(..)][random.usize(..4)];
         }
         let input = sandbox.path("damaged.o");
         let _ = std::fs::remove_file(&input);
         sandbox.write("damaged.o", damaged);
-        if let Err(error) = apply(&input, edits[round % edits.len()].clone(), Path::new("/dev/null")) {
+        if let Err(error) =
+            apply(&input, edits[round % edits.len()].clone(), Path::new("/dev/null"))
+        {
             assert_mentions(&error.to_string(), &["damaged.o"]);
             refused += 1;
         }

@@ -30,7 +30,10 @@ fn bounds_and_relocations_follow_a_section_in_every_member() {
     assert_eq!(names_with(&sandbox.read("renamed.a"), "section", "inner"), ["inner", ".relainner"]);
 
     sandbox.fatsaw("rename --regex libplugins.a ^plug(.*)=$1_2 -o pattern.a").succeeds();
-    assert_eq!(names_with(&sandbox.read("pattern.a"), "symbol", "__st"), ["__stop_ins_2", "__start_ins_2"]);
+    assert_eq!(
+        names_with(&sandbox.read("pattern.a"), "symbol", "__st"),
+        ["__stop_ins_2", "__start_ins_2"]
+    );
 }
 
 #[test]
@@ -45,7 +48,10 @@ fn a_rename_that_cannot_work_is_refused() {
         ("redefine libplugins.a --regex ^count$=", &["count", "without a name"]),
         ("redefine libplugins.a --entries x", &["entry section"]),
         ("redefine libplugins.a", &["OLD=NEW"]),
-        ("redefine libplugins.a count=second", &["libplugins.a(fill.o)", "libplugins.a(walk.o)", "collide as second"]),
+        (
+            "redefine libplugins.a count=second",
+            &["libplugins.a(fill.o)", "libplugins.a(walk.o)", "collide as second"],
+        ),
     ];
     for (command, words) in refusals {
         sandbox.fatsaw(command).args("-o out.a").refuses(words);
@@ -57,20 +63,30 @@ fn a_rename_that_cannot_work_is_refused() {
 #[test]
 fn pairs_patterns_and_maps_come_to_the_same() {
     let sandbox = plugins();
-    sandbox.write("map", "\u{feff}# old and new\r\n\r\nfirst \"first_v2\"\r\n  'second'\tsecond_v2 # too\r\n");
+    sandbox.write(
+        "map",
+        "\u{feff}# old and new\r\n\r\nfirst \"first_v2\"\r\n  'second'\tsecond_v2 # too\r\n",
+    );
     sandbox.fatsaw("redefine libplugins.a first=first_v2 second=second_v2 -o pairs.a").succeeds();
     sandbox.fatsaw("redefine libplugins.a --regex ^(first|second)$=$1_v2 -o pattern.a").succeeds();
     sandbox.fatsaw("redefine libplugins.a --map map -o map.a").succeeds();
-    assert_eq!(sandbox.index("pairs.a"), ["first_v2 in fill.o", "second_v2 in fill.o", "count in walk.o"]);
+    assert_eq!(
+        sandbox.index("pairs.a"),
+        ["first_v2 in fill.o", "second_v2 in fill.o", "count in walk.o"]
+    );
     assert_eq!(sandbox.status_of("main.o pairs.a"), Some(33));
-    assert!(sandbox.read("pairs.a") == sandbox.read("pattern.a") && sandbox.read("pairs.a") == sandbox.read("map.a"));
+    assert!(
+        sandbox.read("pairs.a") == sandbox.read("pattern.a")
+            && sandbox.read("pairs.a") == sandbox.read("map.a")
+    );
 }
 
 #[test]
 fn a_comdat_group_follows_its_signature() {
     let sandbox = Sandbox::new();
-    let source =
-        |value, user| format!("inline int value() {{ return {value}; }}\nint {user}() {{ return value(); }}\n");
+    let source = |value, user| {
+        format!("inline int value() {{ return {value}; }}\nint {user}() {{ return value(); }}\n")
+    };
     sandbox.compile_host("g++", "one.cpp", &source(1, "one"));
     sandbox.compile_host(
         "g++",
@@ -90,9 +106,16 @@ fn a_fat_binary_renamed_without_its_handle_gets_a_warning() {
     for clang in [16, 22] {
         let sandbox = Sandbox::with_corpus(clang, "alpha_kernel.o");
         let symbols = names(&sandbox.read("alpha_kernel.o"), "symbol");
-        let named = |part| symbols.iter().find(|name| name.starts_with(part) && !name.ends_with("wrapper")).unwrap();
+        let named = |part| {
+            symbols
+                .iter()
+                .find(|name| name.starts_with(part) && !name.ends_with("wrapper"))
+                .unwrap()
+        };
         let (fat_binary, handle) = (named("__hip_fatbin"), named("__hip_gpubin_handle"));
-        for command in ["redefine alpha_kernel.o -o out.o", "objcopy alpha_kernel.o out.o --redefine-sym"] {
+        for command in
+            ["redefine alpha_kernel.o -o out.o", "objcopy alpha_kernel.o out.o --redefine-sym"]
+        {
             let run = sandbox.fatsaw(&format!("{command} {fat_binary}=image")).succeeds();
             assert_mentions(&run.stderr, &["warning", handle, "wrong kernels"]);
         }
@@ -107,11 +130,20 @@ fn entries_are_renamed_in_every_generation() {
         let sandbox = Sandbox::new();
         sandbox.link_early_with_new_driver(clang, "solo");
         let before = names_with(&sandbox.read("solo.o"), "section", "_entries");
-        assert_eq!(sandbox.fatsaw("redefine --in-place solo.o --entries mine").succeeds().stderr, "");
+        assert_eq!(
+            sandbox.fatsaw("redefine --in-place solo.o --entries mine").succeeds().stderr,
+            ""
+        );
         let after = sandbox.read("solo.o");
-        assert_eq!(names_with(&after, "section", "_entries"), [0, 1].map(|at| format!("{}_mine", before[at])));
+        assert_eq!(
+            names_with(&after, "section", "_entries"),
+            [0, 1].map(|at| format!("{}_mine", before[at]))
+        );
         assert_eq!(names_with(&after, "symbol", ".entry_mine").len(), usize::from(clang <= 16));
-        assert_eq!(sandbox.link_and_record("solo", "solo.o").names("function"), ["_Z11solo_kernelPi"]);
+        assert_eq!(
+            sandbox.link_and_record("solo", "solo.o").names("function"),
+            ["_Z11solo_kernelPi"]
+        );
 
         sandbox.fatsaw("redefine solo.o --entries a.b -o out.o").refuses(&["a.b", "__start_"]);
         let run = sandbox.fatsaw("redefine solo_kernel.o --entries _mine -o out.o").succeeds();
@@ -123,7 +155,9 @@ fn entries_are_renamed_in_every_generation() {
 fn lto_members_keep_their_index_entries_and_refuse_renames() {
     let sandbox = Sandbox::new();
     let source = |name| {
-        format!("int plain(void);\n__attribute__((section(\"{name}s\"))) int {name}(void) {{ return plain(); }}")
+        format!(
+            "int plain(void);\n__attribute__((section(\"{name}s\"))) int {name}(void) {{ return plain(); }}"
+        )
     };
     sandbox.compile_host("clang-19 -flto", "llvm.c", &source("bit"));
     sandbox.compile_host("gcc -flto", "slim.c", &source("slim"));
@@ -145,9 +179,23 @@ fn lto_members_keep_their_index_entries_and_refuse_renames() {
     sandbox.fatsaw("objcopy --redefine-sym slim=x lib.a").refuses(&["lib.a(slim.o)", "-flto"]);
 
     sandbox.fatsaw("redefine --in-place lib.a other=another").succeeds();
-    let index: Vec<_> = sandbox.index("lib.a").into_iter().filter(|line| !line.starts_with("__gnu_lto")).collect();
-    assert_eq!(index, ["bit in llvm.o", "slim in slim.o", "fat in fat.o", "another in plain.o", "plain in plain.o"]);
-    sandbox.compile_host("gcc", "main.c", "int slim(void), fat(void);\nint main(void) { return slim() + fat(); }");
+    let index: Vec<_> =
+        sandbox.index("lib.a").into_iter().filter(|line| !line.starts_with("__gnu_lto")).collect();
+    assert_eq!(
+        index,
+        [
+            "bit in llvm.o",
+            "slim in slim.o",
+            "fat in fat.o",
+            "another in plain.o",
+            "plain in plain.o"
+        ]
+    );
+    sandbox.compile_host(
+        "gcc",
+        "main.c",
+        "int slim(void), fat(void);\nint main(void) { return slim() + fat(); }",
+    );
     assert_eq!(sandbox.status_of("-flto main.o lib.a"), Some(6));
     sandbox.compile_host("gcc", "main.c", "int bit(void);\nint main(void) { return bit(); }");
     assert_eq!(sandbox.status_of(&format!("{} main.o lib.a", HOST_LINKERS[2])), Some(3));

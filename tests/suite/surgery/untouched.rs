@@ -24,7 +24,10 @@ fn remove_victim(compiler: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.compile_host(compiler, "before.cpp", &format!("{VICTIM}{PROGRAM}"));
     sandbox.fatsaw("objcopy -R .victim before.o after.o").succeeds();
-    assert_eq!(names(&sandbox.read("after.o"), "symbol").len() + 1, names(&sandbox.read("before.o"), "symbol").len());
+    assert_eq!(
+        names(&sandbox.read("after.o"), "symbol").len() + 1,
+        names(&sandbox.read("before.o"), "symbol").len()
+    );
     sandbox
 }
 
@@ -32,7 +35,8 @@ fn remove_victim(compiler: &str) -> Sandbox {
 fn address_significance_still_keeps_functions_apart() {
     let sandbox = remove_victim("clang++-22 -O1 -ffunction-sections");
     let significant = |file| {
-        let listing = sandbox.llvm(22, "llvm-readobj").args("--addrsig").arg(file).succeeds().text();
+        let listing =
+            sandbox.llvm(22, "llvm-readobj").args("--addrsig").arg(file).succeeds().text();
         listing
             .lines()
             .filter_map(|line| Some(line.split_once("Sym: ")?.1.split(' ').next()?.to_owned()))
@@ -40,7 +44,10 @@ fn address_significance_still_keeps_functions_apart() {
     };
     assert_eq!(significant("after.o"), significant("before.o"));
     assert!(significant("after.o").contains(&"_Z4sameILi1EEiv".to_owned()));
-    assert_eq!(sandbox.status_of(&format!("{} -Wl,--icf=safe,--fatal-warnings after.o", HOST_LINKERS[2])), Some(10));
+    assert_eq!(
+        sandbox.status_of(&format!("{} -Wl,--icf=safe,--fatal-warnings after.o", HOST_LINKERS[2])),
+        Some(10)
+    );
 }
 
 #[test]
@@ -59,11 +66,17 @@ fn compressed_debug_sections_stay_compressed_and_valid() {
         let sandbox = remove_victim(compiler);
         let [before, after] = ["before.o", "after.o"].map(|file| sandbox.read(file));
         const SHF_COMPRESSED: u64 = 0x800;
-        assert!(elf::parse(&after).section_headers.iter().any(|header| header.sh_flags & SHF_COMPRESSED != 0));
+        assert!(
+            elf::parse(&after)
+                .section_headers
+                .iter()
+                .any(|header| header.sh_flags & SHF_COMPRESSED != 0)
+        );
         assert_eq!(elf::section(&after, ".debug_info"), elf::section(&before, ".debug_info"));
         sandbox.llvm(22, "llvm-objcopy").args("-R .victim before.o theirs.o").succeeds();
         assert_same_meaning(&after, &sandbox.read("theirs.o"), compiler);
-        let dump = sandbox.llvm(22, "llvm-dwarfdump").args("--debug-info after.o").succeeds().text();
+        let dump =
+            sandbox.llvm(22, "llvm-dwarfdump").args("--debug-info after.o").succeeds().text();
         assert_mentions(&dump, &["same<2>"]);
     }
 }
@@ -84,8 +97,14 @@ fn section_numbers_may_cross_the_16_bit_limit() {
     for flags in ["-R .s? --redefine-sym v65299=last", "-R .s1*"] {
         sandbox.fatsaw("objcopy many.o ours.o").args(flags).succeeds();
         sandbox.llvm(22, "llvm-objcopy").args("many.o theirs.o").args(flags).succeeds();
-        assert_eq!(readelf(&sandbox, "-r -s -g", "ours.o"), readelf(&sandbox, "-r -s -g", "theirs.o"));
-        assert_eq!(sandbox.status_of(&format!("{} -Wl,--gc-sections ours.o", HOST_LINKERS[2])), Some(99));
+        assert_eq!(
+            readelf(&sandbox, "-r -s -g", "ours.o"),
+            readelf(&sandbox, "-r -s -g", "theirs.o")
+        );
+        assert_eq!(
+            sandbox.status_of(&format!("{} -Wl,--gc-sections ours.o", HOST_LINKERS[2])),
+            Some(99)
+        );
     }
 }
 
@@ -96,8 +115,12 @@ fn members_keep_their_order_names_stamps_and_dialect() {
     sandbox.write("other/alpha_kernel.o", sandbox.read("beta_kernel.o"));
     sandbox.compile_host("cc", "a_plain_member_with_a_long_name.c", "int plain;");
     for format in ["gnu", "bsd"] {
-        let members = "other/alpha_kernel.o notes.txt a_plain_member_with_a_long_name.o alpha_kernel.o";
-        sandbox.llvm(22, "llvm-ar").args(&format!("qcsU --format={format} {format}.a {members}")).succeeds();
+        let members =
+            "other/alpha_kernel.o notes.txt a_plain_member_with_a_long_name.o alpha_kernel.o";
+        sandbox
+            .llvm(22, "llvm-ar")
+            .args(&format!("qcsU --format={format} {format}.a {members}"))
+            .succeeds();
         sandbox.fatsaw(&format!("strip {format}.a -o out.a")).succeeds();
         let without_sizes = |archive: &str| {
             let listing = sandbox.llvm(22, "llvm-ar").arg("tv").arg(archive).succeeds().text();
@@ -110,6 +133,9 @@ fn members_keep_their_order_names_stamps_and_dialect() {
         assert_eq!(without_sizes("out.a"), without_sizes(&format!("{format}.a")));
         assert_eq!(sandbox.index("out.a"), sandbox.index(&format!("{format}.a")));
         assert_eq!(bytes::contains(&sandbox.read("out.a"), b"__.SYMDEF"), format == "bsd");
-        assert!(bytes::contains(&sandbox.read("out.a"), &sandbox.read("a_plain_member_with_a_long_name.o")));
+        assert!(bytes::contains(
+            &sandbox.read("out.a"),
+            &sandbox.read("a_plain_member_with_a_long_name.o")
+        ));
     }
 }
