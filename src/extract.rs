@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::bytes::{Pieces, until_nul};
+use crate::format::bytes::{Rope, until_nul};
 use crate::interrupt::{self, Temporary};
 use crate::inventory::{FatBinary, Host};
 use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
@@ -95,12 +95,12 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
         })
     });
     let json = crate::text::json(&Manifest::new(images.collect(), hosts))?;
-    stage.write(manifest::FILE_NAME, &Pieces::of(json.into_bytes()))?;
+    stage.write(manifest::FILE_NAME, &Rope::of(json.into_bytes()))?;
     stage.commit(&names.in_order).map(|()| total)
 }
 
 impl Batch<'_, '_> {
-    fn write(&self, write: impl Fn(&str, &Pieces<'_>) -> Result<()> + Sync) -> Result<()> {
+    fn write(&self, write: impl Fn(&str, &Rope<'_>) -> Result<()> + Sync) -> Result<()> {
         let opened = self.fat_binary.open().within(|| self.inventory.member)?;
         let written = parallel::try_map(&self.files, |(image, name)| {
             let data = opened.image(image).within(|| {
@@ -109,7 +109,7 @@ impl Batch<'_, '_> {
             // A fatbin holds PTX as a C string, and a text file has no NUL.
             write(
                 name,
-                &Pieces::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }),
+                &Rope::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }),
             )
         });
         written.map(drop)
@@ -130,8 +130,8 @@ fn write_host(
             };
             plan.apply(elf).within(|| member)?.data
         }
-        Host::Bitcode(bitcode) => Pieces::of(&**bitcode),
-        Host::None => Pieces::of(member.data),
+        Host::Bitcode(bitcode) => Rope::of(&**bitcode),
+        Host::None => Rope::of(member.data),
     };
     let path = names.unique(&format!("{}.host", stem(inventory)), "o");
     stage.write(&path, &contents)?;
@@ -186,7 +186,7 @@ impl<'r> Stage<'r> {
         })
     }
 
-    fn write(&self, name: &str, contents: &Pieces<'_>) -> Result<()> {
+    fn write(&self, name: &str, contents: &Rope<'_>) -> Result<()> {
         let written = std::fs::File::create_new(self.temporary.path().join(name))
             .and_then(|mut file| contents.write_to(&mut file));
         written.within(|| format!("cannot write {}", show_path(self.folder.join(name))))

@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 
 use crate::error::{Within, bail};
 use crate::format::Magic;
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::input::Contents;
 use crate::interrupt::{self, Temporary};
 use crate::text::show_path;
@@ -37,7 +37,7 @@ impl Staged {
     /// replaces.
     pub fn write(
         destination: &Path,
-        contents: &Pieces<'_>,
+        contents: &Rope<'_>,
         permissions: Option<Permissions>,
     ) -> Result<Self> {
         Self::try_write(destination, contents, permissions)
@@ -46,7 +46,7 @@ impl Staged {
 
     fn try_write(
         destination: &Path,
-        contents: &Pieces<'_>,
+        contents: &Rope<'_>,
         permissions: Option<Permissions>,
     ) -> io::Result<Self> {
         let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
@@ -101,16 +101,16 @@ fn mapped_for_writing(file: &File, size: u64) -> Option<MmapMut> {
     }
 }
 
-fn copy_on_all_cores(contents: &Pieces<'_>, destination: &mut [u8], chunk_size: usize) {
-    let pieces = contents.pieces();
+fn copy_on_all_cores(contents: &Rope<'_>, destination: &mut [u8], chunk_size: usize) {
+    let parts = contents.chunks();
     let starts: Vec<usize> =
-        pieces.iter().scan(0, |at, piece| Some(std::mem::replace(at, *at + piece.len()))).collect();
+        parts.iter().scan(0, |at, part| Some(std::mem::replace(at, *at + part.len()))).collect();
     parallel::fill_chunks(destination, chunk_size, |offset, mut chunk| {
         let first = starts.partition_point(|&start| start <= offset) - 1;
-        let later = pieces[first + 1..].iter().map(|piece| &**piece);
-        for piece in std::iter::once(&pieces[first][offset - starts[first]..]).chain(later) {
+        let later = parts[first + 1..].iter().map(|part| &**part);
+        for part in std::iter::once(&parts[first][offset - starts[first]..]).chain(later) {
             // A slice takes as much as fits, and is left as its rest.
-            if io::Write::write_all(&mut chunk, piece).is_err() {
+            if io::Write::write_all(&mut chunk, part).is_err() {
                 break;
             }
         }
@@ -141,7 +141,7 @@ pub(crate) fn commit(files: &[Staged]) -> Result<()> {
 }
 
 /// Stages and commits one file.
-pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()> {
+pub(crate) fn write_file(destination: &Path, contents: &Rope<'_>) -> Result<()> {
     commit(&[Staged::write(destination, contents, None)?])
 }
 
@@ -149,7 +149,7 @@ pub(crate) fn write_file(destination: &Path, contents: &Pieces<'_>) -> Result<()
 pub(crate) fn check_writable(destination: &Path) -> Result<()> {
     let is_stream =
         destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
-    if is_stream { Ok(()) } else { Staged::write(destination, &Pieces::default(), None).map(drop) }
+    if is_stream { Ok(()) } else { Staged::write(destination, &Rope::default(), None).map(drop) }
 }
 
 /// For a report or a script, whose name is easily forgotten so that the next input takes its place.
@@ -187,7 +187,7 @@ fn follow_links(path: &Path) -> PathBuf {
     hops.take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
 }
 
-fn write_to_stdout(contents: &Pieces<'_>) -> io::Result<()> {
+fn write_to_stdout(contents: &Rope<'_>) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     match contents.write_to(&mut stdout).and_then(|()| io::Write::flush(&mut stdout)) {
         // The reader has all that it wanted.
@@ -204,7 +204,7 @@ mod tests {
     fn copying_in_chunks_gives_the_bytes_in_order() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..200 {
-            let mut contents = Pieces::of(vec![1]);
+            let mut contents = Rope::of(vec![1]);
             for _ in 0..random.usize(..12) {
                 contents.push((0..random.usize(..40)).map(|_| random.u8(..)).collect::<Vec<u8>>());
             }
@@ -218,7 +218,7 @@ mod tests {
     fn a_large_file_is_written_whole() {
         let folder = tempfile::tempdir().unwrap();
         let block: Vec<u8> = (0..1_000_003).map(|at| (at % 251) as u8).collect();
-        let mut contents = Pieces::default();
+        let mut contents = Rope::default();
         while contents.len() <= SMALLEST_MAPPED_OUTPUT {
             contents.push(&block[..]);
         }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::{Check, Report};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::text::show;
 use crate::{Result, output};
 
@@ -46,10 +46,7 @@ impl Report {
         self.unreadable
             .iter()
             .for_each(|error| case("unreadable-input", Some("error"), &[error.to_string()]));
-        output::write_file(
-            path,
-            &Pieces::of((xml + "  </testsuite>\n</testsuites>\n").into_bytes()),
-        )
+        output::write_file(path, &Rope::of((xml + "  </testsuite>\n</testsuites>\n").into_bytes()))
     }
 
     fn lines_of(&self, check: &Check) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::EditReport;
 use crate::error::{Within, bail, error};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::output::{self, Staged};
 use crate::text::{count, show_path};
 use crate::{Input, Result};
@@ -60,7 +60,7 @@ fn is_standard_stream(path: &Path) -> bool {
 
 struct Output<'a> {
     path: PathBuf,
-    contents: Pieces<'a>,
+    contents: Rope<'a>,
     permissions: Option<Permissions>,
     /// How many other names the file has that this one replaces in place.
     other_links: u64,
@@ -71,7 +71,7 @@ struct Output<'a> {
 pub(super) struct Outputs<'a>(Vec<Output<'a>>);
 
 impl<'a> Outputs<'a> {
-    pub fn add_new(&mut self, path: &Path, contents: Pieces<'a>) {
+    pub fn add_new(&mut self, path: &Path, contents: Rope<'a>) {
         self.0.push(Output { path: path.to_owned(), contents, permissions: None, other_links: 0 });
     }
 
@@ -80,7 +80,7 @@ impl<'a> Outputs<'a> {
         &mut self,
         source: &Path,
         destination: &Destination,
-        contents: Pieces<'a>,
+        contents: Rope<'a>,
     ) -> Result<()> {
         let path = match destination {
             Destination::File(path) => path.clone(),

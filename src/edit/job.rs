@@ -8,7 +8,7 @@ use super::{Destination, EditOptions, EditReport, Edited, Plan, Resized, Step, a
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::archive::{self, Dialect};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
 use crate::inventory::Host;
 use crate::text::show_path;
@@ -144,7 +144,7 @@ impl<'a> Job<'a> {
     }
 
     /// Writes one more file, in the same commit as the results.
-    pub fn also_write(&mut self, path: &Path, contents: Pieces<'a>, description: String) {
+    pub fn also_write(&mut self, path: &Path, contents: Rope<'a>, description: String) {
         self.report.plan.extend(self.options.destination.is_none().then_some(description));
         self.outputs.add_new(path, contents);
     }
@@ -206,7 +206,7 @@ impl<'a> Job<'a> {
             _ => members
                 .pop()
                 .and_then(|(_, edited)| edited)
-                .map_or(Pieces::of(input.data()), |edited| edited.data),
+                .map_or(Rope::of(input.data()), |edited| edited.data),
         };
         sizes.after += contents.len();
         self.report.sizes.extend(self.reports_sizes.then_some(sizes));
@@ -218,7 +218,7 @@ fn write_archive<'a>(
     dialect: Dialect,
     members: Vec<(Member<'a>, Option<Edited<'a>>)>,
     name: fn(&Member<'a>) -> &'a [u8],
-) -> Result<Pieces<'a>> {
+) -> Result<Rope<'a>> {
     let unchanged = parallel::try_map(&members, |(member, edited)| {
         edited.is_none().then(|| Edited::unchanged(member.data).within(|| member)).transpose()
     })?;

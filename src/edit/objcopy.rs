@@ -12,7 +12,7 @@ use super::names::{Mapping, Names};
 use super::{Plan, Renames, Step, wildcard};
 use crate::Result;
 use crate::error::{Within, bail};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::elf::{Elf, SHF_X86_64_LARGE, Section, abi};
 use crate::naming::Role;
 use crate::text::{show, show_path};
@@ -193,7 +193,7 @@ fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()>
     }
     job.also_write(
         path,
-        Pieces::of(contents),
+        Rope::of(contents),
         format!("{member}: write section {section} to {file}"),
     );
     Ok(())

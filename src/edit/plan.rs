@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::Result;
 use crate::error::{bail, error};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::elf::{Cut, Draft, Elf, Home, Section, Symbol, abi};
 use crate::text::show;
 
@@ -23,11 +23,11 @@ pub(crate) enum Step<'a> {
     ReplaceContents(usize, Cow<'a, [u8]>),
     /// New contents, as parts at their offsets. Unlike the above, they may go into a linked file
     /// where they fit.
-    Refill(usize, Vec<(u64, Pieces<'a>)>),
+    Refill(usize, Vec<(u64, Rope<'a>)>),
     /// Takes bytes that a `Refill` left unused out of a linked file.
     Cut(Cut),
     /// Stands for the whole of a member that is a bare container. It is the only step of its plan.
-    ReplaceMember(Pieces<'a>),
+    ReplaceMember(Rope<'a>),
     MoveSymbol {
         index: usize,
         value: u64,
@@ -209,7 +209,7 @@ impl<'a> Plan<'a> {
 
 /// A file that is ready to be written, alone or into an archive.
 pub(crate) struct Edited<'a> {
-    pub data: Pieces<'a>,
+    pub data: Rope<'a>,
     /// What an archive's index lists for it.
     pub symbols: Vec<Cow<'a, [u8]>>,
 }
@@ -217,7 +217,7 @@ pub(crate) struct Edited<'a> {
 impl<'a> Edited<'a> {
     /// Any archive member, ELF or not, as it is.
     pub fn unchanged(data: &'a [u8]) -> Result<Self> {
-        Ok(Self { data: Pieces::of(data), symbols: super::index::definitions(data)? })
+        Ok(Self { data: Rope::of(data), symbols: super::index::definitions(data)? })
     }
 }
 

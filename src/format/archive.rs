@@ -10,7 +10,7 @@
 
 use std::borrow::Cow;
 
-use super::bytes::{Pieces, slice, until_nul};
+use super::bytes::{Rope, slice, until_nul};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::show;
@@ -131,15 +131,15 @@ fn long_name<'a>(table: &'a [u8], at: &[u8]) -> Option<&'a [u8]> {
 pub struct NewMember<'a> {
     pub name: Cow<'a, [u8]>,
     pub stamp: Stamp,
-    pub data: Pieces<'a>,
+    pub data: Rope<'a>,
     /// The names under which the index finds this member.
     pub symbols: Vec<Cow<'a, [u8]>>,
 }
 
 /// Lays an archive out with a fresh index.
-pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Pieces<'_>> {
+pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> {
     let mut long_names = Vec::new();
-    let mut body = Pieces::default();
+    let mut body = Rope::default();
     let mut symbols = Vec::new();
     for member in members {
         symbols.push((member.symbols, body.len()));
@@ -168,7 +168,7 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Pieces<'_>
         long_names = [header(b"//", Stamp::BLANK, long_names.len() as u64)?, long_names].concat();
     }
 
-    let mut out = Pieces::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
+    let mut out = Rope::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
     if body.len() > 0 {
         let with_width = |width| index(dialect, &symbols, width, long_names.len()).transpose();
         out.push(with_width(4).or_else(|| with_width(8)).transpose()?.unwrap_or_default());
@@ -294,7 +294,7 @@ mod tests {
             let members = files.iter().map(|(name, data, symbol)| NewMember {
                 name: name.into(),
                 stamp: Stamp::DETERMINISTIC,
-                data: Pieces::of(data),
+                data: Rope::of(data),
                 symbols: vec![symbol.into()],
             });
             let written = write(dialect, members.collect()).unwrap().to_vec();

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use super::bytes::{Fields, Pieces};
+use super::bytes::{Fields, Rope};
 use crate::Result;
 use crate::error::bail;
 
@@ -93,11 +93,11 @@ pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
 }
 
 /// [`write`] with any alignment, and without copying the images.
-pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Pieces<'a> {
+pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Rope<'a> {
     let table_size =
         (MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>()) as u64;
     let mut table = [MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
-    let mut images = Pieces::default();
+    let mut images = Rope::default();
     for entry in entries {
         images.align_from(table_size, alignment);
         for field in [table_size + images.len(), entry.data.len() as u64, entry.id.len() as u64] {
@@ -106,7 +106,7 @@ pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Pieces<'a> {
         table.extend(entry.id);
         images.push(entry.data);
     }
-    let mut out = Pieces::of(table);
+    let mut out = Rope::of(table);
     out.append(images);
     out
 }

@@ -78,33 +78,33 @@ impl<'a> Fields<'a> {
 
 /// A file to be written, most of which is still the bytes of a mapped input.
 #[derive(Clone, Default, PartialEq)]
-pub struct Pieces<'a> {
-    pieces: Vec<Cow<'a, [u8]>>,
+pub struct Rope<'a> {
+    chunks: Vec<Cow<'a, [u8]>>,
     len: u64,
 }
 
-impl<'a> Pieces<'a> {
-    pub fn of(piece: impl Into<Cow<'a, [u8]>>) -> Self {
-        let mut pieces = Self::default();
-        pieces.push(piece);
-        pieces
+impl<'a> Rope<'a> {
+    pub fn of(chunk: impl Into<Cow<'a, [u8]>>) -> Self {
+        let mut chunks = Self::default();
+        chunks.push(chunk);
+        chunks
     }
 
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    pub fn push(&mut self, piece: impl Into<Cow<'a, [u8]>>) {
-        let piece = piece.into();
-        self.len += piece.len() as u64;
-        if !piece.is_empty() {
-            self.pieces.push(piece);
+    pub fn push(&mut self, chunk: impl Into<Cow<'a, [u8]>>) {
+        let chunk = chunk.into();
+        self.len += chunk.len() as u64;
+        if !chunk.is_empty() {
+            self.chunks.push(chunk);
         }
     }
 
     pub fn append(&mut self, other: Self) {
         self.len += other.len;
-        self.pieces.extend(other.pieces);
+        self.chunks.extend(other.chunks);
     }
 
     /// Each of `parts` at its offset, with zeros between them. They must be in order.
@@ -125,23 +125,23 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    /// Adds zeros up to the next multiple of `alignment`, for pieces that will begin at `start`.
+    /// Adds zeros up to the next multiple of `alignment`, for chunks that will begin at `start`.
     pub fn align_from(&mut self, start: u64, alignment: u64) {
         self.push_zeros((start + self.len).next_multiple_of(alignment.max(1)) - start - self.len);
     }
 
-    /// What is left, of pieces that begin at `start`, without the sorted ranges `removed`.
+    /// What is left, of chunks that begin at `start`, without the sorted ranges `removed`.
     pub fn without(self, mut start: u64, removed: &[Range<u64>]) -> Self {
         let mut left = Self::default();
-        for piece in self.pieces {
-            let end = start + piece.len() as u64;
+        for chunk in self.chunks {
+            let end = start + chunk.len() as u64;
             let inside = |offset: u64| (offset.clamp(start, end) - start) as usize;
             let starts = [start].into_iter().chain(removed.iter().map(|range| range.end));
             let kept = starts.zip(removed.iter().map(|range| range.start).chain([end]));
             for range in
                 kept.map(|(from, to)| inside(from)..inside(to)).filter(|range| !range.is_empty())
             {
-                left.push(match piece {
+                left.push(match chunk {
                     Cow::Borrowed(data) => Cow::Borrowed(&data[range]),
                     Cow::Owned(ref data) => data[range].to_vec().into(),
                 });
@@ -151,22 +151,22 @@ impl<'a> Pieces<'a> {
         left
     }
 
-    /// Its first piece.
+    /// Its first chunk.
     pub fn start(&self) -> &[u8] {
-        self.pieces.first().map_or(&[], |piece| piece)
+        self.chunks.first().map_or(&[], |chunk| chunk)
     }
 
-    pub fn pieces(&self) -> &[Cow<'a, [u8]>] {
-        &self.pieces
+    pub fn chunks(&self) -> &[Cow<'a, [u8]>] {
+        &self.chunks
     }
 
-    pub fn into_pieces(self) -> Vec<Cow<'a, [u8]>> {
-        self.pieces
+    pub fn into_chunks(self) -> Vec<Cow<'a, [u8]>> {
+        self.chunks
     }
 
     pub fn write_to(&self, out: &mut impl io::Write) -> io::Result<()> {
         let mut slices: Vec<io::IoSlice<'_>> =
-            self.pieces.iter().map(|piece| io::IoSlice::new(piece)).collect();
+            self.chunks.iter().map(|chunk| io::IoSlice::new(chunk)).collect();
         let mut left = &mut slices[..];
         while !left.is_empty() {
             match out.write_vectored(left) {
@@ -180,6 +180,6 @@ impl<'a> Pieces<'a> {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        self.pieces.concat()
+        self.chunks.concat()
     }
 }

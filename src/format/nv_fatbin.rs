@@ -8,7 +8,7 @@
 //!         32 u32 name offset, length                  40 u64 flags   56 u64 inflated size
 //! ```
 
-use super::bytes::{Fields, Pieces, slice};
+use super::bytes::{Fields, Rope, slice};
 use super::compressed::Compression;
 use crate::Result;
 use crate::error::{Within, bail};
@@ -102,11 +102,11 @@ fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
 }
 
 /// A fatbin of whole entries.
-pub fn write(entries: Pieces<'_>) -> Pieces<'_> {
+pub fn write(entries: Rope<'_>) -> Rope<'_> {
     let header =
         [MAGIC, &1u16.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()]
             .concat();
-    let mut out = Pieces::of(header);
+    let mut out = Rope::of(header);
     out.append(entries);
     out
 }
@@ -168,7 +168,7 @@ mod tests {
             let image: Vec<u8> = (0..8 * random.usize(1..200)).map(|_| random.u8(..3)).collect();
             let method = [Compression::None, Compression::Lz4, Compression::Zstd][round % 3];
             let entry = write_entry(&header, &image, method, Some(1)).unwrap();
-            let written = write(Pieces::of(entry.repeat(2))).to_vec();
+            let written = write(Rope::of(entry.repeat(2))).to_vec();
             let read = parse(&written).unwrap();
             assert_eq!((read.entries.len(), read.size), (2, written.len()));
             let last = &read.entries[1];

@@ -12,7 +12,7 @@ use crate::edit::{Edited, archive_member};
 use crate::error::{Within, bail};
 use crate::format::archive::{self, Dialect, Stamp};
 use crate::format::bitcode;
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::text::show_path;
 use crate::toolchain::{self, LlvmTool};
 
@@ -30,10 +30,7 @@ impl Emit {
     }
 }
 
-pub(super) fn archive<'a>(
-    objects: &'a [Object<'a>],
-    wrapped: &'a Wrapped<'a>,
-) -> Result<Pieces<'a>> {
+pub(super) fn archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Rope<'a>> {
     let mut members: Vec<_> = objects
         .iter()
         .zip(wrapped.edited(objects)?)

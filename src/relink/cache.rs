@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use blake3::Hash;
 
 use crate::error::Within;
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::text::show_path;
 use crate::{Result, output};
 
@@ -45,7 +45,7 @@ impl Cache {
     pub fn put(&self, key: &Hash, image: &[u8]) -> Result<()> {
         std::fs::create_dir_all(&self.folder)
             .within(|| format!("cannot create {}", show_path(&self.folder)))?;
-        let mut entry = Pieces::of(checksum(key, image).as_bytes().to_vec());
+        let mut entry = Rope::of(checksum(key, image).as_bytes().to_vec());
         entry.push(image);
         output::write_file(&self.folder.join(key.to_hex().as_str()), &entry)
     }

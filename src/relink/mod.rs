@@ -34,7 +34,7 @@ pub use self::split::Reason;
 use self::unit::{Unit, units_of};
 use self::wrap::{Linked, RunId};
 use crate::error::{Within, bail};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::output::Staged;
 use crate::text::{show, show_path};
 use crate::{Kind, Result, check, output};
@@ -112,7 +112,7 @@ pub fn relink(
         )
     };
     let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
-    let write = |contents: &Pieces<'_>| {
+    let write = |contents: &Rope<'_>| {
         if options.verify {
             for finding in check::check_output(destination, contents.to_vec(), inputs)? {
                 notify(Event::Warning(&format!(
@@ -126,22 +126,18 @@ pub fn relink(
         if let Some(path) = &options.depfile {
             let files =
                 sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());
-            staged.push(Staged::write(
-                path,
-                &Pieces::of(depfile::rule(destination, files)?),
-                None,
-            )?);
+            staged.push(Staged::write(path, &Rope::of(depfile::rule(destination, files)?), None)?);
         }
         staged.push(Staged::write(destination, contents, None)?);
         output::commit(&staged)
     };
     if emit == Emit::FatBinary {
-        write(&Pieces::of(&linked[0].fat_binary.data))?;
+        write(&Rope::of(&linked[0].fat_binary.data))?;
     } else {
         let wrapped = wrap::wrap(&session, &run, &objects, &linked)?;
         let contents = match emit {
             Emit::Archive => assemble::archive(&objects, &wrapped)?,
-            _ => Pieces::of(assemble::object(
+            _ => Rope::of(assemble::object(
                 &session,
                 &objects,
                 &wrapped,

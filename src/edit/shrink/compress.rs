@@ -6,7 +6,7 @@ use super::container;
 use super::repack::{Remarks, repack};
 use crate::edit::job::Job;
 use crate::error::{Within, bail};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::{Magic, compressed, nv_fatbin};
 use crate::inventory::FatBinary;
 use crate::{Compression, Container, Image, Inventory, Member, Result, parallel};
@@ -97,7 +97,7 @@ impl Compress {
         &self,
         fat_binary: &FatBinary<'a>,
         is_selected: impl Fn(&Image) -> bool + Sync,
-    ) -> Result<Option<Pieces<'a>>> {
+    ) -> Result<Option<Rope<'a>>> {
         if !is_compressible(fat_binary.container) || !fat_binary.images.iter().any(&is_selected) {
             return Ok(None);
         }
@@ -111,7 +111,7 @@ impl Compress {
         &self,
         stored: &'a [u8],
         is_selected: impl Fn(usize) -> bool + Sync,
-    ) -> Result<Option<Pieces<'a>>> {
+    ) -> Result<Option<Rope<'a>>> {
         if let Some(version) = self.bundle_version.filter(|version| !matches!(version, 2 | 3)) {
             bail!("fatsaw writes compressed bundles of version 2 or 3, not {version}");
         }
@@ -119,18 +119,18 @@ impl Compress {
             |plain: &[u8], version| compressed::write(plain, self.method, self.level, version);
         Ok(match Magic::of(stored) {
             Magic::Bundle if self.method != Compression::None => {
-                Some(Pieces::of(bundle(stored, self.bundle_version)?))
+                Some(Rope::of(bundle(stored, self.bundle_version)?))
             }
             Magic::CompressedBundle => {
                 let old = compressed::parse(stored)?;
                 // Version 1 crashes the first runtime that reads compressed bundles.
                 let version = self.bundle_version.unwrap_or(old.version.max(2));
                 match self.method {
-                    Compression::None => Some(Pieces::of(old.inflate()?)),
+                    Compression::None => Some(Rope::of(old.inflate()?)),
                     _ if (old.method, old.version, self.level) == (self.method, version, None) => {
                         None
                     }
-                    _ => Some(Pieces::of(bundle(&old.inflate()?, Some(version))?)),
+                    _ => Some(Rope::of(bundle(&old.inflate()?, Some(version))?)),
                 }
             }
             Magic::NvFatbin => {
@@ -140,9 +140,9 @@ impl Compress {
                     if is_selected(*index) { self.nv_entry(entry) } else { Ok(None) }
                 })?;
                 new.iter().any(Option::is_some).then(|| {
-                    let mut out = Pieces::default();
+                    let mut out = Rope::default();
                     for ((_, old), new) in entries.iter().zip(new) {
-                        out.append(new.map_or(Pieces::of(old.stored), Pieces::of));
+                        out.append(new.map_or(Rope::of(old.stored), Rope::of));
                     }
                     nv_fatbin::write(out)
                 })

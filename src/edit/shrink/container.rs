@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::error::bail;
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::compressed::{self, BEST_ZSTD_LEVEL};
 use crate::format::elf::Elf;
 use crate::format::{bundle, nv_fatbin, offload_binary};
@@ -42,16 +42,16 @@ pub(super) fn stored<'a>(fat_binary: &FatBinary<'a>) -> Result<&'a [u8]> {
 
 /// `fates` has one entry for each image. An OffloadBinary or a bundle section without images is
 /// nothing at all.
-pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Result<Pieces<'a>> {
+pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Result<Rope<'a>> {
     let stored = stored(fat_binary)?;
-    let mut out = Pieces::default();
+    let mut out = Rope::default();
     match fat_binary.container {
         Container::Bundle => return plain_bundle(stored, fates),
         Container::CompressedBundle => {
             let old = compressed::parse(stored)?;
             let plain = plain_bundle(&old.inflate()?, fates)?.to_vec();
             let write = |level| compressed::write(&plain, old.method, level, Some(old.version));
-            return Ok(Pieces::of(no_larger_than(stored, write)?));
+            return Ok(Rope::of(no_larger_than(stored, write)?));
         }
         Container::NvFatbin => {
             for (entry, fate) in nv_fatbin::parse(stored)?.entries.iter().zip(fates) {
@@ -92,7 +92,7 @@ fn no_larger_than(old: &[u8], write: impl Fn(Option<u8>) -> Result<Vec<u8>>) -> 
     })
 }
 
-fn plain_bundle<'a>(stored: &'a [u8], fates: &[Fate<'a>]) -> Result<Pieces<'a>> {
+fn plain_bundle<'a>(stored: &'a [u8], fates: &[Fate<'a>]) -> Result<Rope<'a>> {
     let old = bundle::parse(stored)?;
     let mut fates = fates.iter();
     let entries =

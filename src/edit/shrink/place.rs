@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use crate::edit::job::{Job, Object};
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::bytes::Pieces;
+use crate::format::bytes::Rope;
 use crate::format::elf::pointer::Pointee;
 use crate::format::elf::{Elf, Home, SHF_X86_64_LARGE, Section, abi};
 use crate::inventory::{holds_containers, holds_finished_code};
@@ -60,7 +60,7 @@ impl Placement {
                 crate::output::check_holds_no_code(path)?;
                 job.also_write(
                     path,
-                    Pieces::of(script(&found)?.into_bytes()),
+                    Rope::of(script(&found)?.into_bytes()),
                     format!("write the linker script {}", show_path(path)),
                 );
             }

@@ -9,7 +9,7 @@ use crate::edit::job::Job;
 use crate::edit::strip::remove_lone_host_marker;
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::bytes::{Pieces, offset_in};
+use crate::format::bytes::{Rope, offset_in};
 use crate::format::elf::pointer::Source;
 use crate::format::elf::{Cut, Elf, Home, Symbol, abi};
 use crate::format::{bundle, nv_fatbin};
@@ -18,7 +18,7 @@ use crate::text::{count, show};
 use crate::{Container, Inventory, Result};
 
 /// What each fat binary of a member becomes; None for one that stays as it is.
-pub(super) type Changes<'a> = Vec<Option<Pieces<'a>>>;
+pub(super) type Changes<'a> = Vec<Option<Rope<'a>>>;
 
 /// What the user has to hear about one member.
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl Remarks {
 /// One fat binary in the new layout.
 struct Placed<'a> {
     start: u64,
-    data: Pieces<'a>,
+    data: Rope<'a>,
 }
 
 impl Placed<'_> {
@@ -159,7 +159,7 @@ pub(super) fn repack<'a>(
         }
     }
     plan.steps.extend(
-        tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Pieces::of(data))])),
+        tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Rope::of(data))])),
     );
     remove_lone_host_marker(elf, &mut plan);
     add_cuts(inventory, elf, cuts, &mut plan, &mut remarks);
@@ -184,7 +184,7 @@ pub(super) fn repack<'a>(
 }
 
 /// A file that is nothing but containers.
-fn whole_member<'a>(inventory: &Inventory<'a>, changes: &mut Changes<'a>) -> Result<Pieces<'a>> {
+fn whole_member<'a>(inventory: &Inventory<'a>, changes: &mut Changes<'a>) -> Result<Rope<'a>> {
     let data = inventory.member.data;
     let mut found = Vec::new();
     for (index, fat_binary) in inventory.fat_binaries.iter().enumerate() {
@@ -194,7 +194,7 @@ fn whole_member<'a>(inventory: &Inventory<'a>, changes: &mut Changes<'a>) -> Res
     }
     let slots = holds::slots(found.into_iter(), data.len() as u64);
     let placed = lay_out(inventory, data, &slots, changes, bundle::ALIGNMENT, None)?;
-    Ok(Pieces::placed(placed.into_iter().map(|placed| (placed.start, placed.data)).collect()))
+    Ok(Rope::placed(placed.into_iter().map(|placed| (placed.start, placed.data)).collect()))
 }
 
 /// Packs what may move towards the start, in order and around what may not. While nothing grows,
@@ -210,7 +210,7 @@ fn lay_out<'a>(
     let mut placed = Vec::new();
     for slot in slots {
         let range = if matches!(slot.hold, Hold::Bytes(_)) { &slot.extent } else { &slot.stored };
-        let unchanged = || Pieces::of(&old[range.start as usize..range.end as usize]);
+        let unchanged = || Rope::of(&old[range.start as usize..range.end as usize]);
         placed.push(Placed {
             start: range.start,
             data: changes[slot.fat_binary].take().unwrap_or_else(unchanged),

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::format::bytes::{Pieces, offset_in};
+use crate::format::bytes::{Rope, offset_in};
 
 /// Rebuilt tables are compared with the old ones in blocks of this size.
 const BLOCK: usize = 512;
@@ -14,14 +14,14 @@ const BLOCK: usize = 512;
 pub struct Body<'a> {
     input: &'a [u8],
     start: u64,
-    done: Pieces<'a>,
+    done: Rope<'a>,
     /// The bytes of the input that come after `done`, and that may yet grow.
     run: Range<usize>,
 }
 
 impl<'a> Body<'a> {
     pub fn new(input: &'a [u8], start: u64) -> Self {
-        Self { input, start, done: Pieces::default(), run: 0..0 }
+        Self { input, start, done: Rope::default(), run: 0..0 }
     }
 
     /// Where in the file the next byte goes.
@@ -81,7 +81,7 @@ impl<'a> Body<'a> {
         self.run.start = self.run.end;
     }
 
-    pub fn finish(mut self) -> Pieces<'a> {
+    pub fn finish(mut self) -> Rope<'a> {
         self.end_run();
         self.done
     }

@@ -11,7 +11,7 @@ use object::write::elf::ProgramHeader;
 use super::{Elf, Section, abi};
 use crate::Result;
 use crate::error::{Within, bail};
-use crate::format::bytes::{Pieces, slice};
+use crate::format::bytes::{Rope, slice};
 
 const SMALLEST_PAGE: u64 = 4096;
 
@@ -108,7 +108,7 @@ pub(super) struct Loaded<'a> {
     /// How much of the input the loader may read.
     pub size: u64,
     /// Offsets in the input, and what is written over the bytes there.
-    overwritten: Vec<(u64, Pieces<'a>)>,
+    overwritten: Vec<(u64, Rope<'a>)>,
     /// Ranges of the input that leave it.
     removed: Vec<Range<u64>>,
     cuts: Vec<Cut>,
@@ -127,13 +127,9 @@ impl<'a> Loaded<'a> {
 
     /// Puts `parts` at their offsets in `section`, and zeros everywhere else. The section ends with
     /// the last.
-    pub fn refill(
-        &mut self,
-        section: &mut Section<'a>,
-        parts: Vec<(u64, Pieces<'a>)>,
-    ) -> Result<()> {
+    pub fn refill(&mut self, section: &mut Section<'a>, parts: Vec<(u64, Rope<'a>)>) -> Result<()> {
         let (start, room) = (section.header.sh_offset, section.data.len() as u64);
-        let mut contents = Pieces::placed(parts);
+        let mut contents = Rope::placed(parts);
         if contents.len() > room || start + room > self.size {
             bail!(
                 "{} is loaded at run time, so it cannot grow or move in a linked file",
@@ -207,7 +203,7 @@ impl<'a> Loaded<'a> {
             let moved = ProgramHeader { p_offset: self.new_offset(segment.p_offset), ..*segment };
             elf.encoder().program_header(&mut table, &moved);
         }
-        self.overwritten.push((elf.layout.e_phoff, Pieces::of(table)));
+        self.overwritten.push((elf.layout.e_phoff, Rope::of(table)));
         elf.layout.e_phoff = self.new_offset(elf.layout.e_phoff);
         Ok(halves)
     }
@@ -220,10 +216,10 @@ impl<'a> Loaded<'a> {
     }
 
     /// Its bytes from `start` on.
-    pub fn contents(&mut self, input: &'a [u8], start: u64) -> Result<Pieces<'a>> {
-        let mut whole = Pieces::default();
+    pub fn contents(&mut self, input: &'a [u8], start: u64) -> Result<Rope<'a>> {
+        let mut whole = Rope::default();
         self.overwritten.sort_by_key(|(offset, _)| *offset);
-        for (offset, pieces) in self.overwritten.drain(..).chain([(self.size, Pieces::default())]) {
+        for (offset, rope) in self.overwritten.drain(..).chain([(self.size, Rope::default())]) {
             let at = start + whole.len();
             let size = offset
                 .checked_sub(at)
@@ -232,7 +228,7 @@ impl<'a> Loaded<'a> {
             if size > 0 {
                 whole.push(slice(input, at, size, "a segment")?);
             }
-            whole.append(pieces);
+            whole.append(rope);
         }
         Ok(whole.without(start, &self.removed))
     }

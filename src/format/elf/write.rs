@@ -13,7 +13,7 @@ use super::{
 };
 use crate::Result;
 use crate::error::{Within, bail, error};
-use crate::format::bytes::{Pieces, offset_in};
+use crate::format::bytes::{Rope, offset_in};
 use crate::text::show;
 
 /// File offsets need no more alignment than a page, whatever a section asks of its address.
@@ -25,8 +25,8 @@ pub struct Draft<'a> {
     pub symbols: Vec<Symbol<'a>>,
     removed: Vec<bool>,
     loaded: Loaded<'a>,
-    /// New contents that stay in pieces, since fat binaries are too large to copy.
-    refilled: HashMap<usize, Pieces<'a>>,
+    /// New contents that stay a rope, since fat binaries are too large to copy.
+    refilled: HashMap<usize, Rope<'a>>,
 }
 
 /// Old numbers to new ones.
@@ -83,13 +83,13 @@ impl<'a> Draft<'a> {
 
     /// Gives a section `parts` at their offsets, and zeros between them. In a linked file they must
     /// fit.
-    pub fn refill_section(&mut self, index: usize, parts: Vec<(u64, Pieces<'a>)>) -> Result<()> {
+    pub fn refill_section(&mut self, index: usize, parts: Vec<(u64, Rope<'a>)>) -> Result<()> {
         let is_loaded = self.elf.is_loaded(index);
         let section = &mut self.elf.sections[index];
         if is_loaded {
             return self.loaded.refill(section, parts);
         }
-        match Pieces::placed(parts) {
+        match Rope::placed(parts) {
             // Their symbols may yet be renumbered.
             contents if section.is_relocations() => section.data = contents.to_vec().into(),
             contents => drop(self.refilled.insert(index, contents)),
@@ -133,7 +133,7 @@ impl<'a> Draft<'a> {
         self.symbols.iter().enumerate().filter(move |(_, symbol)| lives(symbol))
     }
 
-    pub fn write(mut self) -> Result<Pieces<'a>> {
+    pub fn write(mut self) -> Result<Rope<'a>> {
         self.split_cut_sections()?;
         self.remove_dependents();
         self.add_missing_tables()?;
@@ -413,12 +413,12 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn lay_out(mut self, sections: &Numbering) -> Result<Pieces<'a>> {
+    fn lay_out(mut self, sections: &Numbering) -> Result<Rope<'a>> {
         let encoder = self.elf.encoder();
         let (header_size, loaded_size) = (encoder.file_header_size(), self.loaded.size);
         let mut body = Body::new(self.elf.data, header_size);
-        for piece in self.loaded.contents(self.elf.data, header_size)?.into_pieces() {
-            body.push(piece, u64::MAX);
+        for chunk in self.loaded.contents(self.elf.data, header_size)?.into_chunks() {
+            body.push(chunk, u64::MAX);
         }
         let mut in_file_order = sections.order[1..].to_vec();
         in_file_order.sort_by_key(|&index| self.elf.sections[index].header.sh_offset);
@@ -446,7 +446,7 @@ impl<'a> Draft<'a> {
             let old_offset = std::mem::replace(&mut section.header.sh_offset, body.offset());
             if let Some(contents) = self.refilled.remove(&index) {
                 section.header.sh_size = contents.len();
-                contents.into_pieces().into_iter().for_each(|piece| body.push(piece, u64::MAX));
+                contents.into_chunks().into_iter().for_each(|chunk| body.push(chunk, u64::MAX));
             } else if section.header.sh_type != abi::SHT_NOBITS {
                 section.header.sh_size = section.data.len() as u64;
                 body.push(std::mem::take(&mut section.data), old_offset);
@@ -474,7 +474,7 @@ impl<'a> Draft<'a> {
         for &index in &sections.order[1..] {
             encoder.section_header(&mut table, &self.elf.sections[index].header);
         }
-        let mut out = Pieces::of(header);
+        let mut out = Rope::of(header);
         body.push(table.into(), self.elf.layout.e_shoff);
         out.append(body.finish());
         Ok(out)
