@@ -1,11 +1,9 @@
 """What splitting costs beside --split none, where all kernels call one large body that is not inlined."""
 
 import argparse
-import json
-import statistics
 from dataclasses import replace
 
-from . import harness, workload
+from . import device_code, harness, relinks, workload
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +26,10 @@ def run(arguments: argparse.Namespace) -> None:
     runs = harness.alternate(sides, arguments.pairs)
     library.check(library.folder / "auto.a")
     whole, split = runs.values()
-    whole_jobs, split_jobs = (json.loads(side[0].stdout)["jobs"] for side in (whole, split))
-    cpu = statistics.median(
-        mine.cpu_seconds / one.cpu_seconds for mine, one in zip(split, whole, strict=True)
-    )
-    size = sum(job["size"] for job in split_jobs) / sum(job["size"] for job in whole_jobs)
+    whole_code, split_code = (device_code.read(library.folder / name) for name in ("none.a", "auto.a"))
+
     print(f"{library.description()}; medians of {arguments.pairs} pairs")
     harness.print_medians(runs)
-    print(f"images: {len(split_jobs)}")
-    print(f"CPU time: {cpu:.2f} of --split none")
-    print(f"device code size: {size:.2f} of --split none")
+    print(relinks.Report.of(split[0]).description())
+    print(f"CPU time beside --split none: {harness.cpu_ratio(split, whole):.2f}x")
+    print(f"device code size beside --split none: {split_code.size_beside(whole_code)}")

@@ -18,7 +18,8 @@ LAUNCHER(unit_SELF_)
 """
 COMMON = "__device__ int common(int x) { return 2 * x; } __device__ int link999999(int x) { return x; }"
 TEAM_SIZE = 5
-# In a star all objects borrow one function. In a chain each also calls the next, the worst case for a walk.
+# In a star all objects call one function, which makes them one group. In a chain each also calls the
+# next, which is the worst case for a walk of the graph.
 SHAPES = {"star": "-DFOLLOW=", "chain": "-DFOLLOW=link_NEXT_"}
 
 
@@ -58,11 +59,13 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.pairs,
         )
         small, large = runs.values()
-        groups = json.loads(large[0].stdout)["groups"]
+        report = json.loads(large[0].stdout)
+        groups, pieces = report["groups"], report["pieces"]
         if sum(len(group["members"]) for group in groups) < 10 * arguments.objects:
             raise harness.Failure("some objects are in no group")
         harness.print_medians(runs)
         growth = statistics.median(
             big.seconds / little.seconds for big, little in zip(large, small, strict=True)
         )
-        print(f"{shape}: ten times the objects take {growth:.1f}x the time; {len(groups)} groups")
+        print(f"{shape}: {harness.counted(len(groups), 'group')}, {harness.counted(len(pieces), 'piece')}")
+        print(f"{shape}: ten times the objects take {growth:.1f}x the time")

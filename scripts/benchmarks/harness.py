@@ -36,6 +36,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
@@ -96,6 +100,12 @@ def print_medians(runs: dict[str, list[Run]]) -> None:
         cpu = statistics.median(run.cpu_seconds for run in side)
         peak = statistics.median(run.peak_megabytes for run in side)
         print(f"{name:{width}}  {wall:8.3f}  {cpu:8.3f}  {peak:8.0f}")
+
+
+def cpu_ratio(ours: list[Run], peer: list[Run]) -> float:
+    """The median ratio of CPU times within a pair."""
+    pairs = zip(ours, peer, strict=True)
+    return statistics.median(mine.cpu_seconds / theirs.cpu_seconds for mine, theirs in pairs)
 
 
 def speedup(peer: list[Run], ours: list[Run]) -> str:

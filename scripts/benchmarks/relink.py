@@ -1,10 +1,9 @@
 """fatsaw relink beside clang -r --hip-link: same objects, same lld, same -O, no cache."""
 
 import argparse
-import json
 import statistics
 
-from . import harness, workload
+from . import harness, relinks, workload
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,16 +26,16 @@ def run(arguments: argparse.Namespace) -> None:
     library.check(peer_output)
     library.check(our_output)
     peer, ours = runs.values()
-    reports = [json.loads(run.stdout) for run in ours]
-    if any(report["cache_hits"] for report in reports):
-        raise harness.Failure("fatsaw took images from a cache")
+    for run in ours:
+        relinks.check_nothing_cached(run)
 
-    own_shares = [1 - report["link_seconds"] / run.seconds for report, run in zip(reports, ours, strict=True)]
+    reports = [relinks.Report.of(run) for run in ours]
+    own_shares = [1 - report.link_seconds / run.seconds for report, run in zip(reports, ours, strict=True)]
     memory = max(run.peak_megabytes for run in ours) / max(run.peak_megabytes for run in peer)
     print(f"{library.description()}; medians of {arguments.pairs} pairs")
     harness.print_medians(runs)
     print(f"speed-up: {harness.speedup(peer, ours)}")
     print(f"peak memory per process: {memory:.2f} of clang's")
     print(f"time outside device links: {statistics.median(own_shares):.1%}")
-    print(f"images: {reports[0]['images']}")
+    print(reports[0].description())
     print(f"output bytes: {our_output.stat().st_size}, clang's {peer_output.stat().st_size}")

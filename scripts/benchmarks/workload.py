@@ -9,6 +9,7 @@ every kernel also reaches all functions of all groups.
 import argparse
 import hashlib
 import random
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,11 +75,17 @@ def statement(dice: random.Random, position: int) -> str:
             return f"for (int n = 0; n < cell % {reach + 1}; ++n) value += {factor} * field[n];"
 
 
-def function_unit(dice: random.Random, functions: list[str], statements: int, prefix: str = "") -> str:
+def function_unit(
+    dice: random.Random,
+    functions: list[str],
+    statements: int,
+    prefix: str = "",
+    make_statement: Callable[[random.Random, int], str] = statement,
+) -> str:
     lines = []
     for function in functions:
         lines.append(prefix + signature(function) + " {")
-        lines += ["  " + statement(dice, position) for position in range(1, statements + 1)]
+        lines += ["  " + make_statement(dice, position) for position in range(1, statements + 1)]
         lines += ["  return value;", "}"]
     return "\n".join(lines)
 
@@ -107,10 +114,18 @@ def kernel_unit(unit: str, calls_by_kernel: list[list[str]]) -> str:
     return "\n".join([*lines, f"void {unit}_run() {{", *launches, "}"])
 
 
-def generate(shape: Shape) -> dict[str, str]:
+def source_files(units: dict[str, str], header: str, kernel_units: list[str]) -> dict[str, str]:
     """Source text by file name: the library's .hip files, their header, and a main.cpp that launches all."""
+    files = {f"{unit}.hip": f'#include "workload.h"\n{text}\n' for unit, text in units.items()}
+    files["workload.h"] = (ROOT / "corpus" / "src" / "prelude.h").read_text() + header
+    calls = [f"{unit}_run();\n" for unit in kernel_units]
+    files["main.cpp"] = "".join(f"void {call}" for call in calls) + f"int main() {{\n{''.join(calls)}}}\n"
+    return files
+
+
+def generate(shape: Shape) -> dict[str, str]:
     dice = random.Random(1)
-    units, launchers, steps = {}, [], []
+    units, kernel_units, steps = {}, [], []
     shared = [f"shared_step{number}" for number in range(FUNCTIONS_PER_UNIT)]
     if shape.connected:
         units["shared"] = function_unit(dice, shared, SHARED_STATEMENTS)
@@ -128,26 +143,21 @@ def generate(shape: Shape) -> dict[str, str]:
                 for _ in range(shape.kernels)
             ]
             units[unit] = kernel_unit(unit, calls_by_kernel)
-            launchers.append(f"{unit}_run();\n")
+            kernel_units.append(unit)
     if shape.one_body:
         units["body"] = calling_unit("whole_body", steps)
-    files = {f"{unit}.hip": f'#include "workload.h"\n{text}\n' for unit, text in units.items()}
-    files["workload.h"] = (ROOT / "corpus" / "src" / "prelude.h").read_text() + TEMPLATES
-    files["main.cpp"] = (
-        "".join(f"void {call}" for call in launchers) + f"int main() {{\n{''.join(launchers)}}}\n"
-    )
-    return files
+    return source_files(units, TEMPLATES, kernel_units)
 
 
 @dataclass(frozen=True)
 class Workload:
-    shape: Shape
+    kernel_count: int
     clang: Path
     folder: Path
     objects: list[Path]
 
     def description(self) -> str:
-        return f"{len(self.objects)} objects, {self.shape.kernel_count} kernels, {TARGET}; {CORES} cores"
+        return f"{len(self.objects)} objects, {self.kernel_count} kernels, {TARGET}; {CORES} cores"
 
     def peer_command(self, output: Path) -> Command:
         return [self.clang, "-r", "--hip-link", "-no-hip-rt", *DEVICE_FLAGS, *self.objects, "-o", output]
@@ -156,11 +166,22 @@ class Workload:
         """With the peer's own lld and optimisation level."""
         return [fatsaw, "relink", "--json", "-O2", "--llvm", self.clang.parent, *self.objects, "-o", output]
 
-    def compile(self, source: Path, output: Path) -> None:
-        # Renamed when whole, so that an interrupted run leaves nothing that looks finished.
-        partial = output.with_suffix(".partial")
+    def compile(self, path: Path) -> Path:
+        """Compile an object under another name, so that an interrupted run leaves none half written."""
+        source, partial = path.with_suffix(".hip"), path.with_suffix(".partial")
         measure([self.clang, *COMPILE_FLAGS, "-I", self.folder, "-c", source, "-o", partial])
-        partial.rename(output)
+        return partial
+
+    def edited_object(self, path: Path) -> bytes:
+        """What the object would be after an edit of its first kernel."""
+        source = path.with_suffix(".hip")
+        text = source.read_text()
+        # The edit is made in place, because the compilation id depends on the source's path.
+        try:
+            source.write_text(text.replace("field[cell] = value;", "field[cell] = 2 * value;", 1))
+            return self.compile(path).read_bytes()
+        finally:
+            source.write_text(text)
 
     def check(self, linked: Path) -> None:
         """Fail unless a plain host link of `linked` launches every kernel under the recording runtime."""
@@ -168,25 +189,28 @@ class Workload:
         measure([ROOT / "tests" / "runtime" / "build", recorder])
         measure(["c++", self.folder / "main.cpp", linked, recorder, "-o", program])
         launched = {line for line in measure([program]).stdout.splitlines() if line.startswith("launch ")}
-        if len(launched) != self.shape.kernel_count:
-            raise Failure(f"{linked} launched {len(launched)} of {self.shape.kernel_count} kernels")
+        if len(launched) != self.kernel_count:
+            raise Failure(f"{linked} launched {len(launched)} of {self.kernel_count} kernels")
 
 
 def prepare(shape: Shape, version: int, work: Path) -> Workload:
+    return build(generate(shape), shape.kernel_count, version, work)
+
+
+def build(files: dict[str, str], kernel_count: int, version: int, work: Path) -> Workload:
     """The compiled workload. Its folder is named after all that decides the objects."""
     clang = llvm_prefix(version) / "bin" / "clang++"
-    files = generate(shape)
     identity = repr((files, COMPILE_FLAGS, measure([clang, "--version"]).stdout))
     folder = work / f"clang-{version}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         (folder / name).write_text(text)
     objects = [(folder / name).with_suffix(".o") for name in sorted(files) if name.endswith(".hip")]
-    workload = Workload(shape, clang, folder, objects)
+    workload = Workload(kernel_count, clang, folder, objects)
     if missing := [path for path in objects if not path.exists()]:
         note(f"compiling {len(missing)} objects with clang {version}")
         with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(lambda path: workload.compile(path.with_suffix(".hip"), path), missing))
+            list(pool.map(lambda path: workload.compile(path).rename(path), missing))
     return workload
 
 

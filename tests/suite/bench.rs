@@ -14,10 +14,18 @@ fn the_relink_benchmark_runs_on_a_small_workload() {
 }
 
 #[test]
+fn the_helpers_benchmark_runs_on_a_small_workload() {
+    assert_mentions(
+        &bench("helpers --files 8"),
+        &["16 kernels", "pieces compiled after the edit", "CPU time beside --split none"],
+    );
+}
+
+#[test]
 fn the_groups_benchmark_runs_on_a_small_workload() {
     assert_mentions(
         &bench("groups --objects 10"),
-        &["star: ten times", "20 groups", "chain: ten times"],
+        &["star: ten times", "star: 1 group,", "chain: ten times", "chain: 1 group,"],
     );
 }
 

@@ -1,0 +1,148 @@
+"""The AMDGPU code in a linked library, read with LLVM's tools so that fatsaw does not judge itself."""
+
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .harness import Failure, llvm_prefix, measure
+
+TOOLS_VERSION = 19
+EXAMPLES = 3
+
+# What a kernel needs in order to run, by its key in the code object's metadata.
+RESOURCES = {
+    "VGPRs": "vgpr_count",
+    "AGPRs": "agpr_count",
+    "SGPRs": "sgpr_count",
+    "LDS": "group_segment_fixed_size",
+    "scratch": "private_segment_fixed_size",
+}
+
+# llvm-readelf prints the metadata as YAML. A kernel's own keys are in the fifth column, and a dash
+# before one starts the next kernel. The keys of its arguments are indented further.
+KERNEL_KEY = re.compile(r"^  ([- ]) \.(\w+):[ \t]*(.*)$", re.MULTILINE)
+DEFINED_OBJECT = re.compile(r"^ *\d+: \w+ +\w+ OBJECT +\w+ +\w+ +\d+ (\S+)$", re.MULTILINE)
+TEXT_SIZE = re.compile(r"^\.text +(\d+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    resources: dict[str, int]
+
+
+@dataclass
+class DeviceCode:
+    """The sum of all images of a library. A name is listed as often as it is defined."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    # These are the exported variables and the kernels' descriptors, which the runtime looks up by name.
+    data_symbols: list[str] = field(default_factory=list)
+    image_bytes: int = 0
+    instruction_bytes: int = 0
+
+    def add_image(self, image: Path) -> None:
+        self.kernels += parse_kernels(run_tool("llvm-readelf", "--notes", image))
+        self.data_symbols += DEFINED_OBJECT.findall(run_tool("llvm-readelf", "--dyn-syms", "--wide", image))
+        self.image_bytes += image.stat().st_size
+        self.instruction_bytes += sum(map(int, TEXT_SIZE.findall(run_tool("llvm-size", "-A", image))))
+
+    def size_beside(self, other: "DeviceCode") -> str:
+        instructions = self.instruction_bytes / other.instruction_bytes
+        images = self.image_bytes / other.image_bytes
+        return f"{instructions:.2f}x in instructions, {images:.2f}x in whole images"
+
+
+def run_tool(name: str, *arguments: str | Path) -> str:
+    return measure([llvm_prefix(TOOLS_VERSION) / "bin" / name, *arguments]).stdout
+
+
+def parse_kernels(notes: str) -> list[Kernel]:
+    entries: list[dict[str, str]] = []
+    for dash, key, value in KERNEL_KEY.findall(notes):
+        if dash == "-":
+            entries.append({})
+        entries[-1][key] = value
+    return [
+        Kernel(entry["name"], {resource: int(entry[key]) for resource, key in RESOURCES.items()})
+        for entry in entries
+    ]
+
+
+def unbundle(bundle: Path) -> list[bytes]:
+    """The device entries of a fat binary, or of an object with relocatable device code."""
+    bundler = ("clang-offload-bundler", "-type=o", f"-input={bundle}")
+    entries = []
+    with tempfile.NamedTemporaryFile() as output:
+        for target in run_tool(*bundler, "-list").split():
+            if not target.startswith("host-"):
+                run_tool(*bundler, "-unbundle", f"-targets={target}", f"-output={output.name}")
+                entries.append(Path(output.name).read_bytes())
+    return entries
+
+
+def read_images(library: Path) -> list[bytes]:
+    """The code objects in an object from clang -r, or in an archive from fatsaw."""
+    with tempfile.TemporaryDirectory() as scratch:
+        objects = [library]
+        if library.suffix == ".a":
+            run_tool("llvm-ar", "x", f"--output={scratch}", library)
+            objects = sorted(Path(scratch).glob("fatsaw-*.o"))
+
+        images = []
+        fat_binary, copy = Path(scratch) / "fat-binary", Path(scratch) / "copy"
+        for path in objects:
+            run_tool("llvm-objcopy", f"--dump-section=.hip_fatbin={fat_binary}", path, copy)
+            images += unbundle(fat_binary)
+        return images
+
+
+def read(library: Path) -> DeviceCode:
+    code = DeviceCode()
+    with tempfile.NamedTemporaryFile() as file:
+        for image in read_images(library):
+            Path(file.name).write_bytes(image)
+            code.add_image(Path(file.name))
+    if not code.kernels or not code.data_symbols:
+        raise Failure(f"LLVM's tools find no kernels in {library}")
+    return code
+
+
+def check_names(theirs: DeviceCode, ours: DeviceCode) -> None:
+    """Fail unless we define the peer's kernels and no others, and all its variables, each exactly once."""
+    their_kernels = {kernel.name for kernel in theirs.kernels}
+    our_kernels = Counter(kernel.name for kernel in ours.kernels)
+    our_data = Counter(ours.data_symbols)
+    faults = {
+        "lacks kernels": their_kernels - our_kernels.keys(),
+        "has kernels that clang's lacks": our_kernels.keys() - their_kernels,
+        "has kernels twice": {name for name, count in our_kernels.items() if count > 1},
+        "lacks exported variables": set(theirs.data_symbols) - our_data.keys(),
+        "has exported variables twice": {name for name in theirs.data_symbols if our_data[name] > 1},
+    }
+    for fault, names in faults.items():
+        if names:
+            examples = ", ".join(sorted(names)[:EXAMPLES])
+            raise Failure(f"fatsaw's output {fault}: {len(names)} in all, such as {examples}")
+
+
+def print_resource_differences(theirs: DeviceCode, ours: DeviceCode) -> None:
+    """Both sides must have passed `check_names`."""
+    expected = {kernel.name: kernel.resources for kernel in theirs.kernels}
+    different = [kernel for kernel in ours.kernels if kernel.resources != expected[kernel.name]]
+    print(f"kernels whose registers, LDS or scratch differ from clang's: {len(different)} of {len(expected)}")
+
+    for resource in RESOURCES:
+        changes: dict[str, list[tuple[int, int, str]]] = {"more": [], "less": []}
+        for kernel in different:
+            before, after = expected[kernel.name][resource], kernel.resources[resource]
+            if after != before:
+                changes["more" if after > before else "less"].append((before, after, kernel.name))
+
+        print(f"  {resource}: {len(changes['more'])} use more, {len(changes['less'])} use less")
+        for direction in changes.values():
+            direction.sort(key=lambda change: abs(change[1] - change[0]), reverse=True)
+            for before, after, name in direction[:EXAMPLES]:
+                print(f"    {before} -> {after} in {name}")
