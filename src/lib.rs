@@ -33,6 +33,8 @@
 #![warn(missing_docs)]
 
 pub mod check;
+mod device_graph;
+mod device_link;
 mod edit;
 mod error;
 mod extract;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, value_parser};
 use fatsaw::{Input, Kind, Result, Selection, Target, relink};
 
 #[derive(Args)]
@@ -40,16 +40,19 @@ pub struct GroupArguments {
     /// Objects and archives with relocatable device code, or folders from `extract --host`
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
-    /// Whether HIP code is spread over several images, which link in parallel
+    /// Whether HIP code is spread over several images, and compiled in parallel pieces
     #[arg(long, value_name = "MODE", default_value = "auto")]
     split: SplitMode,
+    /// Aim for pieces of at most N instructions; lld compiles about 10,000 in a second
+    #[arg(long, value_name = "N", default_value_t = relink::Options::default().piece_size, value_parser = value_parser!(u64).range(1..))]
+    piece_size: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SplitMode {
     /// As far as is safe and worth its cost
     Auto,
-    /// One image for each target, as the compiler would link it
+    /// One image for each target, from one link, as the compiler would make it
     None,
 }
 
@@ -57,6 +60,7 @@ impl GroupArguments {
     pub fn resolve(&self, selection: &SelectionArguments) -> Result<relink::Options> {
         let mut options = relink::Options::default();
         options.selection = selection.resolve()?;
+        options.piece_size = self.piece_size;
         options.split = match self.split {
             SplitMode::Auto => relink::Split::Auto,
             SplitMode::None => relink::Split::None,

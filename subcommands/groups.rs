@@ -1,10 +1,12 @@
+use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::fmt::Write;
+use std::fmt::{self, Write};
+use std::mem::discriminant;
 
 use clap::Args;
-use fatsaw::Result;
-use fatsaw::relink::{self, GroupSummary, Join, Reason};
+use fatsaw::relink::{self, GroupSummary, Join, PlannedPiece, Reason};
 use fatsaw::text::{count, demangle, show};
+use fatsaw::{Kind, Result};
 use serde::Serialize;
 
 use crate::arguments::{GroupArguments, SelectionArguments};
@@ -14,11 +16,12 @@ use crate::{Status, render};
 const LARGE_GROUP: usize = 4;
 const MOST_CAUSES_SHOWN: usize = 5;
 
-/// Show the images that `relink` would make, and the symbol behind each join
+/// Show the images and pieces that `relink` would make, and what holds each together
 ///
-/// A group owns the kernels and variables of its members, and copies stateless functions from the
-/// objects that it borrows from. For a large group it names the few symbols that hold most of it
-/// together; removing those lets it split. No linker is needed.
+/// A group is a set of objects that become one image for each target. Its kernels are compiled in
+/// pieces, which run in parallel and are cached one by one. The largest piece decides how fast a
+/// relink can be, so this names the symbols that keep it from being smaller, and what to change.
+/// No linker is needed.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -40,27 +43,28 @@ Examples:
   fatsaw groups libfoo.a --dot | dot -Tsvg > groups.svg";
 
 #[derive(Serialize)]
-struct Report {
-    groups: Vec<GroupSummary>,
+struct Report<'r> {
+    groups: &'r [GroupSummary],
+    pieces: Vec<&'r PlannedPiece>,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let groups = relink::groups(&self.groups.inputs, &self.groups.resolve(&self.selection)?)?;
+        let options = self.groups.resolve(&self.selection)?;
+        let groups = relink::groups(&self.groups.inputs, &options)?;
+        let pieces = Vec::from_iter(groups.iter().flat_map(|group| &group.pieces));
         if self.json {
-            return render::json(Report { groups }).map(|()| Status::Fine);
+            return render::json(Report { groups: &groups, pieces }).map(|()| Status::Fine);
         }
         if groups.is_empty() {
             render::note("found no kernels or variables that need a device link");
         }
         let mut text = String::new();
+        // Writing to a string cannot fail.
         let _ = if self.dot {
             graph(&mut text, &groups)
         } else {
-            groups
-                .iter()
-                .enumerate()
-                .try_for_each(|(index, group)| describe(&mut text, index, group))
+            list(&mut text, &groups, &pieces, &options)
         };
         render::print(text).map(|()| Status::Fine)
     }
@@ -70,12 +74,12 @@ fn cause(join: &Join) -> String {
     let symbol = demangle(&join.symbol);
     match join.reason {
         Reason::SharedVariable => format!("the variable {symbol}"),
-        Reason::FunctionPointer => format!("an indirect call, which may reach {symbol}"),
+        Reason::FunctionPointer => format!("a call through a pointer, in or to {symbol}"),
         Reason::FunctionAddress => format!("the address of {symbol}"),
         Reason::WeakDefinition => format!("the first weak definition of {symbol}"),
         Reason::Kernel => format!("the kernel {symbol}"),
-        Reason::CannotCopy => format!("{symbol}, which a copy of the object could not drop"),
-        Reason::CostlyCopy => format!("{symbol} and more, too costly to copy"),
+        Reason::CannotCopy => format!("{symbol}, which must be compiled once"),
+        Reason::CostlyCopy => format!("{symbol}, which is too costly to copy"),
         Reason::Undefined => format!("the undefined symbol {symbol}"),
         Reason::Unreadable => format!("{symbol}, which may hide references"),
         Reason::SharedEntries => format!("the section {symbol}, which two languages share"),
@@ -83,53 +87,151 @@ fn cause(join: &Join) -> String {
     }
 }
 
-fn describe(out: &mut String, index: usize, group: &GroupSummary) -> std::fmt::Result {
+/// What a user can change so that a rule joins fewer kernels in a piece.
+fn advice(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::FunctionPointer => {
+            "All kernels that reach an indirect or virtual call, or take a function's address, share \
+             a piece. Call directly, with a switch or a template, or keep such calls out of helpers \
+             that many kernels use."
+        }
+        Reason::FunctionAddress | Reason::Kernel => {
+            "Take the address in one kernel, and pass it to the others in a writable variable."
+        }
+        Reason::CostlyCopy => {
+            "Every piece needs its own copy of the functions that it calls. Make these smaller, or \
+             call them from fewer kernels: assertions and error reports can be left out with -DNDEBUG."
+        }
+        Reason::CannotCopy => "All device constructors share a piece. Use constant initializers.",
+        Reason::Undefined => "Call printf through the HIP headers.",
+        Reason::Unreadable => "Relink that file apart from the others, or change the code.",
+        _ => return None,
+    })
+}
+
+fn list(
+    out: &mut String,
+    groups: &[GroupSummary],
+    pieces: &[&PlannedPiece],
+    options: &relink::Options,
+) -> fmt::Result {
+    for (index, group) in groups.iter().enumerate() {
+        describe_group(out, index, group)?;
+    }
+    match pieces.iter().max_by_key(|piece| piece.instructions) {
+        Some(largest) if options.split == relink::Split::Auto => {
+            let kind = groups[largest.group].kind;
+            describe_largest(out, largest, pieces, kind, options.piece_size)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn describe_group(out: &mut String, index: usize, group: &GroupSummary) -> fmt::Result {
+    let (kind, targets) = (group.kind.name(), group.targets.join(", "));
     let (members, size) = (count(group.members.len(), "member"), group.instructions);
-    writeln!(
-        out,
-        "group {index}: {} for {}, {members}, about {size} instructions",
-        group.kind.name(),
-        group.targets.join(", ")
-    )?;
-    group.members.iter().try_for_each(|member| writeln!(out, "  member    {}", show(member)))?;
-    group.borrowed.iter().try_for_each(|lender| writeln!(out, "  borrowed  {}", show(lender)))?;
-    group.joins.iter().try_for_each(|join| {
-        writeln!(out, "  join      {} and {}, by {}", show(&join.from), show(&join.to), cause(join))
-    })?;
+    writeln!(out, "group {index}: {kind} for {targets}, {members}, about {size} instructions")?;
+    for member in &group.members {
+        writeln!(out, "  member    {}", show(member))?;
+    }
+    for join in &group.joins {
+        let (from, to) = (show(&join.from), show(&join.to));
+        writeln!(out, "  join      {from} and {to}, by {}", cause(join))?;
+    }
     if group.members.len() >= LARGE_GROUP {
-        let mut joins_by_cause: HashMap<String, usize> = HashMap::new();
-        for join in group.joins.iter().filter(|join| join.reason != Reason::Call) {
-            *joins_by_cause.entry(cause(join)).or_default() += 1;
+        let joins = group.joins.iter().filter(|join| join.reason != Reason::Call);
+        for (join, times) in commonest(joins) {
+            let all = count(group.joins.len(), "join");
+            writeln!(out, "  held by   {}: {times} of {all}", cause(join))?;
         }
-        let mut causes = Vec::from_iter(joins_by_cause);
-        causes.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-        for (cause, joins) in causes.iter().take(MOST_CAUSES_SHOWN) {
-            writeln!(out, "  held by   {cause}: {joins} of {}", count(group.joins.len(), "join"))?;
-        }
+    }
+    for pieces in group.pieces.chunk_by(|a, b| a.target == b.target) {
+        let kernels = count(pieces.iter().map(|piece| piece.kernels).sum(), "kernel");
+        let sizes = pieces.iter().map(|piece| piece.instructions);
+        let (smallest, largest) = (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0));
+        let sizes = if pieces.len() == 1 {
+            largest.to_string()
+        } else {
+            format!("{smallest} to {largest}")
+        };
+        let (target, pieces) = (&pieces[0].target, count(pieces.len(), "piece"));
+        writeln!(out, "  pieces    {target}: {kernels} in {pieces} of {sizes} instructions")?;
     }
     Ok(())
 }
 
-fn graph(out: &mut String, groups: &[GroupSummary]) -> std::fmt::Result {
+fn describe_largest(
+    out: &mut String,
+    largest: &PlannedPiece,
+    all: &[&PlannedPiece],
+    kind: Kind,
+    piece_size: u64,
+) -> fmt::Result {
+    let PlannedPiece { group, target, instructions, .. } = largest;
+    let total: u64 = all.iter().map(|piece| piece.instructions).sum();
+    let share = 100.0 * *instructions as f64 / total.max(1) as f64;
+    writeln!(
+        out,
+        "largest piece: {} of group {group} for {target}, about {instructions} instructions, \
+         {share:.0}% of the work",
+        count(largest.kernels, "kernel")
+    )?;
+
+    if kind != Kind::Hip {
+        return writeln!(out, "  Only HIP code is compiled in pieces.");
+    }
+    if *instructions <= piece_size {
+        return writeln!(out, "  It is within --piece-size, so nothing needs to change.");
+    }
+
+    let causes = commonest(largest.joins.iter());
+    for &(join, times) in &causes {
+        let extent = match join.reason {
+            Reason::CostlyCopy => String::new(),
+            Reason::Unreadable => format!(", in {}", show(&join.from)),
+            _ => format!(": {}, such as {}", count(times, "join"), demangle(&join.from)),
+        };
+        writeln!(out, "  held by   {}{extent}", cause(join))?;
+    }
+    let mut changes = Vec::new();
+    for change in causes.iter().filter_map(|(join, _)| advice(join.reason)) {
+        if !changes.contains(&change) {
+            changes.push(change);
+        }
+    }
+    if causes.is_empty() {
+        changes.push("Most of it is one kernel with what that calls. Split that kernel.");
+    }
+    changes.iter().try_for_each(|change| writeln!(out, "  change    {change}"))
+}
+
+/// One join for each of the commonest causes, with the number of joins that have this cause.
+fn commonest<'j>(joins: impl Iterator<Item = &'j Join>) -> Vec<(&'j Join, usize)> {
+    let (mut causes, mut positions) = (Vec::new(), HashMap::new());
+    for join in joins {
+        let key = (&join.symbol, discriminant(&join.reason));
+        let position = *positions.entry(key).or_insert(causes.len());
+        if position == causes.len() {
+            causes.push((join, 0));
+        }
+        causes[position].1 += 1;
+    }
+    causes.sort_by_key(|&(_, times)| Reverse(times));
+    causes.truncate(MOST_CAUSES_SHOWN);
+    causes
+}
+
+fn graph(out: &mut String, groups: &[GroupSummary]) -> fmt::Result {
     let quoted =
         |text: &str| format!("\"{}\"", show(text).replace('\\', r"\\").replace('"', "\\\""));
     writeln!(out, "digraph groups {{\n  node [shape=box];")?;
     for (index, group) in groups.iter().enumerate() {
-        // A name may stand in several groups: archives repeat names, and borrowed objects are
-        // copies.
+        // A name may stand in several groups, since archives repeat names.
         let node = |name: &str| quoted(&format!("{index}:{name}"));
         writeln!(out, "  subgraph cluster_{index} {{\n    label=\"group {index}\";")?;
         group.members.iter().try_for_each(|member| {
             writeln!(out, "    {} [label={}];", node(member), quoted(member))
         })?;
-        for lender in &group.borrowed {
-            writeln!(
-                out,
-                "    {} [label={}, style=dashed];",
-                quoted(&format!("{index} borrows {lender}")),
-                quoted(lender)
-            )?;
-        }
         group.joins.iter().try_for_each(|join| {
             writeln!(
                 out,

@@ -48,10 +48,13 @@ pub struct Arguments {
     /// Print each command
     #[arg(short, long)]
     verbose: bool,
+    /// Print the seconds of each phase
+    #[arg(long)]
+    timings: bool,
     /// Print no summary and no progress
     #[arg(short, long)]
     quiet: bool,
-    /// Print the summary as one JSON object, with the time of each link
+    /// Print the summary as one JSON object, with the time of each image and piece
     #[arg(long, conflicts_with = "dry_run")]
     json: bool,
     #[command(flatten)]
@@ -74,7 +77,7 @@ struct Linking {
     /// The CUDA toolkit to use, or its bin folder [default: CUDA_HOME, or the nvlink on PATH]
     #[arg(long, value_name = "DIR")]
     cuda: Option<PathBuf>,
-    /// Generate the code of each image in N parallel parts
+    /// Above 1, compile HIP code in pieces even with --split none; lld's own partitions are unsafe
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     lto_partitions: u32,
     /// Pass ARG to every device link; also spelled -Xdevice-linker
@@ -85,20 +88,20 @@ struct Linking {
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
 struct Running {
-    /// Run at most N device links at once [default: one for each core, within make's jobserver]
+    /// Compile at most N pieces at once [default: one for each core, within make's jobserver]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     jobs: Option<u32>,
-    /// Start no more links than fit in SIZE, by estimate [default: 80% of the free memory]
+    /// Start no more pieces than fit in SIZE, by estimate [default: 80% of the free memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
-    /// Run each device link through CMD, such as 'srun -n1'; the work folder is then beside the
+    /// Compile each piece through CMD, such as 'srun -n1'; the work folder is then beside the
     /// output
     #[arg(long, value_name = "CMD")]
     launcher: Option<OsString>,
-    /// Keep linked images in DIR, and link only what has changed
+    /// Keep compiled pieces in DIR, and compile only those that have changed
     #[arg(long, value_name = "DIR", env = "FATSAW_CACHE_DIR", hide_env_values = true)]
     cache_dir: Option<OsString>,
-    /// Past SIZE, remove the least recently used images from the cache
+    /// Past SIZE, remove the least recently used entries from the cache
     #[arg(long, value_name = "SIZE", env = "FATSAW_CACHE_SIZE", hide_env_values = true, default_value = "5G", value_parser = parse_size)]
     cache_size: u64,
     /// Make the work folder in DIR [default: TMPDIR]
@@ -139,7 +142,7 @@ impl Arguments {
             if self.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() },
         );
         progress.set_style(
-            ProgressStyle::with_template("linking {wide_bar} {pos}/{len} images, {elapsed}")
+            ProgressStyle::with_template("compiling {wide_bar} {pos}/{len} pieces, {elapsed}")
                 .map_err(Error::new)?,
         );
         let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| {
@@ -197,10 +200,14 @@ impl Arguments {
         match event {
             Event::Plan(line) => drop(render::print(format!("{line}\n"))),
             Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),
+            Event::Timing { phase, seconds, .. } if self.timings => {
+                above_bar(&|| render::say(format!("{seconds:9.3} s  {phase}")))
+            }
             Event::Note(message) => above_bar(&|| render::note(message)),
             Event::Warning(message) => above_bar(&|| render::warning(message)),
             Event::Progress { done: 0, total, .. } if !progress.is_hidden() => {
                 progress.set_length(total as u64);
+                progress.set_position(0);
                 progress.enable_steady_tick(Duration::from_millis(500));
             }
             Event::Progress { done, .. } if done > 0 => progress.inc(1),
@@ -214,8 +221,13 @@ impl Arguments {
         } else {
             String::new()
         };
+        let mut pieces = String::new();
+        if summary.pieces.len() > summary.images {
+            let compiled = summary.pieces.iter().filter(|piece| !piece.cached).count();
+            pieces = format!(", {compiled} of {} pieces compiled", summary.pieces.len());
+        }
         format!(
-            "{}: {} in {}{hits}, {:.2} s",
+            "{}: {} in {}{hits}{pieces}, {:.2} s",
             show_path(&self.output),
             count(summary.images, "image"),
             count(summary.groups, "group"),

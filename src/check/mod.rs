@@ -6,6 +6,7 @@
 mod clashes;
 mod code;
 mod device;
+mod device_links;
 mod fix;
 mod host;
 mod images;

@@ -1,40 +1,32 @@
-//! The symbols of device code that is not linked yet: which files must be linked together, and what
-//! a device link would find twice or not at all.
+//! Device code that is not linked yet: which files must be linked together, and what a device link
+//! would find twice or not at all.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::device::{self, Entity};
+use super::device_links::{self, DeviceLink};
 use super::part::Part;
-use crate::format::bitcode::{self, Linkage};
-use crate::naming::{HOST_REFERENCES, ID_MARKERS, Role};
+use crate::device_graph::DisjointSets;
+use crate::format::bitcode::Linkage;
+use crate::naming::{ID_MARKERS, Role};
 use crate::{Format, Image, Kind, Result, parallel};
 
 /// One object's device code in one language, for one target.
 pub(super) struct Module<'p> {
     pub part: &'p Part<'p>,
     pub image: &'p Image,
-    globals: Vec<Global>,
-    /// It calls through pointers, or may: any function whose address is taken must then be in its
-    /// image.
-    is_opaque: bool,
+    pub data: Cow<'p, [u8]>,
 }
 
-struct Global {
-    name: Vec<u8>,
-    linkage: Linkage,
-    /// A link keeps it whether or not anything uses it.
-    is_root: bool,
-    is_state: bool,
-    references: Vec<u32>,
-}
-
-/// The position of a module, and of one of its globals.
-type Node = (usize, usize);
+/// Symbols, each with the positions of some modules.
+type ModulesBySymbol = BTreeMap<Vec<u8>, BTreeSet<usize>>;
 
 pub(super) struct Modules<'p> {
     all: Vec<Module<'p>>,
-    /// For each symbol its strong definitions, or else its weak ones, in the order of the files.
-    definitions: BTreeMap<(Kind, Vec<u8>), Vec<Node>>,
+    /// The symbols with several strong definitions, and who defines them.
+    duplicates: BTreeMap<(Kind, Vec<u8>), Vec<usize>>,
+    /// What any kernel or variable reaches and nothing defines, and who needs it.
+    undefined: ModulesBySymbol,
     /// For each file, a number that it shares with the files whose device code must be linked with
     /// its own.
     clusters: HashMap<usize, usize>,
@@ -45,87 +37,23 @@ pub(super) struct Modules<'p> {
 impl<'p> Modules<'p> {
     /// Damaged code is left out: that is a finding of its own.
     pub fn read(parts: &[&'p Part<'p>]) -> Self {
-        let all: Vec<Module<'p>> =
-            parallel::map(parts, |part| modules_of(part).unwrap_or_default())
-                .into_iter()
-                .flatten()
-                .collect();
-        let mut definitions: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (index, module) in all.iter().enumerate() {
-            for (position, global) in module.globals.iter().enumerate() {
-                if matches!(global.linkage, Linkage::Strong | Linkage::Weak) {
-                    definitions
-                        .entry((module.image.kind, global.name.clone()))
-                        .or_default()
-                        .push((index, position));
-                }
-            }
-        }
-        let is_strong =
-            |&(module, global): &Node| all[module].globals[global].linkage == Linkage::Strong;
-        definitions
-            .values_mut()
-            .filter(|nodes| nodes.iter().any(is_strong))
-            .for_each(|nodes| nodes.retain(is_strong));
-        let mut modules =
-            Self { all, definitions, clusters: HashMap::new(), unlinkable: HashSet::new() };
-        modules.clusters = modules.find_clusters();
+        let all = parallel::map(parts, |part| modules_of(part).unwrap_or_default());
+        let all = Vec::from_iter(all.into_iter().flatten());
+
+        let facts = device_links::facts_of(&all);
+        let links = device_links::links_of(&all, &facts);
+        let duplicates = find_duplicates(&all, &links);
+        let undefined = find_undefined(&all, &links, |_| true);
+        let clusters = find_clusters(&all, &links);
+
+        let mut modules = Self { all, duplicates, undefined, clusters, unlinkable: HashSet::new() };
         modules.unlinkable = modules.find_unlinkable();
         modules
     }
 
-    fn is_strong(&self, (module, global): Node) -> bool {
-        self.all[module].globals[global].linkage == Linkage::Strong
-    }
-
-    fn definitions_of(&self, module: usize, name: &[u8]) -> &[Node] {
-        self.definitions
-            .get(&(self.all[module].image.kind, name.to_vec()))
-            .map_or(&[], Vec::as_slice)
-    }
-
-    /// The definition that `module` means by `name`: one in its own file, and for its own target,
-    /// if there is one.
-    fn resolve(&self, module: usize, name: &[u8]) -> Option<Node> {
-        let (all, file_of) =
-            (self.definitions_of(module, name), |module: usize| self.all[module].part.file);
-        let own = &all[all.partition_point(|node| file_of(node.0) < file_of(module))..];
-        let from = if own.first().is_some_and(|node| file_of(node.0) == file_of(module)) {
-            own
-        } else {
-            all
-        };
-        let of_one_part = from.chunk_by(|a, b| self.is_one_part(*a, *b)).next()?;
-        let is_for_target =
-            |node: &&Node| self.all[node.0].image.target == self.all[module].image.target;
-        of_one_part.iter().find(is_for_target).or(of_one_part.first()).copied()
-    }
-
-    fn is_one_part(&self, a: Node, b: Node) -> bool {
-        std::ptr::eq(self.all[a.0].part, self.all[b.0].part)
-    }
-
-    /// The symbols with several strong definitions. Names with a compilation id clash with it, and
-    /// are cured with it.
+    /// The symbols with several strong definitions, with one module of each part that defines them.
     pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&Module<'p>>)> {
-        let has_id = |name: &[u8]| {
-            Role::of(name).is_some()
-                || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
-        };
-        let contested =
-            self.definitions.iter().filter(|(_, all)| all.len() > 1 && self.is_strong(all[0]));
-        let for_one_target = |nodes: &[Node]| {
-            let modules = nodes.iter().map(|node| &self.all[node.0]);
-            Vec::from_iter(
-                modules.filter(|module| module.image.target == self.all[nodes[0].0].image.target),
-            )
-        };
-        let definers = move |all: &[Node]| {
-            all.chunk_by(|a, b| self.is_one_part(*a, *b)).flat_map(for_one_target).collect()
-        };
-        contested
-            .filter(move |(key, _)| !has_id(&key.1))
-            .map(move |(key, all)| (&*key.1, definers(all)))
+        self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))
     }
 
     /// What the kernels and variables of the modules that are `wanted` reach and nothing defines,
@@ -134,79 +62,25 @@ impl<'p> Modules<'p> {
         &self,
         wanted: impl Fn(&Module<'_>) -> bool,
     ) -> BTreeMap<&[u8], Vec<&Module<'p>>> {
-        let mut pending = Vec::new();
-        for (index, module) in self.all.iter().enumerate().filter(|(_, module)| wanted(module)) {
-            pending.extend(
-                (0..module.globals.len())
-                    .filter(|&global| module.globals[global].is_root)
-                    .map(|global| (index, global)),
-            );
+        // The graphs take much memory and are not kept, since most links define all that they need.
+        if self.undefined.is_empty() {
+            return BTreeMap::new();
         }
-        let mut seen: HashSet<Node> = pending.iter().copied().collect();
-        let mut undefined: BTreeMap<&[u8], Vec<&Module<'p>>> = BTreeMap::new();
-        while let Some((index, position)) = pending.pop() {
-            let (module, global) = (&self.all[index], &self.all[index].globals[position]);
-            let mut next: Vec<_> =
-                global.references.iter().map(|&other| (index, other as usize)).collect();
-            if matches!(global.linkage, Linkage::Undefined | Linkage::WeakUndefined) {
-                match self.resolve(index, &global.name) {
-                    Some(definition) => next.push(definition),
-                    None if global.linkage == Linkage::Undefined => {
-                        undefined.entry(&global.name).or_default().push(module)
-                    }
-                    None => {}
-                }
-            }
-            pending.extend(next.into_iter().filter(|&node| seen.insert(node)));
-        }
-        undefined.retain(|name, users| !is_in_device_library(users[0].image.kind, name));
-        undefined
+        let facts = device_links::facts_of(&self.all);
+        let needed = find_undefined(&self.all, &device_links::links_of(&self.all, &facts), wanted);
+        let names = self.undefined.keys();
+        names.filter_map(|name| Some((&name[..], self.modules_at(needed.get(name)?)))).collect()
     }
 
-    fn find_clusters(&self) -> HashMap<usize, usize> {
-        fn leader(leaders: &mut [usize], mut file: usize) -> usize {
-            while leaders[file] != file {
-                leaders[file] = leaders[leaders[file]];
-                file = leaders[file];
-            }
-            file
-        }
-        let mut leaders: Vec<usize> =
-            (0..=self.all.last().map_or(0, |last| last.part.file)).collect();
-        let mut join = |a: usize, b: usize| {
-            let [a, b] = [a, b].map(|module| leader(&mut leaders, self.all[module].part.file));
-            leaders[a.max(b)] = a.min(b);
-        };
-        let opaque = self.all.iter().position(|module| module.is_opaque);
-        for (index, module) in self.all.iter().enumerate() {
-            opaque.into_iter().for_each(|opaque| join(index, opaque));
-            for global in module.globals.iter().filter(|global| global.linkage != Linkage::Local) {
-                let Some(&first) = self.definitions_of(index, &global.name).first() else {
-                    continue;
-                };
-                let partner = match global.linkage {
-                    Linkage::Undefined | Linkage::WeakUndefined => {
-                        self.resolve(index, &global.name)
-                    }
-                    _ if global.is_state || Role::of(&global.name) == Some(Role::Cuid) => {
-                        Some(first)
-                    }
-                    Linkage::Weak if self.is_strong(first) => Some(first),
-                    _ => None,
-                };
-                partner.into_iter().for_each(|(other, _)| join(index, other));
-            }
-        }
-        self.all
-            .iter()
-            .map(|module| (module.part.file, leader(&mut leaders, module.part.file)))
-            .collect()
+    fn modules_at<'i>(&self, positions: impl IntoIterator<Item = &'i usize>) -> Vec<&Module<'p>> {
+        positions.into_iter().map(|&position| &self.all[position]).collect()
     }
 
     fn find_unlinkable(&self) -> HashSet<usize> {
         let cluster = |module: &Module<'_>| self.clusters[&module.part.file];
         let mut unlinkable = HashSet::new();
-        for (name, users) in self.undefined(|_| true) {
+        for (name, users) in &self.undefined {
+            let users = self.modules_at(users);
             unlinkable.extend(
                 users.into_iter().filter(|user| !user.may_find_elsewhere(name)).map(cluster),
             );
@@ -278,6 +152,78 @@ fn is_in_device_library(kind: Kind, name: &[u8]) -> bool {
         }
 }
 
+fn find_duplicates(
+    all: &[Module<'_>],
+    links: &[DeviceLink<'_>],
+) -> BTreeMap<(Kind, Vec<u8>), Vec<usize>> {
+    let mut duplicates = BTreeMap::new();
+    for link in links {
+        for nodes in link.graph.duplicates() {
+            let name = link.graph.global(nodes[0]).name;
+            let definers = Vec::from_iter(nodes.iter().map(|&node| link.module_of(node)));
+            // Names with a compilation id clash with it, and are cured with it.
+            if !has_compilation_id(name) {
+                duplicates.entry((all[definers[0]].image.kind, name.to_vec())).or_insert(definers);
+            }
+        }
+    }
+    duplicates
+}
+
+fn has_compilation_id(name: &[u8]) -> bool {
+    Role::of(name).is_some()
+        || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
+}
+
+fn find_undefined(
+    all: &[Module<'_>],
+    links: &[DeviceLink<'_>],
+    wanted: impl Fn(&Module<'_>) -> bool,
+) -> ModulesBySymbol {
+    let mut undefined = ModulesBySymbol::new();
+    for link in links {
+        for node in link.graph.reach(link.roots(all, &wanted)) {
+            let (name, user) = (link.graph.global(node).name, link.module_of(node));
+            if link.graph.is_undefined(node) && !is_in_device_library(all[user].image.kind, name) {
+                undefined.entry(name.to_vec()).or_default().insert(user);
+            }
+        }
+    }
+    undefined
+}
+
+fn find_clusters(all: &[Module<'_>], links: &[DeviceLink<'_>]) -> HashMap<usize, usize> {
+    let mut files = DisjointSets::new(all.last().map_or(0, |last| last.part.file + 1));
+    for link in links {
+        let graph = &link.graph;
+        for node in graph.nodes() {
+            let global = graph.global(node);
+            if global.linkage == Linkage::Local || global.is_shared_memory() {
+                continue;
+            }
+            // A file keeps its own copy of a function, but a variable must exist once.
+            let is_unique = global.is_state() || Role::of(global.name) == Some(Role::Cuid);
+            let partner = if is_unique && !global.is_declaration() {
+                graph.first_definition(global.symbol_name())
+            } else {
+                graph.definition(node)
+            };
+            if let Some(partner) = partner {
+                let [a, b] = [node, partner].map(|node| all[link.module_of(node)].part.file);
+                files.unite(a, b);
+            }
+        }
+    }
+
+    // Code that calls through pointers, or may, needs every function whose address is taken.
+    if links.iter().any(DeviceLink::may_call_indirectly) {
+        for module in all {
+            files.unite(module.part.file, all[0].part.file);
+        }
+    }
+    all.iter().map(|module| (module.part.file, files.find(module.part.file))).collect()
+}
+
 fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
     // PTX and LTO-IR repeat what a cubin beside them says.
     let is_telling =
@@ -285,62 +231,12 @@ fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
     let told: HashSet<Kind> =
         part.unlinked_images().filter(|image| is_telling(image)).map(|image| image.kind).collect();
     let mut modules = Vec::new();
-    for fat_binary in
-        part.inventory.fat_binaries.iter().filter(|fat_binary| part.is_link_input(fat_binary))
-    {
-        for image in fat_binary
-            .images
-            .iter()
-            .filter(|image| is_telling(image) || !told.contains(&image.kind))
-        {
-            let opened = fat_binary.open()?;
-            let data = opened.image(image)?;
-            let (globals, is_opaque) = match image.format {
-                Format::Bitcode => from_bitcode(&bitcode::File::parse(&data)?.module()?),
-                _ => {
-                    (device::read(image.format, &data)?.map(from_symbols).unwrap_or_default(), true)
-                }
-            };
-            modules.push(Module { part, image, globals, is_opaque });
+    for fat_binary in part.inventory.fat_binaries.iter().filter(|it| part.is_link_input(it)) {
+        for (image, data) in fat_binary.images.iter().zip(fat_binary.image_data()?) {
+            if is_telling(image) || !told.contains(&image.kind) {
+                modules.push(Module { part, image, data });
+            }
         }
     }
     Ok(modules)
-}
-
-fn from_bitcode(module: &bitcode::Module<'_>) -> (Vec<Global>, bool) {
-    let global = |global: &bitcode::Global<'_>| {
-        let is_outside =
-            global.is_builtin() || global.name == HOST_REFERENCES || global.is_shared_memory();
-        let is_variable = global.is_variable() && global.linkage == Linkage::Strong;
-        Global {
-            name: global.name.to_vec(),
-            linkage: if is_outside { Linkage::Local } else { global.linkage },
-            is_root: !is_outside
-                && global.is_exported_definition()
-                && (global.entity == bitcode::Entity::Kernel || is_variable),
-            is_state: matches!(global.entity, bitcode::Entity::Variable { writable: true, .. }),
-            references: global.references().collect(),
-        }
-    };
-    let is_opaque =
-        module.unreadable.is_some() || module.globals.iter().any(|global| global.calls_indirectly);
-    (module.globals.iter().map(global).collect(), is_opaque)
-}
-
-/// Machine code does not say who uses what, so all that it needs counts as used.
-fn from_symbols(code: device::DeviceCode<'_>) -> Vec<Global> {
-    let global = |symbol: device::DeviceSymbol<'_>| Global {
-        linkage: match (symbol.is_defined, symbol.is_weak) {
-            _ if symbol.is_local => Linkage::Local,
-            (true, true) => Linkage::Weak,
-            (true, false) => Linkage::Strong,
-            (false, true) => Linkage::WeakUndefined,
-            (false, false) => Linkage::Undefined,
-        },
-        is_root: !symbol.is_defined && symbol.entity != Entity::Other,
-        is_state: symbol.entity == Entity::State,
-        name: symbol.name.into_owned(),
-        references: Vec::new(),
-    };
-    code.symbols.into_iter().map(global).collect()
 }

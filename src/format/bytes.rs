@@ -51,6 +51,11 @@ impl<'a> Fields<'a> {
         self.offset
     }
 
+    /// The bytes that were read since the offset was `start`.
+    pub fn since(&self, start: u64) -> &'a [u8] {
+        &self.data[start as usize..self.offset as usize]
+    }
+
     pub fn bytes(&mut self, size: u64) -> Result<&'a [u8]> {
         let bytes = slice(self.data, self.offset, size, self.what)?;
         self.offset += size;

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::Magic;
-use super::bytes::{Fields, until_nul};
+use super::bytes::Fields;
 use super::device_elf::EM_CUDA;
 use super::elf::{Elf, Home, abi};
 use super::message_pack::{Reader, Token};
+use super::{Magic, code_object_notes};
 use crate::Result;
 use crate::error::bail;
 
@@ -37,23 +37,14 @@ pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
-    const NT_AMDGPU_METADATA: u32 = 32;
     if elf.header.abi_version == 0 {
         bail!("it is a code object of version 2 or older, whose kernels fatsaw does not read");
     }
     let mut kernels = Vec::new();
     // A link in several partitions leaves one note for each.
-    for section in elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_NOTE) {
-        let mut offset = 0;
-        while offset < section.data.len() as u64 {
-            let mut note = Fields::at(&section.data, offset, "a note");
-            let (name_size, size, kind) = (note.u32()?, note.u32()?, note.u32()?);
-            let name = until_nul(note.bytes(u64::from(name_size).next_multiple_of(4))?);
-            let contents = note.bytes(size.into())?;
-            offset = note.offset().next_multiple_of(4);
-            if (name, kind) == (b"AMDGPU", NT_AMDGPU_METADATA) {
-                amd_metadata(contents, &mut kernels)?;
-            }
+    for section in &elf.sections {
+        for note in code_object_notes::metadata_in(section)? {
+            amd_metadata(note, &mut kernels)?;
         }
     }
     let symbols = [elf.dynamic_symbols()?, elf.symbols()?].concat();
@@ -67,7 +58,7 @@ fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
 
 fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
     Reader::new(note).map(|reader, key| {
-        if key != b"amdhsa.kernels" {
+        if key != code_object_notes::KERNELS {
             return reader.value().map(drop);
         }
         let Token::Array(count) = reader.token()? else {

@@ -1,5 +1,9 @@
 //! As much of MessagePack as the metadata of an AMD code object needs.
 
+use std::collections::BTreeMap;
+
+use rmp::encode::{self, ByteBuf};
+
 use super::bytes::Fields;
 use crate::Result;
 use crate::error::bail;
@@ -65,6 +69,13 @@ impl<'a> Reader<'a> {
         Ok(first)
     }
 
+    /// Reads one whole value, and returns its bytes.
+    pub fn encoded_value(&mut self) -> Result<&'a [u8]> {
+        let start = self.0.offset();
+        self.value()?;
+        Ok(self.0.since(start))
+    }
+
     /// Calls `read` with each key of a map. It must read that key's value.
     pub fn map(&mut self, mut read: impl FnMut(&mut Self, &'a [u8]) -> Result<()>) -> Result<()> {
         let Token::Map(count) = self.token()? else { bail!("damaged metadata: a map is missing") };
@@ -73,4 +84,25 @@ impl<'a> Reader<'a> {
             _ => self.value().map(drop),
         })
     }
+}
+
+/// An array of elements that are encoded already.
+pub fn array(elements: &[&[u8]]) -> Vec<u8> {
+    let mut out = ByteBuf::new();
+    // Writing to memory cannot fail.
+    let _ = encode::write_array_len(&mut out, elements.len() as u32);
+    out.as_mut_vec().extend(elements.concat());
+    out.into_vec()
+}
+
+/// A map from texts to values that are encoded already.
+pub fn map(entries: &BTreeMap<&[u8], Vec<u8>>) -> Vec<u8> {
+    let mut out = ByteBuf::new();
+    // Writing to memory cannot fail.
+    let _ = encode::write_map_len(&mut out, entries.len() as u32);
+    for (key, value) in entries {
+        let _ = encode::write_str_len(&mut out, key.len() as u32);
+        out.as_mut_vec().extend([key, &value[..]].concat());
+    }
+    out.into_vec()
 }

@@ -4,6 +4,7 @@ pub mod archive;
 pub mod bitcode;
 pub mod bundle;
 pub mod bytes;
+pub mod code_object_notes;
 pub mod compressed;
 pub mod device_elf;
 pub mod elf;

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::Emit;
-use super::recipe::{Argument, Recipe};
-use super::session::{Batch, Session};
+use super::session::Session;
 use super::source::Object;
 use super::wrap::Wrapped;
 use crate::Result;
+use crate::device_link::{Argument, Batch, Recipe};
 use crate::edit::{Edited, archive_member};
 use crate::error::{Within, bail};
 use crate::format::archive::{self, Dialect, Stamp};
@@ -85,5 +85,5 @@ pub(super) fn object<'a>(
         session.llvm.find(LlvmTool::Lld, version).or_else(fallback).within(|| reason)?,
         arguments,
     );
-    session.run_one(Batch::HostLinks, recipe)
+    session.executor.run_one(Batch::Uncached, recipe)
 }

@@ -1,156 +1,183 @@
-//! Groups: the units that become one fat binary, with what each of its images is linked from.
+//! Groups: the units that become one fat binary, with the plan for each of its images.
 
-use std::collections::BTreeSet;
-
-use serde::Serialize;
+use std::collections::HashSet;
 
 use super::device::{Device, devices_of};
-use super::split::{self, Cluster, Link, Reason, Tie};
-use super::unit::{Flavour, Unit};
-use super::{Options, Split};
+use super::grouping::{self, Members, Tie, Use};
+use super::report::{GroupSummary, Join, PlannedPiece};
+use super::unit::{Flavour, Part, Unit};
+use crate::device_link::Plan;
 use crate::error::bail;
+use crate::format::kernels;
 use crate::text::{demangle, raw};
-use crate::{Kind, Result};
+use crate::{Kind, Result, Target, parallel};
+
+/// How far HIP code is taken apart. Other code never is: OpenMP's optimiser adds calls to its
+/// runtime during the link, and cubins do not tell what they reach.
+#[derive(Clone, Copy)]
+pub(super) struct Splitting {
+    /// Whether independent objects get images of their own.
+    pub into_groups: bool,
+    /// The size of an image's pieces, or `None` for one link.
+    pub piece_size: Option<u64>,
+}
+
+impl Splitting {
+    pub const NONE: Self = Self { into_groups: false, piece_size: None };
+}
 
 pub(super) struct Group<'f> {
-    /// All units of its kind. The numbers in the cluster are positions in these.
+    /// All units of its kind. `members` refers to positions in these.
     units: &'f [Unit<'f>],
-    cluster: Cluster<'f>,
-    devices: Vec<Device>,
+    members: Members<'f>,
+    pub images: Vec<PlannedImage<'f>>,
 }
 
-/// The objects of one fat binary that [`relink`](super::relink) would make.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct GroupSummary {
-    /// Its language.
-    pub kind: Kind,
-    /// It has one image for each.
-    pub targets: Vec<String>,
-    /// The objects whose kernels and variables it owns.
-    pub members: Vec<String>,
-    /// The objects that it copies stateless functions from.
-    pub borrowed: Vec<String>,
-    /// What puts its members together: one for each member but the first.
-    pub joins: Vec<Join>,
-    /// An estimate of its size, in instructions for one target.
-    pub instructions: u64,
-}
-
-/// Why two objects are in one image.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Join {
-    /// The symbol behind it, not demangled.
-    pub symbol: String,
-    /// The rule that applies.
-    pub reason: Reason,
-    /// The member that needs the other.
-    pub from: String,
-    /// The other.
-    pub to: String,
+pub(super) struct PlannedImage<'f> {
+    pub device: Device,
+    /// In the order of the link.
+    pub parts: Vec<(&'f Unit<'f>, &'f Part<'f>)>,
+    /// It covers the parts that are bitcode, and has several pieces only if all are.
+    pub plan: Plan<'f>,
+    /// The symbols that it needs and no input defines, each with the label of who needs it.
+    pub undefined: Vec<(&'f [u8], &'f str)>,
 }
 
 /// `units` must be sorted by kind.
-pub(super) fn groups_of<'f>(units: &'f [Unit<'f>], options: &Options) -> Result<Vec<Group<'f>>> {
+pub(super) fn groups_of<'f>(
+    units: &'f [Unit<'f>],
+    targets: &[Target],
+    splitting: Splitting,
+) -> Result<Vec<Group<'f>>> {
     let mut groups = Vec::new();
-    let mut unmatched = options.selection.targets.clone();
+    let mut unmatched = targets.to_vec();
     for units in units.chunk_by(|a, b| a.flavour.kind == b.flavour.kind) {
-        let devices = devices_of(units, &options.selection.targets)?;
+        let devices = devices_of(units, targets)?;
         unmatched.retain(|target| !devices.iter().any(|device| device.is_named_by(target)));
-        // Only HIP is split: OpenMP's device runtime has state, and cubins do not tell what they
-        // reach.
-        let split = options.split == Split::Auto && units[0].flavour.kind == Kind::Hip;
-        for cluster in split::partition(units, &devices, split)? {
-            let group = Group { units, cluster, devices: devices.clone() };
-            group.check_flavours()?;
-            groups.push(group);
+
+        let is_hip = units[0].flavour.kind == Kind::Hip;
+        let piece_size = if is_hip { splitting.piece_size } else { None };
+        let all_members = grouping::group(units, &devices, is_hip && splitting.into_groups)?;
+        let all_images = parallel::try_map(&all_members, |members| {
+            check_flavours(units, &members.ties)?;
+            let per_device = Vec::from_iter(devices.iter().zip(&members.undefined));
+            Ok(parallel::map(&per_device, |(device, undefined)| {
+                PlannedImage::new(units, members, device, undefined, piece_size)
+            }))
+        })?;
+        for (members, images) in all_members.into_iter().zip(all_images) {
+            groups.push(Group { units, members, images });
         }
     }
-    match unmatched.first().filter(|_| !units.is_empty()) {
-        Some(target) => {
-            bail!("no input has code for the target {target}; `fatsaw list` shows what there is")
+
+    if let Some(target) = unmatched.first()
+        && !units.is_empty()
+    {
+        bail!("no input has code for the target {target}; `fatsaw list` shows what there is");
+    }
+    Ok(groups)
+}
+
+fn check_flavours(units: &[Unit<'_>], ties: &[Tie<'_>]) -> Result<()> {
+    let Some(tie) = ties.iter().find(|tie| units[tie.from].flavour != units[tie.to].flavour) else {
+        return Ok(());
+    };
+    let [from, to] =
+        [&units[tie.from], &units[tie.to]].map(|it| format!("{} ({})", it.label(), it.origin()));
+    bail!(
+        "{from} and {to} cannot be in one image, but both need the device symbol {}; compile them \
+         alike",
+        demangle(tie.symbol)
+    )
+}
+
+impl<'f> PlannedImage<'f> {
+    fn new(
+        units: &'f [Unit<'f>],
+        members: &Members<'f>,
+        device: &Device,
+        undefined: &[Use<'f>],
+        piece_size: Option<u64>,
+    ) -> Self {
+        let mut parts = Vec::new();
+        for unit in members.units.iter().map(|&unit| &units[unit]) {
+            parts.extend(unit.parts_for(device).into_iter().map(|part| (unit, part)));
         }
-        None => Ok(groups),
+        let modules = Vec::from_iter(parts.iter().filter_map(|(_, part)| part.facts.as_ref()));
+        let piece_size = if modules.len() == parts.len() { piece_size } else { None };
+        Self {
+            device: device.clone(),
+            plan: Plan::new(&modules, piece_size),
+            undefined: undefined.iter().map(|it| (it.symbol, units[it.unit].label())).collect(),
+            parts,
+        }
+    }
+
+    /// How many kernels the parts have that are compiled already, which the plan does not see.
+    fn compiled_kernels(&self) -> usize {
+        let kernels = self.parts.iter().flat_map(|(_, part)| kernels::read(&part.module.data));
+        kernels.flatten().map(|kernel| kernel.name).collect::<HashSet<_>>().len()
+    }
+
+    pub fn kernels(&self) -> usize {
+        self.plan.pieces.iter().map(|piece| piece.kernels).sum::<usize>() + self.compiled_kernels()
+    }
+
+    fn pieces(&self, group: usize) -> impl Iterator<Item = PlannedPiece> {
+        let compiled_kernels = self.compiled_kernels();
+        self.plan.pieces.iter().map(move |piece| PlannedPiece {
+            group,
+            target: self.device.to_string(),
+            kernels: piece.kernels + compiled_kernels,
+            instructions: piece.cost,
+            joins: Vec::from_iter(piece.ties.iter().map(|tie| Join {
+                symbol: raw(tie.symbol),
+                reason: tie.reason,
+                from: raw(tie.from),
+                to: raw(tie.to),
+            })),
+        })
     }
 }
 
 impl<'f> Group<'f> {
     pub fn owners(&self) -> impl Iterator<Item = &'f Unit<'f>> + Clone {
-        self.cluster.owners.iter().map(|&unit| &self.units[unit])
+        self.members.units.iter().map(|&unit| &self.units[unit])
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.images.iter().map(|image| &image.device)
     }
 
     pub fn flavour(&self) -> Flavour {
-        self.units[self.cluster.owners[0]].flavour
+        self.units[self.members.units[0]].flavour
     }
 
     /// Its first member, and how many more it has, for messages.
     pub fn label(&self) -> String {
-        let first = self.units[self.cluster.owners[0]].label();
-        if self.cluster.owners.len() == 1 {
-            first.to_owned()
-        } else {
-            format!("{first} and {} more", self.cluster.owners.len() - 1)
+        let first = self.units[self.members.units[0]].label();
+        match self.members.units.len() - 1 {
+            0 => first.to_owned(),
+            more => format!("{first} and {more} more"),
         }
     }
 
-    pub fn images(&self) -> impl Iterator<Item = (&Device, &Link<'f>)> {
-        self.devices.iter().zip(&self.cluster.links)
-    }
-
-    /// The units of one link, in its order.
-    pub fn linked_units(&self, link: &Link<'f>) -> Vec<&'f Unit<'f>> {
-        self.owners().chain(link.borrowed.iter().map(|loan| &self.units[loan.to])).collect()
-    }
-
-    /// The symbols that one link needs and no input defines, each with who needs it.
-    pub fn undefined(&self, link: &Link<'f>) -> Vec<(&'f [u8], &'f str)> {
-        link.undefined.iter().map(|&(symbol, unit)| (symbol, self.units[unit].label())).collect()
-    }
-
-    fn loans(&self) -> impl Iterator<Item = &Tie<'f>> {
-        self.cluster.links.iter().flat_map(|link| &link.borrowed)
-    }
-
-    fn check_flavours(&self) -> Result<()> {
-        let Some(tie) = self
-            .cluster
-            .ties
-            .iter()
-            .chain(self.loans())
-            .find(|tie| self.units[tie.from].flavour != self.units[tie.to].flavour)
-        else {
-            return Ok(());
-        };
-        let [from, to] = [tie.from, tie.to]
-            .map(|unit| format!("{} ({})", self.units[unit].label(), self.units[unit].origin()));
-        bail!(
-            "{from} and {to} cannot be in one image, but both need the device symbol {}; compile them alike",
-            demangle(tie.symbol)
-        )
-    }
-
-    pub fn summary(&self) -> GroupSummary {
-        let name = |unit: usize| self.units[unit].object.name.clone();
-        let join = |tie: &Tie<'_>| Join {
+    /// `position` is its own among all groups.
+    pub fn summary(&self, position: usize) -> GroupSummary {
+        let joins = self.members.ties.iter().map(|tie| Join {
             symbol: raw(tie.symbol),
             reason: tie.reason,
-            from: name(tie.from),
-            to: name(tie.to),
-        };
+            from: self.units[tie.from].object.name.clone(),
+            to: self.units[tie.to].object.name.clone(),
+        });
         GroupSummary {
             kind: self.flavour().kind,
-            targets: self.devices.iter().map(ToString::to_string).collect(),
-            members: self.cluster.owners.iter().copied().map(name).collect(),
-            borrowed: self
-                .loans()
-                .map(|loan| loan.to)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(name)
-                .collect(),
-            joins: self.cluster.ties.iter().map(join).collect(),
-            instructions: self.cluster.links.iter().map(|link| link.cost).max().unwrap_or(0),
+            targets: self.devices().map(ToString::to_string).collect(),
+            members: self.owners().map(|unit| unit.object.name.clone()).collect(),
+            borrowed: Vec::new(),
+            joins: joins.collect(),
+            instructions: self.images.iter().map(|it| it.plan.whole_cost).max().unwrap_or(0),
+            pieces: self.images.iter().flat_map(|image| image.pieces(position)).collect(),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Objects from `-flto` hold their host code as bitcode, which has no sections or symbols to edit.
 
 use super::Event;
-use super::recipe::{Argument, Recipe};
-use super::session::{Batch, Job, Session};
+use super::session::Session;
 use super::source::Object;
 use crate::Result;
+use crate::device_link::{Argument, Batch, Job, Recipe};
 use crate::error::Within;
 use crate::format::bitcode;
 use crate::text::count;
@@ -19,11 +19,11 @@ pub(super) fn compile_hosts(session: &Session<'_>, objects: &mut [Object<'_>]) -
     if jobs.is_empty() {
         return Ok(());
     }
-    (session.notify)(Event::Note(&format!(
+    session.notify(Event::Note(&format!(
         "compiling the host code of {} built with -flto; it takes no part in the link-time optimisation of the program",
         count(jobs.len(), "object")
     )));
-    let compiled = session.run(Batch::Compilations, &jobs)?;
+    let compiled = session.executor.run(Batch::Local, &Vec::from_iter(&jobs))?;
     drop(jobs);
     for (object, done) in
         objects.iter_mut().filter(|object| object.has_bitcode_host()).zip(compiled)

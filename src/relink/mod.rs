@@ -4,47 +4,49 @@
 //! host linker, beside other such results and beside device code that is still to be linked.
 
 mod assemble;
-mod cache;
 mod cuid;
 mod depfile;
 mod device;
 mod group;
+mod grouping;
 mod host_lto;
 mod link;
-mod memory;
+mod link_plan;
 mod options;
-mod recipe;
-mod schedule;
+mod report;
 mod session;
 mod source;
-mod split;
 mod unit;
 mod wrap;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use self::group::{Group, groups_of};
-pub use self::group::{GroupSummary, Join};
-pub use self::options::{Emit, Event, JobSummary, Options, Split, Summary};
-pub use self::schedule::join_jobserver;
-use self::session::{Batch, Job, Session};
+use self::group::{Group, Splitting, groups_of};
+use self::link_plan::{Images, LinkPlan};
+pub use self::options::{Emit, Options, Split};
+pub use self::report::{GroupSummary, JobSummary, Join, PieceSummary, PlannedPiece, Summary};
+use self::session::Session;
 use self::source::{Object, Source};
-pub use self::split::Reason;
 use self::unit::{Unit, units_of};
-use self::wrap::{Linked, RunId};
+use self::wrap::{Linked, RunId, Wrapped};
+pub use crate::device_graph::Reason;
+use crate::device_link::{self, timed};
+pub use crate::device_link::{Event, join_jobserver};
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::output::Staged;
-use crate::text::{show, show_path};
+use crate::text::show_path;
 use crate::{Kind, Result, check, output};
 
-/// The groups that [`relink`] would make of `inputs`. This runs no tool.
+/// The groups that [`relink`] would make of `inputs`, with their pieces. This runs no tool.
 pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
     let sources = open(inputs)?;
     let objects = objects_of(&sources, options, |_| ())?;
     let units = units_by_kind(&objects)?;
-    Ok(groups_of(&units, options)?.iter().map(Group::summary).collect())
+    let splitting = splitting(options, Emit::Archive, &|_| ());
+    let groups = groups_of(&units, &options.selection.targets, splitting)?;
+    Ok(groups.iter().enumerate().map(|(position, group)| group.summary(position)).collect())
 }
 
 /// Links the device code of `inputs`, which are objects, archives or folders from
@@ -57,112 +59,146 @@ pub fn relink(
 ) -> Result<Summary> {
     let start = Instant::now();
     let emit = options.emit.map_or_else(|| Emit::for_path(destination), Ok)?;
-    let options = &Options { split: safe_split(options, emit, notify), ..options.clone() };
+
+    // Take each input apart into its host code and its device modules.
     let sources = open(inputs)?;
-    let mut objects = objects_of(&sources, options, |note| notify(Event::Note(note)))?;
+    let mut objects = timed(notify, "read objects", || {
+        objects_of(&sources, options, |note| notify(Event::Note(note)))
+    })?;
     check_destinations(destination, options)?;
     let session = Session::new(options, destination, notify)?;
     if emit != Emit::FatBinary && !options.dry_run {
         host_lto::compile_hosts(&session, &mut objects)?;
     }
-    let units = units_by_kind(&objects)?;
-    let groups = groups_of(&units, options)?;
+    let units = timed(notify, "read device code", || units_by_kind(&objects))?;
+
+    // Decide which objects share an image, and which kernels share a piece.
+    let splitting = splitting(options, emit, notify);
+    let groups =
+        timed(notify, "plan pieces", || groups_of(&units, &options.selection.targets, splitting))?;
     match emit {
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
-        _ => wrap::check(&objects, &groups, emit)?,
+        Emit::Archive | Emit::Object => wrap::check(&objects, &groups, emit)?,
     }
     warn_of_no_work(&session, &units, &groups)?;
-    let images = || {
-        groups.iter().enumerate().flat_map(|(index, group)| {
-            group.images().map(move |(device, link)| (index, group, device, link))
-        })
-    };
-    let jobs: Vec<Job<'_>> = images()
-        .map(|(_, group, device, link)| link::job(&session, group, device, link))
-        .collect::<Result<_>>()?;
-    let mut summary = Summary { groups: groups.len(), images: jobs.len(), ..Summary::default() };
+    note_unused_partitions(&session, &groups);
+
+    let plan = timed(notify, "prepare links", || LinkPlan::new(&session, &groups))?;
+    plan.warn_of_undefined_symbols(&session);
     if options.dry_run {
-        describe(&session, &groups, &jobs, destination);
-        return Ok(summary);
+        plan.print(&session, destination);
+        return Ok(plan.summary());
     }
+    let (images, summary) = plan.run(&session)?;
 
-    let link_start = Instant::now();
-    let done = session.run(Batch::DeviceLinks, &jobs)?;
-    summary.link_seconds = link_start.elapsed().as_secs_f64();
-    for ((group, _, device, _), done) in images().zip(&done) {
-        summary.jobs.push(JobSummary {
-            group,
-            target: device.to_string(),
-            seconds: done.seconds,
-            cached: done.cached,
-            size: done.data.len(),
-        });
-    }
-    summary.cache_hits = done.iter().filter(|done| done.cached).count();
-    summary.links = summary.images - summary.cache_hits;
-
-    let mut done = done.into_iter().map(|done| done.data);
+    // Pack each group's images into a fat binary, and point its host objects at that.
     let run = RunId::of(&objects);
-    let pack = |group| {
-        Linked::new(
-            &session,
-            &run,
-            group,
-            done.by_ref().take(Group::images(group).count()).collect(),
-        )
-    };
-    let linked: Vec<Linked<'_>> = groups.iter().map(pack).collect::<Result<_>>()?;
-    let write = |contents: &Rope<'_>| {
-        if options.verify {
-            for finding in check::check_output(destination, contents.to_vec(), inputs)? {
-                notify(Event::Warning(&format!(
-                    "as in the inputs, {} [{}]",
-                    finding.message,
-                    finding.code.name()
-                )));
-            }
-        }
-        let mut staged = Vec::new();
-        if let Some(path) = &options.depfile {
-            let files =
-                sources.iter().flat_map(Source::files).cloned().chain(session.outside_files());
-            staged.push(Staged::write(path, &Rope::of(depfile::rule(destination, files)?), None)?);
-        }
-        staged.push(Staged::write(destination, contents, None)?);
-        output::commit(&staged)
-    };
-    if emit == Emit::FatBinary {
-        write(&Rope::of(&linked[0].fat_binary.data))?;
+    let linked = timed(notify, "pack fat binaries", || pack(&session, &run, &groups, images))?;
+    let wrapped;
+    let contents = if emit == Emit::FatBinary {
+        Rope::of(&linked[0].fat_binary.data)
     } else {
-        let wrapped = wrap::wrap(&session, &run, &objects, &linked)?;
-        let contents = match emit {
-            Emit::Archive => assemble::archive(&objects, &wrapped)?,
-            _ => Rope::of(assemble::object(
-                &session,
-                &objects,
-                &wrapped,
-                units.iter().map(|unit| unit.llvm_version).max().unwrap_or(0),
-            )?),
-        };
-        write(&contents)?;
+        wrapped = timed(notify, "wrap", || wrap::wrap(&session, &run, &objects, &linked))?;
+        timed(notify, "assemble", || assemble(&session, emit, &objects, &units, &wrapped))?
+    };
+
+    if options.verify {
+        timed(notify, "verify", || verify(&session, inputs, destination, &contents))?;
     }
+    timed(notify, "write", || commit(&session, &sources, destination, &contents))?;
     Ok(Summary { seconds: start.elapsed().as_secs_f64(), ..summary })
 }
 
-fn safe_split(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Split {
-    let outside_code = options.linker_arguments.iter().find(|argument| recipe::adds_code(argument));
-    match outside_code.filter(|_| options.split == Split::Auto) {
-        _ if emit == Emit::FatBinary => Split::None,
-        Some(argument) => {
-            let note = format!(
-                "not splitting, since each image would get its own copy of any variable in {}",
-                show_path(argument)
-            );
-            notify(Event::Note(&note));
-            Split::None
-        }
-        None => options.split,
+/// How far HIP code can be taken apart with these options. Says why if that is less than asked for.
+fn splitting(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Splitting {
+    let (arguments, is_auto) = (&options.linker_arguments, options.split == Split::Auto);
+
+    if !is_auto && !asks_for_partitions(options) {
+        return Splitting::NONE;
     }
+
+    if let Some(argument) = arguments.iter().find(|argument| device_link::adds_code(argument)) {
+        let file = show_path(argument);
+        notify(Event::Note(&format!(
+            "not splitting, since each image would get its own copy of any variable in {file}"
+        )));
+        return Splitting::NONE;
+    }
+    Splitting {
+        into_groups: is_auto && emit != Emit::FatBinary,
+        piece_size: Some(options.piece_size),
+    }
+}
+
+fn asks_for_partitions(options: &Options) -> bool {
+    options.lto_partitions > 1
+        || options.linker_arguments.iter().any(|it| device_link::is_partitions_option(it))
+}
+
+fn note_unused_partitions(session: &Session<'_>, groups: &[Group<'_>]) {
+    let other = groups.iter().map(|group| group.flavour().kind).find(|&kind| kind != Kind::Hip);
+    if let Some(kind) = other
+        && asks_for_partitions(session.options)
+    {
+        session.notify(Event::Note(&format!(
+            "--lto-partitions does not apply to {} code, since lld's partitions can give a kernel \
+             too few registers",
+            kind.name()
+        )));
+    }
+}
+
+fn pack<'g>(
+    session: &Session<'_>,
+    run: &RunId,
+    groups: &'g [Group<'g>],
+    images: Images,
+) -> Result<Vec<Linked<'g>>> {
+    let pairs = groups.iter().zip(images);
+    pairs.map(|(group, images)| Linked::new(session, run, group, images)).collect()
+}
+
+fn assemble<'a>(
+    session: &Session<'_>,
+    emit: Emit,
+    objects: &'a [Object<'a>],
+    units: &[Unit<'_>],
+    wrapped: &'a Wrapped<'a>,
+) -> Result<Rope<'a>> {
+    if emit == Emit::Archive {
+        return assemble::archive(objects, wrapped);
+    }
+    let llvm_version = units.iter().map(|unit| unit.llvm_version).max().unwrap_or(0);
+    assemble::object(session, objects, wrapped, llvm_version).map(Rope::of)
+}
+
+fn verify(
+    session: &Session<'_>,
+    inputs: &[PathBuf],
+    destination: &Path,
+    contents: &Rope<'_>,
+) -> Result<()> {
+    for finding in check::check_output(destination, contents.to_vec(), inputs)? {
+        let warning = format!("as in the inputs, {} [{}]", finding.message, finding.code.name());
+        session.notify(Event::Warning(&warning));
+    }
+    Ok(())
+}
+
+fn commit(
+    session: &Session<'_>,
+    sources: &[Source],
+    destination: &Path,
+    contents: &Rope<'_>,
+) -> Result<()> {
+    let mut staged = Vec::new();
+    if let Some(path) = &session.options.depfile {
+        let inputs = sources.iter().flat_map(Source::files).cloned();
+        let rule = depfile::rule(destination, inputs.chain(session.executor.outside_files()))?;
+        staged.push(Staged::write(path, &Rope::of(rule), None)?);
+    }
+    staged.push(Staged::write(destination, contents, None)?);
+    output::commit(&staged)
 }
 
 fn check_destinations(destination: &Path, options: &Options) -> Result<()> {
@@ -182,11 +218,11 @@ fn warn_of_no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_
             "the selection matches no device code that needs a link; `fatsaw list` shows what there is"
         );
     } else if units.is_empty() {
-        (session.notify)(Event::Warning(
+        session.notify(Event::Warning(
             "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
         ));
     } else if groups.is_empty() {
-        (session.notify)(Event::Warning(
+        session.notify(Event::Warning(
             "the inputs have device functions but no kernel that uses them, so the output has no device code; relink them together with their callers",
         ));
     }
@@ -240,23 +276,4 @@ fn check_lone_fat_binary(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result
             second.label()
         ),
     }
-}
-
-fn describe(session: &Session<'_>, groups: &[Group<'_>], jobs: &[Job<'_>], destination: &Path) {
-    let say = |line: String| (session.notify)(Event::Plan(&line));
-    let mut jobs = jobs.iter().enumerate();
-    for (index, group) in groups.iter().enumerate() {
-        let summary = group.summary();
-        say(format!("group {index}: {} for {}", summary.kind.name(), summary.targets.join(", ")));
-        say(format!("  members: {}", show(summary.members.join(", "))));
-        if !summary.borrowed.is_empty() {
-            say(format!("  borrowed: {}", show(summary.borrowed.join(", "))));
-        }
-        let commands = jobs
-            .by_ref()
-            .take(summary.targets.len())
-            .flat_map(|(position, job)| session.commands(position, job));
-        commands.for_each(|command| say(format!("  {command}")));
-    }
-    say(format!("write {}", show_path(destination)));
 }

@@ -1,10 +1,9 @@
-//! What a caller tells `relink`, and what it hears back.
+//! What a caller tells `relink`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use serde::Serialize;
-
+use crate::device_link::DEFAULT_PIECE_SIZE;
 use crate::{Compress, Selection};
 
 /// How to relink. The default needs no changes.
@@ -15,11 +14,14 @@ pub struct Options {
     pub selection: Selection,
     /// What to write. By default the output's extension decides.
     pub emit: Option<Emit>,
-    /// Whether HIP code may be spread over several images.
+    /// Whether HIP code may be spread over several images, and compiled in pieces.
     pub split: Split,
+    /// About how many instructions a piece may have, unless its kernels cannot be parted.
+    pub piece_size: u64,
     /// The device linker's optimisation level, 0 to 3.
     pub optimisation: u8,
-    /// Into how many parts lld may cut one image for code generation.
+    /// Above 1, HIP images are compiled in pieces even with [`Split::None`]. lld's own partitions
+    /// are never used, since they can give a kernel too few registers.
     pub lto_partitions: u32,
     /// More arguments for every device link.
     pub linker_arguments: Vec<OsString>,
@@ -36,7 +38,7 @@ pub struct Options {
     pub max_memory: Option<u64>,
     /// The command that each device link is run through, such as `srun -n1`.
     pub launcher: Vec<OsString>,
-    /// Where finished images are kept between runs.
+    /// Where compiled pieces and images are kept between runs.
     pub cache_dir: Option<PathBuf>,
     /// The size in bytes past which the least recently used of them are removed.
     pub cache_size: u64,
@@ -59,6 +61,7 @@ impl Default for Options {
             selection: Selection::default(),
             emit: None,
             split: Split::Auto,
+            piece_size: DEFAULT_PIECE_SIZE,
             optimisation: 2,
             lto_partitions: 1,
             linker_arguments: Vec::new(),
@@ -91,70 +94,12 @@ pub enum Emit {
     FatBinary,
 }
 
-/// Whether HIP code may be spread over several images.
+/// Whether HIP code may be spread over several images, and compiled in pieces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Split {
     /// As far as is safe and worth its cost.
     Auto,
-    /// One image for each target, as the compiler would link it.
+    /// One image for each target, from one link, as the compiler would make it.
     None,
-}
-
-/// News from a running relink.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// A line of the plan, in a dry run.
-    Plan(&'a str),
-    /// A command is about to run.
-    Command(&'a str),
-    /// Something that the user should know.
-    Note(&'a str),
-    /// Something that may be wrong, or what a linker said though it succeeded.
-    Warning(&'a str),
-    /// How far the device links are.
-    #[non_exhaustive]
-    Progress {
-        /// How many are done.
-        done: usize,
-        /// How many the cache did not have.
-        total: usize,
-    },
-}
-
-/// What a relink did.
-#[derive(Debug, Clone, Default, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// How many groups of objects were linked apart.
-    pub groups: usize,
-    /// One for each group and target.
-    pub images: usize,
-    /// How many images were linked now.
-    pub links: usize,
-    /// How many came from the cache.
-    pub cache_hits: usize,
-    /// Wall time in all.
-    pub seconds: f64,
-    /// Wall time while device links ran.
-    pub link_seconds: f64,
-    /// Each image.
-    pub jobs: Vec<JobSummary>,
-}
-
-/// What it took to make one image.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct JobSummary {
-    /// Its group's position in the list of [`groups`](super::groups), from 0.
-    pub group: usize,
-    /// Its target.
-    pub target: String,
-    /// Wall time of its link.
-    pub seconds: f64,
-    /// Whether it came from the cache.
-    pub cached: bool,
-    /// Its size in bytes.
-    pub size: usize,
 }

@@ -77,7 +77,7 @@ pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
 }
 
 /// Refuses device code that needs a symbol which only a unit of another flavour defines. Between
-/// bitcode modules of one language the splitter decides, since it knows which references are
+/// bitcode modules of one language grouping decides, since it knows which references are
 /// reached.
 fn check_crossings(units: &[Unit<'_>]) -> Result<()> {
     if units.iter().all(|unit| unit.flavour == units[0].flavour) {
@@ -211,6 +211,10 @@ impl<'o> Unit<'o> {
         &self.object.label
     }
 
+    pub fn is_all_bitcode(&self) -> bool {
+        self.parts.iter().all(|part| part.facts.is_some())
+    }
+
     /// Its modules for `device`: those compiled for it, or else those that run there too.
     pub fn parts_for(&self, device: &Device) -> Vec<&Part<'o>> {
         let own: Vec<Device> = self.parts.iter().map(Part::device).collect();
@@ -261,21 +265,6 @@ impl<'o> Part<'o> {
     /// What it offers to a linker and needs from it, as far as its format tells.
     pub fn symbols(&self) -> Vec<LinkerSymbol<'o>> {
         self.facts.as_ref().map_or_else(|| self.elf_symbols.clone(), Module::linker_symbols)
-    }
-
-    /// What keeps this module from being split off from the others, if anything does.
-    pub fn obstacle(&self) -> Option<&'static str> {
-        let Some(facts) = &self.facts else { return Some("device code that is not bitcode") };
-        // A version script has no way to quote these.
-        let is_unquotable = |name: &[u8]| {
-            name.iter().any(|byte| byte.is_ascii_control() || b"\"\\*?[".contains(byte))
-        };
-        let has_unquotable = facts
-            .globals
-            .iter()
-            .any(|global| global.is_exported_definition() && is_unquotable(global.name));
-        facts.unreadable.or(has_unquotable
-            .then_some("a symbol with a quote, a wildcard or a control character in its name"))
     }
 
     pub fn device(&self) -> Device {

@@ -8,6 +8,10 @@ const SHARED_ADDRESS_SPACE: u32 = 3;
 #[derive(Debug, Default)]
 pub struct Module<'a> {
     pub triple: String,
+    /// The path of the file that it was compiled from.
+    pub source_file: Vec<u8>,
+    /// The bytes of its types, attributes, constants and metadata, which every trimmed copy keeps.
+    pub table_size: u64,
     /// The target id that its first function is compiled for.
     pub processor: String,
     /// The newest PTX that one of its functions is compiled for, such as 85.
@@ -30,10 +34,12 @@ pub struct Global<'a> {
     pub name: &'a [u8],
     pub entity: Entity,
     pub linkage: Linkage,
+    pub visibility: Visibility,
+    /// Its COMDAT group. Of all groups with one name, a linker keeps only the first.
+    pub comdat: Option<&'a [u8]>,
     /// It is weak, and no language rule says that its other definitions are the same.
     pub may_differ: bool,
-    /// It is a function whose address a program may compare. That of a virtual function, say, means
-    /// nothing.
+    /// Its module may compare its address. That of a virtual function, say, means nothing.
     pub has_identity: bool,
     /// Instructions in a function; elements in an initializer.
     pub size: u64,
@@ -84,7 +90,49 @@ pub enum Linkage {
     WeakUndefined,
 }
 
-impl Global<'_> {
+/// Of all visibilities that a symbol is given in a link, the greatest counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Visibility {
+    #[default]
+    Default,
+    Protected,
+    Hidden,
+}
+
+impl<'a> Global<'a> {
+    /// A global that refers to nothing.
+    pub fn new(name: &'a [u8], entity: Entity, linkage: Linkage) -> Self {
+        Self {
+            name,
+            entity,
+            linkage,
+            visibility: Visibility::Default,
+            comdat: None,
+            may_differ: false,
+            has_identity: false,
+            size: 0,
+            calls: Vec::new(),
+            mentions: Vec::new(),
+            calls_indirectly: false,
+            assembly: Vec::new(),
+        }
+    }
+
+    /// Its name in an object file. A leading 1 asks LLVM to take the rest as it is.
+    pub fn symbol_name(&self) -> &'a [u8] {
+        self.name.strip_prefix(b"\x01").unwrap_or(self.name)
+    }
+
+    pub fn is_declaration(&self) -> bool {
+        matches!(self.linkage, Linkage::Undefined | Linkage::WeakUndefined)
+    }
+
+    /// Whether two copies of it could come to differ. Shared memory cannot: it lives for one
+    /// launch.
+    pub fn is_state(&self) -> bool {
+        matches!(self.entity, Entity::Variable { writable: true, .. }) && !self.is_shared_memory()
+    }
+
     pub fn is_exported_definition(&self) -> bool {
         matches!(self.linkage, Linkage::Strong | Linkage::Weak)
     }
@@ -128,8 +176,7 @@ impl<'a> Module<'a> {
             .iter()
             .filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
         let symbol = |global: &Global<'a>| LinkerSymbol {
-            // A leading 1 asks LLVM to take the name as it is.
-            name: global.name.strip_prefix(b"\x01").unwrap_or(global.name),
+            name: global.symbol_name(),
             defined: global.is_exported_definition(),
             weak: matches!(global.linkage, Linkage::Weak | Linkage::WeakUndefined),
         };

@@ -4,13 +4,12 @@
 //! So to learn which operands are globals, the reader must know for each instruction where its
 //! operands lie and whether it has a result.
 
+use super::codes::block;
 use super::constants::{Value, Values};
 use super::facts::Global;
 use super::stream::{BlockInfo, Cursor, Item};
 use crate::Result;
 use crate::error::{bail, error};
-
-pub const CONSTANTS_BLOCK: u64 = 11;
 
 pub enum Type {
     Void,
@@ -130,7 +129,7 @@ pub fn read(
     let mut understood = true;
     while let Some(item) = cursor.next_item()?.filter(|_| understood) {
         match item {
-            Item::Block(block) if block.id == CONSTANTS_BLOCK => {
+            Item::Block(block) if block.id == block::CONSTANTS => {
                 body.values.read(block.enter(info), |_| false)?;
                 body.next_value = body.values.table.len() as u32;
             }

@@ -1,9 +1,10 @@
-//! LLVM bitcode of any version from 5 on, read without LLVM.
+//! LLVM bitcode of any version from 5 on, read and trimmed without LLVM.
 //!
 //! A file is the magic and top-level blocks: who wrote it, the module, a symbol table for linkers,
 //! and the string table that both take their names from.
 
 mod attributes;
+mod codes;
 mod constants;
 mod facts;
 mod function;
@@ -12,20 +13,19 @@ mod module;
 #[cfg(all(test, feature = "llvm"))]
 mod oracle;
 mod stream;
+mod trim;
+mod writer;
 
-pub use self::facts::{Entity, Global, Inlining, Linkage, Module};
+use self::codes::block;
+pub use self::facts::{Entity, Global, Inlining, Linkage, Module, Visibility};
 use self::stream::{Block, BlockInfo};
+pub use self::trim::{Form, Kept, Trimmer};
 use super::bytes::{Fields, slice};
 use crate::Result;
 use crate::error::{Within, bail, error};
 
 pub const MAGIC: &[u8] = b"BC\xc0\xde";
 const DAMAGED: &str = "truncated or damaged bitcode";
-
-const MODULE_BLOCK: u64 = 8;
-const IDENTIFICATION_BLOCK: u64 = 13;
-const STRING_TABLE_BLOCK: u64 = 23;
-const SYMBOL_TABLE_BLOCK: u64 = 25;
 
 /// One bitcode file, with its top-level blocks found but not read.
 pub struct File<'a> {
@@ -66,7 +66,7 @@ impl<'a> File<'a> {
             end += size;
         }
         let file = Self { data: &data[..end], blocks };
-        if file.block(MODULE_BLOCK).is_none() || file.block(STRING_TABLE_BLOCK).is_none() {
+        if file.block(block::MODULE).is_none() || file.block(block::STRTAB).is_none() {
             bail!("{DAMAGED}: it lacks a module or a string table");
         }
         Ok(file)
@@ -85,12 +85,12 @@ impl<'a> File<'a> {
 
     /// The bytes of all global names, which may be changed in place without moving anything.
     pub fn string_table(&self) -> Result<&'a [u8]> {
-        self.blob(STRING_TABLE_BLOCK)
+        self.blob(block::STRTAB)
     }
 
     /// The major version of the LLVM that wrote this, from a text like `LLVM19.1.7`.
     pub fn producer_version(&self) -> Option<u32> {
-        let mut cursor = self.block(IDENTIFICATION_BLOCK)?.enter(&BlockInfo::default());
+        let mut cursor = self.block(block::IDENTIFICATION)?.enter(&BlockInfo::default());
         cursor.next_record().ok()?;
         let text = String::from_utf8(cursor.text()).ok()?;
         text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
@@ -106,11 +106,14 @@ impl<'a> File<'a> {
         self.read_module(module::Depth::Outline)
     }
 
+    fn module_block(&self) -> Result<Block<'a>> {
+        self.block(block::MODULE).ok_or_else(|| error!("{DAMAGED}: it has no module"))
+    }
+
     fn read_module(&self, depth: module::Depth) -> Result<Module<'a>> {
-        let block =
-            self.block(MODULE_BLOCK).ok_or_else(|| error!("{DAMAGED}: it has no module"))?;
-        let mut module = module::read(block, self.string_table()?, depth).within(|| DAMAGED)?;
-        if self.blocks.iter().filter(|block| block.id == MODULE_BLOCK).count() > 1 {
+        let mut module =
+            module::read(self.module_block()?, self.string_table()?, depth).within(|| DAMAGED)?;
+        if self.blocks.iter().filter(|block| block.id == block::MODULE).count() > 1 {
             module.unreadable = Some("several modules in one file");
         }
         Ok(module)
@@ -125,7 +128,7 @@ impl<'a> File<'a> {
         const GLOBAL: u32 = 1 << 10;
         const FORMAT_SPECIFIC: u32 = 1 << 11;
 
-        let (table, names) = (self.blob(SYMBOL_TABLE_BLOCK)?, self.string_table()?);
+        let (table, names) = (self.blob(block::SYMTAB)?, self.string_table()?);
         if table.is_empty() {
             return Ok(self.outline()?.linker_symbols());
         }

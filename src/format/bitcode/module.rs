@@ -3,34 +3,15 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::attributes::Attributes;
+use super::codes::{self, Layout, alias, block, comdat, global, record, variable};
 use super::constants::{Value, Values};
-use super::facts::{Entity, Global, Linkage, Module};
-use super::function::{self, CONSTANTS_BLOCK, Type};
+use super::facts::{Entity, Global, Linkage, Module, Visibility};
+use super::function::{self, Type};
 use super::metadata;
 use super::stream::{Block, BlockInfo, Cursor, Item};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bytes::slice;
-
-const ATTRIBUTE_LISTS_BLOCK: u64 = 9;
-const ATTRIBUTE_GROUPS_BLOCK: u64 = 10;
-const FUNCTION_BLOCK: u64 = 12;
-const METADATA_BLOCK: u64 = 15;
-const TYPE_BLOCK: u64 = 17;
-
-const VERSION: u64 = 1;
-const TRIPLE: u64 = 2;
-const ASSEMBLY: u64 = 4;
-const SECTION_NAME: u64 = 5;
-const VARIABLE: u64 = 7;
-const FUNCTION: u64 = 8;
-const ALIAS: u64 = 14;
-const IFUNC: u64 = 18;
-
-/// The calling conventions of PTX, SPIR and AMDGPU kernels.
-const WEAK_WITHOUT_ODR: [u64; 5] = [1, 4, 8, 16, 18];
-const UNNAMED_ADDRESS: u64 = 1;
-const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -45,6 +26,8 @@ struct Reader<'a> {
     attributes: Attributes,
     types: Vec<Type>,
     values: Values,
+    /// The name of each COMDAT group, or `None` for one that linkers do not deduplicate.
+    comdats: Vec<Option<&'a [u8]>>,
     /// Globals with the values that they hold: an initializer, an aliasee, a personality.
     held: Vec<(usize, u64)>,
     embedded: HashMap<u64, Vec<u8>>,
@@ -69,122 +52,137 @@ pub fn read<'a>(block: Block<'a>, names: &'a [u8], depth: Depth) -> Result<Modul
 
 impl<'a> Reader<'a> {
     fn block(&mut self, block: Block<'a>, depth: Depth) -> Result<()> {
+        if block.id != block::FUNCTION {
+            self.module.table_size += block.body.len() as u64;
+        }
+
         let cursor = block.enter(&self.info);
         match (block.id, depth) {
-            (ATTRIBUTE_LISTS_BLOCK, _) => self.attributes.read_lists(cursor)?,
-            (ATTRIBUTE_GROUPS_BLOCK, _) => self.attributes.read_groups(cursor)?,
-            (CONSTANTS_BLOCK, _) => {
+            (block::PARAMATTR, _) => self.attributes.read_lists(cursor)?,
+            (block::PARAMATTR_GROUP, _) => self.attributes.read_groups(cursor)?,
+            (block::CONSTANTS, _) => {
                 self.values.read(cursor, |id| self.embedded.contains_key(&id))?
             }
-            (TYPE_BLOCK, Depth::References) => self.types = function::read_types(cursor)?,
-            (METADATA_BLOCK, Depth::References) => {
+            (block::TYPE, Depth::References) => self.types = function::read_types(cursor)?,
+            (block::METADATA, Depth::References) => {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
             }
-            (FUNCTION_BLOCK, Depth::References) => {
-                let (index, signature) =
-                    self.bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
-                let global = &mut self.module.globals[index];
-                if !function::read(
-                    cursor,
-                    &self.info,
-                    &self.types,
-                    &mut self.values,
-                    signature,
-                    global,
-                )? {
-                    self.module.unreadable = Some("an instruction that fatsaw does not know");
-                }
-            }
+            (block::FUNCTION, Depth::References) => self.body(cursor)?,
             _ => self.info.absorb(block)?,
+        }
+        Ok(())
+    }
+
+    fn body(&mut self, cursor: Cursor<'_>) -> Result<()> {
+        let (index, signature) =
+            self.bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
+        let global = &mut self.module.globals[index];
+        if !function::read(cursor, &self.info, &self.types, &mut self.values, signature, global)? {
+            self.module.unreadable = Some("an instruction that fatsaw does not know");
         }
         Ok(())
     }
 
     fn record(&mut self, code: u64, record: &Cursor<'_>, names: &'a [u8]) -> Result<()> {
         match code {
-            VERSION if record.operand(0)? != 2 => {
+            record::VERSION if record.operand(0)? != 2 => {
                 bail!("its module has version {}; fatsaw reads version 2", record.operand(0)?)
             }
-            TRIPLE => self.module.triple = crate::text::raw(record.text()),
-            ASSEMBLY if !record.text().trim_ascii().is_empty() => {
+            record::TRIPLE => self.module.triple = crate::text::raw(record.text()),
+            record::SOURCE_FILENAME => self.module.source_file = record.text(),
+            record::ASM if !record.text().trim_ascii().is_empty() => {
                 self.module.unreadable = Some("module-level assembly")
             }
-            SECTION_NAME => self.module.section_names.push(record.text()),
-            VARIABLE | FUNCTION | ALIAS | IFUNC => {
-                let name = slice(names, record.operand(0)?, record.operand(1)?, "a global's name")?;
-                let (entity, is_defined) = match code {
-                    VARIABLE => self.variable(record)?,
-                    FUNCTION => self.function(record)?,
-                    _ => {
-                        self.held.push((self.module.globals.len(), record.operand(4)?));
-                        (Entity::Alias, true)
-                    }
-                };
-                self.values.table.push(Value::Global(self.module.globals.len() as u32));
-                self.module.globals.push(Global {
-                    name,
-                    entity,
-                    linkage: linkage(record.operand(5)?, is_defined),
-                    may_differ: is_defined && WEAK_WITHOUT_ODR.contains(&record.operand(5)?),
-                    has_identity: code == FUNCTION
-                        && record.operand(11).ok() != Some(UNNAMED_ADDRESS),
-                    size: 0,
-                    calls: Vec::new(),
-                    mentions: Vec::new(),
-                    calls_indirectly: false,
-                    assembly: Vec::new(),
-                });
+            record::SECTIONNAME => self.module.section_names.push(record.text()),
+            record::COMDAT => {
+                let is_unique = record.operand(comdat::SELECTION_KIND)? != comdat::NO_DEDUPLICATE;
+                self.comdats.push(is_unique.then_some(name_in(record, names)?));
+            }
+            record::GLOBALVAR | record::FUNCTION | record::ALIAS | record::IFUNC => {
+                self.global(code, record, names)?
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// `[name, length, type, constant and address space, initializer + 1, linkage, alignment,
-    /// section + 1, visibility, thread-local, unnamed_addr, externally_initialized, ...]`
+    fn global(&mut self, code: u64, record: &Cursor<'_>, names: &'a [u8]) -> Result<()> {
+        let (entity, is_defined) = match code {
+            record::GLOBALVAR => self.variable(record)?,
+            record::FUNCTION => self.function(record)?,
+            _ => {
+                self.held.push((self.module.globals.len(), record.operand(alias::ALIASEE)?));
+                (Entity::Alias, true)
+            }
+        };
+
+        let linkage_code = record.operand(global::LINKAGE)?;
+        if code == record::IFUNC {
+            self.module.unreadable = Some("an indirect function");
+        } else if linkage_code == codes::linkage::COMMON {
+            // Linkers take the largest definition, and sizes are not read here.
+            self.module.unreadable = Some("a common symbol");
+        }
+
+        // A record may end early, and the fields that it lacks are then 0.
+        let layout = Layout::of(code);
+        let comdat = layout.comdat.and_then(|at| record.operand_or_zero(at).checked_sub(1));
+        self.values.table.push(Value::Global(self.module.globals.len() as u32));
+        self.module.globals.push(Global {
+            may_differ: is_defined && is_weak_without_odr(linkage_code),
+            has_identity: record.operand_or_zero(layout.unnamed_addr) == 0,
+            visibility: visibility(record.operand_or_zero(layout.visibility)),
+            comdat: comdat.and_then(|index| *self.comdats.get(index as usize)?),
+            ..Global::new(name_in(record, names)?, entity, linkage(linkage_code, is_defined))
+        });
+        Ok(())
+    }
+
+    /// Returns what the variable is, and whether it is defined.
     fn variable(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
-        let (bits, initializer) = (record.operand(3)?, record.operand(4)?.checked_sub(1));
-        let section = record
-            .operand(7)?
-            .checked_sub(1)
-            .and_then(|index| self.module.section_names.get(index as usize));
-        let holds_containers =
-            |name: &&Vec<u8>| name.starts_with(b".llvm.offloading") || name.ends_with(b"fatbin");
-        self.embedded.extend(initializer.zip(section.filter(holds_containers).cloned()));
-        self.held.extend(initializer.map(|value| (self.module.globals.len(), value)));
-        let externally_initialized = record.operand(11).is_ok_and(|flag| flag != 0);
-        // Clang 22 marks `__constant__` variables constant, though the host can write them.
-        let writable = bits & 1 == 0 || externally_initialized;
+        let flags = record.operand(variable::FLAGS)?;
+        let initializer = record.operand(variable::INITIALIZER)?.checked_sub(1);
+        let section = record.operand(variable::SECTION)?.checked_sub(1);
+        let section = section.and_then(|index| self.module.section_names.get(index as usize));
+        if let Some(value) = initializer {
+            self.held.push((self.module.globals.len(), value));
+            if let Some(name) = section.filter(|name| holds_containers(name)) {
+                self.embedded.insert(value, name.clone());
+            }
+        }
+
+        let externally_initialized = record.operand_or_zero(variable::EXTERNALLY_INITIALIZED) != 0;
         let entity = Entity::Variable {
-            writable,
+            // Clang 22 marks `__constant__` variables constant, though the host can write them.
+            writable: flags & variable::IS_CONSTANT == 0 || externally_initialized,
             externally_initialized,
-            address_space: (bits >> 2) as u32,
+            address_space: (flags >> variable::ADDRESS_SPACE_SHIFT) as u32,
             value: None,
         };
         Ok((entity, initializer.is_some()))
     }
 
-    /// `[name, length, type, convention, is declaration, linkage, attributes, ...]`, and further on
-    /// prologue data, prefix data and a personality, each plus 1.
+    /// Returns what the function is, and whether it is defined.
     fn function(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
-        let (index, is_defined) = (self.module.globals.len(), record.operand(4)? == 0);
+        use codes::calling_convention::*;
+        use codes::function::*;
+
+        let index = self.module.globals.len();
+        let is_defined = record.operand(IS_DECLARATION)? == 0;
         if is_defined {
-            self.bodies.push_back((index, record.operand(2)?));
+            self.bodies.push_back((index, record.operand(global::TYPE)?));
         }
-        self.held.extend(
-            [12, 15, 16]
-                .iter()
-                .filter_map(|&at| Some((index, record.operand(at).ok()?.checked_sub(1)?))),
-        );
-        let is_kernel = KERNEL_CONVENTIONS.contains(&record.operand(3)?);
-        Ok((
-            if is_kernel {
-                Entity::Kernel
-            } else {
-                Entity::Function(self.attributes.inlining(record.operand(6)?))
-            },
-            is_defined,
-        ))
+        for field in [PROLOGUE, PREFIX, PERSONALITY] {
+            if let Some(value) = record.operand_or_zero(field).checked_sub(1) {
+                self.held.push((index, value));
+            }
+        }
+
+        let entity = match record.operand(CALLING_CONVENTION)? {
+            PTX_KERNEL | SPIR_KERNEL | AMDGPU_KERNEL => Entity::Kernel,
+            _ => Entity::Function(self.attributes.inlining(record.operand(ATTRIBUTES)?)),
+        };
+        Ok((entity, is_defined))
     }
 
     fn finish(mut self) -> Module<'a> {
@@ -215,14 +213,40 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn linkage(code: u64, is_defined: bool) -> Linkage {
-    match code {
-        7 => Linkage::WeakUndefined,
-        _ if !is_defined => Linkage::Undefined,
-        2 => Linkage::Appending,
-        3 | 9 | 13 | 14 => Linkage::Local,
-        12 => Linkage::AvailableExternally,
-        1 | 4 | 8 | 10 | 11 | 16..=19 => Linkage::Weak,
+pub fn name_in<'a>(record: &Cursor<'_>, names: &'a [u8]) -> Result<&'a [u8]> {
+    let (offset, size) = (record.operand(global::NAME_OFFSET)?, record.operand(global::NAME_SIZE)?);
+    slice(names, offset, size, "a global's name")
+}
+
+fn holds_containers(section: &[u8]) -> bool {
+    section.starts_with(b".llvm.offloading") || section.ends_with(b"fatbin")
+}
+
+/// Whether two definitions with this linkage may differ. The `_odr` linkages promise that they
+/// don't.
+fn is_weak_without_odr(code: u64) -> bool {
+    use codes::linkage::*;
+    matches!(code, WEAK_ANY | WEAK_ANY_OLD | LINKONCE_ANY | LINKONCE_ANY_OLD | COMMON)
+}
+
+pub fn linkage(code: u64, is_defined: bool) -> Linkage {
+    use codes::linkage::*;
+    match (code, is_defined) {
+        (EXTERN_WEAK, _) => Linkage::WeakUndefined,
+        (_, false) => Linkage::Undefined,
+        (APPENDING, _) => Linkage::Appending,
+        (INTERNAL | PRIVATE | LINKER_PRIVATE_OLD | LINKER_PRIVATE_WEAK_OLD, _) => Linkage::Local,
+        (AVAILABLE_EXTERNALLY, _) => Linkage::AvailableExternally,
+        (WEAK_ODR | WEAK_ODR_OLD | LINKONCE_ODR | LINKONCE_ODR_OLD, _) => Linkage::Weak,
+        _ if is_weak_without_odr(code) => Linkage::Weak,
         _ => Linkage::Strong,
+    }
+}
+
+fn visibility(code: u64) -> Visibility {
+    match code {
+        codes::visibility::HIDDEN => Visibility::Hidden,
+        codes::visibility::PROTECTED => Visibility::Protected,
+        _ => Visibility::Default,
     }
 }

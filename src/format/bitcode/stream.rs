@@ -4,18 +4,32 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use self::abbreviation_id::*;
 use crate::Result;
 use crate::error::{bail, error};
 
 const BLOCK_INFO: u64 = 0;
-const END_BLOCK: u64 = 0;
-const ENTER_BLOCK: u64 = 1;
-const DEFINE_ABBREVIATION: u64 = 2;
-const UNABBREVIATED: u64 = 3;
-const FIRST_ABBREVIATION: u64 = 4;
 /// LLVM's longest has about twenty.
 const MAX_ABBREVIATION_OPERANDS: u64 = 256;
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
+
+/// What an item of a block starts with, named as in LLVM's `BitCodeEnums.h`.
+pub mod abbreviation_id {
+    pub const END_BLOCK: u64 = 0;
+    pub const ENTER_SUBBLOCK: u64 = 1;
+    pub const DEFINE_ABBREV: u64 = 2;
+    pub const UNABBREV_RECORD: u64 = 3;
+    pub const FIRST_APPLICATION_ABBREV: u64 = 4;
+}
+
+/// How an abbreviation stores an operand.
+pub mod encoding {
+    pub const FIXED: u64 = 1;
+    pub const VBR: u64 = 2;
+    pub const ARRAY: u64 = 3;
+    pub const CHAR6: u64 = 4;
+    pub const BLOB: u64 = 5;
+}
 
 pub struct Bits<'a> {
     data: &'a [u8],
@@ -106,7 +120,8 @@ impl<'a> Bits<'a> {
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub id: u64,
-    width: u32,
+    /// The width of its abbreviation ids.
+    pub width: u32,
     pub body: &'a [u8],
 }
 
@@ -114,7 +129,7 @@ impl<'a> Block<'a> {
     /// The top-level block that `data` starts with, if one does, and its size with its header.
     pub fn top_level(data: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let mut bits = Bits::new(data);
-        if data.len() < 8 || bits.fixed(2)? != ENTER_BLOCK {
+        if data.len() < 8 || bits.fixed(2)? != ENTER_SUBBLOCK {
             return Ok(None);
         }
         Ok(Some((bits.block()?, bits.position / 8)))
@@ -193,9 +208,9 @@ impl<'a> Cursor<'a> {
         loop {
             match self.bits.fixed(self.width)? {
                 END_BLOCK => return Ok(None),
-                ENTER_BLOCK => return Ok(Some(Item::Block(self.bits.block()?))),
-                DEFINE_ABBREVIATION => self.define_abbreviation()?,
-                UNABBREVIATED => {
+                ENTER_SUBBLOCK => return Ok(Some(Item::Block(self.bits.block()?))),
+                DEFINE_ABBREV => self.define_abbreviation()?,
+                UNABBREV_RECORD => {
                     let code = self.bits.vbr(6)?;
                     for _ in 0..self.bits.count()? {
                         self.operands.push(self.bits.vbr(6)?);
@@ -222,6 +237,10 @@ impl<'a> Cursor<'a> {
         self.operands.get(index).copied().ok_or_else(|| error!("a record is too short"))
     }
 
+    pub fn operand_or_zero(&self, index: usize) -> u64 {
+        self.operands.get(index).copied().unwrap_or(0)
+    }
+
     /// The operands as one byte each.
     pub fn text(&self) -> Vec<u8> {
         self.operands.iter().map(|&byte| byte as u8).collect()
@@ -239,15 +258,15 @@ impl<'a> Cursor<'a> {
                 continue;
             }
             operands.push(match self.bits.fixed(3)? {
-                encoding @ (1 | 2) => match (encoding, self.bits.vbr(5)?) {
+                kind @ (encoding::FIXED | encoding::VBR) => match (kind, self.bits.vbr(5)?) {
                     (_, 0) => Operand::Literal(0),
-                    (1, width @ 1..=32) => Operand::Fixed(width as u32),
-                    (2, width @ 2..=32) => Operand::Vbr(width as u32),
+                    (encoding::FIXED, width @ 1..=32) => Operand::Fixed(width as u32),
+                    (encoding::VBR, width @ 2..=32) => Operand::Vbr(width as u32),
                     (_, width) => bail!("an abbreviation has a field of {width} bits"),
                 },
-                3 => Operand::Array,
-                4 => Operand::Char6,
-                5 => Operand::Blob,
+                encoding::ARRAY => Operand::Array,
+                encoding::CHAR6 => Operand::Char6,
+                encoding::BLOB => Operand::Blob,
                 encoding => bail!("an abbreviation has the unknown encoding {encoding}"),
             });
         }
@@ -258,7 +277,7 @@ impl<'a> Cursor<'a> {
     fn abbreviated_record(&mut self, id: u64) -> Result<u64> {
         let abbreviation = self
             .abbreviations
-            .get((id - FIRST_ABBREVIATION) as usize)
+            .get((id - FIRST_APPLICATION_ABBREV) as usize)
             .filter(|_| !self.defines_for_others);
         let mut fields = abbreviation
             .ok_or_else(|| error!("a record uses the undefined abbreviation {id}"))?

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use super::{Inputs, OUTPUT};
 use crate::Result;
+use crate::device_link::{Argument, Recipe};
 use crate::error::Within;
-use crate::relink::recipe::{Argument, Recipe};
 use crate::relink::session::Session;
 use crate::toolchain::LlvmTool;
 

@@ -8,75 +8,78 @@ mod openmp;
 use std::collections::HashSet;
 
 use super::device::Device;
-use super::group::Group;
-use super::recipe::{Argument, Recipe};
-use super::session::{Job, Session};
-use super::split::Link;
+use super::group::{Group, PlannedImage};
+use super::session::Session;
 use super::unit::{Driver, Part, Unit};
+use crate::device_link::{Argument, Job, Link, Recipe};
 use crate::error::{bail, error};
 use crate::text::{demangle, show};
 use crate::{Error, Kind, Result};
 
 const OUTPUT: &str = "image";
-/// Undefined symbols that one error lists.
-const MOST_UNDEFINED_SHOWN: usize = 10;
+/// Undefined symbols that one message lists.
+pub(super) const MOST_UNDEFINED_SHOWN: usize = 10;
 
 /// What one image is linked from.
 struct Inputs<'r, 'f> {
     group: &'r Group<'f>,
+    image: &'r PlannedImage<'f>,
     device: &'r Device,
-    link: &'r Link<'f>,
-    /// In the order of the link: the owners' first.
-    parts: Vec<(&'f Unit<'f>, &'f Part<'f>)>,
+    /// In the order of the link.
+    parts: &'r [(&'f Unit<'f>, &'f Part<'f>)],
 }
 
-pub(super) fn job<'f>(
+/// Decides which commands will make `image`.
+pub(super) fn link<'f>(
     session: &Session<'_>,
     group: &Group<'f>,
-    device: &Device,
-    link: &Link<'f>,
-) -> Result<Job<'f>> {
-    let units = group.linked_units(link);
-    let parts = units
-        .iter()
-        .flat_map(|&unit| unit.parts_for(device).into_iter().map(move |part| (unit, part)))
-        .collect();
-    let inputs = Inputs { group, device, link, parts };
-    let flavour = group.flavour();
-    let recipe = match (flavour.kind, flavour.driver) {
-        (Kind::Hip, Driver::Old | Driver::New) if device.is_amd() => {
-            amdgpu::recipe(session, &inputs)?
+    image: &'f PlannedImage<'f>,
+) -> Result<Link<'f>> {
+    let (device, flavour) = (&image.device, group.flavour());
+    let inputs = Inputs { group, image, device, parts: &image.parts };
+    match (flavour.kind, flavour.driver) {
+        (Kind::Hip, Driver::Old | Driver::New) | (Kind::OpenMp, Driver::New) if device.is_amd() => {
+            let request = amdgpu::request(session, &inputs)?;
+            inputs.in_one_go(request.whole()).in_pieces(request, &image.plan)
         }
-        (Kind::OpenMp, Driver::New) if device.is_amd() => amdgpu::recipe(session, &inputs)?,
         (Kind::OpenMp | Kind::Cuda, Driver::New | Driver::Nvcc) if device.is_nvidia() => {
-            nvptx::recipe(session, &inputs)?
+            Ok(inputs.in_one_go(nvptx::recipe(session, &inputs)?))
         }
-        (Kind::OpenMp, Driver::New) if device.is_cpu() => cpu::recipe(session, &inputs)?,
+        (Kind::OpenMp, Driver::New) if device.is_cpu() => {
+            Ok(inputs.in_one_go(cpu::recipe(session, &inputs)?))
+        }
         (kind, _) => bail!(
             "{}: relink does not support {} code for {} from {}",
-            units[0].label(),
+            inputs.parts[0].0.label(),
             kind.name(),
             show(&device.triple),
-            units[0].origin()
+            inputs.parts[0].0.origin()
         ),
-    };
-    let (mut undefined, purpose) = (group.undefined(link), recipe.purpose.clone());
-    // No input has to define what the runtime brings.
-    undefined
-        .retain(|(symbol, _)| flavour.kind != Kind::OpenMp || !openmp::is_runtime_symbol(symbol));
-    Ok(Job {
-        recipe,
-        instructions: link.cost,
-        explain: Box::new(move |error| explain_undefined(error, &purpose, &undefined)),
-    })
+    }
 }
 
 impl<'f> Inputs<'_, 'f> {
+    fn subject(&self) -> String {
+        format!("{} for {}", self.group.label(), self.device)
+    }
+
     fn empty_recipe(&self, output: &str) -> Recipe<'f> {
-        Recipe::new(
-            format!("the device link of {} for {}", self.group.label(), self.device),
-            output,
-        )
+        Recipe::new(format!("the device link of {}", self.subject()), output)
+    }
+
+    fn in_one_go(&self, recipe: Recipe<'f>) -> Link<'f> {
+        let (mut undefined, purpose) = (self.image.undefined.clone(), recipe.purpose.clone());
+        // No input has to define what the runtime brings.
+        if self.group.flavour().kind == Kind::OpenMp {
+            undefined.retain(|(symbol, _)| !openmp::is_runtime_symbol(symbol));
+        }
+        let job = Job {
+            instructions: self.image.plan.whole_cost,
+            is_suspect: self.group.flavour().kind == Kind::Hip && !undefined.is_empty(),
+            explain: Box::new(move |error| explain_undefined(error, &purpose, &undefined)),
+            ..recipe.into()
+        };
+        Link::in_one_go(job, self.image.kernels())
     }
 
     /// Whether a module needs a symbol that is `wanted`, and that none defines.

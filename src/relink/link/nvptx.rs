@@ -8,8 +8,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::{Inputs, OUTPUT, openmp};
+use crate::device_link::{Argument, Recipe};
 use crate::error::{Within, bail};
-use crate::relink::recipe::{Argument, Recipe};
 use crate::relink::session::Session;
 use crate::relink::unit::{Driver, Part, Unit};
 use crate::toolchain::{CudaTool, LlvmTool};

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use crate::device_link::{Argument, Batch, Recipe};
 use crate::format::elf::{Section, abi};
 use crate::format::{bundle, offload_binary};
 use crate::relink::group::Group;
-use crate::relink::recipe::{Argument, Recipe};
-use crate::relink::session::{Batch, Session};
+use crate::relink::session::Session;
 use crate::relink::unit::Driver;
 use crate::toolchain::CudaTool;
 use crate::{Kind, Result, naming};
@@ -65,8 +65,8 @@ fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Vec<u8> {
     };
     // Every runtime knows this spelling, and only the newest those like `amdgpu9.0a-amd-amdhsa`.
     let ids: Vec<String> = group
-        .images()
-        .map(|(device, _)| format!("{kind}-amdgcn-amd-amdhsa--{}", device.target))
+        .devices()
+        .map(|device| format!("{kind}-amdgcn-amd-amdhsa--{}", device.target))
         .collect();
     let entries =
         ids.iter().zip(images).map(|(id, data)| bundle::Entry { id: id.as_bytes(), data });
@@ -82,7 +82,7 @@ fn offload_binaries(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
         .owners()
         .all(|unit| !(1..OPENMP_TAKES_BARE_IMAGES_SINCE).contains(&unit.llvm_version));
     let (mut data, mut registered) = (Vec::new(), Vec::new());
-    for ((device, _), image) in group.images().zip(images) {
+    for (device, image) in group.devices().zip(images) {
         let target = device.target.to_string();
         let (binary, image_at) = offload_binary::write(&offload_binary::Entry {
             image_kind: offload_binary::IMAGE_OBJECT,
@@ -107,7 +107,7 @@ fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Re
     if group.flavour().driver == Driver::Nvcc {
         arguments.extend(["--cmdline=--compile-only  ".into(), "-link".into()]);
     }
-    for ((device, _), image) in group.images().zip(images) {
+    for (device, image) in group.devices().zip(images) {
         let processor = device.target.processor();
         let file = recipe.add_file(
             processor.as_bytes(),
@@ -121,5 +121,5 @@ fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Re
         ));
     }
     recipe.add_step(session.cuda.find(CudaTool::Fatbinary)?, arguments);
-    session.run_one(Batch::Compilations, recipe)
+    session.executor.run_one(Batch::Local, recipe)
 }

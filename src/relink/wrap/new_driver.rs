@@ -29,7 +29,7 @@ pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
         unit.registers && (1..CPU_ENTRIES_BY_NAME_SINCE).contains(&unit.llvm_version)
     };
     if emit == Emit::Archive
-        && group.images().any(|(device, _)| device.is_cpu())
+        && group.devices().any(|device| device.is_cpu())
         && group.owners().filter(by_position).count() > 1
     {
         bail!(

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 
 use super::Linked;
 use crate::Result;
+use crate::device_link::{Argument, Batch, Recipe};
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
 use crate::naming;
-use crate::relink::recipe::{Argument, Recipe};
-use crate::relink::session::{Batch, Session};
+use crate::relink::session::Session;
 use crate::toolchain::{self, LlvmTool};
 
 /// What every source calls its group's fat binary.
@@ -103,7 +103,7 @@ impl<'r> Compiler<'r> {
                 compiler.within(|| "the registration code needs a C compiler")?,
                 arguments,
             );
-            self.compiled.insert(key.clone(), self.session.run_one(Batch::Compilations, recipe)?);
+            self.compiled.insert(key.clone(), self.session.executor.run_one(Batch::Local, recipe)?);
         }
         Ok(&self.compiled[&key])
     }

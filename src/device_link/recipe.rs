@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::error::{Within, bail};
+use crate::format::bytes::Rope;
 use crate::format::{Magic, archive};
 use crate::input::Contents;
 use crate::text::{file_name, show_lines, show_path};
@@ -17,7 +18,7 @@ use crate::toolchain::{Command, Finished, Runner, Tool};
 /// Longer command lines go into a response file. Linux allows more, but launchers may not.
 const LONGEST_COMMAND_LINE: usize = 64 << 10;
 
-pub(super) enum Argument {
+pub(crate) enum Argument {
     Text(OsString),
     /// Text, directly followed by the path of a file in the job's folder.
     File(String, String),
@@ -41,10 +42,10 @@ struct InputFile<'a> {
     name: String,
     /// What messages should call it.
     label: String,
-    data: Cow<'a, [u8]>,
+    data: Rope<'a>,
 }
 
-pub(super) struct Recipe<'a> {
+pub(crate) struct Recipe<'a> {
     /// What is being done, such as `the device link of a.o for gfx90a`.
     pub purpose: String,
     files: Vec<InputFile<'a>>,
@@ -54,7 +55,7 @@ pub(super) struct Recipe<'a> {
 }
 
 /// How recipes are run.
-pub(super) struct Kitchen<'r> {
+pub(super) struct Environment<'r> {
     pub runner: &'r Runner,
     pub launcher: &'r [OsString],
     pub on_command: &'r (dyn Fn(&Command) + Sync),
@@ -79,16 +80,22 @@ impl<'a> Recipe<'a> {
         label: &str,
         data: impl Into<Cow<'a, [u8]>>,
     ) -> String {
+        self.add_rope(stem, extension, label, Rope::of(data))
+    }
+
+    pub fn add_rope(
+        &mut self,
+        stem: &[u8],
+        extension: &str,
+        label: &str,
+        data: Rope<'a>,
+    ) -> String {
         let name = format!(
             "{}-{}.{extension}",
             self.files.len(),
             file_name(stem.strip_suffix(b".o").unwrap_or(stem))
         );
-        self.files.push(InputFile {
-            name: name.clone(),
-            label: label.to_owned(),
-            data: data.into(),
-        });
+        self.files.push(InputFile { name: name.clone(), label: label.to_owned(), data });
         name
     }
 
@@ -97,19 +104,20 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn input_size(&self) -> u64 {
-        self.files.iter().map(|file| file.data.len() as u64).sum()
+        self.files.iter().map(|file| file.data.len()).sum()
     }
 
     /// None if an argument has the linker search for files, which could change unseen.
     pub fn key(&self) -> Option<blake3::Hash> {
         let mut hasher = blake3::Hasher::new();
-        let mut add = |field: &[u8]| {
-            hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
-        };
         for file in &self.files {
-            add(file.name.as_bytes());
-            add(&file.data);
+            add_field(&mut hasher, file.name.as_bytes());
+            hasher.update(&file.data.len().to_le_bytes());
+            for chunk in file.data.chunks() {
+                hasher.update(chunk);
+            }
         }
+        let mut add = |field: &[u8]| add_field(&mut hasher, field);
         for (tool, arguments) in &self.steps {
             add(tool.identity.as_bytes());
             for argument in arguments {
@@ -154,10 +162,11 @@ impl<'a> Recipe<'a> {
     }
 
     /// Runs the steps in `folder`, which it creates.
-    pub fn run(&self, folder: &Path, kitchen: &Kitchen<'_>) -> Result<Made> {
-        let write = |name: &str, data: &[u8]| {
+    pub(super) fn run(&self, folder: &Path, environment: &Environment<'_>) -> Result<Made> {
+        let write = |name: &str, data: &Rope<'_>| {
             let path = folder.join(name);
-            std::fs::write(&path, data)
+            std::fs::File::create(&path)
+                .and_then(|mut file| data.write_to(&mut file))
                 .within(|| format!("cannot write {}", show_path(&path)))
                 .map(|()| path)
         };
@@ -172,12 +181,12 @@ impl<'a> Recipe<'a> {
             if words.iter().map(|word| word.len() + 1).sum::<usize>() > LONGEST_COMMAND_LINE {
                 words = vec![prefixed(
                     tool.response_file_prefix,
-                    write(&format!("arguments-{index}"), &response_file(&words))?,
+                    write(&format!("arguments-{index}"), &Rope::of(response_file(&words)))?,
                 )];
             }
-            let command = tool.command().with(words).under(kitchen.launcher);
-            (kitchen.on_command)(&command);
-            let Finished { status, output } = kitchen.runner.run(&command, Some(folder))?;
+            let command = tool.command().with(words).under(environment.launcher);
+            (environment.on_command)(&command);
+            let Finished { status, output } = environment.runner.run(&command, Some(folder))?;
             messages += &self.in_users_names(&output, folder);
             if !status.success() {
                 bail!(
@@ -208,6 +217,10 @@ impl<'a> Recipe<'a> {
     }
 }
 
+fn add_field(hasher: &mut blake3::Hasher, field: &[u8]) {
+    hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
+}
+
 fn resolve(arguments: &[Argument], folder: &Path) -> Vec<OsString> {
     let word = |argument: &Argument| match argument {
         Argument::Text(text) | Argument::Outside(text) => text.clone(),
@@ -233,7 +246,7 @@ fn response_file(words: &[OsString]) -> Vec<u8> {
 }
 
 /// Whether one of the user's arguments may bring code into a link.
-pub(super) fn adds_code(argument: &OsStr) -> bool {
+pub(crate) fn adds_code(argument: &OsStr) -> bool {
     let is_code = |data: &[u8]| Magic::of(data) != Magic::Unknown || names_more_files(data);
     is_search(argument.as_bytes())
         || files_named_by(argument.as_bytes()).flat_map(Contents::of).any(|data| is_code(&data))

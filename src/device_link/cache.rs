@@ -1,4 +1,4 @@
-//! Finished images, kept by the hash of their recipes.
+//! The outputs of tools, kept by the hash of their recipes: slices, compiled pieces and images.
 //!
 //! An entry is a checksum and the image, in a file named by its key. Entries appear by a rename and
 //! never change, so any number of runs can share the folder without a lock, over NFS too.

@@ -1,0 +1,56 @@
+//! What a device link keeps although no device code refers to it.
+
+use super::{Graph, ModuleId, NodeId};
+use crate::format::bitcode::{Entity, Global, Linkage, Visibility};
+use crate::naming::HOST_REFERENCES;
+
+pub(super) const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
+pub(super) const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
+
+impl Graph<'_> {
+    /// The kernels and exported variables of `module`, what it marks as used, and its lists of
+    /// constructors. Some of them may lose to another module's definitions.
+    pub fn roots(&self, module: ModuleId) -> Vec<NodeId> {
+        let mut roots = Vec::new();
+        for node in self.nodes_of(module) {
+            let global = self.global(node);
+            if USED_LISTS.contains(&global.name) {
+                roots.extend(self.references(node).filter(|&used| can_be_used(self.global(used))));
+            } else if self.is_constructor_list(node) || is_offered_to_runtime(global) {
+                roots.push(node);
+            }
+        }
+        roots.sort_unstable();
+        roots.dedup();
+        roots
+    }
+
+    pub fn is_constructor_list(&self, node: NodeId) -> bool {
+        let global = self.global(node);
+        CONSTRUCTOR_LISTS.contains(&global.name) && !global.mentions.is_empty()
+    }
+
+    /// The kernels and variables that only the host code of `module` refers to.
+    pub fn host_references(&self, module: ModuleId) -> impl Iterator<Item = NodeId> {
+        let lists = self.nodes_of(module).filter(|&node| self.global(node).name == HOST_REFERENCES);
+        lists.flat_map(|list| self.references(list))
+    }
+}
+
+/// Clang's list of host references only serves to pull archive members into a link, and shared
+/// memory does not exist outside a kernel.
+fn can_be_used(global: &Global<'_>) -> bool {
+    global.name != HOST_REFERENCES && !global.is_shared_memory() && !global.is_declaration()
+}
+
+fn is_offered_to_runtime(global: &Global<'_>) -> bool {
+    if !global.is_exported_definition() {
+        return false;
+    }
+    if global.entity == Entity::Kernel {
+        return true;
+    }
+    // A weak constant, like the vtable of an inline class, is there only for whoever uses it.
+    let is_own = global.linkage == Linkage::Strong || global.is_state();
+    global.is_variable() && can_be_used(global) && global.visibility != Visibility::Hidden && is_own
+}

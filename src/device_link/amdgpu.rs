@@ -1,0 +1,176 @@
+//! The runs of lld that make an AMDGPU code object, in one go or in pieces.
+//!
+//! A piece takes two runs. The first merges its trimmed modules into one, the *slice*. lld writes
+//! only the types, attributes and metadata that the slice uses, so its bytes do not change with
+//! edits that the piece does not reach, and they can be the cache key of the second run, which
+//! compiles it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::options::{self, Step};
+use super::pieces::Contents;
+use super::recipe::{Argument, Recipe};
+use crate::error::Within;
+use crate::format::bitcode::{self, Trimmer};
+use crate::format::bytes::Rope;
+
+use crate::toolchain::Tool;
+use crate::{Result, parallel};
+
+const IMAGE: &str = "image";
+const SLICE: &str = "slice.bc";
+const OBJECT: &str = "piece.o";
+
+/// One device link, as a compiler would ask lld for it.
+pub(crate) struct Request<'a> {
+    /// What is linked, such as `a.o for gfx90a`.
+    pub subject: String,
+    pub lld: Arc<Tool>,
+    /// The options that come before the modules.
+    pub options: Vec<OsString>,
+    /// In the order of the link.
+    pub modules: Vec<Module<'a>>,
+    /// The libraries and further options that follow them.
+    pub trailing: Vec<OsString>,
+}
+
+/// One input file of a device link.
+pub(crate) struct Module<'a> {
+    /// What its file in the work folder is named after.
+    pub stem: &'a [u8],
+    pub extension: &'static str,
+    /// What messages call it.
+    pub label: &'a str,
+    pub data: &'a [u8],
+}
+
+impl<'a> Request<'a> {
+    /// The link in one go.
+    pub fn whole(&self) -> Recipe<'a> {
+        let mut recipe = Recipe::new(format!("the device link of {}", self.subject), IMAGE);
+        let mut files = Vec::new();
+        for module in &self.modules {
+            files.push(recipe.add_file(module.stem, module.extension, module.label, module.data));
+        }
+        self.add_whole_link(&mut recipe, &files, Vec::new());
+        recipe
+    }
+
+    /// The link in one go, but of `contents` only.
+    pub(super) fn whole_of(&self, trimmers: &[Trimmer<'a>], contents: &Contents<'_>) -> Recipe<'a> {
+        let mut recipe = Recipe::new(format!("the device link of {}", self.subject), IMAGE);
+        let files = self.add_trimmed(&mut recipe, trimmers, contents);
+        self.add_whole_link(&mut recipe, &files, keep_exports(contents));
+        recipe
+    }
+
+    fn add_whole_link(&self, recipe: &mut Recipe<'_>, files: &[String], extra: Vec<Argument>) {
+        let mut arguments = outside(self.options.clone());
+        arguments.extend(extra);
+        arguments.extend(["-o".into(), Argument::file(IMAGE)]);
+        arguments.extend(files.iter().map(|name| Argument::file(name)));
+        arguments.extend(outside(self.trailing.clone()));
+        // The last such option counts. This one overrides any other, even in a response file.
+        arguments.push("--lto-partitions=1".into());
+        recipe.add_step(self.lld.clone(), arguments);
+    }
+
+    /// The first option that a link in pieces cannot serve.
+    pub(super) fn unknown_option(&self) -> Option<&OsStr> {
+        options::unknown_option(&self.options).or_else(|| options::unknown_option(&self.trailing))
+    }
+
+    pub(super) fn trimmers(&self) -> Result<Vec<Trimmer<'a>>> {
+        parallel::try_map(&self.modules, |module| {
+            Trimmer::new(&bitcode::File::parse(module.data)?).within(|| module.label)
+        })
+    }
+
+    fn add_trimmed(
+        &self,
+        recipe: &mut Recipe<'a>,
+        trimmers: &[Trimmer<'a>],
+        contents: &Contents<'_>,
+    ) -> Vec<String> {
+        let mut files = Vec::new();
+        for (id, kept) in &contents.modules {
+            let module = &self.modules[id.0];
+            files.push(recipe.add_rope(
+                module.stem,
+                "bc",
+                module.label,
+                trimmers[id.0].write(kept),
+            ));
+        }
+        files
+    }
+
+    pub(super) fn slice(&self, trimmers: &[Trimmer<'a>], contents: &Contents<'_>) -> Recipe<'a> {
+        let mut recipe = Recipe::new(format!("slicing a piece of {}", self.subject), SLICE);
+        let files = self.add_trimmed(&mut recipe, trimmers, contents);
+
+        // As a shared library, so that lld makes hidden definitions local. From version 19 on, lld
+        // optimises before it writes bitcode; that is left to the second run.
+        let mut arguments = self.arguments_for(
+            Step::Compile,
+            &["-shared", "-plugin-opt=emit-llvm", "--lto-newpm-passes=no-op-module"],
+        );
+        arguments.extend(keep_exports(contents));
+        arguments.extend(["-o".into(), Argument::file(SLICE)]);
+        arguments.extend(files.iter().map(|name| Argument::file(name)));
+        recipe.add_step(self.lld.clone(), arguments);
+        recipe
+    }
+
+    pub(super) fn compile<'s>(&self, slice: &'s [u8]) -> Recipe<'s> {
+        let purpose = format!("compiling a piece of the device link of {}", self.subject);
+        let mut recipe = Recipe::new(purpose, OBJECT);
+        let file = recipe.add_file(b"slice", "bc", "the piece", slice);
+
+        // With -r, lld keeps what is still global and accepts undefined symbols. Its own output
+        // would lack the table that ICF needs, so we take the code generator's. The first run has
+        // verified the slice, and lld 15 and 16 would now reject a flag that they add twice.
+        let mut arguments = self.arguments_for(Step::Compile, &["-r", "--disable-verify"]);
+        arguments.push(Argument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
+        arguments.extend(["-o".into(), Argument::file("unused.o"), Argument::file(&file)]);
+        recipe.add_step(self.lld.clone(), arguments);
+        recipe
+    }
+
+    /// Links the objects of all pieces, which have one metadata note among them.
+    pub(super) fn combine<'s>(&self, objects: Vec<Rope<'s>>, all: &[Contents<'_>]) -> Recipe<'s> {
+        let mut recipe = Recipe::new(format!("combining the pieces of {}", self.subject), IMAGE);
+
+        // ICF folds equal copies of a function. `--icf=all` would also fold kernels, and functions
+        // whose addresses are compared.
+        let mut arguments =
+            self.arguments_for(Step::Combine, &["-shared", "--no-undefined", "--icf=safe"]);
+        // What the sources mark as used must survive `--gc-sections`.
+        arguments.extend(all.iter().flat_map(keep_exports));
+        arguments.extend(["-o".into(), Argument::file(IMAGE)]);
+        for object in objects {
+            arguments.push(Argument::file(&recipe.add_rope(b"piece", "o", "a piece", object)));
+        }
+        recipe.add_step(self.lld.clone(), arguments);
+        recipe
+    }
+
+    fn arguments_for(&self, step: Step, own: &[&str]) -> Vec<Argument> {
+        let mut arguments = vec!["--threads=1".into()];
+        arguments.extend(own.iter().map(Argument::from));
+        arguments.extend(outside(options::for_step(&self.options, step)));
+        arguments.extend(outside(options::for_step(&self.trailing, step)));
+        arguments
+    }
+}
+
+fn keep_exports(contents: &Contents<'_>) -> Vec<Argument> {
+    let names = contents.exports.iter().map(|name| name.strip_prefix(b"\x01").unwrap_or(name));
+    names.map(|name| OsStr::from_bytes(&[b"--undefined=", name].concat()).into()).collect()
+}
+
+fn outside(words: Vec<OsString>) -> Vec<Argument> {
+    words.into_iter().map(Argument::Outside).collect()
+}

@@ -1,0 +1,41 @@
+//! What a caller hears while device links run.
+
+use std::time::Instant;
+
+/// News from a running relink.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A line of the plan, in a dry run.
+    Plan(&'a str),
+    /// A command is about to run.
+    Command(&'a str),
+    /// Something that the user should know.
+    Note(&'a str),
+    /// Something that may be wrong, or what a linker said though it succeeded.
+    Warning(&'a str),
+    /// How many pieces are compiled. An image that is linked in one go counts as one piece.
+    #[non_exhaustive]
+    Progress {
+        /// How many are done.
+        done: usize,
+        /// How many the cache did not have.
+        total: usize,
+    },
+    /// A phase of the work has ended.
+    #[non_exhaustive]
+    Timing {
+        /// What was done, such as `compile pieces`.
+        phase: &'a str,
+        /// Its wall time.
+        seconds: f64,
+    },
+}
+
+/// Does `work`, and reports how long it took.
+pub(crate) fn timed<T>(notify: &dyn Fn(Event<'_>), phase: &str, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    notify(Event::Timing { phase, seconds: start.elapsed().as_secs_f64() });
+    result
+}

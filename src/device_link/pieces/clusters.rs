@@ -1,0 +1,186 @@
+//! Finds the kernels that must be compiled together.
+//!
+//! Each piece has private copies of the functions that it calls, and no piece calls into another.
+//! That goes wrong only where a function is more than its body. Its address must be the same
+//! everywhere, and LLVM budgets the registers and LDS of an indirect call from the functions of the
+//! same module only. A node that does such a thing is *bound*, and so is all that reaches it.
+
+use std::collections::HashMap;
+
+use super::{Tie, is_data, is_only_declared};
+use crate::device_graph::{DisjointSets, Graph, NodeId, NodeMap, Reason};
+use crate::format::bitcode::Entity;
+
+/// The back end numbers the formats of this function's calls from 1 in each module.
+const LOWERED_PRINTF: &[u8] = b"printf";
+
+/// Roots that must be in one piece.
+pub(super) struct Cluster<'f> {
+    /// The kernels, and whatever else this piece must define. They are in the order of the link.
+    pub roots: Vec<NodeId>,
+    /// One for each root but the first.
+    pub ties: Vec<Tie<'f>>,
+}
+
+/// Why a node is bound, and the symbol to name for it.
+#[derive(Clone, Copy)]
+struct Cause {
+    reason: Reason,
+    symbol: NodeId,
+}
+
+struct Binder<'g, 'f> {
+    graph: &'g Graph<'f>,
+    sets: DisjointSets,
+    causes: NodeMap<Option<Cause>>,
+    roots: Vec<NodeId>,
+    first_indirect_caller: Option<NodeId>,
+    first_constructor_list: Option<NodeId>,
+    first_printf: Option<NodeId>,
+}
+
+/// The clusters in the order of their first roots.
+pub(super) fn clusters_of<'f>(graph: &Graph<'f>) -> Vec<Cluster<'f>> {
+    let roots = graph.modules().flat_map(|module| graph.roots(module));
+    let roots: Vec<NodeId> = roots.filter_map(|root| graph.definition(root)).collect();
+    let live = graph.reach(roots.iter().copied());
+    let is_indirect_caller =
+        |&node: &NodeId| graph.has_body(node) && graph.global(node).calls_indirectly;
+
+    let mut binder = Binder {
+        graph,
+        sets: DisjointSets::new(graph.node_count()),
+        causes: graph.node_map(None),
+        roots,
+        first_indirect_caller: live.iter().copied().find(is_indirect_caller),
+        first_constructor_list: None,
+        first_printf: None,
+    };
+    for &node in &live {
+        binder.bind_directly(node);
+    }
+    binder.bind_users(&live);
+    binder.finish()
+}
+
+impl<'f> Binder<'_, 'f> {
+    /// Puts `node`, and all that reaches it, into the piece of `partner`.
+    fn bind(&mut self, node: NodeId, partner: NodeId, reason: Reason, symbol: NodeId) {
+        self.sets.unite(node.0, partner.0);
+        self.causes[node].get_or_insert(Cause { reason, symbol });
+    }
+
+    fn bind_directly(&mut self, node: NodeId) {
+        let (graph, global) = (self.graph, self.graph.global(node));
+        if graph.is_undefined(node) && global.name == LOWERED_PRINTF {
+            let first = *self.first_printf.get_or_insert(node);
+            self.bind(node, first, Reason::Undefined, node);
+        }
+        if !graph.has_body(node) {
+            return;
+        }
+
+        if let Some(first) = self.first_indirect_caller
+            && global.calls_indirectly
+        {
+            self.bind(node, first, Reason::FunctionPointer, node);
+        }
+        // A kernel is emitted by one piece only, so it cannot be copied like a function.
+        for target in graph.references(node).filter_map(|reference| graph.referent(reference)) {
+            if graph.global(target).entity == Entity::Kernel {
+                self.bind(node, target, Reason::Kernel, target);
+            }
+        }
+
+        if graph.is_constructor_list(node) {
+            // The back end makes one kernel that runs all constructors, with a budget for those of
+            // its own module. LLVM drops a constructor whose variable is only declared.
+            let first = *self.first_constructor_list.get_or_insert(node);
+            self.bind(node, first, Reason::CannotCopy, node);
+            self.define_variables_beside(node);
+        } else if global.entity == Entity::Alias {
+            // An alias of a variable must be in the module that defines the variable.
+            self.define_variables_beside(node);
+        } else {
+            self.bind_addresses_taken(node);
+        }
+    }
+
+    fn define_variables_beside(&mut self, node: NodeId) {
+        let graph = self.graph;
+        for variable in graph.references(node) {
+            if graph.prevails(variable) && is_data(graph, variable) {
+                self.sets.unite(node.0, variable.0);
+                self.roots.extend([node, variable]);
+            }
+        }
+    }
+
+    fn bind_addresses_taken(&mut self, node: NodeId) {
+        let graph = self.graph;
+        for &index in &graph.global(node).mentions {
+            let Some(target) = graph.referent(graph.neighbour(node, index)) else { continue };
+            if graph.global(target).is_variable() {
+                continue;
+            }
+            // Any indirect call may reach any function whose address is taken.
+            if let Some(first) = self.first_indirect_caller {
+                self.bind(node, first, Reason::FunctionPointer, target);
+            }
+            self.bind(node, target, Reason::FunctionAddress, target);
+        }
+    }
+
+    /// Binds everything that reaches a bound node, by following the edges backwards.
+    fn bind_users(&mut self, live: &[NodeId]) {
+        let graph = self.graph;
+        let mut users: NodeMap<Vec<NodeId>> = graph.node_map(Vec::new());
+        for &user in live {
+            for used in graph.successors(user) {
+                users[used].push(user);
+            }
+        }
+
+        let mut pending = Vec::from_iter(
+            live.iter().filter_map(|&node| self.causes[node].map(|cause| (node, cause))),
+        );
+        while let Some((node, cause)) = pending.pop() {
+            // The users of a writable variable do not see its initializer, so they stay free. The
+            // variable itself is defined beside the functions that it points to.
+            if is_only_declared(graph, node) {
+                self.roots.push(node);
+                continue;
+            }
+            for &user in &users[node] {
+                if self.causes[user].is_none() {
+                    pending.push((user, cause));
+                }
+                self.bind(user, node, cause.reason, cause.symbol);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Vec<Cluster<'f>> {
+        self.roots.sort_unstable();
+        self.roots.dedup();
+
+        let (mut clusters, mut positions) = (Vec::new(), HashMap::new());
+        for &root in &self.roots {
+            let position = *positions.entry(self.sets.find(root.0)).or_insert(clusters.len());
+            let Some(cluster): Option<&mut Cluster<'f>> = clusters.get_mut(position) else {
+                clusters.push(Cluster { roots: vec![root], ties: Vec::new() });
+                continue;
+            };
+
+            // A root that is not bound itself is here because something else needs it.
+            let first = cluster.roots[0];
+            let cause = self.causes[root].or(self.causes[first]);
+            let cause = cause.unwrap_or(Cause { reason: Reason::CannotCopy, symbol: root });
+            let [symbol, from, to] =
+                [cause.symbol, root, first].map(|node| self.graph.global(node).name);
+            cluster.ties.push(Tie { reason: cause.reason, symbol, from, to });
+            cluster.roots.push(root);
+        }
+        clusters
+    }
+}

@@ -1,0 +1,170 @@
+//! Decides what each piece takes from each module.
+//!
+//! Functions and LDS are copied into every piece that reaches them. A variable is defined by one
+//! piece, its owner, so that it has one address and one value. The other pieces declare it, and if
+//! it is a constant they see its initializer too, which lets them fold loads as one link would.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::{is_data, is_only_declared, source_name};
+use crate::device_graph::{Graph, ModuleId, NodeId, NodeMap, Walker};
+use crate::format::bitcode::{Entity, Form, Kept, Linkage, Visibility};
+
+/// Hex digits of the suffix that tells apart the local names of different modules.
+const SUFFIX_LENGTH: usize = 16;
+
+/// The input of one compilation.
+#[derive(Default)]
+pub(crate) struct Contents<'f> {
+    /// What stays of each module that is needed at all, in the order of the link.
+    pub modules: Vec<(ModuleId, Vec<Kept<'f>>)>,
+    /// The symbols that must stay defined although the piece itself may not use them.
+    pub exports: Vec<Cow<'f, [u8]>>,
+    /// The symbols that it needs and that no module defines.
+    pub undefined: Vec<&'f [u8]>,
+}
+
+struct Selector<'g, 'f> {
+    graph: &'g Graph<'f>,
+    /// The piece that defines each root and each variable.
+    owners: NodeMap<Option<usize>>,
+    /// Whether a definition is a root, or is used outside its piece.
+    is_exported: NodeMap<bool>,
+    /// For each module, what is appended to a local name that becomes global.
+    suffixes: Vec<String>,
+}
+
+/// The contents of each piece, given its roots.
+pub(super) fn contents_of<'f>(graph: &Graph<'f>, roots: &[Vec<NodeId>]) -> Vec<Contents<'f>> {
+    let mut selector = Selector {
+        graph,
+        owners: graph.node_map(None),
+        is_exported: graph.node_map(false),
+        suffixes: suffixes(graph),
+    };
+    for (piece, roots) in roots.iter().enumerate() {
+        for &root in roots {
+            selector.owners[root] = Some(piece);
+            selector.is_exported[root] = true;
+        }
+    }
+
+    // What a piece keeps of a variable is known only when all its users are.
+    let mut walker = Walker::new(graph);
+    let mut reached = Vec::new();
+    for (piece, roots) in roots.iter().enumerate() {
+        let expand = |node, pending: &mut Vec<NodeId>| selector.expand(piece, node, pending);
+        reached.push(walker.walk(roots.iter().copied(), expand));
+    }
+    reached.into_iter().enumerate().map(|(piece, nodes)| selector.contents(piece, nodes)).collect()
+}
+
+/// A suffix depends on its module's file name, not on its position, so that adding a module to the
+/// link changes no other.
+fn suffixes(graph: &Graph<'_>) -> Vec<String> {
+    let mut namesakes: HashMap<&[u8], u64> = HashMap::new();
+    let mut suffixes = Vec::new();
+    for module in graph.modules() {
+        let name = source_name(graph, module);
+        let earlier = namesakes.entry(name).or_default();
+        let hash = blake3::Hasher::new().update(&earlier.to_le_bytes()).update(name).finalize();
+        suffixes.push(format!(".fatsaw.{}", &hash.to_hex()[..SUFFIX_LENGTH]));
+        *earlier += 1;
+    }
+    suffixes
+}
+
+impl<'f> Selector<'_, 'f> {
+    fn expand(&mut self, piece: usize, node: NodeId, pending: &mut Vec<NodeId>) {
+        let graph = self.graph;
+        if let Some(definition) = graph.definition(node)
+            && is_data(graph, definition)
+        {
+            // A variable that is no root belongs to the first piece that uses it.
+            if *self.owners[definition].get_or_insert(piece) != piece {
+                self.is_exported[definition] = true;
+                if is_only_declared(graph, definition) {
+                    return;
+                }
+            }
+        }
+        pending.extend(graph.successors(node));
+    }
+
+    fn contents(&self, piece: usize, mut nodes: Vec<NodeId>) -> Contents<'f> {
+        let graph = self.graph;
+        let mut contents = Contents::default();
+        nodes.sort_unstable();
+        for nodes in nodes.chunk_by(|&a, &b| graph.module_of(a) == graph.module_of(b)) {
+            let mut kept_of_module = Vec::new();
+            for &node in nodes {
+                let (global, kept) = (graph.global(node), self.keep(piece, node));
+                // lld keeps a kernel by itself, unless it is local.
+                let is_public_kernel =
+                    global.entity == Entity::Kernel && global.linkage != Linkage::Local;
+                if self.exports(piece, node) && !is_public_kernel {
+                    contents.exports.push(kept.name.clone());
+                }
+                if graph.is_undefined(node) {
+                    contents.undefined.push(global.symbol_name());
+                }
+                kept_of_module.push(kept);
+            }
+            contents.modules.push((graph.module_of(nodes[0]), kept_of_module));
+        }
+        contents
+    }
+
+    fn exports(&self, piece: usize, node: NodeId) -> bool {
+        let is_list = self.graph.global(node).linkage == Linkage::Appending;
+        self.is_exported[node] && self.owners[node] == Some(piece) && !is_list
+    }
+
+    fn keep(&self, piece: usize, node: NodeId) -> Kept<'f> {
+        let (graph, global) = (self.graph, self.graph.global(node));
+        let variable = graph.definition(node).filter(|&definition| is_data(graph, definition));
+        let foreign_variable = variable.filter(|&variable| self.owners[variable] != Some(piece));
+
+        let is_opaque = foreign_variable.is_some_and(|variable| is_only_declared(graph, variable));
+        let form = if is_opaque || !graph.has_body(node) {
+            Form::Declaration
+        } else if foreign_variable.is_some() {
+            Form::AvailableExternally
+        } else {
+            Form::Unchanged
+        };
+
+        let is_local = global.linkage == Linkage::Local;
+        let is_visible_outside = foreign_variable.is_some() || self.exports(piece, node);
+        let visibility = if is_local {
+            is_visible_outside.then_some(Visibility::Hidden)
+        } else if variable.is_some() {
+            Some(graph.visibility(node))
+        } else if graph.prevails(node) && self.owners[node] != Some(piece) {
+            // lld makes a hidden definition local, so each piece gets a copy of its own.
+            Some(Visibility::Hidden)
+        } else {
+            None
+        };
+
+        let name = if is_local && is_visible_outside {
+            self.global_name(node).into()
+        } else {
+            global.name.into()
+        };
+        Kept { index: graph.index_in_module(node), form, name, visibility }
+    }
+
+    /// The name of a local that other pieces must see.
+    fn global_name(&self, node: NodeId) -> Vec<u8> {
+        let suffix = self.suffixes[self.graph.module_of(node).0].as_bytes();
+        match self.graph.global(node).name {
+            b"" => {
+                [b"unnamed", suffix, format!(".{}", self.graph.index_in_module(node)).as_bytes()]
+                    .concat()
+            }
+            name => [name, suffix].concat(),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! An estimate of what code costs to compile, in instructions after inlining. lld compiles about
+//! 10,000 of them in a second.
+
+use crate::device_graph::{Graph, NodeId, NodeMap};
+use crate::format::bitcode::{Entity, Inlining};
+
+/// LLVM inlines functions of about this size on AMD GPUs.
+const LARGEST_INLINED: u64 = 500;
+/// A function that is inlined everywhere is still read and optimised once, which costs this much
+/// less than compiling it.
+const INLINED_DISCOUNT: u64 = 8;
+/// What it costs to take a function through the back end, however short it is.
+const FUNCTION_OVERHEAD: u64 = 25;
+/// How many elements of an initializer weigh as much as an instruction.
+const ELEMENTS_PER_INSTRUCTION: u64 = 8;
+/// How many bytes of a module's types and metadata lld reads in the time of one instruction.
+const TABLE_BYTES_PER_INSTRUCTION: u64 = 1000;
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    /// With all that is inlined into the function.
+    instructions: u64,
+    is_inlined: bool,
+}
+
+pub(crate) struct Costs<'g, 'f> {
+    graph: &'g Graph<'f>,
+    sizes: NodeMap<Size>,
+}
+
+enum Visit {
+    Enter(NodeId),
+    Leave(NodeId),
+}
+
+impl<'g, 'f> Costs<'g, 'f> {
+    pub fn new(graph: &'g Graph<'f>) -> Self {
+        let mut costs = Self { graph, sizes: graph.node_map(Size::default()) };
+
+        // Callees come first. There is no recursion, as call chains can be deeper than a stack.
+        let mut is_entered = graph.node_map(false);
+        let mut pending: Vec<Visit> = graph.nodes().map(Visit::Enter).collect();
+        while let Some(visit) = pending.pop() {
+            match visit {
+                Visit::Enter(node) if !is_entered[node] && graph.has_body(node) => {
+                    is_entered[node] = true;
+                    pending.push(Visit::Leave(node));
+                    pending.extend(callees(graph, node).map(|(callee, _)| Visit::Enter(callee)));
+                }
+                Visit::Enter(_) => {}
+                Visit::Leave(node) => costs.sizes[node] = costs.size_after_inlining(node),
+            }
+        }
+        costs
+    }
+
+    fn size_after_inlining(&self, node: NodeId) -> Size {
+        let global = self.graph.global(node);
+        let mut instructions = global.size;
+        for (callee, call_sites) in callees(self.graph, node) {
+            let callee = self.sizes[callee];
+            if callee.is_inlined {
+                instructions = instructions.saturating_add(callee.instructions * call_sites);
+            }
+        }
+
+        let is_inlined = match global.entity {
+            Entity::Function(Inlining::Always) => true,
+            Entity::Function(Inlining::IfSmall) => instructions <= LARGEST_INLINED,
+            _ => false,
+        };
+        // Inlining can grow code exponentially, and sums of these must not overflow.
+        Size { instructions: instructions.min(u32::MAX.into()), is_inlined }
+    }
+
+    /// What it adds to a link to hold `node`. A function that is inlined counts in its callers.
+    pub fn of_node(&self, node: NodeId) -> u64 {
+        let (global, size) = (self.graph.global(node), self.sizes[node]);
+        if !self.graph.has_body(node) {
+            0
+        } else if global.is_variable() {
+            global.size.div_ceil(ELEMENTS_PER_INSTRUCTION)
+        } else if size.is_inlined {
+            global.size.div_ceil(INLINED_DISCOUNT)
+        } else {
+            size.instructions + FUNCTION_OVERHEAD
+        }
+    }
+
+    /// The cost of a link that holds `nodes`, with that of reading their modules.
+    pub fn of_link(&self, nodes: &[NodeId]) -> u64 {
+        let mut modules = Vec::from_iter(nodes.iter().map(|&node| self.graph.module_of(node)));
+        modules.sort_unstable();
+        modules.dedup();
+        let tables: u64 = modules.iter().map(|&module| self.graph.facts(module).table_size).sum();
+        let code: u64 = nodes.iter().map(|&node| self.of_node(node)).sum();
+        code + tables / TABLE_BYTES_PER_INSTRUCTION
+    }
+}
+
+/// Each function that `caller` calls directly, with the number of call sites.
+fn callees(graph: &Graph<'_>, caller: NodeId) -> impl Iterator<Item = (NodeId, u64)> {
+    graph.global(caller).calls.iter().filter_map(move |&(callee, call_sites)| {
+        Some((graph.referent(graph.neighbour(caller, callee))?, call_sites.into()))
+    })
+}

@@ -1,0 +1,162 @@
+//! The numbers of the module block, named as in LLVM's `LLVMBitCodes.h` and `BitcodeReader.cpp`.
+
+pub mod block {
+    pub const MODULE: u64 = 8;
+    pub const PARAMATTR: u64 = 9;
+    pub const PARAMATTR_GROUP: u64 = 10;
+    pub const CONSTANTS: u64 = 11;
+    pub const FUNCTION: u64 = 12;
+    pub const IDENTIFICATION: u64 = 13;
+    pub const VALUE_SYMTAB: u64 = 14;
+    pub const METADATA: u64 = 15;
+    pub const TYPE: u64 = 17;
+    pub const USELIST: u64 = 18;
+    pub const GLOBALVAL_SUMMARY: u64 = 20;
+    pub const STRTAB: u64 = 23;
+    pub const FULL_LTO_GLOBALVAL_SUMMARY: u64 = 24;
+    pub const SYMTAB: u64 = 25;
+}
+
+/// The records of the module block.
+pub mod record {
+    pub const VERSION: u64 = 1;
+    pub const TRIPLE: u64 = 2;
+    pub const ASM: u64 = 4;
+    pub const SECTIONNAME: u64 = 5;
+    pub const GLOBALVAR: u64 = 7;
+    pub const FUNCTION: u64 = 8;
+    pub const COMDAT: u64 = 12;
+    pub const VSTOFFSET: u64 = 13;
+    pub const ALIAS: u64 = 14;
+    pub const IFUNC: u64 = 18;
+    pub const SOURCE_FILENAME: u64 = 16;
+    pub const HASH: u64 = 17;
+}
+
+/// Where the records of all kinds of globals have the same fields.
+pub mod global {
+    pub const NAME_OFFSET: usize = 0;
+    pub const NAME_SIZE: usize = 1;
+    pub const TYPE: usize = 2;
+    pub const LINKAGE: usize = 5;
+}
+
+/// The other fields of a `GLOBALVAR` record. References to values and tables count from 1.
+pub mod variable {
+    pub const FLAGS: usize = 3;
+    pub const INITIALIZER: usize = 4;
+    pub const SECTION: usize = 7;
+    pub const VISIBILITY: usize = 8;
+    pub const UNNAMED_ADDR: usize = 10;
+    pub const EXTERNALLY_INITIALIZED: usize = 11;
+    pub const COMDAT: usize = 13;
+    pub const DSO_LOCAL: usize = 15;
+    pub const PARTITION: usize = 16;
+
+    pub const IS_CONSTANT: u64 = 1;
+    pub const HAS_EXPLICIT_TYPE: u64 = 2;
+    pub const ADDRESS_SPACE_SHIFT: u32 = 2;
+}
+
+/// The other fields of a `FUNCTION` record. References to values and tables count from 1.
+pub mod function {
+    pub const CALLING_CONVENTION: usize = 3;
+    pub const IS_DECLARATION: usize = 4;
+    pub const ATTRIBUTES: usize = 6;
+    pub const VISIBILITY: usize = 9;
+    pub const UNNAMED_ADDR: usize = 11;
+    pub const PROLOGUE: usize = 12;
+    pub const COMDAT: usize = 14;
+    pub const PREFIX: usize = 15;
+    pub const PERSONALITY: usize = 16;
+    pub const DSO_LOCAL: usize = 17;
+    pub const ADDRESS_SPACE: usize = 18;
+    pub const PARTITION: usize = 19;
+}
+
+/// The other fields of an `ALIAS` record.
+pub mod alias {
+    pub const ADDRESS_SPACE: usize = 3;
+    pub const ALIASEE: usize = 4;
+    pub const VISIBILITY: usize = 6;
+    pub const UNNAMED_ADDR: usize = 9;
+    pub const DSO_LOCAL: usize = 10;
+    pub const PARTITION: usize = 11;
+}
+
+/// The fields of a `COMDAT` record, after its name.
+pub mod comdat {
+    pub const SELECTION_KIND: usize = 2;
+    pub const NO_DEDUPLICATE: u64 = 4;
+}
+
+pub mod linkage {
+    pub const EXTERNAL: u64 = 0;
+    pub const WEAK_ANY_OLD: u64 = 1;
+    pub const APPENDING: u64 = 2;
+    pub const INTERNAL: u64 = 3;
+    pub const LINKONCE_ANY_OLD: u64 = 4;
+    pub const EXTERN_WEAK: u64 = 7;
+    pub const COMMON: u64 = 8;
+    pub const PRIVATE: u64 = 9;
+    pub const WEAK_ODR_OLD: u64 = 10;
+    pub const LINKONCE_ODR_OLD: u64 = 11;
+    pub const AVAILABLE_EXTERNALLY: u64 = 12;
+    pub const LINKER_PRIVATE_OLD: u64 = 13;
+    pub const LINKER_PRIVATE_WEAK_OLD: u64 = 14;
+    pub const WEAK_ANY: u64 = 16;
+    pub const WEAK_ODR: u64 = 17;
+    pub const LINKONCE_ANY: u64 = 18;
+    pub const LINKONCE_ODR: u64 = 19;
+}
+
+pub mod visibility {
+    pub const DEFAULT: u64 = 0;
+    pub const HIDDEN: u64 = 1;
+    pub const PROTECTED: u64 = 2;
+}
+
+/// From LLVM's `CallingConv.h`.
+pub mod calling_convention {
+    pub const PTX_KERNEL: u64 = 71;
+    pub const SPIR_KERNEL: u64 = 76;
+    pub const AMDGPU_KERNEL: u64 = 91;
+}
+
+/// Where a kind of global has the fields that all kinds have, though in different places.
+pub struct Layout {
+    pub visibility: usize,
+    pub unnamed_addr: usize,
+    pub dso_local: usize,
+    pub comdat: Option<usize>,
+    /// The offset of the partition's name, which its size follows.
+    pub partition: usize,
+}
+
+impl Layout {
+    pub fn of(code: u64) -> Self {
+        match code {
+            record::GLOBALVAR => Self {
+                visibility: variable::VISIBILITY,
+                unnamed_addr: variable::UNNAMED_ADDR,
+                dso_local: variable::DSO_LOCAL,
+                comdat: Some(variable::COMDAT),
+                partition: variable::PARTITION,
+            },
+            record::FUNCTION => Self {
+                visibility: function::VISIBILITY,
+                unnamed_addr: function::UNNAMED_ADDR,
+                dso_local: function::DSO_LOCAL,
+                comdat: Some(function::COMDAT),
+                partition: function::PARTITION,
+            },
+            _ => Self {
+                visibility: alias::VISIBILITY,
+                unnamed_addr: alias::UNNAMED_ADDR,
+                dso_local: alias::DSO_LOCAL,
+                comdat: None,
+                partition: alias::PARTITION,
+            },
+        }
+    }
+}

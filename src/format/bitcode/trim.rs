@@ -1,0 +1,255 @@
+//! Writes a module again with only some of its globals, without LLVM and without decoding a body.
+//!
+//! Instructions, constants and metadata refer to globals by their position, so no global can be
+//! removed. One that is not wanted becomes a declaration without a name, which LLVM does not link.
+//! If something that was kept does refer to it, the link fails with an undefined symbol.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use super::codes::{self, Layout, alias, block, function, global, linkage, record, variable};
+use super::facts::{Linkage, Visibility};
+use super::function::{Type, read_types};
+use super::module::{self, name_in};
+use super::stream::{Block, BlockInfo, Cursor, Item};
+use super::writer::Writer;
+use super::{DAMAGED, File, MAGIC};
+use crate::Result;
+use crate::error::{Within, bail, error};
+use crate::format::bytes::Rope;
+
+const STRTAB_BLOB: u64 = 1;
+
+/// What a global that is kept becomes. It leaves its COMDAT group in any case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kept<'a> {
+    /// Its position among the module's globals.
+    pub index: u32,
+    pub form: Form,
+    pub name: Cow<'a, [u8]>,
+    /// `None` leaves its visibility as it is. Anything else also makes a local definition global.
+    pub visibility: Option<Visibility>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Declaration,
+    /// The optimiser sees the definition, but it is not emitted.
+    AvailableExternally,
+    /// A definition stays one, with its linkage.
+    Unchanged,
+}
+
+/// A module that has been taken apart, from which any number of trimmed ones can be written.
+pub struct Trimmer<'a> {
+    identification: Option<Block<'a>>,
+    globals: Vec<GlobalRecord<'a>>,
+    entries: Vec<Entry<'a>>,
+}
+
+enum Entry<'a> {
+    Block(Block<'a>),
+    Record { code: u64, operands: Vec<u64> },
+    Global { index: usize },
+    Body { global: usize, block: Block<'a> },
+}
+
+#[derive(Clone)]
+struct GlobalRecord<'a> {
+    code: u64,
+    fields: Vec<u64>,
+    name: &'a [u8],
+    has_function_type: bool,
+}
+
+impl<'a> Trimmer<'a> {
+    pub fn new(file: &File<'a>) -> Result<Self> {
+        let mut trimmer = Self {
+            identification: file.block(block::IDENTIFICATION),
+            globals: Vec::new(),
+            entries: Vec::new(),
+        };
+        trimmer.read(file.module_block()?, file.string_table()?).within(|| DAMAGED)?;
+        Ok(trimmer)
+    }
+
+    fn read(&mut self, module: Block<'a>, names: &'a [u8]) -> Result<()> {
+        let (mut info, mut types, mut bodies) = (BlockInfo::default(), Vec::new(), VecDeque::new());
+        let mut cursor = module.enter(&info);
+        while let Some(item) = cursor.next_item()? {
+            match item {
+                // These hold file offsets, or describe the module as it was. LLVM needs none of
+                // them.
+                Item::Record(record::VSTOFFSET | record::HASH | record::COMDAT)
+                | Item::Block(Block {
+                    id:
+                        block::VALUE_SYMTAB
+                        | block::USELIST
+                        | block::GLOBALVAL_SUMMARY
+                        | block::FULL_LTO_GLOBALVAL_SUMMARY,
+                    ..
+                }) => {}
+                Item::Record(record::IFUNC) => bail!("it has an indirect function"),
+                Item::Record(code @ (record::GLOBALVAR | record::FUNCTION | record::ALIAS)) => {
+                    let index = self.globals.len();
+                    if code == record::FUNCTION && cursor.operand(function::IS_DECLARATION)? == 0 {
+                        bodies.push_back(index);
+                    }
+                    self.globals.push(GlobalRecord::read(code, &cursor, names, &types)?);
+                    self.entries.push(Entry::Global { index });
+                }
+                Item::Record(code) => {
+                    self.entries.push(Entry::Record { code, operands: cursor.operands.clone() })
+                }
+                Item::Block(block) if block.id == block::FUNCTION => {
+                    let global =
+                        bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
+                    self.entries.push(Entry::Body { global, block });
+                }
+                Item::Block(block) => {
+                    if block.id == block::TYPE {
+                        types = read_types(block.enter(&info))?;
+                    }
+                    info.absorb(block)?;
+                    self.entries.push(Entry::Block(block));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The module with only the globals in `kept`, which is sorted by index, and LLVM's intrinsics.
+    pub fn write(&self, kept: &[Kept<'_>]) -> Rope<'a> {
+        let find = |index: usize| {
+            kept.binary_search_by_key(&index, |kept| kept.index as usize).ok().map(|at| &kept[at])
+        };
+        let (mut module, mut names) = (Writer::block_body(), Vec::new());
+        for entry in &self.entries {
+            match *entry {
+                Entry::Block(block) => module.copy_block(block),
+                Entry::Record { code, ref operands } => module.record(code, operands),
+                Entry::Global { index } => {
+                    let global = self.globals[index].trimmed(find(index), &mut names);
+                    module.record(global.code, &global.fields);
+                }
+                Entry::Body { global, block } => {
+                    if find(global).is_some_and(|kept| kept.form != Form::Declaration) {
+                        module.copy_block(block);
+                    }
+                }
+            }
+        }
+
+        let (mut file, mut string_table) = (Writer::file(MAGIC), Writer::block_body());
+        if let Some(identification) = self.identification {
+            file.copy_block(identification);
+        }
+        file.new_block(block::MODULE, module);
+        string_table.blob(STRTAB_BLOB, names);
+        file.new_block(block::STRTAB, string_table);
+        file.finish()
+    }
+}
+
+impl<'a> GlobalRecord<'a> {
+    fn read(code: u64, record: &Cursor<'_>, names: &'a [u8], types: &[Type]) -> Result<Self> {
+        let layout = Layout::of(code);
+        let mut fields = record.operands.clone();
+        // The fields that a short record lacks are 0.
+        fields.resize(fields.len().max(layout.partition + 2), 0);
+        // The name of a partition lies in the old string table. lld has partitions only for
+        // Android.
+        fields[layout.partition..][..2].fill(0);
+        if let Some(comdat) = layout.comdat {
+            fields[comdat] = 0;
+        }
+        let value_type = types.get(fields[global::TYPE] as usize);
+        let has_function_type = matches!(value_type, Some(Type::Function { .. }));
+        Ok(Self { code, fields, name: name_in(record, names)?, has_function_type })
+    }
+
+    /// The record to write, whose name is added to `names`.
+    fn trimmed(&self, kept: Option<&Kept<'_>>, names: &mut Vec<u8>) -> Self {
+        let mut record = self.clone();
+        let name = match kept {
+            Some(kept) => {
+                record.apply(kept);
+                &kept.name
+            }
+            // Only an intrinsic may take metadata, and LLVM knows an intrinsic by its name.
+            None if self.code == record::FUNCTION && self.name.starts_with(b"llvm.") => self.name,
+            None => {
+                record.make_declaration();
+                record.fields[global::LINKAGE] = linkage::EXTERNAL;
+                record.set_visibility(Visibility::Hidden);
+                &[]
+            }
+        };
+        record.fields[global::NAME_OFFSET] = names.len() as u64;
+        record.fields[global::NAME_SIZE] = name.len() as u64;
+        names.extend(name);
+        record
+    }
+
+    fn apply(&mut self, kept: &Kept<'_>) {
+        match kept.form {
+            Form::Declaration => self.make_declaration(),
+            Form::AvailableExternally => {
+                self.fields[global::LINKAGE] = linkage::AVAILABLE_EXTERNALLY
+            }
+            Form::Unchanged => {}
+        }
+        if let Some(visibility) = kept.visibility {
+            if module::linkage(self.fields[global::LINKAGE], true) == Linkage::Local {
+                self.fields[global::LINKAGE] = linkage::EXTERNAL;
+            }
+            self.set_visibility(visibility);
+        }
+    }
+
+    fn set_visibility(&mut self, visibility: Visibility) {
+        let layout = Layout::of(self.code);
+        self.fields[layout.visibility] = match visibility {
+            Visibility::Default => codes::visibility::DEFAULT,
+            Visibility::Protected => codes::visibility::PROTECTED,
+            Visibility::Hidden => codes::visibility::HIDDEN,
+        };
+        if visibility != Visibility::Default {
+            self.fields[layout.dso_local] = 1;
+        }
+    }
+
+    fn make_declaration(&mut self) {
+        if self.code == record::ALIAS {
+            self.replace_alias();
+        }
+        if self.code == record::FUNCTION {
+            self.fields[function::IS_DECLARATION] = 1;
+            for field in [function::PROLOGUE, function::PREFIX, function::PERSONALITY] {
+                self.fields[field] = 0;
+            }
+        } else {
+            self.fields[variable::INITIALIZER] = 0;
+        }
+        if self.fields[global::LINKAGE] != linkage::EXTERN_WEAK {
+            self.fields[global::LINKAGE] = linkage::EXTERNAL;
+        }
+    }
+
+    /// An alias cannot be a declaration, so it becomes a function or a variable of its type.
+    fn replace_alias(&mut self) {
+        self.code = if self.has_function_type { record::FUNCTION } else { record::GLOBALVAR };
+        let layout = Layout::of(self.code);
+        let old = std::mem::replace(&mut self.fields, vec![0; layout.partition + 2]);
+        self.fields[global::TYPE] = old[global::TYPE];
+        self.fields[layout.visibility] = old[alias::VISIBILITY];
+        self.fields[layout.dso_local] = old[alias::DSO_LOCAL];
+        if self.has_function_type {
+            self.fields[function::ADDRESS_SPACE] = old[alias::ADDRESS_SPACE];
+        } else {
+            self.fields[variable::FLAGS] = old[alias::ADDRESS_SPACE]
+                << variable::ADDRESS_SPACE_SHIFT
+                | variable::HAS_EXPLICIT_TYPE;
+        }
+    }
+}

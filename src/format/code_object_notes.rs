@@ -1,0 +1,136 @@
+//! The note in which an AMD code object describes its kernels.
+//!
+//! It holds a MessagePack map. Each object that goes into a link brings such a note, and the linker
+//! only puts them side by side. Runtimes up to ROCm 7.2 then drop the kernels of a second note that
+//! has a list of printf formats, and reject a format that is listed twice.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::bytes::{Fields, Rope, until_nul};
+use super::elf::{Draft, Elf, Section, abi};
+use super::message_pack::{self, Reader, Token};
+use crate::Result;
+use crate::error::{Within, bail, error};
+use crate::text::show;
+
+const OWNER: &[u8] = b"AMDGPU";
+const NT_AMDGPU_METADATA: u32 = 32;
+pub const KERNELS: &[u8] = b"amdhsa.kernels";
+const PRINTF_FORMATS: &[u8] = b"amdhsa.printf";
+
+/// The MessagePack data of each metadata note in `section`.
+pub fn metadata_in<'a>(section: &'a Section<'_>) -> Result<Vec<&'a [u8]>> {
+    let (mut found, mut offset) = (Vec::new(), 0);
+    while section.header.sh_type == abi::SHT_NOTE && offset < section.data.len() as u64 {
+        let mut note = Fields::at(&section.data, offset, "a note");
+        let (owner_size, size, kind) = (note.u32()?, note.u32()?, note.u32()?);
+        let owner = until_nul(note.bytes(u64::from(owner_size).next_multiple_of(4))?);
+        let contents = note.bytes(size.into())?;
+        offset = note.offset().next_multiple_of(4);
+        if (owner, kind) == (OWNER, NT_AMDGPU_METADATA) {
+            found.push(contents);
+        }
+    }
+    Ok(found)
+}
+
+/// Rewrites relocatable `objects` so that the first has a note for all kernels, and the others
+/// none.
+pub fn merge_into_first<'a>(objects: &[&'a [u8]]) -> Result<Vec<Rope<'a>>> {
+    let files: Vec<Elf<'a>> = objects.iter().map(|data| Elf::parse(data)).collect::<Result<_>>()?;
+    let (mut notes, mut sections) = (Vec::new(), Vec::new());
+    for elf in &files {
+        let section = elf.section_named(b".note").ok_or_else(|| error!("a piece has no note"))?;
+        let [note] = metadata_in(&elf.sections[section])?[..] else {
+            bail!("a piece does not have exactly one metadata note");
+        };
+        notes.push(note);
+        sections.push(section);
+    }
+    let mut merged = note_of(&merge(&notes).within(|| "the metadata of the pieces")?);
+
+    let mut rewritten = Vec::new();
+    for (mut elf, section) in files.into_iter().zip(sections) {
+        // An empty section keeps its number, so nothing else in the object has to change.
+        elf.sections[section].data = std::mem::take(&mut merged).into();
+        rewritten.push(Draft::new(elf)?.write()?);
+    }
+    Ok(rewritten)
+}
+
+fn note_of(metadata: &[u8]) -> Vec<u8> {
+    let header = [OWNER.len() as u32 + 1, metadata.len() as u32, NT_AMDGPU_METADATA];
+    let mut note = header.map(u32::to_le_bytes).concat();
+    for part in [&[OWNER, b"\0"].concat()[..], metadata] {
+        note.extend(part);
+        note.resize(note.len().next_multiple_of(4), 0);
+    }
+    note
+}
+
+/// One map with the kernels of all `notes`, and each of their printf formats once. The notes must
+/// agree on all else, such as the target.
+fn merge(notes: &[&[u8]]) -> Result<Vec<u8>> {
+    let mut lists: BTreeMap<&[u8], Vec<&[u8]>> = BTreeMap::new();
+    let mut values: BTreeMap<&[u8], Vec<u8>> = BTreeMap::new();
+    let mut formats = HashSet::new();
+    for note in notes {
+        Reader::new(note).map(|reader, key| {
+            if key != KERNELS && key != PRINTF_FORMATS {
+                let value = reader.encoded_value()?;
+                if values.entry(key).or_insert_with(|| value.to_vec()) != value {
+                    bail!("they differ in {}", show(key));
+                }
+                return Ok(());
+            }
+
+            let Token::Array(count) = reader.token()? else { bail!("{} is no list", show(key)) };
+            let list = lists.entry(key).or_default();
+            for _ in 0..count {
+                let element = reader.encoded_value()?;
+                if key == KERNELS || formats.insert(element) {
+                    list.push(element);
+                }
+            }
+            Ok(())
+        })?;
+    }
+
+    values.extend(lists.into_iter().map(|(key, list)| (key, message_pack::array(&list))));
+    Ok(message_pack::map(&values))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn note(kernels: &[Vec<u8>], formats: &[Vec<u8>], target: u8) -> Vec<u8> {
+        let list = |items: &[Vec<u8>]| {
+            message_pack::array(&Vec::from_iter(items.iter().map(|it| &it[..])))
+        };
+        let mut map = BTreeMap::from([(KERNELS, list(kernels)), (b"amdhsa.target", vec![target])]);
+        if !formats.is_empty() {
+            map.insert(PRINTF_FORMATS, list(formats));
+        }
+        message_pack::map(&map)
+    }
+
+    #[test]
+    fn merging_the_parts_of_a_note_gives_the_note() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..100 {
+            let kernels = Vec::from_iter((0..random.usize(..300)).map(|_| vec![random.u8(..9)]));
+            let formats = Vec::from_iter((0..random.u8(..40)).map(|number| vec![number]));
+            let (cut, overlap) = (random.usize(..=kernels.len()), random.usize(..=formats.len()));
+            let front = note(&kernels[..cut], &formats[..overlap], 1);
+            let back = note(&kernels[cut..], &formats[overlap / 2..], 1);
+            assert_eq!(merge(&[&front, &back]).unwrap(), note(&kernels, &formats, 1));
+        }
+    }
+
+    #[test]
+    fn notes_for_different_targets_are_not_merged() {
+        let error = merge(&[&note(&[], &[], 1), &note(&[], &[], 2)]).unwrap_err();
+        assert_eq!(error.to_string(), "they differ in amdhsa.target");
+    }
+}

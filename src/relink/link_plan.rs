@@ -1,0 +1,119 @@
+//! The device links of all groups: what they are, and running them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Instant;
+
+use super::Event;
+use super::group::Group;
+use super::link::{self, MOST_UNDEFINED_SHOWN};
+use super::report::{JobSummary, PieceSummary, Summary};
+use super::session::Session;
+use crate::device_link::{self, Image, Link};
+use crate::text::{count, demangle, show, show_path};
+use crate::{Kind, Result};
+
+pub(super) struct LinkPlan<'f> {
+    groups: &'f [Group<'f>],
+    /// One for each image of each group, in their order.
+    links: Vec<Link<'f>>,
+}
+
+/// The images of each group, in the order of its targets.
+pub(super) type Images = Vec<Vec<Vec<u8>>>;
+
+impl<'f> LinkPlan<'f> {
+    /// Decides which commands will make each image. Nothing runs yet.
+    pub fn new(session: &Session<'_>, groups: &'f [Group<'f>]) -> Result<Self> {
+        let mut links = Vec::new();
+        for group in groups {
+            for image in &group.images {
+                links.push(link::link(session, group, image)?);
+            }
+        }
+        Ok(Self { groups, links })
+    }
+
+    /// Only lld can call these errors, since optimisation may remove the use. But it may take long
+    /// to get there. The device links of other languages add libraries that define more.
+    pub fn warn_of_undefined_symbols(&self, session: &Session<'_>) {
+        if session.options.linker_arguments.iter().any(|it| device_link::adds_code(it)) {
+            return;
+        }
+        let hip = self.groups.iter().filter(|group| group.flavour().kind == Kind::Hip);
+        let uses = hip.flat_map(|group| &group.images).flat_map(|image| &image.undefined);
+        let uses = BTreeSet::from_iter(uses);
+        for (symbol, user) in uses.iter().take(MOST_UNDEFINED_SHOWN) {
+            session.notify(Event::Warning(&format!(
+                "no input defines the device symbol {}, which {user} uses; the link will fail \
+                 unless optimisation removes that use",
+                demangle(symbol)
+            )));
+        }
+        if uses.len() > MOST_UNDEFINED_SHOWN {
+            let more = count(uses.len() - MOST_UNDEFINED_SHOWN, "more use");
+            session.notify(Event::Warning(&format!("the same holds for {more} of device symbols")));
+        }
+    }
+
+    /// The summary of a run that has linked nothing.
+    pub fn summary(&self) -> Summary {
+        Summary { groups: self.groups.len(), images: self.links.len(), ..Summary::default() }
+    }
+
+    pub fn print(&self, session: &Session<'_>, destination: &Path) {
+        let (mut lines, mut links) = (Vec::new(), self.links.iter());
+        for (index, group) in self.groups.iter().enumerate() {
+            let summary = group.summary(index);
+            let (kind, targets) = (summary.kind.name(), summary.targets.join(", "));
+            lines.push(format!("group {index}: {kind} for {targets}"));
+            lines.push(format!("  members: {}", show(summary.members.join(", "))));
+            for link in links.by_ref().take(group.images.len()) {
+                let commands = device_link::describe(&session.executor, link);
+                lines.extend(commands.iter().map(|command| format!("  {command}")));
+            }
+        }
+        lines.push(format!("write {}", show_path(destination)));
+        for line in lines {
+            session.notify(Event::Plan(&line));
+        }
+    }
+
+    /// Runs the device links, or takes their results from the cache.
+    pub fn run(&self, session: &Session<'_>) -> Result<(Images, Summary)> {
+        let start = Instant::now();
+        let mut linked = device_link::link_all(&session.executor, &self.links)?.into_iter();
+        let mut summary = Summary { link_seconds: start.elapsed().as_secs_f64(), ..self.summary() };
+
+        let mut images = Images::new();
+        for (index, group) in self.groups.iter().enumerate() {
+            let mut of_group = Vec::new();
+            for (device, image) in group.devices().zip(linked.by_ref()) {
+                summary.add(index, &device.to_string(), &image);
+                of_group.push(image.data);
+            }
+            images.push(of_group);
+        }
+        Ok((images, summary))
+    }
+}
+
+impl Summary {
+    fn add(&mut self, group: usize, target: &str, image: &Image) {
+        let cached = image.is_cached();
+        if cached {
+            self.cache_hits += 1;
+        } else {
+            self.links += 1;
+        }
+        let (seconds, size) = (image.seconds, image.data.len());
+        self.jobs.push(JobSummary { group, target: target.to_owned(), seconds, cached, size });
+        self.pieces.extend(image.pieces.iter().map(|piece| PieceSummary {
+            group,
+            target: target.to_owned(),
+            kernels: piece.kernels,
+            seconds: piece.seconds,
+            cached: piece.cached,
+        }));
+    }
+}
