@@ -128,14 +128,9 @@ impl Input {
         Ok(Self { path, range: offset as usize..(offset + size) as usize, contents, thin_members })
     }
 
-    /// The file that `data` would be at `path`. It must not be a thin archive.
-    pub(crate) fn of_bytes(path: &Path, data: Vec<u8>) -> Self {
-        Self {
-            path: path.to_owned(),
-            range: 0..data.len(),
-            contents: Contents::Read(data),
-            thin_members: Vec::new(),
-        }
+    /// The file that `contents` would be at `path`. It must not be a thin archive.
+    pub(crate) fn of_contents(path: &Path, contents: Contents) -> Self {
+        Self { path: path.to_owned(), range: 0..contents.len(), contents, thin_members: Vec::new() }
     }
 
     /// The path that it was opened with.

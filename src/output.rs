@@ -44,6 +44,26 @@ impl Staged {
             .within(|| format!("cannot write {}", show_path(destination)))
     }
 
+    /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them. It gets
+    /// a mapping of the staged file, so that a large output is not copied into memory.
+    pub fn write_checked(
+        destination: &Path,
+        contents: &Rope<'_>,
+        check: impl FnOnce(Contents) -> Result<()>,
+    ) -> Result<Self> {
+        if is_stream(destination) {
+            // What goes to a stream cannot be taken back, so a file stands in for it first.
+            let folder = Temporary::folder_in(&std::env::temp_dir(), "fatsaw-")
+                .within(|| "cannot make a temporary folder")?;
+            Self::write_checked(&folder.path().join("output"), contents, check)?;
+            return Self::write(destination, contents, None);
+        }
+        let staged = Self::write(destination, contents, None)?;
+        let path = staged.temporary.as_ref().map_or(destination, Temporary::path);
+        check(Contents::of(path).within(|| format!("cannot read {}", show_path(destination)))?)?;
+        Ok(staged)
+    }
+
     fn try_write(
         destination: &Path,
         contents: &Rope<'_>,
@@ -147,9 +167,16 @@ pub(crate) fn write_file(destination: &Path, contents: &Rope<'_>) -> Result<()> 
 
 /// Fails now if writing `destination` would fail after minutes of work.
 pub(crate) fn check_writable(destination: &Path) -> Result<()> {
-    let is_stream =
-        destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
-    if is_stream { Ok(()) } else { Staged::write(destination, &Rope::default(), None).map(drop) }
+    if is_stream(destination) {
+        return Ok(());
+    }
+    Staged::write(destination, &Rope::default(), None).map(drop)
+}
+
+/// Whether `destination` is standard output, a pipe or a device.
+fn is_stream(destination: &Path) -> bool {
+    destination == Path::new("-")
+        || destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// For a report or a script, whose name is easily forgotten so that the next input takes its place.

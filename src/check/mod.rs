@@ -33,6 +33,7 @@ use self::report::Collector;
 pub use self::report::{Check, Finding, Place, Report, Severity, Skipped};
 use self::scope::Scope;
 use crate::error::bail;
+use crate::input::Contents;
 use crate::text::{show, show_path};
 use crate::{Input, Result, Selection, Target, output};
 
@@ -250,11 +251,12 @@ fn check_scope<'p>(
 /// they did not have. Returns the others.
 pub(crate) fn check_output(
     path: &Path,
-    contents: Vec<u8>,
+    contents: Contents,
     sources: &[PathBuf],
 ) -> Result<Vec<Finding>> {
     let options = Options::default();
-    let report = verify_inputs(&[Input::of_bytes(path, contents)], &options, Collector::default())?;
+    let report =
+        verify_inputs(&[Input::of_contents(path, contents)], &options, Collector::default())?;
     let errors = report.findings.into_iter().filter(|finding| finding.severity == Severity::Error);
     let errors: Vec<Finding> = errors.collect();
     if errors.is_empty() && report.unreadable.is_empty() {

@@ -35,6 +35,7 @@ use crate::device_link::{self, timed};
 pub use crate::device_link::{Event, join_jobserver};
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
+use crate::input::Contents;
 use crate::output::Staged;
 use crate::text::show_path;
 use crate::{Kind, Result, check, output};
@@ -102,10 +103,9 @@ pub fn relink(
         timed(notify, "assemble", || assemble(&session, emit, &objects, &units, &wrapped))?
     };
 
-    if options.verify {
-        timed(notify, "verify", || verify(&session, inputs, destination, &contents))?;
-    }
-    timed(notify, "write", || commit(&session, &sources, destination, &contents))?;
+    timed(notify, "write and verify", || {
+        commit(&session, inputs, &sources, destination, &contents)
+    })?;
     Ok(Summary { seconds: start.elapsed().as_secs_f64(), ..summary })
 }
 
@@ -176,9 +176,9 @@ fn verify(
     session: &Session<'_>,
     inputs: &[PathBuf],
     destination: &Path,
-    contents: &Rope<'_>,
+    contents: Contents,
 ) -> Result<()> {
-    for finding in check::check_output(destination, contents.to_vec(), inputs)? {
+    for finding in check::check_output(destination, contents, inputs)? {
         let warning = format!("as in the inputs, {} [{}]", finding.message, finding.code.name());
         session.notify(Event::Warning(&warning));
     }
@@ -187,6 +187,7 @@ fn verify(
 
 fn commit(
     session: &Session<'_>,
+    inputs: &[PathBuf],
     sources: &[Source],
     destination: &Path,
     contents: &Rope<'_>,
@@ -197,7 +198,12 @@ fn commit(
         let rule = depfile::rule(destination, inputs.chain(session.executor.outside_files()))?;
         staged.push(Staged::write(path, &Rope::of(rule), None)?);
     }
-    staged.push(Staged::write(destination, contents, None)?);
+    staged.push(if session.options.verify {
+        let check = |written| verify(session, inputs, destination, written);
+        Staged::write_checked(destination, contents, check)?
+    } else {
+        Staged::write(destination, contents, None)?
+    });
     output::commit(&staged)
 }
 
