@@ -36,15 +36,22 @@ fn assert_joined_by_state(rule: &str) {
     }
 }
 
+/// The rule's variable is called `state`, and the kernels reach it through another symbol.
 #[track_caller]
-fn assert_apart(rule: &str, borrowed: &[&str]) {
+fn assert_one_state(rule: &str) {
+    for clang in CLANGS {
+        let (_, recording) = assert_joined(clang, rule);
+        assert_eq!(recording.images("holds", "state"), [0], "clang {clang}");
+    }
+}
+
+#[track_caller]
+fn assert_apart(rule: &str) {
     for clang in CLANGS {
         let (groups, recording) = partition(clang, rule);
         let members = sorted(groups.iter().map(|group| sorted_strings(&group["members"])));
         assert_eq!(members, [["first.o"], ["second.o"]], "clang {clang}");
-        for group in &groups {
-            assert_eq!(sorted_strings(&group["borrowed"]), borrowed, "clang {clang}");
-        }
+        
         assert_eq!(sorted(recording.images("launch", "")), [0, 1], "clang {clang}");
     }
 }
@@ -56,7 +63,7 @@ fn a_variable_that_both_kernels_write_joins() {
 
 #[test]
 fn a_static_variable_behind_a_function_joins() {
-    assert_joined_by_state("hidden_state");
+    assert_one_state("hidden_state");
 }
 
 #[test]
@@ -86,7 +93,7 @@ fn a_static_of_an_inline_function_joins() {
 
 #[test]
 fn a_variable_reached_only_through_an_initializer_joins() {
-    assert_joined_by_state("initializer");
+    assert_one_state("initializer");
 }
 
 #[test]
@@ -130,22 +137,23 @@ fn a_strong_definition_overrides_a_weak_one_in_another_object() {
 
 #[test]
 fn an_inline_function_joins_nothing() {
-    assert_apart("inline_function", &[]);
+    assert_apart("inline_function");
 }
 
 #[test]
 fn static_variables_of_one_name_join_nothing() {
-    assert_apart("private_state", &[]);
+    assert_apart("private_state");
 }
 
 #[test]
-fn a_stateless_function_is_borrowed() {
-    assert_apart("stateless_function", &["common.o"]);
-}
-
-#[test]
-fn a_true_constant_is_borrowed() {
-    assert_apart("true_constant", &["common.o"]);
+fn a_function_or_a_constant_of_a_third_object_joins_and_nothing_is_borrowed() {
+    for clang in CLANGS {
+        for rule in ["stateless_function", "true_constant"] {
+            let (group, _) = assert_joined(clang, rule);
+            assert_eq!(sorted_strings(&group["members"]), ["common.o", "first.o", "second.o"]);
+            assert_eq!(group["borrowed"], Value::Array(Vec::new()));
+        }
+    }
 }
 
 #[test]
@@ -168,29 +176,22 @@ fn a_variable_stays_with_the_host_code_that_registers_it() {
 }
 
 #[test]
-fn borrowing_a_function_copies_neither_its_objects_kernels_nor_its_variables() {
-    for clang in CLANGS {
-        let sandbox = Sandbox::new();
-        let lender = "__device__ int state;
-                      __device__ __noinline__ int cube(int x) { return x * x * x; }
-                      __global__ void lender_kernel(int *data) { state += cube(*data); } LAUNCHER(lender)";
-        let borrower = "__device__ int cube(int);
-                        __global__ void borrower_kernel(int *data) { *data = cube(*data); } LAUNCHER(borrower)";
-        sandbox.compile_rdc(clang, "lender.o", lender);
-        sandbox.compile_rdc(clang, "borrower.o", borrower);
-        sandbox.fatsaw("relink lender.o borrower.o -o out.a").succeeds();
-        let recording = sandbox.link_and_record("lender borrower", "out.a");
-        assert_eq!(recording.image_count(), 2);
-        assert_eq!(
-            recording.images("holds", "state"),
-            recording.images("launch", "lender"),
-            "clang {clang}"
+fn a_large_group_names_the_variables_that_hold_it_together() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_rdc(19, "state.o", "namespace solver { __device__ int often, seldom; }");
+    for (index, variable) in ["seldom", "often", "often", "often"].iter().enumerate() {
+        let source = format!(
+            "namespace solver {{ extern __device__ int often, seldom; }}
+             __global__ void k{index}() {{ ++solver::{variable}; }}"
         );
-        assert!(
-            !elf::functions(recording.launched_code(1)).contains_key("_Z13lender_kernelPi"),
-            "clang {clang}"
-        );
+        sandbox.compile_rdc(19, &format!("k{index}.o"), &source);
     }
+    let report = sandbox.fatsaw("groups k0.o k1.o k2.o k3.o state.o").succeeds().text();
+    let held = report.lines().filter_map(|line| line.strip_prefix("  held by")).map(str::trim);
+    assert_eq!(
+        Vec::from_iter(held),
+        ["the variable solver::often: 3 of 4 joins", "the variable solver::seldom: 1 of 4 joins"]
+    );
 }
 
 #[test]

@@ -32,6 +32,16 @@ __global__ void sample(double *data) {
 extern "C" void wave_run() { hipLaunchKernelGGL(sample, 1, 1, 0, 0, nullptr); }
 "#;
 
+/// Shares only what the headers bring with the others.
+const APART: &str = r#"
+#include <hip/hip_runtime.h>
+__global__ void apart(float *data) {
+  assert(data != nullptr);
+  printf("%f\n", sinf(data[blockIdx.x]));
+}
+extern "C" void apart_run() { apart<<<1, 1>>>(nullptr); }
+"#;
+
 /// What each clang needs to accept Debian's ROCm 5.2.
 fn compatibility_flags(clang: u32) -> String {
     match clang {
@@ -51,17 +61,19 @@ fn relinks_and_links_to_the_real_runtime(clang: u32) {
     let sandbox = Sandbox::new();
     sandbox.write("solver.hip", SOLVER);
     sandbox.write("wave.hip", WAVE);
+sandbox.write("apart.hip", APART);
     sandbox
         .llvm(clang, "clang++")
         .args(&format!("-O2 -fPIC -fgpu-rdc {ONE_TARGET} --rocm-path=/usr --rocm-device-lib-path={DEVICE_LIBRARIES}"))
         .args(&compatibility_flags(clang))
-        .args("-c solver.hip wave.hip")
+        .args("-c solver.hip wave.hip apart.hip")
         .succeeds();
-    sandbox.run("ar qc libsolver.a solver.o wave.o");
-    sandbox.fatsaw("relink libsolver.a -o linked.a").succeeds();
+    sandbox.run("ar qc libsolver.a solver.o wave.o apart.o");
+    let said = sandbox.fatsaw("relink libsolver.a --piece-size 1 -o linked.a").succeeds().stderr;
+assert!(said.contains("pieces compiled") && !said.contains("in one go"), "{said}");
 
-    let recording = sandbox.link_and_record("solver wave", "linked.a");
-    assert_eq!(recording.names("launch"), ["_Z5solvePf", "_Z6samplePd"]);
+    let recording = sandbox.link_and_record("solver wave apart", "linked.a");
+    assert_eq!(recording.names("launch"), ["_Z5solvePf", "_Z6samplePd", "_Z5apartPf"]);
     assert_eq!(recording.names("managed"), ["steps"]);
     assert_eq!(recording.names("variable"), ["weights"]);
     assert_eq!(recording.image_count(), 2, "the headers' own functions must join nothing");

@@ -8,17 +8,16 @@ fn one_image_has_the_code_and_metadata_of_clangs_own_link() {
         "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o gamma_kernel.o gamma_device.o";
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, OBJECTS);
-        sandbox.link_program_with(
-            sandbox.clang_link(clang, TWO_TARGETS),
+        // Clang 22 would use lld's partitions, which fatsaw never does.
+        let partitions = if clang == 22 { "-flto-partitions=1" } else { "" };
+        sandbox.link_program_with(sandbox.clang_link(clang, TWO_TARGETS).args(partitions),
             "alpha beta gamma",
             OBJECTS,
         );
         let by_clang = sandbox.record();
 
-        let clangs_options = if clang == 22 { "-Xdevice-linker --lto-partitions=8" } else { "" };
-        sandbox
-            .fatsaw(&format!("relink {OBJECTS} --split none {clangs_options} -o out.o"))
-            .succeeds();
+        sandbox.fatsaw(&format!("relink {OBJECTS} --split none -o out.o")).succeeds();
+
         let by_fatsaw = sandbox.link_and_record("alpha beta gamma", "out.o");
 
         assert_eq!(by_fatsaw.image_count(), 1);

@@ -8,20 +8,11 @@ use crate::support::*;
 
 const RELINK: &str = "relink libalpha.a libbeta.a --llvm llvm -o out.a";
 
-fn write_script(sandbox: &Sandbox, name: &str, body: &str) {
-    // Written by a child: a descriptor of ours could leak into another test's fork and keep the
-    // file busy.
-    sandbox.write("script.txt", format!("#!/bin/sh\n{body}\n"));
-    sandbox.run(&format!("install -D script.txt {name}"));
-}
-
 /// Two libraries of two targets each, and in `llvm/` an lld that runs `body` in place of a link.
 fn with_linker(body: &str) -> Sandbox {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let lld = llvm_prefix(19).join("bin/ld.lld");
-    write_script(
-        &sandbox,
-        "llvm/ld.lld",
+    sandbox.write_script("llvm/ld.lld",
         &format!("lld={}\n[ \"$1\" = --version ] && exec $lld --version\n{body}", lld.display()),
     );
     sandbox
@@ -173,7 +164,7 @@ fn one_failed_link_ends_the_others() {
 fn a_launcher_runs_each_link_in_a_folder_beside_the_output() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write("build/keep", "");
-    write_script(&sandbox, "launch", "echo \"[$1] $*\" >> launched; shift; exec \"$@\"");
+    sandbox.write_script("launch", "echo \"[$1] $*\" >> launched; shift; exec \"$@\"");
     sandbox.fatsaw("relink libalpha.a -o local.a").succeeds();
     sandbox
         .fatsaw("relink libalpha.a -o build/out.a --launcher")

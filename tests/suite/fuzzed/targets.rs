@@ -92,7 +92,13 @@ impl Bench {
     fn group(&self, manifest: &[u8], module: &[u8]) {
         self.write(MANIFEST, manifest);
         self.write(MODULE, module);
-        let _ = relink::groups(&[self.folder.join("parts")], &relink::Options::default());
+        // A dry run plans the pieces and trims the bitcode for each.
+        let mut options = relink::Options::default();
+        (options.dry_run, options.piece_size) = (true, 1);
+        let (parts, output) = ([self.folder.join("parts")], self.folder.join("unwritten.a"));
+        if relink::groups(&parts, &options).is_ok_and(|groups| !groups.is_empty()) {
+            let _ = relink::relink(&parts, &output, &options, &|_| ());
+        }
     }
 
     /// What was read and edited must be read again.

@@ -127,9 +127,9 @@ fn every_rule_splits_as_with_the_old_driver() {
 }
 
 #[test]
-fn groups_that_borrow_or_share_register_their_own_entries() {
+fn groups_that_are_apart_or_joined_register_their_own_entries() {
     for clang in [16, 22] {
-        for (rule, images) in [("stateless_function", [0, 1]), ("shared_variable", [0, 0])] {
+        for (rule, images) in [("inline_function", [0, 1]), ("shared_variable", [0, 0])] {
             let sandbox = Sandbox::with_corpus(clang, &format!("new/rules/lib{rule}.a"));
             sandbox.fatsaw(&format!("relink lib{rule}.a -o out.a")).succeeds();
             assert_eq!(

@@ -54,6 +54,14 @@ impl Sandbox {
         fs::write(path, contents).unwrap();
     }
 
+    /// Writes an executable shell script.
+    pub fn write_script(&self, name: &str, body: &str) {
+        // A child writes it, since a descriptor of ours could leak into another test's fork and
+        // keep the file busy.
+        self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
+        self.run(&format!("install -D script.txt {name}"));
+    }
+
     #[track_caller]
     pub fn read(&self, name: &str) -> Vec<u8> {
         match fs::read(self.path(name)) {

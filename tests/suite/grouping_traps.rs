@@ -170,17 +170,16 @@ fn a_function_passed_as_an_argument_escapes() {
 }
 
 #[test]
-fn lds_in_a_shared_function_joins_nothing() {
+fn lds_in_an_inline_function_joins_nothing() {
     Library {
-        header: "__device__ int swap(int);",
-        first: "*data = swap(*data);",
-        second: "*data = -swap(*data);",
-        common: "__device__ int swap(int x) {
+        header: "inline __device__ __noinline__ int swap(int x) {
                    __shared__ int row[64];
                    row[LANE] = x;
                    __builtin_amdgcn_s_barrier();
                    return row[63 - LANE];
                  }",
+        first: "*data = swap(*data);",
+        second: "*data = -swap(*data);",
         ..EMPTY
     }
     .assert_apart();
@@ -216,22 +215,27 @@ fn a_template_kernel_with_a_static_variable_has_one_copy_of_it() {
 }
 
 #[test]
-fn taking_the_address_of_one_function_joins() {
-    let header = "__device__ int step(int); __device__ int other(int); using Step = int (*)(int);";
-    let common = "__device__ int step(int x) { return x + 1; } __device__ int other(int x) { return x + 2; }";
+fn taking_the_address_of_one_inline_function_or_constant_joins() {
+    let header = "inline __device__ int step(int x) { return x + 1; }
+                  inline __device__ int other(int x) { return x + 2; }
+                  inline constexpr int table[2] = {1, 2};
+                  using Step = int (*)(int);";
     let first = "*(Step *)data = step;";
-    Library { header, common, first, second: "*data = *(Step *)data == step;", ..EMPTY }
-        .assert_joined();
-    Library { header, common, first, second: "*(Step *)data = other;", ..EMPTY }.assert_apart();
+    Library { header, first, second: "*data = *(Step *)data == step;", ..EMPTY }.assert_joined();
+    Library { header, first, second: "*(Step *)data = other;", ..EMPTY }.assert_apart();
+
+    let (first, second) = ("*(const int **)data = table;", "*data = *(int **)data == table;");
+    Library { header, first, second, ..EMPTY }.assert_joined();
+    Library { header, first: "*data = table[*data];", second: "*data = -table[*data];", ..EMPTY }.assert_apart();
 }
 
 #[test]
 fn the_first_weak_definition_counts_in_every_kernel() {
     let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
     for (name, mark) in ["first", "second"].into_iter().zip(marks) {
-        let hook = format!("__attribute__((weak)) __device__ int hook() {{ return {mark}; }}");
+        let hook = format!("extern \"C\" __attribute__((weak)) __device__ int __hook() {{ return {mark}; }}");
         let source = format!(
-            "{hook} __global__ void {name}_kernel(int *data) {{ *data = hook(); }} LAUNCHER({name})"
+            "{hook} __global__ void {name}_kernel(int *data) {{ *data = __hook(); }} LAUNCHER({name})"
         );
         sandbox.compile_rdc(19, &format!("{name}.o"), &source);
     }

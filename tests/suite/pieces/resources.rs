@@ -1,0 +1,139 @@
+//! Registers, LDS, scratch and the metadata note, beside those of a single link.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+const RESOURCES: [&str; 4] =
+    [".group_segment_fixed_size:", ".vgpr_count:", ".sgpr_count:", ".private_segment_fixed_size:"];
+
+fn notes(sandbox: &Sandbox, image: &str) -> String {
+    sandbox.llvm(22, "llvm-readelf").args("--notes").arg(image).succeeds().text()
+}
+
+/// Each kernel's [`RESOURCES`], as LLVM reads them. No kernel may be described twice.
+fn resources(sandbox: &Sandbox, linked: &str) -> BTreeMap<String, Vec<u32>> {
+    let mut found = BTreeMap::new();
+    for image in images(sandbox, linked) {
+        let notes = notes(sandbox, &image);
+        let values = |key: &str| {
+            Vec::from_iter(notes.lines().filter_map(|line| Some(line.split_once(key)?.1.trim())))
+        };
+        for (index, kernel) in values(".symbol:").into_iter().enumerate() {
+            let numbers = RESOURCES.map(|key| values(key)[index].parse().unwrap()).to_vec();
+            assert_eq!(found.insert(kernel.trim_end_matches(".kd").to_owned(), numbers), None);
+        }
+    }
+    found
+}
+
+/// `first` reaches 256 bytes of LDS in `common.o`, `second` 1024 there and 64 of its own, and
+/// `third` a function that keeps 90 values in registers.
+fn library(clang: u32) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let mut common = String::new();
+    for (name, words) in [("narrow", 64), ("wide", 256)] {
+        common += &format!(
+            "__device__ __noinline__ int {name}(int x) {{
+               __shared__ volatile int tile[{words}]; tile[LANE] = x; return tile[x];
+             }}\n"
+        );
+    }
+    let loads = String::from_iter((0..90).map(|index| format!("int v{index} = data[{index}];")));
+    let stores = String::from_iter((0..90).map(|index| format!("data[{index}] = v{};", 89 - index)));
+    common += &format!("__device__ __noinline__ void heavy(volatile int *data) {{ {loads} {stores} }}");
+    sandbox.compile_rdc(clang, "common.o", &common);
+
+    let declarations = "__device__ int narrow(int), wide(int); __device__ void heavy(volatile int *);";
+    let own = "__shared__ volatile int own[16]; own[LANE] = 1; *data = wide(own[*data]);";
+    let kernels = kernel("first", "*data = narrow(*data);") + &kernel("second", own);
+    sandbox.compile_rdc(clang, "two.o", &format!("{declarations}{kernels}"));
+    sandbox.compile_rdc(clang, "one.o", &format!("{declarations}{}", kernel("third", "heavy(data);")));
+    sandbox
+}
+
+const LIBRARY: &str = "two.o one.o common.o";
+
+#[track_caller]
+fn assert_right(found: &BTreeMap<String, Vec<u32>>) {
+    assert_eq!(Vec::from_iter(found.values().map(|resources| resources[0])), [256, 1088, 0]);
+    assert!(found["third"][1] > 90, "{found:?}");
+}
+
+#[test]
+fn a_kernel_gets_the_lds_and_registers_of_its_copies() {
+    for clang in CLANGS {
+        let sandbox = library(clang);
+        let all = compilations(&sandbox, &format!("{LIBRARY} -o pieces.a"));
+        let homes = ["first.kd", "second.kd", "third.kd"].map(|kernel| all.home_of(kernel));
+        assert_eq!(BTreeSet::from(homes).len(), 3, "clang {clang}");
+        let found = resources(&sandbox, "pieces.a");
+        assert_right(&found);
+
+        // Older linkers give every kernel that calls a function the LDS of all functions.
+        relink(&sandbox, &format!("{LIBRARY} --split none -o whole.a"));
+        let whole = resources(&sandbox, "whole.a");
+        assert_eq!(found["third"][1..], whole["third"][1..], "clang {clang}");
+        assert!(clang < 19 || found == whole, "clang {clang}: {found:?} and {whole:?}");
+    }
+}
+
+#[test]
+fn lto_partitions_are_pieces_and_never_llds_own() {
+    for clang in CLANGS {
+        let sandbox = library(clang);
+        for (index, option) in ["--lto-partitions 4", "-Xdevice-linker --lto-partitions=4"].iter().enumerate() {
+            let report = relink(&sandbox, &format!("{LIBRARY} --split none {SMALLEST} {option} -o {index}.a"));
+            assert!(report["images"] == 1 && elements(&report["pieces"]).len() >= 3);
+            assert_right(&resources(&sandbox, &format!("{index}.a")));
+        }
+
+        // Where there are no pieces, the result is that of one partition.
+        sandbox.write("options", "--lto-partitions=4");
+        relink(&sandbox, &format!("{LIBRARY} --split none -o whole.a"));
+        for option in ["--lto-partitions 4", "-Xdevice-linker=@options"] {
+            relink(&sandbox, &format!("{LIBRARY} --split none {option} -o out.a"));
+            assert!(sandbox.read("out.a") == sandbox.read("whole.a"), "clang {clang}: {option}");
+        }
+    }
+}
+
+#[test]
+fn an_image_has_one_note_with_each_printf_format_once() {
+    let sandbox = Sandbox::new();
+    let prelude = r#"extern "C" __device__ int printf(const char *, ...);
+        extern "C" __device__ __attribute__((weak)) __attribute__((address_space(1))) char *
+        __printf_alloc(unsigned size) { return (__attribute__((address_space(1))) char *)(long)size; }"#;
+    for object in ["a", "b"] {
+        let own = kernel(&format!("{object}1"), &format!(r#"printf("only {object} %d", *data);"#));
+        let shared = kernel(&format!("{object}2"), r#"printf("both %d", *data);"#);
+        let flags = format!("-fgpu-rdc -mprintf-kind=buffered {ONE_TARGET}");
+        sandbox.compile_hip(22, &flags, &format!("{object}.o"), &format!("{prelude}{own}{shared}"));
+    }
+    assert!(compilations(&sandbox, "a.o b.o -o out.a").0.len() >= 4);
+
+    let [image] = &images(&sandbox, "out.a")[..] else { panic!("there are several images") };
+    let notes = notes(&sandbox, image);
+    for once in ["NT_AMDGPU_METADATA", "amdhsa.printf", "only a", "only b", "both"] {
+        assert_eq!(notes.matches(once).count(), 1, "{once} in:\n{notes}");
+    }
+    assert_eq!(notes.matches(".symbol:").count(), 4);
+}
+
+#[test]
+fn lowered_lds_is_neither_cut_nor_mixed_with_unlowered() {
+    let sandbox = library(19);
+    sandbox.fatsaw(&format!("extract --host {LIBRARY} -o parts")).succeeds();
+    let files = sandbox.files("parts");
+    let module = files.iter().find(|name| name.starts_with("parts/two") && name.ends_with(".bc"));
+    let lower = |module: &str| format!("-passes=amdgpu-lower-module-lds {module} -o {module}");
+    sandbox.llvm(19, "opt").args(&lower(module.unwrap())).succeeds();
+    sandbox.fatsaw("relink parts -o out.a").refuses(&["two", "common", "lowered"]);
+
+    let body = "__shared__ volatile int own[16]; own[LANE] = 1; *data = own[*data];";
+    sandbox.compile_rdc(19, "own.o", &(kernel("a", body) + &kernel("b", body)));
+    sandbox.fatsaw("extract --host own.o -o own").succeeds();
+    let module = sandbox.files("own").into_iter().find(|name| name.ends_with(".bc"));
+    sandbox.llvm(19, "opt").args(&lower(&module.unwrap())).succeeds();
+    assert_eq!(compilations(&sandbox, "own -o own.a").0.len(), 1);
+}

@@ -1,0 +1,155 @@
+//! What pieces share, what they copy, and what keeps two kernels in one.
+
+use super::*;
+
+/// One object with `header` and the kernels `first` and `second`, which have these bodies.
+#[track_caller]
+fn compile(clang: u32, flags: &str, header: &str, first: &str, second: &str) -> Compilations {
+    let sandbox = Sandbox::new();
+    let source = format!("{header}\n{}{}", kernel("first", first), kernel("second", second));
+    sandbox.compile_hip(clang, &format!("-fgpu-rdc {ONE_TARGET} {flags}"), "in.o", &source);
+    compilations(&sandbox, "in.o -o out.a")
+}
+
+fn are_together(all: &Compilations) -> bool {
+    all.home_of("first.kd") == all.home_of("second.kd")
+}
+
+#[test]
+fn a_variable_of_any_kind_exists_once_and_joins_no_kernels() {
+    for clang in CLANGS {
+        for (declaration, symbol) in [
+            ("__device__ int state;", "state"),
+            ("__constant__ int state;", "state"),
+            ("inline __device__ int state;", "state"),
+            ("static __device__ int state;", "_ZL5state"),
+            ("static __device__ const int state = 3;", "_ZL5state"),
+            ("__managed__ int state;", "state.managed"),
+        ] {
+            let body = "*(const void *volatile *)data = &state;";
+            let all = compile(clang, "", declaration, body, body);
+            assert!(!are_together(&all), "clang {clang}: {declaration}");
+            all.home_of(symbol);
+        }
+    }
+}
+
+#[test]
+fn a_constant_of_another_piece_is_still_folded() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_rdc(19, "table.o", "extern const int table[2]; const int table[2] = {1, 0x5a17c0de};
+        __device__ const int *address() { return table; }");
+    let kernels = kernel("first", "*data = address()[*data];") + &kernel("second", "*data = address()[1];");
+    sandbox.compile_rdc(19, "users.o", &format!("__device__ const int *address(); {kernels}"));
+    let all = compilations(&sandbox, "table.o users.o -o out.a");
+    assert_ne!(all.home_of("table"), all.home_of("second.kd"));
+    assert!(all.of_kernel("second").holds_constant(0x5a17_c0de));
+}
+
+#[test]
+fn an_alias_of_a_variable_is_defined_beside_it() {
+    let header = "extern \"C\" { __device__ int state; extern __device__ int other_name
+        #ifdef __HIP_DEVICE_COMPILE__
+        __attribute__((alias(\"state\")))
+        #endif
+        ; }";
+    let all = compile(22, "", header, "*data = state++;", "*data = other_name++;");
+    assert!(!are_together(&all));
+    assert_eq!(all.home_of("state"), all.home_of("other_name"));
+}
+
+#[test]
+fn only_what_reaches_a_function_pointer_shares_its_piece() {
+    let header = "using Step = int (*)(int);
+        extern \"C\" __device__ __noinline__ int up(int x) { return x + 1; }
+        extern \"C\" __device__ __noinline__ int down(int x) { return x - 1; }
+        __device__ Step table[] = {up, down};";
+    let through_table = "*data = table[*data](1);";
+    for clang in [15, 22] {
+        for (first, second, together) in [
+            (through_table, "*data = (*(Step *)data)(2);", true),
+            (through_table, "*(Step *)data = down;", true),
+            ("*(Step *)data = up;", "*data = *(Step *)data == up;", true),
+            (through_table, "*data = up(*data);", false),
+            (through_table, "*(Step *)data = table[*data];", false),
+        ] {
+            let all = compile(clang, "", header, first, second);
+            assert_eq!(are_together(&all), together, "clang {clang}: {first} and {second}");
+            assert_eq!(all.home_of("table"), all.home_of("first.kd"));
+        }
+    }
+}
+
+#[test]
+fn a_virtual_call_shares_a_piece_with_the_kernel_that_makes_the_object() {
+    let header = "struct Shape { __device__ virtual int area() const { return 4; } };
+        __device__ inline void *operator new(size_t, void *place) { return place; }";
+    let (make, call) = ("new ((void *)data) Shape;", "*data = ((Shape *)data)->area();");
+    for clang in [15, 22] {
+        let all = compile(clang, "", header, make, call);
+        assert_eq!(all.home_of("_ZNK5Shape4areaEv"), all.home_of("second.kd"));
+        assert!(are_together(&all));
+    }
+}
+
+#[test]
+fn a_kernel_whose_address_is_taken_is_emitted_once() {
+    let header = "extern \"C\" __global__ void second(volatile int *);";
+    assert!(are_together(&compile(19, "", header, "*(void **)data = (void *)second;", "*data = 1;")));
+}
+
+#[test]
+fn assembly_that_names_a_symbol_keeps_everything_together() {
+    let header = "__device__ int state;";
+    assert!(!are_together(&compile(19, "", header, "asm volatile(\"s_nop 0\");", "")));
+    let named = "asm volatile(\"s_add_u32 s0, s0, state@rel32@lo\" : : : \"s0\");";
+    assert_eq!(compile(19, "", header, named, "").0.len(), 1);
+}
+
+#[test]
+fn unoptimised_code_with_debug_information_is_cut_too() {
+    for clang in CLANGS {
+        let sandbox = Sandbox::new();
+        let flags = format!("-fgpu-rdc {ONE_TARGET} -O0 -g");
+        let template = "template <int (*F)(int)> __device__ int apply(int x) { return x; }";
+        let first = kernel("first", "*data = next(*data) + apply<unused>(1);");
+        let second = kernel("second", "*data = last(count++);");
+        let sources = [
+            ("a.o", format!("__device__ int next(int), unused(int); {template} {first}")),
+            ("b.o", format!("__device__ int count, last(int); __device__ int next(int x) {{ return x + 1; }} {second}")),
+            ("c.o", "__device__ int last(int x) { return x * 7; } __device__ int unused(int) { return 0; }".to_owned()),
+        ];
+        for (object, source) in sources {
+            sandbox.compile_hip(clang, &flags, object, &source);
+        }
+        assert!(!are_together(&compilations(&sandbox, "-O0 a.o b.o c.o -o out.a")));
+
+        for image in images(&sandbox, "out.a") {
+            let names = sandbox.llvm(22, "llvm-dwarfdump").args("--debug-info").arg(&image).succeeds();
+            assert_mentions(&names.text(), &["\"next\"", "\"last\"", "\"count\""]);
+        }
+    }
+}
+
+#[test]
+fn the_constructor_of_an_inline_variable_runs_once() {
+    let sandbox = Sandbox::new();
+    let header = "struct S { volatile int x; __device__ S() { x = LANE; } }; inline __device__ S state;";
+    for name in ["first", "second"] {
+        let source = format!("{header} {}", kernel(name, "*data = state.x;"));
+        let flags = format!("-fgpu-rdc -fgpu-allow-device-init {ONE_TARGET}");
+        sandbox.compile_hip(22, &flags, &format!("{name}.o"), &source);
+    }
+    assert!(!are_together(&compilations(&sandbox, "first.o second.o -o out.a")));
+    let image = sandbox.read(&images(&sandbox, "out.a")[0]);
+    assert_eq!(elf::section(&image, ".init_array").len(), 8);
+}
+
+#[test]
+fn what_is_marked_as_used_survives() {
+    let header = "static __device__ int kept __attribute__((used));
+        extern \"C\" __attribute__((used)) __device__ int hook() { return 1; }";
+    let all = compile(19, "", header, "*data = 1;", "*data = 2;");
+    all.home_of("_ZL4kept");
+    all.home_of("hook");
+}
