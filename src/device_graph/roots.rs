@@ -16,13 +16,28 @@ impl Graph<'_> {
             let global = self.global(node);
             if USED_LISTS.contains(&global.name) {
                 roots.extend(self.references(node).filter(|&used| can_be_used(self.global(used))));
-            } else if self.is_constructor_list(node) || is_offered_to_runtime(global) {
+            } else if self.is_constructor_list(node) || self.is_offered_to_runtime(node) {
                 roots.push(node);
             }
         }
         roots.sort_unstable();
         roots.dedup();
         roots
+    }
+
+    fn is_offered_to_runtime(&self, node: NodeId) -> bool {
+        let global = self.global(node);
+        if !global.is_exported_definition() {
+            return false;
+        }
+        if global.entity == Entity::Kernel {
+            return true;
+        }
+
+        let is_variable = self.referent(node).is_some_and(|it| self.global(it).is_variable());
+        // A weak constant, like the vtable of an inline class, is there only for whoever uses it.
+        let is_own = global.linkage == Linkage::Strong || global.is_state();
+        is_variable && is_own && can_be_used(global) && global.visibility != Visibility::Hidden
     }
 
     pub fn is_constructor_list(&self, node: NodeId) -> bool {
@@ -41,16 +56,4 @@ impl Graph<'_> {
 /// memory does not exist outside a kernel.
 fn can_be_used(global: &Global<'_>) -> bool {
     global.name != HOST_REFERENCES && !global.is_shared_memory() && !global.is_declaration()
-}
-
-fn is_offered_to_runtime(global: &Global<'_>) -> bool {
-    if !global.is_exported_definition() {
-        return false;
-    }
-    if global.entity == Entity::Kernel {
-        return true;
-    }
-    // A weak constant, like the vtable of an inline class, is there only for whoever uses it.
-    let is_own = global.linkage == Linkage::Strong || global.is_state();
-    global.is_variable() && can_be_used(global) && global.visibility != Visibility::Hidden && is_own
 }

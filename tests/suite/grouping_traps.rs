@@ -226,14 +226,17 @@ fn taking_the_address_of_one_inline_function_or_constant_joins() {
 
     let (first, second) = ("*(const int **)data = table;", "*data = *(int **)data == table;");
     Library { header, first, second, ..EMPTY }.assert_joined();
-    Library { header, first: "*data = table[*data];", second: "*data = -table[*data];", ..EMPTY }.assert_apart();
+    Library { header, first: "*data = table[*data];", second: "*data = -table[*data];", ..EMPTY }
+        .assert_apart();
 }
 
 #[test]
 fn the_first_weak_definition_counts_in_every_kernel() {
     let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
     for (name, mark) in ["first", "second"].into_iter().zip(marks) {
-        let hook = format!("extern \"C\" __attribute__((weak)) __device__ int __hook() {{ return {mark}; }}");
+        let hook = format!(
+            "extern \"C\" __attribute__((weak)) __device__ int __hook() {{ return {mark}; }}"
+        );
         let source = format!(
             "{hook} __global__ void {name}_kernel(int *data) {{ *data = __hook(); }} LAUNCHER({name})"
         );

@@ -51,7 +51,7 @@ fn assert_apart(rule: &str) {
         let (groups, recording) = partition(clang, rule);
         let members = sorted(groups.iter().map(|group| sorted_strings(&group["members"])));
         assert_eq!(members, [["first.o"], ["second.o"]], "clang {clang}");
-        
+
         assert_eq!(sorted(recording.images("launch", "")), [0, 1], "clang {clang}");
     }
 }

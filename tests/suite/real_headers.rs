@@ -37,7 +37,7 @@ const APART: &str = r#"
 #include <hip/hip_runtime.h>
 __global__ void apart(float *data) {
   assert(data != nullptr);
-  printf("%f\n", sinf(data[blockIdx.x]));
+  printf("%f\n", sinf(*data));
 }
 extern "C" void apart_run() { apart<<<1, 1>>>(nullptr); }
 "#;
@@ -61,7 +61,7 @@ fn relinks_and_links_to_the_real_runtime(clang: u32) {
     let sandbox = Sandbox::new();
     sandbox.write("solver.hip", SOLVER);
     sandbox.write("wave.hip", WAVE);
-sandbox.write("apart.hip", APART);
+    sandbox.write("apart.hip", APART);
     sandbox
         .llvm(clang, "clang++")
         .args(&format!("-O2 -fPIC -fgpu-rdc {ONE_TARGET} --rocm-path=/usr --rocm-device-lib-path={DEVICE_LIBRARIES}"))
@@ -70,7 +70,7 @@ sandbox.write("apart.hip", APART);
         .succeeds();
     sandbox.run("ar qc libsolver.a solver.o wave.o apart.o");
     let said = sandbox.fatsaw("relink libsolver.a --piece-size 1 -o linked.a").succeeds().stderr;
-assert!(said.contains("pieces compiled") && !said.contains("in one go"), "{said}");
+    assert!(said.contains("pieces compiled") && !said.contains("in one go"), "{said}");
 
     let recording = sandbox.link_and_record("solver wave apart", "linked.a");
     assert_eq!(recording.names("launch"), ["_Z5solvePf", "_Z6samplePd", "_Z5apartPf"]);

@@ -44,7 +44,7 @@ fn an_edit_relinks_only_the_images_that_it_reaches() {
         sandbox.compile_rdc(19, &format!("{name}.o"), &source);
     };
     let relink = || relink(&sandbox, "first.o second.o -o out.a");
-    
+
     unit("first", 3, 0);
     unit("second", 5, 0);
     assert_eq!(relink(), (2, 0));
@@ -56,7 +56,7 @@ fn an_edit_relinks_only_the_images_that_it_reaches() {
     assert!(sandbox.read("out.a") != before);
     unit("first", 7, 1);
     assert_eq!(relink(), (1, 1), "after an edit to one kernel");
-    
+
     assert_eq!(sandbox.link_and_record("first second", "out.a").image_count(), 2);
 }
 
@@ -68,9 +68,7 @@ fn options_the_linker_and_the_files_that_arguments_name_are_in_the_key() {
     let newer_linker = format!("--llvm {}", llvm_prefix(22).display());
     let with_file = "-Xdevice-linker --symbol-ordering-file=order";
     sandbox.write("order", "");
-    for options in
-        ["", "-O1",  "-Xdevice-linker --build-id", &newer_linker, with_file]
-    {
+    for options in ["", "-O1", "-Xdevice-linker --build-id", &newer_linker, with_file] {
         assert_eq!([relink(options), relink(options)], [(1, 0), (0, 1)], "{options}");
     }
     sandbox.write("order", "# edited\n");

@@ -10,7 +10,8 @@ fn one_image_has_the_code_and_metadata_of_clangs_own_link() {
         let sandbox = Sandbox::with_corpus(clang, OBJECTS);
         // Clang 22 would use lld's partitions, which fatsaw never does.
         let partitions = if clang == 22 { "-flto-partitions=1" } else { "" };
-        sandbox.link_program_with(sandbox.clang_link(clang, TWO_TARGETS).args(partitions),
+        sandbox.link_program_with(
+            sandbox.clang_link(clang, TWO_TARGETS).args(partitions),
             "alpha beta gamma",
             OBJECTS,
         );

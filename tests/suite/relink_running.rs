@@ -12,7 +12,8 @@ const RELINK: &str = "relink libalpha.a libbeta.a --llvm llvm -o out.a";
 fn with_linker(body: &str) -> Sandbox {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let lld = llvm_prefix(19).join("bin/ld.lld");
-    sandbox.write_script("llvm/ld.lld",
+    sandbox.write_script(
+        "llvm/ld.lld",
         &format!("lld={}\n[ \"$1\" = --version ] && exec $lld --version\n{body}", lld.display()),
     );
     sandbox

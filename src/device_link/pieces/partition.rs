@@ -194,6 +194,9 @@ impl<'f> Partitioner<'_, 'f> {
         let Range { start, end } = part.clusters;
         let before = &self.own_cost_before;
         let smallest = self.piece_size.min(before[end] - before[start]) / SMALLEST_PIECE_DIVISOR;
+        if self.ranks[start + 1] == Rank::AfterLargestCluster {
+            return Some(start + 1);
+        }
         (start + 1..end)
             .filter(|&cut| (before[cut] - before[start]).min(before[end] - before[cut]) >= smallest)
             // Of equal ranks the one in the middle is taken, which keeps the depth logarithmic.

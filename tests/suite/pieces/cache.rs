@@ -43,7 +43,11 @@ fn an_edit_compiles_only_the_pieces_that_it_reaches() {
     assert_eq!(compiled(&sandbox).iter().sum::<u64>(), 3);
 
     // This edit adds types, constants and attributes to the module that all kernels come from.
-    compile_kernels(&sandbox, "struct P { double x[3]; }; ((volatile P *)data)->x[state] = 2.5;", "");
+    compile_kernels(
+        &sandbox,
+        "struct P { double x[3]; }; ((volatile P *)data)->x[state] = 2.5;",
+        "",
+    );
     assert_eq!(compiled(&sandbox), [1]);
     compile_common(&sandbox, 2, 1);
     assert_eq!(compiled(&sandbox), [1, 1], "after an edit to the function that two kernels call");
@@ -97,7 +101,10 @@ fn the_jobserver_and_the_memory_budget_limit_the_pieces() {
     let lld = llvm_prefix(19).join("bin/ld.lld");
     sandbox.write_script(
         "llvm/ld.lld",
-        &format!("mkdir running || echo overlap >> log; {} \"$@\"; sleep 0.05; rmdir running; true", lld.display()),
+        &format!(
+            "mkdir running || echo overlap >> log; {} \"$@\"; sleep 0.05; rmdir running; true",
+            lld.display()
+        ),
     );
     let arguments = format!("relink -q {SMALLEST} --llvm llvm -j8 kernels.o common.o -o out.a");
     let overlaps = |process: Process<'_>| {

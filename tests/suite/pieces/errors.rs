@@ -22,7 +22,8 @@ fn an_undefined_symbol_is_warned_of_before_any_tool_runs() {
 fn the_piece_with_an_undefined_symbol_is_compiled_first_and_ends_the_run() {
     let sandbox = with_caller("*data = absent();");
     let relink = sandbox.fatsaw(&format!("relink -v -j1 {SMALLEST} caller.o -o out.a"));
-    let said = relink.refuses(&["has undefined symbols", "caller.o needs the device symbol absent()"]);
+    let said =
+        relink.refuses(&["has undefined symbols", "caller.o needs the device symbol absent()"]);
     assert_eq!(said.matches("--lto-obj-path").count(), 1, "{said}");
 }
 
@@ -55,7 +56,8 @@ fn an_lld_that_cannot_make_pieces_links_in_one_go_and_that_is_said_once() {
         let lld = llvm_prefix(19).join("bin/ld.lld");
         let script = format!("case \"$*\" in *{refused}*) echo not so; exit 1;; esac");
         sandbox.write_script("llvm/ld.lld", &format!("{script}\nexec {} \"$@\"", lld.display()));
-        let arguments = format!("relink --json {SMALLEST} --llvm llvm libalpha.a libbeta.a -o out.a");
+        let arguments =
+            format!("relink --json {SMALLEST} --llvm llvm libalpha.a libbeta.a -o out.a");
         let finished = sandbox.fatsaw(&arguments).succeeds();
         assert_eq!(finished.stderr.matches("in one go").count(), 1, "{}", finished.stderr);
         assert_mentions(&finished.stderr, &["not so"]);
@@ -80,7 +82,8 @@ fn a_known_linker_option_reaches_its_step_and_an_unknown_one_means_one_link() {
 
 #[test]
 fn an_error_of_the_code_generator_is_reported_and_not_retried() {
-    let sandbox = with_caller("__shared__ volatile int huge[99999]; huge[LANE] = 1; *data = huge[*data];");
+    let sandbox =
+        with_caller("__shared__ volatile int huge[99999]; huge[LANE] = 1; *data = huge[*data];");
     let relink = sandbox.fatsaw(&format!("relink -v {SMALLEST} caller.o -o out.a"));
     let said = relink.refuses(&["caller.o for gfx90a", "local memory"]);
     assert!(!said.contains("--no-undefined"), "{said}");

@@ -77,7 +77,8 @@ fn compilations(sandbox: &Sandbox, arguments: &str) -> Compilations {
         let folder = &file[..=file.rfind('/').unwrap()];
         files.iter().any(|other| other.starts_with(folder) && other.ends_with(".bc"))
     };
-    let outputs = files.iter().filter(|file| file.ends_with("/piece.o") || file.ends_with("/image"));
+    let outputs =
+        files.iter().filter(|file| file.ends_with("/piece.o") || file.ends_with("/image"));
     let outputs = outputs.filter(|file| is_from_bitcode(file));
     let all = Vec::from_iter(outputs.map(|file| Compilation::new(sandbox.read(file))));
     assert_eq!(all.len(), elements(&report["pieces"]).len());

@@ -163,7 +163,9 @@ impl Program {
             Definition::WeakTwice(first, _) if first == object => {
                 format!("__attribute__((weak)) {head} {body}")
             }
-            Definition::Overrides(_, loser) | Definition::WeakTwice(_, loser) if loser == object => {
+            Definition::Overrides(_, loser) | Definition::WeakTwice(_, loser)
+                if loser == object =>
+            {
                 format!("__attribute__((weak)) {head} {{ *(volatile int *)p = {LOSER_MARK}; }}\n")
             }
             Definition::Aliased(home) if home == object => format!(
@@ -183,7 +185,8 @@ impl Program {
         text.extend((0..FUNCTIONS).rev().map(|index| self.function_source(index, object)));
         for index in (0..KERNELS).filter(|index| index % (OBJECTS - 1) == object) {
             let code = self.code(&self.kernels[index]);
-            text += &format!("__global__ void k{index}_kernel(P p) {{ {code} }} LAUNCHER(k{index})\n");
+            text +=
+                &format!("__global__ void k{index}_kernel(P p) {{ {code} }} LAUNCHER(k{index})\n");
         }
         if let Some(actions) = &self.constructors[object] {
             let code = self.code(actions);

@@ -40,15 +40,22 @@ fn library(clang: u32) -> Sandbox {
         );
     }
     let loads = String::from_iter((0..90).map(|index| format!("int v{index} = data[{index}];")));
-    let stores = String::from_iter((0..90).map(|index| format!("data[{index}] = v{};", 89 - index)));
-    common += &format!("__device__ __noinline__ void heavy(volatile int *data) {{ {loads} {stores} }}");
+    let stores =
+        String::from_iter((0..90).map(|index| format!("data[{index}] = v{};", 89 - index)));
+    common +=
+        &format!("__device__ __noinline__ void heavy(volatile int *data) {{ {loads} {stores} }}");
     sandbox.compile_rdc(clang, "common.o", &common);
 
-    let declarations = "__device__ int narrow(int), wide(int); __device__ void heavy(volatile int *);";
+    let declarations =
+        "__device__ int narrow(int), wide(int); __device__ void heavy(volatile int *);";
     let own = "__shared__ volatile int own[16]; own[LANE] = 1; *data = wide(own[*data]);";
     let kernels = kernel("first", "*data = narrow(*data);") + &kernel("second", own);
     sandbox.compile_rdc(clang, "two.o", &format!("{declarations}{kernels}"));
-    sandbox.compile_rdc(clang, "one.o", &format!("{declarations}{}", kernel("third", "heavy(data);")));
+    sandbox.compile_rdc(
+        clang,
+        "one.o",
+        &format!("{declarations}{}", kernel("third", "heavy(data);")),
+    );
     sandbox
 }
 
@@ -82,8 +89,13 @@ fn a_kernel_gets_the_lds_and_registers_of_its_copies() {
 fn lto_partitions_are_pieces_and_never_llds_own() {
     for clang in CLANGS {
         let sandbox = library(clang);
-        for (index, option) in ["--lto-partitions 4", "-Xdevice-linker --lto-partitions=4"].iter().enumerate() {
-            let report = relink(&sandbox, &format!("{LIBRARY} --split none {SMALLEST} {option} -o {index}.a"));
+        for (index, option) in
+            ["--lto-partitions 4", "-Xdevice-linker --lto-partitions=4"].iter().enumerate()
+        {
+            let report = relink(
+                &sandbox,
+                &format!("{LIBRARY} --split none {SMALLEST} {option} -o {index}.a"),
+            );
             assert!(report["images"] == 1 && elements(&report["pieces"]).len() >= 3);
             assert_right(&resources(&sandbox, &format!("{index}.a")));
         }

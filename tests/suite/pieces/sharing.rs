@@ -37,23 +37,35 @@ fn a_variable_of_any_kind_exists_once_and_joins_no_kernels() {
 #[test]
 fn a_constant_of_another_piece_is_still_folded() {
     let sandbox = Sandbox::new();
-    sandbox.compile_rdc(19, "table.o", "extern const int table[2]; const int table[2] = {1, 0x5a17c0de};
-        __device__ const int *address() { return table; }");
-    let kernels = kernel("first", "*data = address()[*data];") + &kernel("second", "*data = address()[1];");
+    sandbox.compile_rdc(
+        19,
+        "table.o",
+        "constexpr int table[2] = {1, 0x5a17c0de};
+        __device__ const int *address() { return table; }",
+    );
+    let kernels =
+        kernel("first", "*data = address()[*data];") + &kernel("second", "*data = address()[1];");
     sandbox.compile_rdc(19, "users.o", &format!("__device__ const int *address(); {kernels}"));
     let all = compilations(&sandbox, "table.o users.o -o out.a");
-    assert_ne!(all.home_of("table"), all.home_of("second.kd"));
+    assert_ne!(all.home_of("_ZL5table"), all.home_of("second.kd"));
     assert!(all.of_kernel("second").holds_constant(0x5a17_c0de));
 }
 
 #[test]
 fn an_alias_of_a_variable_is_defined_beside_it() {
-    let header = "extern \"C\" { __device__ int state; extern __device__ int other_name
-        #ifdef __HIP_DEVICE_COMPILE__
-        __attribute__((alias(\"state\")))
-        #endif
-        ; }";
-    let all = compile(22, "", header, "*data = state++;", "*data = other_name++;");
+    // Clang resolves such an alias within its own file, so it is added to the bitcode.
+    let sandbox = Sandbox::new();
+    let first = kernel("first", "*data = state++;");
+    sandbox.compile_rdc(22, "a.o", &format!("__device__ int state; {first}"));
+    let second = kernel("second", "*data = other_name++;");
+    sandbox.compile_rdc(22, "b.o", &format!("extern __device__ int other_name; {second}"));
+    sandbox.fatsaw("extract --host a.o b.o -o parts").succeeds();
+    let module = sandbox.files("parts").into_iter().find(|name| name.ends_with(".bc")).unwrap();
+    let text = sandbox.llvm(22, "llvm-dis").args("-o -").arg(&module).succeeds().text();
+    sandbox.write("a.ll", text + "@other_name = protected alias i32, ptr addrspace(1) @state");
+    sandbox.llvm(22, "llvm-as").args("a.ll -o").arg(&module).succeeds();
+
+    let all = compilations(&sandbox, "parts -o out.a");
     assert!(!are_together(&all));
     assert_eq!(all.home_of("state"), all.home_of("other_name"));
 }
@@ -94,8 +106,9 @@ fn a_virtual_call_shares_a_piece_with_the_kernel_that_makes_the_object() {
 
 #[test]
 fn a_kernel_whose_address_is_taken_is_emitted_once() {
-    let header = "extern \"C\" __global__ void second(volatile int *);";
-    assert!(are_together(&compile(19, "", header, "*(void **)data = (void *)second;", "*data = 1;")));
+    let header = "extern \"C\" __global__ void second(volatile int *);
+        __host__ __device__ void *address() { return (void *)second; }";
+    assert!(are_together(&compile(22, "", header, "*(void **)data = address();", "*data = 1;")));
 }
 
 #[test]
@@ -125,7 +138,8 @@ fn unoptimised_code_with_debug_information_is_cut_too() {
         assert!(!are_together(&compilations(&sandbox, "-O0 a.o b.o c.o -o out.a")));
 
         for image in images(&sandbox, "out.a") {
-            let names = sandbox.llvm(22, "llvm-dwarfdump").args("--debug-info").arg(&image).succeeds();
+            let names =
+                sandbox.llvm(22, "llvm-dwarfdump").args("--debug-info").arg(&image).succeeds();
             assert_mentions(&names.text(), &["\"next\"", "\"last\"", "\"count\""]);
         }
     }
@@ -134,11 +148,13 @@ fn unoptimised_code_with_debug_information_is_cut_too() {
 #[test]
 fn the_constructor_of_an_inline_variable_runs_once() {
     let sandbox = Sandbox::new();
-    let header = "struct S { volatile int x; __device__ S() { x = LANE; } }; inline __device__ S state;";
+    let header =
+        "struct S { volatile int x; __device__ S() { x = LANE; } }; inline __device__ S state;";
     for name in ["first", "second"] {
         let source = format!("{header} {}", kernel(name, "*data = state.x;"));
-        let flags = format!("-fgpu-rdc -fgpu-allow-device-init {ONE_TARGET}");
-        sandbox.compile_hip(22, &flags, &format!("{name}.o"), &source);
+        let flags =
+            format!("-fgpu-rdc -fgpu-allow-device-init -fno-threadsafe-statics {ONE_TARGET}");
+        sandbox.compile_hip(19, &flags, &format!("{name}.o"), &source);
     }
     assert!(!are_together(&compilations(&sandbox, "first.o second.o -o out.a")));
     let image = sandbox.read(&images(&sandbox, "out.a")[0]);
@@ -147,9 +163,10 @@ fn the_constructor_of_an_inline_variable_runs_once() {
 
 #[test]
 fn what_is_marked_as_used_survives() {
-    let header = "static __device__ int kept __attribute__((used));
-        extern \"C\" __attribute__((used)) __device__ int hook() { return 1; }";
+    let header = "extern \"C\" __attribute__((used)) __device__ void hook() {
+                    static int kept __attribute__((used));
+                  }";
     let all = compile(19, "", header, "*data = 1;", "*data = 2;");
-    all.home_of("_ZL4kept");
+    all.home_of("_ZZ4hookE4kept");
     all.home_of("hook");
 }

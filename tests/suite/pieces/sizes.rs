@@ -69,26 +69,36 @@ fn a_large_helper_is_copied_only_as_far_as_the_limit_allows() {
     assert!(2 * total < 3 * report["groups"][0]["instructions"].as_u64().unwrap());
 
     let text = sandbox.fatsaw("groups kernels.o body.o --piece-size 1").succeeds().text();
-    assert_mentions(&text, &["largest piece", "body(int volatile*), which is too costly", "change "]);
+    assert_mentions(
+        &text,
+        &["largest piece", "body(int volatile*), which is too costly", "change "],
+    );
 }
 
 #[test]
 fn a_large_library_of_small_functions_is_read_once_for_a_few_kernels() {
     let sandbox = Sandbox::new();
-    let functions = (0..1500).map(|it| format!("__device__ int f{it}(int x) {{ return x * x + {it}; }}"));
+    let functions =
+        (0..1500).map(|it| format!("__device__ int f{it}(int x) {{ return x * x + {it}; }}"));
     sandbox.compile_rdc(22, "library.o", &String::from_iter(functions));
     for index in 0..4 {
         let source = kernel(&format!("k{index}"), &format!("*data = f{index}(*data);"));
-        sandbox.compile_rdc(22, &format!("{index}.o"), &format!("__device__ int f{index}(int); {source}"));
+        sandbox.compile_rdc(
+            22,
+            &format!("{index}.o"),
+            &format!("__device__ int f{index}(int); {source}"),
+        );
     }
-    let commands = sandbox.fatsaw("relink -qv 0.o 1.o 2.o 3.o library.o -o out.a").succeeds().stderr;
+    let commands =
+        sandbox.fatsaw("relink -qv 0.o 1.o 2.o 3.o library.o -o out.a").succeeds().stderr;
     assert_eq!(commands.lines().count(), 1, "{commands}");
 }
 
 #[test]
 fn groups_names_the_call_that_holds_the_largest_piece_together() {
     let sandbox = Sandbox::new();
-    let header = "__device__ __noinline__ void dispatch(volatile int *data) { (*(void (**)())data)(); }";
+    let header =
+        "__device__ __noinline__ void dispatch(volatile int *data) { (*(void (**)())data)(); }";
     let callers = (0..4).map(|it| kernel(&format!("k{it}"), &(statements(30) + "dispatch(data);")));
     let source = format!("{header} {}{}", String::from_iter(callers), kernel("free", "*data = 1;"));
     sandbox.compile_rdc(19, "in.o", &source);
@@ -98,7 +108,10 @@ fn groups_names_the_call_that_holds_the_largest_piece_together() {
     let joins = rows(&pieces[0]["joins"], &["reason", "symbol", "from", "to"]);
     assert_eq!(joins, [1, 2, 3].map(|it| format!("function-pointer _Z8dispatchPVi k{it} k0")));
     let text = sandbox.fatsaw("groups in.o --piece-size 200").succeeds().text();
-    assert_mentions(&text, &["5 kernels in 2 pieces", "largest piece: 4 kernels", "dispatch(int volatile*): 3 joins"]);
+    assert_mentions(
+        &text,
+        &["5 kernels in 2 pieces", "largest piece: 4 kernels", "dispatch(int volatile*): 3 joins"],
+    );
 }
 
 #[test]
@@ -106,7 +119,10 @@ fn timings_name_each_phase_on_standard_error() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let finished = sandbox.fatsaw("relink -q --timings libalpha.a -o out.a").succeeds();
     assert!(finished.stdout.is_empty());
-    assert_mentions(&finished.stderr, &["read objects", "slice pieces", "compile pieces", "verify"]);
+    assert_mentions(
+        &finished.stderr,
+        &["read objects", "slice pieces", "compile pieces", "verify"],
+    );
     for line in finished.stderr.lines() {
         line.split_once(" s  ").unwrap().0.trim().parse::<f64>().unwrap();
     }
@@ -117,12 +133,18 @@ fn timings_name_each_phase_on_standard_error() {
 fn a_chain_of_ten_thousand_members_is_one_group() {
     const MEMBERS: usize = 10_000;
     let sandbox = Sandbox::new();
-    let link = "__device__ int fBBBBBB(int); __device__ int fAAAAAA(int x) { return fBBBBBB(x) * x; }";
+    let link =
+        "__device__ int fBBBBBB(int); __device__ int fAAAAAA(int x) { return fBBBBBB(x) * x; }";
     sandbox.compile_rdc(16, "link.o", link);
-    sandbox.compile_rdc(16, "top.o", &format!("__device__ int f000000(int); {}", kernel("top", "*data = f000000(1);")));
+    sandbox.compile_rdc(
+        16,
+        "top.o",
+        &format!("__device__ int f000000(int); {}", kernel("top", "*data = f000000(1);")),
+    );
 
     let (template, mut archive) = (sandbox.read("link.o"), b"!<arch>\n".to_vec());
-    let places = [b"AAAAAA", b"BBBBBB"].map(|it| Vec::from_iter(memchr::memmem::find_iter(&template, it)));
+    let places =
+        [b"AAAAAA", b"BBBBBB"].map(|it| Vec::from_iter(memchr::memmem::find_iter(&template, it)));
     for index in 0..MEMBERS {
         let mut member = template.clone();
         for (places, number) in places.iter().zip([index, index + 1]) {
