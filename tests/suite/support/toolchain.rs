@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::process::Process;
 use super::{Sandbox, project_root};
 
+/// The clangs that Debian packages, and whose objects are in the corpus.
 pub const CLANGS: [u32; 4] = [15, 16, 19, 22];
 
 /// The targets of alpha, beta and gamma in the corpus, sorted.
@@ -12,7 +13,12 @@ pub const TARGETS: [&str; 2] = ["gfx908", "gfx90a:xnack+"];
 pub const TWO_TARGETS: &str = "--offload-arch=gfx908 --offload-arch=gfx90a:xnack+";
 pub const ONE_TARGET: &str = "--offload-arch=gfx90a:xnack+";
 
+/// The folder with `bin/clang++`, `bin/ld.lld` and LLVM's other tools. fatsaw finds only those of
+/// `CLANGS` by itself, and needs `--llvm` for the others.
 pub fn llvm_prefix(version: u32) -> PathBuf {
+    if !CLANGS.contains(&version) {
+        return installed(&format!("llvm-{version}"));
+    }
     let prefix = PathBuf::from(format!("/usr/lib/llvm-{version}"));
     assert!(
         prefix.join("bin/ld.lld").exists(),
@@ -21,14 +27,14 @@ pub fn llvm_prefix(version: u32) -> PathBuf {
     prefix
 }
 
-/// What `scripts/install-tools` has put under `name` in its own folder.
+/// What `scripts/install-tools` or `scripts/compiler-check` has put under `name` in its own folder.
 pub fn installed(name: &str) -> PathBuf {
     let default =
         || PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(".cache/fatsaw-tools");
     let folder = std::env::var_os("FATSAW_TOOLS").map_or_else(default, PathBuf::from).join(name);
     assert!(
         folder.join("installed").exists(),
-        "{} is missing: run scripts/install-tools",
+        "{} is missing: run scripts/install-tools, or scripts/compiler-check for all compilers",
         folder.display()
     );
     folder

@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# The ways in which scripts/install-tools and scripts/compiler-check install a tool.
+tools=${FATSAW_TOOLS:-$HOME/.cache/fatsaw-tools}
+# shellcheck disable=SC2034
+cuda_packages=(cuda-nvcc-{tools,impl} cuda-cudart-{dev,static} cuda-cuobjdump cuda-nvprune)
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_debian_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "${0##*/}: this is not Debian; install the equivalents of: $*" >&2
+    exit 1
+  fi
+  local installed package missing=()
+  installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n')
+  for package in "$@"; do
+    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  # One unreachable source must not stop us; the install fails if a package is really unavailable.
+  as_root apt-get update -qq || true
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+}
+
+# Several checkouts may share the folder.
+lock_tools() {
+  mkdir -p "$tools"
+  exec 9>"$tools/lock"
+  flock 9
+}
+
+# once NAME INSTALLER PACKAGE...: has INSTALLER fill $tools/NAME, unless these packages are there.
+once() {
+  local folder=$tools/$1 installer=$2
+  shift 2
+  [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+  rm -rf "$folder"
+  "$installer" "$folder" "$@"
+  echo "$*" >"$folder/installed"
+}
+
+from_pypi() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+from_conda_forge() {
+  if ! command -v micromamba >/dev/null; then
+    echo "${0##*/}: put micromamba on PATH; the tests need these conda-forge packages: ${*:2}" >&2
+    exit 1
+  fi
+  micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:2}"
+}
+
+# The packages that own the names `clang` and `clang++` would also bring a C library of their own.
+llvm_from_conda_forge() {
+  local folder=$1 release=$2 version=${2%%.*}
+  from_conda_forge "$folder" {"clang-$version",clang-tools,lld,llvm-tools}"=$release"
+  ln -sf "clang-$version" "$folder/bin/clang"
+  ln -sf "clang-$version" "$folder/bin/clang++"
+}
+
+# Only one version of libomp can be installed. The folder gets links to the rest of its LLVM.
+unpacked_beside_llvm() {
+  local folder=$1 version=${1##*-} package
+  mkdir -p "$folder/packages"
+  apt-cache show "$2" &>/dev/null || as_root apt-get update -qq || true
+  (cd "$folder/packages" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:2}")
+  for package in "$folder"/packages/*.deb; do dpkg --extract "$package" "$folder/packages"; done
+  mv "$folder/packages/usr/lib/llvm-$version/lib" "$folder/lib"
+  rm -r "$folder/packages"
+  mkdir "$folder/bin"
+  ln -s "/usr/lib/llvm-$version"/bin/{clang,ld.lld} "$folder/bin"
+}
+
+# unpack_debian_suite ROOT SUITE PACKAGE...: unpacks packages of another Debian release, and all that
+# they need. apt gets a state of its own, so the system learns nothing of that release.
+unpack_debian_suite() {
+  local root=$1 suite=$2 state=$1/apt mirror package
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  if [[ -z $mirror ]]; then
+    echo "${0##*/}: apt knows no Debian mirror; run apt-get update" >&2
+    exit 1
+  fi
+  mkdir -p "$state"/{lists,cache/archives}/partial "$state/empty"
+  touch "$state/status"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$state/sources.list"
+  local apt=(
+    apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/empty"
+    -o "Dir::State::Lists=$state/lists" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state/cache"
+    -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none -o Debug::NoLocking=true
+  )
+  "${apt[@]}" update
+  "${apt[@]}" install -y --download-only --no-install-recommends "${@:3}"
+  for package in "$state"/cache/archives/*.deb; do dpkg --extract "$package" "$root"; done
+  rm -r "$state"
+}
+
+# Sid's programs need its newer C library, so each is pointed at that library and its loader.
+llvm_from_sid() {
+  local folder=$1 version=$2 file
+  local llvm=$folder/root/usr/lib/llvm-$version system=$folder/root/usr/lib/x86_64-linux-gnu
+  unpack_debian_suite "$folder/root" sid {clang,clang-tools,lld,llvm}"-$version"
+  while read -r file; do
+    patchelf --print-rpath "$file" &>/dev/null || continue
+    patchelf --force-rpath --set-rpath "$llvm/lib:$system" "$file"
+    [[ $file != */bin/* ]] || patchelf --set-interpreter "$system/ld-linux-x86-64.so.2" "$file"
+  done < <(find "$llvm/bin" "$llvm"/lib/libclang-cpp.so* "$system"/lib{LLVM,clang-cpp}.so* -type f)
+  ln -s "$llvm"/{bin,lib} "$folder"
+}
+
+# An OpenMP runtime of another Debian release. `run` starts a program on that release's C library.
+openmp_from_debian_suite() {
+  local folder=$1 version=${1##*-} system=$1/root/usr/lib/x86_64-linux-gnu
+  unpack_debian_suite "$folder/root" "${@:2}"
+  ln -s "root/usr/lib/llvm-$version/lib" "$folder/lib"
+  printf '#!/bin/sh\nexec "%s" --library-path "%s" "$@"\n' \
+    "$system/ld-linux-x86-64.so.2" "$folder/lib:$system" >"$folder/run"
+  chmod +x "$folder/run"
+}
