@@ -44,8 +44,8 @@ impl Staged {
             .within(|| format!("cannot write {}", show_path(destination)))
     }
 
-    /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them. It gets
-    /// a mapping of the staged file, so that a large output is not copied into memory.
+    /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them. It
+    /// gets a mapping of the staged file, so that a large output is not copied into memory.
     pub fn write_checked(
         destination: &Path,
         contents: &Rope<'_>,

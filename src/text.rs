@@ -103,6 +103,12 @@ pub(crate) fn file_name(name: &[u8]) -> String {
     characters.map(|(at, &byte)| if keep(at, byte) { char::from(byte) } else { '_' }).collect()
 }
 
+/// The first version number in `text`, such as `19.0.0` in `LLVM19.0.0git`.
+pub(crate) fn release_in(text: &str) -> Option<&str> {
+    let rest = &text[text.find(|c: char| c.is_ascii_digit())?..];
+    rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()
+}
+
 /// `1 image`, `2 images`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Write the output without the checks of `fatsaw verify`
     #[arg(long)]
     no_verify: bool,
+    /// Do not warn of weak device functions and indirect calls, which no other device code uses
+    #[arg(long)]
+    no_seal_warnings: bool,
     /// Print the groups and their commands, and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -171,6 +174,7 @@ impl Arguments {
         options.depfile.clone_from(&self.depfile);
         options.verify = !self.no_verify;
         options.dry_run = self.dry_run;
+        options.warn_of_sealing = !self.no_seal_warnings;
         options.compress = self.compress.then(fatsaw::Compress::default);
         options.optimisation = linking.optimisation;
         options.llvm.clone_from(&linking.llvm);

@@ -78,6 +78,8 @@ codes! {
     UnlinkedCode "unlinked-code" OnRequest "There is relocatable device code.",
     TooLarge "too-large" OnRequest "A file has too many bytes of device code.",
     UnexpectedImages "unexpected-images" OnRequest "The images differ from a saved list.",
+    SealedOverride "sealed-override" Link "Device code overrides a weak function of a finished image.",
+    SealedIndirectCall "sealed-indirect-call" Link "Device code may pass a function to a finished image.",
 }
 
 impl From<Code> for &str {

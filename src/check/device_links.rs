@@ -62,6 +62,10 @@ impl DeviceLink<'_> {
         self.positions[self.graph.module_of(node).0]
     }
 
+    pub fn first_module(&self) -> usize {
+        self.positions[0]
+    }
+
     /// What the link keeps of the modules that are `wanted` and were compiled for its target.
     pub fn roots(&self, all: &[Module<'_>], wanted: impl Fn(&Module<'_>) -> bool) -> Vec<NodeId> {
         let mut roots = Vec::new();

@@ -51,6 +51,10 @@ impl<'p> Modules<'p> {
         modules
     }
 
+    pub fn all(&self) -> &[Module<'p>] {
+        &self.all
+    }
+
     /// The symbols with several strong definitions, with one module of each part that defines them.
     pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&Module<'p>>)> {
         self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))

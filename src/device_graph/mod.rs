@@ -6,6 +6,7 @@
 
 mod disjoint_sets;
 mod opaque;
+mod open_ends;
 mod reason;
 mod roots;
 mod walk;

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::roots::{CONSTRUCTOR_LISTS, USED_LISTS};
 use super::{Graph, ModuleId, NodeId};
-use crate::format::bitcode::Entity;
+use crate::format::bitcode::{CONSTRUCTOR_LISTS, Entity, USED_LISTS};
 
 /// The instructions by which inline assembly can call through a pointer.
 const JUMPS: [&[u8]; 4] = [b"s_swappc", b"s_setpc", b"s_swap_pc", b"s_set_pc"];
@@ -14,6 +13,9 @@ impl Graph<'_> {
     pub fn hidden_references(&self, module: ModuleId) -> Option<&'static str> {
         if let Some(cause) = self.facts(module).unreadable {
             return Some(cause);
+        }
+        if self.facts(module).is_for_hipstdpar() {
+            return Some("code for --hipstdpar, whose calls the linker redirects");
         }
         if self.has_assembly_references(module) {
             return Some("inline assembly that jumps or names a symbol");

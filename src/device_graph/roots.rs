@@ -1,11 +1,8 @@
 //! What a device link keeps although no device code refers to it.
 
 use super::{Graph, ModuleId, NodeId};
-use crate::format::bitcode::{Entity, Global, Linkage, Visibility};
+use crate::format::bitcode::{Entity, Global, Linkage, USED_LISTS, Visibility};
 use crate::naming::HOST_REFERENCES;
-
-pub(super) const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
-pub(super) const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
 
 impl Graph<'_> {
     /// The kernels and exported variables of `module`, what it marks as used, and its lists of
@@ -41,8 +38,7 @@ impl Graph<'_> {
     }
 
     pub fn is_constructor_list(&self, node: NodeId) -> bool {
-        let global = self.global(node);
-        CONSTRUCTOR_LISTS.contains(&global.name) && !global.mentions.is_empty()
+        self.global(node).is_constructor_list()
     }
 
     /// The kernels and variables that only the host code of `module` refers to.

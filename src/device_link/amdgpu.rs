@@ -5,6 +5,7 @@
 //! edits that the piece does not reach, and they can be the cache key of the second run, which
 //! compiles it.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -44,18 +45,33 @@ pub(crate) struct Module<'a> {
     /// What messages call it.
     pub label: &'a str,
     pub data: &'a [u8],
+    /// It is bitcode for ThinLTO.
+    pub is_thin: bool,
+}
+
+impl<'a> Module<'a> {
+    /// ThinLTO compiles each module by itself. A kernel then gets the registers of a callee in
+    /// another module only if options that differ between releases import that callee. Full LTO
+    /// needs none.
+    fn for_full_lto(&self) -> Result<Cow<'a, [u8]>> {
+        if self.is_thin {
+            return Ok(bitcode::File::parse(self.data)?.for_full_lto()?.into());
+        }
+        Ok(self.data.into())
+    }
 }
 
 impl<'a> Request<'a> {
     /// The link in one go.
-    pub fn whole(&self) -> Recipe<'a> {
+    pub fn whole(&self) -> Result<Recipe<'a>> {
         let mut recipe = Recipe::new(format!("the device link of {}", self.subject), IMAGE);
         let mut files = Vec::new();
         for module in &self.modules {
-            files.push(recipe.add_file(module.stem, module.extension, module.label, module.data));
+            let data = module.for_full_lto().within(|| module.label)?;
+            files.push(recipe.add_file(module.stem, module.extension, module.label, data));
         }
         self.add_whole_link(&mut recipe, &files, Vec::new());
-        recipe
+        Ok(recipe)
     }
 
     /// The link in one go, but of `contents` only.

@@ -195,7 +195,7 @@ impl<'a> Plan<'a> {
                         },
                     );
                 }
-                Step::RequireSymbol(name) => draft.add_symbol(hidden_global(name)),
+                Step::RequireSymbol(name) => draft.require_symbol(hidden_global(name)),
             }
         }
         check_collisions(&draft, &renamed)?;

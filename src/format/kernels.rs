@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::bytes::Fields;
-use super::device_elf::EM_CUDA;
+use super::device_elf::{EM_CUDA, STO_CUDA_ENTRY};
 use super::elf::{Elf, Home, abi};
 use super::message_pack::{Reader, Token};
 use super::{Magic, code_object_notes};
@@ -90,7 +90,6 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
 
 /// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
 fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
-    const IS_ENTRY: u8 = 0x10;
     const STACK_SIZE: u8 = 0x12;
     const REGISTER_COUNT: u8 = 0x2f;
     let attributes = elf
@@ -103,7 +102,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
     let mut kernels = Vec::new();
     for (index, symbol) in elf.symbols()?.iter().enumerate() {
         let Home::Section(code) = symbol.home else { continue };
-        if symbol.kind != abi::STT_FUNC || symbol.other & IS_ENTRY == 0 {
+        if symbol.kind != abi::STT_FUNC || symbol.other & STO_CUDA_ENTRY == 0 {
             continue;
         }
         let attribute = |number| attributes.get(&(number, index as u32)).copied();

@@ -12,6 +12,7 @@ pub mod kernels;
 mod message_pack;
 pub mod nv_fatbin;
 pub mod offload_binary;
+pub mod open_ends;
 
 /// What a run of bytes is, judged by how it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use super::Emit;
 use super::session::Session;
 use super::source::Object;
 use super::wrap::Wrapped;
+use super::{Emit, lto_copies};
 use crate::Result;
 use crate::device_link::{Argument, Batch, Recipe};
-use crate::edit::{Edited, archive_member};
+use crate::edit::{Edited, Plan, Step, archive_member};
 use crate::error::{Within, bail};
 use crate::format::archive::{self, Dialect, Stamp};
-use crate::format::bitcode;
 use crate::format::bytes::Rope;
+use crate::format::elf::Elf;
+use crate::format::{Magic, bitcode};
 use crate::text::show_path;
 use crate::toolchain::{self, LlvmTool};
 
@@ -46,21 +47,33 @@ pub(super) fn archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -
     archive::write(Dialect::Gnu, members)
 }
 
+/// A link with `-flto` would take the copy that one member has for the whole merged object. Members
+/// with device code have lost theirs already.
+fn without_lto_copy<'a>(object: &'a Object<'a>, edited: Edited<'a>) -> Result<Rope<'a>> {
+    if !object.modules.is_empty() || Magic::of(&object.host) != Magic::Elf {
+        return Ok(edited.data);
+    }
+    let elf = Elf::parse(&object.host)?;
+    let plan = Plan { steps: lto_copies::sections(&elf).map(Step::RemoveSection).collect() };
+    Ok(plan.apply(&elf)?.data)
+}
+
 /// Merges with lld, which links for every host machine. `llvm_version` is that of the device links.
 pub(super) fn object<'a>(
     session: &Session<'_>,
     objects: &'a [Object<'a>],
-    wrapped: &Wrapped<'a>,
+    wrapped: &'a Wrapped<'a>,
     llvm_version: u32,
 ) -> Result<Vec<u8>> {
     let mut recipe = Recipe::new("merging the objects".to_owned(), "merged.o");
     let mut arguments = vec!["-r".into(), "-o".into(), Argument::file("merged.o")];
     for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
-        arguments.push(Argument::file(&recipe.add_file(
+        let data = without_lto_copy(object, edited).within(|| &object.label)?;
+        arguments.push(Argument::file(&recipe.add_rope(
             object.member_name,
             "o",
             &object.label,
-            edited.data.to_vec(),
+            data,
         )));
     }
     for wrapper in &wrapped.wrappers {

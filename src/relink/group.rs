@@ -1,14 +1,16 @@
 //! Groups: the units that become one fat binary, with the plan for each of its images.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::device::{Device, devices_of};
 use super::grouping::{self, Members, Tie, Use};
+use super::link::is_openmp_runtime;
 use super::report::{GroupSummary, Join, PlannedPiece};
 use super::unit::{Flavour, Part, Unit};
 use crate::device_link::Plan;
 use crate::error::bail;
 use crate::format::kernels;
+use crate::format::open_ends::OpenEnd;
 use crate::text::{demangle, raw};
 use crate::{Kind, Result, Target, parallel};
 
@@ -41,6 +43,7 @@ pub(super) struct PlannedImage<'f> {
     pub plan: Plan<'f>,
     /// The symbols that it needs and no input defines, each with the label of who needs it.
     pub undefined: Vec<(&'f [u8], &'f str)>,
+    open_ends: BTreeSet<OpenEnd<'f>>,
 }
 
 /// `units` must be sorted by kind.
@@ -105,9 +108,15 @@ impl<'f> PlannedImage<'f> {
         }
         let modules = Vec::from_iter(parts.iter().filter_map(|(_, part)| part.facts.as_ref()));
         let piece_size = if modules.len() == parts.len() { piece_size } else { None };
+        let plan = Plan::new(&modules, piece_size);
+        // OpenMP's own runtime has weak functions and indirect calls, which are no user's concern.
+        let is_openmp = units[members.units[0]].flavour.kind == Kind::OpenMp;
+        let mut open_ends = plan.open_ends();
+        open_ends.retain(|end| !is_openmp || !is_openmp_runtime(end.symbol()));
         Self {
             device: device.clone(),
-            plan: Plan::new(&modules, piece_size),
+            open_ends,
+            plan,
             undefined: undefined.iter().map(|it| (it.symbol, units[it.unit].label())).collect(),
             parts,
         }
@@ -147,6 +156,11 @@ impl<'f> Group<'f> {
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.images.iter().map(|image| &image.device)
+    }
+
+    /// Where device code outside the group could have changed what its images do.
+    pub fn open_ends(&self) -> BTreeSet<OpenEnd<'f>> {
+        self.images.iter().flat_map(|image| &image.open_ends).copied().collect()
     }
 
     pub fn flavour(&self) -> Flavour {

@@ -14,20 +14,6 @@ use crate::format::bitcode::{Entity, Linkage};
 use crate::text::demangle;
 use crate::{Result, parallel};
 
-/// Weak functions that the HIP headers define, identically, in every object. Without this
-/// exemption, all objects that call `assert` would end up in one image.
-///
-/// This is an exact list on purpose. A missing name only joins more objects. A name that is here
-/// by mistake lets each image keep its own definition, which changes what the program does.
-const HIP_HEADER_WEAK_FUNCTIONS: [&[u8]; 6] = [
-    b"__assert_fail",
-    b"__assertfail",
-    b"__cxa_deleted_virtual",
-    b"__cxa_pure_virtual",
-    b"_Z5abortv",
-    b"abort",
-];
-
 /// A unit's position among those that are grouped.
 pub(super) type UnitIndex = usize;
 
@@ -247,7 +233,7 @@ impl<'f> Analysis<'f> {
         if own.is_state() || first.is_state() {
             return false;
         }
-        !(own.may_differ || first.may_differ) || HIP_HEADER_WEAK_FUNCTIONS.contains(&own.name)
+        !self.graph.is_overridable(node) && !self.graph.is_overridable(definition)
     }
 
     fn is_entry_point(&self, root: NodeId) -> bool {
@@ -300,14 +286,7 @@ impl<'f> Analysis<'f> {
         if global.calls_indirectly {
             self.indirect_callers.push(self.use_of(node));
         }
-        // An alias only gives another name to what it mentions, and constructors are only called.
-        if global.entity == Entity::Alias || self.graph.is_constructor_list(node) {
-            return;
-        }
-
-        for &index in &global.mentions {
-            let mentioned = self.graph.neighbour(node, index);
-            let Some(referent) = self.graph.referent(mentioned) else { continue };
+        for (mentioned, referent) in Vec::from_iter(self.graph.mentions(node)) {
             let target = self.graph.global(referent);
             let reason = match target.entity {
                 Entity::Kernel => Reason::Kernel,

@@ -1,17 +1,16 @@
 //! The device links of all groups: what they are, and running them.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Instant;
 
 use super::Event;
 use super::group::Group;
-use super::link::{self, MOST_UNDEFINED_SHOWN};
+use super::link;
 use super::report::{JobSummary, PieceSummary, Summary};
 use super::session::Session;
+use crate::Result;
 use crate::device_link::{self, Image, Link};
-use crate::text::{count, demangle, show, show_path};
-use crate::{Kind, Result};
+use crate::text::{show, show_path};
 
 pub(super) struct LinkPlan<'f> {
     groups: &'f [Group<'f>],
@@ -32,28 +31,6 @@ impl<'f> LinkPlan<'f> {
             }
         }
         Ok(Self { groups, links })
-    }
-
-    /// Only lld can call these errors, since optimisation may remove the use. But it may take long
-    /// to get there. The device links of other languages add libraries that define more.
-    pub fn warn_of_undefined_symbols(&self, session: &Session<'_>) {
-        if session.options.linker_arguments.iter().any(|it| device_link::adds_code(it)) {
-            return;
-        }
-        let hip = self.groups.iter().filter(|group| group.flavour().kind == Kind::Hip);
-        let uses = hip.flat_map(|group| &group.images).flat_map(|image| &image.undefined);
-        let uses = BTreeSet::from_iter(uses);
-        for (symbol, user) in uses.iter().take(MOST_UNDEFINED_SHOWN) {
-            session.notify(Event::Warning(&format!(
-                "no input defines the device symbol {}, which {user} uses; the link will fail \
-                 unless optimisation removes that use",
-                demangle(symbol)
-            )));
-        }
-        if uses.len() > MOST_UNDEFINED_SHOWN {
-            let more = count(uses.len() - MOST_UNDEFINED_SHOWN, "more use");
-            session.notify(Event::Warning(&format!("the same holds for {more} of device symbols")));
-        }
     }
 
     /// The summary of a run that has linked nothing.

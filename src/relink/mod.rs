@@ -12,11 +12,13 @@ mod grouping;
 mod host_lto;
 mod link;
 mod link_plan;
+mod lto_copies;
 mod options;
 mod report;
 mod session;
 mod source;
 mod unit;
+mod warnings;
 mod wrap;
 
 use std::path::{Path, PathBuf};
@@ -68,6 +70,7 @@ pub fn relink(
     })?;
     check_destinations(destination, options)?;
     let session = Session::new(options, destination, notify)?;
+    lto_copies::check(&session, &objects, emit)?;
     if emit != Emit::FatBinary && !options.dry_run {
         host_lto::compile_hosts(&session, &mut objects)?;
     }
@@ -81,11 +84,10 @@ pub fn relink(
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
         Emit::Archive | Emit::Object => wrap::check(&objects, &groups, emit)?,
     }
-    warn_of_no_work(&session, &units, &groups)?;
-    note_unused_partitions(&session, &groups);
+    warnings::warn(&session, &units, &groups)?;
 
     let plan = timed(notify, "prepare links", || LinkPlan::new(&session, &groups))?;
-    plan.warn_of_undefined_symbols(&session);
+
     if options.dry_run {
         plan.print(&session, destination);
         return Ok(plan.summary());
@@ -113,7 +115,7 @@ pub fn relink(
 fn splitting(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Splitting {
     let (arguments, is_auto) = (&options.linker_arguments, options.split == Split::Auto);
 
-    if !is_auto && !asks_for_partitions(options) {
+    if !is_auto && !options.asks_for_partitions() {
         return Splitting::NONE;
     }
 
@@ -127,24 +129,6 @@ fn splitting(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Split
     Splitting {
         into_groups: is_auto && emit != Emit::FatBinary,
         piece_size: Some(options.piece_size),
-    }
-}
-
-fn asks_for_partitions(options: &Options) -> bool {
-    options.lto_partitions > 1
-        || options.linker_arguments.iter().any(|it| device_link::is_partitions_option(it))
-}
-
-fn note_unused_partitions(session: &Session<'_>, groups: &[Group<'_>]) {
-    let other = groups.iter().map(|group| group.flavour().kind).find(|&kind| kind != Kind::Hip);
-    if let Some(kind) = other
-        && asks_for_partitions(session.options)
-    {
-        session.notify(Event::Note(&format!(
-            "--lto-partitions does not apply to {} code, since lld's partitions can give a kernel \
-             too few registers",
-            kind.name()
-        )));
     }
 }
 
@@ -216,23 +200,6 @@ fn check_destinations(destination: &Path, options: &Options) -> Result<()> {
     }
     let written = options.depfile.as_deref().into_iter().chain([destination]);
     written.filter(|_| !options.dry_run).try_for_each(output::check_writable)
-}
-
-fn warn_of_no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
-    if units.is_empty() && !session.options.selection.is_everything() {
-        bail!(
-            "the selection matches no device code that needs a link; `fatsaw list` shows what there is"
-        );
-    } else if units.is_empty() {
-        session.notify(Event::Warning(
-            "no input has device code to link, so the objects pass through unchanged; was -fgpu-rdc given?",
-        ));
-    } else if groups.is_empty() {
-        session.notify(Event::Warning(
-            "the inputs have device functions but no kernel that uses them, so the output has no device code; relink them together with their callers",
-        ));
-    }
-    Ok(())
 }
 
 /// Link lines repeat libraries that need each other.

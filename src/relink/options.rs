@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::device_link::DEFAULT_PIECE_SIZE;
+use crate::device_link::{DEFAULT_PIECE_SIZE, is_partitions_option};
 use crate::{Compress, Selection};
 
 /// How to relink. The default needs no changes.
@@ -51,6 +51,8 @@ pub struct Options {
     pub depfile: Option<PathBuf>,
     /// Whether the output must pass [`verify`](crate::check::verify) before it is put in place.
     pub verify: bool,
+    /// Whether to warn of weak functions and indirect calls, which later device code cannot use.
+    pub warn_of_sealing: bool,
     /// Only plan: link nothing and write nothing.
     pub dry_run: bool,
 }
@@ -77,8 +79,15 @@ impl Default for Options {
             save_temps: None,
             depfile: None,
             verify: true,
+            warn_of_sealing: true,
             dry_run: false,
         }
+    }
+}
+
+impl Options {
+    pub(super) fn asks_for_partitions(&self) -> bool {
+        self.lto_partitions > 1 || self.linker_arguments.iter().any(|it| is_partitions_option(it))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Within, bail, error};
 use crate::format::archive::Stamp;
-use crate::format::{Magic, bitcode};
+use crate::format::{Magic, bitcode, nv_fatbin};
 use crate::input::Contents;
 use crate::inventory::{Host, format_of};
 use crate::manifest::{self, Manifest};
@@ -47,6 +47,8 @@ pub(super) struct Object<'a> {
 pub(super) struct DeviceModule<'a> {
     pub image: Image,
     pub data: Cow<'a, [u8]>,
+    /// For PTX from an NVIDIA fatbin, its whole entry there.
+    pub fatbin_entry: Option<&'a [u8]>,
 }
 
 impl Source {
@@ -157,7 +159,17 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
     {
         let modules =
             fat_binary.images.iter().cloned().zip(fat_binary.image_data().within(|| member)?);
-        object.modules.extend(modules.map(|(image, data)| DeviceModule { image, data }));
+        let mut entries = match fat_binary.stored {
+            Cow::Borrowed(stored) if fat_binary.container == Container::NvFatbin => {
+                nv_fatbin::parse(stored).within(|| member)?.entries.into_iter()
+            }
+            _ => Vec::new().into_iter(),
+        };
+        for (image, data) in modules {
+            let entry = entries.next().filter(|entry| entry.kind == nv_fatbin::KIND_PTX);
+            let fatbin_entry = entry.map(|entry| entry.stored);
+            object.modules.push(DeviceModule { image, data, fatbin_entry });
+        }
     }
     if let Host::Bitcode(bitcode) = inventory.host {
         object.host = bitcode;
@@ -195,6 +207,7 @@ fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Ob
         object.modules.push(DeviceModule {
             image: Image { format, ..image.clone() },
             data: Cow::Borrowed(contents),
+            fatbin_entry: None,
         });
     }
     Ok(object)

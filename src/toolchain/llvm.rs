@@ -1,5 +1,6 @@
 //! Where LLVM's programs are looked for, and which of several is taken.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -64,7 +65,14 @@ impl LlvmTool {
 pub(crate) struct Llvm {
     /// From `--llvm`. Nothing else is searched then.
     prefix: Option<PathBuf>,
-    found: Mutex<HashMap<(LlvmTool, u32), Arc<Tool>>>,
+    found: Mutex<HashMap<Wanted, Arc<Tool>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Wanted {
+    tool: LlvmTool,
+    version: u32,
+    release: Option<String>,
 }
 
 impl Llvm {
@@ -75,16 +83,29 @@ impl Llvm {
     /// A `tool` that reads the bitcode of LLVM `version`: of that version if possible, or the next
     /// newer.
     pub fn find(&self, tool: LlvmTool, version: u32) -> Result<Arc<Tool>> {
+        self.find_release(tool, version, None)
+    }
+
+    /// Like [`Self::find`], but of the tools of that version one of `release` is preferred,
+    /// wherever it is. AMD's LLVM, which calls itself x.0.0, and upstream's reject each other's
+    /// bitcode at times.
+    pub fn find_release(
+        &self,
+        tool: LlvmTool,
+        version: u32,
+        release: Option<&str>,
+    ) -> Result<Arc<Tool>> {
+        let wanted = Wanted { tool, version, release: release.map(str::to_owned) };
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = found.get(&(tool, version)) {
+        if let Some(known) = found.get(&wanted) {
             return Ok(known.clone());
         }
-        let best = Arc::new(self.search(tool, version)?);
-        found.insert((tool, version), best.clone());
+        let best = Arc::new(self.search(&wanted)?);
+        found.insert(wanted, best.clone());
         Ok(best)
     }
 
-    fn search(&self, tool: LlvmTool, version: u32) -> Result<Tool> {
+    fn search(&self, &Wanted { tool, version, ref release }: &Wanted) -> Result<Tool> {
         let stages: &[&dyn Fn() -> Vec<PathBuf>] = match &self.prefix {
             Some(prefix) => &[&|| program_folders([prefix.clone()])],
             None => &[
@@ -96,20 +117,32 @@ impl Llvm {
                 &|| if tool == LlvmTool::Lld { rust_folders() } else { Vec::new() },
             ],
         };
-        let mut too_old = Vec::new();
+
+        let (mut too_old, mut of_other_release) = (Vec::new(), None);
         for folders in stages {
-            let mut usable = Vec::new();
-            for path in candidates(tool, version, &folders()) {
-                match tool.probe(&path) {
-                    Some(found) if found.major_version == version => return Ok(found),
-                    Some(found) if found.major_version > version => usable.push(found),
-                    found => too_old.extend(found),
+            let mut newer = Vec::new();
+            for found in
+                candidates(tool, version, &folders()).iter().filter_map(|it| tool.probe(it))
+            {
+                match found.major_version.cmp(&version) {
+                    Ordering::Less => too_old.push(found),
+                    Ordering::Greater => newer.push(found),
+                    Ordering::Equal if release.as_ref().is_none_or(|it| *it == found.release) => {
+                        return Ok(found);
+                    }
+                    Ordering::Equal => of_other_release = of_other_release.or(Some(found)),
                 }
             }
-            if let Some(closest) = usable.into_iter().min_by_key(|found| found.major_version) {
+            if let Some(closest) = newer.into_iter().min_by_key(|found| found.major_version)
+                && of_other_release.is_none()
+            {
                 return Ok(closest);
             }
         }
+        if let Some(found) = of_other_release {
+            return Ok(found);
+        }
+
         let name = tool.names()[0];
         let advice = format!("give --llvm the folder of LLVM {version} or newer");
         match (too_old.iter().max_by_key(|found| found.major_version), &self.prefix) {

@@ -15,6 +15,8 @@ pub(crate) use self::cuda::{Cuda, CudaTool};
 pub(crate) use self::llvm::{Llvm, LlvmTool};
 pub(crate) use self::process::{Command, Finished, Runner};
 
+use crate::text::release_in;
+
 /// A program that was found, and has answered.
 #[derive(Debug, Clone)]
 pub(crate) struct Tool {
@@ -22,6 +24,8 @@ pub(crate) struct Tool {
     /// What every command line for it starts with.
     pub leading_arguments: Vec<OsString>,
     pub major_version: u32,
+    /// Its whole version, such as `19.1.7`.
+    pub release: String,
     /// Differs between any two builds of it, so that a cache can tell them apart.
     pub identity: String,
     /// What it wants in front of the path of a file of arguments.
@@ -39,6 +43,7 @@ impl Tool {
             path,
             leading_arguments,
             major_version: 0,
+            release: String::new(),
             identity: String::new(),
             response_file_prefix: "@",
         };
@@ -51,6 +56,7 @@ impl Tool {
             Some((line, markers.iter().find(|marker| line.contains(**marker))?))
         })?;
         tool.major_version = number_after(line, marker)?;
+        tool.release = release_in(line.split_once(marker)?.1)?.to_owned();
         // Where LLVM is built as shared libraries, those hold the code generator.
         let folders = tool.library_folders();
         let libraries = folders

@@ -26,6 +26,8 @@ mod relink_cache;
 mod relink_code;
 mod relink_errors;
 mod relink_inputs;
+mod relink_meaning;
+mod relink_options;
 mod relink_outputs;
 mod relink_running;
 mod shrinking;

@@ -5,6 +5,7 @@ mod line;
 mod log;
 mod overflow;
 mod pull;
+mod sealing;
 mod symbols;
 
 use std::collections::{HashMap, HashSet};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::log::{self, Log};
+use super::sealing;
 use crate::check::modules::Module;
 use crate::check::part::Part;
 use crate::check::report::{Collector, listed};
@@ -224,6 +225,7 @@ pub(super) fn on_the_device<'p>(
         device_undefined(&undefined, finished, out);
     }
     merged_code(scope, context, out);
+    sealing::check(context, finished, is_linked, out);
 }
 
 fn device_undefined(

@@ -118,11 +118,7 @@ impl<'f> Binder<'_, 'f> {
 
     fn bind_addresses_taken(&mut self, node: NodeId) {
         let graph = self.graph;
-        for &index in &graph.global(node).mentions {
-            let Some(target) = graph.referent(graph.neighbour(node, index)) else { continue };
-            if graph.global(target).is_variable() {
-                continue;
-            }
+        for (_, target) in graph.addresses_taken(node) {
             // Any indirect call may reach any function whose address is taken.
             if let Some(first) = self.first_indirect_caller {
                 self.bind(node, first, Reason::FunctionPointer, target);

@@ -9,6 +9,8 @@ mod contents;
 mod cost;
 mod partition;
 
+use std::collections::BTreeSet;
+
 use self::clusters::clusters_of;
 pub(crate) use self::contents::Contents;
 use self::contents::contents_of;
@@ -16,6 +18,7 @@ use self::cost::Costs;
 use self::partition::partition;
 use crate::device_graph::{Graph, ModuleId, NodeId, Reason, Scope};
 use crate::format::bitcode::{Entity, Module};
+use crate::format::open_ends::OpenEnd;
 
 /// In instructions. lld takes under a second for this many, and 0.05 s to start twice.
 pub(crate) const DEFAULT_PIECE_SIZE: u64 = 8000;
@@ -82,6 +85,10 @@ impl<'f> Plan<'f> {
     /// What `piece` would take if there were no other piece to define the variables that it uses.
     pub fn contents_alone(&self, piece: &Piece<'f>) -> Contents<'f> {
         contents_of(&self.graph, std::slice::from_ref(&piece.roots)).pop().unwrap_or_default()
+    }
+
+    pub fn open_ends(&self) -> BTreeSet<OpenEnd<'f>> {
+        self.graph.open_ends()
     }
 
     /// Whether host code refers to a kernel or variable that none of the modules defines.

@@ -19,6 +19,7 @@ pub struct Attributes {
     /// Each function names one of these lists of groups, counting from 1.
     lists: Vec<Vec<u64>>,
     pub processor: String,
+    pub features: String,
     pub ptx_version: Option<u32>,
 }
 
@@ -44,7 +45,9 @@ impl Attributes {
                 };
             }
             if self.processor.is_empty() {
-                self.processor = target_in(&cursor.text()).unwrap_or_default();
+                let text = cursor.text();
+                self.features = value_of(b"target-features\0", &text).unwrap_or_default();
+                self.processor = target_in(&text, &self.features).unwrap_or_default();
             }
             if self.processor.starts_with("sm_") {
                 self.ptx_version = self.ptx_version.max(ptx_version_in(&cursor.text()));
@@ -68,13 +71,15 @@ fn ptx_version_in(attributes: &[u8]) -> Option<u32> {
     raw(&rest[..rest.iter().take_while(|byte| byte.is_ascii_digit()).count()]).parse().ok()
 }
 
-/// The target id in a group's attributes, whose keys and values end in NUL.
-fn target_in(attributes: &[u8]) -> Option<String> {
-    let value = |key: &[u8]| {
-        Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])))
-    };
-    let features = value(b"target-features\0").unwrap_or_default();
+/// The keys and values of a group's attributes end in NUL.
+fn value_of(key: &[u8], attributes: &[u8]) -> Option<String> {
+    Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])))
+}
+
+fn target_in(attributes: &[u8], features: &str) -> Option<String> {
     let settings = features.split(',').filter_map(|feature| feature.split_at_checked(1));
     let in_id = settings.filter(|(_, name)| ["sramecc", "xnack"].contains(name));
-    Some(in_id.fold(value(b"target-cpu\0")?, |id, (sign, name)| format!("{id}:{name}{sign}")))
+    Some(in_id.fold(value_of(b"target-cpu\0", attributes)?, |id, (sign, name)| {
+        format!("{id}:{name}{sign}")
+    }))
 }

@@ -5,6 +5,9 @@ use super::LinkerSymbol;
 /// The address space of `__shared__` memory, called LDS on AMD GPUs.
 const SHARED_ADDRESS_SPACE: u32 = 3;
 
+pub const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
+pub const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
+
 #[derive(Debug, Default)]
 pub struct Module<'a> {
     pub triple: String,
@@ -14,6 +17,12 @@ pub struct Module<'a> {
     pub table_size: u64,
     /// The target id that its first function is compiled for.
     pub processor: String,
+    /// The `target-features` of that function, such as `+dpp,+wavefrontsize64`.
+    pub features: String,
+    /// The version of the LLVM that wrote it, such as `19.1.7`.
+    pub release: Option<String>,
+    /// It was compiled for ThinLTO.
+    pub is_thin: bool,
     /// The newest PTX that one of its functions is compiled for, such as 85.
     pub ptx_version: Option<u32>,
     /// In the order that references count in.
@@ -150,6 +159,11 @@ impl<'a> Global<'a> {
         self.name.starts_with(b"llvm.")
     }
 
+    /// Whether it lists constructors or destructors.
+    pub fn is_constructor_list(&self) -> bool {
+        CONSTRUCTOR_LISTS.contains(&self.name) && !self.mentions.is_empty()
+    }
+
     /// Every global that it refers to.
     pub fn references(&self) -> impl Iterator<Item = u32> {
         self.calls.iter().map(|&(callee, _)| callee).chain(self.mentions.iter().copied())
@@ -168,6 +182,15 @@ impl<'a> Module<'a> {
         });
         // Clang 15 writes no flag for its default, version 4.
         flag.map(|&(_, value)| value).or(in_device_library).unwrap_or(400) / 100
+    }
+
+    pub fn has_constructors(&self) -> bool {
+        self.globals.iter().any(Global::is_constructor_list)
+    }
+
+    /// The headers of `--hipstdpar` bring functions that the linker must put in place of others.
+    pub fn is_for_hipstdpar(&self) -> bool {
+        self.globals.iter().any(|global| global.name.starts_with(b"__hipstdpar_"))
     }
 
     pub fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {

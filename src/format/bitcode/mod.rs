@@ -17,12 +17,15 @@ mod trim;
 mod writer;
 
 use self::codes::block;
-pub use self::facts::{Entity, Global, Inlining, Linkage, Module, Visibility};
-use self::stream::{Block, BlockInfo};
+pub use self::facts::{
+    CONSTRUCTOR_LISTS, Entity, Global, Inlining, Linkage, Module, USED_LISTS, Visibility,
+};
+use self::stream::{Block, BlockInfo, Item};
 pub use self::trim::{Form, Kept, Trimmer};
-use super::bytes::{Fields, slice};
+use super::bytes::{Fields, offset_in, slice};
 use crate::Result;
 use crate::error::{Within, bail, error};
+use crate::text::release_in;
 
 pub const MAGIC: &[u8] = b"BC\xc0\xde";
 const DAMAGED: &str = "truncated or damaged bitcode";
@@ -88,12 +91,34 @@ impl<'a> File<'a> {
         self.blob(block::STRTAB)
     }
 
-    /// The major version of the LLVM that wrote this, from a text like `LLVM19.1.7`.
-    pub fn producer_version(&self) -> Option<u32> {
+    /// The version of the LLVM that wrote this, such as `19.1.7` from `LLVM19.1.7`.
+    fn producer_release(&self) -> Option<String> {
         let mut cursor = self.block(block::IDENTIFICATION)?.enter(&BlockInfo::default());
         cursor.next_record().ok()?;
-        let text = String::from_utf8(cursor.text()).ok()?;
-        text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+        Some(release_in(str::from_utf8(&cursor.text()).ok()?)?.to_owned())
+    }
+
+    /// The major version of the LLVM that wrote this.
+    pub fn producer_version(&self) -> Option<u32> {
+        self.producer_release()?.split('.').next()?.parse().ok()
+    }
+
+    /// The file without its ThinLTO summary, so that a linker merges it with all other modules.
+    pub fn for_full_lto(&self) -> Result<Vec<u8>> {
+        // The summary only gets the id of a block that LLVM skips, so that no offset changes.
+        const UNKNOWN_BLOCK: u64 = 0x7f;
+        let (module, mut data) = (self.module_block()?, self.data.to_vec());
+        let start = 8 * offset_in(self.data, module.body).unwrap_or_default();
+        let mut cursor = module.enter(&BlockInfo::default());
+        while let Some(item) = cursor.next_item().within(|| DAMAGED)? {
+            if let Item::Block(Block { id: block::GLOBALVAL_SUMMARY, id_position, .. }) = item {
+                for bit in (0..8).filter(|bit| UNKNOWN_BLOCK >> bit & 1 != 0) {
+                    let at = start + id_position + bit;
+                    data[at / 8] |= 1 << (at % 8);
+                }
+            }
+        }
+        Ok(data)
     }
 
     /// Everything about the module, with what each function and initializer refers to.
@@ -116,6 +141,7 @@ impl<'a> File<'a> {
         if self.blocks.iter().filter(|block| block.id == block::MODULE).count() > 1 {
             module.unreadable = Some("several modules in one file");
         }
+        module.release = self.producer_release();
         Ok(module)
     }
 

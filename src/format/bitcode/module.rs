@@ -68,6 +68,7 @@ impl<'a> Reader<'a> {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
             }
             (block::FUNCTION, Depth::References) => self.body(cursor)?,
+            (block::GLOBALVAL_SUMMARY, _) => self.module.is_thin = true,
             _ => self.info.absorb(block)?,
         }
         Ok(())
@@ -206,6 +207,7 @@ impl<'a> Reader<'a> {
         });
         Module {
             processor: self.attributes.processor,
+            features: self.attributes.features,
             ptx_version: self.attributes.ptx_version,
             embedded_objects: strings.collect(),
             ..self.module

@@ -106,13 +106,14 @@ impl<'a> Bits<'a> {
 
     /// Reads what follows the id that opens a block, and steps over the block.
     fn block(&mut self) -> Result<Block<'a>> {
+        let id_position = self.position;
         let (id, width) = (self.vbr(8)?, self.vbr(4)?);
         if !(2..=32).contains(&width) {
             bail!("a block has abbreviation ids of {width} bits");
         }
         self.align();
         let words = self.fixed(32)?;
-        Ok(Block { id, width: width as u32, body: self.bytes(words * 4)? })
+        Ok(Block { id, id_position, width: width as u32, body: self.bytes(words * 4)? })
     }
 }
 
@@ -120,6 +121,8 @@ impl<'a> Bits<'a> {
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub id: u64,
+    /// Where its id stands in the body of its parent, in bits.
+    pub id_position: usize,
     /// The width of its abbreviation ids.
     pub width: u32,
     pub body: &'a [u8],

@@ -7,6 +7,7 @@ use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 
 use super::body::Body;
 use super::loaded::{Cut, Loaded};
+use super::relocation::Rel;
 use super::relocation::{put_uleb, take_uleb};
 use super::{
     Elf, Home, SHT_LLVM_ADDRSIG, SHT_LLVM_CALL_GRAPH_PROFILE, Section, Symbol, abi, strings,
@@ -25,6 +26,8 @@ pub struct Draft<'a> {
     pub symbols: Vec<Symbol<'a>>,
     removed: Vec<bool>,
     loaded: Loaded<'a>,
+    /// The undefined symbols that nothing refers to, and that must stay all the same.
+    required: Vec<usize>,
     /// New contents that stay a rope, since fat binaries are too large to copy.
     refilled: HashMap<usize, Rope<'a>>,
 }
@@ -65,7 +68,14 @@ impl<'a> Draft<'a> {
             bail!("damaged ELF file: it has two symbol tables");
         }
         let (symbols, removed) = (elf.symbols()?, vec![false; elf.sections.len()]);
-        Ok(Self { symbols, removed, loaded: Loaded::of(&elf), refilled: HashMap::new(), elf })
+        Ok(Self {
+            symbols,
+            removed,
+            loaded: Loaded::of(&elf),
+            refilled: HashMap::new(),
+            required: Vec::new(),
+            elf,
+        })
     }
 
     pub fn add_section(&mut self, mut section: Section<'a>) -> usize {
@@ -123,6 +133,45 @@ impl<'a> Draft<'a> {
         self.symbols.push(symbol);
     }
 
+    /// Adds an undefined symbol that makes a linker pull in the archive member that defines it.
+    pub fn require_symbol(&mut self, symbol: Symbol<'a>) {
+        self.add_symbol(symbol);
+        self.required.push(self.symbols.len() - 1);
+    }
+
+    /// `strip --strip-unneeded` removes an undefined symbol unless a relocation refers to it. So
+    /// each required symbol gets one that does nothing, in a section that linkers leave out.
+    fn refer_to_required_symbols(&mut self) -> Result<()> {
+        const NAME: &str = ".fatsaw.requires";
+        // On every machine, the relocation type 0 does nothing.
+        let none = abi::RelocationType(0);
+        let Some(table) = self.elf.section_of_type(abi::SHT_SYMTAB) else { return Ok(()) };
+        if self.required.is_empty() {
+            return Ok(());
+        }
+
+        let place = Section::new(NAME, abi::SHT_PROGBITS, abi::SHF_EXCLUDE, 1);
+        let place = self.add_section(place.with_data(&[0; 8]));
+        let has_addends = self.elf.header.e_machine != abi::EM_386;
+        let header = self.elf.encoder().relocation_section_header(has_addends);
+        let mut section = Section {
+            name: format!("{}{NAME}", if has_addends { ".rela" } else { ".rel" })
+                .into_bytes()
+                .into(),
+            header: SectionHeader { sh_link: table as u32, sh_info: place as u32, ..header },
+            ..Section::default()
+        };
+        let relocations = self.required.iter().map(|&symbol| Rel {
+            r_offset: 0,
+            r_sym: symbol as u32,
+            r_type: none,
+            r_addend: 0,
+        });
+        section.data = self.elf.encode_relocations(&section, &Vec::from_iter(relocations))?.into();
+        self.add_section(section);
+        Ok(())
+    }
+
     /// The symbols that will be written.
     pub fn live_symbols(&self) -> impl Iterator<Item = (usize, &Symbol<'a>)> {
         let has_table =
@@ -137,6 +186,7 @@ impl<'a> Draft<'a> {
         self.split_cut_sections()?;
         self.remove_dependents();
         self.add_missing_tables()?;
+        self.refer_to_required_symbols()?;
         let sections = Numbering::new(
             (0..self.removed.len()).filter(|&index| !self.removed[index]).collect(),
             self.removed.len(),

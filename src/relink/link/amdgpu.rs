@@ -3,35 +3,41 @@
 use std::ffi::OsString;
 
 use super::{Inputs, openmp};
+use crate::Result;
 use crate::device_link::{Module, Request};
-use crate::error::{Within, bail};
-use crate::format::bitcode::Linkage;
+use crate::error::bail;
+use crate::format::bitcode::{self, Linkage};
 use crate::relink::session::Session;
-use crate::relink::unit::Part;
+use crate::relink::unit::{Driver, Part};
 use crate::toolchain::{LlvmTool, Tool};
-use crate::{Kind, Result};
 
 /// The first lld with a level for code generation apart from that for optimisation.
 const CODEGEN_LEVEL_SINCE: u32 = 17;
+const HIPSTDPAR_SINCE: u32 = 18;
+/// The features that clang passes to the link, beyond those of the target id.
+const MODES: [&str; 4] = ["cumode", "precise-memory", "tgsplit", "wavefrontsize64"];
 
 pub(super) fn request<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Request<'f>> {
-    let newest = inputs.newest();
-    let lld = session.llvm.find(LlvmTool::Lld, newest.llvm_version).within(|| newest.label())?;
+    let lld = inputs.llvm_tool(session, LlvmTool::Lld)?;
     check_lds(inputs)?;
 
-    let modules = inputs.parts.iter().map(|&(unit, part)| Module {
-        stem: unit.object.member_name,
-        extension: part.module.image.format.extension(),
-        label: unit.label(),
-        data: &part.module.data,
-    });
+    let mut modules = Vec::new();
+    for &(unit, part) in inputs.parts {
+        modules.push(Module {
+            stem: unit.object.member_name,
+            extension: part.module.image.format.extension(),
+            label: unit.label(),
+            data: &part.module.data,
+            is_thin: part.facts.as_ref().is_some_and(|facts| facts.is_thin),
+        });
+    }
     let mut trailing = Vec::from_iter(openmp::device_runtime(session, inputs)?.map(OsString::from));
     trailing.extend(session.options.linker_arguments.iter().cloned());
     Ok(Request {
         subject: inputs.subject(),
         options: options(inputs, &lld, session.options.optimisation),
         lld,
-        modules: modules.collect(),
+        modules,
         trailing,
     })
 }
@@ -40,9 +46,9 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     let (target, flavour) = (&inputs.device.target, inputs.group.flavour());
     let mut flags = ["--no-undefined", "-shared", "--threads=1"].map(String::from).to_vec();
 
-    // Internalize only for HIP. For OpenMP, it would remove `declare target` variables that only
-    // the host refers to.
-    if flavour.kind == Kind::Hip {
+    // Only the old driver internalizes. Elsewhere that would remove variables that only the host
+    // refers to: OpenMP's `declare target` variables, and the constants of clang 23.
+    if flavour.driver == Driver::Old {
         flags.push("-plugin-opt=-amdgpu-internalize-symbols".to_owned());
     }
 
@@ -52,9 +58,11 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
         flags.push(format!("--lto-CGO{optimisation}"));
     }
 
-    let features = target.features().iter();
-    let features = features.map(|(name, on)| format!("{}{name}", if *on { '+' } else { '-' }));
-    let features = Vec::from_iter(features);
+    if lld.major_version >= HIPSTDPAR_SINCE && modules_of(inputs).any(|it| it.is_for_hipstdpar()) {
+        flags.push("-plugin-opt=-amdgpu-enable-hipstdpar".to_owned());
+    }
+
+    let features = features(inputs);
     if !features.is_empty() {
         flags.push(format!("-plugin-opt=-mattr={}", features.join(",")));
     }
@@ -70,6 +78,23 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
         flags.push("--gc-sections".to_owned());
     }
     flags.into_iter().map(OsString::from).collect()
+}
+
+fn modules_of<'f>(inputs: &Inputs<'_, 'f>) -> impl Iterator<Item = &'f bitcode::Module<'f>> {
+    inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref())
+}
+
+/// Each function states its own features. These are for the kernels that the back end makes to run
+/// the constructors, which must have the mode of the code that they call.
+fn features(inputs: &Inputs<'_, '_>) -> Vec<String> {
+    let of_target = inputs.device.target.features().iter();
+    let of_target = of_target.map(|(name, on)| format!("{}{name}", if *on { '+' } else { '-' }));
+
+    let stated = || modules_of(inputs).filter(|module| !module.features.is_empty());
+    let model = stated().find(|module| module.has_constructors()).or_else(|| stated().next());
+    let settings = model.into_iter().flat_map(|module| module.features.split(','));
+    let modes = settings.filter(|setting| MODES.contains(&setting.trim_start_matches(['+', '-'])));
+    of_target.chain(modes.map(str::to_owned)).collect()
 }
 
 #[derive(PartialEq)]

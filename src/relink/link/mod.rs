@@ -2,18 +2,22 @@
 
 mod amdgpu;
 mod cpu;
+mod extern_kernels;
 mod nvptx;
 mod openmp;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+pub(super) use self::openmp::is_runtime_symbol as is_openmp_runtime;
 use super::device::Device;
 use super::group::{Group, PlannedImage};
 use super::session::Session;
 use super::unit::{Driver, Part, Unit};
 use crate::device_link::{Argument, Job, Link, Recipe};
-use crate::error::{bail, error};
+use crate::error::{Within, bail, error};
 use crate::text::{demangle, show};
+use crate::toolchain::{LlvmTool, Tool};
 use crate::{Error, Kind, Result};
 
 const OUTPUT: &str = "image";
@@ -40,7 +44,7 @@ pub(super) fn link<'f>(
     match (flavour.kind, flavour.driver) {
         (Kind::Hip, Driver::Old | Driver::New) | (Kind::OpenMp, Driver::New) if device.is_amd() => {
             let request = amdgpu::request(session, &inputs)?;
-            inputs.in_one_go(request.whole()).in_pieces(request, &image.plan)
+            inputs.in_one_go(request.whole()?).in_pieces(request, &image.plan)
         }
         (Kind::OpenMp | Kind::Cuda, Driver::New | Driver::Nvcc) if device.is_nvidia() => {
             Ok(inputs.in_one_go(nvptx::recipe(session, &inputs)?))
@@ -108,6 +112,13 @@ impl<'f> Inputs<'_, 'f> {
         };
         let files = self.parts.iter().map(add).collect();
         (recipe, files)
+    }
+
+    /// An LLVM tool that reads all the bitcode, and is its producer's own if possible.
+    fn llvm_tool(&self, session: &Session<'_>, tool: LlvmTool) -> Result<Arc<Tool>> {
+        let newest = self.newest();
+        let release = newest.parts.iter().find_map(|part| part.facts.as_ref()?.release.as_deref());
+        session.llvm.find_release(tool, newest.llvm_version, release).within(|| newest.label())
     }
 
     /// The unit from the newest LLVM, which decides what tools are new enough.

@@ -3,13 +3,16 @@
 //! Each cubin is a file of its own, since nvlink reads only the first fatbin of an object that
 //! `ld -r` has merged, and ignores PTX files without a word.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Inputs, OUTPUT, openmp};
+use super::{Inputs, OUTPUT, extern_kernels, openmp};
 use crate::device_link::{Argument, Recipe};
 use crate::error::{Within, bail};
+use crate::format::bytes::{Rope, until_nul};
+use crate::format::nv_fatbin;
 use crate::relink::session::Session;
 use crate::relink::unit::{Driver, Part, Unit};
 use crate::toolchain::{CudaTool, LlvmTool};
@@ -19,6 +22,7 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     let nvlink = session.cuda.find(CudaTool::Nvlink).within(|| inputs.group.label())?;
     let architecture = format!("--arch={}", inputs.device.target.processor());
     let mut recipe = inputs.empty_recipe(OUTPUT);
+    let kernels = kernels_in_cubins(inputs)?;
     let (mut linked, mut assembly, mut modules, mut has_lto_ir) =
         (Vec::new(), Vec::new(), Vec::new(), false);
     for &(unit, part) in
@@ -27,14 +31,25 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
         let (format, stem, data) =
             (part.module.image.format, unit.object.member_name, &*part.module.data);
         let mut add =
-            |extension, data: &'f [u8]| recipe.add_file(stem, extension, unit.label(), data);
+            |extension, data: Cow<'f, [u8]>| recipe.add_file(stem, extension, unit.label(), data);
         match format {
-            Format::Cubin => linked.push(add("cubin", data)),
-            Format::Ptx => assembly.push(add("ptx", crate::format::bytes::until_nul(data))),
-            Format::Bitcode => modules.push(add("bc", data)),
+            Format::Cubin => {
+                let cubin = extern_kernels::mark(data, &kernels).within(|| unit.label())?;
+                linked.push(add("cubin", cubin));
+            }
+            Format::Ptx => match &part.module.fatbin_entry {
+                // The entry has the options that the PTX must be compiled with, which nvlink
+                // applies.
+                Some(entry) => {
+                    let fatbin = nv_fatbin::write(Rope::of(&entry[..]));
+                    linked.push(add("fatbin", fatbin.to_vec().into()));
+                }
+                None => assembly.push(add("ptx", until_nul(data).into())),
+            },
+            Format::Bitcode => modules.push(add("bc", data.into())),
             // nvlink takes this only inside its host object.
             Format::LtoIr if is_one_compilation(unit) => {
-                linked.push(add("o", &unit.object.host));
+                linked.push(add("o", Cow::Borrowed(&unit.object.host)));
                 has_lto_ir = true;
             }
             Format::LtoIr => {
@@ -84,6 +99,16 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     Ok(recipe)
 }
 
+fn kernels_in_cubins<'f>(inputs: &Inputs<'_, 'f>) -> Result<HashSet<Cow<'f, [u8]>>> {
+    let mut kernels = HashSet::new();
+    for &(unit, part) in inputs.parts {
+        if part.module.image.format == Format::Cubin {
+            kernels.extend(extern_kernels::kernels_of(&part.module.data).within(|| unit.label())?);
+        }
+    }
+    Ok(kernels)
+}
+
 /// One compilation may hold the same code in several forms.
 fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &Part<'_>) -> bool {
     let rank = |part: &Part<'_>| match part.module.image.format {
@@ -117,8 +142,7 @@ fn compile(
     runtime: Option<PathBuf>,
 ) -> Result<String> {
     const ASSEMBLY: &str = "merged.ptx";
-    let newest = inputs.newest();
-    let find = |tool| session.llvm.find(tool, newest.llvm_version).within(|| newest.label());
+    let find = |tool| inputs.llvm_tool(session, tool);
     let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
     if let Some(text) = runtime.as_ref().and_then(|_| runtime_uses_of_cubins(inputs)) {
         sources.push(Argument::file(&recipe.add_file(
@@ -148,10 +172,19 @@ fn compile(
     }
     // The driver would insist on a CUDA installation that it knows.
     let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
-    let mut arguments: Vec<Argument> =
-        ["-cc1", "-S", "-w", "-triple", triple, "-target-cpu", processor]
-            .map(Argument::from)
-            .into();
+    // ptxas rejects a `.file` directive that names the folder apart from the file.
+    let mut arguments: Vec<Argument> = [
+        "-cc1",
+        "-S",
+        "-w",
+        "-fno-dwarf-directory-asm",
+        "-triple",
+        triple,
+        "-target-cpu",
+        processor,
+    ]
+    .map(Argument::from)
+    .into();
     let facts = inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref());
     let ptx_version = facts.filter_map(|facts| facts.ptx_version).max();
     arguments.extend(

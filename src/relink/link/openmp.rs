@@ -12,7 +12,7 @@ use crate::text::show_path;
 use crate::toolchain::{LlvmTool, folders_in};
 use crate::{Kind, Result};
 
-pub(super) fn is_runtime_symbol(name: &[u8]) -> bool {
+pub(in crate::relink) fn is_runtime_symbol(name: &[u8]) -> bool {
     [&b"__kmpc_"[..], b"omp_", b"ompx_", b"__llvm_omp_", b"llvm_omp_"]
         .iter()
         .any(|start| name.starts_with(start))

@@ -15,15 +15,16 @@ use std::borrow::Cow;
 use self::container::Container;
 pub(super) use self::nvcc::drop_device_links;
 use self::registration::Compiler;
-use super::Emit;
 use super::cuid::{self, with_ids_changed};
 use super::group::Group;
 use super::session::Session;
 use super::source::Object;
 use super::unit::{Driver, Unit};
+use super::{Emit, lto_copies};
 use crate::edit::{Edited, Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::elf::{Elf, Symbol, abi};
+use crate::format::elf::{Elf, Section, Symbol, abi};
+use crate::format::open_ends;
 use crate::inventory::unlinked_sections;
 use crate::naming::{self, Role};
 use crate::{Kind, Result, parallel};
@@ -107,7 +108,16 @@ impl<'g> Linked<'g> {
         let section = self.fat_binary.section();
         let (name, size) = (self.name(naming::OWN_FAT_BINARY), section.data.len() as u64);
         let symbol = Step::DefineSymbol { name, section: section.name.to_vec(), offset: 0, size };
-        Plan { steps: vec![Step::AddSection(section), symbol] }
+        let mut plan = Plan { steps: vec![Step::AddSection(section), symbol] };
+
+        // `explain` compares these with the device code of the application.
+        let ends = open_ends::write(self.group.open_ends());
+        if !ends.is_empty() {
+            let section =
+                Section::new(open_ends::SECTION, abi::SHT_PROGBITS, abi::SectionFlags(0), 1);
+            plan.push(Step::AddSection(section.with_data(ends)));
+        }
+        plan
     }
 }
 
@@ -184,10 +194,7 @@ impl<'o> Host<'o> {
         let mut plan =
             Plan { steps: unlinked_sections(&elf).into_iter().map(Step::RemoveSection).collect() };
         // A link with -flto would take this copy of the host code, which has none of the edits.
-        let is_lto_copy = |name: &[u8]| name == b".llvm.lto" || name.starts_with(b".gnu.lto_");
-        let copies =
-            (0..elf.sections.len()).filter(|&index| is_lto_copy(&elf.sections[index].name));
-        plan.steps.extend(copies.map(Step::RemoveSection));
+        plan.steps.extend(lto_copies::sections(&elf).map(Step::RemoveSection));
         // The host registers static kernels and variables by names that hold the compilation id.
         for (index, section) in
             elf.sections.iter().enumerate().filter(|(_, section)| section.has_flag(abi::SHF_ALLOC))

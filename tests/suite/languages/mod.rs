@@ -1,6 +1,7 @@
 //! `relink` on every language and driver besides the old driver's HIP.
 
 mod cuda;
+mod cuda_options;
 mod folders;
 mod hip;
 mod host_lto;

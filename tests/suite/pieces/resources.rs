@@ -39,11 +39,8 @@ fn library(clang: u32) -> Sandbox {
              }}\n"
         );
     }
-    let loads = String::from_iter((0..90).map(|index| format!("int v{index} = data[{index}];")));
-    let stores =
-        String::from_iter((0..90).map(|index| format!("data[{index}] = v{};", 89 - index)));
-    common +=
-        &format!("__device__ __noinline__ void heavy(volatile int *data) {{ {loads} {stores} }}");
+    let hog = register_hog(90);
+    common += &format!("__device__ __noinline__ void heavy(volatile int *data) {{ {hog} }}");
     sandbox.compile_rdc(clang, "common.o", &common);
 
     let declarations =

@@ -44,6 +44,13 @@ pub fn rows(array: &Value, fields: &[&str]) -> Vec<String> {
     elements(array).iter().map(row).collect()
 }
 
+/// A function body on `volatile int *data` that keeps `values` values in registers.
+pub fn register_hog(values: usize) -> String {
+    let loads = (0..values).map(|index| format!("int v{index} = data[{index}];"));
+    let stores = (0..values).map(|index| format!("data[{index}] = v{};", values - 1 - index));
+    loads.chain(stores).collect()
+}
+
 pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items = Vec::from_iter(items);
     items.sort();

@@ -1,0 +1,117 @@
+//! What the user should know about a relink before its device links start.
+
+use std::collections::BTreeSet;
+
+use super::Event;
+use super::group::Group;
+use super::link::MOST_UNDEFINED_SHOWN;
+use super::session::Session;
+use super::unit::Unit;
+use crate::error::bail;
+use crate::format::open_ends::OpenEnd;
+use crate::text::{count, demangle};
+use crate::{Kind, Result, device_link};
+
+/// How many symbols a warning about sealing names.
+const MOST_SEALED_SHOWN: usize = 5;
+
+pub(super) fn warn(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
+    no_work(session, units, groups)?;
+    unused_partitions(session, groups);
+    undefined_symbols(session, groups);
+    if session.options.warn_of_sealing {
+        sealing(session, groups);
+    }
+    Ok(())
+}
+
+fn no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
+    if units.is_empty() && !session.options.selection.is_everything() {
+        bail!(
+            "the selection matches no device code that needs a link; `fatsaw list` shows what \
+             there is"
+        );
+    } else if units.is_empty() {
+        session.notify(Event::Warning(
+            "no input has device code to link, so the objects pass through unchanged; was \
+             -fgpu-rdc given?",
+        ));
+    } else if groups.is_empty() {
+        session.notify(Event::Warning(
+            "the inputs have device functions but no kernel that uses them, so the output has no \
+             device code; relink them together with their callers",
+        ));
+    }
+    Ok(())
+}
+
+fn unused_partitions(session: &Session<'_>, groups: &[Group<'_>]) {
+    let other = groups.iter().map(|group| group.flavour().kind).find(|&kind| kind != Kind::Hip);
+    if let Some(kind) = other
+        && session.options.asks_for_partitions()
+    {
+        session.notify(Event::Note(&format!(
+            "--lto-partitions does not apply to {} code, since lld's partitions can give a kernel \
+             too few registers",
+            kind.name()
+        )));
+    }
+}
+
+/// Only lld can call these errors, since optimisation may remove the use. But it may take long to
+/// get there. The device links of other languages add libraries that define more.
+fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
+    if session.options.linker_arguments.iter().any(|argument| device_link::adds_code(argument)) {
+        return;
+    }
+    let hip = groups.iter().filter(|group| group.flavour().kind == Kind::Hip);
+    let uses = hip.flat_map(|group| &group.images).flat_map(|image| &image.undefined);
+    let uses = BTreeSet::from_iter(uses);
+    for (symbol, user) in uses.iter().take(MOST_UNDEFINED_SHOWN) {
+        session.notify(Event::Warning(&format!(
+            "no input defines the device symbol {}, which {user} uses; the link will fail unless \
+             optimisation removes that use",
+            demangle(symbol)
+        )));
+    }
+    if uses.len() > MOST_UNDEFINED_SHOWN {
+        let more = count(uses.len() - MOST_UNDEFINED_SHOWN, "more use");
+        session.notify(Event::Warning(&format!("the same holds for {more} of device symbols")));
+    }
+}
+
+/// These programs link and run after a relink, and do something else than before.
+fn sealing(session: &Session<'_>, groups: &[Group<'_>]) {
+    let (mut weak, mut indirect) = (BTreeSet::new(), BTreeSet::new());
+    for end in groups.iter().flat_map(Group::open_ends) {
+        match end {
+            OpenEnd::WeakFunction(symbol) => weak.insert(symbol),
+            OpenEnd::IndirectCall(symbol) => indirect.insert(symbol),
+        };
+    }
+
+    for (symbols, effect) in [
+        (weak, "an application cannot override these weak device functions"),
+        (
+            indirect,
+            "an application must not pass its own device function pointers, or objects with \
+             virtual functions, to the indirect calls in",
+        ),
+    ] {
+        if !symbols.is_empty() {
+            session.notify(Event::Warning(&format!(
+                "the output is sealed, so {effect}: {}. If it needs to, relink its objects together \
+                 with these. --no-seal-warnings says that it does not",
+                listed(&symbols)
+            )));
+        }
+    }
+}
+
+fn listed(symbols: &BTreeSet<&[u8]>) -> String {
+    let shown = Vec::from_iter(symbols.iter().take(MOST_SEALED_SHOWN).map(demangle)).join(", ");
+    match symbols.len().saturating_sub(MOST_SEALED_SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
