@@ -171,8 +171,8 @@ impl<'a> Global<'a> {
 }
 
 impl<'a> Module<'a> {
-    /// The AMDGPU code object version that it was compiled for.
-    pub fn code_object_version(&self) -> u64 {
+    /// The AMDGPU code object version that it was compiled for, if it says so.
+    pub fn code_object_version(&self) -> Option<u64> {
         let flag = self.flags.iter().find(|(name, _)| {
             matches!(*name, b"amdhsa_code_object_version" | b"amdgpu_code_object_version")
         });
@@ -180,8 +180,7 @@ impl<'a> Module<'a> {
             Entity::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
             _ => None,
         });
-        // Clang 15 writes no flag for its default, version 4.
-        flag.map(|&(_, value)| value).or(in_device_library).unwrap_or(400) / 100
+        Some(flag.map(|&(_, value)| value).or(in_device_library)? / 100)
     }
 
     pub fn has_constructors(&self) -> bool {
