@@ -143,7 +143,7 @@ pub(crate) fn bounded_section(symbol: &[u8]) -> Option<&[u8]> {
     BOUNDS.iter().find_map(|prefix| symbol.strip_prefix(*prefix))
 }
 
-/// How the entries of the new driver are laid out.
+/// How an entry of the new driver is laid out. Only its bytes tell which.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum EntryLayout {
     /// Up to LLVM 19: address, name, u64 size, i32 flags, i32 data.
@@ -158,39 +158,24 @@ pub(crate) enum EntryLayout {
 pub(crate) struct EntrySection {
     /// As the compiler writes it. Early links append a suffix.
     pub name: &'static str,
-    /// None if all kinds share it.
+    /// None if all kinds share it. A long entry names its kind itself.
     pub kind: Option<Kind>,
-    pub layout: EntryLayout,
 }
 
 pub(crate) const SHARED_ENTRY_SECTION: &str = "llvm_offload_entries";
 
 const ENTRY_SECTIONS: [EntrySection; 4] = [
-    EntrySection {
-        name: "hip_offloading_entries",
-        kind: Some(Kind::Hip),
-        layout: EntryLayout::Short,
-    },
-    EntrySection {
-        name: "cuda_offloading_entries",
-        kind: Some(Kind::Cuda),
-        layout: EntryLayout::Short,
-    },
-    EntrySection {
-        name: "omp_offloading_entries",
-        kind: Some(Kind::OpenMp),
-        layout: EntryLayout::Short,
-    },
-    EntrySection { name: SHARED_ENTRY_SECTION, kind: None, layout: EntryLayout::Long },
+    EntrySection { name: "hip_offloading_entries", kind: Some(Kind::Hip) },
+    EntrySection { name: "cuda_offloading_entries", kind: Some(Kind::Cuda) },
+    EntrySection { name: "omp_offloading_entries", kind: Some(Kind::OpenMp) },
+    EntrySection { name: SHARED_ENTRY_SECTION, kind: None },
 ];
 
 impl EntrySection {
-    /// Where a compiler with `layout` puts the entries of `kind`.
-    pub(crate) fn used_by(kind: Kind, layout: EntryLayout) -> &'static Self {
+    /// A section that can hold the entries of `kind` in either layout.
+    pub(crate) fn own_of(kind: Kind) -> &'static Self {
         let [own @ .., shared] = &ENTRY_SECTIONS;
-        own.iter()
-            .find(|known| known.layout == layout && known.kind == Some(kind))
-            .unwrap_or(shared)
+        own.iter().find(|known| known.kind == Some(kind)).unwrap_or(shared)
     }
 
     /// The section, if it holds entries of `kind` that no early link has claimed yet.

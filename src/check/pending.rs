@@ -191,17 +191,21 @@ fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: 
 }
 
 fn mixed_drivers(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
-    let mut by_kind: BTreeMap<Kind, BTreeMap<Driver, Vec<&Waiting<'_>>>> = BTreeMap::new();
+    let mut by_kind: BTreeMap<Kind, BTreeMap<(Driver, bool), Vec<&Waiting<'_>>>> = BTreeMap::new();
     for &waiting in waiting {
-        by_kind.entry(waiting.kind).or_default().entry(waiting.driver).or_default().push(waiting);
+        // A wrapper walks one section, and clang 20 and 21 write the same entries to different ones.
+        let in_shared_section = waiting.wants.starts_with(naming::SHARED_ENTRY_SECTION.as_bytes());
+        let way = (waiting.driver, in_shared_section);
+        by_kind.entry(waiting.kind).or_default().entry(way).or_default().push(waiting);
     }
     for drivers in by_kind.into_values().filter(|drivers| drivers.len() > 1) {
-        let describe = |(driver, waiting): (&Driver, &Vec<_>)| {
-            let origin = match driver {
-                Driver::Old => "clang's old driver",
-                Driver::New(EntryLayout::Short) => "the new driver of clang 19 or older",
-                Driver::New(EntryLayout::Long) => "the new driver of clang 20 or newer",
-                Driver::Nvcc => "nvcc or clang's old driver",
+        let describe = |(way, waiting): (&(Driver, bool), &Vec<_>)| {
+            let origin = match way {
+                (Driver::Old, _) => "clang's old driver",
+                (Driver::New(EntryLayout::Short), _) => "the new driver of clang 19 or older",
+                (Driver::New(EntryLayout::Long), false) => "the new driver of clang 20",
+                (Driver::New(EntryLayout::Long), true) => "the new driver of clang 21 or newer",
+                (Driver::Nvcc, _) => "nvcc or clang's old driver",
             };
             format!("{} from {origin}", listed(members(scope, waiting)))
         };

@@ -1,5 +1,6 @@
 //! What a member holds: its host code, its fat binaries and their images.
 
+pub(crate) mod entries;
 mod fat_binary;
 mod host;
 mod image;

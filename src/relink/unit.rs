@@ -7,15 +7,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::device::Device;
 use super::source::{DeviceModule, Object};
 use crate::error::{Within, bail};
-use crate::format::bitcode::{self, Entity, LinkerSymbol, Module};
+use crate::format::bitcode::{self, Entity, LinkerSymbol, Module, Visibility};
 use crate::format::elf::{Elf, Symbol, abi};
+use crate::inventory::entries::entries;
 use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION, bounded_section};
 use crate::text::demangle;
 use crate::toolchain::number_after;
 use crate::{Container, Format, Kind, Result, Target, parallel};
 
-/// The first LLVM whose entries have the long layout.
-const LONG_ENTRIES_SINCE: u32 = 20;
+/// The code object version of clang 15, whose bitcode does not state it.
+const UNSTATED_CODE_OBJECT_VERSION: u64 = 4;
+const CODE_OBJECT_VERSION_STATED_SINCE: u32 = 16;
 
 /// What made the object, which decides how its host code finds the image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,9 +36,11 @@ pub(super) enum Driver {
 pub(super) struct Flavour {
     pub kind: Kind,
     pub driver: Driver,
-    /// The first LLVM version with the same host interface.
-    generation: u32,
-    /// For AMD GPUs.
+    /// For OpenMP, whose runtime's interface changes with nearly every release: the LLVM version.
+    runtime_version: Option<u32>,
+    /// For the new driver. None if no unit that could share an image with this one has entries.
+    pub entry_layout: Option<EntryLayout>,
+    /// For AMD GPUs. None leaves it to the linker.
     pub code_object_version: Option<u64>,
 }
 
@@ -47,7 +51,10 @@ pub(super) struct Unit<'o> {
     pub flavour: Flavour,
     /// The major version of the LLVM that made it; 0 if unknown.
     pub llvm_version: u32,
-    pub entry_layout: EntryLayout,
+    /// `clang` or `flang`.
+    compiler: &'static str,
+    /// Whether its object has entries in the section that all languages share.
+    uses_shared_section: bool,
     /// Whether its host code registers anything, and so needs an image.
     pub registers: bool,
     pub parts: Vec<Part<'o>>,
@@ -69,11 +76,40 @@ pub(super) fn units_of<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
             object.modules.iter().map(|module| (module.image.kind, driver_of(module))).collect();
         wanted.extend(languages.into_iter().map(|(kind, driver)| (position, kind, driver)));
     }
-    let units = parallel::try_map(&wanted, |&(position, kind, driver)| {
+    let mut units = parallel::try_map(&wanted, |&(position, kind, driver)| {
         Unit::read(position, &objects[position], kind, driver).within(|| &objects[position].label)
     })?;
+    fill_open_flavours(&mut units);
     check_crossings(&units)?;
     Ok(units)
+}
+
+/// A unit without entries fits either layout, and flang's code fits any code object version. Such a
+/// unit follows those of its language and driver whose compiler is nearest to its own.
+fn fill_open_flavours(units: &mut [Unit<'_>]) {
+    let mut known = Vec::new();
+    for unit in units.iter() {
+        if !known.contains(&(unit.flavour, unit.llvm_version)) {
+            known.push((unit.flavour, unit.llvm_version));
+        }
+    }
+
+    for unit in units {
+        let own = unit.flavour;
+        let mut peers = known.clone();
+        peers.retain(|(peer, _)| {
+            (peer.kind, peer.driver, peer.runtime_version)
+                == (own.kind, own.driver, own.runtime_version)
+        });
+        peers.sort_by_key(|(_, version)| version.abs_diff(unit.llvm_version));
+        for (peer, _) in peers {
+            unit.flavour.entry_layout = unit.flavour.entry_layout.or(peer.entry_layout);
+            if unit.parts.iter().any(Part::is_amd_bitcode) {
+                unit.flavour.code_object_version =
+                    unit.flavour.code_object_version.or(peer.code_object_version);
+            }
+        }
+    }
 }
 
 /// Refuses device code that needs a symbol which only a unit of another flavour defines. Between
@@ -170,32 +206,32 @@ impl<'o> Unit<'o> {
             });
         }
         let host = (!object.has_bitcode_host()).then(|| Elf::parse(&object.host)).transpose()?;
-        let llvm_version = producer.or_else(|| host.as_ref().and_then(clang_version)).unwrap_or(0);
-        // An object built with -fno-ident does not name its compiler.
-        let has_long_entries = llvm_version >= LONG_ENTRIES_SINCE
-            || (llvm_version == 0
-                && host.as_ref().is_some_and(|host| {
-                    host.section_named(SHARED_ENTRY_SECTION.as_bytes()).is_some()
-                }));
-        let entry_layout = if has_long_entries { EntryLayout::Long } else { EntryLayout::Short };
-        let generation = match (kind, driver) {
-            // The OpenMP runtime's interface changes with nearly every release.
-            (Kind::OpenMp, _) => llvm_version,
-            (_, Driver::New) if has_long_entries => LONG_ENTRIES_SINCE,
-            _ => 0,
-        };
-        let for_amd = parts
-            .iter()
-            .filter_map(|part| part.facts.as_ref())
-            .filter(|facts| facts.triple.starts_with("amdg"));
-        let versions: BTreeSet<u64> = for_amd.map(Module::code_object_version).collect();
-        if versions.len() > 1 {
-            bail!(
-                "it holds modules of different code object versions, which cannot be in one image; relink the objects that it was merged from"
-            );
+        let host_compiler = host.as_ref().and_then(compiler_of);
+        let host_version = host_compiler.map(|(_, version)| version);
+        let llvm_version = producer.or(host_version).unwrap_or(0);
+
+        let mut entry_layout = None;
+        if let Some(host) = &host {
+            mark_registered_constants(host, &mut parts);
+            if driver == Driver::New {
+                entry_layout = entry_layout_of(host, kind)?;
+            }
         }
-        let flavour =
-            Flavour { kind, driver, generation, code_object_version: versions.first().copied() };
+        let flavour = Flavour {
+            kind,
+            driver,
+            runtime_version: (kind == Kind::OpenMp).then_some(llvm_version),
+            entry_layout,
+            // A newer `opt` may have rewritten the modules, so the host knows best who compiled them.
+            code_object_version: code_object_version(
+                &parts,
+                kind,
+                host_version.unwrap_or(llvm_version),
+            )?,
+        };
+        let uses_shared_section = host
+            .as_ref()
+            .is_some_and(|host| host.section_named(SHARED_ENTRY_SECTION.as_bytes()).is_some());
         let registers =
             host.as_ref().map(|host| registers(host, kind, driver)).transpose()?.unwrap_or(false);
         if host.map_or(Ok(false), |host| is_early_linked(&host, &parts, flavour, registers))? {
@@ -204,7 +240,17 @@ impl<'o> Unit<'o> {
                  relink the objects that it was made from, or run `fatsaw strip` and `fatsaw dedupe` on it"
             );
         }
-        Ok(Self { position, object, flavour, llvm_version, entry_layout, registers, parts })
+        let compiler = host_compiler.map_or("clang", |(name, _)| name);
+        Ok(Self {
+            position,
+            object,
+            flavour,
+            llvm_version,
+            compiler,
+            uses_shared_section,
+            registers,
+            parts,
+        })
     }
 
     pub fn label(&self) -> &str {
@@ -236,9 +282,7 @@ impl<'o> Unit<'o> {
         let has_other_kind = self.object.modules.iter().any(|module| {
             module.image.kind != self.flavour.kind && driver_of(module) == Driver::New
         });
-        (has_other_kind
-            && self.flavour.driver == Driver::New
-            && self.entry_layout == EntryLayout::Long)
+        (has_other_kind && self.flavour.driver == Driver::New && self.uses_shared_section)
             .then_some(SHARED_ENTRY_SECTION)
     }
 
@@ -246,7 +290,7 @@ impl<'o> Unit<'o> {
     pub fn origin(&self) -> String {
         let compiler = match self.flavour.driver {
             Driver::Old => format!("clang {}, old driver", self.llvm_version),
-            Driver::New => format!("clang {}, new driver", self.llvm_version),
+            Driver::New => format!("{} {}, new driver", self.compiler, self.llvm_version),
             Driver::Nvcc if self.llvm_version > 0 => {
                 format!("clang {}, old driver", self.llvm_version)
             }
@@ -267,6 +311,10 @@ impl<'o> Part<'o> {
         self.facts.as_ref().map_or_else(|| self.elf_symbols.clone(), Module::linker_symbols)
     }
 
+    fn is_amd_bitcode(&self) -> bool {
+        self.facts.as_ref().is_some_and(|facts| facts.triple.starts_with("amdg"))
+    }
+
     pub fn device(&self) -> Device {
         let image = &self.module.image;
         Device {
@@ -276,11 +324,80 @@ impl<'o> Part<'o> {
     }
 }
 
-fn clang_version(host: &Elf<'_>) -> Option<u32> {
-    number_after(
-        &String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data),
-        "clang version ",
-    )
+/// The name and the major version of the compiler. An object built with -fno-ident has neither.
+fn compiler_of(host: &Elf<'_>) -> Option<(&'static str, u32)> {
+    let comment = String::from_utf8_lossy(&host.sections[host.section_named(b".comment")?].data);
+    ["clang", "flang"]
+        .into_iter()
+        .find_map(|name| Some((name, number_after(&comment, &format!("{name} version "))?)))
+}
+
+/// The layout of the entries of `kind` that wait for a wrapper, if there are any.
+fn entry_layout_of(host: &Elf<'_>, kind: Kind) -> Result<Option<EntryLayout>> {
+    let mut layouts = BTreeSet::new();
+    for entry in entries(host)? {
+        let section = &host.sections[entry.address.section].name;
+        if entry.kind == kind && EntrySection::pending(section, kind).is_some() {
+            layouts.insert(entry.layout);
+        }
+    }
+    if layouts.len() > 1 {
+        bail!(
+            "it holds entries of clang 19 or older and of clang 20 or newer, which no wrapper can \
+             register together; relink the objects that it was merged from"
+        );
+    }
+    Ok(layouts.first().copied())
+}
+
+fn code_object_version(
+    parts: &[Part<'_>],
+    kind: Kind,
+    compiler_version: u32,
+) -> Result<Option<u64>> {
+    // Flang states none either, but its code suits whichever version the link has.
+    let may_be_of_flang =
+        kind == Kind::OpenMp && compiler_version >= CODE_OBJECT_VERSION_STATED_SINCE;
+    let unstated = (!may_be_of_flang).then_some(UNSTATED_CODE_OBJECT_VERSION);
+
+    let modules = parts.iter().filter(|part| part.is_amd_bitcode()).flat_map(|part| &part.facts);
+    let versions: BTreeSet<u64> =
+        modules.filter_map(|module| module.code_object_version().or(unstated)).collect();
+    if versions.len() > 1 {
+        bail!(
+            "it holds modules of different code object versions, which cannot be in one image; \
+             relink the objects that it was merged from"
+        );
+    }
+    Ok(versions.first().copied())
+}
+
+/// Clang 23 does not mark a `__device__ const` variable as `externally_initialized`, though the
+/// host registers it. Without the mark, each image or piece could get a copy of its own.
+///
+/// The host registers by name, so any constant whose name is among its strings gets the mark. One
+/// that gets it by chance only joins more code.
+fn mark_registered_constants(host: &Elf<'_>, parts: &mut [Part<'_>]) {
+    let mut strings = None;
+    let modules = parts.iter_mut().flat_map(|part| &mut part.facts);
+    for global in modules.flat_map(|module| &mut module.globals) {
+        let is_visible = global.is_exported_definition() && global.visibility != Visibility::Hidden;
+        if let Entity::Variable { writable, externally_initialized, .. } = &mut global.entity
+            && is_visible
+            && !*writable
+            && strings.get_or_insert_with(|| strings_of(host)).contains(global.name)
+        {
+            (*writable, *externally_initialized) = (true, true);
+        }
+    }
+}
+
+fn strings_of<'e>(host: &'e Elf<'_>) -> HashSet<&'e [u8]> {
+    let with_strings = host
+        .sections
+        .iter()
+        .filter(|section| section.has_flag(abi::SHF_ALLOC) && section.has_flag(abi::SHF_STRINGS));
+    with_strings.flat_map(|section| section.data.split(|&byte| byte == 0)).collect()
 }
 
 /// Clang 15 and 16 keep the modules that they have linked.

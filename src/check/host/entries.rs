@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use object::Endian;
-
 use super::{Name, Registrar, Route, View};
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
+use crate::inventory::entries::entries;
 use crate::naming::{BOUNDS, EntryLayout, EntrySection};
-use crate::{Inventory, Kind};
+use crate::{Inventory, Kind, Result};
 
-/// The kernels and variables of one language in one entry section.
+/// The kernels and variables of one language and layout in one entry section.
 pub(in crate::check) struct Entries<'a> {
     pub section: Name<'a>,
     pub layout: EntryLayout,
@@ -18,44 +17,25 @@ pub(in crate::check) struct Entries<'a> {
     pub names: Vec<&'a [u8]>,
 }
 
-pub(super) fn tables<'a>(view: &View<'_, 'a>) -> Vec<Entries<'a>> {
-    let (elf, word) = (view.elf, view.elf.word_size());
-    let mut tables = Vec::new();
-    for (index, section) in
-        elf.sections.iter().enumerate().filter(|(_, section)| !section.is_relocations())
-    {
-        let Some(known) = EntrySection::of(&section.name) else { continue };
-        let (size, name_at) = match known.layout {
-            EntryLayout::Short => (3 * word + 8, word),
-            EntryLayout::Long => (3 * word + 32, word + 16),
-        };
-        let mut by_kind: BTreeMap<Kind, Vec<&'a [u8]>> = BTreeMap::new();
-        for (position, entry) in section.data.chunks_exact(size as usize).enumerate() {
-            let kind = known.kind.unwrap_or_else(|| {
-                Kind::of_offload_binary(elf.endian.read_u16([entry[10], entry[11]]))
-            });
-            let field = |offset| {
-                view.pointee(Spot { section: index, offset: position as u64 * size + offset })
-            };
-            // An entry without an address carries OpenMP's `requires` flags.
-            if let (Pointee::Here(name), Pointee::Here(_) | Pointee::Undefined(_)) =
-                (field(name_at), field(name_at - word))
-            {
-                by_kind
-                    .entry(kind)
-                    .or_default()
-                    .extend(view.string(name).filter(|name| !name.is_empty()));
-            }
+pub(super) fn tables<'a>(view: &View<'_, 'a>) -> Result<Vec<Entries<'a>>> {
+    let mut tables: BTreeMap<(usize, Kind, EntryLayout), Vec<&'a [u8]>> = BTreeMap::new();
+    for entry in entries(view.elf)? {
+        // An entry without an address carries OpenMP's `requires` flags.
+        if view.pointee(entry.address) != Pointee::Nowhere
+            && let Pointee::Here(name) = view.pointee(entry.name)
+            && let Some(name) = view.string(name).filter(|name| !name.is_empty())
+        {
+            tables.entry((entry.name.section, entry.kind, entry.layout)).or_default().push(name);
         }
-        let table = |(kind, names)| Entries {
-            section: section.name.clone(),
-            layout: known.layout,
-            kind,
-            names,
-        };
-        tables.extend(by_kind.into_iter().map(table).filter(|table| !table.names.is_empty()));
     }
-    tables
+
+    let tables = tables.into_iter().map(|((section, kind, layout), names)| Entries {
+        section: view.elf.sections[section].name.clone(),
+        layout,
+        kind,
+        names,
+    });
+    Ok(tables.collect())
 }
 
 pub(super) fn may_hold_descriptors(section: &Section<'_>) -> bool {

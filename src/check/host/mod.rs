@@ -175,7 +175,7 @@ impl<'a> HostCode<'a> {
             .filter_map(|symbol| Some((symbol.name.clone(), *starts.get(&view.spot_of(symbol)?)?)));
         Ok(Self {
             registrars,
-            entries: entries::tables(&view),
+            entries: entries::tables(&view)?,
             fat_binary_names: fat_binary_names.collect(),
         })
     }

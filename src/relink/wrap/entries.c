@@ -1,8 +1,8 @@
 /* Registers one HIP or CUDA fat binary of the new offload driver, and its entries.
  *
- * fatsaw compiles this with FATSAW_HIP or FATSAW_CUDA, and with FATSAW_LONG_ENTRIES for LLVM 20
- * and later. It then adds the fat binary to the object, and gives the names that start with
- * fatsaw_ their final form. No header is included, so it compiles for any host. */
+ * fatsaw compiles this with FATSAW_HIP or FATSAW_CUDA, and with FATSAW_LONG_ENTRIES if the
+ * entries have the long layout. It then adds the fat binary to the object, and gives the names that
+ * start with fatsaw_ their final form. No header is included, so it compiles for any host. */
 
 typedef __SIZE_TYPE__ size_t;
 typedef __UINT16_TYPE__ uint16_t;

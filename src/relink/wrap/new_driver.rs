@@ -8,7 +8,7 @@ use super::{Host, Linked, managed_variable};
 use crate::edit::{Plan, Step};
 use crate::error::bail;
 use crate::format::elf::{Section, abi};
-use crate::naming::{self, BOUNDS, EntryLayout, EntrySection};
+use crate::naming::{self, BOUNDS, EntryLayout, EntrySection, SHARED_ENTRY_SECTION};
 use crate::relink::Emit;
 use crate::relink::group::Group;
 use crate::relink::unit::Unit;
@@ -37,10 +37,11 @@ pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
             group.label()
         );
     }
-    for unit in group
-        .owners()
-        .filter(|unit| unit.entry_layout == EntryLayout::Short && unit.flavour.kind == Kind::Hip)
-    {
+    let flavour = group.flavour();
+    if flavour.kind != Kind::Hip || flavour.entry_layout != Some(EntryLayout::Short) {
+        return Ok(());
+    }
+    for unit in group.owners() {
         if let Some(variable) = managed_variable(unit) {
             bail!(
                 "{}: the new driver of clang {} does not say where the pointer to the __managed__ variable {} is, so it can never be registered; \
@@ -95,37 +96,25 @@ impl Binder {
         let pending = |host: &Host<'_>| {
             host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind))
         };
-        let known = owners
-            .iter()
-            .find_map(|(_, host)| pending(host))
-            .unwrap_or_else(|| EntrySection::used_by(kind, owners[0].0.entry_layout));
-        let entries = format!(
-            "{}_{}",
-            known.name,
-            if shares_entries(linked) { &self.shared_suffix } else { &linked.tag }
-        )
-        .into_bytes();
+        let entries = if shares_entries(linked) {
+            format!("{SHARED_ENTRY_SECTION}_{}", self.shared_suffix)
+        } else {
+            let known = owners.iter().find_map(|(_, host)| pending(host));
+            format!("{}_{}", known.unwrap_or(EntrySection::own_of(kind)).name, linked.tag)
+        };
+        let entries = entries.into_bytes();
         let fat_binary = linked.name(naming::OWN_FAT_BINARY);
         for (unit, host) in owners.iter_mut() {
             for (index, section) in host.elf.sections.iter().enumerate() {
-                match EntrySection::pending(&section.name, kind) {
-                    Some(own) if own != known => {
-                        bail!(
-                            "{} has its entries in {}, and other members in {}",
-                            unit.label(),
-                            own.name,
-                            known.name
-                        )
-                    }
+                if EntrySection::pending(&section.name, kind).is_some()
+                    && self.renamed.insert((unit.position, index))
+                {
                     // Without the flag, lld's --gc-sections drops a section that only __start_
                     // refers to.
-                    Some(_) if self.renamed.insert((unit.position, index)) => {
-                        host.plan.steps.extend([
-                            Step::RenameSection(index, entries.clone()),
-                            Step::AddSectionFlags(index, abi::SHF_GNU_RETAIN),
-                        ]);
-                    }
-                    _ => {}
+                    host.plan.steps.extend([
+                        Step::RenameSection(index, entries.clone()),
+                        Step::AddSectionFlags(index, abi::SHF_GNU_RETAIN),
+                    ]);
                 }
             }
             if pending(host).is_some() {
@@ -138,16 +127,11 @@ impl Binder {
         // entries.
         let flags = abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0 | abi::SHF_GNU_RETAIN.0);
         wrapper.push(Step::AddSection(Section::new(&entries, abi::SHT_PROGBITS, flags, 8)));
-        compiler.wrapper(
-            linked,
-            &owners[0].1.elf,
-            registration(linked, known.layout, &entries),
-            wrapper,
-        )
+        compiler.wrapper(linked, &owners[0].1.elf, registration(linked, &entries), wrapper)
     }
 }
 
-fn registration(linked: &Linked<'_>, layout: EntryLayout, entries: &[u8]) -> Registration {
+fn registration(linked: &Linked<'_>, entries: &[u8]) -> Registration {
     let names = BOUNDS
         .map(|bound| ([bound, ENTRIES_PLACEHOLDER].concat(), [bound, entries].concat()))
         .into();
@@ -168,6 +152,8 @@ fn registration(linked: &Linked<'_>, layout: EntryLayout, entries: &[u8]) -> Reg
         return Registration { source: OPENMP_SOURCE, macros, names };
     }
     let mut macros = vec![format!("FATSAW_{}", kind.name().to_uppercase())];
-    macros.extend((layout == EntryLayout::Long).then(|| "FATSAW_LONG_ENTRIES".to_owned()));
+    if linked.group.flavour().entry_layout == Some(EntryLayout::Long) {
+        macros.push("FATSAW_LONG_ENTRIES".to_owned());
+    }
     Registration { source: HIP_AND_CUDA_SOURCE, macros, names }
 }
