@@ -25,8 +25,8 @@ static struct {
 } descriptor = {sizeof images / sizeof *images, images, ENTRIES};
 
 #ifdef FATSAW_SHARED_ENTRIES
-/* The section also has entries of other languages, on which libomptarget crashes. It gets a copy without them. */
-static void keep_own_entries(void) {
+/* The section also has entries of other languages, on which libomptarget crashes. They are all long. */
+static char *copy_entries(char *to, const char *from, const char *end) {
     enum { OPENMP = 1 };
     struct entry {
         __UINT64_TYPE__ reserved;
@@ -35,18 +35,29 @@ static void keep_own_entries(void) {
         void *address, *name;
         __UINT64_TYPE__ size, data;
         void *second_address;
-    };
-    struct entry *copy = __builtin_malloc(__stop_fatsaw_entries - __start_fatsaw_entries + 1), *end = copy;
-    if (!copy)
-        __builtin_abort();
-    for (const struct entry *entry = descriptor.entries_start; (void *)entry < descriptor.entries_end; ++entry)
+    } *copy = (struct entry *)to;
+    for (const struct entry *entry = (const void *)from; (const char *)entry < end; ++entry)
         if (entry->kind == OPENMP)
-            *end++ = *entry;
-    descriptor.entries_start = copy, descriptor.entries_end = end;
-    for (int image = 0; image < descriptor.image_count; ++image)
-        images[image].entries_start = copy, images[image].entries_end = end;
+            *copy++ = *entry;
+    return (char *)copy;
+}
+#else
+static char *copy_entries(char *to, const char *from, const char *end) {
+    return (char *)__builtin_memcpy(to, from, end - from) + (end - from);
 }
 #endif
+
+/* libomptarget tells libraries apart by where their entries start. An empty section starts where the next one does,
+ * and then takes that one's images. So it gets a copy, whose address no section has, whichever of the two is empty. */
+static void move_entries(void) {
+    const char *start = descriptor.entries_start, *end = descriptor.entries_end;
+    char *copy = __builtin_malloc(end - start + 1);
+    if (!copy)
+        __builtin_abort();
+    descriptor.entries_start = copy, descriptor.entries_end = copy_entries(copy, start, end);
+    for (int image = 0; image < descriptor.image_count; ++image)
+        images[image].entries_start = copy, images[image].entries_end = descriptor.entries_end;
+}
 
 static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
 
@@ -57,9 +68,7 @@ __attribute__((constructor(100))) static void register_images(void) {
     int __kmpc_global_thread_num(void *);
     __asm__ volatile("" : : "r"(__kmpc_global_thread_num));
 #endif
-#ifdef FATSAW_SHARED_ENTRIES
-    keep_own_entries();
-#endif
+    move_entries();
     __tgt_register_lib(&descriptor);
     atexit(unregister_images);
 }
