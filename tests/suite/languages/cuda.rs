@@ -126,28 +126,22 @@ fn two_groups_of_clang_22_link_with_gxx_and_nvcc() {
     assert_cache_serves(&sandbox, 2, |flags| relink(&sandbox, "libalpha.a").args(flags));
 }
 
+pub fn either_driver_gives_a_group(version: u32) {
+    let sandbox = Sandbox::new();
+    let device_lto = if version.is_multiple_of(2) { "-foffload-lto" } else { "" };
+    let new = format!("--offload-new-driver --offload-arch=sm_80 {device_lto}");
+    compile(&sandbox, clang(&sandbox, version, &new), &OBJECTS[..2]);
+    let old = "--no-offload-new-driver --offload-arch=sm_80";
+    compile(&sandbox, clang(&sandbox, version, old), &OBJECTS[2..]);
+    archive(&sandbox);
+    relink_for(&sandbox, version, "libalpha.a libbeta.a -o both.o").succeeds();
+    assert_two_groups_ran(&sandbox.link_and_record("alpha beta", "both.o"), &["sm_80"], 3);
+}
+
 #[test]
 fn every_clang_gives_two_groups_from_either_driver_and_from_bitcode() {
     for version in CLANGS {
-        let sandbox = Sandbox::new();
-        let device_lto = if matches!(version, 16 | 22) { "-foffload-lto" } else { "" };
-        compile(
-            &sandbox,
-            clang(
-                &sandbox,
-                version,
-                &format!("--offload-new-driver --offload-arch=sm_80 {device_lto}"),
-            ),
-            &OBJECTS[..2],
-        );
-        compile(
-            &sandbox,
-            clang(&sandbox, version, "--no-offload-new-driver --offload-arch=sm_80"),
-            &OBJECTS[2..],
-        );
-        archive(&sandbox);
-        relink(&sandbox, "libalpha.a libbeta.a -o both.o").succeeds();
-        assert_two_groups_ran(&sandbox.link_and_record("alpha beta", "both.o"), &["sm_80"], 3);
+        either_driver_gives_a_group(version);
     }
 }
 
@@ -248,7 +242,7 @@ fn ptx_and_lto_ir_are_compiled() {
 
 #[test]
 fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
-    let (sandbox, toolkit) = (nvcc_libraries(), installed("cuda"));
+    let (sandbox, toolkit) = (nvcc_libraries(), cuda_toolkit());
     // A toolkit that cannot work shows when it is taken.
     sandbox.write("broken/bin/nvlink", "#!/bin/sh\nexit 1\n");
     sandbox.run("chmod +x broken/bin/nvlink");
@@ -262,7 +256,7 @@ fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
         plan(&toolkit, &broken),
         plan(&nothing, &toolkit),
     ] {
-        assert_mentions(&found.succeeds().text(), &["cuda/bin/nvlink"]);
+        assert_mentions(&found.succeeds().text(), &[toolkit.join("bin/nvlink").to_str().unwrap()]);
     }
     plan(&broken, &toolkit).refuses(&["broken/bin/nvlink", "--cuda"]);
     plan(&toolkit, &toolkit).args("--cuda nothing").refuses(&["found no nvlink in nothing"]);

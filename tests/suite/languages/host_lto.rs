@@ -3,7 +3,7 @@
 use super::openmp::{CPU, OpenMp};
 use super::*;
 
-fn an_archive_is_listed_extracted_and_relinked(clang: u32, flags: &str) {
+pub fn an_archive_is_listed_extracted_and_relinked(clang: u32, flags: &str) {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc {ONE_TARGET} {flags}");
     sandbox.compile_hip(
@@ -31,11 +31,13 @@ fn an_archive_is_listed_extracted_and_relinked(clang: u32, flags: &str) {
         &["amdgpu_kernel"],
     );
 
-    let said = sandbox.fatsaw("relink lib.a -o out.a").succeeds().stderr;
+    let said = relink_for(&sandbox, clang, "lib.a -o out.a").succeeds().stderr;
     assert_mentions(&said, &["compiling the host code of 2 objects built with -flto"]);
     assert_eq!(sandbox.link_and_record("lto", "out.a").names("launch"), ["_Z10lto_kernelPi"]);
 
-    assert_folder_gives_the_same_images(&sandbox, "lib.a", |arguments| relink(&sandbox, arguments));
+    assert_folder_gives_the_same_images(&sandbox, "lib.a", |arguments| {
+        relink_for(&sandbox, clang, arguments)
+    });
     assert_eq!(sandbox.link_and_record("lto", "from-folder.o").names("variable"), ["calls"]);
 }
 

@@ -1,8 +1,11 @@
 //! `relink` on every language and driver besides the old driver's HIP.
 
+mod compilers;
 mod cuda;
 mod cuda_options;
+mod entries;
 mod folders;
+mod fortran;
 mod hip;
 mod host_lto;
 mod mixed;
@@ -18,7 +21,7 @@ fn source(file: &str, name: &str) -> String {
     std::fs::read_to_string(path).unwrap().replace("NAME", name)
 }
 
-/// Lays the toolkit out as clang expects it, and returns the flags that name it.
+/// Lays CUDA 12.9 out as clang expects it, and returns the flags that name it.
 fn cuda_for_clang(sandbox: &Sandbox) -> &'static str {
     if !sandbox.path("toolkit").exists() {
         std::fs::create_dir_all(sandbox.path("toolkit/lib64")).unwrap();
@@ -33,7 +36,13 @@ fn cuda_for_clang(sandbox: &Sandbox) -> &'static str {
 
 /// `fatsaw relink`, with the CUDA toolkit of the tests.
 fn relink<'a>(sandbox: &'a Sandbox, arguments: &str) -> Process<'a> {
-    sandbox.fatsaw("relink").args(arguments).env("CUDA_HOME", installed("cuda"))
+    sandbox.fatsaw("relink").args(arguments).env("CUDA_HOME", cuda_toolkit())
+}
+
+/// The same for the objects of `clang`, whose tools may lie where fatsaw does not look.
+fn relink_for<'a>(sandbox: &'a Sandbox, clang: u32, arguments: &str) -> Process<'a> {
+    let relink = relink(sandbox, arguments);
+    if CLANGS.contains(&clang) { relink } else { relink.arg("--llvm").arg(llvm_prefix(clang)) }
 }
 
 /// The target and the bytes of each finished image in `file`.

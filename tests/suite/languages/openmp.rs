@@ -23,13 +23,19 @@ pub struct OpenMp {
     pub sandbox: Sandbox,
     clang: u32,
     pub libraries: PathBuf,
+    /// What starts a program, if the runtime needs a newer C library than the system's.
+    starter: Option<PathBuf>,
 }
 
 impl OpenMp {
     pub fn new(clang: u32) -> Self {
-        let prefix =
-            if clang == 22 { llvm_prefix(22) } else { installed(&format!("openmp-{clang}")) };
-        Self { sandbox: Sandbox::new(), clang, libraries: prefix.join("lib") }
+        // No package has the runtime of 20. That of 22 serves its objects.
+        let prefix = match clang {
+            20 | 22 => llvm_prefix(22),
+            _ => installed(&format!("openmp-{clang}")),
+        };
+        let starter = Some(prefix.join("run")).filter(|path| path.exists());
+        Self { sandbox: Sandbox::new(), clang, libraries: prefix.join("lib"), starter }
     }
 
     fn clang(&self, arguments: &str) -> Process<'_> {
@@ -38,7 +44,7 @@ impl OpenMp {
     }
 
     pub fn relink(&self, arguments: &str) -> Process<'_> {
-        relink(&self.sandbox, arguments).env("LIBRARY_PATH", &self.libraries)
+        relink_for(&self.sandbox, self.clang, arguments).env("LIBRARY_PATH", &self.libraries)
     }
 
     /// Makes `libNAME.a` of `NAME_region.o` and `NAME_device.o`. Its `NAME_run` returns `bar`.
@@ -71,6 +77,7 @@ impl OpenMp {
             .arg("-L")
             .arg(&self.libraries)
             .args("-lomptarget -lomp")
+            .args(if self.starter.is_some() { "-Wl,--allow-shlib-undefined" } else { "" })
     }
 
     /// Runs `program`, which calls `libraries` in this order, and checks every number.
@@ -87,7 +94,10 @@ impl OpenMp {
     }
 
     pub fn program(&self) -> Process<'_> {
-        let program = self.sandbox.program().env("LD_LIBRARY_PATH", &self.libraries);
+        let program = match &self.starter {
+            Some(starter) => self.sandbox.command(starter).arg(self.sandbox.path("program")),
+            None => self.sandbox.program().env("LD_LIBRARY_PATH", &self.libraries),
+        };
         program.env("OMP_TARGET_OFFLOAD", "MANDATORY").env("KMP_WARNINGS", "0")
     }
 }
@@ -285,4 +295,27 @@ fn the_earliest_constructor_can_run_a_target_region() {
     openmp.main(&["early"]);
     openmp.gcc("main.o out.a -o program").succeeds();
     assert_eq!(openmp.program().succeeds().text(), "sum 7\n");
+}
+
+/// Its entry section is empty, and so starts where the next one does.
+#[test]
+fn code_without_target_regions_takes_no_other_librarys_entries() {
+    for clang in [16, 19, 22] {
+        let openmp = OpenMp::new(clang);
+        openmp.library("alpha", 2, CPU);
+        openmp.sandbox.write("idle.cpp", "extern \"C\" int idle_run() { return 0; }");
+        openmp.clang(&format!("{CPU} -c idle.cpp")).succeeds();
+        openmp.relink("idle.o -o relinked.o").succeeds();
+        openmp.relink("libalpha.a -o alpha.o").succeeds();
+        openmp.main(&["idle", "alpha"]);
+        for (for_clang, for_gcc) in LINKERS {
+            for inputs in ["relinked.o alpha.o", "alpha.o relinked.o"] {
+                openmp.gcc(&format!("{for_gcc} main.o {inputs} -o program")).succeeds();
+                openmp.assert_runs(&[("alpha", 2)]);
+            }
+            // Here the empty section is that of clang's own wrapper.
+            openmp.clang(&format!("{CPU} {for_clang} main.o idle.o alpha.o -o program")).succeeds();
+            openmp.assert_runs(&[("alpha", 2)]);
+        }
+    }
 }

@@ -10,7 +10,9 @@ mod toolchain;
 pub use process::{Process, assert_mentions};
 pub use program::{HOST_LINKERS, Recording, recorder};
 pub use sandbox::{Sandbox, project_root};
-pub use toolchain::{CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, installed, llvm_prefix};
+pub use toolchain::{
+    CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, chosen_clangs, cuda_toolkit, installed, llvm_prefix,
+};
 
 use serde_json::Value;
 

@@ -13,6 +13,15 @@ pub const TARGETS: [&str; 2] = ["gfx908", "gfx90a:xnack+"];
 pub const TWO_TARGETS: &str = "--offload-arch=gfx908 --offload-arch=gfx90a:xnack+";
 pub const ONE_TARGET: &str = "--offload-arch=gfx90a:xnack+";
 
+/// The clangs that `FATSAW_CLANGS` lists, as `scripts/compiler-check` sets it, or else `in_ci`.
+pub fn chosen_clangs(in_ci: &[u32]) -> Vec<u32> {
+    let Ok(list) = std::env::var("FATSAW_CLANGS") else { return in_ci.to_vec() };
+    let versions = list.split_whitespace().map(|version| version.parse().expect("a version"));
+    let versions = Vec::from_iter(versions);
+    assert!(!versions.is_empty(), "FATSAW_CLANGS is empty");
+    versions
+}
+
 /// The folder with `bin/clang++`, `bin/ld.lld` and LLVM's other tools. fatsaw finds only those of
 /// `CLANGS` by itself, and needs `--llvm` for the others.
 pub fn llvm_prefix(version: u32) -> PathBuf {
@@ -40,10 +49,15 @@ pub fn installed(name: &str) -> PathBuf {
     folder
 }
 
+/// CUDA 12.9, unless `FATSAW_TOOLKIT` names another that is installed.
+pub fn cuda_toolkit() -> PathBuf {
+    installed(&std::env::var("FATSAW_TOOLKIT").unwrap_or_else(|_| "cuda".to_owned()))
+}
+
 impl Sandbox {
     /// A program of the CUDA toolkit, such as `nvcc`, `cuobjdump` or `nvprune`.
     pub fn cuda(&self, tool: &str) -> Process<'_> {
-        self.command(installed("cuda").join("bin").join(tool))
+        self.command(cuda_toolkit().join("bin").join(tool))
     }
 
     pub fn llvm(&self, version: u32, tool: &str) -> Process<'_> {
