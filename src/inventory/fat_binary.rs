@@ -215,8 +215,9 @@ impl Site<'_, '_> {
     fn offload_binary<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         let binary = offload_binary::parse(data)?;
         let images = binary.entries.iter().map(|entry| {
-            let [triple, target] =
-                ["triple", "arch"].map(|key| crate::text::raw(entry.string(key)));
+            let [triple, arch, features] =
+                ["triple", "arch", "feature"].map(|key| crate::text::raw(entry.string(key)));
+            let target = with_modes(arch, &features);
             let image = self.image(
                 data,
                 entry.data,
@@ -339,4 +340,19 @@ pub(crate) fn format_of(data: &[u8]) -> (Format, bool) {
         (Magic::SpirV, _) => (Format::Spirv, false),
         _ => (Format::Unknown, false),
     }
+}
+
+/// Clang 17 gives only the processor as `arch`, and the modes of the target id among `features`, a
+/// list like `+xnack,+wavefrontsize64`.
+fn with_modes(mut arch: String, features: &str) -> String {
+    if !arch.starts_with("gfx") || arch.contains(':') {
+        return arch;
+    }
+    for mode in ["sramecc", "xnack"] {
+        let mut settings = features.split(',').filter_map(|feature| feature.strip_suffix(mode));
+        if let Some(sign) = settings.rfind(|sign| matches!(*sign, "+" | "-")) {
+            arch += &format!(":{mode}{sign}");
+        }
+    }
+    arch
 }

@@ -133,6 +133,15 @@ pub fn either_driver_gives_a_group(version: u32) {
     compile(&sandbox, clang(&sandbox, version, &new), &OBJECTS[..2]);
     let old = "--no-offload-new-driver --offload-arch=sm_80";
     compile(&sandbox, clang(&sandbox, version, old), &OBJECTS[2..]);
+    // Its old driver gives every file the same module id, so that no link can take two.
+    if version == 23 {
+        sandbox.command("ld").args("-r beta_kernel.o beta_device.o -o merged.o").exits(1);
+        relink_for(&sandbox, version, "beta_kernel.o beta_device.o -o both.o")
+            .refuses(&["compilation id"]);
+        sandbox.write("whole.cu", source("kernel.cu", "beta") + &source("device.cu", "beta"));
+        clang(&sandbox, version, &format!("{old} whole.cu -o beta_kernel.o")).succeeds();
+        sandbox.run("as /dev/null --noexecstack -o beta_device.o");
+    }
     archive(&sandbox);
     relink_for(&sandbox, version, "libalpha.a libbeta.a -o both.o").succeeds();
     assert_two_groups_ran(&sandbox.link_and_record("alpha beta", "both.o"), &["sm_80"], 3);

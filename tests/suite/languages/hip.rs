@@ -300,6 +300,29 @@ fn version_2_containers_and_amdgpu_triples_link_to_the_same_images() {
 }
 
 #[test]
+fn modes_that_a_container_lists_as_features_are_part_of_the_target() {
+    let sandbox = Sandbox::new();
+    let flags = "-fgpu-rdc --offload-new-driver --offload-arch=gfx90a:sramecc-:xnack+";
+    sandbox.compile_hip(
+        16,
+        flags,
+        "in.o",
+        "__global__ void modal_kernel(int *) {} LAUNCHER(modal)",
+    );
+    sandbox.write("in.bc", sandbox.fatsaw("extract in.o -o -").succeeds().stdout);
+    // As clang 17 packs it.
+    let image = "--image=file=in.bc,triple=amdgcn-amd-amdhsa,arch=gfx90a,kind=hip,\
+                 feature=+xnack,feature=-sramecc,feature=+wavefrontsize64,feature=+xnack";
+    sandbox.llvm(19, "clang-offload-packager").arg(image).args("-o packed").succeeds();
+    sandbox.object_with_section("device.o", OFFLOADING_SECTION, &sandbox.read("packed"));
+    sandbox.llvm(22, "llvm-objcopy").args("-R .llvm.offloading in.o host.o").succeeds();
+    sandbox.run("ld -r -z noexecstack host.o device.o -o repacked.o");
+
+    sandbox.fatsaw("relink repacked.o -o out.a").succeeds();
+    assert_eq!(sandbox.link_and_record("modal", "out.a").targets(0), ["gfx90a:sramecc-:xnack+"]);
+}
+
+#[test]
 fn clang_23_is_listed_and_grouped_and_an_older_linker_is_refused() {
     let sandbox = Sandbox::new();
     // The package has no packer of its own.
