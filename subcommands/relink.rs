@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
+    /// Define SYMBOL, so that a link with -u SYMBOL takes each input that was not in an archive
+    #[arg(long, value_name = "SYMBOL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    anchor: Option<String>,
     /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA
     /// 12.4
     #[arg(long)]
@@ -172,6 +175,7 @@ impl Arguments {
             Form::Hipfb => Emit::FatBinary,
         });
         options.depfile.clone_from(&self.depfile);
+        options.anchor.clone_from(&self.anchor);
         options.verify = !self.no_verify;
         options.dry_run = self.dry_run;
         options.warn_of_sealing = !self.no_seal_warnings;

@@ -3,6 +3,7 @@
 //! The device code is linked once, here, so that no later link has to. The result links with any
 //! host linker, beside other such results and beside device code that is still to be linked.
 
+mod anchor;
 mod assemble;
 mod cuid;
 mod depfile;
@@ -73,6 +74,9 @@ pub fn relink(
     lto_copies::check(&session, &objects, emit)?;
     if emit != Emit::FatBinary && !options.dry_run {
         host_lto::compile_hosts(&session, &mut objects)?;
+        if let Some(symbol) = &options.anchor {
+            anchor::add(&session, &mut objects, symbol)?;
+        }
     }
     let units = timed(notify, "read device code", || units_by_kind(&objects))?;
 

@@ -49,6 +49,8 @@ pub struct Options {
     pub save_temps: Option<PathBuf>,
     /// Where to write a Make rule that names all files that were read, the linkers among them.
     pub depfile: Option<PathBuf>,
+    /// A symbol to define, by which a link can take every input that was not in an archive.
+    pub anchor: Option<String>,
     /// Whether the output must pass [`verify`](crate::check::verify) before it is put in place.
     pub verify: bool,
     /// Whether to warn of weak functions and indirect calls, which later device code cannot use.
@@ -78,6 +80,7 @@ impl Default for Options {
             work_dir: None,
             save_temps: None,
             depfile: None,
+            anchor: None,
             verify: true,
             warn_of_sealing: true,
             dry_run: false,

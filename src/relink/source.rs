@@ -36,6 +36,8 @@ pub(super) struct Object<'a> {
     /// What the output archive calls it.
     pub member_name: &'a [u8],
     pub stamp: Stamp,
+    /// Whether it was given by itself, and not in an archive or a folder.
+    pub is_loose: bool,
     /// The whole object, or only its host bitcode if it was compiled with `-flto`.
     pub host: Cow<'a, [u8]>,
     /// Empty if the object passes through unchanged.
@@ -115,6 +117,7 @@ impl<'a> Object<'a> {
             name: raw(member.own_name()),
             member_name: member.base_name(),
             stamp: member.stamp,
+            is_loose: member.name.is_none(),
             host: member.data.into(),
             modules: Vec::new(),
             changed_ids: Vec::new(),
