@@ -143,6 +143,8 @@ function(_fatsaw_add_commands target inputs files)
   get_property(gpus TARGET ${target} PROPERTY _FATSAW_TARGETS)
   list(TRANSFORM gpus PREPEND --target=)
   _fatsaw_add_toolchains(options)
+  _fatsaw_optimisation_of("${inputs}" "${languages}" levels)
+  _fatsaw_anchor_objects(${target} "${inputs}" "${files}" anchor)
   set(jobserver "")
   if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
     set(jobserver JOB_SERVER_AWARE TRUE)
@@ -151,7 +153,7 @@ function(_fatsaw_add_commands target inputs files)
   add_custom_command(
     OUTPUT "${prefix}linked.a" ${stamps}
     COMMAND "${FATSAW_EXECUTABLE}" relink ${files} -o "${prefix}linked.a" --depfile "${prefix}linked.d"
-      "--cache-dir=${FATSAW_CACHE_DIR}" ${gpus} ${options}
+      "--cache-dir=${FATSAW_CACHE_DIR}" ${gpus} ${anchor} ${levels} ${options}
     COMMAND "${CMAKE_COMMAND}" -E touch ${stamps}
     DEPENDS ${inputs} ${files} "${FATSAW_EXECUTABLE}"
     DEPFILE "${prefix}linked.d"
@@ -162,6 +164,74 @@ function(_fatsaw_add_commands target inputs files)
     COMMAND "${CMAKE_COMMAND}" -E copy "${prefix}linked.a" "$<TARGET_FILE:${target}>" VERBATIM)
   set_target_properties(${target} PROPERTIES
     CUDA_SEPARABLE_COMPILATION OFF CUDA_RESOLVE_DEVICE_SYMBOLS OFF INTERPROCEDURAL_OPTIMIZATION OFF)
+endfunction()
+
+# Users of an object library get all its objects, but of an archive only those that they refer to.
+# So each user's link asks for one symbol, which pulls in the objects.
+function(_fatsaw_anchor_objects target inputs files result)
+  set(${result} "" PARENT_SCOPE)
+  if(NOT files MATCHES "\\$<TARGET_OBJECTS:|\\.o(;|$)")
+    return()
+  endif()
+  # Two projects may each have a target of this name, and the two may meet in one program.
+  string(MD5 hash "${PROJECT_NAME} ${target} ${inputs}")
+  string(SUBSTRING ${hash} 0 8 hash)
+  string(MAKE_C_IDENTIFIER "fatsaw_objects_of_${target}_${hash}" symbol)
+  set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_OPTIONS "$<HOST_LINK:LINKER:--undefined=${symbol}>")
+  set(${result} "--anchor=${symbol}" PARENT_SCOPE)
+endfunction()
+
+# The -O options of the device code's language, in the compiler's order, since the last one counts.
+function(_fatsaw_optimisation_of inputs languages result)
+  set(levels "")
+  set(variable CMAKE_C_FLAGS)
+  foreach(language CXX Fortran CUDA HIP)
+    if(language IN_LIST languages)
+      set(variable CMAKE_${language}_FLAGS)
+    endif()
+  endforeach()
+  # nvcc's -O is for host code, and ptxas optimises fully whatever it says.
+  if(variable STREQUAL "CMAKE_CUDA_FLAGS" AND CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA")
+    set(${result} -O3 PARENT_SCOPE)
+    return()
+  endif()
+
+  _fatsaw_append_level(levels "${${variable}}" 1)
+  foreach(configuration IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
+    string(TOUPPER "${configuration}" suffix)
+    _fatsaw_append_level(levels "${${variable}_${suffix}}" "$<CONFIG:${configuration}>")
+  endforeach()
+  foreach(input IN LISTS inputs)
+    get_property(options TARGET ${input} PROPERTY COMPILE_OPTIONS)
+    # Other generator expressions, such as COMPILE_LANGUAGE, have no value in a custom command.
+    string(GENEX_STRIP "${options}" plain)
+    list(JOIN plain " " plain)
+    _fatsaw_append_level(levels "${plain}" 1)
+    foreach(option IN LISTS options)
+      if(option MATCHES "^\\$<(\\$<CONFIG:[^<>]*>):([^<>]*)>$")
+        _fatsaw_append_level(levels "${CMAKE_MATCH_2}" "${CMAKE_MATCH_1}")
+      endif()
+    endforeach()
+  endforeach()
+  set(${result} "${levels}" PARENT_SCOPE)
+endfunction()
+
+# Appends the level that clang's own device link would take from `flags`, to count if `condition` holds.
+function(_fatsaw_append_level list flags condition)
+  separate_arguments(flags UNIX_COMMAND "${flags}")
+  list(FILTER flags INCLUDE REGEX "^-O([0-9]*|s|z|g|fast)$")
+  set(last "")
+  list(POP_BACK flags last)
+  if(NOT last)
+    return()
+  elseif(last MATCHES "^-Og?$")
+    set(last -O1)
+  elseif(last MATCHES "^-O[sz]$")
+    set(last -O2)
+  elseif(NOT last MATCHES "^-O[0-3]$")
+    set(last -O3)
+  endif()
+  set(${list} ${${list}} "$<${condition}:${last}>" PARENT_SCOPE)
 endfunction()
 
 function(_fatsaw_languages_of inputs result)
@@ -239,7 +309,7 @@ function(_fatsaw_adopt target source is_link_only)
       string(COMPARE EQUAL ${requirement} LINK_OPTIONS is_link)
       _fatsaw_remove_rdc_flags(values ${is_link})
     endif()
-    if(values STREQUAL "")
+    if("${values}" STREQUAL "")
       continue()
     elseif(requirement STREQUAL "POSITION_INDEPENDENT_CODE")
       set_property(TARGET ${target} PROPERTY INTERFACE_${requirement} "${values}")

@@ -4,7 +4,8 @@ find_package(Fatsaw REQUIRED)
 enable_testing()
 
 add_subdirectory(libraries)
-fatsaw_relink(waves LIBRARIES waves::solver physics)
+# Each kernel gets a piece of its own, though it is tiny.
+fatsaw_relink(waves LIBRARIES waves::solver physics OPTIONS --piece-size 1)
 # Given after the call, and still carried over.
 target_compile_definitions(solver INTERFACE WAVES_STEPS=2)
 

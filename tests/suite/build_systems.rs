@@ -55,7 +55,7 @@ fn after_edit(sandbox: &Sandbox, file: &str, old: &str, new: &str) -> (Vec<Strin
 fn builds_only_what_it_must(generator: &str) {
     let sandbox = configured(generator);
     let log = build(&sandbox, "--verbose");
-    assert_mentions(&log, &["2 linked, 0 cache hits", "--llvm=/usr/lib/llvm-19/bin"]);
+    assert_mentions(&log, &["5 of 5 pieces compiled", "--llvm=/usr/lib/llvm-19/bin"]);
     let link = log
         .lines()
         .find(|line| line.contains("main.cpp.o") && line.contains("libwaves.a"))
@@ -74,7 +74,7 @@ fn builds_only_what_it_must(generator: &str) {
     let code_before = sandbox.record().launched_code(0).to_vec();
     let (compiled, log) = after_edit(&sandbox, "libraries/advance.hip", "+ 1;", "+ 7;");
     assert_eq!(compiled, ["advance.hip.o"]);
-    assert_mentions(&log, &["1 linked, 1 cache hit"]);
+    assert_mentions(&log, &["1 of 5 pieces compiled"]);
     assert!(
         sandbox.record().launched_code(0) != code_before,
         "the program still has the old kernel"
@@ -82,7 +82,7 @@ fn builds_only_what_it_must(generator: &str) {
 
     let (compiled, log) = after_edit(&sandbox, "libraries/advance.hip", "advancing", "moving on");
     assert_eq!(compiled, ["advance.hip.o"]);
-    assert_mentions(&log, &["0 linked, 2 cache hits"]);
+    assert_mentions(&log, &["0 linked, 1 cache hit"]);
     assert_mentions(&sandbox.program().succeeds().stderr, &["moving on"]);
 
     let (compiled, log) = after_edit(&sandbox, "main.cpp", "smooth();", "smooth(), smooth();");
@@ -101,7 +101,7 @@ fn builds_only_what_it_must(generator: &str) {
     sandbox.run("cmake --install build --config Debug --prefix installed");
     assert_eq!(
         rows(&sandbox.fatsaw("list installed/lib/libwaves.a").json()["images"], &["linked"]),
-        ["true"; 2]
+        ["true"]
     );
 }
 
@@ -148,6 +148,102 @@ fn cmake_takes_the_sites_cache_and_warns_of_an_input_that_would_be_linked_again(
     assert_mentions(&configure("-DMORE="), &["original bottom", "middle"]);
     assert_eq!(configure("-DMORE=middle"), "");
     assert!(bytes::contains(&sandbox.read("build/build.ninja"), b"--cache-dir=/site/cache"));
+}
+
+/// Configures a C++ project whose `CMakeLists.txt` goes on with `body`.
+fn configure_plain(sandbox: &Sandbox, body: &str, flags: &str) {
+    let head =
+        "cmake_minimum_required(VERSION 3.21)\nproject(p CXX)\nfind_package(Fatsaw REQUIRED)";
+    sandbox.write("CMakeLists.txt", format!("{head}\n{body}\n"));
+    let cmake = sandbox.command("cmake").args("-Werror=dev -B build").args(flags);
+    let cmake = cmake.env("CXX", llvm_prefix(19).join("bin/clang++")).env("CXXFLAGS", "");
+    let cmake = cmake.arg(format!("-DFatsaw_DIR={}", project_root().join("cmake").display()));
+    cmake.arg(concat!("-DFATSAW_EXECUTABLE=", env!("CARGO_BIN_EXE_fatsaw"))).succeeds();
+}
+
+/// The source of an object that only prints `name` when it is loaded.
+fn self_registering(name: &str) -> String {
+    format!(
+        "extern \"C\" long write(int, const char *, unsigned long);
+             static long said = write(2, \"{name} \", sizeof \"{name}\");"
+    )
+}
+
+#[test]
+fn cmake_links_each_object_of_an_object_library_once_and_static_libraries_lazily() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kernel.cpp", self_registering("kernel") + "__global__ void kernel() {}");
+    for name in ["host", "lazy"] {
+        sandbox.write(&format!("{name}.cpp"), self_registering(name));
+    }
+    sandbox.write("empty.cpp", "");
+    sandbox.write("main.cpp", "int main() {}");
+    let body = format!(
+        "set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+        add_library(plugins OBJECT kernel.cpp host.cpp)
+        set_source_files_properties(kernel.cpp PROPERTIES COMPILE_FLAGS
+          \"-xhip -fgpu-rdc {ONE_TARGET} -nogpuinc -nogpulib -fhip-new-launch-api -include {}\")
+        add_library(archive STATIC lazy.cpp)
+        fatsaw_relink(linked LIBRARIES archive plugins)
+        target_link_libraries(linked INTERFACE {})
+        add_executable(direct main.cpp)
+        target_link_libraries(direct linked)
+        add_library(shared SHARED empty.cpp)
+        target_link_libraries(shared PUBLIC linked)
+        add_executable(indirect main.cpp)
+        target_link_libraries(indirect shared)",
+        project_root().join("corpus/src/prelude.h").display(),
+        recorder().display()
+    );
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        let flags = format!("-GNinja -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld={linker}");
+        configure_plain(&sandbox, &body, &flags);
+        build(&sandbox, "");
+        for program in ["build/direct", "build/indirect"] {
+            let finished = sandbox.command(sandbox.path(program)).succeeds();
+            assert_eq!(sorted(finished.stderr.split_whitespace()), ["host", "kernel"], "{program}");
+            assert_mentions(&finished.text(), &["function 0 _Z6kernelv"]);
+        }
+    }
+}
+
+#[test]
+fn an_anchor_warns_of_an_object_that_it_cannot_reach() {
+    let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
+    sandbox.write("plugin.cpp", self_registering("plugin"));
+    for compiler in ["g++", "clang++-19"] {
+        sandbox.run(&format!("{compiler} -flto -c plugin.cpp"));
+        let relink =
+            sandbox.fatsaw("relink plugin.o alpha_kernel.o alpha_device.o --anchor all -o out.a");
+        assert_mentions(&relink.succeeds().stderr, &["plugin.o", "-flto"]);
+        assert_eq!(sandbox.link_and_record("", "-u all out.a").names("function").len(), 1);
+    }
+}
+
+#[test]
+fn cmake_passes_on_the_optimisation_level_of_the_build() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty.cpp", "");
+    let body = "add_library(code STATIC empty.cpp)\ntarget_compile_options(code PRIVATE ${OWN})
+        fatsaw_relink(linked LIBRARIES code OPTIONS ${GIVEN})";
+    // The flags of all configurations, the configuration, the input's options, and OPTIONS.
+    for (common, configuration, own, given, level) in [
+        ("", "Release", "", "", Some("-O3")),
+        ("", "Debug", "", "", None),
+        ("-Og", "Debug", "", "", Some("-O1")),
+        ("-O0", "MinSizeRel", "", "", Some("-O2")),
+        ("", "Debug", "-g;-Ofast", "", Some("-O3")),
+        ("", "Release", "$<$<CONFIG:Release>:-O1>;$<$<CONFIG:Debug>:-O0>", "", Some("-O1")),
+        ("", "Release", "-O1", "-O0", Some("-O0")),
+    ] {
+        let flags = format!(
+            "-GNinja -DCMAKE_CXX_FLAGS={common} -DCMAKE_BUILD_TYPE={configuration} -DOWN={own} -DGIVEN={given}"
+        );
+        configure_plain(&sandbox, body, &flags);
+        let log = build(&sandbox, "--verbose --clean-first");
+        let command = log.lines().find(|line| line.contains(" relink ")).unwrap();
+        assert_eq!(command.split(' ').rfind(|word| word.starts_with("-O")), level, "{command}");
+    }
 }
 
 #[test]
