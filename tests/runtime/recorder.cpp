@@ -214,6 +214,16 @@ void __cudaRegisterManagedVar(void *handle, void **pointer, char *, const char *
   *pointer = std::calloc(1, size);
 }
 
+// CUDA 13 launches a kernel through a handle. Here that is the stub's address.
+int __cudaGetKernel(const void **kernel, const void *stub) {
+  *kernel = stub;
+  return 0;
+}
+
+int __cudaLaunchKernel(const void *kernel, Dim3 grid, Dim3 block, void **arguments, size_t lds, void *stream) {
+  return hipLaunchKernel(kernel, grid, block, arguments, lds, stream);
+}
+
 int __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t lds, void *stream) {
   return __hipPushCallConfiguration(grid, block, lds, stream);
 }
