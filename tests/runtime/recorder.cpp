@@ -1,5 +1,6 @@
-// A stand-in for the HIP and CUDA runtimes that runs no kernel. It checks what a real runtime only
-// notices on a GPU: that each registered or launched name is in its image, for every target.
+// A stand-in for the HIP and CUDA runtimes. It checks what a real runtime only notices on a GPU: that
+// each registered or launched name is in its image, for every target. It runs no kernel, unless it was
+// built with `build --execute`.
 //
 // Standard output gets one line per event, with images numbered in order of registration:
 //
@@ -18,7 +19,13 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "image.h"
+#include "executor.h"
+
+void fail(const std::string &fault) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "recorder: %s\n", fault.c_str());
+  std::_Exit(70);
+}
 
 namespace {
 
@@ -42,10 +49,6 @@ struct Registration {
   std::string name;
 };
 
-struct Dim3 {
-  unsigned x, y, z;
-};
-
 struct Configuration {
   Dim3 grid, block;
   size_t lds;
@@ -64,10 +67,9 @@ State &state() {
   return instance;
 }
 
-[[noreturn]] void fail(const std::string &fault) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "recorder: %s\n", fault.c_str());
-  std::_Exit(70);
+Executor &executor() {
+  static Executor &instance = linked_executor ? linked_executor() : *new Executor;
+  return instance;
 }
 
 void record(const char *event, const Image &image, const std::string &detail) {
@@ -114,6 +116,7 @@ Image &register_image(const char *data, std::vector<CodeObject> (*read)(const ch
     if (image.data == data) return image;
   try {
     images.push_back({images.size(), data, read(data), is_complete});
+    executor().load(images.back().objects);
   } catch (const std::exception &error) {
     fail("image " + std::to_string(images.size()) + ": " + error.what());
   }
@@ -147,13 +150,15 @@ int __hipRegisterFunction(void *handle, const void *stub, char *, const char *na
 }
 
 void __hipRegisterVar(void *handle, void *shadow, char *, const char *name, int, size_t size, int, int) {
-  register_variable("variable", handle, shadow, name, size);
+  const Image &image = register_variable("variable", handle, shadow, name, size);
+  fail_on_error([&] { executor().add_variable(image.number, name, shadow); });
 }
 
 // On both sides a managed variable is a pointer that the runtime fills in.
 void __hipRegisterManagedVar(void *handle, void **pointer, void *initial, const char *name, size_t size, unsigned) {
-  register_variable("managed", handle, pointer, name, sizeof(uint64_t));
+  const Image &image = register_variable("managed", handle, pointer, name, sizeof(uint64_t));
   if (!*pointer) *pointer = std::memcpy(std::malloc(size), initial, size);
+  fail_on_error([&] { executor().add_managed(image.number, name, *pointer, size); });
 }
 
 void __hipRegisterSurface(void *handle, void *shadow, char *, const char *name, int, int) {
@@ -177,11 +182,14 @@ int __hipPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *lds, void **strea
   return 0;
 }
 
-int hipLaunchKernel(const void *stub, Dim3, Dim3, void **, size_t, void *) {
+int hipLaunchKernel(const void *stub, Dim3 grid, Dim3 block, void **arguments, size_t lds, void *) {
   auto kernel = state().kernels.find(stub);
   if (kernel == state().kernels.end()) fail("launch of a kernel that is not registered");
   if (!kernel->second.image->is_complete) fail("launch from an image whose registration has not ended");
   record("launch", *kernel->second.image, kernel->second.name);
+  fail_on_error([&] {
+    executor().launch(kernel->second.image->number, kernel->second.name, grid, block, arguments, lds);
+  });
   return 0;
 }
 
