@@ -7,6 +7,7 @@ mod support;
 mod bench;
 mod build_systems;
 mod checks;
+mod computing;
 mod containers;
 mod damaged_inputs;
 mod extract;

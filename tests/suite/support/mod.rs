@@ -8,7 +8,7 @@ mod sandbox;
 mod toolchain;
 
 pub use process::{Process, assert_mentions};
-pub use program::{HOST_LINKERS, Recording, recorder};
+pub use program::{HOST_LINKERS, Recording, executor, recorder};
 pub use sandbox::{Sandbox, project_root};
 pub use toolchain::{
     CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, chosen_clangs, cuda_toolkit, installed, llvm_prefix,

@@ -12,25 +12,41 @@ use super::{Sandbox, project_root, sorted};
 pub const HOST_LINKERS: [&str; 4] =
     ["-fuse-ld=bfd", "-fuse-ld=gold", "-fuse-ld=lld -B/usr/lib/llvm-22/bin", "-fuse-ld=mold"];
 
-/// Built once for each state of its sources.
-static RECORDER: LazyLock<PathBuf> = LazyLock::new(|| {
+static RECORDER: LazyLock<PathBuf> = LazyLock::new(|| build_runtime("recorder", ""));
+static EXECUTOR: LazyLock<PathBuf> = LazyLock::new(|| build_runtime("executor", "--execute"));
+
+fn hash_folder(folder: &Path, hasher: &mut DefaultHasher) {
+    for path in sorted(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())) {
+        if path.is_dir() {
+            hash_folder(&path, hasher);
+        } else {
+            fs::read(path).unwrap().hash(hasher);
+        }
+    }
+}
+
+/// Builds a library once for each state of its sources.
+fn build_runtime(name: &str, options: &str) -> PathBuf {
     let sources = project_root().join("tests/runtime");
     let mut hasher = DefaultHasher::new();
-    for path in sorted(fs::read_dir(&sources).unwrap().map(|entry| entry.unwrap().path())) {
-        fs::read(path).unwrap().hash(&mut hasher);
-    }
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join(format!("librecorder-{:x}.so", hasher.finish()));
+    hash_folder(&sources, &mut hasher);
+    let library =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lib{name}-{:x}.so", hasher.finish()));
     if !library.exists() {
         let sandbox = Sandbox::new();
-        sandbox.command(sources.join("build")).arg("built.so").succeeds();
+        sandbox.command(sources.join("build")).args(options).arg("built.so").succeeds();
         fs::rename(sandbox.path("built.so"), &library).unwrap();
     }
     library
-});
+}
 
 pub fn recorder() -> &'static Path {
     &RECORDER
+}
+
+/// The recorder with an interpreter behind it, which runs the kernels for gfx1100.
+pub fn executor() -> &'static Path {
+    &EXECUTOR
 }
 
 impl Sandbox {

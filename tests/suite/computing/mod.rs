@@ -1,0 +1,83 @@
+//! Random programs must compute the same numbers on the host, linked by clang, relinked whole and
+//! relinked in pieces. The kernels run on the interpreter of `tests/runtime/gfx1100`.
+//!
+//! `FATSAW_SEEDS` asks for more programs than CI has time for, `FATSAW_FIRST_SEED` says where to
+//! start, and `FATSAW_CLANGS` names other compilers, as in "17 18 21 23".
+
+mod batch;
+mod faults;
+mod program;
+mod statements;
+mod variables;
+
+use std::panic::catch_unwind;
+
+use batch::{Batch, Driver};
+
+use crate::support::*;
+
+/// CI needs a cheap batch for each compiler, and a long run needs cheap seeds.
+const SMALL_BATCH: u64 = 2;
+const LARGE_BATCH: u64 = 8;
+const IN_PIECES: &str = "--piece-size 1";
+
+fn clangs() -> Vec<u32> {
+    match std::env::var("FATSAW_CLANGS") {
+        Ok(list) => list.split_whitespace().map(|version| version.parse().unwrap()).collect(),
+        Err(_) => CLANGS.to_vec(),
+    }
+}
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|number| number.parse().unwrap())
+}
+
+fn check_four_ways(batch: &Batch) {
+    let expected = batch.on_host();
+    batch.compile("");
+
+    batch.link_by_clang();
+    assert_eq!(batch.check(&expected), Ok(()), "linked by clang");
+
+    assert_eq!(batch.relink("--split none"), 1);
+    assert_eq!(batch.check(&expected), Ok(()), "relinked whole");
+
+    // Two groups would give two pieces without any cut.
+    let pieces = batch.relink(IN_PIECES);
+    assert!(pieces > 2, "there are only {pieces} pieces");
+    assert_eq!(batch.check(&expected), Ok(()), "relinked in pieces");
+}
+
+/// The batches alternate between the drivers, and each pair of them goes to the next compiler.
+fn check_seeds_of(driver: Driver) {
+    let clangs = clangs();
+    let (size, count) = match number_from("FATSAW_SEEDS") {
+        Some(count) => (LARGE_BATCH, count),
+        None => (SMALL_BATCH, 2 * clangs.len() as u64 * SMALL_BATCH),
+    };
+    let first = number_from("FATSAW_FIRST_SEED").unwrap_or(0);
+
+    // A long run goes on after a failure, so that it finds all of them.
+    let mut failed = Vec::new();
+    for number in first / size..(first + count).div_ceil(size) {
+        if [Driver::Old, Driver::New][number as usize % 2] == driver {
+            let seeds = number * size..(number + 1) * size;
+            let clang = clangs[number as usize / 2 % clangs.len()];
+            if catch_unwind(|| check_four_ways(&Batch::new(seeds.clone(), clang, driver))).is_err()
+            {
+                failed.push((seeds, clang));
+            }
+        }
+    }
+    assert_eq!(failed, [], "the seeds that failed, with their clang");
+}
+
+#[test]
+fn random_programs_of_the_old_driver_compute_what_the_host_does() {
+    check_seeds_of(Driver::Old);
+}
+
+#[test]
+fn random_programs_of_the_new_driver_compute_what_the_host_does() {
+    check_seeds_of(Driver::New);
+}

@@ -1,0 +1,30 @@
+// What random programs need from HIP, on top of corpus/src/prelude.h.
+#pragma once
+
+extern "C" {
+int hipMallocManaged(void **pointer, size_t size, unsigned flags);
+int hipFree(void *pointer);
+int hipMemcpyToSymbol(const void *symbol, const void *from, size_t size, size_t offset, int kind);
+int hipMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset, int kind);
+}
+
+#define GROUP __builtin_amdgcn_workgroup_id_x()
+#define GROUP_SIZE __builtin_amdgcn_workgroup_size_x()
+#define IN_REGISTER(value) asm volatile("" : "+v"(value))
+#define LAUNCH(kernel, ...) kernel<<<GROUPS, LANES, LANES * sizeof(u32)>>>(__VA_ARGS__)
+
+#ifdef __HIP_DEVICE_COMPILE__
+#define ALIAS_OF(name) __attribute__((alias(name)))
+#else
+#define ALIAS_OF(name)
+#endif
+
+#include "common.h"
+
+extern __shared__ u32 dynamic_tile[];
+
+inline __device__ void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
