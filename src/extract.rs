@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
-use crate::interrupt::{self, Temporary};
+use crate::interrupt::{self, Temporary, mappings};
 use crate::inventory::{FatBinary, Host};
 use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
 use crate::text::{count, file_name, raw, show_path};
@@ -67,7 +67,7 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
             }
         );
     }
-    if folder == Path::new("-") {
+    if output::is_standard_output(folder) {
         if total > 1 || with_hosts {
             bail!(
                 "`-o -` takes one image and no host object, but the selection has {}; narrow it with --target or --member",
@@ -96,6 +96,7 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
     });
     let json = crate::text::json(&Manifest::new(images.collect(), hosts))?;
     stage.write(manifest::FILE_NAME, &Rope::of(json.into_bytes()))?;
+    mappings::check_unchanged()?;
     stage.commit(&names.in_order).map(|()| total)
 }
 

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::archive::{self, Dialect, Stamp};
 use crate::format::{Magic, bytes};
+use crate::interrupt::mappings::Mapping;
 use crate::text::{raw, show, show_path};
 
 /// Smaller files are read: a thin archive may have more members than a process may have mappings.
@@ -19,7 +20,7 @@ const SMALLEST_MAPPED_FILE: u64 = 64 << 10;
 
 /// The contents of a file.
 pub(crate) enum Contents {
-    Mapped(memmap2::Mmap),
+    Mapped(Mapping),
     Read(Vec<u8>),
 }
 
@@ -37,9 +38,7 @@ impl Contents {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() >= SMALLEST_MAPPED_FILE {
-            // SAFETY: as for a linker, nothing may change an input while it is read. Our own
-            // outputs replace files by renaming, which leaves the mapping as it was.
-            return unsafe { memmap2::Mmap::map(&file) }.map(Self::Mapped);
+            return Mapping::new(path, &file, metadata).map(Self::Mapped);
         }
         Self::read(&mut file)
     }

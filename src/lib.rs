@@ -48,6 +48,8 @@ mod naming;
 mod output;
 mod parallel;
 pub mod relink;
+#[doc(hidden)]
+pub mod run;
 mod target;
 #[doc(hidden)]
 pub mod text;
@@ -66,4 +68,6 @@ pub use inventory::{
 #[doc(hidden)]
 pub use ir::ir;
 pub use naming::Role;
+#[doc(hidden)]
+pub use output::is_standard_output;
 pub use target::Target;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::bytes::Rope;
 use crate::input::Contents;
-use crate::interrupt::{self, Temporary};
+use crate::interrupt::{self, Temporary, mappings};
 use crate::text::show_path;
 use crate::{Result, parallel};
 
@@ -40,8 +40,12 @@ impl Staged {
         contents: &Rope<'_>,
         permissions: Option<Permissions>,
     ) -> Result<Self> {
-        Self::try_write(destination, contents, permissions)
-            .within(|| format!("cannot write {}", show_path(destination)))
+        let written = Self::try_write(destination, contents, permissions);
+        // The kernel reports an input that was cut short as a bad address in the write.
+        if written.is_err() {
+            mappings::check_unchanged()?;
+        }
+        written.within(|| format!("cannot write {}", show_path(destination)))
     }
 
     /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them. It
@@ -70,8 +74,8 @@ impl Staged {
         permissions: Option<Permissions>,
     ) -> io::Result<Self> {
         let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
-        if destination == Path::new("-") {
-            return write_to_stdout(contents).map(unstaged);
+        if let Some(descriptor) = descriptor_of(destination) {
+            return write_to_descriptor(descriptor, contents).map(unstaged);
         }
         if destination.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return contents
@@ -148,8 +152,14 @@ fn take_over(file: &File, replaced: &Path, permissions: Permissions) -> io::Resu
     file.set_permissions(Permissions::from_mode(permissions.mode() & !SET_ID_BITS))
 }
 
-/// Puts all of `files` in place. An interruption waits until that is done.
+/// Puts all of `files` in place, unless an input has changed under us.
 pub(crate) fn commit(files: &[Staged]) -> Result<()> {
+    mappings::check_unchanged()?;
+    rename_all(files)
+}
+
+/// An interruption waits until this is done.
+fn rename_all(files: &[Staged]) -> Result<()> {
     let _uninterrupted = interrupt::leftovers();
     for Staged { destination, temporary } in files {
         if let Some(temporary) = temporary {
@@ -160,9 +170,10 @@ pub(crate) fn commit(files: &[Staged]) -> Result<()> {
     Ok(())
 }
 
-/// Stages and commits one file.
+/// Writes one file whole or not at all. It does not check the inputs, which would take too long
+/// for the many files of a cache or an extracted folder.
 pub(crate) fn write_file(destination: &Path, contents: &Rope<'_>) -> Result<()> {
-    commit(&[Staged::write(destination, contents, None)?])
+    rename_all(&[Staged::write(destination, contents, None)?])
 }
 
 /// Fails now if writing `destination` would fail after minutes of work.
@@ -175,7 +186,7 @@ pub(crate) fn check_writable(destination: &Path) -> Result<()> {
 
 /// Whether `destination` is standard output, a pipe or a device.
 fn is_stream(destination: &Path) -> bool {
-    destination == Path::new("-")
+    descriptor_of(destination).is_some()
         || destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
@@ -195,6 +206,9 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 
 /// The same for all paths under which one file would be written.
 pub(crate) fn identity(path: &Path) -> PathBuf {
+    if is_standard_output(path) {
+        return "-".into();
+    }
     let path = follow_links(path);
     let real = || Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?));
     real().unwrap_or(path)
@@ -208,15 +222,41 @@ pub(crate) fn distinct(paths: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
 
 /// Writing through a symbolic link replaces its target and keeps the link.
 fn follow_links(path: &Path) -> PathBuf {
+    links_from(path).last().unwrap_or_default()
+}
+
+/// `path`, and each path that following it leads to.
+fn links_from(path: &Path) -> impl Iterator<Item = PathBuf> {
     let hops = std::iter::successors(Some(path.to_owned()), |link| {
         Some(folder_of(link).join(link.read_link().ok()?))
     });
-    hops.take(MAX_SYMBOLIC_LINKS).last().unwrap_or_default()
+    hops.take(MAX_SYMBOLIC_LINKS)
 }
 
-fn write_to_stdout(contents: &Rope<'_>) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match contents.write_to(&mut stdout).and_then(|()| io::Write::flush(&mut stdout)) {
+/// Whether `path` is `-`, or another name for standard output such as `/dev/stdout`.
+pub fn is_standard_output(path: &Path) -> bool {
+    descriptor_of(path) == Some(libc::STDOUT_FILENO)
+}
+
+/// The open descriptor that `path` stands for. It may lead to a file that the shell appends to, or
+/// that other commands write to as well, so it must be neither replaced nor opened anew.
+fn descriptor_of(path: &Path) -> Option<RawFd> {
+    if path == Path::new("-") {
+        return Some(libc::STDOUT_FILENO);
+    }
+    links_from(path).find_map(|link| {
+        let descriptor = link.file_name()?.to_str()?.parse().ok()?;
+        let own_descriptors = Path::new("/proc/self/fd").canonicalize().ok()?;
+        (link.is_symlink() && folder_of(&link).canonicalize().ok()? == own_descriptors)
+            .then_some(descriptor)
+    })
+}
+
+fn write_to_descriptor(descriptor: RawFd, contents: &Rope<'_>) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and it is only borrowed to make a copy.
+    let mut stream =
+        File::from(unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()?);
+    match contents.write_to(&mut stream) {
         // The reader has all that it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,

@@ -43,9 +43,17 @@ pub struct GroupArguments {
     /// Whether HIP code is spread over several images, and compiled in parallel pieces
     #[arg(long, value_name = "MODE", default_value = "auto")]
     split: SplitMode,
+    #[command(flatten)]
+    pieces: PieceArguments,
+}
+
+#[derive(Args)]
+pub struct PieceArguments {
     /// Aim for pieces of at most N instructions; lld compiles about 10,000 in a second
-    #[arg(long, value_name = "N", default_value_t = relink::Options::default().piece_size, value_parser = value_parser!(u64).range(1..))]
-    piece_size: u64,
+    #[arg(long, value_name = "N", env = crate::running::PIECE_SIZE, hide_env_values = true)]
+    #[arg(default_value_t = relink::Options::default().piece_size)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    pub piece_size: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,7 +68,7 @@ impl GroupArguments {
     pub fn resolve(&self, selection: &SelectionArguments) -> Result<relink::Options> {
         let mut options = relink::Options::default();
         options.selection = selection.resolve()?;
-        options.piece_size = self.piece_size;
+        options.piece_size = self.pieces.piece_size;
         options.split = match self.split {
             SplitMode::Auto => relink::Split::Auto,
             SplitMode::None => relink::Split::None,

@@ -52,7 +52,7 @@ impl EditArguments {
 
     /// Whether standard output carries a result or the plan.
     pub fn uses_stdout(&self) -> bool {
-        self.dry_run || self.output.as_deref() == Some(Path::new("-"))
+        self.dry_run || self.output.as_deref().is_some_and(fatsaw::is_standard_output)
     }
 
     pub fn edit(self, files: &[PathBuf], edit: &Edit, selection: Selection) -> Result<EditReport> {

@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use fatsaw::text::{count, show_path};
@@ -41,7 +41,7 @@ impl Arguments {
         (options.selection, options.hosts, options.scan) =
             (self.selection.resolve()?, self.host, self.scan);
         let images = fatsaw::extract(&open_all(&self.files)?, &self.output, &options)?;
-        if self.output != Path::new("-") {
+        if !fatsaw::is_standard_output(&self.output) {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
         }
         Ok(Status::Fine)

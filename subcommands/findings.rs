@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use fatsaw::check::{Code, Finding, Options, Report, Severity, Skipped};
@@ -44,7 +44,7 @@ impl ReportArguments {
     }
 
     fn prints_junit(&self) -> bool {
-        self.junit.as_deref() == Some(Path::new("-"))
+        self.junit.as_deref().is_some_and(fatsaw::is_standard_output)
     }
 
     pub fn conclude(&self, verb: &str, report: &Report) -> Result<Status> {

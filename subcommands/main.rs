@@ -2,6 +2,7 @@
 //! share.
 
 mod arguments;
+mod cache;
 mod completions;
 mod compress;
 mod dedupe;
@@ -23,6 +24,9 @@ mod rename;
 mod render;
 mod replace;
 mod response_file;
+mod run;
+mod running;
+mod stand_in;
 mod strip;
 mod verify;
 
@@ -50,6 +54,7 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   fatsaw list libfoo.a
+  fatsaw run make -j16
   fatsaw relink libfoo.a -o libfoo-linked.a";
 
 #[derive(Subcommand)]
@@ -62,7 +67,9 @@ enum Verb {
     Dedupe(dedupe::Arguments),
     Objcopy(objcopy::Arguments),
     Relink(relink::Arguments),
+    Run(run::Arguments),
     Groups(groups::Arguments),
+    Cache(cache::Arguments),
     Verify(verify::Arguments),
     Explain(explain::Arguments),
     Prune(prune::Arguments),
@@ -97,10 +104,20 @@ fn parse(arguments: impl Iterator<Item = OsString>) -> Cli {
 }
 
 fn run() -> fatsaw::Result<Status> {
-    // SAFETY: nothing is open yet.
-    unsafe { fatsaw::relink::join_jobserver() };
-    let arguments = explain::with_link_line_last(response_file::expand(std::env::args_os())?);
-    let cli = parse(arguments.into_iter().map(relink::with_long_options));
+    let arguments = Vec::from_iter(std::env::args_os());
+    let cli = match &arguments[..] {
+        [name, rest @ ..] if fatsaw::run::is_stand_in(name) => {
+            return stand_in::run(name, rest.to_vec());
+        }
+        // The arguments and make's jobserver belong to the command that is run.
+        [_, verb, ..] if verb == "run" => parse(arguments.into_iter()),
+        _ => {
+            // SAFETY: nothing is open yet.
+            unsafe { fatsaw::relink::join_jobserver() };
+            let arguments = explain::with_link_line_last(response_file::expand(arguments)?);
+            parse(arguments.into_iter().map(relink::with_long_options))
+        }
+    };
     fatsaw::clean_up_on_signals();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
@@ -111,7 +128,9 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Dedupe(arguments) => arguments.run(),
         Verb::Objcopy(arguments) => arguments.run(),
         Verb::Relink(arguments) => arguments.run(),
+        Verb::Run(arguments) => arguments.run(),
         Verb::Groups(arguments) => arguments.run(),
+        Verb::Cache(arguments) => arguments.run(),
         Verb::Verify(arguments) => arguments.run(),
         Verb::Explain(arguments) => arguments.run(),
         Verb::Prune(arguments) => arguments.run(),

@@ -85,7 +85,7 @@ impl Arguments {
                 ),
             };
         let flag = format!("-Wl,-T,{}", quote(&script));
-        let prints_flag = !self.editing.uses_stdout() && script != Path::new("-");
+        let prints_flag = !self.editing.uses_stdout() && !fatsaw::is_standard_output(&script);
         let report =
             self.editing.edit(&self.files, &Edit::Place(place(script.clone())), selection)?;
         crate::editing::print(&report)?;

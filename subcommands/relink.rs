@@ -1,5 +1,5 @@
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use fatsaw::text::{count, show_path};
 use fatsaw::{Error, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::arguments::{GroupArguments, SelectionArguments, parse_size};
-use crate::{Status, render, response_file};
+use crate::arguments::{GroupArguments, SelectionArguments};
+use crate::running::Running;
+use crate::{Status, render};
 
 /// Link the device code of a library once, so that any host linker can use it
 ///
@@ -67,6 +68,9 @@ pub struct Arguments {
     linking: Linking,
     #[command(flatten)]
     running: Running,
+    /// Work in DIR, and keep the files there
+    #[arg(long, value_name = "DIR", help_heading = "Running")]
+    save_temps: Option<PathBuf>,
     #[command(flatten)]
     selection: SelectionArguments,
 }
@@ -91,33 +95,6 @@ struct Linking {
     linker_arguments: Vec<OsString>,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Running")]
-struct Running {
-    /// Compile at most N pieces at once [default: one for each core, within make's jobserver]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    jobs: Option<u32>,
-    /// Start no more pieces than fit in SIZE, by estimate [default: 80% of the free memory]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_memory: Option<u64>,
-    /// Compile each piece through CMD, such as 'srun -n1'; the work folder is then beside the
-    /// output
-    #[arg(long, value_name = "CMD")]
-    launcher: Option<OsString>,
-    /// Keep compiled pieces in DIR, and compile only those that have changed
-    #[arg(long, value_name = "DIR", env = "FATSAW_CACHE_DIR", hide_env_values = true)]
-    cache_dir: Option<OsString>,
-    /// Past SIZE, remove the least recently used entries from the cache
-    #[arg(long, value_name = "SIZE", env = "FATSAW_CACHE_SIZE", hide_env_values = true, default_value = "5G", value_parser = parse_size)]
-    cache_size: u64,
-    /// Make the work folder in DIR [default: TMPDIR]
-    #[arg(long, value_name = "DIR")]
-    work_dir: Option<PathBuf>,
-    /// Work in DIR, and keep the files there
-    #[arg(long, value_name = "DIR", conflicts_with = "work_dir")]
-    save_temps: Option<PathBuf>,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 enum Form {
     Archive,
@@ -129,7 +106,7 @@ const EXAMPLES: &str = "\
 Examples:
   fatsaw relink libfoo.a -o libfoo-linked.a
   fatsaw relink *.o --target gfx90a -O3 --cache-dir build/fatsaw-cache -o foo.o
-  fatsaw relink libfoo.a --launcher 'srun -n1' -j 200 -o libfoo-linked.a";
+  fatsaw relink libfoo.a --launcher 'srun -n1 -c1 --exact --mem=2G' -j 200 -o out.a";
 
 /// Compilers spell this option with one dash, which clap would read as a run of short options.
 pub fn with_long_options(argument: OsString) -> OsString {
@@ -165,9 +142,14 @@ impl Arguments {
     }
 
     fn options(&self) -> Result<Options> {
-        let (linking, running) = (&self.linking, &self.running);
-        let launcher =
-            response_file::split(running.launcher.as_deref().unwrap_or_default().as_bytes());
+        let mut outputs = self.depfile.iter().chain([&self.output]);
+        if self.json && outputs.any(|path| fatsaw::is_standard_output(path)) {
+            return Err(Error::new(
+                "--json needs standard output for itself; give the other output a file",
+            ));
+        }
+
+        let linking = &self.linking;
         let mut options = self.groups.resolve(&self.selection)?;
         options.emit = self.emit.map(|form| match form {
             Form::Archive => Emit::Archive,
@@ -185,19 +167,8 @@ impl Arguments {
         options.cuda.clone_from(&linking.cuda);
         options.lto_partitions = linking.lto_partitions;
         options.linker_arguments.clone_from(&linking.linker_arguments);
-        options.jobs = running.jobs.map(|jobs| jobs as usize);
-        options.max_memory = running.max_memory;
-        options.launcher = launcher
-            .map_err(|cause| Error::new(format_args!("--launcher: {cause}")))?
-            .into_iter()
-            .map(OsString::from_vec)
-            .collect();
-        // An empty variable turns the cache off.
-        options.cache_dir =
-            running.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        options.cache_size = running.cache_size;
-        options.work_dir.clone_from(&running.work_dir);
-        options.save_temps.clone_from(&running.save_temps);
+        options.save_temps.clone_from(&self.save_temps);
+        self.running.apply(&mut options)?;
         Ok(options)
     }
 
@@ -209,7 +180,7 @@ impl Arguments {
             Event::Plan(line) => drop(render::print(format!("{line}\n"))),
             Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),
             Event::Timing { phase, seconds, .. } if self.timings => {
-                above_bar(&|| render::say(format!("{seconds:9.3} s  {phase}")))
+                above_bar(&|| render::timing(phase, seconds))
             }
             Event::Note(message) => above_bar(&|| render::note(message)),
             Event::Warning(message) => above_bar(&|| render::warning(message)),

@@ -61,6 +61,10 @@ pub fn warning(message: impl Display) {
     labelled("warning", 33, message);
 }
 
+pub fn timing(phase: &str, seconds: f64) {
+    say(format_args!("{seconds:9.3} s  {phase}"));
+}
+
 pub fn note(message: impl Display) {
     labelled("note", 36, message);
 }

@@ -193,7 +193,8 @@ fn stale_code(scope: &Scope<'_>, context: &Context<'_>, others_wait: bool, out: 
 fn mixed_drivers(scope: &Scope<'_>, waiting: &[&Waiting<'_>], out: &mut Collector) {
     let mut by_kind: BTreeMap<Kind, BTreeMap<(Driver, bool), Vec<&Waiting<'_>>>> = BTreeMap::new();
     for &waiting in waiting {
-        // A wrapper walks one section, and clang 20 and 21 write the same entries to different ones.
+        // A wrapper walks one section, and clang 20 and 21 write the same entries to different
+        // ones.
         let in_shared_section = waiting.wants.starts_with(naming::SHARED_ENTRY_SECTION.as_bytes());
         let way = (waiting.driver, in_shared_section);
         by_kind.entry(waiting.kind).or_default().entry(way).or_default().push(waiting);

@@ -15,18 +15,22 @@ use crate::text::show_path;
 use crate::{Result, output};
 
 /// Changes whenever old entries would be misread.
-const LAYOUT: &str = "images-v1";
+const LAYOUT: &str = "results-v2";
+/// Earlier layouts are not read, since they could hold results that were never checked.
+const EARLIER_LAYOUTS: [&str; 1] = ["images-v1"];
 /// A file that is still being written after this long belongs to a run that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) struct Cache {
+pub(crate) struct Cache {
+    root: PathBuf,
+    /// The subfolder with the entries.
     folder: PathBuf,
     capacity: u64,
 }
 
 impl Cache {
     pub fn new(folder: &Path, capacity: u64) -> Self {
-        Self { folder: folder.join(LAYOUT), capacity }
+        Self { root: folder.to_owned(), folder: folder.join(LAYOUT), capacity }
     }
 
     /// A damaged entry is a miss.
@@ -48,6 +52,29 @@ impl Cache {
         let mut entry = Rope::of(checksum(key, image).as_bytes().to_vec());
         entry.push(image);
         output::write_file(&self.folder.join(key.to_hex().as_str()), &entry)
+    }
+
+    pub fn remove(&self, key: &Hash) {
+        let _ = std::fs::remove_file(self.folder.join(key.to_hex().as_str()));
+    }
+
+    /// The size of each entry, those of earlier layouts included.
+    pub fn entry_sizes(&self) -> Vec<u64> {
+        let files = self.layouts().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
+    }
+
+    /// Removes all entries, and nothing else that the user's folder may hold.
+    pub fn clear(&self) -> Result<()> {
+        for folder in self.layouts().filter(|folder| folder.exists()) {
+            std::fs::remove_dir_all(&folder)
+                .within(|| format!("cannot remove {}", show_path(&folder)))?;
+        }
+        Ok(())
+    }
+
+    fn layouts(&self) -> impl Iterator<Item = PathBuf> {
+        EARLIER_LAYOUTS.into_iter().chain([LAYOUT]).map(|layout| self.root.join(layout))
     }
 
     /// Removes the least recently used entries until the rest fit. Another run may be doing the

@@ -11,8 +11,9 @@ use std::time::Instant;
 use super::cache::Cache;
 use super::recipe::{Environment, Recipe};
 use super::schedule::{self, Limits};
+use super::slots::Slots;
 use super::{Event, memory};
-use crate::error::Within;
+use crate::error::{Within, bail};
 use crate::interrupt::Temporary;
 use crate::text::show_path;
 use crate::toolchain::{Command, Runner};
@@ -31,17 +32,22 @@ pub(crate) struct Settings {
     pub work_dir: PathBuf,
     /// A folder to work in instead, whose files are kept.
     pub save_temps: Option<PathBuf>,
+    /// If set, the limits hold for all processes of this name together.
+    pub shared_with: Option<String>,
 }
 
 pub(crate) struct Executor<'r> {
     settings: Settings,
     pub notify: &'r (dyn Fn(Event<'_>) + Sync),
     cache: Option<Cache>,
+    /// This comes before `_removal`, so that no child is left when the folder goes.
     runner: Runner,
     folder: PathBuf,
     _removal: Option<Temporary>,
     jobs_started: AtomicUsize,
     outside_files: Mutex<BTreeSet<PathBuf>>,
+    /// The cache entries that were read or written.
+    keys: Mutex<Vec<blake3::Hash>>,
     cache_warning: Once,
 }
 
@@ -99,7 +105,11 @@ impl<'a> From<Recipe<'a>> for Job<'a> {
 impl<'r> Executor<'r> {
     pub fn new(settings: Settings, notify: &'r (dyn Fn(Event<'_>) + Sync)) -> Result<Self> {
         let (folder, removal) = match &settings.save_temps {
-            Some(kept) => (kept.clone(), None),
+            Some(kept) => {
+                std::fs::create_dir_all(kept)
+                    .within(|| format!("cannot create {}", show_path(kept)))?;
+                (kept.clone(), None)
+            }
             None => {
                 let parent = &settings.work_dir;
                 let temporary = Temporary::folder_in(parent, "fatsaw-")
@@ -111,11 +121,12 @@ impl<'r> Executor<'r> {
         Ok(Self {
             notify,
             cache: settings.cache_dir.as_ref().map(|dir| Cache::new(dir, settings.cache_size)),
-            runner: Runner::default(),
+            runner: Runner::new()?,
             folder: std::path::absolute(&folder).within(|| show_path(&folder))?,
             _removal: removal,
             jobs_started: AtomicUsize::new(0),
             outside_files: Mutex::default(),
+            keys: Mutex::default(),
             cache_warning: Once::new(),
             settings,
         })
@@ -129,6 +140,20 @@ impl<'r> Executor<'r> {
     /// The tools and libraries of all jobs so far, cached or not.
     pub fn outside_files(&self) -> BTreeSet<PathBuf> {
         self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Removes all results of this run from the cache. One of them is wrong if the whole fails its
+    /// check, and it must not fail every later run too.
+    pub fn forget_results(&self) {
+        let Some(cache) = &self.cache else { return };
+        for key in self.keys.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            cache.remove(&key);
+        }
+    }
+
+    /// Runs `recipe` at once on this machine, for a job that has a share of the limits already.
+    pub fn run_within_job(&self, recipe: Recipe<'_>) -> Result<()> {
+        self.make(Batch::Uncached, &Miss { position: 0, job: &recipe.into(), key: None }).map(drop)
     }
 
     pub fn run_one(&self, batch: Batch, recipe: Recipe<'_>) -> Result<Vec<u8>> {
@@ -198,6 +223,7 @@ impl<'r> Executor<'r> {
             );
             return (None, None);
         };
+        self.keys.lock().unwrap_or_else(PoisonError::into_inner).push(key);
         // Whoever keeps the temporary files wants all of them.
         let hit = if self.settings.save_temps.is_some() { None } else { cache.get(&key) };
         (Some(key), hit)
@@ -223,13 +249,20 @@ impl<'r> Executor<'r> {
     }
 
     fn make(&self, batch: Batch, &Miss { job, key, .. }: &Miss<'_, '_>) -> Result<Done> {
-        let (start, folder) = (Instant::now(), self.next_job_folder());
+        let (start, folder) = (Instant::now(), self.create_job_folder()?);
+        let changes_before = job.recipe.outside_changes();
         let environment = Environment {
             runner: &self.runner,
             launcher: self.launcher(batch),
             on_command: &|command| (self.notify)(Event::Command(&command.to_string())),
         };
         let made = job.recipe.run(&folder, &environment).map_err(&job.explain)?;
+        if key.is_some()
+            && (job.recipe.key_as_run(&folder) != key
+                || job.recipe.outside_changes() != changes_before)
+        {
+            bail!("an input of {} changed while it was read", job.recipe.purpose);
+        }
         if !made.messages.is_empty() {
             let warning = format!("{} said:\n{}", job.recipe.purpose, made.messages);
             (self.notify)(Event::Warning(&warning));
@@ -266,6 +299,19 @@ impl<'r> Executor<'r> {
         self.folder.join(format!("job-{}", self.jobs_started.fetch_add(1, Ordering::Relaxed)))
     }
 
+    /// Other runs may keep their files in the same folder, so a number that is taken is passed
+    /// over.
+    fn create_job_folder(&self) -> Result<PathBuf> {
+        loop {
+            let folder = self.next_job_folder();
+            match std::fs::create_dir(&folder) {
+                Ok(()) => return Ok(folder),
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+                Err(error) => bail!("cannot create {}: {error}", show_path(&folder)),
+            }
+        }
+    }
+
     fn launcher(&self, batch: Batch) -> &[OsString] {
         if batch == Batch::DeviceLinks { &self.settings.launcher } else { &[] }
     }
@@ -277,16 +323,23 @@ impl<'r> Executor<'r> {
 
         // Launched jobs take other machines' cores and memory, so only what the user set limits
         // them.
-        if !self.launcher(batch).is_empty() {
-            return Limits { jobs, memory: max_memory.unwrap_or(u64::MAX), jobserver: None };
+        let is_launched = !self.launcher(batch).is_empty();
+        let (jobs, memory) = if is_launched {
+            (jobs, max_memory.unwrap_or(u64::MAX))
+        } else if self.settings.launcher.is_empty() {
+            (jobs, max_memory.unwrap_or_else(memory::default_budget))
+        } else {
+            // The user's limits are those of the cluster, and too high for this machine.
+            (jobs.min(cores), memory::default_budget().min(max_memory.unwrap_or(u64::MAX)))
+        };
+
+        let place = if is_launched { "launched" } else { "local" };
+        let shared_with = self.settings.shared_with.as_ref();
+        Limits {
+            jobs,
+            memory,
+            jobserver: if is_launched { None } else { schedule::jobserver() },
+            slots: shared_with.map(|build| Slots::new(&format!("{build} {place}"), jobs, memory)),
         }
-        // With a launcher, the user's limits are those of the cluster, and too high for this
-        // machine.
-        if !self.settings.launcher.is_empty() {
-            let memory = memory::default_budget().min(max_memory.unwrap_or(u64::MAX));
-            return Limits { jobs: jobs.min(cores), memory, jobserver: schedule::jobserver() };
-        }
-        let memory = max_memory.unwrap_or_else(memory::default_budget);
-        Limits { jobs, memory, jobserver: schedule::jobserver() }
     }
 }

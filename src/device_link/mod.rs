@@ -12,13 +12,15 @@ mod options;
 mod pieces;
 mod recipe;
 mod schedule;
+mod slots;
 mod stages;
 
 pub(crate) use self::amdgpu::{Module, Request};
+pub(crate) use self::cache::Cache;
 pub use self::event::Event;
 pub(crate) use self::event::timed;
 pub(crate) use self::executor::{Batch, Executor, Job, Settings};
-pub(crate) use self::options::is_partitions_option;
+pub(crate) use self::options::{is_partitions_option, unknown_option};
 pub(crate) use self::pieces::{DEFAULT_PIECE_SIZE, Plan};
 pub(crate) use self::recipe::{Argument, Recipe, adds_code};
 pub use self::schedule::join_jobserver;

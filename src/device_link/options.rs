@@ -30,6 +30,17 @@ const OPTIONS: &[(&str, Option<Step>)] = &[
     ("plugin-opt=-amdgpu-internalize-symbols", Some(Step::None)),
     // This pass redirects calls to functions that the graph does not show as used.
     ("plugin-opt=-amdgpu-enable-hipstdpar*", None),
+    // These ask for a report on the whole link, which pieces would repeat or the cache would
+    // swallow.
+    ("plugin-opt=-debug*", None),
+    ("plugin-opt=-pass-remarks*", None),
+    ("plugin-opt=-print*", None),
+    ("plugin-opt=-stats*", None),
+    ("plugin-opt=-time-passes*", None),
+    // ThinLTO bitcode is linked as full LTO.
+    ("plugin-opt=thinlto", Some(Step::None)),
+    ("plugin-opt=-force-import-all", Some(Step::None)),
+    ("plugin-opt=-avail-extern-*", Some(Step::None)),
     ("plugin-opt=-*", Some(Step::Compile)),
     ("plugin-opt=mcpu=*", Some(Step::Compile)),
     ("plugin-opt=O*", Some(Step::Compile)),
@@ -52,7 +63,7 @@ pub(super) fn for_step(arguments: &[OsString], step: Step) -> Vec<OsString> {
 }
 
 /// The first of `arguments` that a link in pieces cannot serve.
-pub(super) fn unknown_option(arguments: &[OsString]) -> Option<&OsStr> {
+pub(crate) fn unknown_option(arguments: &[OsString]) -> Option<&OsStr> {
     options_in(arguments)
         .find(|(_, step)| step.is_none())
         .map(|(words, _)| &*words[words.len() - 1])

@@ -4,13 +4,15 @@
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
-use crate::format::{Magic, archive};
+use crate::format::elf::Elf;
+use crate::format::{Magic, archive, bitcode, nv_fatbin};
 use crate::input::Contents;
 use crate::text::{file_name, show_lines, show_path};
 use crate::toolchain::{Command, Finished, Runner, Tool};
@@ -109,13 +111,38 @@ impl<'a> Recipe<'a> {
 
     /// None if an argument has the linker search for files, which could change unseen.
     pub fn key(&self) -> Option<blake3::Hash> {
-        let mut hasher = blake3::Hasher::new();
-        for file in &self.files {
-            add_field(&mut hasher, file.name.as_bytes());
+        self.key_with(|file, hasher| {
             hasher.update(&file.data.len().to_le_bytes());
             for chunk in file.data.chunks() {
                 hasher.update(chunk);
             }
+            Some(())
+        })
+    }
+
+    /// The key of the files that the tools have really read in `folder`. It differs from
+    /// [`Self::key`] if a mapped input was rewritten in between.
+    pub(super) fn key_as_run(&self, folder: &Path) -> Option<blake3::Hash> {
+        self.key_with(|file, hasher| {
+            add_field(hasher, &Contents::of(&folder.join(&file.name)).ok()?);
+            Some(())
+        })
+    }
+
+    /// When each tool and each outside file was last changed.
+    pub(super) fn outside_changes(&self) -> Vec<(i64, i64)> {
+        let files = self.outside_files().filter_map(|path| path.metadata().ok());
+        files.map(|file| (file.ctime(), file.ctime_nsec())).collect()
+    }
+
+    fn key_with(
+        &self,
+        add_contents: impl Fn(&InputFile<'_>, &mut blake3::Hasher) -> Option<()>,
+    ) -> Option<blake3::Hash> {
+        let mut hasher = blake3::Hasher::new();
+        for file in &self.files {
+            add_field(&mut hasher, file.name.as_bytes());
+            add_contents(file, &mut hasher)?;
         }
         let mut add = |field: &[u8]| add_field(&mut hasher, field);
         for (tool, arguments) in &self.steps {
@@ -124,7 +151,7 @@ impl<'a> Recipe<'a> {
                 match argument {
                     Argument::Text(text) => add(text.as_bytes()),
                     Argument::File(prefix, name) => add(format!("{prefix}/{name}").as_bytes()),
-                    Argument::Outside(text) if is_search(text.as_bytes()) => return None,
+                    Argument::Outside(text) if names_unseen_files(text.as_bytes()) => return None,
                     Argument::Outside(text) => {
                         add(text.as_bytes());
                         for contents in files_named_by(text.as_bytes()).flat_map(Contents::of) {
@@ -161,7 +188,8 @@ impl<'a> Recipe<'a> {
             .collect()
     }
 
-    /// Runs the steps in `folder`, which it creates.
+    /// Runs the steps in `folder`, which must be empty. The output is not looked for before they
+    /// end, since an NFS client would remember that it was absent.
     pub(super) fn run(&self, folder: &Path, environment: &Environment<'_>) -> Result<Made> {
         let write = |name: &str, data: &Rope<'_>| {
             let path = folder.join(name);
@@ -170,10 +198,6 @@ impl<'a> Recipe<'a> {
                 .within(|| format!("cannot write {}", show_path(&path)))
                 .map(|()| path)
         };
-        std::fs::create_dir_all(folder)
-            .within(|| format!("cannot create {}", show_path(folder)))?;
-        // A kept folder may hold the output of an earlier run.
-        let _ = std::fs::remove_file(folder.join(&self.output));
         self.files.iter().try_for_each(|file| write(&file.name, &file.data).map(drop))?;
         let mut messages = String::new();
         for (index, (tool, arguments)) in self.steps.iter().enumerate() {
@@ -197,12 +221,10 @@ impl<'a> Recipe<'a> {
                 );
             }
         }
-        let data = std::fs::read(folder.join(&self.output));
-        Ok(Made {
-            data: data
-                .within(|| format!("{} left no output in {}", self.purpose, show_path(folder)))?,
-            messages,
-        })
+        let data = std::fs::read(folder.join(&self.output))
+            .within(|| format!("{} left no output in {}", self.purpose, show_path(folder)))?;
+        check_whole(&data).within(|| format!("{} left a damaged output", self.purpose))?;
+        Ok(Made { data, messages })
     }
 
     fn in_users_names(&self, output: &[u8], folder: &Path) -> String {
@@ -214,6 +236,19 @@ impl<'a> Recipe<'a> {
             }
         }
         text
+    }
+}
+
+/// A tool that was killed, or a launcher whose file system lags, can leave a part of a file.
+fn check_whole(output: &[u8]) -> Result<()> {
+    match Magic::of(output) {
+        Magic::Elf => {
+            let elf = Elf::parse(output)?;
+            (0..elf.sections.len()).try_for_each(|index| elf.contents(index).map(drop))
+        }
+        Magic::Bitcode => bitcode::File::parse(output).map(drop),
+        Magic::NvFatbin => nv_fatbin::parse(output).map(drop),
+        _ => bail!("it is no ELF file, bitcode or fatbin"),
     }
 }
 
@@ -260,6 +295,17 @@ fn names_more_files(data: &[u8]) -> bool {
             && ["INPUT", "GROUP", "INCLUDE"].into_iter().any(has))
 }
 
+/// Whether a tool may read files because of `argument` that [`files_named_by`] does not find.
+fn names_unseen_files(argument: &[u8]) -> bool {
+    // These change where relative names are looked for, or name a file that names others.
+    const OPTIONS: [&[u8]; 7] =
+        [b"L", b"library-path", b"sysroot", b"chroot", b"remap-inputs", b"optf", b"options-file"];
+    let name = argument.strip_prefix(b"--").or(argument.strip_prefix(b"-")).unwrap_or_default();
+    is_search(argument)
+        || OPTIONS.iter().any(|option| name.starts_with(option))
+        || argument.windows(2).any(|pair| matches!(pair, [b'=' | b',', b'@']))
+}
+
 fn is_search(argument: &[u8]) -> bool {
     argument.starts_with(b"@")
         || argument.starts_with(b"--library")
@@ -271,6 +317,10 @@ fn files_named_by(argument: &[u8]) -> impl Iterator<Item = &Path> {
     let starts = std::iter::once(0)
         .chain(memchr::memchr2_iter(b'=', b',', argument).map(|at| at + 1))
         .chain(argument.starts_with(b"-T").then_some(2));
-    let paths = starts.map(|start| Path::new(OsStr::from_bytes(&argument[start..])));
-    paths.filter(|path| path.is_file())
+    // A value reaches to the end, or in a list to the next comma.
+    let values = starts.flat_map(|start| {
+        let rest = &argument[start..];
+        std::iter::once(rest).chain(memchr::memchr(b',', rest).map(|end| &rest[..end]))
+    });
+    values.map(|value| Path::new(OsStr::from_bytes(value))).filter(|path| path.is_file())
 }

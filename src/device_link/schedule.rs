@@ -1,11 +1,18 @@
-//! Runs jobs in parallel within three limits: a number, a memory budget, and make's job tokens.
+//! Runs jobs in parallel within four limits: a number, a memory budget, make's job tokens, and what
+//! the other links of the same build use.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
 
-use crate::Result;
-use crate::error::{Within, error};
+use super::slots::{Lease, Slots};
+use crate::error::error;
+use crate::{Result, interrupt};
+
+/// How often tokens and slots are asked for while other processes have them. Waiting in a read
+/// instead could take a token from make just as a signal ends this process, and lose it.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 static JOBSERVER: OnceLock<Option<jobserver::Client>> = OnceLock::new();
 
@@ -20,19 +27,28 @@ pub unsafe fn join_jobserver() {
     JOBSERVER.get_or_init(|| unsafe { jobserver::Client::from_env_ext(true) }.client.ok());
 }
 
-pub(super) fn jobserver() -> Option<jobserver::Client> {
-    JOBSERVER.get().cloned().flatten()
+pub(super) fn jobserver() -> Option<&'static jobserver::Client> {
+    JOBSERVER.get()?.as_ref()
 }
 
 pub(super) struct Limits {
     pub jobs: usize,
     pub memory: u64,
-    pub jobserver: Option<jobserver::Client>,
+    pub jobserver: Option<&'static jobserver::Client>,
+    pub slots: Option<Slots>,
 }
 
-enum Message<T> {
-    Token(std::io::Result<jobserver::Acquired>),
-    Done(usize, Result<T>),
+/// Which jobs wait, and what the running ones use.
+struct Queue<'m> {
+    /// What each job needs.
+    memory: &'m [u64],
+    limits: Limits,
+    waiting: VecDeque<usize>,
+    running: usize,
+    memory_in_use: u64,
+    /// How many of the process's tokens are this queue's. The first job needs none, since make gave
+    /// the process a token by starting it.
+    tokens: usize,
 }
 
 /// Runs `run` for each position in `memory`, which is what that job needs, starting them in order.
@@ -43,73 +59,86 @@ pub(super) fn run_all<T: Send + 'static>(
     run: impl Fn(usize) -> Result<T> + Sync,
     cancel: impl Fn(),
 ) -> Result<Vec<T>> {
-    let (sender, messages) = mpsc::channel();
-    let token_sender = sender.clone();
-    let token_source = limits.jobserver.map(|client| {
-        client.into_helper_thread(move |token| drop(token_sender.send(Message::Token(token))))
-    });
-    let mut token_source = token_source.transpose().within(|| "cannot use make's jobserver")?;
-
-    let mut waiting: VecDeque<usize> = (0..memory.len()).collect();
+    let waiting = (0..memory.len()).collect();
+    let mut queue = Queue { memory, limits, waiting, running: 0, memory_in_use: 0, tokens: 0 };
+    let (sender, finished) = mpsc::channel();
     let mut results: Vec<Option<T>> = memory.iter().map(|_| None).collect();
-    let (mut running, mut memory_in_use, mut failure) = (0, 0u64, None);
-    // Make gave this process one token by starting it.
-    let (mut tokens, mut token_is_requested) = (Vec::new(), false);
+    let mut failure = None;
+
     std::thread::scope(|scope| {
-        loop {
-            while running < limits.jobs.max(1) {
-                // A job that is over the budget by itself runs alone.
-                let fits = |&job: &usize| {
-                    running == 0 || memory_in_use.saturating_add(memory[job]) <= limits.memory
-                };
-                let Some(position) = waiting.iter().position(fits) else { break };
-                if let Some(source) = token_source.as_ref().filter(|_| running > tokens.len()) {
-                    if !std::mem::replace(&mut token_is_requested, true) {
-                        source.request_token();
-                    }
-                    break;
-                }
-                let Some(job) = waiting.remove(position) else { break };
-                (running, memory_in_use) = (running + 1, memory_in_use + memory[job]);
-                let (sender, run) = (sender.clone(), &run);
-                let unstarted = sender.clone();
-                // Without a message, this loop would wait for ever.
+        while queue.running > 0 || !queue.waiting.is_empty() {
+            while let Some((job, lease)) = queue.start_next() {
+                let (own_sender, run) = (sender.clone(), &run);
+                // Without a message after a panic, this loop would wait for ever.
                 let work = move || {
                     let result = catch_unwind(AssertUnwindSafe(|| run(job)));
-                    sender.send(Message::Done(
-                        job,
-                        result.unwrap_or_else(|_| Err(error!("a link's thread panicked"))),
-                    ))
+                    drop(lease);
+                    let result = result.unwrap_or_else(|_| Err(error!("a link's thread panicked")));
+                    drop(own_sender.send((job, result)));
                 };
                 if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, work) {
                     let error = error!("cannot start a thread for a link: {cause}; lower -j");
-                    drop(unstarted.send(Message::Done(job, Err(error))));
+                    drop(sender.send((job, Err(error))));
                 }
             }
-            tokens.truncate(running.saturating_sub(1));
-            match (running > 0).then(|| messages.recv().ok()).flatten() {
-                None => break,
-                Some(Message::Token(Ok(token))) => {
-                    tokens.push(token);
-                    token_is_requested = false;
+            queue.return_spare_tokens();
+
+            let Ok((job, result)) = finished.recv_timeout(POLL_INTERVAL) else { continue };
+            queue.finish(job);
+            match result {
+                Ok(result) => results[job] = Some(result),
+                Err(error) if failure.is_none() => {
+                    failure = Some(error);
+                    queue.waiting.clear();
+                    cancel();
                 }
-                // A broken jobserver leaves the token that this process came with; the request
-                // stays open.
-                Some(Message::Token(Err(_))) => {}
-                Some(Message::Done(job, result)) => {
-                    (running, memory_in_use) = (running - 1, memory_in_use - memory[job]);
-                    match result {
-                        Ok(result) => results[job] = Some(result),
-                        Err(error) => {
-                            failure.get_or_insert(error);
-                            waiting.clear();
-                            cancel();
-                        }
-                    }
-                }
+                Err(_) => {}
             }
         }
     });
-    drop(token_source.take());
+    queue.return_spare_tokens();
     failure.map_or_else(|| Ok(results.into_iter().flatten().collect()), Err)
+}
+
+impl Queue<'_> {
+    /// The first waiting job that the limits allow to start now.
+    fn start_next(&mut self) -> Option<(usize, Lease)> {
+        if self.running >= self.limits.jobs.max(1) {
+            return None;
+        }
+        // A job that is over the budget by itself runs alone.
+        let free = self.limits.memory.saturating_sub(self.memory_in_use);
+        let position =
+            self.waiting.iter().position(|&job| self.running == 0 || self.memory[job] <= free)?;
+
+        let memory = self.memory[self.waiting[position]];
+        let lease = match &self.limits.slots {
+            Some(slots) => slots.try_take(memory)?,
+            None => Lease::default(),
+        };
+        if let Some(jobserver) = self.limits.jobserver
+            && self.running > self.tokens
+        {
+            // A broken jobserver leaves the token that this process came with.
+            let mut leftovers = interrupt::leftovers();
+            leftovers.tokens.push(jobserver.try_acquire().ok()??);
+            self.tokens += 1;
+        }
+
+        self.running += 1;
+        self.memory_in_use += memory;
+        Some((self.waiting.remove(position)?, lease))
+    }
+
+    fn finish(&mut self, job: usize) {
+        self.running -= 1;
+        self.memory_in_use -= self.memory[job];
+    }
+
+    fn return_spare_tokens(&mut self) {
+        while self.tokens > self.running.saturating_sub(1) {
+            interrupt::leftovers().tokens.pop();
+            self.tokens -= 1;
+        }
+    }
 }

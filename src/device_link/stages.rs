@@ -28,6 +28,7 @@ pub(crate) struct Link<'a> {
     split: Option<Split<'a>>,
     /// Why the link is done in one go although it has several pieces.
     failure: OnceLock<Error>,
+    has_fallback: bool,
 }
 
 /// A link in more than one piece.
@@ -64,7 +65,7 @@ struct Products {
 
 impl<'a> Link<'a> {
     pub fn in_one_go(whole: Job<'a>, kernels: usize) -> Self {
-        Self { whole, kernels, split: None, failure: OnceLock::new() }
+        Self { whole, kernels, split: None, failure: OnceLock::new(), has_fallback: true }
     }
 
     /// Has the link done as `plan` says, which must be a plan for the modules of `request`.
@@ -74,15 +75,24 @@ impl<'a> Link<'a> {
         }
         if let Some(option) = request.unknown_option() {
             let option = quote(option);
-            self.give_up_pieces(error!("fatsaw does not know what the option {option} does"));
+            self.give_up_pieces(error!("fatsaw does not know what the option {option} does"))?;
             return Ok(self);
         }
         let (contents, trimmers) = (plan.contents(), request.trimmers()?);
         Ok(Self { split: Some(Split { request, plan, contents, trimmers }), ..self })
     }
 
-    fn give_up_pieces(&self, cause: Error) {
+    /// Makes a failure of the pieces an error, for a caller that has a fallback of its own.
+    pub fn without_fallback(self) -> Self {
+        Self { has_fallback: false, ..self }
+    }
+
+    fn give_up_pieces(&self, cause: Error) -> Result<()> {
+        if !self.has_fallback {
+            return Err(cause);
+        }
         self.failure.get_or_init(|| cause);
+        Ok(())
     }
 
     /// Its pieces, unless it has none or they have failed.
@@ -122,7 +132,7 @@ fn slice(executor: &Executor<'_>, links: &[Link<'_>], products: &mut [Products])
     for ((index, ..), result) in pieces.into_iter().zip(results) {
         match result {
             Ok(slice) => products[index].slices.push(slice),
-            Err(error) => links[index].give_up_pieces(error),
+            Err(error) => links[index].give_up_pieces(error)?,
         }
     }
     Ok(())
@@ -163,7 +173,7 @@ fn combine(executor: &Executor<'_>, links: &[Link<'_>], products: &mut [Products
                 positions.push(index);
                 jobs.push(Job::from(split.request.combine(objects, &split.contents)));
             }
-            Err(error) => links[index].give_up_pieces(error),
+            Err(error) => links[index].give_up_pieces(error)?,
         }
     }
 
@@ -172,7 +182,7 @@ fn combine(executor: &Executor<'_>, links: &[Link<'_>], products: &mut [Products
     for (index, result) in positions.into_iter().zip(results) {
         match result {
             Ok(image) => products[index].combined = Some(image),
-            Err(error) => links[index].give_up_pieces(error),
+            Err(error) => links[index].give_up_pieces(error)?,
         }
     }
     Ok(())
@@ -233,7 +243,7 @@ impl Split<'_> {
         if symbols.iter().any(|symbol| !symbol.is_defined() && suspects.contains(&*symbol.name)) {
             let contents = self.plan.contents_alone(&self.plan.pieces[piece]);
             let recipe = self.request.whole_of(&self.trimmers, &contents);
-            executor.run_one(Batch::Uncached, recipe).map_err(&whole.explain)?;
+            executor.run_within_job(recipe).map_err(&whole.explain)?;
         }
         Ok(())
     }

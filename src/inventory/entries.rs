@@ -1,7 +1,8 @@
 //! The entries in which the new driver lists the kernels and variables of a host object.
 //!
-//! Nothing but an entry's own bytes tells its layout. Clang 20 writes the long one under the section
-//! names that earlier versions use for the short one, and `ld -r` may join both in one section.
+//! Nothing but an entry's own bytes tells its layout. Clang 20 writes the long one under the
+//! section names that earlier versions use for the short one, and `ld -r` may join both in one
+//! section.
 
 use std::collections::HashSet;
 

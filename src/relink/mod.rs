@@ -166,7 +166,8 @@ fn verify(
     destination: &Path,
     contents: Contents,
 ) -> Result<()> {
-    for finding in check::check_output(destination, contents, inputs)? {
+    let inherited = check::check_output(destination, contents, inputs);
+    for finding in inherited.inspect_err(|_| session.executor.forget_results())? {
         let warning = format!("as in the inputs, {} [{}]", finding.message, finding.code.name());
         session.notify(Event::Warning(&warning));
     }

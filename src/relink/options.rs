@@ -1,9 +1,9 @@
 //! What a caller tells `relink`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::device_link::{DEFAULT_PIECE_SIZE, is_partitions_option};
+use crate::device_link::{DEFAULT_PIECE_SIZE, Settings, is_partitions_option};
 use crate::{Compress, Selection};
 
 /// How to relink. The default needs no changes.
@@ -36,7 +36,7 @@ pub struct Options {
     /// How many bytes of memory they may be expected to need together. By default, most of what is
     /// free.
     pub max_memory: Option<u64>,
-    /// The command that each device link is run through, such as `srun -n1`.
+    /// The command that each device link is run through, such as `srun`.
     pub launcher: Vec<OsString>,
     /// Where compiled pieces and images are kept between runs.
     pub cache_dir: Option<PathBuf>,
@@ -89,6 +89,27 @@ impl Default for Options {
 }
 
 impl Options {
+    /// How to run the device links of a build in `build_folder`.
+    pub(crate) fn settings(&self, build_folder: &Path) -> Settings {
+        let work_dir = match &self.work_dir {
+            Some(folder) => folder.clone(),
+            None if self.launcher.is_empty() => std::env::temp_dir(),
+            // Other nodes see the build folder, and seldom this node's TMPDIR.
+            None => build_folder.to_owned(),
+        };
+        Settings {
+            jobs: self.jobs,
+            max_memory: self.max_memory,
+            launcher: self.launcher.clone(),
+            cache_dir: self.cache_dir.clone(),
+            cache_size: self.cache_size,
+            work_dir,
+            // A dry run writes nothing.
+            save_temps: if self.dry_run { None } else { self.save_temps.clone() },
+            shared_with: None,
+        }
+    }
+
     pub(super) fn asks_for_partitions(&self) -> bool {
         self.lto_partitions > 1 || self.linker_arguments.iter().any(|it| is_partitions_option(it))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Event, Options};
-use crate::device_link::{Executor, Settings};
+use crate::device_link::Executor;
 use crate::toolchain::{Cuda, Llvm};
 use crate::{Result, output};
 
@@ -20,21 +20,7 @@ impl<'r> Session<'r> {
         destination: &Path,
         notify: &'r (dyn Fn(Event<'_>) + Sync),
     ) -> Result<Self> {
-        let work_dir = match &options.work_dir {
-            Some(folder) => folder.clone(),
-            None if options.launcher.is_empty() => std::env::temp_dir(),
-            // Other nodes see the build folder, and seldom this node's TMPDIR.
-            None => output::folder_of(destination).to_owned(),
-        };
-        let settings = Settings {
-            jobs: options.jobs,
-            max_memory: options.max_memory,
-            launcher: options.launcher.clone(),
-            cache_dir: options.cache_dir.clone(),
-            cache_size: options.cache_size,
-            work_dir,
-            save_temps: options.save_temps.clone(),
-        };
+        let settings = options.settings(output::folder_of(destination));
         Ok(Self {
             options,
             llvm: Llvm::new(options.llvm.clone()),

@@ -222,7 +222,8 @@ impl<'o> Unit<'o> {
             driver,
             runtime_version: (kind == Kind::OpenMp).then_some(llvm_version),
             entry_layout,
-            // A newer `opt` may have rewritten the modules, so the host knows best who compiled them.
+            // A newer `opt` may have rewritten the modules, so the host knows best who compiled
+            // them.
             code_object_version: code_object_version(
                 &parts,
                 kind,

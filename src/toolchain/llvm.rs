@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Command, Runner, Tool, children, folders_in, is_program, number_after};
+use super::{Command, Tool, children, folders_in, is_program, number_after};
 use crate::Result;
 use crate::error::bail;
 use crate::text::show_path;
@@ -47,7 +47,7 @@ impl LlvmTool {
         }
     }
 
-    fn probe(self, path: &Path) -> Option<Tool> {
+    pub fn probe(self, path: &Path) -> Option<Tool> {
         match self {
             Self::Lld
                 if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld.")) =>
@@ -203,14 +203,11 @@ fn installations() -> Vec<PathBuf> {
 
 /// Rust ships a whole lld, with the AMDGPU back end.
 fn rust_folders() -> Vec<PathBuf> {
-    let Ok(answer) =
-        Runner::default().run(&Command::new("rustc").with(["--print", "sysroot"]), None)
-    else {
+    let Some(answer) = Command::new("rustc").with(["--print", "sysroot"]).ask() else {
         return Vec::new();
     };
     // rustup may say something first.
-    let sysroot =
-        answer.output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    let sysroot = answer.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
     children(&Path::new(OsStr::from_bytes(sysroot)).join("lib/rustlib"), "")
         .iter()
         .map(|target| target.join("bin"))

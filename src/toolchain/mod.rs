@@ -47,11 +47,8 @@ impl Tool {
             identity: String::new(),
             response_file_prefix: "@",
         };
-        let answer = Runner::default()
-            .run(&tool.command().with(["--version"]), None)
-            .ok()
-            .filter(|answer| answer.status.success())?;
-        let answer = String::from_utf8_lossy(&answer.output);
+        let answer = tool.command().with(["--version"]).ask()?;
+        let answer = String::from_utf8_lossy(&answer);
         let (line, marker) = answer.lines().find_map(|line| {
             Some((line, markers.iter().find(|marker| line.contains(**marker))?))
         })?;
@@ -111,7 +108,7 @@ pub(crate) fn number_after(text: &str, marker: &str) -> Option<u32> {
         .find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
 }
 
-fn is_program(path: &Path) -> bool {
+pub(crate) fn is_program(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }

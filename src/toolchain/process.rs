@@ -2,13 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::Within;
+use crate::interrupt::ProcessGroup;
 use crate::text::{quote, show_path};
 use crate::{Result, interrupt};
 
@@ -33,6 +36,53 @@ impl Command {
         self.words.splice(..0, launcher.iter().cloned());
         self
     }
+
+    fn builder(&self) -> std::process::Command {
+        let mut builder = std::process::Command::new(&self.words[0]);
+        builder.args(&self.words[1..]);
+        builder
+    }
+
+    /// Runs it by itself, for an answer such as its version.
+    pub fn ask(&self) -> Option<Vec<u8>> {
+        let answer = Runner::new().ok()?.run(self, None).ok()?;
+        answer.status.success().then_some(answer.output)
+    }
+
+    /// Runs it under the name `name` and with one more variable, and returns its standard output.
+    pub fn ask_as(&self, name: &OsStr, (variable, value): (&str, &OsStr)) -> Option<Vec<u8>> {
+        let answer = self.builder().arg0(name).env(variable, value).output().ok()?;
+        answer.status.success().then_some(answer.stdout)
+    }
+
+    /// Makes this process become the command. It returns only if that fails.
+    pub fn exec(&self) -> io::Error {
+        self.builder().exec()
+    }
+
+    /// Runs it in our place, with our streams and our terminal. It gets the signals that are sent
+    /// to us, and SIGTERM if we are killed.
+    pub fn run_in_foreground(&self, variables: &[(&str, OsString)]) -> io::Result<ExitStatus> {
+        let mut builder = self.builder();
+        builder.envs(variables.iter().cloned());
+        // SAFETY: prctl is a plain system call.
+        unsafe {
+            builder.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
+                Ok(())
+            })
+        };
+
+        let mut child = {
+            let mut leftovers = interrupt::leftovers();
+            let child = builder.spawn()?;
+            leftovers.foreground = Some(child.id());
+            child
+        };
+        let status = child.wait();
+        interrupt::leftovers().foreground = None;
+        status
+    }
 }
 
 impl fmt::Display for Command {
@@ -47,60 +97,63 @@ pub(crate) struct Finished {
     pub output: Vec<u8>,
 }
 
-/// Runs commands from any number of threads, and can end them all.
-#[derive(Default)]
+/// Runs commands from any number of threads, and can end them all. None outlives it.
 pub(crate) struct Runner {
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    running: Vec<u32>,
-    cancelled: bool,
+    group: ProcessGroup,
+    is_cancelled: AtomicBool,
 }
 
 impl Runner {
+    pub fn new() -> Result<Self> {
+        let group = ProcessGroup::new().within(|| "cannot start a process")?;
+        Ok(Self { group, is_cancelled: AtomicBool::new(false) })
+    }
+
     /// Runs `command` to its end. Its own temporary files go into `scratch`.
     pub fn run(&self, command: &Command, scratch: Option<&Path>) -> Result<Finished> {
         self.try_run(command, scratch)
             .within(|| format!("cannot run {}", show_path(&command.words[0])))
     }
 
-    fn try_run(&self, command: &Command, scratch: Option<&Path>) -> std::io::Result<Finished> {
-        let (mut reader, writer) = std::io::pipe()?;
+    fn try_run(&self, command: &Command, scratch: Option<&Path>) -> io::Result<Finished> {
+        // With a pipe we would wait for any helper that the command leaves running.
+        let mut messages = file_in_memory()?;
+        let mut builder = command.builder();
+        builder.envs(scratch.map(|folder| ("TMPDIR", folder))).process_group(self.group.id.0);
+        builder.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages.try_clone()?);
+
         let mut child = {
-            let mut builder = std::process::Command::new(&command.words[0]);
-            builder.args(&command.words[1..]).envs(scratch.map(|folder| ("TMPDIR", folder)));
-            // In a group of its own, whatever it starts can be ended with it.
-            builder
-                .stdin(Stdio::null())
-                .stdout(writer.try_clone()?)
-                .stderr(writer)
-                .process_group(0);
-            let (mut state, mut leftovers) = (self.state(), interrupt::leftovers());
-            if state.cancelled {
-                return Err(std::io::ErrorKind::Interrupted.into());
+            let _uninterrupted = interrupt::leftovers();
+            if self.is_cancelled.load(Ordering::Relaxed) {
+                return Err(io::ErrorKind::Interrupted.into());
             }
-            let child = builder.spawn()?;
-            state.running.push(child.id());
-            leftovers.children.push(child.id());
-            child
+            builder.spawn()?
         };
+        let status = child.wait()?;
+
         let mut output = Vec::new();
-        let (read, status) = (reader.read_to_end(&mut output), child.wait());
-        self.state().running.retain(|&id| id != child.id());
-        interrupt::leftovers().children.retain(|&id| id != child.id());
-        read.and(status).map(|status| Finished { status, output })
+        messages.rewind()?;
+        messages.read_to_end(&mut output)?;
+        Ok(Finished { status, output })
     }
 
     /// Ends what is running, and lets nothing more start.
     pub fn cancel(&self) {
-        let mut state = self.state();
-        state.cancelled = true;
-        interrupt::signal_groups(&state.running, libc::SIGTERM);
+        {
+            // Children start under this lock, so each either sees the flag or is in the group.
+            let _no_child_starts = interrupt::leftovers();
+            self.is_cancelled.store(true, Ordering::Relaxed);
+        }
+        self.group.id.end();
     }
+}
 
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+fn file_in_memory() -> io::Result<File> {
+    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
+    unsafe {
+        match libc::memfd_create(c"messages".as_ptr(), libc::MFD_CLOEXEC) {
+            ..0 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
     }
 }

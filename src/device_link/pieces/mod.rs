@@ -87,6 +87,11 @@ impl<'f> Plan<'f> {
         contents_of(&self.graph, std::slice::from_ref(&piece.roots)).pop().unwrap_or_default()
     }
 
+    /// Whether a symbol has two strong definitions, which pieces might never bring together.
+    pub fn has_duplicates(&self) -> bool {
+        self.graph.duplicates().next().is_some()
+    }
+
     pub fn open_ends(&self) -> BTreeSet<OpenEnd<'f>> {
         self.graph.open_ends()
     }

@@ -1,0 +1,110 @@
+//! A process group for children, so that whatever they start can be ended with them.
+//!
+//! No handler runs when fatsaw gets SIGKILL. So the group's leader is a guardian: a forked copy
+//! that only waits for a pipe from fatsaw to close, and then ends the group.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use super::leftovers;
+
+/// How long children may take to end by themselves; a launcher has a remote job to cancel.
+const GRACE: Duration = Duration::from_secs(3);
+/// The guardian closes the descriptors below this, so that it keeps no pipe of the caller's open.
+const DESCRIPTORS_CLOSED: RawFd = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct GroupId(pub libc::pid_t);
+
+/// Dropping it kills whatever is still in the group.
+pub(crate) struct ProcessGroup {
+    pub id: GroupId,
+    _lifeline: PipeWriter,
+}
+
+impl ProcessGroup {
+    pub fn new() -> io::Result<Self> {
+        let (watched, lifeline) = io::pipe()?;
+        let mut leftovers = leftovers();
+        let id = GroupId(fork_guardian(watched.as_raw_fd())?);
+        leftovers.groups.push(id);
+        Ok(Self { id, _lifeline: lifeline })
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        self.id.signal(libc::SIGKILL);
+        leftovers().groups.retain(|&id| id != self.id);
+        // SAFETY: the guardian is our child. Until it is collected here, its id is not reused.
+        unsafe { libc::waitpid(self.id.0, std::ptr::null_mut(), 0) };
+    }
+}
+
+impl GroupId {
+    /// Asks all members to end, and kills those that have not after a while.
+    pub fn end(self) {
+        self.signal(libc::SIGTERM);
+        let start = Instant::now();
+        while self.has_members() && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.signal(libc::SIGKILL);
+    }
+
+    fn signal(self, signal: libc::c_int) {
+        // SAFETY: kill only sends signals.
+        unsafe { libc::kill(-self.0, signal) };
+    }
+
+    /// Whether any process but the guardian is left.
+    fn has_members(self) -> bool {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        // SAFETY: getpgid only reads.
+        processes.any(|process| process != self.0 && unsafe { libc::getpgid(process) } == self.0)
+    }
+}
+
+fn fork_guardian(watched: RawFd) -> io::Result<libc::pid_t> {
+    // SAFETY: the child makes only system calls, which is allowed after a fork with other threads.
+    unsafe {
+        // The guardian keeps all signals blocked, so that none of our handlers runs in it.
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let guardian = libc::fork();
+        if guardian == 0 {
+            guard(watched);
+        }
+        let error = io::Error::last_os_error();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        if guardian < 0 {
+            return Err(error);
+        }
+        // Both sides do this, since either may run first.
+        libc::setpgid(guardian, guardian);
+        Ok(guardian)
+    }
+}
+
+/// # Safety
+///
+/// This is for the child of a fork only.
+unsafe fn guard(watched: RawFd) -> ! {
+    // SAFETY: these are plain system calls, and the byte outlives the read.
+    unsafe {
+        if libc::setpgid(0, 0) == 0 {
+            for descriptor in (0..DESCRIPTORS_CLOSED).filter(|&descriptor| descriptor != watched) {
+                libc::close(descriptor);
+            }
+            let mut byte = 0u8;
+            libc::read(watched, (&raw mut byte).cast(), 1);
+            libc::kill(0, libc::SIGTERM);
+            libc::sleep(GRACE.as_secs() as libc::c_uint);
+            libc::kill(0, libc::SIGKILL);
+        }
+        libc::_exit(0)
+    }
+}

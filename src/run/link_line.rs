@@ -1,0 +1,120 @@
+//! The command line of an AMDGPU link, as clang writes it for lld.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::device_link::unknown_option;
+use crate::error::{bail, error};
+use crate::text::quote;
+
+const EMULATION: &str = "elf64_amdgpu";
+
+#[derive(Debug, PartialEq)]
+pub(super) struct LinkLine {
+    pub output: PathBuf,
+    pub inputs: Vec<InputFile>,
+    /// All other options, which a link in pieces can serve.
+    pub options: Vec<OsString>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct InputFile {
+    pub path: PathBuf,
+    /// If it is an archive, all its members are linked, and not only those that are needed.
+    pub is_whole: bool,
+}
+
+/// Clang 15 names only the processor.
+pub(super) fn is_for_amdgpu(words: &[OsString]) -> bool {
+    words
+        .iter()
+        .any(|word| word == EMULATION || word.as_bytes().starts_with(b"-plugin-opt=mcpu=gfx"))
+}
+
+impl LinkLine {
+    /// An error gives the reason why the link must pass through.
+    pub fn parse(words: &[OsString]) -> Result<Self> {
+        let (mut output, mut inputs, mut options) = (None, Vec::new(), Vec::new());
+        let mut is_whole = false;
+        let mut words = words.iter();
+        while let Some(word) = words.next() {
+            let mut value =
+                || words.next().ok_or_else(|| error!("{} without a value", quote(word)));
+            match word.as_bytes() {
+                b"-o" => output = Some(PathBuf::from(value()?)),
+                // lld takes the machine from the bitcode.
+                b"-flavor" => expect(value()?, "gnu")?,
+                b"-m" => expect(value()?, EMULATION)?,
+                b"--whole-archive" => is_whole = true,
+                b"--no-whole-archive" => is_whole = false,
+                b"-mllvm" | b"--mllvm" => options.extend([word.clone(), value()?.clone()]),
+                // A search path means nothing without `-l`, which is not a known option.
+                b"-L" => drop(value()?),
+                [b'-', b'L', ..] => {}
+                [b'-', ..] => options.push(word.clone()),
+                _ => inputs.push(InputFile { path: word.into(), is_whole }),
+            }
+        }
+
+        if let Some(option) = unknown_option(&options) {
+            // The value is left out, so that links with different values count together.
+            bail!("the option {}", quote(without_path(option)));
+        }
+        if !options.iter().any(|option| option == "-shared" || option == "--shared") {
+            bail!("no -shared");
+        }
+        Ok(Self { output: output.ok_or_else(|| error!("no -o"))?, inputs, options })
+    }
+}
+
+fn expect(value: &OsStr, expected: &str) -> Result<()> {
+    if value != expected {
+        bail!("the option value {}", quote(value));
+    }
+    Ok(())
+}
+
+fn without_path(option: &OsStr) -> &OsStr {
+    OsStr::from_bytes(option.as_bytes().split(|&byte| byte == b'/').next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<LinkLine> {
+        LinkLine::parse(&Vec::from_iter(line.split(' ').map(OsString::from)))
+    }
+
+    #[test]
+    fn inputs_keep_their_order_and_their_archive_mode() {
+        let line = parse(
+            "-flavor gnu -shared a.o --whole-archive -o out b.a -L x -mllvm -y --no-whole-archive c.a",
+        );
+        let line = line.unwrap();
+        let inputs = line.inputs.iter().map(|it| (it.path.to_str().unwrap(), it.is_whole));
+        assert_eq!(Vec::from_iter(inputs), [("a.o", false), ("b.a", true), ("c.a", false)]);
+        assert_eq!(
+            (line.output, line.options),
+            ("out".into(), ["-shared", "-mllvm", "-y"].map(OsString::from).into())
+        );
+    }
+
+    /// The value of an unknown option looks like an input, and must never be linked as one.
+    #[test]
+    fn an_unknown_option_anywhere_makes_the_link_pass_through() {
+        let known = ["-shared", "-o out", "a.o", "-m elf64_amdgpu", "-plugin-opt=O3", "-mllvm -x"];
+        let unknown =
+            ["-T script", "-lm", "--wrap f", "-r", "--start-lib", "-m elf_x86_64", "-u f"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let mut words = known.to_vec();
+            random.shuffle(&mut words);
+            assert!(parse(&words.join(" ")).is_ok(), "{words:?}");
+            words.insert(random.usize(..=words.len()), unknown[random.usize(..unknown.len())]);
+            assert!(parse(&words.join(" ")).is_err(), "{words:?}");
+        }
+    }
+}

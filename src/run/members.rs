@@ -1,0 +1,84 @@
+//! Which archive members lld takes into a link, and in which order.
+//!
+//! lld takes a member when a symbol that it defines is needed and not defined yet, whether the
+//! reference comes before the archive or after it. It reads that member at once, before the rest of
+//! the file that needed it. The order decides between weak definitions.
+
+use std::collections::HashMap;
+
+use crate::format::bitcode::LinkerSymbol;
+
+pub(super) struct Candidate<'a> {
+    /// It is an archive member that is linked only if needed.
+    pub is_lazy: bool,
+    pub symbols: Vec<LinkerSymbol<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Defined,
+    Needed,
+    /// The member at this position defines it.
+    Offered(usize),
+}
+
+struct Resolver<'c, 'a> {
+    candidates: &'c [Candidate<'a>],
+    states: HashMap<&'a [u8], State>,
+    is_taken: Vec<bool>,
+    order: Vec<usize>,
+}
+
+/// The positions of the `candidates` that are linked, in the order of the link.
+pub(super) fn taken(candidates: &[Candidate<'_>]) -> Vec<usize> {
+    let is_taken = vec![false; candidates.len()];
+    let mut resolver = Resolver { candidates, states: HashMap::new(), is_taken, order: Vec::new() };
+    for (position, candidate) in candidates.iter().enumerate() {
+        if !candidate.is_lazy || resolver.offer(position) {
+            resolver.take(position);
+        }
+    }
+    resolver.order
+}
+
+impl Resolver<'_, '_> {
+    /// Notes what a lazy member defines. Returns whether the link needs it already.
+    fn offer(&mut self, position: usize) -> bool {
+        for symbol in self.candidates[position].symbols.iter().filter(|symbol| symbol.defined) {
+            if *self.states.entry(symbol.name).or_insert(State::Offered(position)) == State::Needed
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Takes a file, and the members that it needs. There is no recursion, as chains can be long.
+    fn take(&mut self, position: usize) {
+        let candidates = self.candidates;
+        self.define(position);
+        let mut open = vec![candidates[position].symbols.iter()];
+        while let Some(symbols) = open.last_mut() {
+            // A weak reference takes no member.
+            let Some(reference) = symbols.find(|symbol| !symbol.defined && !symbol.weak) else {
+                open.pop();
+                continue;
+            };
+            if let State::Offered(member) =
+                *self.states.entry(reference.name).or_insert(State::Needed)
+                && !self.is_taken[member]
+            {
+                self.define(member);
+                open.push(candidates[member].symbols.iter());
+            }
+        }
+    }
+
+    fn define(&mut self, position: usize) {
+        self.is_taken[position] = true;
+        self.order.push(position);
+        for symbol in self.candidates[position].symbols.iter().filter(|symbol| symbol.defined) {
+            self.states.insert(symbol.name, State::Defined);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Makes fatsaw the AMDGPU device linker of a build that knows nothing of it.
+//!
+//! Clang looks for lld in the folders of `COMPILER_PATH` first. We put a folder there whose `lld`
+//! and `ld.lld` are links to fatsaw. Started under such a name, fatsaw is a *stand-in*: it does a
+//! device link of bitcode in pieces, and hands anything else to the lld that clang would have run.
+
+mod link_line;
+mod log;
+mod members;
+mod real_linker;
+mod stand_in;
+
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+pub use self::log::{Outcome, Report};
+pub use self::stand_in::Invocation;
+use crate::Result;
+use crate::device_link::Cache;
+use crate::error::{Within, bail};
+use crate::interrupt::{self, Temporary};
+use crate::text::show_path;
+use crate::toolchain::{Command, folders_in};
+
+const LINKER_NAMES: [&str; 2] = ["lld", "ld.lld"];
+/// A folder with a file of this name holds stand-ins, of this fatsaw or of another.
+const MARKER: &str = "fatsaw-stand-ins";
+const SEARCH_PATH: &str = "COMPILER_PATH";
+/// Links that have the same value share the cores and the memory.
+const BUILD: &str = "FATSAW_BUILD";
+
+/// The exit statuses of a shell for a command that it cannot start.
+const STATUS_NOT_EXECUTABLE: u8 = 126;
+const STATUS_NOT_FOUND: u8 = 127;
+
+/// How the command of a [`run`] ended.
+pub enum Ending {
+    /// It ran.
+    Finished(ExitStatus, Report),
+    /// It could not be started: the exit status for that, and the cause.
+    NotStarted(u8, crate::Error),
+}
+
+/// Whether a program that was started as `name` is a stand-in.
+pub fn is_stand_in(name: &OsStr) -> bool {
+    Path::new(name).file_name().is_some_and(|name| LINKER_NAMES.iter().any(|known| name == *known))
+}
+
+/// Runs `command` with stand-ins, and with `variables` added to its environment.
+pub fn run(command: &[OsString], mut variables: Vec<(&str, OsString)>) -> Result<Ending> {
+    let Some((program, arguments)) = command.split_first() else { bail!("give a command") };
+    let parent = std::path::absolute(std::env::temp_dir()).within(|| "TMPDIR")?;
+    let folder = Temporary::folder_in(&parent, "fatsaw-run-")
+        .within(|| format!("cannot make a folder in {}", show_path(&parent)))?;
+    install(folder.path())?;
+    let log = folder.path().join("log");
+    std::fs::write(&log, "").within(|| show_path(&log))?;
+
+    variables.push((SEARCH_PATH, prepended(folder.path(), SEARCH_PATH)?));
+    variables.push((log::LOGS, prepended(&log, log::LOGS)?));
+    variables.push((BUILD, build_name().into()));
+    Ok(match Command::new(program).with(arguments).run_in_foreground(&variables) {
+        Ok(status) => Ending::Finished(status, Report::read(&log)),
+        Err(error) => {
+            let is_absent = error.kind() == ErrorKind::NotFound;
+            let status = if is_absent { STATUS_NOT_FOUND } else { STATUS_NOT_EXECUTABLE };
+            let error = crate::error::error!("cannot run {}: {error}", show_path(program));
+            Ending::NotStarted(status, error)
+        }
+    })
+}
+
+/// Ends this process as the command has ended, by the same status or the same signal.
+pub fn exit_as(status: ExitStatus) -> ! {
+    match status.signal() {
+        Some(signal) => interrupt::die_by(signal),
+        None => std::process::exit(status.code().unwrap_or(1)),
+    }
+}
+
+/// Puts stand-ins into `folder`, which is made if need be. A real lld there is not replaced.
+pub fn install(folder: &Path) -> Result<()> {
+    let program = std::env::current_exe().within(|| "cannot find fatsaw's own file")?;
+    let links = LINKER_NAMES.map(|name| folder.join(name));
+    if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok())
+        && !folder.join(MARKER).exists()
+    {
+        bail!("{} exists, and is no stand-in; give a folder of its own", show_path(taken));
+    }
+
+    let create = || {
+        std::fs::create_dir_all(folder)?;
+        std::fs::write(folder.join(MARKER), "")?;
+        for link in &links {
+            let _ = std::fs::remove_file(link);
+            std::os::unix::fs::symlink(&program, link)?;
+        }
+        std::io::Result::Ok(())
+    };
+    create().within(|| format!("cannot put stand-ins into {}", show_path(folder)))
+}
+
+/// The number of entries in the cache `folder`, and their bytes.
+pub fn cache_usage(folder: &Path) -> (usize, u64) {
+    let sizes = Cache::new(folder, 0).entry_sizes();
+    (sizes.len(), sizes.iter().sum())
+}
+
+/// Empties the cache `folder`.
+pub fn clear_cache(folder: &Path) -> Result<()> {
+    Cache::new(folder, 0).clear()
+}
+
+/// The list of paths in `variable`, with `first` in front.
+fn prepended(first: &Path, variable: &str) -> Result<OsString> {
+    let paths = std::iter::once(first.to_owned()).chain(folders_in(variable).unwrap_or_default());
+    std::env::join_paths(paths)
+        .within(|| format!("cannot put {} into {variable}", show_path(first)))
+}
+
+/// A terminal and a batch job each have a session. So links find each other even where every one is
+/// started by a `fatsaw run` of its own, or by none.
+fn build_name() -> String {
+    // SAFETY: these calls only read.
+    let of_session = || unsafe { format!("{}-{}", libc::getuid(), libc::getsid(0)) };
+    std::env::var(BUILD).unwrap_or_else(|_| of_session())
+}

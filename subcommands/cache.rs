@@ -1,0 +1,61 @@
+use clap::Args;
+use fatsaw::text::{count, show_path};
+use fatsaw::{Error, Result, run};
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use crate::running::CacheArguments;
+use crate::{Status, render};
+
+/// Show the size of the cache of compiled pieces, or clear it
+///
+/// This is the cache that `fatsaw run` uses, unless --cache-dir names another. Clearing it is safe
+/// while builds use it.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Remove all entries first
+    #[arg(long)]
+    clear: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cache: CacheArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw cache
+  fatsaw cache --clear --cache-dir build/fatsaw-cache";
+
+#[derive(Serialize)]
+struct Usage {
+    folder: String,
+    entries: usize,
+    size: u64,
+    limit: u64,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let Some(folder) = self.cache.folder_or_default() else {
+            return Err(Error::new("the cache is turned off; give --cache-dir"));
+        };
+        if self.clear {
+            run::clear_cache(&folder)?;
+        }
+
+        let (entries, size) = run::cache_usage(&folder);
+        let usage =
+            Usage { folder: show_path(folder), entries, size, limit: self.cache.cache_size };
+        if self.json {
+            render::json(usage)?;
+        } else {
+            let (size, limit) = (HumanBytes(size), HumanBytes(usage.limit));
+            let entries = count(entries, "result");
+            render::print(format!("{}: {entries}, {size} of {limit}\n", usage.folder))?;
+        }
+        Ok(Status::Fine)
+    }
+}
