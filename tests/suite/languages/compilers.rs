@@ -95,11 +95,12 @@ fn every_rule_groups_as_with_clang_22_and_links_in_pieces() {
     });
 }
 
-/// Clang 23 does not mark these as `externally_initialized`.
+/// Clang 23 does not mark these as `externally_initialized`, and folds their uses. So nothing in the
+/// device code ties the two objects.
 #[test]
 fn a_constant_that_the_host_registers_exists_once() {
     let shared = "template <int N> __device__ const int squares[4] = {0, N, 4 * N, 9 * N};
-        __global__ void NAME_kernel(int *data) { *data = squares<0x5a5a01>[*data]; }
+        __global__ void NAME_kernel(int *data) { *data = squares<0x5a5a01>[2]; }
         const void *NAME_symbol = squares<0x5a5a01>; LAUNCHER(NAME)";
     let lone = "extern __device__ const int lone[2]; __device__ const int lone[2] = {1, 2};";
     on_each_clang(|clang| {
@@ -142,6 +143,17 @@ fn openmp_runs() {
         openmp.gcc("main.o alpha.a beta.o -Wl,--gc-sections -o program").succeeds();
         openmp.assert_runs(&[("alpha", 2), ("beta", 40)]);
         openmp.sandbox.fatsaw("verify program").succeeds();
+    });
+}
+
+#[test]
+fn openmp_gets_one_image_for_each_gpu() {
+    on_each_clang(|clang| match clang {
+        // No package has their device runtimes.
+        20 | 22 | 23 => openmp::bare_kernels_get_one_image_for_each_gpu(clang),
+        // Debian's ROCm device libraries are too old for it. The link adds the device runtime.
+        21 => openmp::gpus_get_one_image_each(clang, "-nogpulib"),
+        _ => openmp::gpus_get_one_image_each(clang, ""),
     });
 }
 

@@ -198,7 +198,7 @@ fn assert_complete(image: &[u8], entries: &[String]) {
     assert!(names(false).iter().all(|name| from_driver.contains(name)), "{:?}", names(false));
 }
 
-fn gpus_get_one_image_each(clang: u32, flags: &str) {
+pub fn gpus_get_one_image_each(clang: u32, flags: &str) {
     let openmp = OpenMp::new(clang);
     let (sandbox, cuda) = (&openmp.sandbox, cuda_for_clang(&openmp.sandbox));
     openmp.library(
@@ -270,7 +270,11 @@ fn cubins_and_bitcode_without_the_device_runtime_get_it() {
 /// Debian packages no device runtime of 22, and a bare kernel needs none.
 #[test]
 fn bare_kernels_of_clang_22_get_one_image_for_each_gpu() {
-    let openmp = OpenMp::new(22);
+    bare_kernels_get_one_image_for_each_gpu(22);
+}
+
+pub fn bare_kernels_get_one_image_for_each_gpu(clang: u32) {
+    let openmp = OpenMp::new(clang);
     let (sandbox, cuda) = (&openmp.sandbox, cuda_for_clang(&openmp.sandbox));
     let text = "void alpha(int *data) {\n#pragma omp target teams ompx_bare num_teams(1) thread_limit(1)\n*data = 1; }";
     sandbox.write("bare.cpp", text);
