@@ -57,6 +57,8 @@ pub(super) struct Unit<'o> {
     uses_shared_section: bool,
     /// Whether its host code registers anything, and so needs an image.
     pub registers: bool,
+    /// Whether it registers a constant that its device code does not mark as the host's.
+    pub registers_unmarked_constant: bool,
     pub parts: Vec<Part<'o>>,
 }
 
@@ -210,9 +212,9 @@ impl<'o> Unit<'o> {
         let host_version = host_compiler.map(|(_, version)| version);
         let llvm_version = producer.or(host_version).unwrap_or(0);
 
-        let mut entry_layout = None;
+        let (mut entry_layout, mut registers_unmarked_constant) = (None, false);
         if let Some(host) = &host {
-            mark_registered_constants(host, &mut parts);
+            registers_unmarked_constant = mark_registered_constants(host, &mut parts);
             if driver == Driver::New {
                 entry_layout = entry_layout_of(host, kind)?;
             }
@@ -250,6 +252,7 @@ impl<'o> Unit<'o> {
             compiler,
             uses_shared_section,
             registers,
+            registers_unmarked_constant,
             parts,
         })
     }
@@ -377,9 +380,9 @@ fn code_object_version(
 /// host registers it. Without the mark, each image or piece could get a copy of its own.
 ///
 /// The host registers by name, so any constant whose name is among its strings gets the mark. One
-/// that gets it by chance only joins more code.
-fn mark_registered_constants(host: &Elf<'_>, parts: &mut [Part<'_>]) {
-    let mut strings = None;
+/// that gets it by chance only joins more code. Returns whether any got it.
+fn mark_registered_constants(host: &Elf<'_>, parts: &mut [Part<'_>]) -> bool {
+    let (mut strings, mut has_marked) = (None, false);
     let modules = parts.iter_mut().flat_map(|part| &mut part.facts);
     for global in modules.flat_map(|module| &mut module.globals) {
         let is_visible = global.is_exported_definition() && global.visibility != Visibility::Hidden;
@@ -389,8 +392,10 @@ fn mark_registered_constants(host: &Elf<'_>, parts: &mut [Part<'_>]) {
             && strings.get_or_insert_with(|| strings_of(host)).contains(global.name)
         {
             (*writable, *externally_initialized) = (true, true);
+            has_marked = true;
         }
     }
+    has_marked
 }
 
 fn strings_of<'e>(host: &'e Elf<'_>) -> HashSet<&'e [u8]> {

@@ -6,6 +6,7 @@ use super::*;
 use crate::relink_outputs::assert_three_libraries_launched;
 
 const DRIVERS: [&str; 2] = ["--no-offload-new-driver", "--offload-new-driver"];
+const SPLITS: [&str; 2] = ["--split none", "--piece-size 1"];
 
 /// Runs `test` on each clang, and fails at the end with all those on which it did.
 fn on_each_clang(test: impl Fn(u32) + std::panic::RefUnwindSafe) {
@@ -104,7 +105,9 @@ fn a_constant_that_the_host_registers_exists_once() {
         const void *NAME_symbol = squares<0x5a5a01>; LAUNCHER(NAME)";
     let lone = "extern __device__ const int lone[2]; __device__ const int lone[2] = {1, 2};";
     on_each_clang(|clang| {
-        for driver in DRIVERS {
+        for (driver, split) in
+            DRIVERS.into_iter().flat_map(|driver| SPLITS.map(|split| (driver, split)))
+        {
             let (sandbox, flags) = (Sandbox::new(), format!("-fgpu-rdc {driver} {ONE_TARGET}"));
             for name in ["first", "second"] {
                 sandbox.compile_hip(
@@ -115,7 +118,7 @@ fn a_constant_that_the_host_registers_exists_once() {
                 );
             }
             sandbox.compile_hip(clang, &flags, "lone.o", lone);
-            relink_for(&sandbox, clang, "first.o second.o lone.o --piece-size 1 -o out.o")
+            relink_for(&sandbox, clang, &format!("first.o second.o lone.o {split} -o out.o"))
                 .succeeds();
 
             let recording = sandbox.link_and_record("first second", "out.o");
