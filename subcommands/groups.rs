@@ -104,7 +104,9 @@ fn advice(reason: Reason) -> Option<&'static str> {
         }
         Reason::CannotCopy => "All device constructors share a piece. Use constant initializers.",
         Reason::Undefined => "Call printf through the HIP headers.",
-        Reason::Unreadable => "Relink that file apart from the others, or change the code.",
+        Reason::Unreadable => {
+            "Change that code, or relink its file apart if it shares no device symbol."
+        }
         _ => return None,
     })
 }

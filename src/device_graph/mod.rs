@@ -12,7 +12,7 @@ mod roots;
 mod walk;
 
 use std::collections::HashMap;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, RangeInclusive};
 
 pub(crate) use self::disjoint_sets::DisjointSets;
 pub use self::reason::Reason;
@@ -21,10 +21,6 @@ use crate::format::bitcode::{Entity, Global, Linkage, Module, Visibility};
 
 /// LLVM resolves longer chains of aliases, but no compiler writes them.
 const LONGEST_ALIAS_CHAIN: usize = 16;
-
-/// How the names begin that lld defines by itself, where something refers to them.
-const LINKER_DEFINED_PREFIXES: [&[u8]; 4] =
-    [b"__start_", b"__stop_", b"__init_array_", b"__fini_array_"];
 
 /// A module's position in the link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,6 +58,8 @@ struct Node<'f> {
     /// `None` for a local, and for LLVM's own functions and lists.
     symbol: Option<SymbolId>,
     definition: Option<NodeId>,
+    /// An alias stays bound to this function's body, even if its symbol resolves to another.
+    is_aliased: bool,
 }
 
 #[derive(Default)]
@@ -70,6 +68,8 @@ struct Symbol {
     candidates: Vec<NodeId>,
     is_strong: bool,
     visibility: Visibility,
+    /// The least and the greatest that its declarations and definitions ask for.
+    alignments: Option<(u8, u8)>,
 }
 
 /// A value for each node of a graph.
@@ -95,7 +95,21 @@ impl<'f> Graph<'f> {
             }
         }
         graph.resolve();
+        graph.mark_aliased_functions();
         graph
+    }
+
+    fn mark_aliased_functions(&mut self) {
+        for alias in self.nodes() {
+            if self.global(alias).entity != Entity::Alias || !self.prevails(alias) {
+                continue;
+            }
+            for body in Vec::from_iter(self.references(alias)) {
+                let global = self.global(body);
+                self.nodes[body.0].is_aliased =
+                    matches!(global.entity, Entity::Function(_)) && !global.is_declaration();
+            }
+        }
     }
 
     /// `is_discarded` says that an earlier module has a COMDAT group of the same name.
@@ -103,7 +117,7 @@ impl<'f> Graph<'f> {
         let node = NodeId(self.nodes.len());
         if matches!(global.linkage, Linkage::Local | Linkage::Appending) || global.is_builtin() {
             let definition = if global.is_declaration() { None } else { Some(node) };
-            self.nodes.push(Node { global, module, symbol: None, definition });
+            self.nodes.push(Node { global, module, symbol: None, definition, is_aliased: false });
             return;
         }
 
@@ -112,10 +126,18 @@ impl<'f> Graph<'f> {
         if id == next_id {
             self.symbols.push(Symbol::default());
         }
-        self.nodes.push(Node { global, module, symbol: Some(id), definition: None });
+        self.nodes.push(Node {
+            global,
+            module,
+            symbol: Some(id),
+            definition: None,
+            is_aliased: false,
+        });
 
         let symbol = &mut self.symbols[id.0];
         symbol.visibility = symbol.visibility.max(global.visibility);
+        let (least, greatest) = symbol.alignments.unwrap_or((u8::MAX, 0));
+        symbol.alignments = Some((least.min(global.alignment), greatest.max(global.alignment)));
         if is_discarded || !global.is_exported_definition() {
             return;
         }
@@ -213,9 +235,19 @@ impl<'f> Graph<'f> {
         self.nodes[node.0].symbol.map_or(Visibility::Hidden, |id| self.symbols[id.0].visibility)
     }
 
+    /// From the least to the greatest alignment that any module gives the symbol of `node`.
+    pub fn alignments(&self, node: NodeId) -> RangeInclusive<u8> {
+        let own = self.global(node).alignment;
+        let of_symbol = self.nodes[node.0].symbol.and_then(|id| self.symbols[id.0].alignments);
+        let (least, greatest) = of_symbol.unwrap_or((own, own));
+        least..=greatest
+    }
+
     /// Whether the optimiser sees the body or the initializer of `node`.
     pub fn has_body(&self, node: NodeId) -> bool {
-        self.prevails(node) || self.global(node).linkage == Linkage::AvailableExternally
+        self.prevails(node)
+            || self.nodes[node.0].is_aliased
+            || self.global(node).linkage == Linkage::AvailableExternally
     }
 
     /// The globals that the body of `node` refers to, whether or not it prevails.
@@ -251,9 +283,7 @@ impl<'f> Graph<'f> {
         if global.linkage != Linkage::Undefined || symbol.is_none() || definition.is_some() {
             return false;
         }
-        // Dynamic shared memory has no definition anywhere.
-        !global.is_shared_memory()
-            && !LINKER_DEFINED_PREFIXES.iter().any(|prefix| global.name.starts_with(prefix))
+        !global.is_dynamic_lds() && !is_section_bound(global)
     }
 
     /// The definitions of each symbol that has several strong ones, which a linker rejects.
@@ -271,6 +301,12 @@ impl<'f> Graph<'f> {
     pub fn first_definition(&self, name: &[u8]) -> Option<NodeId> {
         self.symbols[self.symbol_ids.get(name)?.0].candidates.first().copied()
     }
+}
+
+/// Whether `global` is a symbol that lld defines by itself, at an end of a section.
+fn is_section_bound(global: &Global<'_>) -> bool {
+    const PREFIXES: [&[u8]; 4] = [b"__start_", b"__stop_", b"__init_array_", b"__fini_array_"];
+    global.is_declaration() && PREFIXES.iter().any(|prefix| global.name.starts_with(prefix))
 }
 
 impl<T> Index<NodeId> for NodeMap<T> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Graph, ModuleId, NodeId};
+use super::{Graph, ModuleId, NodeId, is_section_bound};
 use crate::format::bitcode::{CONSTRUCTOR_LISTS, Entity, USED_LISTS};
 
 /// The instructions by which inline assembly can call through a pointer.
@@ -17,11 +17,14 @@ impl Graph<'_> {
         if self.facts(module).is_for_hipstdpar() {
             return Some("code for --hipstdpar, whose calls the linker redirects");
         }
+        if self.uses_section_as_table(module) {
+            return Some("a section that is used as a table, as through __start_ symbols");
+        }
         if self.has_assembly_references(module) {
             return Some("inline assembly that jumps or names a symbol");
         }
         if self.nodes_of(module).any(|node| self.is_unclear_alias(node)) {
-            return Some("an alias of a definition that another object overrides");
+            return Some("an alias of a variable that another object overrides");
         }
         None
     }
@@ -36,13 +39,22 @@ impl Graph<'_> {
         })
     }
 
+    /// Such code reaches all that any module puts into the section, in the order of the link.
+    fn uses_section_as_table(&self, module: ModuleId) -> bool {
+        let is_run_at_load =
+            |name: &Vec<u8>| name.starts_with(b".init_array") || name.starts_with(b".fini_array");
+        self.facts(module).section_names.iter().any(is_run_at_load)
+            || self
+                .nodes_of(module)
+                .any(|node| is_section_bound(self.global(node)) && self.definition(node).is_none())
+    }
+
     fn has_assembly_references(&self, module: ModuleId) -> bool {
         let globals = &self.facts(module).globals;
         let words: HashSet<&[u8]> = globals
             .iter()
             .flat_map(|global| &global.assembly)
-            .flat_map(|text| text.split(|&byte| !can_be_in_name(byte)))
-            .filter(|word| !word.is_empty())
+            .flat_map(|text| words_in(text))
             .collect();
         if words.is_empty() {
             return false;
@@ -53,14 +65,26 @@ impl Graph<'_> {
         jumps || names_symbol || globals.iter().any(|global| words.contains(global.name))
     }
 
-    /// An alias stays bound to the body in its own module, even where the symbol of that body
-    /// resolves to another definition.
+    /// LLVM makes a second copy of a variable that an alias stands for, if that definition loses.
     fn is_unclear_alias(&self, node: NodeId) -> bool {
         if self.global(node).entity != Entity::Alias || !self.prevails(node) {
             return false;
         }
-        self.referent(node).is_none() || self.references(node).any(|body| !self.prevails(body))
+        self.referent(node).is_none() || self.references(node).any(|body| !self.has_body(body))
     }
+}
+
+/// The words that may be symbols. One in front of a colon is a label, or a modifier like
+/// `offset:4`.
+fn words_in(assembly: &[u8]) -> impl Iterator<Item = &[u8]> {
+    assembly.split_inclusive(|&byte| !can_be_in_name(byte)).filter_map(|chunk| {
+        let word = match chunk.split_last()? {
+            (b':', _) => return None,
+            (&last, word) if !can_be_in_name(last) => word,
+            _ => chunk,
+        };
+        (!word.is_empty()).then_some(word)
+    })
 }
 
 fn can_be_in_name(byte: u8) -> bool {

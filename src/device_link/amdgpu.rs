@@ -183,8 +183,10 @@ impl<'a> Request<'a> {
 }
 
 fn keep_exports(contents: &Contents<'_>) -> Vec<Argument> {
-    let names = contents.exports.iter().map(|name| name.strip_prefix(b"\x01").unwrap_or(name));
-    names.map(|name| OsStr::from_bytes(&[b"--undefined=", name].concat()).into()).collect()
+    contents
+        .exported_symbols()
+        .map(|name| OsStr::from_bytes(&[b"--undefined=", name].concat()).into())
+        .collect()
 }
 
 fn outside(words: Vec<OsString>) -> Vec<Argument> {

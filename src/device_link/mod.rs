@@ -8,6 +8,7 @@ mod cache;
 mod event;
 mod executor;
 mod memory;
+mod objects;
 mod options;
 mod pieces;
 mod recipe;

@@ -10,11 +10,11 @@ use super::amdgpu::Request;
 use super::executor::{Batch, Done, Executor, Job};
 use super::pieces::{Contents, Plan};
 use super::recipe::Recipe;
-use super::{Event, timed};
+use super::{Event, objects, timed};
 use crate::error::{Within, error};
 use crate::format::bitcode::Trimmer;
 use crate::format::bytes::Rope;
-use crate::format::code_object_notes;
+
 use crate::format::elf::Elf;
 use crate::text::quote;
 use crate::toolchain::Command;
@@ -168,7 +168,7 @@ fn combine(executor: &Executor<'_>, links: &[Link<'_>], products: &mut [Products
     for (index, link) in links.iter().enumerate() {
         let Some(split) = link.working_split() else { continue };
         let objects = Vec::from_iter(products[index].objects.iter().map(|done| &done.data[..]));
-        match code_object_notes::merge_into_first(&objects) {
+        match objects::prepare(&objects, &split.contents) {
             Ok(objects) => {
                 positions.push(index);
                 jobs.push(Job::from(split.request.combine(objects, &split.contents)));

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::bytes::{Fields, Rope, until_nul};
-use super::elf::{Draft, Elf, Section, abi};
+use super::bytes::{Fields, until_nul};
+use super::elf::{Elf, Section, abi};
 use super::message_pack::{self, Reader, Token};
 use crate::Result;
 use crate::error::{Within, bail, error};
@@ -36,10 +36,9 @@ pub fn metadata_in<'a>(section: &'a Section<'_>) -> Result<Vec<&'a [u8]>> {
 
 /// Rewrites relocatable `objects` so that the first has a note for all kernels, and the others
 /// none.
-pub fn merge_into_first<'a>(objects: &[&'a [u8]]) -> Result<Vec<Rope<'a>>> {
-    let files: Vec<Elf<'a>> = objects.iter().map(|data| Elf::parse(data)).collect::<Result<_>>()?;
+pub fn merge_into_first(objects: &mut [Elf<'_>]) -> Result<()> {
     let (mut notes, mut sections) = (Vec::new(), Vec::new());
-    for elf in &files {
+    for elf in &*objects {
         let section = elf.section_named(b".note").ok_or_else(|| error!("a piece has no note"))?;
         let [note] = metadata_in(&elf.sections[section])?[..] else {
             bail!("a piece does not have exactly one metadata note");
@@ -49,13 +48,11 @@ pub fn merge_into_first<'a>(objects: &[&'a [u8]]) -> Result<Vec<Rope<'a>>> {
     }
     let mut merged = note_of(&merge(&notes).within(|| "the metadata of the pieces")?);
 
-    let mut rewritten = Vec::new();
-    for (mut elf, section) in files.into_iter().zip(sections) {
+    for (elf, section) in objects.iter_mut().zip(sections) {
         // An empty section keeps its number, so nothing else in the object has to change.
         elf.sections[section].data = std::mem::take(&mut merged).into();
-        rewritten.push(Draft::new(elf)?.write()?);
     }
-    Ok(rewritten)
+    Ok(())
 }
 
 fn note_of(metadata: &[u8]) -> Vec<u8> {

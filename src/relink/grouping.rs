@@ -4,7 +4,7 @@
 //! units are joined if the code that one needs refers to a definition in the other. The exception
 //! is an inline function or a template, of which each unit may keep its own copy.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::device::Device;
 use super::unit::{Flavour, Unit};
@@ -183,6 +183,8 @@ impl<'f> Analysis<'f> {
 
         self.tie_function_pointers();
         self.tie_users_of_undefined();
+        self.tie_dynamic_lds();
+        self.tie_unreached_references();
         self.demands
     }
 
@@ -315,6 +317,48 @@ impl<'f> Analysis<'f> {
         }
         for caller in &callers {
             self.tie(Reason::FunctionPointer, caller.unit, first_taken);
+        }
+    }
+
+    /// A link takes the alignment of dynamic LDS from its first declaration. Where the declarations
+    /// disagree, they must all see the same one as in a link of all units.
+    fn tie_dynamic_lds(&mut self) {
+        let mut first_users = HashMap::new();
+        for node in self.graph.nodes() {
+            let alignments = self.graph.alignments(node);
+            if self.graph.global(node).is_dynamic_lds() && alignments.start() != alignments.end() {
+                let used = self.use_of(node);
+                let first =
+                    *first_users.entry((used.symbol, self.graph.scope_of(node))).or_insert(used);
+                self.tie(Reason::SharedVariable, used.unit, first);
+            }
+        }
+    }
+
+    /// lld keeps some functions that no kernel reaches: exported ones, and those that are named
+    /// like a function of the C library. So all that a linked unit refers to must be in its image.
+    fn tie_unreached_references(&mut self) {
+        let mut needs = vec![Vec::new(); self.units.len()];
+        for module in self.graph.modules() {
+            let only_for_host = HashSet::<NodeId>::from_iter(self.graph.host_references(module));
+            for node in self.graph.nodes_of(module).filter(|node| !only_for_host.contains(node)) {
+                if let Some(definition) = self.graph.definition(node)
+                    && self.graph.global(node).linkage == Linkage::Undefined
+                    && self.graph.scope_of(definition) == self.graph.scope_of(node)
+                {
+                    needs[self.unit_of(node)].push(self.use_of(definition));
+                }
+            }
+        }
+
+        let mut linked = self.demands.with_entry_points.clone();
+        linked.extend((0..self.units.len()).filter(|&unit| needs_image(&self.units[unit])));
+        linked.extend(self.demands.ties.iter().flat_map(|tie| [tie.from, tie.to]));
+        while let Some(unit) = linked.pop() {
+            for needed in std::mem::take(&mut needs[unit]) {
+                self.tie(Reason::Call, unit, needed);
+                linked.push(needed.unit);
+            }
         }
     }
 

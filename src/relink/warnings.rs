@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::Event;
 use super::group::Group;
 use super::link::MOST_UNDEFINED_SHOWN;
 use super::session::Session;
 use super::unit::Unit;
+use super::{Event, Reason};
 use crate::error::bail;
 use crate::format::open_ends::OpenEnd;
-use crate::text::{count, demangle};
+use crate::text::{count, demangle, show};
 use crate::{Kind, Result, device_link};
 
 /// How many symbols a warning about sealing names.
@@ -18,6 +18,7 @@ const MOST_SEALED_SHOWN: usize = 5;
 pub(super) fn warn(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
     no_work(session, units, groups)?;
     unused_partitions(session, groups);
+    uncut_images(session, groups);
     undefined_symbols(session, groups);
     if session.options.warn_of_sealing {
         sealing(session, groups);
@@ -54,6 +55,20 @@ fn unused_partitions(session: &Session<'_>, groups: &[Group<'_>]) {
             "--lto-partitions does not apply to {} code, since lld's partitions can give a kernel \
              too few registers",
             kind.name()
+        )));
+    }
+}
+
+fn uncut_images(session: &Session<'_>, groups: &[Group<'_>]) {
+    let pieces = groups.iter().flat_map(|group| &group.images).flat_map(|image| &image.plan.pieces);
+    let large = pieces.filter(|piece| piece.cost > session.options.piece_size);
+    if let Some(tie) =
+        large.flat_map(|piece| &piece.ties).find(|tie| tie.reason == Reason::Unreadable)
+    {
+        session.notify(Event::Note(&format!(
+            "linking in one go and not in pieces, which is slower, since {} has {}",
+            show(tie.from),
+            show(tie.symbol)
         )));
     }
 }

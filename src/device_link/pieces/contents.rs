@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use super::{is_data, is_only_declared, source_name};
 use crate::device_graph::{Graph, ModuleId, NodeId, NodeMap, Walker};
-use crate::format::bitcode::{Entity, Form, Kept, Linkage, Visibility};
+use crate::format::bitcode::{Entity, Form, Kept, Linkage, Visibility, symbol_name};
 
 /// Hex digits of the suffix that tells apart the local names of different modules.
 const SUFFIX_LENGTH: usize = 16;
@@ -20,9 +20,15 @@ pub(crate) struct Contents<'f> {
     /// What stays of each module that is needed at all, in the order of the link.
     pub modules: Vec<(ModuleId, Vec<Kept<'f>>)>,
     /// The symbols that must stay defined although the piece itself may not use them.
-    pub exports: Vec<Cow<'f, [u8]>>,
+    exports: Vec<Cow<'f, [u8]>>,
     /// The symbols that it needs and that no module defines.
     pub undefined: Vec<&'f [u8]>,
+}
+
+impl Contents<'_> {
+    pub fn exported_symbols(&self) -> impl Iterator<Item = &[u8]> {
+        self.exports.iter().map(|name| symbol_name(name))
+    }
 }
 
 struct Selector<'g, 'f> {
@@ -153,7 +159,11 @@ impl<'f> Selector<'_, 'f> {
         } else {
             global.name.into()
         };
-        Kept { index: graph.index_in_module(node), form, name, visibility }
+        // LLVM takes the alignment of dynamic LDS from its first declaration, which may be missing
+        // here.
+        let alignment =
+            if global.is_dynamic_lds() { *graph.alignments(node).end() } else { global.alignment };
+        Kept { index: graph.index_in_module(node), form, name, visibility, alignment }
     }
 
     /// The name of a local that other pieces must see.

@@ -11,8 +11,9 @@ const LARGEST_INLINED: u64 = 500;
 const INLINED_DISCOUNT: u64 = 8;
 /// What it costs to take a function through the back end, however short it is.
 const FUNCTION_OVERHEAD: u64 = 25;
-/// How many elements of an initializer weigh as much as an instruction.
-const ELEMENTS_PER_INSTRUCTION: u64 = 8;
+/// How many elements of an initializer lld reads in the time of one instruction. Only one piece
+/// emits them.
+const ELEMENTS_PER_INSTRUCTION: u64 = 500;
 /// How many bytes of a module's types and metadata lld reads in the time of one instruction.
 const TABLE_BYTES_PER_INSTRUCTION: u64 = 1000;
 

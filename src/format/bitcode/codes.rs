@@ -45,6 +45,8 @@ pub mod global {
 pub mod variable {
     pub const FLAGS: usize = 3;
     pub const INITIALIZER: usize = 4;
+    /// One more than its logarithm, or 0 if the type decides.
+    pub const ALIGNMENT: usize = 6;
     pub const SECTION: usize = 7;
     pub const VISIBILITY: usize = 8;
     pub const UNNAMED_ADDR: usize = 10;

@@ -44,6 +44,8 @@ pub struct Global<'a> {
     pub entity: Entity,
     pub linkage: Linkage,
     pub visibility: Visibility,
+    /// For a variable, one more than the logarithm of its alignment. It is 0 if the type decides.
+    pub alignment: u8,
     /// Its COMDAT group. Of all groups with one name, a linker keeps only the first.
     pub comdat: Option<&'a [u8]>,
     /// It is weak, and no language rule says that its other definitions are the same.
@@ -108,6 +110,11 @@ pub enum Visibility {
     Hidden,
 }
 
+/// A global's name in an object file. A leading 1 asks LLVM to take the rest as it is.
+pub fn symbol_name(name: &[u8]) -> &[u8] {
+    name.strip_prefix(b"\x01").unwrap_or(name)
+}
+
 impl<'a> Global<'a> {
     /// A global that refers to nothing.
     pub fn new(name: &'a [u8], entity: Entity, linkage: Linkage) -> Self {
@@ -116,6 +123,7 @@ impl<'a> Global<'a> {
             entity,
             linkage,
             visibility: Visibility::Default,
+            alignment: 0,
             comdat: None,
             may_differ: false,
             has_identity: false,
@@ -127,9 +135,13 @@ impl<'a> Global<'a> {
         }
     }
 
-    /// Its name in an object file. A leading 1 asks LLVM to take the rest as it is.
     pub fn symbol_name(&self) -> &'a [u8] {
-        self.name.strip_prefix(b"\x01").unwrap_or(self.name)
+        symbol_name(self.name)
+    }
+
+    /// Whether it is `extern __shared__` memory, which a launch provides and no module defines.
+    pub fn is_dynamic_lds(&self) -> bool {
+        self.is_shared_memory() && self.is_declaration()
     }
 
     pub fn is_declaration(&self) -> bool {

@@ -4,6 +4,8 @@
 //! So to learn which operands are globals, the reader must know for each instruction where its
 //! operands lie and whether it has a result.
 
+use std::collections::HashSet;
+
 use super::codes::block;
 use super::constants::{Value, Values};
 use super::facts::Global;
@@ -104,6 +106,7 @@ struct Body<'r> {
     next_value: u32,
     mentioned: Vec<u64>,
     callees: Vec<u32>,
+    assembly_seen: HashSet<u32>,
 }
 
 /// Fills in what `function` refers to. Returns false if it holds an instruction that is not known
@@ -125,6 +128,7 @@ pub fn read(
         values,
         mentioned: Vec::new(),
         callees: Vec::new(),
+        assembly_seen: HashSet::new(),
     };
     let mut understood = true;
     while let Some(item) = cursor.next_item()?.filter(|_| understood) {
@@ -236,7 +240,7 @@ impl Body<'_> {
         match self.values.get(callee.into()) {
             Some(&Value::Global(global)) => self.callees.push(global),
             Some(Value::Assembly(text)) => {
-                if !function.assembly.contains(text) {
+                if self.assembly_seen.insert(callee) {
                     function.assembly.push(text.clone());
                 }
             }

@@ -19,6 +19,7 @@ mod writer;
 use self::codes::block;
 pub use self::facts::{
     CONSTRUCTOR_LISTS, Entity, Global, Inlining, Linkage, Module, USED_LISTS, Visibility,
+    symbol_name,
 };
 use self::stream::{Block, BlockInfo, Item};
 pub use self::trim::{Form, Kept, Trimmer};

@@ -133,6 +133,11 @@ impl<'a> Reader<'a> {
             may_differ: is_defined && is_weak_without_odr(linkage_code),
             has_identity: record.operand_or_zero(layout.unnamed_addr) == 0,
             visibility: visibility(record.operand_or_zero(layout.visibility)),
+            alignment: if code == record::GLOBALVAR {
+                record.operand(variable::ALIGNMENT)? as u8
+            } else {
+                0
+            },
             comdat: comdat.and_then(|index| *self.comdats.get(index as usize)?),
             ..Global::new(name_in(record, names)?, entity, linkage(linkage_code, is_defined))
         });

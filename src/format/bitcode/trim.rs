@@ -29,6 +29,8 @@ pub struct Kept<'a> {
     pub name: Cow<'a, [u8]>,
     /// `None` leaves its visibility as it is. Anything else also makes a local definition global.
     pub visibility: Option<Visibility>,
+    /// For a variable, as in [`Global::alignment`](super::Global::alignment).
+    pub alignment: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -198,6 +200,9 @@ impl<'a> GlobalRecord<'a> {
                 self.fields[global::LINKAGE] = linkage::AVAILABLE_EXTERNALLY
             }
             Form::Unchanged => {}
+        }
+        if self.code == record::GLOBALVAR {
+            self.fields[variable::ALIGNMENT] = kept.alignment.into();
         }
         if let Some(visibility) = kept.visibility {
             if module::linkage(self.fields[global::LINKAGE], true) == Linkage::Local {

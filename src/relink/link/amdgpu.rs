@@ -47,7 +47,8 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     let mut flags = ["--no-undefined", "-shared", "--threads=1"].map(String::from).to_vec();
 
     // Only the old driver internalizes. That removes variables that only the host refers to:
-    // OpenMP's `declare target` variables, and the constants of clang 23, whose own link loses them.
+    // OpenMP's `declare target` variables, and the constants of clang 23, whose own link loses
+    // them.
     let has_constants = inputs.parts.iter().any(|(unit, _)| unit.registers_unmarked_constant);
     if flavour.driver == Driver::Old && !has_constants {
         flags.push("-plugin-opt=-amdgpu-internalize-symbols".to_owned());

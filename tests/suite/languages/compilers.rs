@@ -96,8 +96,8 @@ fn every_rule_groups_as_with_clang_22_and_links_in_pieces() {
     });
 }
 
-/// Clang 23 does not mark these as `externally_initialized`, and folds their uses. So nothing in the
-/// device code ties the two objects.
+/// Clang 23 does not mark these as `externally_initialized`, and folds their uses. So nothing in
+/// the device code ties the two objects.
 #[test]
 fn a_constant_that_the_host_registers_exists_once() {
     let shared = "template <int N> __device__ const int squares[4] = {0, N, 4 * N, 9 * N};

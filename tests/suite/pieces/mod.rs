@@ -64,7 +64,7 @@ impl Compilations {
 #[track_caller]
 fn relink(sandbox: &Sandbox, arguments: &str) -> Value {
     let finished = sandbox.fatsaw(&format!("relink --json {arguments}")).succeeds();
-    assert!(!finished.stderr.contains("in one go"), "{}", finished.stderr);
+    assert!(!finished.stderr.contains("linked in one go"), "{}", finished.stderr);
     serde_json::from_slice(&finished.stdout).unwrap()
 }
 

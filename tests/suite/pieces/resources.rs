@@ -146,3 +146,23 @@ fn lowered_lds_is_neither_cut_nor_mixed_with_unlowered() {
     sandbox.llvm(19, "opt").args(&lower(&module.unwrap())).succeeds();
     assert_eq!(compilations(&sandbox, "own -o own.a").0.len(), 1);
 }
+
+#[test]
+fn dynamic_lds_is_aligned_for_each_type_that_it_is_declared_with() {
+    let sandbox = Sandbox::new();
+    let body = "__shared__ volatile char own[3]; own[LANE] = 1; pool[LANE] = own[*data];";
+    let sources =
+        [("a", "double", "pool[0] = 1;"), ("b", "char", "helper();"), ("c", "double", body)];
+    for (name, kind, body) in sources {
+        // The last kernel also calls a function of the file that declares the memory as bytes.
+        let helper = if name == "b" { "{ pool[1] = 2; }" } else { ";" };
+        let header =
+            format!("extern __shared__ volatile {kind} pool[]; __device__ void helper() {helper}");
+        let body = if name == "c" { format!("{body} helper();") } else { body.to_owned() };
+        sandbox.compile_rdc(22, &format!("{name}.o"), &(header + &kernel(name, &body)));
+    }
+    for (index, options) in ["", SMALLEST].iter().enumerate() {
+        relink(&sandbox, &format!("a.o b.o c.o {options} -o {index}.a"));
+        assert_eq!(resources(&sandbox, &format!("{index}.a"))["c"][0], 8, "{options}");
+    }
+}

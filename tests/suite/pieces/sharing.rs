@@ -170,3 +170,68 @@ fn what_is_marked_as_used_survives() {
     all.home_of("_ZZ4hookE4kept");
     all.home_of("hook");
 }
+
+#[test]
+fn a_copy_that_is_named_like_a_c_library_function_stays_private() {
+    for (clang, name) in [(15, "sinf"), (16, "sinf"), (19, "__atomic_load_16")] {
+        let sandbox = Sandbox::new();
+        let function = format!(
+            "inline __device__ __noinline__ int function(int x) asm(\"{name}\");
+             inline __device__ int function(int x) {{ __shared__ volatile int tile[64]; return tile[x]; }}"
+        );
+        let kernels = ["first", "second"].map(|it| kernel(it, "*data = function(*data);")).concat();
+        sandbox.compile_rdc(clang, "in.o", &(function + &kernels));
+        assert_eq!(compilations(&sandbox, "in.o -o out.a").defining(name).len(), 2);
+
+        // If the linker had merged the copies, the image would have one symbol of that name.
+        let image = sandbox.read(&images(&sandbox, "out.a")[0]);
+        let elf = elf::parse(&image);
+        let copies =
+            elf.syms.iter().filter(|symbol| elf.strtab.get_at(symbol.st_name) == Some(name));
+        assert_eq!(copies.count(), 2, "clang {clang}");
+    }
+}
+
+#[test]
+fn an_explicit_instantiation_after_an_implicit_one_is_no_obstacle() {
+    let sandbox = Sandbox::new();
+    let class = "template <class T> struct S { T x; __device__ __noinline__ S(volatile T *at) : x(*at) {} };";
+    let body = "*data = S<int>(data).x;";
+    sandbox.compile_rdc(22, "a.o", &format!("{class} {}", kernel("first", body)));
+    sandbox.compile_rdc(22, "b.o", &format!("{class} template struct S<int>;"));
+    let declared = format!("{class} extern template struct S<int>; {}", kernel("second", body));
+    sandbox.compile_rdc(22, "c.o", &declared);
+    assert!(!are_together(&compilations(&sandbox, "a.o b.o c.o -o out.hipfb")));
+}
+
+#[test]
+fn a_modifier_in_assembly_is_no_symbol() {
+    let load = "int x; asm volatile(\"global_load_dword %0, %1, off offset:4\" : \"=v\"(x) : \"v\"(data));";
+    assert!(!are_together(&compile(19, "", "__constant__ int offset;", load, "*data = offset;")));
+}
+
+#[test]
+fn a_section_that_a_kernel_walks_keeps_all_entries_in_their_order() {
+    let sandbox = Sandbox::new();
+    let entry = |name: &str, value: u32| {
+        format!("__device__ int {name} __attribute__((used, section(\"table\"))) = {value};")
+    };
+    let walker = kernel("first", "*data = __stop_table - __start_table;");
+    let bounds = "extern __device__ int __start_table[], __stop_table[];";
+    sandbox.compile_rdc(22, "a.o", &format!("{bounds} {} {walker}", entry("a", 1)));
+    sandbox.compile_rdc(22, "b.o", &(entry("b", 2) + &kernel("second", "")));
+    relink(&sandbox, &format!("a.o b.o {SMALLEST} -o out.a"));
+    let [image] = &images(&sandbox, "out.a")[..] else { panic!("there are several images") };
+    assert_eq!(elf::section(&sandbox.read(image), "table"), [1, 0, 0, 0, 2, 0, 0, 0]);
+}
+
+#[test]
+fn a_function_that_no_kernel_reaches_keeps_its_callee() {
+    let sandbox = Sandbox::new();
+    let flags = format!("-fgpu-rdc {ONE_TARGET} -fvisibility=default");
+    let unused = "__device__ int callee(int); __device__ int unused(int x) { return callee(x); }";
+    sandbox.compile_hip(16, &flags, "a.o", &format!("{unused} {}", kernel("first", "")));
+    let callee = "__device__ int callee(int x) { return x; }";
+    sandbox.compile_hip(16, &flags, "b.o", &format!("{callee} {}", kernel("second", "")));
+    assert_eq!(relink(&sandbox, "a.o b.o -o out.a")["images"], 1);
+}

@@ -160,3 +160,17 @@ fn a_chain_of_ten_thousand_members_is_one_group() {
     let report = sandbox.fatsaw("groups top.o chain.a").json();
     assert_eq!(elements(&report["groups"][0]["members"]).len(), MEMBERS + 1);
 }
+
+#[test]
+fn a_large_constant_table_does_not_keep_its_users_together() {
+    let sandbox = Sandbox::new();
+    let kernels =
+        (0..20).map(|it| kernel(&format!("k{it}"), &(statements(100) + "*data = table[*data];")));
+    let values = String::from_iter((0..100_000).map(|value| format!("{value},")));
+    sandbox.compile_rdc(
+        19,
+        "in.o",
+        &format!("constexpr int table[] = {{{values}}}; {}", String::from_iter(kernels)),
+    );
+    assert!(planned(&sandbox, "in.o --piece-size 4000").len() > 2);
+}

@@ -1,0 +1,41 @@
+//! Prepares the compiled pieces for the link that combines them.
+
+use std::collections::HashSet;
+
+use super::pieces::Contents;
+use crate::Result;
+use crate::error::bail;
+use crate::format::bytes::Rope;
+use crate::format::code_object_notes;
+use crate::format::elf::{Draft, Elf, Home, abi};
+use crate::text::demangle;
+
+/// `contents` says for each of `objects` what it was compiled from.
+pub(super) fn prepare<'a>(
+    objects: &[&'a [u8]],
+    contents: &[Contents<'_>],
+) -> Result<Vec<Rope<'a>>> {
+    let mut files: Vec<Elf<'a>> = objects.iter().map(|it| Elf::parse(it)).collect::<Result<_>>()?;
+    code_object_notes::merge_into_first(&mut files)?;
+
+    let (mut prepared, mut defined) = (Vec::new(), HashSet::new());
+    for (elf, contents) in files.into_iter().zip(contents) {
+        let exports: HashSet<&[u8]> = contents.exported_symbols().collect();
+        let mut draft = Draft::new(elf)?;
+        for symbol in &mut draft.symbols {
+            if symbol.is_local() || !matches!(symbol.home, Home::Section(_)) {
+                continue;
+            }
+            // LTO does not make a copy local if it is named like a function of the C library. The
+            // linker would then bind all pieces to one copy, whose LDS is laid out for another
+            // piece.
+            if symbol.is_hidden() && !exports.contains(&*symbol.name) {
+                symbol.bind = abi::STB_LOCAL;
+            } else if !defined.insert(symbol.name.clone()) {
+                bail!("two pieces define {}", demangle(&symbol.name));
+            }
+        }
+        prepared.push(draft.write()?);
+    }
+    Ok(prepared)
+}
