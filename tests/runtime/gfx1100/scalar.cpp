@@ -75,6 +75,12 @@ void add_scalar_opcodes(Opcodes &table) {
     table[name + "_b64"] = scalar_logic(formula, 64);
     table[name + "_saveexec_b32"] = save_exec(formula);
   }
+  // Unlike the `saveexec` forms, this gives the new mask.
+  table["s_and_not1_wrexec_b32"] = {[](Wave &wave, const Instruction &in) {
+    wave.sgprs[exec_lo] = wave.read(in[1]) & ~wave.sgprs[exec_lo];
+    wave.write(in[0], wave.sgprs[exec_lo]);
+    wave.scc = wave.sgprs[exec_lo] != 0;
+  }};
   table["s_not_b32"] = scalar_logic(FORMULA(~a));
   table["s_lshl_b32"] = scalar_logic(FORMULA(a << (b & 31)));
   table["s_lshr_b32"] = scalar_logic(FORMULA(u32(a) >> (b & 31)));

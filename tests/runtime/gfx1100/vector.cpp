@@ -154,7 +154,7 @@ void add_integer_opcodes(Opcodes &table) {
 void add_real_opcodes(Opcodes &table) {
   table["v_cvt_f32_u32"] = lanewise(FORMULA(bits_of(u32(a))));
   table["v_cvt_u32_f32"] = lanewise(FORMULA(saturate_to_u32(real(a))));
-  table["v_rcp_iflag_f32"] = lanewise(FORMULA(bits_of(1 / real(a))));
+  table["v_rcp_f32"] = table["v_rcp_iflag_f32"] = lanewise(FORMULA(bits_of(1 / real(a))));
   table["v_mul_f32"] = lanewise(FORMULA(bits_of(real(a) * real(b))));
 }
 

@@ -42,16 +42,21 @@ fn features(seed: u64, first_seed: u64, clang: u32, driver: Driver) -> Features 
         (true, _) => OBJECTS / 2..OBJECTS,
         (false, _) => 0..OBJECTS,
     };
+    // LLVM 18 crashes on them when it lowers LDS, in clang's own link too.
+    let takes_unknown_callees = clang != 18;
     Features {
         objects,
         // Indirect calls join kernels, even those of different programs.
-        has_pointer_calls: seed.is_multiple_of(2),
+        has_pointer_calls: seed.is_multiple_of(2) && takes_unknown_callees,
+        has_aliases: takes_unknown_callees,
+        // The old driver's own link in clang 23 drops them, though the host registers them.
+        has_extern_constants: driver == Driver::New || clang < 23,
         // Before clang 20 the new driver does not register them, in clang's own link either.
         has_managed_variables: driver == Driver::Old || clang >= 20,
         // Clang 15's own link leaves the array's symbol undefined, which the recorder refuses.
         has_dynamic_lds: clang >= 16,
-        // The new driver's own link in clang 15 and 16 takes the first definition, even a weak one.
-        has_weak_before_strong: driver == Driver::Old || clang >= 17,
+        // The new driver's own link up to clang 18 takes the first definition, even a weak one.
+        has_weak_before_strong: driver == Driver::Old || clang >= 19,
     }
 }
 
@@ -97,6 +102,10 @@ impl Batch {
     }
 
     pub fn compile(&self, flags: &str) {
+        // The interpreter does not model halves of registers, which clang 23 uses by default.
+        let whole_registers =
+            if self.clang >= 23 { "-Xclang -target-feature -Xclang -real-true16" } else { "" };
+        let flags = format!("{whole_registers} {flags}");
         let flags = format!("-fgpu-rdc {TARGET} {} {flags} -include device.h", self.driver_flag());
         for name in ["device.h", "common.h"] {
             self.sandbox.write(name, std::fs::read(header(name)).unwrap());

@@ -21,13 +21,6 @@ const SMALL_BATCH: u64 = 2;
 const LARGE_BATCH: u64 = 8;
 const IN_PIECES: &str = "--piece-size 1";
 
-fn clangs() -> Vec<u32> {
-    match std::env::var("FATSAW_CLANGS") {
-        Ok(list) => list.split_whitespace().map(|version| version.parse().unwrap()).collect(),
-        Err(_) => CLANGS.to_vec(),
-    }
-}
-
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|number| number.parse().unwrap())
 }
@@ -50,7 +43,7 @@ fn check_four_ways(batch: &Batch) {
 
 /// The batches alternate between the drivers, and each pair of them goes to the next compiler.
 fn check_seeds_of(driver: Driver) {
-    let clangs = clangs();
+    let clangs = chosen_clangs(&[&CLANGS[..], &[20]].concat());
     let (size, count) = match number_from("FATSAW_SEEDS") {
         Some(count) => (LARGE_BATCH, count),
         None => (SMALL_BATCH, 2 * clangs.len() as u64 * SMALL_BATCH),

@@ -19,6 +19,8 @@ pub struct Features {
     pub objects: std::ops::Range<usize>,
     pub has_pointer_calls: bool,
     pub has_managed_variables: bool,
+    pub has_aliases: bool,
+    pub has_extern_constants: bool,
     pub has_dynamic_lds: bool,
     pub has_weak_before_strong: bool,
 }
@@ -117,7 +119,7 @@ impl Program {
 
         match self.random.u32(..7) {
             0 | 1 => self.header += &format!("inline {head} {{ {body} }}\n"),
-            2 => {
+            2 if self.features.has_aliases => {
                 let target = format!("p{}_{name}_body", self.seed);
                 self.header += &format!("{head};\n");
                 self.objects[home] += &format!(

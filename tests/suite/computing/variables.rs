@@ -53,7 +53,7 @@ impl Program {
                 );
                 Variable::writable(name)
             }
-            7 => {
+            7 if self.features.has_extern_constants => {
                 self.declare(home, &format!("__device__ const {array}"), &values);
                 Variable::read_only(name)
             }

@@ -10,7 +10,12 @@ int hipMemcpyFromSymbol(void *to, const void *symbol, size_t size, size_t offset
 
 #define GROUP __builtin_amdgcn_workgroup_id_x()
 #define GROUP_SIZE __builtin_amdgcn_workgroup_size_x()
+#if __clang_major__ == 18
+// LLVM 18 takes assembly for an unknown callee, and crashes on it when it lowers LDS.
+#define IN_REGISTER(value) (void)value
+#else
 #define IN_REGISTER(value) asm volatile("" : "+v"(value))
+#endif
 #define LAUNCH(kernel, ...) kernel<<<GROUPS, LANES, LANES * sizeof(u32)>>>(__VA_ARGS__)
 
 #ifdef __HIP_DEVICE_COMPILE__
