@@ -1,4 +1,6 @@
-# Early device links and checks with fatsaw. docs/build-systems.md describes both functions.
+# Faster device links, early ones and checks with fatsaw. docs/build-systems.md describes the functions.
+#
+#   fatsaw_speed_up_links(<target>... [OPTIONS <argument>...])
 #
 #   fatsaw_relink(<new-target> LIBRARIES <target or file>... [TARGETS <id>...] [OPTIONS <argument>...])
 #   fatsaw_verify(<target> [NAME <test>] [REQUIRE_TARGETS <id>...] [FORBID_TARGETS <id>...]
@@ -17,8 +19,26 @@ if(DEFINED ENV{FATSAW_CACHE_DIR})
 else()
   set(_fatsaw_cache "${CMAKE_BINARY_DIR}/fatsaw-cache")
 endif()
-set(FATSAW_CACHE_DIR "${_fatsaw_cache}" CACHE PATH "Where fatsaw keeps linked images; empty for nowhere")
+set(FATSAW_CACHE_DIR "${_fatsaw_cache}" CACHE PATH "Where fatsaw keeps compiled pieces; empty for nowhere")
 unset(_fatsaw_cache)
+
+function(fatsaw_speed_up_links)
+  cmake_parse_arguments(PARSE_ARGV 0 given "" "" "OPTIONS")
+  if(NOT given_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "fatsaw_speed_up_links takes targets, and perhaps OPTIONS")
+  endif()
+  # This property is text for a shell. Unlike <LANG>_LINKER_LAUNCHER, it works for HIP in every CMake.
+  set(launcher "")
+  foreach(word "${FATSAW_EXECUTABLE}" run "--cache-dir=${FATSAW_CACHE_DIR}" ${given_OPTIONS} --)
+    string(REPLACE "'" "'\\''" word "${word}")
+    string(REPLACE "$" "$$" word "${word}")
+    string(APPEND launcher "'${word}' ")
+  endforeach()
+  foreach(target IN LISTS given_UNPARSED_ARGUMENTS)
+    get_property(earlier TARGET ${target} PROPERTY RULE_LAUNCH_LINK)
+    set_property(TARGET ${target} PROPERTY RULE_LAUNCH_LINK "${launcher}${earlier}")
+  endforeach()
+endfunction()
 
 function(fatsaw_relink target)
   cmake_parse_arguments(PARSE_ARGV 1 given "" "" "LIBRARIES;TARGETS;OPTIONS")

@@ -85,7 +85,7 @@ fn summary(report: &Report, has_succeeded: bool) -> String {
             "the code that was linked is probably not built with -fgpu-rdc for an AMD GPU"
         } else {
             "either all was up to date, or nothing is built with -fgpu-rdc for an AMD GPU, or the \
-             build resets COMPILER_PATH"
+             build resets COMPILER_PATH or gives clang another lld with -B"
         };
         return format!("no device link came by; {reason}");
     }

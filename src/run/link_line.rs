@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::device_link::unknown_option;
 use crate::error::{bail, error};
+use crate::format::elf::{Elf, abi};
+use crate::input::Contents;
 use crate::text::quote;
 
 const EMULATION: &str = "elf64_amdgpu";
@@ -26,11 +28,22 @@ pub(super) struct InputFile {
     pub is_whole: bool,
 }
 
-/// Clang 15 names only the processor.
 pub(super) fn is_for_amdgpu(words: &[OsString]) -> bool {
-    words
-        .iter()
-        .any(|word| word == EMULATION || word.as_bytes().starts_with(b"-plugin-opt=mcpu=gfx"))
+    // Clang 15 names only the processor.
+    let names_gpu =
+        |word: &OsString| word == EMULATION || word.as_bytes().starts_with(b"-plugin-opt=mcpu=gfx");
+    if words.iter().any(names_gpu) {
+        return true;
+    }
+    // The new driver of clang 16 names neither, for the objects that it has compiled itself.
+    let first_object = words.iter().find(|word| word.as_bytes().ends_with(b".o"));
+    words.iter().any(|word| word == "--no-undefined")
+        && first_object.is_some_and(|it| is_amdgpu_object(it.as_ref()))
+}
+
+fn is_amdgpu_object(path: &Path) -> bool {
+    let Ok(contents) = Contents::of(path) else { return false };
+    Elf::parse(&contents).is_ok_and(|elf| elf.header.e_machine == abi::EM_AMDGPU)
 }
 
 impl LinkLine {
@@ -52,6 +65,8 @@ impl LinkLine {
                 b"-mllvm" | b"--mllvm" => options.extend([word.clone(), value()?.clone()]),
                 // A search path means nothing without `-l`, which is not a known option.
                 b"-L" => drop(value()?),
+                // Clang names the plug-in for the host's linker here too, and lld ignores it.
+                b"-plugin" => drop(value()?),
                 [b'-', b'L', ..] => {}
                 [b'-', ..] => options.push(word.clone()),
                 _ => inputs.push(InputFile { path: word.into(), is_whole }),

@@ -1,7 +1,8 @@
 //! Finds the lld that the compiler would have run, had the stand-in not been there.
 //!
-//! Clang looks in `COMPILER_PATH`, in the folders of `-B`, beside itself and on `PATH`. A stand-in
-//! is its child, so it can read all that from `/proc`, which is much faster than asking clang.
+//! Clang looks in the folders of `-B`, in `COMPILER_PATH`, beside itself and on `PATH`. It has
+//! found the stand-in, so `-B` had nothing. A stand-in is its child, and can read where it is from
+//! `/proc`, which is much faster than asking it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::{MARKER, SEARCH_PATH};
 use crate::Result;
 use crate::error::error;
+use crate::format::bytes::until_nul;
 use crate::text::show_path;
 use crate::toolchain::{Command, folders_in, is_program};
 
@@ -19,8 +21,8 @@ const DRIVERS: [&[u8]; 4] = [b"clang", b"amdclang", b"flang", b"amdflang"];
 /// The compiler that started this process.
 struct Driver {
     program: PathBuf,
-    /// Its command line, from the name that it was started by.
-    words: Vec<OsString>,
+    /// The name or path that it was started by.
+    started_as: OsString,
 }
 
 /// `name` is `lld` or `ld.lld`.
@@ -56,15 +58,14 @@ impl Driver {
             return None;
         }
         let line = std::fs::read(process.join("cmdline")).ok()?;
-        let words = line.strip_suffix(b"\0")?.split(|&byte| byte == 0);
-        Some(Self { program, words: words.map(|word| OsStr::from_bytes(word).into()).collect() })
+        Some(Self { program, started_as: OsStr::from_bytes(until_nul(&line)).into() })
     }
 
     /// `None` leaves it to `PATH`.
     fn linker(&self, name: &OsStr, own_folders: &[PathBuf]) -> Option<PathBuf> {
         // Up to version 18, clang looks beside the name that it was started by before it follows
         // symbolic links.
-        let started_as = match Path::new(&self.words[0]) {
+        let started_as = match Path::new(&self.started_as) {
             path if path.components().count() > 1 => Some(path.to_owned()),
             path => first_in(&folders_in("PATH").unwrap_or_default(), path.as_os_str()),
         };
@@ -75,30 +76,17 @@ impl Driver {
                 != beside_program.as_ref().and_then(|it| it.canonicalize().ok())
         });
 
-        if are_different || self.may_have_prefixes() {
+        if are_different {
             return self.ask(name, own_folders);
         }
         beside_program
     }
 
-    /// Whether its command line may have `-B`, where we see it or in a file.
-    fn may_have_prefixes(&self) -> bool {
-        let has_prefix = |text: &[u8]| text.starts_with(b"-B") || text.starts_with(b"--prefix");
-        self.words.iter().any(|word| match word.as_bytes() {
-            [b'@', path @ ..] => std::fs::read(OsStr::from_bytes(path)).is_ok_and(|text| {
-                text.split(|byte| byte.is_ascii_whitespace() || b"\"'".contains(byte))
-                    .any(has_prefix)
-            }),
-            word => has_prefix(word) || word.starts_with(b"--config"),
-        })
-    }
-
-    /// Runs the driver with its own arguments, but has it only print the linker's path.
     fn ask(&self, name: &OsStr, own_folders: &[PathBuf]) -> Option<PathBuf> {
         let question = OsString::from_iter(["-print-prog-name=".as_ref(), name]);
-        let command = Command::new(&self.program).with([question]).with(&self.words[1..]);
+        let command = Command::new(&self.program).with([question]);
         let path = std::env::join_paths(own_folders).ok()?;
-        let answer = command.ask_as(&self.words[0], (SEARCH_PATH, &path))?;
+        let answer = command.ask_as(&self.started_as, (SEARCH_PATH, &path))?;
         // For a program that it does not find, it prints the bare name.
         let path = Path::new(OsStr::from_bytes(answer.trim_ascii_end()));
         let is_stand_in = path.with_file_name(MARKER).exists();

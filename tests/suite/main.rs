@@ -31,6 +31,8 @@ mod relink_meaning;
 mod relink_options;
 mod relink_outputs;
 mod relink_running;
+mod run;
+mod safety;
 mod shrinking;
 
 mod surgery;

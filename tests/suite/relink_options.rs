@@ -60,13 +60,14 @@ fn device_link_in(commands: &str) -> BTreeSet<String> {
 }
 
 #[track_caller]
-fn assert_has_all(sandbox: &Sandbox, flags: &str, by_clang: &str) {
+fn assert_has_all(sandbox: &Sandbox, clang: u32, flags: &str, by_clang: &str) {
     let level = flags.split(' ').find(|flag| flag.starts_with("-O")).unwrap_or("-O2");
-    let ours = sandbox.fatsaw(&format!("relink --dry-run --split none {level} in.o -o out.a"));
-    let ours = device_link_in(&ours.succeeds().text());
+    let ours =
+        sandbox.fatsaw(&format!("relink --dry-run --split none {level} in.o -o out.a --llvm"));
+    let ours = device_link_in(&ours.arg(llvm_prefix(clang)).succeeds().text());
     let mut missing = &device_link_in(by_clang) - &ours;
     missing.retain(|option| !NOT_NEEDED.iter().any(|start| option.starts_with(start)));
-    assert!(missing.is_empty(), "{flags}: fatsaw's link lacks {missing:?}");
+    assert!(missing.is_empty(), "clang {clang} {flags}: fatsaw's link lacks {missing:?}");
 }
 
 fn compile(clang: u32, flags: &str) -> Sandbox {
@@ -83,12 +84,12 @@ fn compile(clang: u32, flags: &str) -> Sandbox {
 
 #[test]
 fn the_old_drivers_link_has_no_option_that_ours_lacks() {
-    for clang in CLANGS {
+    for clang in chosen_clangs(&CLANGS) {
         for (flags, _) in OPTIONS.iter().filter(|(_, since)| clang >= *since) {
             let flags = format!("{flags} --no-offload-new-driver");
             let sandbox = compile(clang, &flags);
             let link = sandbox.clang_link(clang, &format!("-### -nogpulib {flags} in.o"));
-            assert_has_all(&sandbox, &format!("clang {clang} {flags}"), &link.succeeds().stderr);
+            assert_has_all(&sandbox, clang, &flags, &link.succeeds().stderr);
         }
     }
 }
@@ -96,12 +97,12 @@ fn the_old_drivers_link_has_no_option_that_ours_lacks() {
 /// Its link is planned by clang-linker-wrapper, which has to run to show it.
 #[test]
 fn the_new_drivers_link_has_no_option_that_ours_lacks() {
-    for clang in CLANGS.into_iter().filter(|&clang| clang >= 19) {
+    for clang in chosen_clangs(&CLANGS).into_iter().filter(|&clang| clang >= 19) {
         for (flags, _) in [OPTIONS[0], OPTIONS[4], OPTIONS[7], OPTIONS[9]] {
             let flags = format!("{flags} --offload-new-driver");
             let sandbox = compile(clang, &flags);
             let link = sandbox.clang_link(clang, &format!("-v -shared -nogpulib {flags} in.o"));
-            assert_has_all(&sandbox, &format!("clang {clang} {flags}"), &link.succeeds().stderr);
+            assert_has_all(&sandbox, clang, &flags, &link.succeeds().stderr);
         }
     }
 }

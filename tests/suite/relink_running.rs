@@ -2,7 +2,6 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
-use std::time::Duration;
 
 use crate::support::*;
 
@@ -92,30 +91,8 @@ fn the_largest_link_starts_first() {
     );
 }
 
-fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let met = (0..3000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        condition()
-    });
-    assert!(met, "{what} never happened");
-}
-
-/// A zombie that nobody has collected yet has ended too.
-fn has_ended(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/stat"))
-        .map_or(true, |stat| stat.contains(") Z "))
-}
-
 /// A link that never ends, and has a child of its own.
 const HANG: &str = "sleep 600 & echo $$ $! >> processes; wait";
-
-fn processes(sandbox: &Sandbox) -> Vec<String> {
-    std::fs::read_to_string(sandbox.path("processes"))
-        .unwrap_or_default()
-        .split_whitespace()
-        .map(str::to_owned)
-        .collect()
-}
 
 #[test]
 fn an_interruption_ends_all_children_and_leaves_no_file() {
@@ -136,13 +113,13 @@ fn an_interruption_ends_all_children_and_leaves_no_file() {
             .env("TMPDIR", sandbox.temporary_folder())
             .spawn()
             .unwrap();
-        wait_until("the start of two links", || processes(&sandbox).len() == 4);
+        wait_until("the start of two links", || sandbox.processes().len() == 4);
         assert!(!sandbox.files("scratch").is_empty());
 
         sandbox.command("sh").arg("-c").arg(format!("kill -{name} {}", fatsaw.id())).succeeds();
         assert_eq!(fatsaw.wait().unwrap().signal(), Some(number));
         wait_until("the end of all children", || {
-            processes(&sandbox).iter().all(|process| has_ended(process))
+            sandbox.processes().iter().all(|process| has_ended(process))
         });
         assert_eq!(sandbox.files(""), before);
         assert_eq!(sandbox.read("out.a"), b"the last good output");
@@ -157,7 +134,7 @@ fn one_failed_link_ends_the_others() {
     sandbox.write("processes", "");
     sandbox.fatsaw(&format!("{RELINK} -j4")).refuses(&["out of luck", "gfx90a:xnack+"]);
     wait_until("the end of all children", || {
-        processes(&sandbox).iter().all(|process| has_ended(process))
+        sandbox.processes().iter().all(|process| has_ended(process))
     });
 }
 

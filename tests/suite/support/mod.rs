@@ -7,7 +7,7 @@ mod program;
 mod sandbox;
 mod toolchain;
 
-pub use process::{Process, assert_mentions};
+pub use process::{Process, assert_mentions, has_ended, wait_until};
 pub use program::{HOST_LINKERS, Recording, executor, recorder};
 pub use sandbox::{Sandbox, project_root};
 pub use toolchain::{

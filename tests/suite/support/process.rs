@@ -130,3 +130,17 @@ pub fn assert_mentions(text: &str, words: &[&str]) {
         assert!(text.contains(word), "no mention of {word:?} in:\n{text}");
     }
 }
+
+pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
+    let met = (0..3000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        condition()
+    });
+    assert!(met, "{what} never happened");
+}
+
+/// A zombie that nobody has collected yet has ended too.
+pub fn has_ended(process: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{process}/stat"))
+        .map_or(true, |stat| stat.contains(") Z "))
+}

@@ -86,6 +86,12 @@ impl Sandbox {
         files
     }
 
+    /// The process ids that scripts have added to the file `processes`.
+    pub fn processes(&self) -> Vec<String> {
+        let ids = fs::read_to_string(self.path("processes")).unwrap_or_default();
+        ids.split_whitespace().map(str::to_owned).collect()
+    }
+
     pub fn command(&self, program: impl AsRef<OsStr>) -> Process<'_> {
         Process::new(self, program)
     }
