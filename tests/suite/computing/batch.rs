@@ -55,6 +55,8 @@ fn features(seed: u64, first_seed: u64, clang: u32, driver: Driver) -> Features 
         has_managed_variables: driver == Driver::Old || clang >= 20,
         // Clang 15's own link leaves the array's symbol undefined, which the recorder refuses.
         has_dynamic_lds: clang >= 16,
+        // Clang 16's own link gives no LDS to a kernel whose callee reaches some by a virtual call.
+        has_lds_behind_pointers: clang != 16,
         // The new driver's own link up to clang 18 takes the first definition, even a weak one.
         has_weak_before_strong: driver == Driver::Old || clang >= 19,
     }

@@ -8,6 +8,7 @@ mod batch;
 mod faults;
 mod program;
 mod statements;
+mod strictness;
 mod variables;
 
 use std::panic::catch_unwind;

@@ -22,6 +22,7 @@ pub struct Features {
     pub has_aliases: bool,
     pub has_extern_constants: bool,
     pub has_dynamic_lds: bool,
+    pub has_lds_behind_pointers: bool,
     pub has_weak_before_strong: bool,
 }
 

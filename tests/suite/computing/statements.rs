@@ -66,7 +66,9 @@ impl Program {
         let inner = Place { depth: place.depth + 1, ..place };
         let divergent = Place { is_uniform: false, ..inner };
         let bit = self.random.u32(..30);
-        match self.random.u32(..6) {
+        let is_behind_pointer = self.features.has_pointer_calls && self.pointees.is_empty();
+        let may_use_lds = self.features.has_lds_behind_pointers || !is_behind_pointer;
+        match self.random.u32(..if may_use_lds { 6 } else { 4 }) {
             0 => {
                 let (then, otherwise) =
                     (self.statements(divergent, 1), self.statements(divergent, 1));
