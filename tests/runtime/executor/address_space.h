@@ -16,11 +16,14 @@ public:
 
   void remove(const void *start) { regions.erase(reinterpret_cast<uint64_t>(start)); }
 
-  char *global(uint64_t address, uint64_t size, Access access) override {
+  bool holds(uint64_t address, uint64_t size) const {
     auto found = regions.lower_bound(address);
-    if (found == regions.end() || address - found->first + size > found->second.size)
-      gfx1100::fault("address " + gfx1100::hex(address) + " is outside known memory");
-    if (access != Access::read && access != found->second.allowed)
+    return found != regions.end() && address - found->first + size <= found->second.size;
+  }
+
+  char *global(uint64_t address, uint64_t size, Access access) override {
+    if (!holds(address, size)) gfx1100::fault("address " + gfx1100::hex(address) + " is outside known memory");
+    if (access != Access::read && access != regions.lower_bound(address)->second.allowed)
       gfx1100::fault("address " + gfx1100::hex(address) + " is not " + (access == Access::write ? "writable" : "code"));
     return reinterpret_cast<char *>(address);
   }
