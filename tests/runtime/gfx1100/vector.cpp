@@ -130,6 +130,7 @@ void add_integer_opcodes(Opcodes &table) {
 
   const std::pair<const char *, Formula> halves[] = {
       {"v_mov_b16", FORMULA(a)},
+      {"v_cvt_u32_u16", FORMULA(u16(a))},
       {"v_and_b16", FORMULA(a & b)},
       {"v_or_b16", FORMULA(a | b)},
       {"v_xor_b16", FORMULA(a ^ b)},
