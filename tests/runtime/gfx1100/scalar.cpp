@@ -42,13 +42,6 @@ Opcode save_exec(Formula formula) {
   }};
 }
 
-// Unlike the above, this gives the destination the new mask.
-void and_not_write_exec(Wave &wave, const Instruction &in) {
-  u32 mask = wave.sgprs[exec_lo] = wave.read(in[1]) & ~wave.sgprs[exec_lo];
-  wave.write(in[0], mask);
-  wave.scc = mask != 0;
-}
-
 bool overflows(i64 exact) { return exact != i32(exact); }
 
 } // namespace

@@ -55,8 +55,9 @@ fn features(seed: u64, first_seed: u64, clang: u32, driver: Driver) -> Features 
         has_managed_variables: driver == Driver::Old || clang >= 20,
         // Clang 15's own link leaves the array's symbol undefined, which the recorder refuses.
         has_dynamic_lds: clang >= 16,
-        // Clang 16's own link gives no LDS to a kernel whose callee reaches some by a virtual call.
-        has_lds_behind_pointers: clang != 16,
+        // Clang's own link can give no LDS to a kernel whose callees reach some by a virtual call.
+        // That was seen with 16 and 19, and is assumed of the versions between them.
+        has_lds_behind_pointers: !(16..=19).contains(&clang),
         // The new driver's own link up to clang 18 takes the first definition, even a weak one.
         has_weak_before_strong: driver == Driver::Old || clang >= 19,
     }
@@ -104,10 +105,6 @@ impl Batch {
     }
 
     pub fn compile(&self, flags: &str) {
-        // The interpreter does not model halves of registers, which clang 23 uses by default.
-        let whole_registers =
-            if self.clang >= 23 { "-Xclang -target-feature -Xclang -real-true16" } else { "" };
-        let flags = format!("{whole_registers} {flags}");
         let flags = format!("-fgpu-rdc {TARGET} {} {flags} -include device.h", self.driver_flag());
         for name in ["device.h", "common.h"] {
             self.sandbox.write(name, std::fs::read(header(name)).unwrap());
