@@ -22,7 +22,7 @@ fn checkout() -> Sandbox {
 
 #[test]
 fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
-    let [first, second] = blocks("sh")[0].lines().collect::<Vec<_>>()[..] else {
+    let [first, second] = blocks("sh")[1].lines().collect::<Vec<_>>()[..] else {
         panic!("not two commands")
     };
     let sandbox = checkout();
