@@ -4,6 +4,9 @@
 use std::cmp::Reverse;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
+
+use regex::RegexSet;
 
 use crate::error::bail;
 use crate::{Error, Result};
@@ -53,6 +56,28 @@ impl Target {
     /// Whether a user who typed `self` means that device. A triple names all its targets.
     pub(crate) fn names(&self, triple: &str, target: &Self) -> bool {
         self.covers(target) || self.processor == triple
+    }
+
+    /// Whether `self` is `compute_90`, say, and `other` is `sm_90`, as fat binaries call its PTX.
+    pub(crate) fn is_virtual_form_of(&self, other: &Self) -> bool {
+        let capability = self.processor.strip_prefix("compute_");
+        capability.is_some() && capability == other.processor.strip_prefix("sm_")
+    }
+
+    /// Whether it is shaped like the name of a GPU, present or future, or like a triple.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        static SHAPES: LazyLock<RegexSet> = LazyLock::new(|| {
+            let shapes = [
+                r"^gfx[0-9]{2,3}[0-9a-f]$",
+                r"^gfx[0-9]{1,2}(-[0-9])?-generic$",
+                r"^(sm|compute)_[0-9]{2,3}[af]?$",
+                r"^amdgcnspirv$",
+                r"^[a-z][a-z0-9_.]*-(amd|nvidia|intel|pc|unknown|ibm)(-[a-z0-9_.]+){1,2}$",
+            ];
+            RegexSet::new(shapes).expect("the patterns are constant")
+        });
+        SHAPES.is_match(&self.processor)
+            && self.features.iter().all(|(name, _)| MODES.contains(&name.as_str()))
     }
 
     /// Whether `other` is this processor with at least these settings: `gfx90a` covers

@@ -29,6 +29,12 @@ pub struct ReportArguments {
     /// Exit with status 1 after a warning too
     #[arg(long)]
     deny_warnings: bool,
+    /// Exit with status 1 if a check is skipped, unless its code is allowed
+    #[arg(long)]
+    deny_skipped: bool,
+    /// Run the checks in an order that SEED decides
+    #[arg(long, value_name = "SEED", hide = true, env = "FATSAW_SHUFFLE_CHECKS")]
+    shuffle_checks: Option<u64>,
 }
 
 impl ReportArguments {
@@ -40,6 +46,8 @@ impl ReportArguments {
         }
         let mut options = Options::default();
         options.allowed = self.allow.clone();
+        options.deny_skipped = self.deny_skipped;
+        options.shuffle_seed = self.shuffle_checks;
         Ok(options)
     }
 
@@ -56,12 +64,17 @@ impl ReportArguments {
                 render::print(text(report))?;
             }
             render::say(summary(report));
+            if !report.denied.is_empty() {
+                let codes = Vec::from_iter(report.denied.iter().map(|code| code.name()));
+                render::say(format!("fatsaw: --deny-skipped fails on {}", codes.join(", ")));
+            }
         }
         if let Some(path) = &self.junit {
             report.write_junit(path, &format!("fatsaw {verb}"), self.deny_warnings)?;
         }
         let has_failed = report.count(Severity::Error) > 0
-            || (self.deny_warnings && !report.findings.is_empty());
+            || (self.deny_warnings && !report.findings.is_empty())
+            || !report.denied.is_empty();
         let status = if has_failed { Status::FoundErrors } else { Status::Fine };
         Ok(report.unreadable.iter().fold(status, |_, error| render::error(error)))
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::part::Part;
+use super::model::Part;
 use crate::text::quote;
 
 pub(super) const OVERWRITES: &str = "The fix links several files into one of them and overwrites the others, which it keeps as NAME.before-relink. In a build, relink them into a new file.";

@@ -14,9 +14,12 @@ impl Report {
     pub fn write_junit(&self, path: &Path, suite: &str, deny_warnings: bool) -> Result<()> {
         output::check_holds_no_code(path)?;
         let fails = |check: &Check| {
-            check.outcome == "failed" || (deny_warnings && check.outcome == "warned")
+            check.outcome == "failed"
+                || (deny_warnings && check.outcome == "warned")
+                || self.denied.contains(&check.code)
         };
-        let is_skipped = |check: &Check| matches!(check.outcome, "skipped" | "allowed");
+        let is_skipped =
+            |check: &Check| matches!(check.outcome, "skipped" | "allowed") && !fails(check);
         let suite = escaped(suite);
         let mut xml = format!(
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  \

@@ -131,6 +131,12 @@ impl Image {
         Offer { triple: &self.triple, target: &self.target, is_portable }
     }
 
+    /// Whether a user who typed `target` means this image.
+    pub(crate) fn is_named_by(&self, target: &Target) -> bool {
+        target.names(&self.triple, &self.target)
+            || (self.offer().is_portable && target.is_virtual_form_of(&self.target))
+    }
+
     pub(crate) fn names_processor(&self) -> bool {
         !matches!(self.target.processor(), "" | "generic")
     }

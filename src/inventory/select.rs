@@ -53,7 +53,7 @@ impl Selection {
     pub fn has_image(&self, image: &Image) -> bool {
         self.has_image_for_any_target(image)
             && (self.targets.is_empty()
-                || self.targets.iter().any(|target| target.names(&image.triple, &image.target)))
+                || self.targets.iter().any(|target| image.is_named_by(target)))
     }
 
     pub(crate) fn has_image_for_any_target(&self, image: &Image) -> bool {

@@ -1,0 +1,85 @@
+//! Host symbols that a link defines twice.
+
+use std::collections::HashSet;
+
+use crate::check::model::{Link, Part};
+use crate::check::wording::listed;
+use crate::check::{Code, Finding};
+use crate::naming::{self, Role};
+use crate::text::demangle;
+
+pub const ONE_DEFINITION: &str = "Remove all definitions but one, or make them inline or static.";
+
+pub struct Duplicate<'p> {
+    pub name: &'p [u8],
+    pub definers: Vec<&'p Part<'p>>,
+}
+
+/// Who has named a symbol, which decides the check that reports it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    NvccModuleId,
+    CompilationId,
+    FatBinary,
+    DummyEntry,
+    Programmer,
+}
+
+fn origin_of(name: &[u8]) -> Origin {
+    let prefixes_of_nvcc = [naming::NV_WRAPPER, naming::NV_REGISTRATION];
+    if prefixes_of_nvcc.iter().any(|prefix| name.starts_with(prefix.as_bytes())) {
+        return Origin::NvccModuleId;
+    }
+    match Role::of(name) {
+        Some(Role::Cuid) => Origin::CompilationId,
+        Some(Role::FatBinary | Role::Handle | Role::Anchor) => Origin::FatBinary,
+        Some(Role::Dummy) => Origin::DummyEntry,
+        _ => Origin::Programmer,
+    }
+}
+
+/// Returns the symbols of `origin` that stop the link, in the order of their first definitions.
+/// Only a command tells which objects are linked together, so `verify` finds none. The names that
+/// all device links have in common are a matter of their own.
+pub fn duplicates<'p>(link: &Link<'p>, origin: Origin) -> Vec<Duplicate<'p>> {
+    let mut duplicates = Vec::new();
+    if link.line.allows_duplicates || link.command.mentions.is_empty() {
+        return duplicates;
+    }
+
+    let mut seen = HashSet::new();
+    for symbol in link.scope.parts.iter().flat_map(|&part| part.definitions()) {
+        let name = &*symbol.name;
+        if link.scope.definitions_of(name).len() < 2
+            || origin_of(name) != origin
+            || naming::is_common_to_all_links(name)
+            || !seen.insert(name)
+        {
+            continue;
+        }
+        let mut definers = Vec::from_iter(link.scope.strong_definers(name));
+        definers.retain(|part| !link.command.shadowed.contains(&part.id));
+        if definers.len() > 1 {
+            duplicates.push(Duplicate { name, definers });
+        }
+    }
+    duplicates
+}
+
+impl Duplicate<'_> {
+    pub fn finding(&self, code: Code, cause: &str) -> Finding {
+        let (name, definers) = (demangle(self.name), listed(&self.definers));
+        let finding = Finding::error(code, format!("{name} is defined by {definers}. {cause}"));
+        finding.about([self.name]).at("defines", self.definers.iter().copied())
+    }
+}
+
+/// Says whether offloading has to do with a host symbol that `parts` define or need. Compilers give
+/// kernels and device variables a twin on the host, so only parts without device code rule it out.
+pub fn relation_to_offloading(parts: &[&Part<'_>]) -> &'static str {
+    if parts.iter().all(|part| part.is_host_only()) {
+        "It is an ordinary host symbol, so this is not an offload problem"
+    } else {
+        "It is a host symbol, which may stand for a kernel or a device variable"
+    }
+}

@@ -1,0 +1,9 @@
+//! What several checks have in common.
+
+pub(super) mod clashes;
+pub(super) mod coverage;
+pub(super) mod host_symbols;
+pub(super) mod seals;
+pub(super) mod selected;
+pub(super) mod undefined_on_device;
+pub(super) mod waiting;

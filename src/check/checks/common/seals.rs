@@ -1,0 +1,45 @@
+//! What `relink` has recorded about the places where other device code could change a library.
+
+use crate::check::Finding;
+use crate::check::model::modules::Module;
+use crate::check::model::{Link, Part};
+use crate::format::open_ends::{self, OpenEnd};
+
+const ADVICE: &str = "Give the library's rdc objects to the same device link as this code.";
+
+/// What one relinked image has recorded.
+pub struct Seal<'p> {
+    pub part: &'p Part<'p>,
+    pub weak_functions: Vec<&'p [u8]>,
+    pub indirect_callers: Vec<&'p [u8]>,
+}
+
+pub fn of_link<'p>(link: &Link<'p>) -> Vec<Seal<'p>> {
+    link.parts_with_finished_images().into_iter().filter_map(Seal::of).collect()
+}
+
+/// Adds the advice, and drops what several targets have found alike.
+pub fn finish(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.sort_by(|a, b| a.message.cmp(&b.message));
+    findings.dedup_by(|a, b| a.message == b.message);
+    findings.into_iter().map(|finding| finding.advise(ADVICE)).collect()
+}
+
+impl<'p> Seal<'p> {
+    fn of(part: &'p Part<'p>) -> Option<Self> {
+        let sections = part.inventory.elf()?.sections.iter();
+        let sections = sections.filter(|section| *section.name == *open_ends::SECTION.as_bytes());
+        let mut seal = Self { part, weak_functions: Vec::new(), indirect_callers: Vec::new() };
+        for end in sections.flat_map(|section| open_ends::read(&section.data)) {
+            match end {
+                OpenEnd::WeakFunction(symbol) => seal.weak_functions.push(symbol),
+                OpenEnd::IndirectCall(symbol) => seal.indirect_callers.push(symbol),
+            }
+        }
+        Some(seal)
+    }
+
+    pub fn has_kind_of(&self, module: &Module<'_>) -> bool {
+        self.part.inventory.images().any(|image| image.kind == module.image.kind)
+    }
+}

@@ -1,0 +1,24 @@
+//! The images that a request is about.
+
+use crate::check::model::Part;
+use crate::check::verdict::Verdict;
+use crate::{Image, Selection};
+
+/// Returns every selected image of `parts`, also those that `list` shows only with `--scan`.
+pub fn all_images<'p>(
+    parts: &'p [Part<'p>],
+    selection: &Selection,
+    verdict: &mut Verdict,
+) -> Vec<(&'p Part<'p>, &'p Image)> {
+    let mut images = Vec::new();
+    for part in parts {
+        if !selection.has_member(&part.member) {
+            verdict.examine(part, None);
+            continue;
+        }
+        verdict.examine(part, part.obstacle);
+        let selected = part.all_images().filter(|image| selection.has_image(image));
+        images.extend(selected.map(|image| (part, image)));
+    }
+    images
+}

@@ -1,0 +1,166 @@
+//! Objects that wait for a device link, and the ways in which a link can leave them out.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use crate::check::command::line::{DeviceLink, Named};
+use crate::check::finding::Cause;
+use crate::check::model::scope::{Driver, Waiting};
+use crate::check::model::{FileId, Link, Part};
+use crate::check::wording::{NEEDS, subject};
+use crate::check::{Code, Finding};
+use crate::naming::Role;
+
+/// The last tested clang whose device link takes from an archive only what device code needs, and
+/// so no kernel.
+const LAZY_ARCHIVES_UNTIL: u32 = 16;
+/// The last tested clang that defines no fat binary for the objects that `-l` names.
+const NO_LIBRARIES_UNTIL: u32 = 19;
+
+pub const LINK_LEFT_THEM_OUT: &str = "Its link left out the device code of some objects. `fatsaw \
+                                      explain` on the inputs of that link tells why.";
+
+/// Why the old driver's device link does not see an object that the host link takes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Oversight {
+    ForLinkerOnly,
+    InLazyArchive,
+    NamedAsLibrary,
+}
+
+pub fn parts<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p Part<'p>> {
+    objects.iter().map(|waiting| waiting.part).collect()
+}
+
+pub fn wanted<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
+    objects.iter().map(|waiting| waiting.wants).collect()
+}
+
+pub fn registered_names<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
+    objects.iter().flat_map(|waiting| waiting.names).copied().collect()
+}
+
+/// A linker complains of these too, when it misses the objects' fat binaries.
+pub fn handles<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
+    let needs = objects.iter().flat_map(|waiting| waiting.part.needs());
+    needs.filter(|name| Role::of(name) == Some(Role::Handle)).collect()
+}
+
+pub fn has_entries(waiting: &Waiting<'_>) -> bool {
+    matches!(waiting.driver, Driver::New(_))
+}
+
+pub fn needed_by(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
+    finding.about(BTreeSet::from_iter(wanted(objects))).at("needs", parts(objects))
+}
+
+pub fn with_relink(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
+    let advice = "Link their device code ahead of this link, with `fatsaw relink`.";
+    finding.advise(advice).cured_by_relinking(parts(objects))
+}
+
+/// Completes a finding about rdc objects that a link leaves out. Among objects of several drivers,
+/// any link leaves some out.
+pub fn left_out(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
+    with_relink(needed_by(finding, objects), objects).effect_of(Cause::Code(Code::MixedDrivers))
+}
+
+/// Whether the link is known to have no device link of the sort that `waiting` needs.
+pub fn lacks_its_device_link(link: &Link<'_>, waiting: &Waiting<'_>) -> bool {
+    let needed = match waiting.driver {
+        Driver::Old => DeviceLink::Hip,
+        Driver::New(_) => DeviceLink::Offload,
+        Driver::Nvcc => DeviceLink::Nvcc,
+    };
+    link.command.device_link.is_some_and(|present| present != needed)
+}
+
+/// Returns the objects that no later link can help, since they are linked or have lost their device
+/// code. They are in one list for each file, and for each way to register.
+pub fn beyond_help<'l, 'p>(link: &'l Link<'p>) -> Vec<Vec<&'l Waiting<'p>>> {
+    let mut by_file: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for waiting in link.objects_without_image() {
+        if !waiting.has_code && waiting.part.damage.is_none() {
+            by_file.entry((waiting.part.file, has_entries(waiting))).or_default().push(waiting);
+        }
+    }
+    by_file.into_values().collect()
+}
+
+/// Reports the objects that the old driver overlooks for the reason `oversight`.
+pub fn overlooked(code: Code, link: &Link<'_>, oversight: Oversight) -> Vec<Finding> {
+    if link.command.device_link != Some(DeviceLink::Hip) {
+        return Vec::new();
+    }
+    let mut objects = link.rdc_objects();
+    objects.retain(|it| it.driver == Driver::Old && oversight_of(link, it.part) == Some(oversight));
+    if objects.is_empty() {
+        return Vec::new();
+    }
+
+    let alone = link.modules().files_that_stand_alone();
+    let (certain, possible): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|waiting| oversight.is_certain(link, waiting.part, &alone));
+    let mut findings = Vec::new();
+    for (objects, is_certain) in [(possible, false), (certain, true)] {
+        if !objects.is_empty() {
+            findings.push(oversight.finding(code, &objects).error_if(is_certain));
+        }
+    }
+    findings
+}
+
+/// The link is assumed to use the same clang version that compiled the object.
+fn oversight_of(link: &Link<'_>, part: &Part<'_>) -> Option<Oversight> {
+    let naming = link.command.naming_of(part);
+    if naming == Some(Named::ToLinkerOnly) {
+        return Some(Oversight::ForLinkerOnly);
+    }
+    if !part.is_in_archive() && naming != Some(Named::AsLibrary) {
+        return None;
+    }
+    let version = part.llvm_version()?;
+    if part.is_in_archive() && version <= LAZY_ARCHIVES_UNTIL {
+        Some(Oversight::InLazyArchive)
+    } else if naming == Some(Named::AsLibrary) && version <= NO_LIBRARIES_UNTIL {
+        Some(Oversight::NamedAsLibrary)
+    } else {
+        None
+    }
+}
+
+impl Oversight {
+    /// A wrapper such as hipcc may unpack archives for clang, and other device code may pull a
+    /// member in.
+    fn is_certain(self, link: &Link<'_>, part: &Part<'_>, alone: &HashSet<FileId>) -> bool {
+        match self {
+            Self::ForLinkerOnly => true,
+            Self::InLazyArchive => link.line.is_clang && alone.contains(&part.file),
+            Self::NamedAsLibrary => link.line.is_clang,
+        }
+    }
+
+    fn finding(self, code: Code, objects: &[&Waiting<'_>]) -> Finding {
+        let cause = match self {
+            Self::ForLinkerOnly => {
+                "Clang does not look into a file that stands after -Wl or -Xlinker"
+            }
+            Self::InLazyArchive => {
+                "Up to clang 16, a device link takes from an archive only what other device code \
+                 needs, and no kernel for the host"
+            }
+            Self::NamedAsLibrary => {
+                "Clang 19 defines no fat binary for the objects that -l names; the archive's path \
+                 works"
+            }
+        };
+        let who = subject(parts(objects), NEEDS);
+        let message = format!("{who} an image that this link does not make. {cause}");
+        let mut finding = left_out(Finding::error(code, message).about(handles(objects)), objects);
+        if objects[0].part.llvm_version() == Some(15) {
+            let caveat = "Clang 15 fails on a device link without input: if no rdc object \
+                          remains, drop --hip-link -fgpu-rdc.";
+            finding.details.push(caveat.to_owned());
+        }
+        finding
+    }
+}

@@ -1,0 +1,52 @@
+//! Two objects define one host symbol that a programmer has named.
+
+use std::collections::HashSet;
+
+use super::common::host_symbols::{self, ONE_DEFINITION, Origin, relation_to_offloading};
+use crate::check::finding::Cause;
+use crate::check::model::{Fact, Link};
+use crate::check::verdict::Verdict;
+use crate::check::{Code, Finding};
+use crate::edit::Binding;
+use crate::text::{demangle, raw};
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
+    verdict.findings.extend(repeated_objects(link));
+    for duplicate in host_symbols::duplicates(link, Origin::Programmer) {
+        let cause = relation_to_offloading(&duplicate.definers);
+        let finding = duplicate.finding(Code::DuplicateSymbol, cause).advise(ONE_DEFINITION);
+        // Compilers give a kernel, a device variable and sometimes a device function a twin on the
+        // host. That of a kernel has another name.
+        let twin = if memchr::memmem::find(duplicate.name, b"__device_stub_").is_some() {
+            Cause::Code(Code::DuplicateDeviceSymbol)
+        } else {
+            Cause::CodeAbout(Code::DuplicateDeviceSymbol, raw(duplicate.name))
+        };
+        verdict.add(finding.effect_of(twin));
+    }
+    verdict
+}
+
+fn repeated_objects(link: &Link<'_>) -> Vec<Finding> {
+    if link.line.allows_duplicates || link.command.has_only_logged_inputs {
+        return Vec::new();
+    }
+    let mut seen = HashSet::new();
+    let files = link.command.mentions.iter().map(|mention| mention.file);
+    let repeated: HashSet<_> = files.filter(|&file| !seen.insert(file)).collect();
+
+    let mut findings = Vec::new();
+    for &part in link.offered.iter().filter(|it| !it.is_in_archive() && repeated.contains(&it.file))
+    {
+        let strong = part.definitions().filter(|symbol| symbol.binding == Binding::Strong);
+        let names = Vec::from_iter(strong.map(|symbol| &*symbol.name));
+        if let Some(first) = names.first() {
+            let message =
+                format!("{part} is linked twice, and so defines {} twice", demangle(first));
+            let finding = Finding::error(Code::DuplicateSymbol, message).about(&names);
+            findings.push(finding.at("defines", [part]).advise("Name it once."));
+        }
+    }
+    findings
+}

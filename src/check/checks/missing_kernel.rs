@@ -1,0 +1,76 @@
+//! An image lacks a kernel or variable that the host registers.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::check::model::images::ImageSetFacts;
+use crate::check::model::scope::ImageSet;
+use crate::check::model::{Fact, FileId, Link, Part};
+use crate::check::verdict::Verdict;
+use crate::check::wording::{listed, listed_symbols, subject};
+use crate::check::{Code, Finding, fix};
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::REGISTERED_NAMES]);
+    let mut finished_sets: HashMap<FileId, usize> = HashMap::new();
+    for set in link.scope.image_sets.iter().filter(|set| !set.is_link_input) {
+        *finished_sets.entry(set.part.file).or_default() += 1;
+    }
+
+    for (set, facts) in link.scope.image_sets.iter().zip(link.image_facts()) {
+        if !set.names.is_empty() {
+            verdict.examine(set.part, facts.obstacle());
+            let is_alone_in_file = finished_sets.get(&set.part.file) == Some(&1);
+            verdict.findings.extend(finding(set, facts, is_alone_in_file));
+        }
+    }
+    verdict
+}
+
+fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Option<Finding> {
+    let missing = &facts.missing_names;
+    let mut absent = set.names.clone();
+    absent.retain(|(name, _)| missing.values().any(|names| names.contains(name)));
+    if absent.is_empty() {
+        return None;
+    }
+
+    let (names, users): (Vec<&[u8]>, Vec<&Part<'_>>) = absent.into_iter().unzip();
+    let (whole, lacking): (Vec<&str>, Vec<&str>) =
+        missing.keys().map(String::as_str).partition(|&target| missing[target].is_empty());
+    let who = if users.iter().all(|user| user.id == set.part.id) {
+        "its host code registers".to_owned()
+    } else {
+        subject(&users, ["registers", "register"])
+    };
+    let message = format!(
+        "{} has no {} for {}, which {who} with it. The link succeeds, and the program fails on \
+         the GPU",
+        set.label(),
+        listed_symbols(&names),
+        listed(&lacking),
+    );
+    let finding = Finding::error(Code::MissingKernel, message).about(BTreeSet::from_iter(names));
+    let mut finding = finding.at("holds", [set.part]).at("registers", users);
+
+    if set.is_link_input || !set.is_device_link {
+        return Some(finding.advise(
+            "Look for a kernel or variable that only the host's pass of the compiler sees, as \
+             behind an #if.",
+        ));
+    }
+    if whole.is_empty() {
+        return Some(finding.advise(
+            "Do the device link again: of these very objects, and for the --offload-arch that \
+             they were compiled for.",
+        ));
+    }
+    // Pruning would also take the images that were not looked at, and those of other fat binaries.
+    if is_alone && facts.obstacle().is_none() && facts.images.len() == set.images().count() {
+        finding.fix = fix::prune([set.part], &whole.join(","));
+    }
+    Some(finding.advise(format!(
+        "The device link had an --offload-arch that the objects were not compiled for. Compile \
+         them for {}, or drop that image.",
+        listed(&lacking)
+    )))
+}

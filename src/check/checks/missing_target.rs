@@ -1,0 +1,152 @@
+//! A GPU can load nothing from a fat binary.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::Request;
+use super::common::coverage::unserved_modes;
+use crate::check::model::scope::ImageSet;
+use crate::check::model::{Fact, Link, Model};
+use crate::check::verdict::Verdict;
+use crate::check::wording::listed;
+use crate::check::{Code, Finding};
+use crate::target::Vendor;
+use crate::text::show;
+use crate::{Container, Format, Image, Target};
+
+/// An image set, and the modes of one GPU in which that can load nothing from it.
+struct Unserved<'l, 'p> {
+    set: &'l ImageSet<'p>,
+    modes: Vec<Target>,
+}
+
+pub(super) fn request(model: &Model<'_>) -> Request {
+    if !model.options.required_targets.is_empty() {
+        Request::Made(if model.is_one_link { "--target" } else { "--require-target" })
+    } else if model.links.iter().any(|link| !link.line.targets.is_empty()) {
+        Request::Implied
+    } else {
+        Request::Absent
+    }
+}
+
+pub(super) fn check(model: &Model<'_>) -> Verdict {
+    let mut verdict = Verdict::default();
+    let required = &model.options.required_targets;
+    for link in model.all_links() {
+        verdict.examine_link(link, &[Fact::Containers]);
+        for gpu in BTreeSet::from_iter(required.iter().chain(&link.line.targets)) {
+            for (is_link_input, unserved) in unserved_sets(link, gpu) {
+                // A link's --offload-arch does not bind the code that is finished already.
+                let is_demanded = is_link_input || required.contains(gpu);
+                verdict.add(finding(link, gpu, &unserved).error_if(is_demanded));
+            }
+        }
+    }
+
+    if model.has_no_device_code() {
+        for gpu in required {
+            let gpu = show(gpu.to_string());
+            let message = format!("{gpu} can load nothing, since no input has device code");
+            verdict.add(Finding::error(Code::MissingTarget, message));
+        }
+    }
+    verdict
+}
+
+/// Returns the image sets that fail `gpu`, by whether they are still to be linked.
+///
+/// A program may have code for AMD's and for NVIDIA's GPUs, so only the sets of the GPU's own
+/// vendor must serve it. If there is none of those, all sets fail it.
+fn unserved_sets<'l, 'p>(
+    link: &'l Link<'p>,
+    gpu: &Target,
+) -> BTreeMap<bool, Vec<Unserved<'l, 'p>>> {
+    let sets = Vec::from_iter(link.scope.image_sets.iter().filter(|set| is_judged(link, set)));
+    let vendor = Vendor::of("", gpu);
+    let has_own_vendor = sets.iter().any(|set| vendors_of(&selected(link, set)).contains(&vendor));
+    let can_link_ptx = driver_can_link_ptx(link, gpu);
+
+    let mut unserved: BTreeMap<bool, Vec<_>> = BTreeMap::new();
+    for set in sets {
+        let images = selected(link, set);
+        let is_of_other_vendor =
+            has_own_vendor && !images.is_empty() && !vendors_of(&images).contains(&vendor);
+        let is_linked_from_ptx = can_link_ptx && set.is_device_link && is_nvccs(set);
+        if is_of_other_vendor || is_linked_from_ptx {
+            continue;
+        }
+        let modes = unserved_modes(gpu, &images);
+        if !modes.is_empty() && !link.image_facts()[set.id.0].is_empty {
+            unserved.entry(set.is_link_input).or_default().push(Unserved { set, modes });
+        }
+    }
+    unserved
+}
+
+/// A selection of targets must not hide the images that would serve the GPU.
+fn selected<'p>(link: &Link<'_>, set: &ImageSet<'p>) -> Vec<&'p Image> {
+    set.images().filter(|image| link.options.selection.has_image_for_any_target(image)).collect()
+}
+
+fn vendors_of(images: &[&Image]) -> HashSet<Vendor> {
+    images.iter().map(|image| Vendor::of(&image.triple, &image.target)).collect()
+}
+
+fn is_nvccs(set: &ImageSet<'_>) -> bool {
+    set.images().all(|image| image.container == Container::NvFatbin)
+}
+
+fn is_judged<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {
+    let selection = &link.options.selection;
+    let is_left_out = !selection.is_everything() && selected(link, set).is_empty();
+    selection.has_member(&set.part.member) && !is_left_out && !has_been_linked(link, set)
+}
+
+fn has_been_linked<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {
+    set.is_link_input && (set.part.is_linked() || link.scope.is_device_linked(set.part, set.kind()))
+}
+
+/// On a GPU for which nvcc's device link has no image, the driver links the PTX of its objects.
+fn driver_can_link_ptx(link: &Link<'_>, gpu: &Target) -> bool {
+    let sets = link.scope.image_sets.iter();
+    let inputs = Vec::from_iter(sets.filter(|set| has_been_linked(link, set) && is_nvccs(set)));
+    !inputs.is_empty()
+        && inputs.iter().all(|set| {
+            let ptx = Vec::from_iter(set.images().filter(|image| image.format == Format::Ptx));
+            unserved_modes(gpu, &ptx).is_empty()
+        })
+}
+
+fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Finding {
+    let modes = unserved.iter().flat_map(|it| &it.modes).map(|mode| show(mode.to_string()));
+    let mut message = format!(
+        "{} can load nothing from {}",
+        listed(BTreeSet::from_iter(modes)),
+        listed(unserved.iter().map(|it| it.set.label()))
+    );
+    let mut details = Vec::new();
+    if let [only] = unserved {
+        message += &format!(", which has code for {}", targets_of(only.set));
+    } else {
+        for Unserved { set, .. } in unserved {
+            details.push(format!("{} has {}", set.label(), targets_of(set)));
+        }
+    }
+
+    let parts = Vec::from_iter(unserved.iter().map(|it| it.set.part));
+    let finding = Finding::error(Code::MissingTarget, message).with_details(details);
+    let finding = finding.at("holds", parts.clone());
+    let gpu = show(gpu.to_string());
+    if !link.command.links_device_code || !unserved[0].set.is_link_input {
+        return finding.advise(format!("Compile these for {gpu} too."));
+    }
+    finding.cured_by_relinking(parts).advise(format!(
+        "The device link makes an image for {gpu} without their kernels. Compile them for it, or \
+         link them for the targets that they have, with `fatsaw relink`."
+    ))
+}
+
+fn targets_of(set: &ImageSet<'_>) -> String {
+    let targets = BTreeSet::from_iter(set.images().map(Image::target_name));
+    if targets.is_empty() { "nothing".to_owned() } else { Vec::from_iter(targets).join(", ") }
+}

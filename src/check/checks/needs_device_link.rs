@@ -1,0 +1,52 @@
+//! An rdc object that names its fat binary by a symbol is in a link that does not define it.
+
+use super::common::waiting::{self, LINK_LEFT_THEM_OUT, Oversight};
+use crate::check::model::scope::{Driver, Waiting};
+use crate::check::model::{Fact, Link};
+use crate::check::verdict::Verdict;
+use crate::check::wording::{NEEDS, listed_symbols, subject};
+use crate::check::{Code, Finding};
+
+const CODE: Code = Code::NeedsDeviceLink;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
+    for objects in waiting::beyond_help(link) {
+        if objects[0].part.is_linked() && !waiting::has_entries(objects[0]) {
+            verdict.add(linked_without_one(&objects));
+        }
+    }
+
+    let mut objects = link.rdc_objects();
+    objects.retain(|it| !waiting::has_entries(it) && waiting::lacks_its_device_link(link, it));
+    if !objects.is_empty() {
+        verdict.add(link_has_none(&objects));
+    }
+
+    for oversight in [Oversight::NamedAsLibrary, Oversight::ForLinkerOnly] {
+        verdict.findings.extend(waiting::overlooked(CODE, link, oversight));
+    }
+    verdict
+}
+
+fn linked_without_one(objects: &[&Waiting<'_>]) -> Finding {
+    let message = format!(
+        "{} leaves {} undefined. It was linked from rdc objects without a device link",
+        objects[0].part,
+        listed_symbols(&waiting::wanted(objects))
+    );
+    let finding = waiting::needed_by(Finding::error(CODE, message), objects);
+    finding.about(waiting::registered_names(objects)).advise(LINK_LEFT_THEM_OUT)
+}
+
+fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {
+    let is_clangs = objects[0].driver == Driver::Old;
+    let message = format!(
+        "{} {}, which no input defines. For relocatable device code that takes a device link, \
+         such as {}, and this link has none of that sort",
+        subject(waiting::parts(objects), NEEDS),
+        listed_symbols(&waiting::wanted(objects)),
+        if is_clangs { "clang's with --hip-link -fgpu-rdc" } else { "nvcc's" },
+    );
+    waiting::left_out(Finding::error(CODE, message), objects).about(waiting::handles(objects))
+}

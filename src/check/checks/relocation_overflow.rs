@@ -1,0 +1,200 @@
+//! Fat binaries that lie between code and its data, and push them out of each other's reach.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::check::command::line::Linker;
+use crate::check::command::log::Complaint;
+use crate::check::model::{Fact, Link, Part};
+use crate::check::verdict::Verdict;
+use crate::check::wording::{listed, size};
+use crate::check::{Code, Finding, fix};
+use crate::format::elf::{Elf, SHF_X86_64_LARGE, Section, abi};
+use crate::text::show;
+use crate::{Prune, Target};
+
+/// How far a 32-bit relative operand reaches.
+const REACH: u64 = 1 << 31;
+const MOST_DETAILS: usize = 10;
+
+/// The bytes that a link lays out within reach of its code.
+#[derive(Default)]
+struct Layout<'p> {
+    contents: u64,
+    zeros: u64,
+    /// The parts that have fat binaries among the contents, largest first.
+    holders: Vec<(&'p Part<'p>, u64)>,
+}
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
+    let linker = link.line.linker.unwrap_or(Linker::Bfd);
+    let layout = Layout::of(&link.scope.parts, linker);
+    let complaint = link.log.line_of(&Complaint::Overflow);
+
+    if layout.total() >= REACH && layout.total() - layout.fat_binary_bytes() < REACH {
+        // The end of .bss may be one array that is reached through its start, and a script may move
+        // anything.
+        let is_certain = complaint.is_some() || (layout.contents >= REACH && !link.line.has_script);
+        verdict.add(caused_by_fat_binaries(link, &layout, linker, is_certain));
+    } else if let Some(complaint) = complaint {
+        verdict.add(caused_by_something_else(link, &layout).quoting([complaint]));
+    }
+    verdict
+}
+
+fn caused_by_something_else(link: &Link<'_>, layout: &Layout<'_>) -> Finding {
+    let (total, fat) = (size(layout.total()), size(layout.fat_binary_bytes()));
+    if layout.total() < REACH {
+        let message = format!(
+            "the linker reports a relocation overflow. The files at hand lay out only {total}, of \
+             which {fat} are fat binaries"
+        );
+        return Finding::error(Code::RelocationOverflow, message).advise(
+            "The linker names the files that suffer, and seldom those that are large. Give all \
+             inputs of the link beside --log.",
+        );
+    }
+
+    let conclusion = if link.gaps(Fact::Containers).is_empty() {
+        "so this is not an offload problem"
+    } else {
+        "but there may be device code that fatsaw does not see"
+    };
+    let message = format!(
+        "the link lays out {total}, past the 2 GiB that its relocations reach. Fat binaries are \
+         only {fat} of that, {conclusion}"
+    );
+    Finding::error(Code::RelocationOverflow, message)
+        .advise("Compile with -mcmodel=medium, or allocate the large data at run time.")
+}
+
+fn caused_by_fat_binaries(
+    link: &Link<'_>,
+    layout: &Layout<'_>,
+    linker: Linker,
+    is_certain: bool,
+) -> Finding {
+    let message = format!(
+        "the link lays out {}, past the 2 GiB that its relocations reach. {} of that are the fat \
+         binaries of {}, whichever section the linker blames",
+        size(layout.total()),
+        size(layout.fat_binary_bytes()),
+        listed(layout.holders()),
+    );
+    let finding = Finding::error(Code::RelocationOverflow, message).error_if(is_certain);
+    let mut finding = finding.at("holds", layout.holders());
+    for (part, bytes) in layout.holders.iter().take(MOST_DETAILS) {
+        finding.details.push(format!("{} in {part}", size(*bytes)));
+    }
+
+    // Pruning loses code, so it is the fix only if the user has said which GPUs matter.
+    let targets = [&link.options.required_targets[..], &link.line.targets].concat();
+    if targets.is_empty() {
+        let images = layout.holders().flat_map(|part| part.inventory.images());
+        for target in BTreeSet::from_iter(images.map(|image| &image.target)) {
+            finding.details.push(layout.try_pruning(std::slice::from_ref(target)).0);
+        }
+    } else {
+        let (detail, is_enough) = layout.try_pruning(&targets);
+        finding.details.push(detail);
+        if is_enough {
+            return finding.fix(fix::prune(layout.holders(), &names_of(&targets)));
+        }
+    }
+
+    let flag = match linker {
+        Linker::Bfd if link.line.has_script && !is_certain => {
+            return finding.advise(
+                "The link has a script, which is not read here. That of `fatsaw place` cures this.",
+            );
+        }
+        Linker::Bfd => "--linker bfd",
+        Linker::Lld => "--linker lld",
+        Linker::Gold | Linker::Mold => {
+            return finding.advise(
+                "gold and mold cannot move fat binaries away. Name your GPUs with --target to get \
+                 a command that prunes, or link with GNU ld or lld.",
+            );
+        }
+    };
+    finding.fix(fix::in_place("place", layout.holders(), flag)).advise(
+        "The fix moves the fat binaries behind the data; add to the link any flag that it prints. \
+         With --target, it drops the code for other GPUs where that is enough.",
+    )
+}
+
+fn names_of(targets: &[Target]) -> String {
+    Vec::from_iter(targets.iter().map(|target| show(target.to_string()))).join(",")
+}
+
+/// Whether `linker` puts `section` behind the data that code must reach.
+fn is_moved_away(elf: &Elf<'_>, section: &Section<'_>, linker: Linker) -> bool {
+    const LARGE_SECTIONS: [&[u8]; 3] = [b".lrodata", b".ldata", b".lbss"];
+    match (elf.header.e_machine, linker) {
+        (abi::EM_X86_64, Linker::Bfd) => {
+            LARGE_SECTIONS.iter().any(|start| section.name.starts_with(start))
+        }
+        (abi::EM_X86_64, Linker::Lld) => section.has_flag(SHF_X86_64_LARGE),
+        _ => false,
+    }
+}
+
+impl<'p> Layout<'p> {
+    fn of(parts: &[&'p Part<'p>], linker: Linker) -> Self {
+        let mut layout = Self::default();
+        // A link keeps one copy of each COMDAT section.
+        let mut merged: BTreeMap<&[u8], u64> = BTreeMap::new();
+        for &part in parts {
+            let Some(elf) = part.inventory.elf().filter(|elf| elf.is_64) else { continue };
+            let fat_sections: BTreeSet<usize> =
+                part.inventory.fat_binaries.iter().filter_map(|held| held.section).collect();
+
+            let mut fat = 0;
+            for (index, section) in elf.sections.iter().enumerate() {
+                if !section.has_flag(abi::SHF_ALLOC) || is_moved_away(elf, section, linker) {
+                    continue;
+                }
+                let bytes = section.header.sh_size;
+                if section.header.sh_type == abi::SHT_NOBITS {
+                    layout.zeros = layout.zeros.saturating_add(bytes);
+                } else if fat_sections.contains(&index) {
+                    fat += bytes;
+                } else if section.has_flag(abi::SHF_GROUP) {
+                    merged.insert(&section.name, bytes);
+                } else {
+                    layout.contents += bytes;
+                }
+            }
+            layout.contents += fat;
+            if fat > 0 {
+                layout.holders.push((part, fat));
+            }
+        }
+        layout.contents += merged.values().sum::<u64>();
+        layout.holders.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        layout
+    }
+
+    fn total(&self) -> u64 {
+        self.contents.saturating_add(self.zeros)
+    }
+
+    fn fat_binary_bytes(&self) -> u64 {
+        self.holders.iter().map(|&(_, bytes)| bytes).sum()
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &'p Part<'p>> {
+        self.holders.iter().map(|&(part, _)| part)
+    }
+
+    /// Returns a line that says what keeping only `targets` would save, and whether that is enough.
+    fn try_pruning(&self, targets: &[Target]) -> (String, bool) {
+        let pruning = Prune { keep: targets.to_vec(), ..Prune::default() };
+        let saved: u64 = self.holders().map(|part| pruning.saving_in_link(&part.inventory)).sum();
+        let is_enough = self.total().saturating_sub(saved) < REACH;
+        let verdict = if is_enough { "which is enough" } else { "which is not enough" };
+        let (names, saved) = (names_of(targets), size(saved));
+        (format!("pruning to {names} would save {saved}, {verdict}"), is_enough)
+    }
+}

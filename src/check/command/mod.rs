@@ -1,0 +1,4 @@
+//! What a user tells `explain` about a link: its command line and its error output.
+
+pub(super) mod line;
+pub(super) mod log;

@@ -1,0 +1,200 @@
+//! Runs the table of checks on a model, and makes the report from their verdicts.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::checks::{self, Occasion, Probe, Request, Row};
+use super::model::{Model, Part};
+use super::verdict::Verdict;
+use super::wording::listed;
+use super::{Check, Code, Finding, Report, Severity, Skipped, effects, logged_errors, relink_fix};
+use crate::Error;
+use crate::text::show;
+
+/// The reason for a part that a check neither examined nor skipped.
+const NOT_EXAMINED: &str = "the check did not examine it";
+
+pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
+    let mut report = Report { notes, images: model.image_count(), ..Report::default() };
+    report.unreadable = model.unreadable.to_vec();
+
+    // Run each check by itself.
+    let mut findings = Vec::new();
+    let mut codes_run = HashSet::new();
+    for row in rows_to_run(model) {
+        let verdict = run(row, model);
+        let skipped = what_was_skipped(row.code, &verdict, model);
+        findings.extend(verdict.findings);
+        findings.extend(unchecked_request(row, &skipped, model));
+        report.skipped.extend(skipped);
+        codes_run.insert(row.code);
+    }
+    findings.sort_by_key(|finding| finding.code);
+    report.skipped.sort_by_key(|skipped| skipped.code);
+
+    // Keep the causes, and account for whatever else the log complains of.
+    let (mut findings, hidden) = effects::hide(findings, &model.options.allowed);
+    findings.extend(logged_errors::not_found_in_inputs(model.log, &findings, &hidden));
+    findings.sort_by_key(|finding| finding.code);
+    let unexplained = logged_errors::unexplained(model.log, &findings, &hidden);
+
+    (report.allowed, report.findings) =
+        findings.into_iter().partition(|finding| model.options.allowed.contains(&finding.code));
+    relink_fix::add(model, &mut report.findings);
+    report.checks = outcomes(model, &report, &codes_run, &hidden);
+    if model.options.deny_skipped {
+        report.denied = denied_checks(model, &report);
+    }
+    account_for_failed_link(model, unexplained, &mut report);
+    report
+}
+
+fn rows_to_run(model: &Model<'_>) -> Vec<&'static Row> {
+    let mut rows = Vec::from_iter(checks::TABLE.iter().filter(|row| match row.occasion {
+        Occasion::Always => true,
+        Occasion::Explain => model.is_one_link,
+        Occasion::OnRequest(request) => request(model) != Request::Absent,
+    }));
+    if let Some(seed) = model.options.shuffle_seed {
+        fastrand::Rng::with_seed(seed).shuffle(&mut rows);
+    }
+    rows
+}
+
+fn run(row: &Row, model: &Model<'_>) -> Verdict {
+    match row.probe {
+        Probe::Whole(check) => check(model),
+        Probe::EachLink(check) => {
+            let mut all = Verdict::default();
+            for link in &model.links {
+                let mut verdict = check(link);
+                for finding in &mut verdict.findings {
+                    finding.relations.link = Some(link.id);
+                }
+                all.merge(verdict);
+            }
+            all
+        }
+    }
+}
+
+/// Lists what the check skipped, and every judged part that it does not claim to have examined.
+fn what_was_skipped(code: Code, verdict: &Verdict, model: &Model<'_>) -> Vec<Skipped> {
+    let mut is_accounted_for = vec![false; model.parts.len()];
+    for id in &verdict.examined {
+        is_accounted_for[id.0] = true;
+    }
+
+    let mut by_file: BTreeMap<_, Vec<&Part<'_>>> = BTreeMap::new();
+    for skip in &verdict.skipped {
+        is_accounted_for[skip.part.0] = true;
+        let part = &model.parts[skip.part.0];
+        let members = by_file.entry((part.file, skip.reason)).or_default();
+        if !skip.is_of_whole_file {
+            members.push(part);
+        }
+    }
+    for part in model.judged_parts().filter(|part| !is_accounted_for[part.id.0]) {
+        by_file.entry((part.file, NOT_EXAMINED)).or_default().push(part);
+    }
+
+    let mut all = Vec::new();
+    for ((file, reason), mut parts) in by_file {
+        parts.sort_unstable();
+        parts.dedup();
+        let members = parts.iter().filter_map(|part| part.member.json_names().1).collect();
+        all.push(Skipped { code, file: model.json_name(file), members, reason });
+    }
+    all
+}
+
+/// A gate is worth only as much as its exit status 0, so a request that could not be checked fails.
+fn unchecked_request(row: &Row, skipped: &[Skipped], model: &Model<'_>) -> Vec<Finding> {
+    let Occasion::OnRequest(request) = row.occasion else { return Vec::new() };
+    let Request::Made(flag) = request(model) else { return Vec::new() };
+
+    let mut files_by_reason: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
+    for skip in skipped {
+        files_by_reason.entry(skip.reason).or_default().push(skip);
+    }
+    let mut findings = Vec::new();
+    for (reason, skips) in files_by_reason {
+        let files = listed(skips.iter().map(|skip| show(&skip.file)));
+        let message = format!("{flag} could not be checked for {files}: {reason}");
+        let mut finding = Finding::error(row.code, message);
+        finding.places.extend(skips.iter().flat_map(|skip| skip.places()));
+        findings.push(finding);
+    }
+    if model.is_incomplete {
+        let message = format!("{flag} could not be checked for the inputs that are left out");
+        findings.push(Finding::error(row.code, message));
+    }
+    findings
+}
+
+fn outcomes(
+    model: &Model<'_>,
+    report: &Report,
+    codes_run: &HashSet<Code>,
+    hidden: &[Finding],
+) -> Vec<Check> {
+    let sees_all_inputs = !model.is_incomplete && model.unreadable.is_empty();
+    let mut checks = Vec::new();
+    for &code in Code::ALL {
+        let has_code = |finding: &Finding| finding.code == code;
+        let mut findings = report.findings.iter().filter(|finding| has_code(finding));
+        let outcome = if findings.clone().any(|finding| finding.severity == Severity::Error) {
+            "failed"
+        } else if findings.next().is_some() {
+            "warned"
+        } else if report.allowed.iter().any(has_code) {
+            "allowed"
+        } else if !codes_run.contains(&code) {
+            continue;
+        } else if !sees_all_inputs
+            || hidden.iter().any(has_code)
+            || report.skipped.iter().any(|skipped| skipped.code == code)
+        {
+            "skipped"
+        } else {
+            "passed"
+        };
+        checks.push(Check { code, outcome });
+    }
+    checks
+}
+
+/// A check that warns about one file may still have skipped another.
+fn denied_checks(model: &Model<'_>, report: &Report) -> Vec<Code> {
+    let mut denied = Vec::new();
+    for &Check { code, outcome } in &report.checks {
+        let has_skipped = report.skipped.iter().any(|skipped| skipped.code == code);
+        if (outcome == "skipped" || has_skipped) && !model.options.allowed.contains(&code) {
+            denied.push(code);
+        }
+    }
+    denied
+}
+
+/// The log of a failed link must never lead to exit status 0.
+fn account_for_failed_link(
+    model: &Model<'_>,
+    unexplained: logged_errors::Unexplained<'_>,
+    report: &mut Report,
+) {
+    if !model.log.has_failed() {
+        return;
+    }
+    let quoted = unexplained.quoted();
+    if !unexplained.has_explained_any {
+        report.unreadable.push(Error::new(format_args!(
+            "the link failed with an error that fatsaw cannot explain:{quoted}"
+        )));
+    } else if report.count(Severity::Error) == 0 {
+        let message = "the link failed, and every finding that explains the failure is allowed";
+        report.unreadable.push(Error::new(message));
+    } else {
+        let notes = unexplained.lines.iter().take(logged_errors::MOST_QUOTED);
+        let notes = notes.map(|line| format!("fatsaw cannot explain this line of the log: {line}"));
+        report.notes.extend(notes);
+    }
+}

@@ -1,0 +1,170 @@
+//! One problem that a check found, and how a check puts it together.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use super::Code;
+use super::model::{FileId, LinkId, Part};
+use crate::text::raw;
+
+/// One problem.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The check that found it.
+    pub code: Code,
+    /// How bad it is.
+    pub severity: Severity,
+    /// What is wrong and why, safe to print.
+    pub message: String,
+    /// The symbols that it is about, not demangled.
+    pub symbols: Vec<String>,
+    /// Every file and member that has a part in it.
+    pub places: Vec<Place>,
+    /// More lines of facts, such as a difference or sizes.
+    pub details: Vec<String>,
+    /// What to do about it, in words.
+    pub advice: Option<String>,
+    /// A shell command that repairs the inputs in place.
+    pub fix: Option<String>,
+    #[serde(skip)]
+    pub(super) relations: Relations,
+}
+
+/// How a finding relates to the other findings and to the log. The passes that follow the checks
+/// read this, so that no check has to know what another has found.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Relations {
+    /// The link that it was found in. It is `None` if the check looks at all inputs together.
+    pub link: Option<LinkId>,
+    /// The finding is hidden if one of these is reported.
+    pub causes: Vec<Cause>,
+    /// It never hides another finding.
+    pub explains_nothing: bool,
+    /// The lines of the log that it explains.
+    pub log_lines: Vec<String>,
+    /// The inputs that must be relinked to repair it. One command does that for all findings.
+    pub files_to_relink: Vec<FileId>,
+}
+
+/// Describes the findings that would explain another one.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Cause {
+    /// Any finding with this code.
+    Code(Code),
+    /// A finding with this code that is about this symbol.
+    CodeAbout(Code, String),
+    /// A finding of any other check that is about this symbol.
+    AnythingAbout(String),
+}
+
+/// How bad a finding is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// The link or the program fails.
+    Error,
+    /// It may fail, depending on what the files do not show.
+    Warning,
+}
+
+/// A file or member, and its part in a finding.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The input.
+    pub file: String,
+    /// The archive member.
+    pub member: Option<String>,
+    /// `defines`, `needs`, `registers` or `holds`.
+    pub role: &'static str,
+}
+
+impl Finding {
+    pub(super) fn error(code: Code, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity: Severity::Error,
+            message: message.into(),
+            symbols: Vec::new(),
+            places: Vec::new(),
+            details: Vec::new(),
+            advice: None,
+            fix: None,
+            relations: Relations::default(),
+        }
+    }
+
+    pub(super) fn warning(code: Code, message: impl Into<String>) -> Self {
+        Self::error(code, message).error_if(false)
+    }
+
+    /// Makes it an error if it is certain, and a warning otherwise.
+    pub(super) fn error_if(self, is_certain: bool) -> Self {
+        Self { severity: if is_certain { Severity::Error } else { Severity::Warning }, ..self }
+    }
+
+    pub(super) fn about(mut self, symbols: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.symbols.extend(symbols.into_iter().map(raw));
+        self
+    }
+
+    pub(super) fn at<'a, 'p: 'a>(
+        mut self,
+        role: &'static str,
+        parts: impl IntoIterator<Item = &'a Part<'p>>,
+    ) -> Self {
+        let mut seen = HashSet::new();
+        for part in parts {
+            if seen.insert(part.id) {
+                let (file, member) = part.member.json_names();
+                self.places.push(Place { file, member, role });
+            }
+        }
+        self
+    }
+
+    pub(super) fn with_details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.details.extend(lines);
+        self
+    }
+
+    pub(super) fn advise(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
+    }
+
+    pub(super) fn fix(self, fix: Option<String>) -> Self {
+        Self { fix, ..self }
+    }
+
+    /// Says that relinking the files of `parts` repairs it. The command is added later, if a relink
+    /// would succeed and is safe.
+    pub(super) fn cured_by_relinking<'a, 'p: 'a>(
+        mut self,
+        parts: impl IntoIterator<Item = &'a Part<'p>>,
+    ) -> Self {
+        self.relations.files_to_relink = parts.into_iter().map(|part| part.file).collect();
+        self
+    }
+
+    /// Hides it if `cause` is reported for the same link.
+    pub(super) fn effect_of(mut self, cause: Cause) -> Self {
+        self.relations.causes.push(cause);
+        self
+    }
+
+    /// Keeps it from hiding the findings that name its code as their cause.
+    pub(super) fn explaining_nothing(mut self) -> Self {
+        self.relations.explains_nothing = true;
+        self
+    }
+
+    /// Says that it explains these lines of the log, and shows the first of them.
+    pub(super) fn quoting<'l>(mut self, lines: impl IntoIterator<Item = &'l str>) -> Self {
+        self.relations.log_lines.extend(lines.into_iter().map(str::to_owned));
+        self.details.extend(self.relations.log_lines.first().cloned());
+        self
+    }
+}

@@ -1,0 +1,108 @@
+//! What is known of the command that does a link.
+
+use std::collections::{HashMap, HashSet};
+
+use super::part::{FileId, Part, PartId};
+use crate::check::Options;
+use crate::check::command::line::{DeviceLink, Line, Named};
+use crate::check::command::log::{Complaint, Log};
+use crate::naming::Role;
+
+/// One place where a link line names a file. A file may be named more than once.
+#[derive(Clone, Copy)]
+pub(in crate::check) struct Mention {
+    pub file: FileId,
+    pub is_whole: bool,
+    /// Files with the same number are searched again and again, as after `--start-group`.
+    pub group: usize,
+    pub named: Named,
+}
+
+/// The default knows nothing.
+#[derive(Default)]
+pub(in crate::check) struct Command {
+    /// The link makes a program or a shared library from these objects, so that no later link can
+    /// serve them.
+    pub is_final: bool,
+    /// No input is left out.
+    pub is_complete: bool,
+    /// The inputs are just the files that a log names.
+    pub has_only_logged_inputs: bool,
+    /// The command or its log shows that it has a device link.
+    pub links_device_code: bool,
+    /// The sort of device link that it has, if that is known.
+    pub device_link: Option<DeviceLink>,
+    /// The GPUs are known, from the link's options or from the user.
+    pub has_targets: bool,
+    /// Its options make clang 22 look for device code in archives.
+    pub asks_archives: bool,
+    /// In the order of the line.
+    pub mentions: Vec<Mention>,
+    /// The wrappers that members of their own archive need, and that the linker leaves out because
+    /// another file defines the same names. They are in the scope all the same.
+    pub shadowed: HashSet<PartId>,
+    last_naming: HashMap<FileId, Named>,
+    whole_archives: HashSet<FileId>,
+}
+
+impl Command {
+    /// `verify` has no command. If an object defines `main`, the objects are a whole program.
+    pub fn of_unknown_link(objects: &[&Part<'_>], options: &Options) -> Self {
+        let has_main = objects.iter().any(|part| !part.is_in_archive() && part.defines(b"main"));
+        let has_targets =
+            !options.required_targets.is_empty() || !options.selection.targets.is_empty();
+        Self {
+            is_final: has_main,
+            is_complete: has_main,
+            has_targets,
+            asks_archives: has_targets,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_link(
+        line: &Line,
+        log: &Log,
+        mentions: Vec<Mention>,
+        has_only_logged_inputs: bool,
+        options: &Options,
+    ) -> Self {
+        let asks_for_no_device_link =
+            matches!(line.device_link, Some(DeviceLink::Absent | DeviceLink::HipWithoutRdc));
+        let log_shows_device_link =
+            log.is_of_device_link || log.line_of(&Complaint::InvalidBitcode).is_some();
+
+        // Beside a log, users often give the inputs without their options. Then the absence of a
+        // device link counts only if the log shows that one is missing.
+        let log_misses_device_link =
+            log.undefined_symbols().any(|symbol| Role::of(symbol.as_bytes()).is_some());
+        let mut device_link = line.device_link;
+        if device_link == Some(DeviceLink::Absent) && log.has_failed() && !log_misses_device_link {
+            device_link = None;
+        }
+
+        let whole_archives = mentions.iter().filter(|mention| mention.is_whole);
+        Self {
+            is_final: !has_only_logged_inputs,
+            is_complete: !has_only_logged_inputs && !line.is_incomplete,
+            has_only_logged_inputs,
+            links_device_code: !asks_for_no_device_link || log_shows_device_link,
+            device_link,
+            has_targets: !options.required_targets.is_empty() || !line.targets.is_empty(),
+            asks_archives: line.asks_archives,
+            shadowed: HashSet::new(),
+            last_naming: mentions.iter().map(|mention| (mention.file, mention.named)).collect(),
+            whole_archives: whole_archives.map(|mention| mention.file).collect(),
+            mentions,
+        }
+    }
+
+    pub fn naming_of(&self, part: &Part<'_>) -> Option<Named> {
+        self.last_naming.get(&part.file).copied()
+    }
+
+    /// Whether the linker takes `part` even if nothing refers to it.
+    pub fn takes_unasked(&self, part: &Part<'_>) -> bool {
+        !part.is_in_archive() || self.whole_archives.contains(&part.file)
+    }
+}

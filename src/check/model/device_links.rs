@@ -1,0 +1,152 @@
+//! The device graph of each link that some modules would go into: one for a language and a target.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use super::device::{self, DeviceSymbol};
+use super::part::Part;
+use crate::device_graph::{Graph, ModuleId, NodeId, Scope};
+use crate::format::bitcode::{self, Entity, Global, Inlining, Linkage};
+use crate::{Format, Image, Kind, Result, Target, parallel};
+
+/// With more targets than any build has, parts stand in only for their own, to keep the work
+/// linear.
+const MOST_TARGETS_FILLED_IN: usize = 64;
+
+/// What hides the references of a module of which only the symbols are read.
+pub(super) const MACHINE_CODE: &str = "machine code";
+
+/// One object's device code in one language, for one target.
+pub(in crate::check) struct Module<'p> {
+    pub part: &'p Part<'p>,
+    pub image: &'p Image,
+    pub data: Cow<'p, [u8]>,
+}
+
+pub(in crate::check) struct TargetLink<'f> {
+    pub graph: Graph<'f>,
+    pub target: &'f Target,
+    /// For each module of the graph, its position among all.
+    positions: Vec<usize>,
+}
+
+/// What each module defines and refers to. Damaged code has no symbols, and is marked as unreadable.
+pub(in crate::check) fn facts_of<'f>(all: &'f [Module<'_>]) -> Vec<bitcode::Module<'f>> {
+    parallel::map(all, |module| {
+        let damaged = || bitcode::Module { unreadable: Some("damage"), ..Default::default() };
+        read(module.image.format, &module.data).unwrap_or_else(|_| damaged())
+    })
+}
+
+/// A part that lacks a link's target is in that link with the code for its first. nvlink does take
+/// older code, and otherwise the missing target is a finding of its own.
+pub(in crate::check) fn links_of<'f>(
+    all: &'f [Module<'_>],
+    facts: &'f [bitcode::Module<'f>],
+) -> Vec<TargetLink<'f>> {
+    let mut by_target: BTreeMap<(Kind, &Target), Vec<usize>> = BTreeMap::new();
+    for (position, Module { image, .. }) in all.iter().enumerate() {
+        by_target.entry((image.kind, &image.target)).or_default().push(position);
+    }
+
+    let fills_in = by_target.len() <= MOST_TARGETS_FILLED_IN;
+    parallel::map(&Vec::from_iter(by_target), |&((kind, target), ref exact)| {
+        let positions = if fills_in { of_every_part(all, kind, target) } else { exact.clone() };
+        // Two archives may each define a function for their own kernels.
+        let modules = positions.iter().map(|&at| (&facts[at], Scope(all[at].part.file.0)));
+        TargetLink { graph: Graph::new(modules), target, positions }
+    })
+}
+
+fn of_every_part(all: &[Module<'_>], kind: Kind, target: &Target) -> Vec<usize> {
+    let of_kind = Vec::from_iter((0..all.len()).filter(|&at| all[at].image.kind == kind));
+    let mut positions = Vec::new();
+    for of_part in of_kind.chunk_by(|&a, &b| all[a].part == all[b].part) {
+        let exact = of_part.iter().find(|&&at| all[at].image.target == *target);
+        let chosen = &all[*exact.unwrap_or(&of_part[0])].image.target;
+        positions.extend(of_part.iter().filter(|&&at| all[at].image.target == *chosen));
+    }
+    positions
+}
+
+impl TargetLink<'_> {
+    /// The position among all modules of the one that has `node`.
+    pub fn module_of(&self, node: NodeId) -> usize {
+        self.positions[self.graph.module_of(node).0]
+    }
+
+    pub fn first_module(&self) -> usize {
+        self.positions[0]
+    }
+
+    /// Returns the modules that are `wanted` and were compiled for the link's target.
+    pub fn modules(
+        &self,
+        all: &[Module<'_>],
+        wanted: impl Fn(&Module<'_>) -> bool,
+    ) -> Vec<ModuleId> {
+        let mut ids = Vec::from_iter(self.graph.modules());
+        ids.retain(|id| {
+            let module = &all[self.positions[id.0]];
+            module.image.target == *self.target && wanted(module)
+        });
+        ids
+    }
+
+    /// What the link keeps of the modules that are `wanted` and were compiled for its target.
+    pub fn roots(&self, all: &[Module<'_>], wanted: impl Fn(&Module<'_>) -> bool) -> Vec<NodeId> {
+        let mut roots = Vec::new();
+        for id in self.modules(all, wanted) {
+            if all[self.positions[id.0]].image.format == Format::Bitcode {
+                roots.extend(self.graph.roots(id));
+            } else {
+                // Machine code does not say who uses what, so all that it needs counts as used.
+                roots.extend(self.graph.nodes_of(id));
+            }
+        }
+        roots
+    }
+
+    pub fn may_call_indirectly(&self) -> bool {
+        let graph = &self.graph;
+        graph.modules().any(|module| graph.hidden_references(module).is_some())
+            || graph.nodes().any(|node| graph.global(node).calls_indirectly)
+    }
+}
+
+fn read(format: Format, data: &[u8]) -> Result<bitcode::Module<'_>> {
+    if format == Format::Bitcode {
+        return bitcode::File::parse(data)?.module();
+    }
+    let symbols = device::read(format, data)?.into_iter().flat_map(|code| code.symbols);
+    Ok(bitcode::Module {
+        globals: symbols.filter_map(global_of).collect(),
+        unreadable: Some(MACHINE_CODE),
+        ..bitcode::Module::default()
+    })
+}
+
+fn global_of(symbol: DeviceSymbol<'_>) -> Option<Global<'_>> {
+    // An undefined symbol of no known kind is shared memory, which the launch provides.
+    let is_optional = symbol.is_weak || symbol.entity == device::Entity::Other;
+    let linkage = if symbol.is_local {
+        Linkage::Local
+    } else if symbol.is_defined {
+        if symbol.is_weak { Linkage::Weak } else { Linkage::Strong }
+    } else if is_optional {
+        Linkage::WeakUndefined
+    } else {
+        Linkage::Undefined
+    };
+    let entity = match symbol.entity {
+        device::Entity::Code => Entity::Function(Inlining::Never),
+        other => Entity::Variable {
+            writable: other == device::Entity::State,
+            externally_initialized: false,
+            address_space: 0,
+            value: None,
+        },
+    };
+    let Cow::Borrowed(name) = symbol.name else { return None };
+    Some(Global::new(name, entity, linkage))
+}

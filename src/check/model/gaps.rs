@@ -1,0 +1,140 @@
+//! What the model does not know. A check names the facts that it relies on, and is skipped for the
+//! parts of which one of them is unknown.
+
+use std::collections::HashSet;
+
+use super::host::{Registrar, Route};
+use super::part::Part;
+use super::scope::Scope;
+use crate::Kind;
+use crate::format::elf::abi;
+
+#[derive(Clone, Copy)]
+pub(in crate::check) enum Fact {
+    /// The symbols that a part defines and needs on the host.
+    HostSymbols,
+    /// Which images a part has, and for which targets.
+    Containers,
+    /// The symbols of a part's relocatable device code, and what refers to what.
+    DeviceModules,
+    Registration(Registration),
+}
+
+/// What host code does when it is loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::check) enum Registration {
+    /// The kernels and variables that it lists in entry sections.
+    Entries,
+    /// Which entry section each of its fat binaries is registered with.
+    EntryReaders,
+    /// The names that it registers with each fat binary.
+    Names,
+    /// Whether each of its HIP fat binaries comes from a device link.
+    HipOrigin,
+    /// The variable in which it keeps the handle of each HIP fat binary.
+    Handles,
+}
+
+impl Fact {
+    pub const ENTRIES: Self = Self::Registration(Registration::Entries);
+    pub const ENTRY_READERS: Self = Self::Registration(Registration::EntryReaders);
+    pub const REGISTERED_NAMES: Self = Self::Registration(Registration::Names);
+    pub const HIP_ORIGIN: Self = Self::Registration(Registration::HipOrigin);
+    pub const HANDLES: Self = Self::Registration(Registration::Handles);
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::check) struct Gap<'p> {
+    pub part: &'p Part<'p>,
+    pub reason: &'static str,
+}
+
+pub(super) fn in_host_symbols<'p>(parts: &[&'p Part<'p>]) -> Vec<Gap<'p>> {
+    let mut gaps = Vec::new();
+    for &part in parts {
+        if part.inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
+            gaps.push(Gap { part, reason: "it has no section table" });
+        } else if part.damage.is_some() && part.inventory.elf().is_none() {
+            gaps.push(Gap { part, reason: "its containers are damaged" });
+        }
+    }
+    gaps
+}
+
+pub(super) fn in_containers<'p>(parts: &[&'p Part<'p>]) -> Vec<Gap<'p>> {
+    parts.iter().filter_map(|&part| Some(Gap { part, reason: part.unseen_code()? })).collect()
+}
+
+pub(super) fn in_registration<'p>(scope: &Scope<'p>, detail: Registration) -> Vec<Gap<'p>> {
+    let mut gaps = in_containers(&scope.parts);
+    for &part in &scope.parts {
+        if hides(part, detail) {
+            gaps.push(Gap { part, reason: why_registration_is_unknown(part) });
+        }
+    }
+    if detail == Registration::Names {
+        gaps.extend(registrars_without_fat_binary(scope));
+    }
+    gaps
+}
+
+fn hides(part: &Part<'_>, detail: Registration) -> bool {
+    let has_unread_host_code = part.has_bitcode_host() && !part.inventory.fat_binaries.is_empty();
+    if has_unread_host_code && matches!(detail, Registration::Entries | Registration::Names) {
+        return true;
+    }
+    part.code.registrars.iter().filter(|it| leads_somewhere(it)).any(|registrar| {
+        let is_hip = registrar.kind == Kind::Hip;
+        match detail {
+            Registration::Entries => false,
+            Registration::EntryReaders => !registrar.is_understood && !part.code.entries.is_empty(),
+            Registration::Names => !registrar.is_understood,
+            Registration::HipOrigin => is_hip && !registrar.is_understood,
+            Registration::Handles => {
+                is_hip && (!registrar.is_understood || lacks_handle(registrar))
+            }
+        }
+    })
+}
+
+/// The other routes are a gap in the containers, or a finding.
+fn leads_somewhere(registrar: &Registrar<'_>) -> bool {
+    !matches!(registrar.route, Route::Unlisted | Route::Broken)
+}
+
+fn lacks_handle(registrar: &Registrar<'_>) -> bool {
+    registrar.walks.is_none() && registrar.handle.is_none() && !registrar.names.is_empty()
+}
+
+fn why_registration_is_unknown(part: &Part<'_>) -> &'static str {
+    if part.has_bitcode_host() {
+        "its host code is bitcode"
+    } else if part.inventory.elf().is_some_and(|elf| elf.section_of_type(abi::SHT_SYMTAB).is_none())
+    {
+        "it is stripped, so its registration code cannot be found"
+    } else {
+        "its registration code has lost its names, or is of a form or a machine that fatsaw does \
+         not follow"
+    }
+}
+
+fn registrars_without_fat_binary<'p>(scope: &Scope<'p>) -> Vec<Gap<'p>> {
+    const REASON: &str = "which of several device links serves an object is not recorded";
+    let resolved: HashSet<_> =
+        scope.registrations.iter().map(|it| std::ptr::from_ref(it.registrar)).collect();
+    let waiting: HashSet<_> = scope.waiting.iter().map(|it| (it.part, it.kind)).collect();
+
+    let mut gaps = Vec::new();
+    for &part in &scope.parts {
+        for registrar in &part.code.registrars {
+            if leads_somewhere(registrar)
+                && registrar.is_understood
+                && !resolved.contains(&std::ptr::from_ref(registrar))
+                && !waiting.contains(&(part, registrar.kind))
+            {
+                gaps.push(Gap { part, reason: REASON });
+            }
+        }
+    }
+    gaps
+}

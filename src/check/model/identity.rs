@@ -1,0 +1,76 @@
+//! Reads one image, and compares what it says of itself with the id under which it is filed.
+
+use super::device::{self, DeviceCode};
+use super::scope::ImageSet;
+use crate::format::Magic;
+use crate::inventory::format_of;
+use crate::target::Vendor;
+use crate::text::show;
+use crate::{Container, Format, Image, Result};
+
+pub(super) enum Identity<'d> {
+    /// It is something else than its id says. The text completes a sentence about the image.
+    Misfiled(String),
+    /// Only its vendor's compiler reads it.
+    Opaque,
+    Read(DeviceCode<'d>),
+}
+
+pub(super) fn read<'d>(set: &ImageSet<'_>, image: &Image, data: &'d [u8]) -> Result<Identity<'d>> {
+    let is_container = matches!(
+        Magic::of(data),
+        Magic::Bundle | Magic::CompressedBundle | Magic::NvFatbin | Magic::Archive
+    );
+    if is_container {
+        return Ok(Identity::Opaque);
+    }
+
+    let (mut format, is_relocatable) = format_of(data);
+    // Long comments may hide the directives by which PTX is recognised.
+    if (image.format, format) == (Format::Ptx, Format::Unknown) {
+        format = Format::Ptx;
+    }
+    if let Some(truth) = wrong_format(image, format) {
+        return Ok(Identity::Misfiled(truth));
+    }
+    if is_relocatable && must_be_finished(set, image, format) {
+        let truth = "is a relocatable object, which no runtime loads";
+        return Ok(Identity::Misfiled(truth.to_owned()));
+    }
+
+    let Some(code) = device::read(format, data)? else { return Ok(Identity::Opaque) };
+    Ok(match &code.target {
+        Some(own) if image.names_processor() && !own.may_be_filed_as(&image.target) => {
+            Identity::Misfiled(format!("is code for {}", show(own.to_string())))
+        }
+        None if format == Format::Ptx => Identity::Misfiled("has no .target directive".to_owned()),
+        _ => Identity::Read(code),
+    })
+}
+
+fn wrong_format(image: &Image, found: Format) -> Option<String> {
+    let vendor = Vendor::of(&image.triple, &image.target);
+    if matches!(image.format, Format::LtoIr | Format::Spirv) {
+        return None;
+    }
+    // Other vendors, and future entries of NVIDIA's fatbins, may have any format.
+    let may_be_unknown = vendor == Vendor::Other || image.container == Container::NvFatbin;
+    match (vendor, found) {
+        (_, Format::Unknown) if image.format == Format::Unknown && may_be_unknown => None,
+        (_, Format::Unknown) => Some("is no device code of any known format".to_owned()),
+        _ if found != image.format => Some(format!("is really {}", found.name())),
+        (Vendor::Amd, Format::Cubin | Format::Ptx | Format::Object)
+        | (Vendor::Nvidia, Format::CodeObject | Format::Object) => {
+            Some("is code for another machine".to_owned())
+        }
+        _ => None,
+    }
+}
+
+fn must_be_finished(set: &ImageSet<'_>, image: &Image, format: Format) -> bool {
+    if set.is_link_input || image.container == Container::Bare {
+        return false;
+    }
+    // A library may hand relocatable cubins to nvJitLink, but registers no kernel with them.
+    format == Format::CodeObject || (format == Format::Cubin && !set.names.is_empty())
+}

@@ -1,0 +1,236 @@
+//! What the images of a scope hold. Each is inflated once, and only these facts are kept.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::device::{DeviceCode, DeviceSymbol, Entity};
+use super::identity::{self, Identity};
+use super::scope::{ImageSet, Scope};
+use crate::{Container, Error, Image, Kind, Result, Selection, parallel};
+
+/// What the selected images of one image set hold.
+#[derive(Default)]
+pub(in crate::check) struct ImageSetFacts<'p> {
+    pub images: Vec<ImageFacts<'p>>,
+    /// It has no kernel or variable, so nothing is lost on a GPU that cannot load it.
+    pub is_empty: bool,
+    /// The variables that a link would have merged with those of the same name in other objects.
+    pub shared_state: BTreeSet<Vec<u8>>,
+    /// For each target whose images could be read, the registered names that one of them lacks.
+    pub missing_names: BTreeMap<String, HashSet<&'p [u8]>>,
+}
+
+pub(in crate::check) struct ImageFacts<'p> {
+    pub image: &'p Image,
+    pub state: State,
+}
+
+pub(in crate::check) enum State {
+    Damaged(Error),
+    /// It is something else than its id says. The text completes a sentence about the image.
+    Misfiled(String),
+    /// Only its vendor's compiler reads it.
+    Opaque,
+    Read(Contents),
+}
+
+pub(in crate::check) struct Contents {
+    /// It names a processor that fatsaw knows.
+    pub has_known_target: bool,
+    /// The shared libraries that an OpenMP image needs.
+    pub needed_libraries: Vec<String>,
+}
+
+impl ImageFacts<'_> {
+    /// Returns the subject of a sentence about the image.
+    pub fn name(&self, set: &ImageSet<'_>) -> String {
+        let (format, target) = (self.image.format.name(), self.image.target_name());
+        format!("{}: the {format} for {target}", set.label())
+    }
+
+    /// Returns what it holds, or why that is unknown.
+    pub fn contents(&self) -> std::result::Result<&Contents, &'static str> {
+        match &self.state {
+            State::Read(contents) => Ok(contents),
+            State::Opaque => Err("only its vendor's compiler reads one of its images"),
+            State::Damaged(_) | State::Misfiled(_) => Err("one of its images cannot be read"),
+        }
+    }
+}
+
+impl ImageSetFacts<'_> {
+    /// Returns why the contents of one of its images are unknown.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        self.images.iter().find_map(|image| image.contents().err())
+    }
+}
+
+pub(super) fn read<'p>(scope: &Scope<'p>, selection: &Selection) -> Vec<ImageSetFacts<'p>> {
+    parallel::map(&scope.image_sets, |set| {
+        if selection.has_member(&set.part.member) {
+            Reader::new(set).read(selection)
+        } else {
+            ImageSetFacts::default()
+        }
+    })
+}
+
+struct Reader<'s, 'p> {
+    set: &'s ImageSet<'p>,
+    facts: ImageSetFacts<'p>,
+    registered: HashSet<&'p [u8]>,
+    /// For each target and program, the registered names that have not been found. Each finished
+    /// image is a program of its own, while the modules that `ld -r` has joined count together.
+    not_found: BTreeMap<(String, usize), HashSet<&'p [u8]>>,
+    has_only_bookkeeping: bool,
+}
+
+impl<'s, 'p> Reader<'s, 'p> {
+    fn new(set: &'s ImageSet<'p>) -> Self {
+        Self {
+            set,
+            facts: ImageSetFacts::default(),
+            registered: set.names.iter().map(|&(name, _)| name).collect(),
+            not_found: BTreeMap::new(),
+            has_only_bookkeeping: true,
+        }
+    }
+
+    fn read(mut self, selection: &Selection) -> ImageSetFacts<'p> {
+        for fat_binary in self.set.fat_binaries() {
+            let images = fat_binary.images.iter().filter(|image| selection.has_image(image));
+            let images = Vec::from_iter(images);
+            if images.is_empty() {
+                continue;
+            }
+            let opened = fat_binary.open();
+            for image in images {
+                let data = opened.as_ref().map_err(Clone::clone).and_then(|it| it.image(image));
+                let state = data.and_then(|data| self.read_image(image, &data));
+                self.facts
+                    .images
+                    .push(ImageFacts { image, state: state.unwrap_or_else(State::Damaged) });
+            }
+        }
+
+        let mut facts = self.facts;
+        facts.is_empty = self.has_only_bookkeeping
+            && self.registered.is_empty()
+            && !facts.images.is_empty()
+            && facts.obstacle().is_none();
+        for ((target, _), names) in self.not_found {
+            facts.missing_names.entry(target).or_default().extend(names);
+        }
+        if self.set.images().next().is_none() {
+            facts.missing_names.insert("any GPU".to_owned(), self.registered);
+        }
+        facts
+    }
+
+    fn read_image(&mut self, image: &Image, data: &[u8]) -> Result<State> {
+        let code = match identity::read(self.set, image, data)? {
+            Identity::Misfiled(truth) => return Ok(State::Misfiled(truth)),
+            Identity::Opaque => return Ok(State::Opaque),
+            Identity::Read(code) => code,
+        };
+        self.note_symbols(image, &code);
+
+        let is_for_runtime = !self.set.is_link_input && image.container != Container::Bare;
+        let mut needed_libraries = Vec::new();
+        if image.kind == Kind::OpenMp
+            && is_for_runtime
+            && let Ok(elf) = goblin::elf::Elf::parse(data)
+        {
+            needed_libraries.extend(elf.libraries.into_iter().map(str::to_owned));
+        }
+        Ok(State::Read(Contents { has_known_target: code.target.is_some(), needed_libraries }))
+    }
+
+    fn note_symbols(&mut self, image: &Image, code: &DeviceCode<'_>) {
+        let set = self.set;
+        let program =
+            if set.is_link_input { image.format as usize } else { self.facts.images.len() };
+        let not_found = self.not_found.entry((image.target_name(), program));
+        let not_found = not_found.or_insert_with(|| self.registered.clone());
+
+        for symbol in code.symbols.iter().filter(|symbol| symbol.is_defined || set.is_link_input) {
+            let is_registered = symbol.is_exported && not_found.remove(&*symbol.name);
+            self.has_only_bookkeeping &= is_bookkeeping(symbol);
+            if set.is_device_link && is_shared_state(symbol, is_registered) {
+                self.facts.shared_state.insert(symbol.name.to_vec());
+            }
+        }
+    }
+}
+
+/// What compilers and their device runtimes put into every image.
+fn is_bookkeeping(symbol: &DeviceSymbol<'_>) -> bool {
+    const STARTS: [&[u8]; 6] =
+        [b"__hip_", b"__clang_", b"__oclc_", b"_DYNAMIC", b".nv.", b"amdgpu."];
+    symbol.entity == Entity::Other && symbol.is_local
+        || STARTS.iter().any(|start| symbol.name.starts_with(start))
+}
+
+/// The host can write a constant that it registers.
+fn is_shared_state(symbol: &DeviceSymbol<'_>, is_registered: bool) -> bool {
+    // Reserved names, vtables, and the libraries that each image has to itself or that keep no
+    // state.
+    const PRIVATE: [&[u8]; 9] = [
+        b"__",
+        b"_ZT",
+        b".",
+        b"$",
+        b"_ZN4ompx",
+        b"_ZZN4ompx",
+        b"_ZN4_OMP",
+        b"_ZN4cuda",
+        b"_ZN6thrust",
+    ];
+    let is_writable =
+        symbol.entity == Entity::State || (symbol.entity == Entity::Constant && is_registered);
+    is_writable
+        && (symbol.is_weak || is_static_of_external_function(&symbol.name))
+        && !PRIVATE.iter().any(|start| symbol.name.starts_with(start))
+}
+
+/// A device link makes such a variable local, so that only its mangled name tells it from a private
+/// one.
+fn is_static_of_external_function(name: &[u8]) -> bool {
+    let Some(mut rest) = name.strip_prefix(b"_ZZ") else { return false };
+    if memchr::memmem::find(rest, b"_GLOBAL__N").is_some()
+        || rest.contains(&b'$')
+        || rest.contains(&b'.')
+    {
+        return false;
+    }
+    let is_nested = rest.iter().find(|&&byte| byte != b'Z') == Some(&b'N');
+    rest = &rest[rest.iter().take_while(|byte| b"ZNKVRO".contains(byte)).count()..];
+    // `L` before one of the function's names marks it as static.
+    while let Some(digits) = rest
+        .iter()
+        .position(|byte| !byte.is_ascii_digit())
+        .filter(|&digits| digits > 0 && is_nested)
+    {
+        let length = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(usize::MAX);
+        rest = rest[digits..].get(length..).unwrap_or_default();
+    }
+    !rest.starts_with(b"L")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_statics_of_static_functions_are_private() {
+        for name in
+            ["_ZZ4tickvE1n", "_ZZN2ns4tickEvE1n", "_ZZNK1A4LoadEvE1n", "_ZZ4tickILi1EEivE1n"]
+        {
+            assert!(is_static_of_external_function(name.as_bytes()), "{name}");
+        }
+        for name in
+            ["_ZZL4tickvE1n", "_ZZN2nsL4tickEvE1n", "_ZZN12_GLOBAL__N_14tickEvE1n", "_ZL1n", "n"]
+        {
+            assert!(!is_static_of_external_function(name.as_bytes()), "{name}");
+        }
+    }
+}

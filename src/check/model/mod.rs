@@ -1,0 +1,106 @@
+//! The read-only model of the inputs, which is all that a check sees.
+//!
+//! What is costly to know, such as the symbols of each image, is read when a check first asks for
+//! it. The model also knows its own [gaps](Fact), so that no check passes what it could not see.
+
+mod command;
+pub(super) mod device;
+pub(super) mod device_links;
+mod gaps;
+pub(super) mod host;
+mod identity;
+pub(super) mod images;
+mod link;
+pub(super) mod modules;
+pub(super) mod nvcc_modules;
+mod part;
+pub(super) mod pull;
+mod saved_list;
+pub(super) mod scope;
+mod undefined;
+
+pub(super) use self::command::{Command, Mention};
+pub(super) use self::gaps::Fact;
+pub(super) use self::link::{Link, LinkId, MisnamedWrapper};
+pub(super) use self::part::{FileId, Part, PartId, read_parts};
+pub(super) use self::saved_list::SavedList;
+use super::Options;
+use super::command::log::Log;
+use crate::{Error, Input, Member};
+
+pub(super) struct Model<'p> {
+    pub options: &'p Options,
+    pub inputs: &'p [Input],
+    /// The members of all inputs that could be read, by [`PartId`].
+    pub parts: &'p [Part<'p>],
+    /// The links that are judged, by [`LinkId`]. `verify` has one for the objects and one for each
+    /// linked file, and `explain` has just one.
+    pub links: Vec<Link<'p>>,
+    /// The shared libraries on `explain`'s link line. What is inside them is not this link's doing,
+    /// so only the checks that look at the whole process see them.
+    pub libraries: Vec<Link<'p>>,
+    pub log: &'p Log,
+    pub saved_list: Option<SavedList<'p>>,
+    pub unreadable: &'p [Error],
+    /// The inputs are those of one link, as in `explain`.
+    pub is_one_link: bool,
+    /// An input that may matter is left out, so no check can pass.
+    pub is_incomplete: bool,
+}
+
+/// One input, with its members that could be read.
+pub(super) struct File<'p> {
+    pub input: &'p Input,
+    pub parts: &'p [Part<'p>],
+}
+
+impl File<'_> {
+    pub fn has_all_members(&self) -> bool {
+        self.input.members().is_ok_and(|members| members.len() == self.parts.len())
+    }
+}
+
+impl<'p> Model<'p> {
+    /// Returns the inputs that are judged, which are all but `explain`'s shared libraries.
+    pub fn judged_files(&self) -> impl Iterator<Item = File<'p>> {
+        let files = self.parts.chunk_by(|a, b| a.file == b.file);
+        let judged = files.filter(|parts| parts.iter().any(|part| self.is_judged(part)));
+        judged.map(|parts| File { input: &self.inputs[parts[0].file.0], parts })
+    }
+
+    /// Returns the parts that every check must examine in order to pass.
+    pub fn judged_parts(&self) -> impl Iterator<Item = &'p Part<'p>> {
+        self.parts.iter().filter(|part| self.is_judged(part))
+    }
+
+    fn is_judged(&self, part: &Part<'_>) -> bool {
+        !(self.is_one_link && part.is_linked())
+    }
+
+    /// Returns the judged links and then the libraries. Unless the files are to be checked
+    /// separately, they are all loaded into one process.
+    pub fn all_links(&self) -> impl Iterator<Item = &Link<'p>> {
+        self.links.iter().chain(&self.libraries)
+    }
+
+    /// Returns the link that takes the objects of `file`.
+    pub fn link_of(&self, file: FileId) -> Option<&Link<'p>> {
+        self.links.iter().find(|link| link.has_file(file))
+    }
+
+    /// Counts the selected images of the judged links.
+    pub fn image_count(&self) -> usize {
+        self.links.iter().map(Link::selected_image_count).sum()
+    }
+
+    /// Whether it is certain that no input has a selected image.
+    pub fn has_no_device_code(&self) -> bool {
+        self.unreadable.is_empty()
+            && self.parts.iter().all(|part| part.unseen_code().is_none())
+            && self.all_links().all(|link| link.selected_image_count() == 0)
+    }
+
+    pub fn json_name(&self, file: FileId) -> String {
+        Member::whole(self.inputs[file.0].path(), &[]).json_names().0
+    }
+}

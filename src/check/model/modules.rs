@@ -1,0 +1,260 @@
+//! Device code that is not linked yet: which files must be linked together, and what a device link
+//! would find twice or not at all.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+pub(in crate::check) use super::device_links::Module;
+use super::device_links::{self, MACHINE_CODE, TargetLink};
+use super::gaps::Gap;
+use super::part::{FileId, Part};
+use super::undefined::{self, Uses};
+use crate::device_graph::DisjointSets;
+use crate::format::bitcode::{self, Linkage};
+use crate::naming::{ID_MARKERS, Role};
+use crate::{Format, Image, Kind, Result, parallel};
+
+/// Stands for a set of files whose device code must be linked together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Cluster(usize);
+
+pub(in crate::check) struct Modules<'p> {
+    all: Vec<Module<'p>>,
+    /// The parts whose device code is not read in full.
+    gaps: Vec<Gap<'p>>,
+    /// The symbols with several strong definitions, and the positions of the modules with one.
+    duplicates: BTreeMap<(Kind, Vec<u8>), Vec<usize>>,
+    /// What any module reaches and nothing defines.
+    undefined: BTreeMap<Vec<u8>, Uses>,
+    clusters: HashMap<FileId, Cluster>,
+    /// The clusters whose device link would fail.
+    unlinkable: OnceCell<HashSet<Cluster>>,
+}
+
+/// A device symbol that no module defines.
+pub(in crate::check) struct Undefined<'m, 'p> {
+    pub name: &'m [u8],
+    /// The modules whose device code uses it.
+    pub users: Vec<&'m Module<'p>>,
+    /// One of those uses stays, whatever link-time optimisation does.
+    pub is_certain: bool,
+    /// The modules that name it only because their host code does.
+    pub host_users: Vec<&'m Module<'p>>,
+}
+
+impl<'p> Modules<'p> {
+    pub fn read(parts: &[&'p Part<'p>]) -> Self {
+        let (mut all, mut gaps) = (Vec::new(), Vec::new());
+        for (&part, modules) in parts.iter().zip(parallel::map(parts, |part| modules_of(part))) {
+            match modules {
+                Ok(modules) => all.extend(modules),
+                Err(_) => gaps.push(Gap { part, reason: "its device code is damaged" }),
+            }
+        }
+
+        let facts = device_links::facts_of(&all);
+        for (module, facts) in all.iter().zip(&facts) {
+            let part = module.part;
+            gaps.extend(obstacle_in(module, facts).map(|reason| Gap { part, reason }));
+        }
+        let links = device_links::links_of(&all, &facts);
+        let duplicates = find_duplicates(&all, &links);
+        let undefined = undefined::find(&all, &links, |_| true);
+        let clusters = find_clusters(&all, &links);
+        Self { all, gaps, duplicates, undefined, clusters, unlinkable: OnceCell::new() }
+    }
+
+    pub fn all(&self) -> &[Module<'p>] {
+        &self.all
+    }
+
+    pub fn gaps(&self) -> &[Gap<'p>] {
+        &self.gaps
+    }
+
+    /// Gives `inspect` the graph of each language and target. The graphs take much memory and are
+    /// not kept, so a check should call this only when it has a reason to look.
+    pub fn with_graphs<T>(&self, inspect: impl FnOnce(&[TargetLink<'_>]) -> T) -> T {
+        let facts = device_links::facts_of(&self.all);
+        inspect(&device_links::links_of(&self.all, &facts))
+    }
+
+    /// The symbols with several strong definitions, with one module of each part that defines them.
+    pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&Module<'p>>)> {
+        self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))
+    }
+
+    /// Returns what the modules that are `wanted` need and nothing defines, in the order of names.
+    pub fn undefined(&self, wanted: impl Fn(&Module<'_>) -> bool) -> Vec<Undefined<'_, 'p>> {
+        if self.undefined.is_empty() {
+            return Vec::new();
+        }
+        let needed = self.with_graphs(|links| undefined::find(&self.all, links, wanted));
+
+        let mut all = Vec::new();
+        for name in self.undefined.keys() {
+            let Some(uses) = needed.get(name) else { continue };
+            all.push(Undefined {
+                name,
+                users: self.modules_at(&uses.in_device_code),
+                is_certain: uses.is_certain,
+                host_users: self.modules_at(&uses.in_host_code),
+            });
+        }
+        all
+    }
+
+    fn modules_at<'i>(&self, positions: impl IntoIterator<Item = &'i usize>) -> Vec<&Module<'p>> {
+        positions.into_iter().map(|&position| &self.all[position]).collect()
+    }
+
+    fn cluster_of(&self, module: &Module<'_>) -> Cluster {
+        self.clusters[&module.part.file]
+    }
+
+    fn find_unlinkable(&self) -> HashSet<Cluster> {
+        let mut unlinkable = HashSet::new();
+        for (name, uses) in &self.undefined {
+            for user in self.modules_at(&uses.in_device_code) {
+                if !user.may_find_elsewhere(name) {
+                    unlinkable.insert(self.cluster_of(user));
+                }
+            }
+        }
+
+        for (_, definers) in self.duplicates() {
+            let mut seen = HashSet::new();
+            let clusters = definers.into_iter().map(|module| self.cluster_of(module));
+            unlinkable.extend(clusters.filter(|&cluster| !seen.insert(cluster)));
+        }
+
+        // All objects of a cluster must have the same targets.
+        let mut usual_targets = HashMap::new();
+        for module in &self.all {
+            let (cluster, kind) = (self.cluster_of(module), module.image.kind);
+            let images = module.part.unlinked_images().filter(|image| image.kind == kind);
+            let targets: BTreeSet<String> = images.map(Image::target_name).collect();
+            if *usual_targets.entry((cluster, kind)).or_insert(targets.clone()) != targets {
+                unlinkable.insert(cluster);
+            }
+        }
+        unlinkable
+    }
+
+    pub fn can_relink(&self, files: &[FileId]) -> bool {
+        let unlinkable = self.unlinkable.get_or_init(|| self.find_unlinkable());
+        let mut clusters = files.iter().map(|file| self.clusters.get(file));
+        clusters.all(|cluster| cluster.is_some_and(|cluster| !unlinkable.contains(cluster)))
+    }
+
+    /// Returns the files whose device code has nothing to do with that of any other.
+    pub fn files_that_stand_alone(&self) -> HashSet<FileId> {
+        let mut sizes: HashMap<Cluster, usize> = HashMap::new();
+        for &cluster in self.clusters.values() {
+            *sizes.entry(cluster).or_default() += 1;
+        }
+        let alone = self.clusters.iter().filter(|(_, cluster)| sizes[cluster] == 1);
+        alone.map(|(&file, _)| file).collect()
+    }
+
+    /// Returns the sets of files that `files` must be relinked in, with one part for each file.
+    pub fn linked_with(&self, files: &[FileId]) -> Vec<Vec<&'p Part<'p>>> {
+        let mut sets: BTreeMap<Cluster, Vec<_>> =
+            files.iter().map(|file| (self.clusters[file], Vec::new())).collect();
+        for file in self.all.chunk_by(|a, b| a.part.file == b.part.file) {
+            sets.entry(self.cluster_of(&file[0])).and_modify(|set| set.push(file[0].part));
+        }
+        sets.into_values().collect()
+    }
+}
+
+impl Module<'_> {
+    /// OpenMP's device links also search a C library, and for the CPU any library.
+    pub fn may_find_elsewhere(&self, name: &[u8]) -> bool {
+        self.image.kind == Kind::OpenMp
+            && (!name.starts_with(b"_Z") || self.image.triple.contains("-linux"))
+    }
+}
+
+fn obstacle_in(module: &Module<'_>, facts: &bitcode::Module<'_>) -> Option<&'static str> {
+    match (module.image.format, facts.unreadable) {
+        (Format::Bitcode, None) => None,
+        (Format::Cubin | Format::Object | Format::CodeObject, Some(MACHINE_CODE)) => None,
+        (Format::Ptx | Format::LtoIr | Format::Spirv | Format::Unknown, _) => {
+            Some("its device code is PTX, LTO-IR or SPIR-V, whose functions fatsaw does not read")
+        }
+        _ => Some("its device code is damaged, or has records that fatsaw does not know"),
+    }
+}
+
+fn find_duplicates(
+    all: &[Module<'_>],
+    links: &[TargetLink<'_>],
+) -> BTreeMap<(Kind, Vec<u8>), Vec<usize>> {
+    let mut duplicates = BTreeMap::new();
+    for link in links {
+        for nodes in link.graph.duplicates() {
+            let name = link.graph.global(nodes[0]).name;
+            let definers = Vec::from_iter(nodes.iter().map(|&node| link.module_of(node)));
+            // Names with a compilation id clash with it, and are cured with it.
+            if !has_compilation_id(name) {
+                duplicates.entry((all[definers[0]].image.kind, name.to_vec())).or_insert(definers);
+            }
+        }
+    }
+    duplicates
+}
+
+fn has_compilation_id(name: &[u8]) -> bool {
+    Role::of(name).is_some()
+        || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
+}
+
+fn find_clusters(all: &[Module<'_>], links: &[TargetLink<'_>]) -> HashMap<FileId, Cluster> {
+    let mut files = DisjointSets::new(all.last().map_or(0, |last| last.part.file.0 + 1));
+    for link in links {
+        let graph = &link.graph;
+        for node in graph.nodes() {
+            let global = graph.global(node);
+            if global.linkage == Linkage::Local || global.is_shared_memory() {
+                continue;
+            }
+            // A file keeps its own copy of a function, but a variable must exist once.
+            let is_unique = global.is_state() || Role::of(global.name) == Some(Role::Cuid);
+            let partner = if is_unique && !global.is_declaration() {
+                graph.first_definition(global.symbol_name())
+            } else {
+                graph.definition(node)
+            };
+            if let Some(partner) = partner {
+                let [a, b] = [node, partner].map(|node| all[link.module_of(node)].part.file.0);
+                files.unite(a, b);
+            }
+        }
+    }
+
+    // Code that calls through pointers, or may, needs every function whose address is taken.
+    if links.iter().any(TargetLink::may_call_indirectly) {
+        for module in all {
+            files.unite(module.part.file.0, all[0].part.file.0);
+        }
+    }
+    all.iter().map(|it| (it.part.file, Cluster(files.find(it.part.file.0)))).collect()
+}
+
+fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
+    // PTX and LTO-IR repeat what a cubin beside them says.
+    let is_telling =
+        |image: &Image| matches!(image.format, Format::Bitcode | Format::Cubin | Format::Object);
+    let told: HashSet<Kind> =
+        part.unlinked_images().filter(|image| is_telling(image)).map(|image| image.kind).collect();
+    let mut modules = Vec::new();
+    for fat_binary in part.inventory.fat_binaries.iter().filter(|it| part.is_link_input(it)) {
+        for (image, data) in fat_binary.images.iter().zip(fat_binary.image_data()?) {
+            if is_telling(image) || !told.contains(&image.kind) {
+                modules.push(Module { part, image, data });
+            }
+        }
+    }
+    Ok(modules)
+}

@@ -1,0 +1,29 @@
+//! The ids by which nvcc's objects and its device-link stubs know each other.
+
+use super::part::Part;
+use crate::naming;
+
+/// A stub lists the id of each object that it serves after this word.
+const SERVED: &[u8] = b"def ";
+
+/// Returns the id of each nvcc object in `part`.
+pub(in crate::check) fn own_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+    listed_ids(part).filter(|id| !id.starts_with(SERVED))
+}
+
+/// Returns the id of each object that the device-link stubs in `part` serve.
+pub(in crate::check) fn served_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+    listed_ids(part).filter_map(|id| id.strip_prefix(SERVED))
+}
+
+/// Returns the name of the stub's function that the object with `id` calls.
+pub(in crate::check) fn registration_function(id: &[u8]) -> Vec<u8> {
+    [naming::NV_REGISTRATION.as_bytes(), id].concat()
+}
+
+fn listed_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+    let (list_name, _) = naming::NV_LINK_SECTIONS[1];
+    let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
+    let lists = sections.filter(move |section| section.name.starts_with(list_name.as_bytes()));
+    lists.flat_map(|section| section.data.split(|&byte| byte == 0)).filter(|id| !id.is_empty())
+}

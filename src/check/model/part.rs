@@ -1,0 +1,285 @@
+//! Parts: the objects, archive members and linked files of all inputs, each read once.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::path::Path;
+
+use super::host::{self, HostCode, Name, Registrar, Route};
+use crate::edit::{Binding, binding, gcc_lto_symbols};
+use crate::error::Within;
+use crate::format::elf::{Elf, abi};
+use crate::format::{Magic, bitcode};
+use crate::inventory::{FatBinary, Host, holds_unlinked_code};
+use crate::naming::Role;
+use crate::{Error, Image, Input, Inventory, Kind, Member, Result, parallel};
+
+/// An input's position among all inputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::check) struct FileId(pub usize);
+
+/// A part's position among all parts. They are in the order of their files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::check) struct PartId(pub usize);
+
+/// Parts are compared by their ids, and shown as `file(member)`.
+pub(in crate::check) struct Part<'a> {
+    pub id: PartId,
+    pub file: FileId,
+    pub member: Member<'a>,
+    pub inventory: Inventory<'a>,
+    /// The containers among its ordinary data, which only `list --scan` shows.
+    pub unlisted: Vec<FatBinary<'a>>,
+    /// The symbols that other files can see. For a linked file, these are the dynamic ones.
+    pub symbols: Vec<LinkSymbol<'a>>,
+    pub code: HostCode<'a>,
+    /// Why its containers could not be read. Its inventory is then empty.
+    pub damage: Option<Error>,
+    /// Why it may have device code that is neither in its inventory nor among the unlisted.
+    pub obstacle: Option<&'static str>,
+}
+
+pub(in crate::check) struct LinkSymbol<'a> {
+    pub name: Name<'a>,
+    pub binding: Binding,
+    /// It is a weak reference, which pulls in no archive member.
+    pub is_optional: bool,
+}
+
+/// Reads every member. What cannot be read at all goes into `unreadable`, and the rest is still
+/// checked.
+pub(in crate::check) fn read_parts<'a>(
+    inputs: &'a [Input],
+    unreadable: &mut Vec<Error>,
+) -> Vec<Part<'a>> {
+    let mut members = Vec::new();
+    for (index, input) in inputs.iter().enumerate() {
+        match input.members() {
+            Ok(found) => members.extend(found.into_iter().map(|member| (FileId(index), member))),
+            Err(error) => unreadable.push(error),
+        }
+    }
+
+    let mut parts = Vec::with_capacity(members.len());
+    for read in parallel::map(&members, |&(file, member)| Part::read(file, member)) {
+        match read {
+            Ok(part) => parts.push(Part { id: PartId(parts.len()), ..part }),
+            Err(error) => unreadable.push(error),
+        }
+    }
+    parts
+}
+
+impl<'a> Part<'a> {
+    fn read(file: FileId, member: Member<'a>) -> Result<Self> {
+        let (inventory, damage) = match Inventory::of(&member) {
+            Ok(inventory) => (inventory, None),
+            Err(error) => (without_containers(member, &error)?, Some(error)),
+        };
+        let (symbols, code) = read_host(&inventory).within(|| member)?;
+
+        let (unlisted, obstacle) = match unlisted_containers(&inventory) {
+            _ if damage.is_some() => (Vec::new(), Some("its containers are damaged")),
+            Ok(unlisted) => (unlisted, None),
+            Err(obstacle) => (Vec::new(), Some(obstacle)),
+        };
+        let id = PartId(0);
+        Ok(Self { id, file, member, inventory, unlisted, symbols, code, damage, obstacle })
+    }
+
+    pub fn path(&self) -> &'a Path {
+        self.member.file
+    }
+
+    pub fn is_in_archive(&self) -> bool {
+        self.member.name.is_some()
+    }
+
+    /// Whether it is a shared library or an executable.
+    pub fn is_linked(&self) -> bool {
+        self.inventory.elf().is_some_and(|elf| !elf.is_relocatable())
+    }
+
+    pub fn has_bitcode_host(&self) -> bool {
+        matches!(self.inventory.host, Host::Bitcode(_))
+    }
+
+    /// Returns the major version of the LLVM that wrote its device bitcode.
+    pub fn llvm_version(&self) -> Option<u32> {
+        let fat_binary = self.inventory.fat_binaries.iter().find(|it| self.is_link_input(it))?;
+        let opened = fat_binary.open().ok()?;
+        let data = opened.image(fat_binary.images.first()?).ok()?;
+        bitcode::File::parse(&data).ok()?.producer_version()
+    }
+
+    pub fn has_lto_code(&self) -> bool {
+        let mut sections = self.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
+        self.has_bitcode_host() || sections.any(|section| section.name.starts_with(b".gnu.lto_"))
+    }
+
+    pub fn definitions(&self) -> impl Iterator<Item = &LinkSymbol<'a>> {
+        self.symbols.iter().filter(|symbol| symbol.binding.is_exported())
+    }
+
+    pub fn defines(&self, name: &[u8]) -> bool {
+        self.definitions().any(|symbol| *symbol.name == *name)
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &[u8]> {
+        let undefined = self.symbols.iter().filter(|symbol| symbol.binding == Binding::Undefined);
+        undefined.filter(|symbol| !symbol.is_optional).map(|symbol| &*symbol.name)
+    }
+
+    /// Whether one of its containers is there for a device link, and not for a runtime.
+    pub fn is_link_input(&self, fat_binary: &FatBinary<'_>) -> bool {
+        match (self.inventory.elf(), fat_binary.section) {
+            (Some(elf), Some(index)) => {
+                let section = &elf.sections[index];
+                holds_unlinked_code(section) || host::is_prelinked(section)
+            }
+            _ => fat_binary.images.iter().any(|image| !image.linked),
+        }
+    }
+
+    pub fn unlinked_images(&self) -> impl Iterator<Item = &Image> {
+        let unlinked = self.inventory.fat_binaries.iter().filter(|it| self.is_link_input(it));
+        unlinked.flat_map(|fat_binary| &fat_binary.images)
+    }
+
+    pub fn has_finished_images(&self) -> bool {
+        self.inventory.fat_binaries.iter().any(|fat_binary| !self.is_link_input(fat_binary))
+    }
+
+    /// Returns its listed and its unlisted images.
+    pub fn all_images(&self) -> impl Iterator<Item = &Image> {
+        let unlisted = self.unlisted.iter().flat_map(|fat_binary| &fat_binary.images);
+        self.inventory.images().chain(unlisted)
+    }
+
+    /// Whether it has no device code for certain.
+    pub fn is_host_only(&self) -> bool {
+        self.obstacle.is_none()
+            && self.inventory.fat_binaries.is_empty()
+            && self.unlisted.is_empty()
+            && self.code.registrars.is_empty()
+            && self.code.entries.is_empty()
+    }
+
+    /// Returns why it may have device code that matters and that its inventory does not show. The
+    /// inputs of a relink that stay in its output do not matter, since no runtime loads them.
+    pub fn unseen_code(&self) -> Option<&'static str> {
+        if self.unlisted.iter().all(|fat_binary| self.is_link_input(fat_binary)) {
+            return self.obstacle;
+        }
+        Some("it has device code in ordinary data sections, which `fatsaw list --scan` shows")
+    }
+}
+
+impl fmt::Display for Part<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.member.fmt(formatter)
+    }
+}
+
+impl PartialEq for Part<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Part<'_> {}
+
+impl PartialOrd for Part<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Part<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id.cmp(&other.id)
+    }
+}
+
+impl Hash for Part<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+/// Returns what is left of `member` if only its containers are damaged, and `damage` otherwise.
+fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventory<'a>> {
+    let host = match Magic::of(member.data) {
+        Magic::Elf => Host::Elf(Elf::parse(member.data).within(|| member)?),
+        Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin => {
+            Host::None
+        }
+        _ => return Err(damage.clone()),
+    };
+    Ok(Inventory { member, host, fat_binaries: Vec::new() })
+}
+
+/// The error is the reason why there may be device code that cannot be found.
+fn unlisted_containers<'a>(
+    inventory: &Inventory<'a>,
+) -> std::result::Result<Vec<FatBinary<'a>>, &'static str> {
+    if inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
+        return Err("it has no section table");
+    }
+    inventory.unlisted().map_err(|_| "its data sections cannot be searched for device code")
+}
+
+fn read_host<'a>(inventory: &Inventory<'a>) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
+    match &inventory.host {
+        Host::Elf(elf) => read_elf_host(inventory, elf),
+        Host::Bitcode(data) => read_bitcode_host(data),
+        Host::None => Ok(Default::default()),
+    }
+}
+
+fn read_elf_host<'a>(
+    inventory: &Inventory<'a>,
+    elf: &Elf<'a>,
+) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
+    let mut symbols = Vec::new();
+    for (name, binding) in gcc_lto_symbols(elf)? {
+        symbols.push(LinkSymbol { name, binding, is_optional: false });
+    }
+
+    let (all, dynamic) = (elf.symbols()?, elf.dynamic_symbols()?);
+    for symbol in if elf.is_relocatable() { &all } else { &dynamic } {
+        if !symbol.is_local() && !symbol.name.is_empty() {
+            symbols.push(LinkSymbol {
+                name: symbol.name.clone(),
+                binding: binding(elf, symbol),
+                is_optional: symbol.bind == abi::STB_WEAK,
+            });
+        }
+    }
+    symbols.shrink_to_fit();
+    Ok((symbols, HostCode::read(inventory, elf, &all)?))
+}
+
+/// Of host bitcode only the symbols are read. They tell which fat binary it registers with.
+fn read_bitcode_host<'a>(data: &[u8]) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
+    let (mut symbols, mut code) = (Vec::new(), HostCode::default());
+    for symbol in bitcode::File::parse(data)?.linker_symbols()? {
+        let name: Name<'a> = symbol.name.to_vec().into();
+        let binding = match (symbol.defined, symbol.weak) {
+            (false, _) => Binding::Undefined,
+            (true, true) => Binding::Weak,
+            (true, false) => Binding::Strong,
+        };
+        match Role::of(&name) {
+            Some(Role::FatBinary) if !symbol.defined => {
+                code.registrars.push(Registrar::new(Kind::Hip, Route::Symbol(name.clone())));
+            }
+            Some(Role::Registration) if !symbol.defined => {
+                code.registrars.push(Registrar::new(Kind::Cuda, Route::Stub(name.clone())));
+            }
+            _ => {}
+        }
+        symbols.push(LinkSymbol { name, binding, is_optional: symbol.weak });
+    }
+    Ok((symbols, code))
+}

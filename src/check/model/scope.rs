@@ -1,0 +1,353 @@
+//! A scope is what ends up in one executable or shared library. Resolving it tells which names each
+//! fat binary will be asked for, and which objects still wait for a device link.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Index;
+
+use super::host::{Entries, Registrar, Route};
+use super::part::{Part, PartId};
+use crate::edit::Binding;
+use crate::inventory::FatBinary;
+use crate::naming::EntryLayout;
+use crate::{Container, Image, Kind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::check) struct ImageSetId(pub usize);
+
+#[derive(Default)]
+pub(in crate::check) struct Scope<'p> {
+    /// In order.
+    pub parts: Vec<&'p Part<'p>>,
+    /// For each symbol, the objects that define it, in order.
+    definitions: HashMap<&'p [u8], Vec<Definition<'p>>>,
+    pub image_sets: Vec<ImageSet<'p>>,
+    pub registrations: Vec<ResolvedRegistration<'p>>,
+    pub waiting: Vec<Waiting<'p>>,
+    /// The parts whose kernels of one language have a linked image, and so need no device link.
+    pub device_linked: BTreeSet<(&'p Part<'p>, Kind)>,
+    /// For each entry section and language, the image sets whose constructors iterate over it. More
+    /// than one is an error.
+    pub entry_section_readers: BTreeMap<(&'p [u8], Kind), Vec<ImageSetId>>,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::check) struct Definition<'p> {
+    pub part: &'p Part<'p>,
+    pub binding: Binding,
+}
+
+/// The images from which a GPU takes one: a fat binary, or one object's rdc code in one language.
+pub(in crate::check) struct ImageSet<'p> {
+    pub id: ImageSetId,
+    pub part: &'p Part<'p>,
+    /// Positions among the fat binaries of the part.
+    positions: Vec<usize>,
+    /// It is for a device link, and not for a runtime.
+    pub is_link_input: bool,
+    /// It comes from a device link, and not from a compilation without rdc.
+    pub is_device_link: bool,
+    /// Each name that is registered with it, and the part that registers it.
+    pub names: Vec<(&'p [u8], &'p Part<'p>)>,
+}
+
+/// A module constructor such as `__hip_module_ctor`, and the images that it gives to the runtime.
+pub(in crate::check) struct ResolvedRegistration<'p> {
+    pub part: &'p Part<'p>,
+    pub registrar: &'p Registrar<'p>,
+    pub image_set: ImageSetId,
+}
+
+/// A part whose kernels and variables have no finished image in this scope.
+pub(in crate::check) struct Waiting<'p> {
+    pub part: &'p Part<'p>,
+    pub kind: Kind,
+    pub driver: Driver,
+    /// The symbol that it needs, or its entry section.
+    pub wants: &'p [u8],
+    pub names: &'p [&'p [u8]],
+    /// Whether it has the device code from which a link could make that image.
+    pub has_code: bool,
+    /// An early-linked image set that still has the common name, `__hip_fatbin` or the default
+    /// entry section. This object would bind to it, and register its kernels with the wrong image.
+    pub captured_by: Option<ImageSetId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::check) enum Driver {
+    Old,
+    New(EntryLayout),
+    Nvcc,
+}
+
+/// For each part, the image set of each of its fat binaries.
+type SetsOfParts = HashMap<PartId, Vec<ImageSetId>>;
+
+impl<'p> Scope<'p> {
+    /// `parts` must be in order.
+    pub fn new(parts: Vec<&'p Part<'p>>) -> Self {
+        let mut scope = Self { parts: parts.clone(), ..Self::default() };
+        scope.collect_definitions();
+
+        let mut sets = SetsOfParts::new();
+        for &part in parts.iter().filter(|part| !part.inventory.fat_binaries.is_empty()) {
+            sets.insert(part.id, scope.add_image_sets(part));
+        }
+
+        let stubs = sets_of_only_stubs(&parts, &sets);
+        for &part in &parts {
+            for registrar in &part.code.registrars {
+                scope.resolve_registrar(part, registrar, &sets, &stubs);
+            }
+        }
+        for readers in scope.entry_section_readers.values_mut() {
+            readers.sort_unstable();
+        }
+        for &part in &parts {
+            for entries in &part.code.entries {
+                scope.resolve_entries(part, entries);
+            }
+        }
+        scope.register_waiting_names_with_own_code();
+        scope
+    }
+
+    pub fn has_part(&self, part: &Part<'_>) -> bool {
+        self.parts.binary_search_by_key(&part.id, |own| own.id).is_ok()
+    }
+
+    pub fn is_device_linked(&self, part: &'p Part<'p>, kind: Kind) -> bool {
+        self.device_linked.contains(&(part, kind))
+    }
+
+    pub fn definitions_of(&self, symbol: &[u8]) -> &[Definition<'p>] {
+        self.definitions.get(symbol).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn strong_definers(&self, symbol: &[u8]) -> impl Iterator<Item = &'p Part<'p>> {
+        let strong = self.definitions_of(symbol).iter().filter(|it| it.binding == Binding::Strong);
+        strong.map(|definition| definition.part)
+    }
+
+    /// Returns the definition that `user` was built to go with: its own, one in its archive, or
+    /// else the first.
+    pub fn definition_for(&self, user: &Part<'_>, symbol: &[u8]) -> Option<Definition<'p>> {
+        nearest_to(user, self.definitions_of(symbol), |definition| definition.part).copied()
+    }
+
+    fn collect_definitions(&mut self) {
+        self.definitions.reserve(self.parts.iter().map(|part| part.definitions().count()).sum());
+        for &part in self.parts.iter().filter(|part| !part.is_linked()) {
+            for symbol in part.definitions() {
+                let known = self.definitions.entry(&symbol.name).or_default();
+                // A fat LTO object has each name twice.
+                if known.last().is_none_or(|last| last.part != part) {
+                    known.push(Definition { part, binding: symbol.binding });
+                }
+            }
+        }
+    }
+
+    /// Returns the image set of each fat binary of `part`.
+    fn add_image_sets(&mut self, part: &'p Part<'p>) -> Vec<ImageSetId> {
+        // The fat binaries that one constructor registers make one set, named after the first.
+        let mut first_of = HashMap::new();
+        for registrar in &part.code.registrars {
+            if let Route::Here(positions) = &registrar.route {
+                first_of.extend(positions.iter().map(|&position| (position, positions[0])));
+            }
+        }
+
+        let (mut known, mut ids) = (HashMap::new(), Vec::new());
+        for (position, fat_binary) in part.inventory.fat_binaries.iter().enumerate() {
+            let mut first = first_of.get(&position).copied();
+            // These containers hold one image each, so that all of one language make a set.
+            let holds_one_image =
+                matches!(fat_binary.container, Container::BundleSection | Container::OffloadBinary);
+            if first.is_none() && !holds_one_image {
+                first = Some(position);
+            }
+
+            let is_link_input = part.is_link_input(fat_binary);
+            let kind = fat_binary.images.first().map(|image| image.kind);
+            let next_id = ImageSetId(self.image_sets.len());
+            let id = *known.entry((is_link_input, first, kind)).or_insert(next_id);
+            if id == next_id {
+                let (positions, names) = Default::default();
+                let is_device_link = false;
+                let set = ImageSet { id, part, positions, is_link_input, is_device_link, names };
+                self.image_sets.push(set);
+            }
+            self.image_sets[id.0].positions.push(position);
+            ids.push(id);
+        }
+        ids
+    }
+
+    fn resolve_registrar(
+        &mut self,
+        part: &'p Part<'p>,
+        registrar: &'p Registrar<'p>,
+        sets: &SetsOfParts,
+        stubs: &HashMap<PartId, ImageSetId>,
+    ) {
+        let (wants, driver) = match &registrar.route {
+            Route::Here(positions) => {
+                return self.register(part, registrar, sets[&part.id][positions[0]]);
+            }
+            Route::Symbol(name) => (&**name, Driver::Old),
+            Route::Stub(name) => (&**name, Driver::Nvcc),
+            Route::Unlisted | Route::Broken => return,
+        };
+
+        // Linking has resolved a stub's function, and localising may have.
+        let has_own_stub =
+            driver == Driver::Nvcc && (part.is_linked() || !part.needs().any(|name| name == wants));
+        let definer = if has_own_stub {
+            Some(part)
+        } else {
+            self.definition_for(part, wants).map(|definition| definition.part)
+        };
+        let set = definer.and_then(|definer| match driver {
+            Driver::Nvcc => stubs.get(&definer.id).copied(),
+            _ => Some(sets[&definer.id][*definer.code.fat_binary_names.get(wants)?]),
+        });
+
+        let Registrar { kind, ref names, .. } = *registrar;
+        let has_code = part.unlinked_images().any(|image| image.kind == kind);
+        let is_captured =
+            driver == Driver::Old && has_code && set.is_some_and(|set| self.is_foreign(set, part));
+        if let Some(set) = set
+            && !is_captured
+        {
+            self.register(part, registrar, set);
+        } else if definer.is_some() && set.is_none() {
+            self.device_linked.insert((part, kind));
+        } else {
+            let captured_by = set;
+            self.waiting.push(Waiting { part, kind, driver, wants, names, has_code, captured_by });
+        }
+    }
+
+    /// Whether `set` was linked for other objects than `part`. A wrapper that stands alone may be
+    /// for any.
+    fn is_foreign(&self, set: ImageSetId, part: &Part<'_>) -> bool {
+        let holder = self[set].part;
+        let has_own_names = !holder.code.entries.is_empty()
+            || holder.code.registrars.iter().any(|own| own.walks.is_none());
+        holder.id != part.id && has_own_names
+    }
+
+    fn register(&mut self, part: &'p Part<'p>, registrar: &'p Registrar<'p>, id: ImageSetId) {
+        let set = &mut self.image_sets[id.0];
+        set.names.extend(registrar.names.iter().map(|&name| (name, part)));
+        set.is_device_link |= registrar.is_device_link;
+        if let Some(section) = &registrar.walks {
+            self.entry_section_readers.entry((section, registrar.kind)).or_default().push(id);
+        }
+        self.device_linked.insert((part, registrar.kind));
+        self.registrations.push(ResolvedRegistration { part, registrar, image_set: id });
+    }
+
+    fn resolve_entries(&mut self, part: &'p Part<'p>, entries: &'p Entries<'p>) {
+        let Entries { kind, ref section, ref names, layout } = *entries;
+        // It is a finding of its own if several sets read one section. Here each keeps the entries
+        // that it was built for.
+        let readers = self.entry_section_readers.get(&(section, kind));
+        let readers = readers.map_or(&[][..], Vec::as_slice);
+        let reader = nearest_to(part, readers, |&set| self[set].part).copied();
+
+        let has_code = part.unlinked_images().any(|image| image.kind == kind);
+        if let Some(set) = reader
+            && !(has_code && self.is_foreign(set, part))
+        {
+            self.image_sets[set.0].names.extend(names.iter().map(|&name| (name, part)));
+            self.device_linked.insert((part, kind));
+        } else {
+            let (driver, wants, captured_by) = (Driver::New(layout), &**section, reader);
+            self.waiting.push(Waiting { part, kind, driver, wants, names, has_code, captured_by });
+        }
+    }
+
+    /// What a waiting object registers must be in its own device code.
+    fn register_waiting_names_with_own_code(&mut self) {
+        let mut own_code: HashMap<(PartId, Kind), Vec<ImageSetId>> = HashMap::new();
+        for set in self.image_sets.iter().filter(|set| set.is_link_input) {
+            own_code.entry((set.part.id, set.kind())).or_default().push(set.id);
+        }
+        for waiting in &self.waiting {
+            if let Some(&[set]) = own_code.get(&(waiting.part.id, waiting.kind)).map(Vec::as_slice)
+            {
+                let names = waiting.names.iter().map(|&name| (name, waiting.part));
+                self.image_sets[set.0].names.extend(names);
+            }
+        }
+    }
+}
+
+impl<'p> Index<ImageSetId> for Scope<'p> {
+    type Output = ImageSet<'p>;
+
+    fn index(&self, id: ImageSetId) -> &ImageSet<'p> {
+        &self.image_sets[id.0]
+    }
+}
+
+impl<'p> ImageSet<'p> {
+    pub fn fat_binaries(&self) -> impl Iterator<Item = &'p FatBinary<'p>> {
+        let all = &self.part.inventory.fat_binaries;
+        self.positions.iter().map(|&position| &all[position])
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &'p Image> {
+        self.fat_binaries().flat_map(|fat_binary| &fat_binary.images)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.images().next().map_or(Kind::None, |image| image.kind)
+    }
+
+    /// Returns `file(member)`, and which of its fat binaries this is if it has several.
+    pub fn label(&self) -> String {
+        let part = self.part;
+        let mut finished = part.inventory.fat_binaries.iter().filter(|it| !part.is_link_input(it));
+        if !self.is_link_input && finished.nth(self.positions.len()).is_some() {
+            format!("{part} (fat binary {})", self.positions[0])
+        } else {
+            part.to_string()
+        }
+    }
+}
+
+/// Of `items`, which are in the order of their parts, returns the one in `user` itself, the first in
+/// its archive, or else the first of all.
+fn nearest_to<'i, 'p, T>(
+    user: &Part<'_>,
+    items: &'i [T],
+    part_of: impl Fn(&T) -> &'p Part<'p>,
+) -> Option<&'i T> {
+    let own = items.get(items.partition_point(|item| part_of(item).id < user.id));
+    if own.is_some_and(|item| part_of(item).id == user.id) {
+        return own;
+    }
+    let in_file = items.get(items.partition_point(|item| part_of(item).file < user.file));
+    if in_file.is_some_and(|item| part_of(item).file == user.file) {
+        return in_file;
+    }
+    items.first()
+}
+
+/// Returns the image set of each part that has exactly one stub of nvcc's device link. With
+/// several, nothing records which of them serves an object.
+fn sets_of_only_stubs(parts: &[&Part<'_>], sets: &SetsOfParts) -> HashMap<PartId, ImageSetId> {
+    let mut found = HashMap::new();
+    for part in parts {
+        let registrars = part.code.registrars.iter();
+        let mut stubs = registrars.filter(|it| it.kind == Kind::Cuda && it.is_device_link);
+        if let (Some(stub), None) = (stubs.next(), stubs.next())
+            && let Route::Here(positions) = &stub.route
+        {
+            found.insert(part.id, sets[&part.id][positions[0]]);
+        }
+    }
+    found
+}

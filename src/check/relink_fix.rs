@@ -1,0 +1,56 @@
+//! The one `fatsaw relink` command that repairs all findings of a link which need a relink.
+
+use super::model::{FileId, Link, Model};
+use super::{Code, Finding, fix};
+
+const SEALS_UNSEEN_CALLERS_OUT: &str = "There is no fix in place, since device code that fatsaw \
+                                        has not seen may call into these files.";
+
+/// A file can be relinked only once, so the first finding that needs a relink gets the command for
+/// all. `findings` are in the order of their codes.
+pub(super) fn add(model: &Model<'_>, findings: &mut [Finding]) {
+    let mut by_link: Vec<Vec<&mut Finding>> = model.links.iter().map(|_| Vec::new()).collect();
+    for finding in findings {
+        let Some(&file) = finding.relations.files_to_relink.first() else { continue };
+        let Some(link) = model.link_of(file) else { continue };
+        if link.modules().can_relink(&finding.relations.files_to_relink) {
+            by_link[link.id.0].push(finding);
+        }
+    }
+    for (link, mut curable) in model.links.iter().zip(by_link) {
+        add_for_link(link, &mut curable);
+    }
+}
+
+fn add_for_link(link: &Link<'_>, curable: &mut [&mut Finding]) {
+    let files = curable.iter().flat_map(|finding| &finding.relations.files_to_relink);
+    let files: Vec<FileId> = files.copied().collect();
+    let is_safe = link.sees_all_inputs() || log_names_all_rdc_objects(link, curable);
+    let Some((first, others)) = curable.split_first_mut() else { return };
+
+    let sets = link.modules().linked_with(&files);
+    if is_safe {
+        first.fix = fix::all(sets.iter().map(|set| fix::relink_together(set.iter().copied())));
+    } else {
+        first.details.push(SEALS_UNSEEN_CALLERS_OUT.to_owned());
+    }
+    if first.fix.is_none() {
+        first.details.extend(fix::relink_into_new_file(sets.into_iter().flatten()));
+        return;
+    }
+
+    if sets.iter().any(|set| set.len() > 1) {
+        first.details.push(fix::OVERWRITES.to_owned());
+    }
+    for other in others {
+        other.advice = Some("The relink above cures this too.".to_owned());
+    }
+}
+
+/// A link without a device link leaves a symbol undefined in every rdc object that has a kernel.
+/// So its log names all objects that could call into the relinked files, unless it is abridged.
+fn log_names_all_rdc_objects(link: &Link<'_>, curable: &[&mut Finding]) -> bool {
+    link.command.has_only_logged_inputs
+        && !link.log.is_abridged
+        && curable.iter().all(|finding| finding.code == Code::NeedsDeviceLink)
+}

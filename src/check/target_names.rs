@@ -1,0 +1,43 @@
+//! Refuses a misspelt target, which a gate such as `--forbid-target` would never find.
+
+use std::collections::BTreeSet;
+
+use super::Options;
+use super::model::Part;
+use crate::error::bail;
+use crate::text::show;
+use crate::{Result, Target};
+
+/// What is suggested when no input has a target that is near enough.
+const COMMON_TARGETS: [&str; 12] = [
+    "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "sm_70", "sm_75", "sm_80",
+    "sm_86", "sm_90", "sm_100",
+];
+
+pub(super) fn check(options: &Options, parts: &[Part<'_>]) -> Result<()> {
+    let named = [&options.required_targets, &options.forbidden_targets, &options.selection.targets];
+    for target in named.into_iter().flatten() {
+        let mut images = parts.iter().flat_map(Part::all_images);
+        if !target.is_well_formed() && !images.any(|image| image.is_named_by(target)) {
+            bail!(
+                "{} is in no input, and is not the name of a GPU or a triple; did you mean {}?",
+                show(target.to_string()),
+                nearest(target, parts)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn nearest(target: &Target, parts: &[Part<'_>]) -> String {
+    let mut present = BTreeSet::new();
+    for image in parts.iter().flat_map(Part::all_images) {
+        present.extend([image.target_name(), show(&image.triple)]);
+    }
+
+    // Of equally near names the first is taken, so the inputs' own go first.
+    let typed = target.to_string().to_lowercase();
+    let candidates = present.into_iter().chain(COMMON_TARGETS.map(str::to_owned));
+    let candidates = candidates.filter(|name| !name.is_empty());
+    candidates.min_by_key(|name| strsim::damerau_levenshtein(&typed, name)).unwrap_or_default()
+}

@@ -1,0 +1,70 @@
+//! What one check returns: its findings, and the parts that it examined.
+
+use super::Finding;
+use super::model::{Fact, Link, Part, PartId};
+
+/// A check passes only for the parts that its verdict lists as examined. The default lists none,
+/// so a check that returns early is reported as skipped.
+#[derive(Default)]
+#[must_use]
+pub(super) struct Verdict {
+    pub findings: Vec<Finding>,
+    pub examined: Vec<PartId>,
+    /// A part that is skipped for any reason does not count as examined.
+    pub skipped: Vec<Skip>,
+}
+
+pub(super) struct Skip {
+    pub part: PartId,
+    /// The reason concerns the archive around the part, and no single member.
+    pub is_of_whole_file: bool,
+    pub reason: &'static str,
+}
+
+impl Verdict {
+    /// Starts the verdict of a check that looks at all parts of `link` and needs `facts` of each.
+    /// The parts of which the model does not know one of those facts are skipped.
+    pub fn relying_on(link: &Link<'_>, facts: &[Fact]) -> Self {
+        let mut verdict = Self::default();
+        verdict.examine_link(link, facts);
+        verdict
+    }
+
+    /// Like [`Self::relying_on`], for a check that looks at several links.
+    pub fn examine_link(&mut self, link: &Link<'_>, facts: &[Fact]) {
+        self.examined.extend(link.offered.iter().map(|part| part.id));
+        for &fact in facts {
+            for gap in link.gaps(fact) {
+                self.skip(gap.part, gap.reason);
+            }
+        }
+    }
+
+    /// Counts `part` as examined, unless there is an `obstacle`.
+    pub fn examine(&mut self, part: &Part<'_>, obstacle: Option<&'static str>) {
+        match obstacle {
+            Some(reason) => self.skip(part, reason),
+            None => self.examined.push(part.id),
+        }
+    }
+
+    pub fn skip(&mut self, part: &Part<'_>, reason: &'static str) {
+        self.skipped.push(Skip { part: part.id, is_of_whole_file: false, reason });
+    }
+
+    /// Skips the file that `parts` make up, without naming its members.
+    pub fn skip_file(&mut self, parts: &[Part<'_>], reason: &'static str) {
+        let skips = parts.iter().map(|part| Skip { part: part.id, is_of_whole_file: true, reason });
+        self.skipped.extend(skips);
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.findings.extend(other.findings);
+        self.examined.extend(other.examined);
+        self.skipped.extend(other.skipped);
+    }
+}

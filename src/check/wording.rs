@@ -1,0 +1,52 @@
+//! Phrases that the messages of many checks need.
+
+use std::collections::HashSet;
+
+use crate::text::demangle;
+
+/// How many names a message spells out. The fields of a finding have all of them.
+const MOST_NAMED: usize = 3;
+
+/// A verb in the form for one subject, and in the form for several.
+pub(super) type Verb = [&'static str; 2];
+
+pub(super) const HAS: Verb = ["has", "have"];
+pub(super) const IS: Verb = ["is", "are"];
+pub(super) const NEEDS: Verb = ["needs", "need"];
+
+/// Returns `a`, `a and b`, or `a, b, c and 4 more`. An item that is repeated counts once.
+pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut seen = HashSet::new();
+    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    items.retain(|item| seen.insert(item.clone()));
+    if items.len() > MOST_NAMED {
+        let more = items.len() - MOST_NAMED;
+        items.splice(MOST_NAMED.., [format!("{more} more")]);
+    }
+    match items.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// Returns the [`listed`] items, followed by the form of the verb that suits their number.
+pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, verb: Verb) -> String {
+    let [one, several] = verb;
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    let verb = if items.iter().all(|item| *item == items[0]) { one } else { several };
+    format!("{} {verb}", listed(items))
+}
+
+/// Like [`listed`], for symbols. Demangling is slow, so only the ones that are shown get it.
+pub(super) fn listed_symbols(symbols: &[&[u8]]) -> String {
+    let mut seen = HashSet::new();
+    let distinct = symbols.iter().filter(|symbol| seen.insert(**symbol)).enumerate();
+    listed(distinct.map(|(position, symbol)| {
+        if position < MOST_NAMED { demangle(symbol) } else { position.to_string() }
+    }))
+}
+
+/// Returns a number of bytes in a unit that people can read.
+pub(super) fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
