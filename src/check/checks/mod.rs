@@ -4,33 +4,49 @@
 //! can run in any order. Users put their names in `--allow` and in scripts, so none may change.
 
 mod common;
+mod constant_bank;
 mod damaged_container;
 mod duplicate_cuid;
 mod duplicate_device_symbol;
 mod duplicate_entry;
 mod duplicate_fat_binary;
 mod duplicate_symbol;
+mod empty_device_link;
 mod entry_without_image;
 mod fat_binary_name;
 mod forbidden_target;
+mod hidden_handle;
+mod host_lto;
 mod host_only_reference;
+mod incompatible_device_code;
+mod interposed_kernel;
 mod merged_device_code;
+mod missing_device_runtime;
 mod missing_kernel;
 mod missing_target;
+mod mixed_code_object_versions;
 mod mixed_drivers;
+mod module_in_two_libraries;
 mod needs_device_link;
+mod newer_bitcode;
 mod old_compression;
 mod reader_mismatch;
+mod register_limit;
 mod relocation_overflow;
+mod repeated_archive;
 mod sealed_device_symbol;
 mod sealed_indirect_call;
 mod sealed_override;
 mod shared_entries;
 mod shared_handle;
+mod shared_memory_limit;
 mod shared_module;
+mod size_mismatch;
 mod split_variable;
 mod stale_device_code;
+mod stale_device_link;
 mod stale_index;
+mod stripped_code_object;
 mod too_large;
 mod undefined_device_symbol;
 mod undefined_symbol;
@@ -38,6 +54,7 @@ mod uneven_targets;
 mod unexpected_images;
 mod unlinked_code;
 mod unsealed_image;
+mod variable_size;
 mod wrong_image;
 
 use std::str::FromStr;
@@ -191,6 +208,43 @@ checks! {
     SealedIndirectCall = "sealed-indirect-call", Explain, EachLink(sealed_indirect_call::check);
     /// Only host code names a kernel or variable that the device link lacks.
     HostOnlyReference = "host-only-reference", Explain, EachLink(host_only_reference::check);
+    /// An archive with offload code is named twice.
+    RepeatedArchive = "repeated-archive", Explain, EachLink(repeated_archive::check);
+    /// GCC's link-time optimisation cannot join nvcc's objects.
+    HostLto = "host-lto", Explain, EachLink(host_lto::check);
+    /// The modules of one device link have different code object versions.
+    MixedCodeObjectVersions = "mixed-code-object-versions", Always,
+        EachLink(mixed_code_object_versions::check);
+    /// Device bitcode comes from a newer compiler than the link's.
+    NewerBitcode = "newer-bitcode", Explain, EachLink(newer_bitcode::check);
+    /// A kernel calls a function that needs more registers than it may have.
+    RegisterLimit = "register-limit", Explain, EachLink(register_limit::check);
+    /// One device variable has two sizes.
+    SizeMismatch = "size-mismatch", Explain, EachLink(size_mismatch::check);
+    /// The constants of one device link do not fit their bank.
+    ConstantBank = "constant-bank", Explain, EachLink(constant_bank::check);
+    /// A kernel needs more shared memory than it may have.
+    SharedMemoryLimit = "shared-memory-limit", Explain, EachLink(shared_memory_limit::check);
+    /// A device link was made for a GPU that its objects lack.
+    EmptyDeviceLink = "empty-device-link", Always, EachLink(empty_device_link::check);
+    /// A device-link object was made from older objects.
+    StaleDeviceLink = "stale-device-link", Always, EachLink(stale_device_link::check);
+    /// Device code needs a runtime library that the link lacks.
+    MissingDeviceRuntime = "missing-device-runtime", Explain,
+        EachLink(missing_device_runtime::check);
+    /// The device linker cannot combine these objects.
+    IncompatibleDeviceCode = "incompatible-device-code", Explain,
+        EachLink(incompatible_device_code::check);
+    /// One object is in the device links of two linked files.
+    ModuleInTwoLibraries = "module-in-two-libraries", Always, Whole(module_in_two_libraries::check);
+    /// A library launches another library's copy of a kernel.
+    InterposedKernel = "interposed-kernel", Always, Whole(interposed_kernel::check);
+    /// An object needs a handle that a shared library hides.
+    HiddenHandle = "hidden-handle", Explain, Whole(hidden_handle::check);
+    /// An image lacks what the loader needs.
+    StrippedCodeObject = "stripped-code-object", Always, EachLink(stripped_code_object::check);
+    /// A registered variable has another size in the image.
+    VariableSize = "variable-size", Always, EachLink(variable_size::check);
 }
 
 impl From<Code> for &str {

@@ -3,13 +3,19 @@
 
 mod correct;
 mod cuda;
+mod dlinks;
 mod files;
+mod libraries;
+mod limits;
+mod lines;
 mod link_lines;
+mod loader;
 mod logs;
 mod policy;
 mod reports;
 mod silent;
 mod symbols;
+mod versions;
 
 use std::path::Path;
 

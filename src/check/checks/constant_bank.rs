@@ -1,0 +1,9 @@
+//! The constants of one device link do not fit their bank.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}

@@ -1,0 +1,9 @@
+//! GCC's link-time optimisation cannot join nvcc's objects.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}

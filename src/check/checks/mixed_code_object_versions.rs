@@ -1,0 +1,9 @@
+//! The modules of one device link have different code object versions.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}

@@ -1,0 +1,9 @@
+//! Device bitcode comes from a newer compiler than the link's.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}

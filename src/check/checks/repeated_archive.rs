@@ -1,0 +1,9 @@
+//! An archive with offload code is named twice.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}

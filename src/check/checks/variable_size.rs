@@ -1,0 +1,9 @@
+//! A registered variable has another size in the image.
+
+// PLACEHOLDER
+use crate::check::model::Link;
+use crate::check::verdict::Verdict;
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    Verdict::relying_on(link, &[])
+}
