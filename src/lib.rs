@@ -49,6 +49,8 @@ mod output;
 mod parallel;
 pub mod relink;
 #[doc(hidden)]
+pub mod response_file;
+#[doc(hidden)]
 pub mod run;
 mod target;
 #[doc(hidden)]

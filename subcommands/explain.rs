@@ -1,11 +1,11 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Command};
+use clap::{Arg, Args, Command};
 use fatsaw::text::show_path;
-use fatsaw::{Error, Result, Target, check};
+use fatsaw::{Error, Result, Target, check, response_file};
 
 use crate::Status;
 use crate::findings::ReportArguments;
@@ -16,6 +16,9 @@ use crate::findings::ReportArguments;
 /// pasted: -L, -l, -u, -static, --whole-archive, --start-group, -fuse-ld and --offload-arch count,
 /// also after -Wl. Without options like --hip-link -fgpu-rdc or --offload-link, it is a plain host
 /// link.
+///
+/// The command may also be in CMake's link.txt or dlink.txt, in response files, or amid other
+/// commands in one quoted argument.
 ///
 /// Fixes change the inputs in place, so that the same link then works. The exit status is 1 after
 /// an error.
@@ -40,42 +43,86 @@ const EXAMPLES: &str = "\
 Examples:
   fatsaw explain main.o -L lib -lalpha -lbeta
   fatsaw explain clang++ --hip-link -fgpu-rdc --offload-arch=gfx90a main.o libalpha.a -o app
+  fatsaw explain build/CMakeFiles/app.dir/link.txt
   make 2>&1 | fatsaw explain --log -";
+
+fn is_explain(arguments: &[OsString]) -> bool {
+    arguments.get(1).is_some_and(|verb| verb == "explain")
+}
+
+fn own_options() -> Command {
+    let mut command = Arguments::augment_args(Command::new("explain"));
+    command.build();
+    command
+}
+
+/// Returns the option of `explain` itself that `argument` is.
+fn own_option<'c>(options: &'c Command, argument: &OsStr, is_in_line: bool) -> Option<&'c Arg> {
+    let name = argument.as_bytes().split(|&byte| byte == b'=').next()?.strip_prefix(b"--")?;
+    // Within a command, clang's option of the same name gives the host.
+    if is_in_line && name == b"target" && argument.to_string_lossy().contains("-linux") {
+        return None;
+    }
+    options.get_arguments().find(|option| option.get_long().map(str::as_bytes) == Some(name))
+}
+
+/// Expands the response files among fatsaw's arguments. Those of a link line are left to the
+/// library, since their lines and their folder may matter.
+pub fn expand_own_files(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+    if !is_explain(&arguments) {
+        return response_file::expand(arguments);
+    }
+
+    let options = own_options();
+    let mut expanded = Vec::new();
+    for argument in arguments {
+        let Some(path) = response_file::file_named_by(argument.as_bytes()) else {
+            expanded.push(argument);
+            continue;
+        };
+        // A pipe can be read only once.
+        if !path.is_file() && path.exists() {
+            expanded.extend(response_file::expand([argument])?);
+            continue;
+        }
+        // What cannot be read from here may be relative to the folder that the link runs in.
+        let words = response_file::expand([argument.clone()]).unwrap_or_default();
+        if words.iter().any(|word| own_option(&options, word, true).is_some()) {
+            expanded.extend(words);
+        } else {
+            expanded.push(argument);
+        }
+    }
+    Ok(expanded)
+}
 
 /// The order of a link's options matters, and most are none of ours. So all but our own go behind a
 /// `--`.
 pub fn with_link_line_last(arguments: Vec<OsString>) -> Vec<OsString> {
-    if arguments.get(1).is_none_or(|verb| verb != "explain") {
+    if !is_explain(&arguments) {
         return arguments;
     }
-    let mut command = Arguments::augment_args(Command::new("explain"));
-    command.build();
+
+    let options = own_options();
     let mut arguments = arguments.into_iter();
-    let (mut own, mut line): (Vec<_>, _) =
-        (arguments.by_ref().take(2).collect(), vec!["--".into()]);
+    let mut own = Vec::from_iter(arguments.by_ref().take(2));
+    let mut line = Vec::new();
     while let Some(argument) = arguments.next() {
-        let mut pieces = argument.as_bytes().splitn(2, |&byte| byte == b'=');
-        let name = pieces.next().and_then(|name| name.strip_prefix(b"--"));
-        // Within a command, clang's option of the same name gives the host.
-        let is_of_host = line.len() > 1
-            && name == Some(b"target")
-            && argument.to_string_lossy().contains("-linux");
-        let name = name.filter(|_| !is_of_host);
-        match command
-            .get_arguments()
-            .find(|known| name.is_some() && known.get_long().map(str::as_bytes) == name)
-        {
-            Some(known) => {
-                let wants_value = known.get_action().takes_values() && pieces.next().is_none();
-                own.push(argument);
-                own.extend(arguments.by_ref().take(usize::from(wants_value)));
+        if let Some(option) = own_option(&options, &argument, !line.is_empty()) {
+            let has_value = argument.as_bytes().contains(&b'=');
+            own.push(argument);
+            if option.get_action().takes_values() && !has_value {
+                own.extend(arguments.next());
             }
-            None if argument == "-h" => own.push(argument),
-            None if argument == "--" => line.extend(arguments.by_ref()),
-            None => line.push(argument),
+        } else if argument == "-h" {
+            own.push(argument);
+        } else if argument == "--" {
+            line.extend(arguments.by_ref());
+        } else {
+            line.push(argument);
         }
     }
-    [own, line].concat()
+    [own, vec!["--".into()], line].concat()
 }
 
 fn read_log(path: &Path) -> Result<Vec<u8>> {

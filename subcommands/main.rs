@@ -23,7 +23,6 @@ mod relink;
 mod rename;
 mod render;
 mod replace;
-mod response_file;
 mod run;
 mod running;
 mod stand_in;
@@ -114,7 +113,7 @@ fn run() -> fatsaw::Result<Status> {
         _ => {
             // SAFETY: nothing is open yet.
             unsafe { fatsaw::relink::join_jobserver() };
-            let arguments = explain::with_link_line_last(response_file::expand(arguments)?);
+            let arguments = explain::with_link_line_last(explain::expand_own_files(arguments)?);
             parse(arguments.into_iter().map(relink::with_long_options))
         }
     };

@@ -11,7 +11,6 @@ use fatsaw::text::show_path;
 use fatsaw::{Error, Result};
 
 use crate::arguments::parse_size;
-use crate::response_file;
 
 const JOBS: &str = "FATSAW_JOBS";
 const MAX_MEMORY: &str = "FATSAW_MAX_MEMORY";
@@ -73,7 +72,7 @@ impl CacheArguments {
 impl Running {
     pub fn apply(&self, options: &mut Options) -> Result<()> {
         let launcher =
-            response_file::split(self.launcher.as_deref().unwrap_or_default().as_bytes())
+            fatsaw::response_file::split(self.launcher.as_deref().unwrap_or_default().as_bytes())
                 .map_err(|cause| Error::new(format_args!("--launcher: {cause}")))?;
         options.launcher = launcher.into_iter().map(OsString::from_vec).collect();
         options.jobs = self.jobs.map(|jobs| jobs as usize);

@@ -11,7 +11,7 @@ use fatsaw::{Error, Result};
 
 use crate::arguments::PieceArguments;
 use crate::running::Running;
-use crate::{Status, render, response_file};
+use crate::{Status, render};
 
 pub const VERBOSE: &str = "FATSAW_VERBOSE";
 
@@ -29,7 +29,7 @@ pub fn run(name: &OsStr, arguments: Vec<OsString>) -> Result<Status> {
     let words = if arguments.iter().any(|argument| is_response_stream(argument)) {
         Vec::new()
     } else {
-        response_file::expand(arguments.clone()).unwrap_or_default()
+        fatsaw::response_file::expand(arguments.clone()).unwrap_or_default()
     };
     let invocation = Invocation::new(Path::new(name), arguments)?;
     if !Invocation::is_device_link(&words) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 
+use super::command::defaults;
 use super::command::line::{DeviceLink, Item, Line, Named};
 use super::command::log::Log;
 use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, pull};
@@ -31,8 +32,10 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
 
     // Read the inputs, and take the archive members that the linker would take.
     let (inputs, mentions) = open(&mut line)?;
-    let (mut notes, mut unreadable) = (std::mem::take(&mut line.notes), Vec::new());
+    let mut unreadable = Vec::new();
     let parts = model::read_parts(&inputs, &mut unreadable);
+    defaults::fill_in(&mut line, &parts, &mentions);
+    let mut notes = std::mem::take(&mut line.notes);
     target_names::check(options, &parts)?;
     let members_in_log = if has_only_logged_inputs { Some(&log.members) } else { None };
     let pulled = pull::pull(&parts, &mentions, &line, members_in_log);

@@ -38,7 +38,9 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
             for (is_link_input, unserved) in unserved_sets(link, gpu) {
                 // A link's --offload-arch does not bind the code that is finished already.
                 let is_demanded = is_link_input || required.contains(gpu);
-                verdict.add(finding(link, gpu, &unserved).error_if(is_demanded));
+                if is_demanded || !link.line.has_default_target() {
+                    verdict.add(finding(link, gpu, &unserved).error_if(is_demanded));
+                }
             }
         }
     }

@@ -1,4 +1,5 @@
 //! What a user tells `explain` about a link: its command line and its error output.
 
+pub(super) mod defaults;
 pub(super) mod line;
 pub(super) mod log;

@@ -6,12 +6,8 @@ use std::path::{Path, PathBuf};
 
 use fatsaw::{
     Compress, Compression, Destination, Edit, EditOptions, ExtractOptions, Input, Inventory,
-    Objcopy, Placement, Prune, Renames, Result, Selection, Target, check, relink,
+    Objcopy, Placement, Prune, Renames, Result, Selection, Target, check, relink, response_file,
 };
-
-#[path = "../../../subcommands/response_file.rs"]
-#[allow(dead_code)]
-mod response_file;
 
 /// A folder to work in, with an extracted library whose parts the targets replace.
 pub struct Bench {
@@ -154,6 +150,11 @@ impl Bench {
             Some(text),
             &options,
         );
+        if !text.contains(&b'/') {
+            let mut script = std::ffi::OsString::from("@");
+            script.push(&path);
+            let _ = check::explain(&[script], None, &options);
+        }
         options.expected = Some(path);
         let _ = check::verify(&[sound], &options);
     }

@@ -1,0 +1,57 @@
+//! What a compiler chooses where its link line is silent, as far as the inputs show it.
+
+use super::line::{CudaRelease, Line};
+use crate::check::model::scope::Scope;
+use crate::check::model::{Mention, Part, pull};
+use crate::{Container, Format};
+
+pub(in crate::check) fn fill_in(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]) {
+    if line.linker.is_none() && line.usual_linker.is_some() {
+        assume_usual_linker(line, parts, mentions);
+    }
+
+    if line.unnamed_targets.is_some() {
+        let objects = objects_for_nvlink(line, parts, mentions);
+        if !objects.is_empty() {
+            // nvcc is at least as new as each object. One object stands for its archive.
+            let files = objects.chunk_by(|a, b| a.file == b.file);
+            line.add_unnamed_targets(files.filter_map(|file| cuda_release(file[0])).max());
+        }
+    }
+}
+
+/// The assumption gets a note only if another linker would take other members.
+fn assume_usual_linker(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]) {
+    let taken_by_gnu_ld = taken_parts(line, parts, mentions);
+    line.linker = line.usual_linker;
+    if taken_parts(line, parts, mentions) != taken_by_gnu_ld {
+        let note = "the order of the archives matters, and the linker is taken to be lld, as in \
+                    ROCm; if it is another, add -fuse-ld";
+        line.notes.push(note.to_owned());
+    }
+}
+
+fn taken_parts<'p>(line: &Line, parts: &'p [Part<'p>], mentions: &[Mention]) -> Vec<&'p Part<'p>> {
+    let taken = pull::pull(parts, mentions, line, None).objects;
+    taken.iter().map(|part| &parts[part.id.0]).collect()
+}
+
+/// Returns nvcc's rdc objects that no earlier device link has served. Only for those does it matter
+/// which GPUs nvcc links for.
+fn objects_for_nvlink<'p>(
+    line: &Line,
+    parts: &'p [Part<'p>],
+    mentions: &[Mention],
+) -> Vec<&'p Part<'p>> {
+    let scope = Scope::new(taken_parts(line, parts, mentions));
+    let mut objects = Vec::from_iter(scope.waiting.iter().map(|waiting| waiting.part));
+    objects.retain(|part| part.unlinked_images().any(|it| it.container == Container::NvFatbin));
+    objects
+}
+
+fn cuda_release(part: &Part<'_>) -> Option<CudaRelease> {
+    let fat_binary = part.inventory.fat_binaries.iter().find(|it| part.is_link_input(it))?;
+    let mut images = fat_binary.images.iter();
+    let image = images.find(|image| matches!(image.format, Format::Cubin | Format::Ptx))?;
+    CudaRelease::of_image(image.format, &fat_binary.open().ok()?.image(image).ok()?)
+}
