@@ -2,6 +2,7 @@
 
 use super::model::{FileId, Link, Model};
 use super::{Code, Finding, fix};
+use crate::naming;
 
 const SEALS_UNSEEN_CALLERS_OUT: &str = "There is no fix in place, since device code that fatsaw \
                                         has not seen may call into these files.";
@@ -50,7 +51,11 @@ fn add_for_link(link: &Link<'_>, curable: &mut [&mut Finding]) {
 /// A link without a device link leaves a symbol undefined in every rdc object that has a kernel.
 /// So its log names all objects that could call into the relinked files, unless it is abridged.
 fn log_names_all_rdc_objects(link: &Link<'_>, curable: &[&mut Finding]) -> bool {
+    // From clang 19 on, and with nvcc, each object misses a symbol of its own.
+    let objects_share_a_name =
+        link.scope.waiting.iter().any(|object| naming::is_common_to_all_links(object.wants));
+    let is_abridged = link.log.omits_errors || (link.log.omits_references && objects_share_a_name);
     link.command.has_only_logged_inputs
-        && !link.log.is_abridged
+        && !is_abridged
         && curable.iter().all(|finding| finding.code == Code::NeedsDeviceLink)
 }

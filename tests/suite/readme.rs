@@ -43,8 +43,9 @@ fn each_transcript_is_real() {
     let sandbox = checkout();
     sandbox.write("script", format!("PATH=$PWD/bin:$PATH; exec 2>&1\n{script}"));
     let printed = sandbox.command("bash").arg("script").succeeds().text();
-    // Times change from run to run, and sizes with each patch release of the linker.
-    let measures = regex::Regex::new(r"\d+\.\d+|\b\d{4,}\b|#+").unwrap();
+    // Times change from run to run, sizes with each patch release of the linker, and the number of
+    // checks with each new one.
+    let measures = regex::Regex::new(r"\d+\.\d+|\b\d{4,}\b|#+|\d+ checks passed").unwrap();
     let [shown, real] = [&shown, &printed].map(|text| measures.replace_all(text, "N"));
     assert!(!shown.is_empty() && shown == real, "the commands print:\n{printed}");
 }

@@ -28,8 +28,10 @@ pub(in crate::check) struct Log {
     /// The symbols that it calls undefined, as the linker spells them, without spaces.
     undefined: HashSet<String>,
     pub is_of_device_link: bool,
-    /// The linker says that it has left out some errors or references.
-    pub is_abridged: bool,
+    /// The linker says that it has stopped before its last error.
+    pub omits_errors: bool,
+    /// The linker says that it has not named every file that refers to an undefined symbol.
+    pub omits_references: bool,
     pub linker: Option<Linker>,
     /// The files that exist, in the order of the log.
     pub files: Vec<PathBuf>,
@@ -65,7 +67,7 @@ struct Patterns {
     failure: Regex,
     warning: Regex,
     context: Regex,
-    abridged: Regex,
+    more_references: Regex,
     linker: Regex,
     of_device_link: Regex,
     member: Regex,
@@ -119,8 +121,7 @@ impl Patterns {
             ]),
             warning: pattern(&[r"(?i:(?:^|[ :])(?:warning|note|remark|info) *:)"]),
             context: pattern(&[r"[Ii]n function [`'].*':$", r"^>>> ", r"previous definition here"]),
-            abridged: pattern(&[
-                r"too many errors emitted",
+            more_references: pattern(&[
                 r"more undefined references to .* follow",
                 r"^>>> referenced \d+ more times",
             ]),
@@ -210,7 +211,8 @@ impl Log {
         }
 
         self.is_of_device_link |= patterns.of_device_link.is_match(line);
-        self.is_abridged |= patterns.abridged.is_match(line);
+        self.omits_errors |= memmem::find(line, b"too many errors emitted").is_some();
+        self.omits_references |= patterns.more_references.is_match(line);
         if self.linker.is_none()
             && let Some(found) = patterns.linker.captures(line)
         {

@@ -186,8 +186,5 @@ fn what_cannot_be_seen_is_skipped_and_never_passed() {
         );
     }
     let text = sandbox.fatsaw("verify stripped.so").succeeds().text();
-    assert_mentions(
-        &text,
-        &["skipped[shared-handle, missing-kernel, split-variable]: stripped.so: it is stripped"],
-    );
+    assert_mentions(&text, &["skipped[", "]: stripped.so: it is stripped"]);
 }

@@ -55,6 +55,37 @@ fn one_object_is_in_two_device_links() {
 }
 
 #[test]
+fn a_device_link_is_not_removed_while_an_unseen_object_needs_it() {
+    let sandbox = with_objects();
+    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 common.o -o first.o").succeeds();
+    sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o second.o").succeeds();
+    let link = Link::new(&sandbox, "c++", "alpha", "alpha.o common.o first.o second.o");
+    link.fails(&["multiple definition of `__cudaRegisterLinkedBinary_"]);
+    for arguments in ["--log log", "--log log common.o first.o second.o"] {
+        let report = sandbox.explain(arguments);
+        assert_eq!((&*report.codes()[0], report.fixes()), ("shared-module", vec![]));
+    }
+}
+
+#[test]
+fn gates_see_the_code_that_a_relink_keeps_and_ptx_by_its_own_name() {
+    let sandbox = with_objects();
+    sandbox.verify("common.o --forbid-target compute_80").finds(&["forbidden-target"]);
+    sandbox.verify("common.o --forbid-target compute_75").finds(&[]);
+
+    let targets = "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_90,code=sm_90";
+    sandbox.write("two.cu", "__global__ void kernel(int *data) { *data = 1; }");
+    sandbox.cuda("nvcc").args("-dc two.cu").args(targets).succeeds();
+    sandbox.fatsaw("relink two.o --target sm_90 -o two.a --cuda").arg(cuda_toolkit()).succeeds();
+    assert_mentions(&sandbox.fatsaw("list --scan two.a").succeeds().text(), &["sm_75"]);
+    sandbox.verify("two.a --forbid-target sm_75").finds(&["forbidden-target"]);
+    for list in ["list two.a --json", "list two.a --json --scan"] {
+        sandbox.write("list.json", sandbox.fatsaw(list).succeeds().stdout);
+        sandbox.verify("two.a --no-rdc --expect list.json").finds(&[]);
+    }
+}
+
+#[test]
 fn nvcc_objects_are_in_a_plain_host_link() {
     let sandbox = with_objects();
     let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o common.o");

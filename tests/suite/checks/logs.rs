@@ -84,6 +84,70 @@ fn a_log_from_elsewhere_still_gets_a_cause_and_one_without_errors_is_refused() {
     let elsewhere = Sandbox::new();
     elsewhere.write("log", sandbox.read("log"));
     assert_eq!(elsewhere.explain("--log log").finds(&["duplicate-fat-binary"]).fixes(), NOTHING);
-    elsewhere.write("log", "make: *** [Makefile:3: all] Error 1\n");
+    elsewhere.write("log", "[100%] Built target app\n");
     elsewhere.fatsaw("explain --log log").refuses(&["the log has no"]);
+}
+
+#[test]
+fn an_error_without_an_explanation_is_quoted_and_gives_status_2() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_launcher(22, ONE_TARGET, "alpha");
+    sandbox.write("bad.map", "{ global; syntax");
+    for linker in HOST_LINKERS {
+        let link = Link::new(&sandbox, &format!("c++ {linker}"), "alpha", "alpha.o");
+        let log = link.command().args("-Wl,--version-script=bad.map").exits(1).stderr;
+        let cause = log.lines().find(|line| line.contains("bad.map")).unwrap();
+        sandbox.write("log", &log);
+        link.with_inputs(sandbox.fatsaw("explain --log log")).refuses(&["cannot explain", cause]);
+        sandbox.fatsaw("explain --log log").refuses(&["cannot explain", cause]);
+    }
+
+    // A build system may be all that reports the failure.
+    sandbox.write("log", "make: *** [Makefile:3: all] Error 1\r\n");
+    sandbox.fatsaw("explain --log log main.o alpha.o").refuses(&["Makefile:3"]);
+}
+
+#[test]
+fn a_failed_link_does_not_pass_when_its_cause_is_allowed_and_other_errors_get_a_note() {
+    let sandbox = Sandbox::with_early_links(16);
+    Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o").fails(&["__hip_fatbin"]);
+    sandbox
+        .fatsaw("explain --log log --allow duplicate-fat-binary,shared-handle")
+        .refuses(&["allowed"]);
+
+    let other = "/usr/bin/ld: cannot find -lfoo: No such file or directory";
+    sandbox.write("log", [sandbox.read("log"), other.into()].concat());
+    let report = sandbox.explain("--log log").finds(&["duplicate-fat-binary"]);
+    assert_mentions(&report.0["notes"].to_string(), &[other]);
+    assert_eq!(report.checks("passed"), NOTHING, "the log names only some inputs");
+}
+
+#[test]
+fn offloading_is_ruled_out_only_for_files_that_were_read_and_have_no_device_code() {
+    let sandbox = Sandbox::new();
+    let source = "__global__ void absent_kernel(int *);\nLAUNCHER(absent)";
+    sandbox.compile_hip(22, ONE_TARGET, "caller.o", source);
+    let link = Link::new(&sandbox, "c++", "absent", "caller.o");
+    link.fails(&["undefined reference", "absent_kernel"]);
+    let elsewhere = Sandbox::new();
+    elsewhere.write("log", sandbox.read("log"));
+    for report in [sandbox.explain("--log log"), elsewhere.explain("--log log")] {
+        assert!(report.codes().contains(&"undefined-symbol".to_owned()));
+        assert!(!report.0.to_string().contains("not an offload problem"));
+    }
+}
+
+#[test]
+fn no_relink_in_place_is_offered_while_an_unseen_input_may_call_into_the_library() {
+    let sandbox = Sandbox::with_corpus(22, "libalpha.a");
+    sandbox.compile_main("alpha");
+    assert_eq!(sandbox.explain("c++ main.o libalpha.a").fixes().len(), 1);
+    for unseen in ["caller.hip", "-labsent"] {
+        let report = sandbox.explain(&format!("c++ main.o {unseen} libalpha.a"));
+        assert_mentions(
+            &report.0["findings"].to_string(),
+            &["fatsaw relink libalpha.a -o relinked.a"],
+        );
+        assert_eq!(report.finds(&["needs-device-link"]).fixes(), NOTHING);
+    }
 }

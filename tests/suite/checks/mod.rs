@@ -1,10 +1,12 @@
 //! `verify` and `explain`. Where a failure can be run, the test first shows that the link or the
 //! program fails.
 
+mod blind;
 mod correct;
 mod cuda;
 mod dlinks;
 mod files;
+mod gates;
 mod libraries;
 mod limits;
 mod lines;
@@ -15,6 +17,7 @@ mod policy;
 mod reports;
 mod silent;
 mod symbols;
+mod undefined;
 mod versions;
 
 use std::path::Path;
@@ -32,7 +35,8 @@ const NOTHING: [&str; 0] = [];
 struct Report(Value);
 
 impl Report {
-    /// Also demands the exit status that goes with the findings.
+    /// Also demands the exit status that goes with the findings, and the same report from the
+    /// checks in another order.
     #[track_caller]
     fn of(mut process: Process<'_>) -> Self {
         let finished = process.finish();
@@ -40,6 +44,10 @@ impl Report {
         let report = Self(serde_json::from_slice(&finished.stdout).unwrap());
         let has_error = rows(&report.0["findings"], &["severity"]).contains(&"error".to_owned());
         assert_eq!(finished.status, Some(has_error.into()));
+
+        let seed = fastrand::Rng::with_seed(finished.stdout.len() as u64).u64(..).to_string();
+        let shuffled = process.env("FATSAW_SHUFFLE_CHECKS", &seed).finish();
+        assert_eq!(shuffled.text(), finished.text(), "in the order of seed {seed}");
         report
     }
 

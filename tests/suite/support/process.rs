@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -12,6 +13,8 @@ use super::Sandbox;
 pub struct Process<'a> {
     sandbox: &'a Sandbox,
     command: Command,
+    /// The file for standard input, which each run reads from its start.
+    stdin: Option<PathBuf>,
 }
 
 pub struct Finished {
@@ -38,7 +41,7 @@ impl<'a> Process<'a> {
                 command.env_remove(name);
             }
         }
-        Self { sandbox, command }
+        Self { sandbox, command, stdin: None }
     }
 
     /// Adds the arguments that white space separates in `line`.
@@ -59,7 +62,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn stdin(mut self, file: &str) -> Self {
-        self.command.stdin(File::open(self.sandbox.path(file)).unwrap());
+        self.stdin = Some(self.sandbox.path(file));
         self
     }
 
@@ -77,6 +80,9 @@ impl<'a> Process<'a> {
             self.command.get_program(),
             self.command.get_args().collect::<Vec<_>>()
         );
+        if let Some(path) = &self.stdin {
+            self.command.stdin(File::open(path).unwrap());
+        }
         let output = match self.command.output() {
             Ok(output) => output,
             Err(error) => panic!(
