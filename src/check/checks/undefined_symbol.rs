@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::common::host_symbols::relation_to_offloading;
+use super::common::host_symbols::{is_of_gpu_runtime, relation_to_offloading};
 use crate::check::finding::Cause;
 use crate::check::model::{Fact, Link, Part};
 use crate::check::verdict::Verdict;
@@ -11,8 +11,6 @@ use crate::check::wording::listed;
 use crate::check::{Code, Finding};
 use crate::naming::Role;
 use crate::text::{demangle, raw};
-
-const RUNTIME_PREFIXES: [&[u8]; 5] = [b"__hip", b"hip", b"__cuda", b"cuda", b"__tgt_"];
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
@@ -59,7 +57,7 @@ fn finding(name: &[u8], users: Vec<&Part<'_>>, definer: Option<&Part<'_>>) -> Fi
             "{definer} defines it, but GNU ld and gold have left that archive behind by then"
         );
         (cause, "Put the archive after the files that need it.")
-    } else if RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+    } else if is_of_gpu_runtime(name) {
         let cause = "It belongs to the GPU's runtime library";
         (cause.to_owned(), "Add -lamdhip64, -lcudart or -lomptarget to the link.")
     } else {

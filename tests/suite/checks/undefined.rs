@@ -50,7 +50,7 @@ fn only_host_code_launches_the_kernel_of_a_relinked_library() {
     let caller = "__global__ void library_kernel(int *);
                   __global__ void own_kernel(int *data) { *data = 1; }
                   LAUNCHER(own) LAUNCHER(library)";
-    for (clang, driver) in [(16, ""), (22, ""), (22, NEW_DRIVER)] {
+    for (clang, driver) in [(16, ""), (22, ""), (22, "--offload-new-driver")] {
         let sandbox = Sandbox::new();
         let flags = format!("-fgpu-rdc {ONE_TARGET} {driver}");
         let kernel = "__global__ void library_kernel(int *data) { *data = 2; }";
