@@ -142,6 +142,11 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
     if !link.command.links_device_code || !unserved[0].set.is_link_input {
         return finding.advise(format!("Compile these for {gpu} too."));
     }
+    if link.line.has_default_target() && link.options.required_targets.is_empty() {
+        return finding.advise(format!(
+            "{gpu} is nvcc's default. Give the link the -arch or -gencode options of the compiles."
+        ));
+    }
     finding.cured_by_relinking(parts).advise(format!(
         "The device link makes an image for {gpu} without their kernels. Compile them for it, or \
          link them for the targets that they have, with `fatsaw relink`."

@@ -67,6 +67,16 @@ fn the_linkers_response_files_are_read() {
 }
 
 #[test]
+fn a_program_is_told_from_an_input_with_a_similar_name() {
+    let sandbox = with_host_archives();
+    sandbox.write("golden.obj", sandbox.read("main.o"));
+    for start in ["golden.obj", "mpicc.openmpi main.o", "x86_64-linux-gnu-ld.gold main.o"] {
+        let report = sandbox.explain(&format!("{start} libsecond.a libfirst.a"));
+        assert_mentions(&report.0["findings"].to_string(), &["undefined-symbol", "second"]);
+    }
+}
+
+#[test]
 fn cmakes_link_commands_are_read_from_any_folder() {
     let sandbox = with_host_archives();
     sandbox.write(
@@ -173,6 +183,9 @@ fn nvccs_choice_of_gpus_is_known() {
             report.finds(&[]);
         }
     }
+    let default = sandbox.explain("nvcc -dlink kernel.o callee.o");
+    assert_mentions(&default.0["findings"].to_string(), &["-arch"]);
+    assert_eq!(default.fixes(), NOTHING);
     let native = sandbox.explain("nvcc -arch=native -dlink kernel.o callee.o").finds(&[]);
     assert_mentions(&native.notes(), &["not checked"]);
 

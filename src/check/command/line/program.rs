@@ -7,6 +7,7 @@ use super::words::{as_path, ends_with_any, is_among};
 
 /// How the names of compilers and of GNU ld end, as in `mpicxx` or `x86_64-linux-gnu-g++`.
 const DRIVER_ENDINGS: &str = "cc ++ cxx lang lang-new ld CC fort fortran ftn f77 f90 icx icpx ifx";
+const LINKER_ENDINGS: &str = "ld.bfd ld.gold ld.lld ld.mold";
 /// These programs run the rest of their command line.
 const LAUNCHERS: &str = "ccache sccache distcc icecc env time";
 
@@ -48,12 +49,14 @@ impl Program {
 impl Driver {
     pub fn named(word: &[u8]) -> Option<Self> {
         let name = base_name(word);
-        if word.starts_with(b"-") || word.starts_with(b"@") || ends_with_any(name, ".o .a .so") {
+        if word.starts_with(b"-") || word.starts_with(b"@") {
             return None;
         }
 
-        if let Some(linker) = Linker::named(name) {
-            Some(Self::Linker(linker))
+        // Debian names the wrappers of each MPI like `mpicxx.openmpi`.
+        let name = name.strip_suffix(b".openmpi").or(name.strip_suffix(b".mpich")).unwrap_or(name);
+        if is_among(name, "gold lld mold") || ends_with_any(name, LINKER_ENDINGS) {
+            Linker::named(name.rsplit(|&byte| byte == b'.').next()?).map(Self::Linker)
         } else if is_among(name, "nvcc nvcc_wrapper") {
             Some(Self::Nvcc)
         } else if is_among(name, "hipcc hipcc.bin hipcc.pl") {
@@ -70,8 +73,17 @@ impl Driver {
 
 /// Counts the launchers and the assignments to variables that stand before a command's program.
 pub(super) fn count_launchers(words: &[Vec<u8>]) -> usize {
-    let is_launcher = |word: &[u8]| is_among(base_name(word), LAUNCHERS) || is_assignment(word);
-    words.iter().take_while(|word| is_launcher(word)).count()
+    let mut count = 0;
+    loop {
+        count += match &words[count..] {
+            [word, ..] if is_among(base_name(word), LAUNCHERS) || is_assignment(word) => 1,
+            // The CMake module puts `fatsaw run OPTIONS --` before a link.
+            rest @ [program, verb, ..] if base_name(program) == b"fatsaw" && verb == b"run" => {
+                rest.iter().position(|word| word == b"--").map_or(2, |dashes| dashes + 1)
+            }
+            _ => return count,
+        };
+    }
 }
 
 fn is_assignment(word: &[u8]) -> bool {

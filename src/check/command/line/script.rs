@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::program::{Driver, base_name, count_launchers};
-use super::words::{as_path, ends_with_any, is_among};
+use super::words::{as_path, ends_with_any, is_among, starts_with_any};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::response_file;
@@ -104,24 +104,30 @@ fn split_commands(lines: Vec<Vec<Vec<u8>>>) -> Vec<Vec<Vec<u8>>> {
         if starts_command(&line) {
             commands.push(std::mem::take(&mut command));
         }
-        let mut words = line.into_iter();
+        let mut words = with_semicolons_apart(line).into_iter();
         while let Some(word) = words.next() {
             if is_among(&word, SEPARATORS) {
                 commands.push(std::mem::take(&mut command));
             } else if is_among(&word, "> >> 2> &>") {
                 words.next();
-            } else if word.starts_with(b">") || word.starts_with(b"2>") {
-                continue;
-            } else if let Some(last) = word.strip_suffix(b";") {
-                command.push(last.to_vec());
-                commands.push(std::mem::take(&mut command));
-            } else {
+            } else if !starts_with_any(&word, "> 2> &>") {
                 command.push(word);
             }
         }
     }
     commands.push(command);
     commands
+}
+
+fn with_semicolons_apart(line: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    let mut words = Vec::new();
+    for word in line {
+        match word.strip_suffix(b";") {
+            Some(start) if !start.is_empty() => words.extend([start.to_vec(), b";".to_vec()]),
+            _ => words.push(word),
+        }
+    }
+    words
 }
 
 /// It is an error if there are several links, since the others would seem to have passed.
@@ -174,7 +180,10 @@ mod tests {
         for _ in 0..200 {
             let mut commands = Vec::from_iter(OTHERS.into_iter().filter(|_| random.bool()));
             let place = random.usize(..=commands.len());
-            commands.insert(place, "cd 'a b' && LANG=C ccache g++-12 a.o \\\n -o app 2> log");
+            let launcher =
+                random.choice(["", "LANG=C ccache", "'/bin/fatsaw' run -j2 --"]).unwrap();
+            let link = format!("cd 'a b' && {launcher} g++-12 a.o \\\n -o app 2> log");
+            commands.insert(place, &link);
             let text = commands.join(random.choice([" && ", "; ", " ; ", "\n", "\r\n"]).unwrap());
 
             let link = find_link(&[text.clone().into()]).unwrap();
