@@ -63,7 +63,7 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
             if any {
                 "no image matches the selection; `fatsaw list` shows what there is"
             } else {
-                "there is no device code to extract"
+                "there is no device code to extract that fatsaw can read"
             }
         );
     }

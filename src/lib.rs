@@ -66,6 +66,7 @@ pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
 pub use inventory::{
     Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection,
+    Unsupported,
 };
 #[doc(hidden)]
 pub use ir::ir;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fatsaw::text::{count, show_path};
-use fatsaw::{ExtractOptions, Result};
+use fatsaw::{ExtractOptions, Result, Unsupported};
 
 use crate::arguments::{SelectionArguments, open_all};
 use crate::{Status, render};
@@ -40,7 +40,9 @@ impl Arguments {
         let mut options = ExtractOptions::default();
         (options.selection, options.hosts, options.scan) =
             (self.selection.resolve()?, self.host, self.scan);
-        let images = fatsaw::extract(&open_all(&self.files)?, &self.output, &options)?;
+        let inputs = open_all(&self.files)?;
+        render::unsupported(&Unsupported::find(&inputs, &options.selection));
+        let images = fatsaw::extract(&inputs, &self.output, &options)?;
         if !fatsaw::is_standard_output(&self.output) {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
         }

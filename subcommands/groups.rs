@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use clap::Args;
 use fatsaw::relink::{self, GroupSummary, Join, PlannedPiece, Reason};
 use fatsaw::text::{count, demangle, show};
-use fatsaw::{Kind, Result};
+use fatsaw::{Input, Kind, Result, Unsupported};
 use serde::Serialize;
 
 use crate::arguments::{GroupArguments, SelectionArguments};
@@ -52,6 +52,9 @@ impl Arguments {
     pub fn run(self) -> Result<Status> {
         let options = self.groups.resolve(&self.selection)?;
         let groups = relink::groups(&self.groups.inputs, &options)?;
+        for path in self.groups.inputs.iter().filter(|path| path.is_file()) {
+            render::unsupported(&Unsupported::find([&Input::open(path)?], &options.selection));
+        }
         let pieces = Vec::from_iter(groups.iter().flat_map(|group| &group.pieces));
         if self.json {
             return render::json(Report { groups: &groups, pieces }).map(|()| Status::Fine);

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fatsaw::Result;
+use fatsaw::{Result, Unsupported};
 
 use crate::arguments::{SelectionArguments, open_all};
 use crate::{Status, render};
@@ -27,7 +27,8 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        render::print(fatsaw::ir(&open_all(&self.inputs)?, &self.selection.resolve()?, self.link)?)
-            .map(|()| Status::Fine)
+        let (inputs, selection) = (open_all(&self.inputs)?, self.selection.resolve()?);
+        render::unsupported(&Unsupported::find(&inputs, &selection));
+        render::print(fatsaw::ir(&inputs, &selection, self.link)?).map(|()| Status::Fine)
     }
 }

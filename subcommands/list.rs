@@ -3,7 +3,9 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use fatsaw::text::{count, demangle};
-use fatsaw::{Image, Input, Inventory, Kernel, OffloadSection, OffloadSymbol, Result, Selection};
+use fatsaw::{
+    Image, Input, Inventory, Kernel, OffloadSection, OffloadSymbol, Result, Selection, Unsupported,
+};
 use serde::Serialize;
 
 use crate::Status;
@@ -13,6 +15,8 @@ use crate::render::{self, Table};
 /// Show the device code in files, one row for each image
 ///
 /// An image that is not linked still needs a device link, by `fatsaw relink` or by the compiler.
+/// The column COV has the code object version of AMD code. Device code that fatsaw cannot read,
+/// such as that of GCC's offloading, is named in a warning.
 /// After a file that cannot be read, the others are still listed, and the exit status is 2.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
@@ -66,6 +70,7 @@ Examples:
 #[derive(Default, Serialize)]
 struct Listing {
     images: Vec<ImageRow>,
+    unsupported: Vec<Unsupported>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sections: Option<Vec<OffloadSection>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +100,7 @@ struct Total {
 struct ImageRow {
     #[serde(flatten)]
     image: Image,
+    code_object_version: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     uri: Option<String>,
 }
@@ -104,6 +110,7 @@ impl Arguments {
         let selection = self.selection.resolve()?;
         let mut listing = Listing {
             images: Vec::new(),
+            unsupported: Vec::new(),
             sections: self.sections.then(Vec::new),
             symbols: self.symbols.then(Vec::new),
             kernels: (self.kernels || self.by == Some(By::Kernel)).then(Vec::new),
@@ -129,6 +136,7 @@ impl Arguments {
             });
             errors.extend(listed.err());
         }
+        render::unsupported(&listing.unsupported);
         let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
         if listing.kernels.is_some() && unread > 0 {
             render::note(format_args!(
@@ -141,7 +149,8 @@ impl Arguments {
         if self.json {
             render::json(&listing)?;
         } else {
-            self.print(&listing, errors.is_empty(), selection.is_everything())?;
+            let is_complete = errors.is_empty() && listing.unsupported.is_empty();
+            self.print(&listing, is_complete, selection.is_everything())?;
         }
         Ok(errors.iter().fold(Status::Fine, |_, error| render::error(error)))
     }
@@ -152,9 +161,11 @@ impl Arguments {
         inventory: &Inventory<'_>,
         selection: &Selection,
     ) -> Result<()> {
-        for image in inventory.images().filter(|image| selection.has_image(image)) {
+        listing.unsupported.extend(inventory.unsupported());
+        for (image, code_object_version) in inventory.code_object_versions(selection)? {
             listing.images.push(ImageRow {
                 image: image.clone(),
+                code_object_version,
                 uri: self.uri.then(|| inventory.uri(image)).flatten(),
             });
         }
@@ -218,8 +229,9 @@ fn image_table(rows: &[ImageRow]) -> Table {
         ">SIZE",
         ">STORED",
         "COMPRESSION",
+        ">COV",
     ]);
-    for ImageRow { image, .. } in rows {
+    for ImageRow { image, code_object_version, .. } in rows {
         table.row([
             &image.place(),
             image.kind.name(),
@@ -229,6 +241,7 @@ fn image_table(rows: &[ImageRow]) -> Table {
             &render::size(image.size),
             &render::size(image.stored_size),
             image.compression.name(),
+            &code_object_version.map(|version| version.to_string()).unwrap_or_default(),
         ]);
     }
     table
@@ -236,7 +249,7 @@ fn image_table(rows: &[ImageRow]) -> Table {
 
 fn uri_table(rows: &[ImageRow]) -> Table {
     let mut table = Table::new(&["FILE", "KIND", "TARGET", "URI"]);
-    for ImageRow { image, uri } in rows {
+    for ImageRow { image, uri, .. } in rows {
         table.row([
             &image.place(),
             image.kind.name(),

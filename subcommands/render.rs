@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use comfy_table::{Attribute, Cell, CellAlignment, presets};
 use fatsaw::text::show;
-use fatsaw::{Error, Result};
+use fatsaw::{Error, Result, Unsupported};
 use serde::Serialize;
 
 use crate::Status;
@@ -59,6 +59,10 @@ pub fn error(error: &Error) -> Status {
 
 pub fn warning(message: impl Display) {
     labelled("warning", 33, message);
+}
+
+pub fn unsupported(all: &[Unsupported]) {
+    Unsupported::warnings(all).iter().for_each(warning);
 }
 
 pub fn timing(phase: &str, seconds: f64) {

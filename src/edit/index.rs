@@ -5,13 +5,10 @@ use std::borrow::Cow;
 use super::names::{Binding, Named};
 use super::plan::Edited;
 use crate::Result;
-use crate::error::{Within, bail};
+use crate::error::bail;
 use crate::format::archive::{NewMember, Stamp};
-use crate::format::bytes::{Fields, c_string};
 use crate::format::elf::{Elf, Symbol};
-use crate::format::{Magic, bitcode};
-
-const GCC_LTO_SYMBOL_TABLE: &[u8] = b".gnu.lto_.symtab";
+use crate::format::{Magic, bitcode, gcc_lto};
 
 pub(crate) fn archive_member<'a>(
     name: impl Into<Cow<'a, [u8]>>,
@@ -64,30 +61,16 @@ pub(super) fn elf_definitions<'a: 's, 's>(
 
 /// GCC keeps an LTO object's symbols in tables of its own.
 pub(crate) fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Named<'a>>> {
-    let mut symbols = Vec::new();
-    for (index, section) in elf.sections.iter().enumerate() {
-        if section.name.starts_with(GCC_LTO_SYMBOL_TABLE) {
-            symbols.extend(read_gcc_lto_table(elf.contents(index)?).within(|| section.place())?);
-        }
-    }
-    Ok(symbols)
-}
-
-/// An entry is a name, a COMDAT name, a kind, a visibility, a u64 size and a u32 slot.
-fn read_gcc_lto_table(table: &[u8]) -> Result<Vec<Named<'_>>> {
-    let (mut names, mut offset) = (Vec::new(), 0);
-    while offset < table.len() as u64 {
-        let name = c_string(table, offset, "a symbol's name")?;
-        offset += name.len() as u64 + 1;
-        offset += c_string(table, offset, "a symbol's COMDAT")?.len() as u64 + 1;
-        let [kind, ..] = Fields::at(table, offset, "a symbol").array::<14>()?;
-        offset += 14;
-        let binding = match kind {
-            0 => Binding::Strong,
-            2 | 3 => Binding::Undefined,
-            _ => Binding::Weak,
+    let mut named = Vec::new();
+    for symbol in gcc_lto::symbols(elf)? {
+        let binding = if symbol.is_strong_definition() {
+            Binding::Strong
+        } else if symbol.is_defined() {
+            Binding::Weak
+        } else {
+            Binding::Undefined
         };
-        names.push((name.into(), binding));
+        named.push((symbol.name.into(), binding));
     }
-    Ok(names)
+    Ok(named)
 }

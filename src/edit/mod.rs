@@ -26,7 +26,8 @@ pub use self::shrink::compress::Compress;
 pub use self::shrink::place::Placement;
 pub use self::shrink::prune::Prune;
 pub use self::shrink::replace::Replace;
-use crate::{Input, Result, Selection};
+use crate::error::error;
+use crate::{Input, Result, Selection, Unsupported};
 
 /// What to change.
 #[derive(Debug, Clone)]
@@ -95,6 +96,21 @@ pub struct Resized {
 
 /// Edits `inputs`. No file is replaced until all results are ready, and none after an error.
 pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
+    let unsupported = match edit {
+        Edit::Rename(_) | Edit::Redefine(_) | Edit::Objcopy(_) => Vec::new(),
+        _ => Unsupported::warnings(&Unsupported::find(inputs, &options.selection)),
+    };
+    match run(inputs, edit, options) {
+        Ok(report) => {
+            Ok(EditReport { warnings: [unsupported, report.warnings].concat(), ..report })
+        }
+        Err(error) if unsupported.is_empty() => Err(error),
+        // The code that the edit misses may be the code that it cannot read.
+        Err(error) => Err(error!("{error}\n{}", unsupported.join("\n"))),
+    }
+}
+
+fn run(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
     let new_image;
     let mut job = Job::new(inputs, options)?;
     job.reports_sizes = matches!(edit, Edit::Prune(_) | Edit::Compress(_) | Edit::Replace(_));

@@ -43,6 +43,17 @@ pub fn target(elf: &Elf<'_>) -> String {
     }
 }
 
+/// The version of the AMD code object that starts with `header`. Only those for HSA have one.
+pub fn code_object_version(header: &[u8]) -> Option<u64> {
+    const EI_OSABI: usize = 7;
+    const ELFOSABI_AMDGPU_HSA: u8 = 64;
+    const VERSION_OF_FIRST_ABI: u64 = 2;
+    match *header.get(EI_OSABI..)? {
+        [ELFOSABI_AMDGPU_HSA, abi, ..] => Some(VERSION_OF_FIRST_ABI + u64::from(abi)),
+        _ => None,
+    }
+}
+
 fn amd_target(flags: u32, abi_version: u8) -> Option<String> {
     const ABI_OF_CODE_OBJECT_V4: u8 = 2;
     let mut id = AMD_PROCESSORS.iter().find(|(number, _)| *number == flags & 0xff)?.1.to_owned();

@@ -8,6 +8,7 @@ pub mod code_object_notes;
 pub mod compressed;
 pub mod device_elf;
 pub mod elf;
+pub mod gcc_lto;
 pub mod kernels;
 mod message_pack;
 pub mod nv_fatbin;

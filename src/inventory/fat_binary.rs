@@ -290,7 +290,9 @@ impl Site<'_, '_> {
     ) -> Image {
         let (format, needs_link) = format_of(data);
         let described = self.described(container, data, kind, triple, target);
-        Image { format, linked: described.linked && !needs_link, ..described }
+        let version_in_header =
+            if format == Format::CodeObject { device_elf::code_object_version(data) } else { None };
+        Image { format, linked: described.linked && !needs_link, version_in_header, ..described }
     }
 
     /// The same from the container's word alone, which leaves the image's pages untouched.
@@ -319,6 +321,7 @@ impl Site<'_, '_> {
             container: Container::Bare,
             fat_binary: 0,
             range: start..start + data.len(),
+            version_in_header: None,
         }
     }
 }

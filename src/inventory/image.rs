@@ -43,6 +43,9 @@ pub struct Image {
     /// Its stored bytes in that container, which is inflated first if it is a compressed bundle.
     #[serde(skip)]
     pub(crate) range: Range<usize>,
+    /// The code object version in its ELF header. It is kept so that nothing is inflated twice.
+    #[serde(skip)]
+    pub(crate) version_in_header: Option<u64>,
 }
 
 /// The language that device code was written in.

@@ -1,12 +1,15 @@
 //! What a member holds: its host code, its fat binaries and their images.
 
+mod code_object_version;
 pub(crate) mod entries;
 mod fat_binary;
 mod host;
 mod image;
 mod kernel;
+pub(crate) mod nvcc_lto;
 mod scan;
 mod select;
+mod unsupported;
 pub(crate) mod wrapper;
 
 use std::borrow::Cow;
@@ -17,6 +20,7 @@ pub use self::host::{OffloadSection, OffloadSymbol};
 pub use self::image::{Container, Format, Image, Kind};
 pub use self::kernel::Kernel;
 pub use self::select::Selection;
+pub use self::unsupported::Unsupported;
 use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
 use crate::format::compressed::Compression;

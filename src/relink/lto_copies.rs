@@ -73,8 +73,7 @@ fn check_object(session: &Session<'_>, object: &Object<'_>) -> Result<()> {
 }
 
 fn check_bitcode(session: &Session<'_>, object: &Object<'_>, module: &Module<'_>) -> Result<()> {
-    let flag = |name| module.flags.iter().find(|(key, _)| *key == name).map(|&(_, value)| value);
-    if CONTROL_FLOW_INTEGRITY.into_iter().any(|name| flag(name).is_some()) {
+    if CONTROL_FLOW_INTEGRITY.into_iter().any(|name| module.numeric_flag(name).is_some()) {
         bail!(
             "-fsanitize=cfi needs all host code in one link-time optimisation, and a relink would \
              take this object out of it; compile it without that option"
@@ -84,7 +83,7 @@ fn check_bitcode(session: &Session<'_>, object: &Object<'_>, module: &Module<'_>
     let mut vtables = module.globals.iter().filter(|global| {
         global.name.starts_with(VTABLE_PREFIX) && global.is_variable() && !global.is_declaration()
     });
-    match flag(WHOLE_PROGRAM_VTABLES) {
+    match module.numeric_flag(WHOLE_PROGRAM_VTABLES) {
         Some(drops_functions) if drops_functions != 0 || vtables.clone().next().is_some() => bail!(
             "-fwhole-program-vtables needs all classes in one link-time optimisation, and a relink \
              would take this object out of it, so that virtual calls could reach the wrong \

@@ -66,6 +66,7 @@ pub fn relink(
 
     // Take each input apart into its host code and its device modules.
     let sources = open(inputs)?;
+    let has_unsupported_code = warnings::unsupported_code(&sources, options, notify);
     let mut objects = timed(notify, "read objects", || {
         objects_of(&sources, options, |note| notify(Event::Note(note)))
     })?;
@@ -88,7 +89,7 @@ pub fn relink(
         Emit::FatBinary => check_lone_fat_binary(&objects, &groups)?,
         Emit::Archive | Emit::Object => wrap::check(&objects, &groups, emit)?,
     }
-    warnings::warn(&session, &units, &groups)?;
+    warnings::warn(&session, &units, &groups, has_unsupported_code)?;
 
     let plan = timed(notify, "prepare links", || LinkPlan::new(&session, &groups))?;
 

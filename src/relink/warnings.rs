@@ -5,18 +5,24 @@ use std::collections::BTreeSet;
 use super::group::Group;
 use super::link::MOST_UNDEFINED_SHOWN;
 use super::session::Session;
+use super::source::Source;
 use super::unit::Unit;
-use super::{Event, Reason};
+use super::{Event, Options, Reason};
 use crate::error::bail;
 use crate::format::open_ends::OpenEnd;
 use crate::text::{count, demangle, show};
-use crate::{Kind, Result, device_link};
+use crate::{Kind, Result, Unsupported, device_link};
 
 /// How many symbols a warning about sealing names.
 const MOST_SEALED_SHOWN: usize = 5;
 
-pub(super) fn warn(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
-    no_work(session, units, groups)?;
+pub(super) fn warn(
+    session: &Session<'_>,
+    units: &[Unit<'_>],
+    groups: &[Group<'_>],
+    has_unsupported_code: bool,
+) -> Result<()> {
+    no_work(session, units, groups, has_unsupported_code)?;
     unused_partitions(session, groups);
     uncut_images(session, groups);
     undefined_symbols(session, groups);
@@ -26,12 +32,36 @@ pub(super) fn warn(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_
     Ok(())
 }
 
-fn no_work(session: &Session<'_>, units: &[Unit<'_>], groups: &[Group<'_>]) -> Result<()> {
+/// Returns whether any input has device code that cannot be read, and so passes through unlinked.
+pub(super) fn unsupported_code(
+    sources: &[Source],
+    options: &Options,
+    notify: &dyn Fn(Event<'_>),
+) -> bool {
+    let files = sources.iter().filter_map(|source| match source {
+        Source::File(input) => Some(input),
+        Source::Folder(..) => None,
+    });
+    let unsupported = Unsupported::find(files, &options.selection);
+    for warning in Unsupported::warnings(&unsupported) {
+        notify(Event::Warning(&warning));
+    }
+    !unsupported.is_empty()
+}
+
+fn no_work(
+    session: &Session<'_>,
+    units: &[Unit<'_>],
+    groups: &[Group<'_>],
+    has_unsupported_code: bool,
+) -> Result<()> {
     if units.is_empty() && !session.options.selection.is_everything() {
         bail!(
             "the selection matches no device code that needs a link; `fatsaw list` shows what \
              there is"
         );
+    } else if units.is_empty() && has_unsupported_code {
+        session.notify(Event::Warning("the objects pass through unchanged"));
     } else if units.is_empty() {
         session.notify(Event::Warning(
             "no input has device code to link, so the objects pass through unchanged; was \

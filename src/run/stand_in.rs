@@ -182,7 +182,7 @@ fn whole_file(data: &[u8]) -> Result<bitcode::File<'_>> {
 fn check_modules(modules: &[Module<'_>]) -> Result<()> {
     let Some(Module { facts: first, .. }) = modules.first() else { bail!("no device code") };
     for Module { facts, .. } in modules {
-        if facts.flags.iter().any(|(name, _)| name.starts_with(b"openmp")) {
+        if facts.flags.iter().any(|flag| flag.name.starts_with(b"openmp")) {
             // Its optimiser adds calls to the runtime during the link.
             bail!("OpenMP code");
         }

@@ -168,3 +168,88 @@ fn a_terminal_of_unknown_width_gets_whole_names() {
         .text();
     assert_mentions(&table, &["libalpha.a(alpha_kernel.o)", "gfx90a:xnack+"]);
 }
+
+#[test]
+fn code_object_versions_are_those_that_clang_was_asked_for() {
+    let sandbox = Sandbox::new();
+    for (clang, version, flags) in [
+        (15, 3, ""),
+        (22, 4, ""),
+        (22, 6, "--offload-compress"),
+        (16, 5, "-fgpu-rdc"),
+        (19, 4, "-fgpu-rdc -g --offload-new-driver"),
+        (22, 5, "-fgpu-rdc -flto --offload-compress"),
+    ] {
+        let flags = format!("{flags} --offload-arch=gfx90a -mcode-object-version={version}");
+        sandbox.compile_hip(clang, &flags, "kernel.o", "__global__ void kernel() {}");
+        let images = &sandbox.fatsaw("list kernel.o").json()["images"];
+        assert_eq!(rows(images, &["code_object_version"]), [version.to_string()], "{flags}");
+        let table = sandbox.fatsaw("list kernel.o").succeeds().text();
+        assert!(table.ends_with(&format!(" {version}\n")), "{table}");
+    }
+
+    // Clang 15 does not write the version into bitcode.
+    sandbox.add_corpus(15, "alpha_kernel.o");
+    let images = &sandbox.fatsaw("list alpha_kernel.o").json()["images"];
+    assert_eq!(rows(images, &["code_object_version"]), ["null"; 2]);
+}
+
+const OPENMP_TARGET: &str = "int main(void) {\nint v;\n#pragma omp target map(from : v)\nv = 0;\n\
+                             return v; }";
+
+#[test]
+fn every_verb_names_the_offloading_of_gcc() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_host("gcc -fopenmp", "omp.c", OPENMP_TARGET);
+    sandbox.compile_host("gcc -fopenacc", "acc.c", "void f() {\n#pragma acc parallel\n;\n}");
+    sandbox.compile_host("gcc -fopenmp -flto", "host.c", "void g() {\n#pragma omp parallel\n;\n}");
+    sandbox.run("ar qc lib.a omp.o acc.o host.o");
+    assert_eq!(
+        rows(&sandbox.fatsaw("list lib.a").json()["unsupported"], &["member", "cause"]),
+        ["omp.o gcc-offload", "acc.o gcc-offload"]
+    );
+
+    for (verb, status) in [
+        ("list", 0),
+        ("extract -o parts", 2),
+        ("ir", 2),
+        ("groups", 0),
+        ("relink -o out.a", 0),
+        ("strip -o out.a", 0),
+        ("compress -o out.a", 0),
+        ("prune --keep sm_80 -o out.a", 2),
+        ("prune --keep sm_80 --allow-missing -o out.a", 0),
+    ] {
+        let said = sandbox.fatsaw(verb).arg("lib.a").exits(status).stderr;
+        assert_mentions(&said, &["lib.a(omp.o), like 1 other member: unsupported", "GCC"]);
+        assert!(!said.contains("found no device code"), "{said}");
+    }
+    for gate in ["--no-rdc", "--forbid-target sm_80"] {
+        let verdict = sandbox.fatsaw("verify omp.o").args(gate).exits(1).text();
+        assert_mentions(&verdict, &["could not be checked", "GCC"]);
+        sandbox.fatsaw("verify host.o").args(gate).succeeds();
+    }
+}
+
+#[test]
+fn a_program_of_gcc_is_unsupported_only_if_it_registers_an_image() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_host("gcc -fopenmp", "omp.c", OPENMP_TARGET);
+    // This stands in for the constructor that GCC's offload compiler adds to the link.
+    let registration = "void GOMP_offload_register_ver(); const void *__OFFLOAD_TABLE__;
+                        void init(void) { GOMP_offload_register_ver(&__OFFLOAD_TABLE__); }";
+    sandbox.compile_host("gcc", "image.c", registration);
+    for (inputs, causes) in [("omp.o", &[][..]), ("omp.o image.o", &["gcc-offload"])] {
+        sandbox.run(&format!("gcc -fopenmp -foffload=disable -s {inputs} -o program"));
+        assert_eq!(rows(&sandbox.fatsaw("list program").json()["unsupported"], &["cause"]), causes);
+    }
+}
+
+#[test]
+fn a_program_without_a_section_table_is_not_said_to_lack_device_code() {
+    let sandbox = Sandbox::new();
+    sandbox.link_program("", "");
+    sandbox.llvm(22, "llvm-objcopy").args("--strip-sections program").succeeds();
+    let listing = sandbox.fatsaw("list program").json();
+    assert_eq!(rows(&listing["unsupported"], &["cause"]), ["no-section-table"]);
+}

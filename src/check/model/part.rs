@@ -10,6 +10,7 @@ use crate::edit::{Binding, binding, gcc_lto_symbols};
 use crate::error::Within;
 use crate::format::elf::{Elf, abi};
 use crate::format::{Magic, bitcode};
+use crate::inventory::nvcc_lto::{FATBIN_LABEL, NvccLto};
 use crate::inventory::{FatBinary, Host, holds_unlinked_code};
 use crate::naming::Role;
 use crate::{Error, Image, Input, Inventory, Kind, Member, Result, parallel};
@@ -33,6 +34,8 @@ pub(in crate::check) struct Part<'a> {
     /// The symbols that other files can see. For a linked file, these are the dynamic ones.
     pub symbols: Vec<LinkSymbol<'a>>,
     pub code: HostCode<'a>,
+    /// It is an object of nvcc whose host code was compiled with `-flto`.
+    pub nvcc_lto: Option<NvccLto>,
     /// Why its containers could not be read. Its inventory is then empty.
     pub damage: Option<Error>,
     /// Why it may have device code that is neither in its inventory nor among the unlisted.
@@ -76,7 +79,12 @@ impl<'a> Part<'a> {
             Ok(inventory) => (inventory, None),
             Err(error) => (without_containers(member, &error)?, Some(error)),
         };
-        let (symbols, code) = read_host(&inventory).within(|| member)?;
+        let (mut symbols, code) = read_host(&inventory).within(|| member)?;
+        let nvcc_lto = NvccLto::of(&inventory.host).within(|| member)?;
+        if nvcc_lto.is_some() {
+            // The object's own assembly defines this.
+            symbols.retain(|symbol| *symbol.name != *FATBIN_LABEL.as_bytes());
+        }
 
         let (unlisted, obstacle) = match unlisted_containers(&inventory) {
             _ if damage.is_some() => (Vec::new(), Some("its containers are damaged")),
@@ -84,7 +92,18 @@ impl<'a> Part<'a> {
             Err(obstacle) => (Vec::new(), Some(obstacle)),
         };
         let id = PartId(0);
-        Ok(Self { id, file, member, inventory, unlisted, symbols, code, damage, obstacle })
+        Ok(Self {
+            id,
+            file,
+            member,
+            inventory,
+            unlisted,
+            symbols,
+            code,
+            nvcc_lto,
+            damage,
+            obstacle,
+        })
     }
 
     pub fn path(&self) -> &'a Path {
@@ -223,8 +242,8 @@ fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventor
 fn unlisted_containers<'a>(
     inventory: &Inventory<'a>,
 ) -> std::result::Result<Vec<FatBinary<'a>>, &'static str> {
-    if inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
-        return Err("it has no section table");
+    if let Some(unsupported) = inventory.unsupported() {
+        return Err(unsupported.reason);
     }
     inventory.unlisted().map_err(|_| "its data sections cannot be searched for device code")
 }

@@ -199,7 +199,7 @@ impl Prune {
             let is_served = outcomes.iter().any(|outcome| outcome.served.contains(gpu));
             if !is_served && !may_be_empty && !job.options.allow_missing {
                 let there = if targets.is_empty() {
-                    "no device code".to_owned()
+                    "no device code that fatsaw can read".to_owned()
                 } else {
                     format!("only {}", list(&targets))
                 };

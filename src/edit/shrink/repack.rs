@@ -13,6 +13,7 @@ use crate::format::bytes::{Rope, offset_in};
 use crate::format::elf::pointer::Source;
 use crate::format::elf::{Cut, Elf, Home, Symbol, abi};
 use crate::format::{bundle, nv_fatbin};
+use crate::inventory::nvcc_lto::NvccLto;
 use crate::inventory::{FatBinary, holds_unlinked_code};
 use crate::text::{count, show};
 use crate::{Container, Inventory, Result};
@@ -64,6 +65,13 @@ pub(super) fn repack<'a>(
         plan.push(Step::ReplaceMember(whole_member(inventory, &mut changes)?));
         return Ok((plan, remarks));
     };
+    if NvccLto::of(&inventory.host)? == Some(NvccLto::GccFat) {
+        remarks.warnings.push(format!(
+            "{}: a link with GCC's LTO uses another copy of its device code, which fatsaw cannot \
+             edit; link it with -fno-lto, or compile it without -flto",
+            inventory.member
+        ));
+    }
     let changed =
         inventory.fat_binaries.iter().zip(&changes).filter(|(_, change)| change.is_some());
     let holds =

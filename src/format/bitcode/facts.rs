@@ -5,6 +5,9 @@ use super::LinkerSymbol;
 /// The address space of `__shared__` memory, called LDS on AMD GPUs.
 const SHARED_ADDRESS_SPACE: u32 = 3;
 
+/// Its value is 100 times the version.
+pub const CODE_OBJECT_VERSION_FLAG: &[u8] = b"amdhsa_code_object_version";
+
 pub const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
 pub const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
 
@@ -29,13 +32,28 @@ pub struct Module<'a> {
     pub globals: Vec<Global<'a>>,
     /// The sections that its globals ask for.
     pub section_names: Vec<Vec<u8>>,
-    /// The module flags whose values are numbers.
-    pub flags: Vec<(&'a [u8], u64)>,
+    /// The module flags whose values are numbers or strings.
+    pub flags: Vec<Flag<'a>>,
     /// The containers that host bitcode carries, each with the name of the section that it asks
     /// for.
     pub embedded_objects: Vec<(Vec<u8>, Vec<u8>)>,
     /// What it holds that may hide references. If set, they are incomplete.
     pub unreadable: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Flag<'a> {
+    /// As today's LLVM calls it.
+    pub name: &'a [u8],
+    pub value: FlagValue<'a>,
+    /// LLVM refuses to merge modules that give it different values.
+    pub must_match: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FlagValue<'a> {
+    Number(u64),
+    Text(&'a [u8]),
 }
 
 #[derive(Debug)]
@@ -183,16 +201,20 @@ impl<'a> Global<'a> {
 }
 
 impl<'a> Module<'a> {
+    pub fn numeric_flag(&self, name: &[u8]) -> Option<u64> {
+        match self.flags.iter().find(|flag| flag.name == name)?.value {
+            FlagValue::Number(number) => Some(number),
+            FlagValue::Text(_) => None,
+        }
+    }
+
     /// The AMDGPU code object version that it was compiled for, if it says so.
     pub fn code_object_version(&self) -> Option<u64> {
-        let flag = self.flags.iter().find(|(name, _)| {
-            matches!(*name, b"amdhsa_code_object_version" | b"amdgpu_code_object_version")
-        });
         let in_device_library = self.globals.iter().find_map(|global| match global.entity {
             Entity::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
             _ => None,
         });
-        Some(flag.map(|&(_, value)| value).or(in_device_library)? / 100)
+        Some(self.numeric_flag(CODE_OBJECT_VERSION_FLAG).or(in_device_library)? / 100)
     }
 
     pub fn has_constructors(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::constants::{Value, Values};
+use super::facts::{CODE_OBJECT_VERSION_FLAG, Flag, FlagValue};
 use super::stream::{Bits, Cursor};
 use crate::Result;
 use crate::format::bytes::slice;
@@ -17,8 +18,13 @@ const GLOBAL_ATTACHMENT: u64 = 36;
 const INDEX_OFFSET: u64 = 38;
 const INDEX: u64 = 39;
 
-/// The flags with numeric values in the module's metadata block.
-pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<(&'a [u8], u64)>> {
+/// From `ModFlagBehavior` in LLVM's `Module.h`.
+const BEHAVIOUR_ERROR: u64 = 1;
+/// Before LLVM 19. Later versions rename it as they read it.
+const OLD_CODE_OBJECT_VERSION_FLAG: &[u8] = b"amdgpu_code_object_version";
+
+/// The flags with numbers or strings as values in the module's metadata block.
+pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<Flag<'a>>> {
     let mut strings = Vec::new();
     let (mut integers, mut triples) = (HashMap::new(), HashMap::new());
     let (mut next_id, mut names_flags) = (0, false);
@@ -41,8 +47,17 @@ pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<(&'
             }
             (NAMED_NODE, nodes) if names_flags => {
                 let flag = |node| {
-                    let &(key, value): &(u64, u64) = triples.get(node)?;
-                    Some((*strings.get(key as usize)?, *integers.get(&value)?))
+                    let &[behaviour, key, value]: &[u64; 3] = triples.get(node)?;
+                    let name = match *strings.get(key as usize)? {
+                        OLD_CODE_OBJECT_VERSION_FLAG => CODE_OBJECT_VERSION_FLAG,
+                        name => name,
+                    };
+                    let value = match integers.get(&value) {
+                        Some(&number) => FlagValue::Number(number),
+                        None => FlagValue::Text(strings.get(value as usize)?),
+                    };
+                    let must_match = integers.get(&behaviour) == Some(&BEHAVIOUR_ERROR);
+                    Some(Flag { name, value, must_match })
                 };
                 return Ok(nodes.iter().filter_map(flag).collect());
             }
@@ -53,8 +68,8 @@ pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<(&'
                 }
             }
             // A node's operands count from 1, since 0 means none.
-            (NODE, &[_, key @ (1..), value @ (1..)]) => {
-                triples.insert(next_id, (key - 1, value - 1));
+            (NODE, &[behaviour @ (1..), key @ (1..), value @ (1..)]) => {
+                triples.insert(next_id, [behaviour - 1, key - 1, value - 1]);
             }
             _ => {}
         }

@@ -18,8 +18,8 @@ mod writer;
 
 use self::codes::block;
 pub use self::facts::{
-    CONSTRUCTOR_LISTS, Entity, Global, Inlining, Linkage, Module, USED_LISTS, Visibility,
-    symbol_name,
+    CODE_OBJECT_VERSION_FLAG, CONSTRUCTOR_LISTS, Entity, Flag, FlagValue, Global, Inlining,
+    Linkage, Module, USED_LISTS, Visibility, symbol_name,
 };
 use self::stream::{Block, BlockInfo, Item};
 pub use self::trim::{Form, Kept, Trimmer};
@@ -130,6 +130,11 @@ impl<'a> File<'a> {
     /// The module's triple, globals and embedded objects, without reading any function.
     pub fn outline(&self) -> Result<Module<'a>> {
         self.read_module(module::Depth::Outline)
+    }
+
+    /// The outline and the module flags, which come after all debug information.
+    pub fn outline_with_flags(&self) -> Result<Module<'a>> {
+        self.read_module(module::Depth::Flags)
     }
 
     fn module_block(&self) -> Result<Block<'a>> {

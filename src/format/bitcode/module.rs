@@ -16,6 +16,7 @@ use crate::format::bytes::slice;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     Outline,
+    Flags,
     References,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Reader<'a> {
                 self.values.read(cursor, |id| self.embedded.contains_key(&id))?
             }
             (block::TYPE, Depth::References) => self.types = function::read_types(cursor)?,
-            (block::METADATA, Depth::References) => {
+            (block::METADATA, Depth::Flags | Depth::References) => {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
             }
             (block::FUNCTION, Depth::References) => self.body(cursor)?,
