@@ -1,9 +1,97 @@
-//! GCC's link-time optimisation cannot join nvcc's objects.
+//! `host-lto`: objects of nvcc whose host code was compiled with `-flto`.
+//!
+//! Link-time optimisation joins the assembly of all objects, in which each fatbin has the same
+//! label. And nvlink does not look for device code inside a host compiler's intermediate code.
 
-// PLACEHOLDER
-use crate::check::model::Link;
+use std::collections::HashSet;
+
+use crate::check::command::line::Linker;
+use crate::check::model::{Fact, Link, Part};
 use crate::check::verdict::Verdict;
+use crate::check::wording::{IS, subject};
+use crate::check::{Code, Finding};
+use crate::format::bitcode;
+use crate::inventory::nvcc_lto::{FATBIN_LABEL, NvccLto};
+use crate::naming::Role;
+
+const ADVICE: &str = "Compile the CUDA sources without host LTO: give nvcc -Xcompiler -fno-lto \
+                      after any -flto. The other sources can keep it.";
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
-    Verdict::relying_on(link, &[])
+    let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
+    verdict.findings.extend(label_defined_twice(link));
+    verdict.findings.extend(hidden_from_nvlink(link));
+    verdict
+}
+
+fn label_defined_twice(link: &Link<'_>) -> Option<Finding> {
+    let logged = link.log.errors_with(&format!("{FATBIN_LABEL}' is already defined"));
+    let is_logged = !logged.is_empty();
+
+    let mut parts = link.scope.parts.clone();
+    parts.retain(|part| is_merged(part, is_logged || may_use_gcc_plugin(link)));
+    if parts.len() < 2 && !is_logged {
+        return None;
+    }
+
+    let objects =
+        if parts.len() < 2 { "several objects are".to_owned() } else { subject(&parts, IS) };
+    let message = format!(
+        "{objects} from nvcc, with host code compiled with -flto. Each calls its fatbin \
+         {FATBIN_LABEL}, so a link with LTO defines that name twice"
+    );
+    // A compiler of unknown kind may still use the machine code of fat objects.
+    let certain = parts.iter().filter(|part| part.nvcc_lto != Some(NvccLto::GccFat));
+    let finding = Finding::error(Code::HostLto, message).error_if(is_logged || certain.count() > 1);
+    Some(finding.about([FATBIN_LABEL]).at("defines", parts).quoting(logged).advise(ADVICE))
+}
+
+/// GCC optimises fat objects at link time even if the link has no `-flto`.
+fn may_use_gcc_plugin(link: &Link<'_>) -> bool {
+    let line = link.line;
+    line.wants_lto != Some(false) && !line.is_clang && line.linker != Some(Linker::Lld)
+}
+
+/// Whether the link puts the assembly of this part's fatbin into one file with that of others.
+fn is_merged(part: &Part<'_>, uses_gcc_plugin: bool) -> bool {
+    match part.nvcc_lto {
+        Some(NvccLto::GccSlim) => true,
+        Some(NvccLto::GccFat) => uses_gcc_plugin,
+        Some(NvccLto::Clang) => !is_thin(part),
+        None => false,
+    }
+}
+
+/// ThinLTO compiles each module by itself.
+fn is_thin(part: &Part<'_>) -> bool {
+    let module = bitcode::File::parse(part.member.data).and_then(|file| file.outline());
+    module.is_ok_and(|module| module.is_thin)
+}
+
+/// nvlink succeeds without such an object, and its output does not register it.
+fn hidden_from_nvlink(link: &Link<'_>) -> Option<Finding> {
+    let mut needs = Vec::new();
+    for &part in &link.scope.parts {
+        if matches!(part.nvcc_lto, Some(NvccLto::GccSlim | NvccLto::Clang)) {
+            let stubs = part.needs().filter(|name| Role::of(name) == Some(Role::Registration));
+            needs.extend(stubs.map(|name| (part, name)));
+        }
+    }
+    if needs.is_empty() {
+        return None;
+    }
+    let definitions = link.offered.iter().flat_map(|part| part.definitions());
+    let defined: HashSet<&[u8]> = definitions.map(|symbol| &*symbol.name).collect();
+    needs.retain(|(_, name)| !defined.contains(name));
+    if needs.is_empty() {
+        return None;
+    }
+
+    let (parts, names): (Vec<_>, Vec<_>) = needs.into_iter().unzip();
+    let message = format!(
+        "{} from nvcc, with relocatable device code inside host code compiled with -flto. nvlink \
+         does not find it there, so no device link can serve it",
+        subject(&parts, IS)
+    );
+    Some(Finding::error(Code::HostLto, message).about(names).at("needs", parts).advise(ADVICE))
 }

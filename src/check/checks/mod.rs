@@ -210,13 +210,14 @@ checks! {
     HostOnlyReference = "host-only-reference", Explain, EachLink(host_only_reference::check);
     /// An archive with offload code is named twice.
     RepeatedArchive = "repeated-archive", Explain, EachLink(repeated_archive::check);
-    /// GCC's link-time optimisation cannot join nvcc's objects.
+    /// The host code of nvcc's objects was compiled with `-flto`.
     HostLto = "host-lto", Explain, EachLink(host_lto::check);
-    /// The modules of one device link have different code object versions.
+    /// The modules of one device link differ in code object version or another setting.
     MixedCodeObjectVersions = "mixed-code-object-versions", Always,
         EachLink(mixed_code_object_versions::check);
     /// Device bitcode comes from a newer compiler than the link's.
-    NewerBitcode = "newer-bitcode", Explain, EachLink(newer_bitcode::check);
+    NewerBitcode = "newer-bitcode", OnRequest(newer_bitcode::request),
+        EachLink(newer_bitcode::check);
     /// A kernel calls a function that needs more registers than it may have.
     RegisterLimit = "register-limit", Explain, EachLink(register_limit::check);
     /// One device variable has two sizes.

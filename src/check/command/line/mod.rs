@@ -73,8 +73,8 @@ pub(in crate::check) struct Line {
     pub is_shared: bool,
     /// It is nvcc's `-dlink`, which makes an object and links no host code.
     pub is_only_device_link: bool,
-    /// The host code is linked with `-flto`.
-    pub has_lto: bool,
+    /// The last of `-flto` and `-fno-lto`. With neither, GCC optimises the objects that allow it.
+    pub wants_lto: Option<bool>,
     pub has_script: bool,
     pub allows_duplicates: bool,
     /// The device link drops the sections that nothing refers to.

@@ -230,8 +230,8 @@ impl<'w> Reader<'w> {
                 self.line.output = Some(self.path(output));
             }
             b"-shared" | b"-Bshareable" => self.line.is_shared = true,
-            b"-flto" => self.line.has_lto = true,
-            b"-fno-lto" => self.line.has_lto = false,
+            b"-flto" => self.line.wants_lto = Some(true),
+            b"-fno-lto" => self.line.wants_lto = Some(false),
             b"-allow-multiple-definition" => self.line.allows_duplicates = true,
             b"-z" => self.line.allows_duplicates |= self.value_of(word)? == b"muldefs",
             b"-fuse-ld" | b"-ld-path" => {
