@@ -1,7 +1,7 @@
 //! What one check returns: its findings, and the parts that it examined.
 
 use super::Finding;
-use super::model::{Fact, Link, Part, PartId};
+use super::model::{Fact, Gap, Link, Model, Part, PartId};
 
 /// A check passes only for the parts that its verdict lists as examined. The default lists none,
 /// so a check that returns early is reported as skipped.
@@ -30,6 +30,14 @@ impl Verdict {
         verdict
     }
 
+    /// Starts the verdict of a check that looks at a program and its libraries together.
+    pub fn of_process(model: &Model<'_>, gaps: &[Gap<'_>]) -> Self {
+        let mut verdict = Self::default();
+        model.all_links().for_each(|link| verdict.examine_link(link, &[]));
+        gaps.iter().for_each(|gap| verdict.skip(gap.part, gap.reason));
+        verdict
+    }
+
     /// Like [`Self::relying_on`], for a check that looks at several links.
     pub fn examine_link(&mut self, link: &Link<'_>, facts: &[Fact]) {
         self.examined.extend(link.offered.iter().map(|part| part.id));
@@ -50,6 +58,13 @@ impl Verdict {
 
     pub fn skip(&mut self, part: &Part<'_>, reason: &'static str) {
         self.skipped.push(Skip { part: part.id, is_of_whole_file: false, reason });
+    }
+
+    /// Skips the parts of `link` that may have device code.
+    pub fn skip_link(&mut self, link: &Link<'_>, reason: &'static str) {
+        for part in link.scope.parts.iter().filter(|part| !part.is_host_only()) {
+            self.skip(part, reason);
+        }
     }
 
     /// Skips the file that `parts` make up, without naming its members.

@@ -10,7 +10,7 @@ pub mod device_elf;
 pub mod elf;
 pub mod gcc_lto;
 pub mod kernels;
-mod message_pack;
+pub mod message_pack;
 pub mod nv_fatbin;
 pub mod offload_binary;
 pub mod open_ends;

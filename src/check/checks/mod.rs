@@ -240,8 +240,8 @@ checks! {
     ModuleInTwoLibraries = "module-in-two-libraries", Always, Whole(module_in_two_libraries::check);
     /// A library launches another library's copy of a kernel.
     InterposedKernel = "interposed-kernel", Always, Whole(interposed_kernel::check);
-    /// An object needs a handle that a shared library hides.
-    HiddenHandle = "hidden-handle", Explain, Whole(hidden_handle::check);
+    /// A file needs a kernel or a handle that a shared library hides.
+    HiddenHandle = "hidden-handle", Always, Whole(hidden_handle::check);
     /// An image lacks what the loader needs.
     StrippedCodeObject = "stripped-code-object", Always, EachLink(stripped_code_object::check);
     /// A registered variable has another size in the image.

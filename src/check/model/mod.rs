@@ -6,21 +6,25 @@
 mod command;
 pub(super) mod device;
 pub(super) mod device_links;
+mod exports;
 mod gaps;
 pub(super) mod host;
 mod identity;
 pub(super) mod images;
+mod kernel_digests;
 mod link;
 pub(super) mod modules;
 pub(super) mod nvcc_modules;
 mod part;
+pub(super) mod process;
 pub(super) mod pull;
+pub(super) mod registered;
 mod saved_list;
 pub(super) mod scope;
 mod undefined;
 
 pub(super) use self::command::{Command, Mention};
-pub(super) use self::gaps::Fact;
+pub(super) use self::gaps::{Fact, Gap};
 pub(super) use self::link::{Link, LinkId, MisnamedWrapper};
 pub(super) use self::part::{FileId, Part, PartId, read_parts};
 pub(super) use self::saved_list::SavedList;

@@ -1,6 +1,10 @@
 //! The ids by which nvcc's objects and its device-link stubs know each other.
 
+use std::collections::{BTreeMap, HashSet};
+
+use super::link::Link;
 use super::part::Part;
+use crate::check::command::line::DeviceLink;
 use crate::naming;
 
 /// A stub lists the id of each object that it serves after this word.
@@ -14,6 +18,19 @@ pub(in crate::check) fn own_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = 
 /// Returns the id of each object that the device-link stubs in `part` serve.
 pub(in crate::check) fn served_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
     listed_ids(part).filter_map(|id| id.strip_prefix(SERVED))
+}
+
+/// Returns the id of each object in the device links of `link`, and whether `link` has that object
+/// too.
+pub(in crate::check) fn device_linked_ids<'p>(link: &Link<'p>) -> BTreeMap<&'p [u8], bool> {
+    let parts = &link.scope.parts;
+    let own: HashSet<&[u8]> = parts.iter().flat_map(|part| own_ids(part)).collect();
+    let mut served = Vec::from_iter(parts.iter().flat_map(|part| served_ids(part)));
+    // When nvcc drives the link, it adds a device link of all objects.
+    if link.command.device_link == Some(DeviceLink::Nvcc) {
+        served.extend(&own);
+    }
+    served.into_iter().map(|id| (id, own.contains(id))).collect()
 }
 
 /// Returns the name of the stub's function that the object with `id` calls.

@@ -16,6 +16,7 @@ pub struct Bench {
     module: Vec<u8>,
 }
 
+const ET_DYN: u8 = 3;
 const MANIFEST: &str = "parts/manifest.json";
 const MODULE: &str = "parts/gamma_kernel.gfx908.bc";
 
@@ -80,6 +81,10 @@ impl Bench {
             None,
             &options,
         );
+        // Only two shared libraries have their exports and their kernels compared.
+        if data.get(16) == Some(&ET_DYN) {
+            let _ = check::verify(&[path.clone(), self.write("twin", data)], &options);
+        }
         let paths = [path];
         let _ =
             (check::verify(&paths, &options), relink::groups(&paths, &relink::Options::default()));

@@ -1,6 +1,7 @@
 //! A link's command line, as a compiler driver or a linker takes it.
 
 mod cuda_targets;
+mod export_options;
 mod hipcc;
 mod libraries;
 mod nvcc;
@@ -13,6 +14,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub(in crate::check) use self::cuda_targets::{CudaRelease, UnnamedTargets};
+use self::export_options::ExportOptions;
 use self::program::{Driver, Program};
 use crate::response_file::Expander;
 use crate::{Result, Target};
@@ -71,6 +73,7 @@ pub(in crate::check) struct Line {
     pub is_incomplete: bool,
     /// It makes a shared library.
     pub is_shared: bool,
+    pub exports: ExportOptions,
     /// It is nvcc's `-dlink`, which makes an object and links no host code.
     pub is_only_device_link: bool,
     /// The last of `-flto` and `-fno-lto`. With neither, GCC optimises the objects that allow it.
@@ -130,6 +133,10 @@ impl Line {
         let mut line = options::read(&words, program.as_ref(), &folder)?;
         line.notes.append(&mut notes);
         Ok(line)
+    }
+
+    pub fn makes_program(&self) -> bool {
+        !self.is_shared && !self.is_only_device_link
     }
 
     /// Whether `targets` holds only nvcc's default, which says nothing about the user's GPUs.

@@ -133,6 +133,7 @@ impl<'w> Reader<'w> {
 
     fn take_option(&mut self, word: &'w Word) -> Result<()> {
         let (name, _) = name_and_value(&word.text);
+        self.line.exports.note(name);
         let is_taken = self.take_offloading_option(name, word)?
             || self.take_search_option(name, word)?
             || self.take_output_option(name, word)?

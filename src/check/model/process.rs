@@ -1,0 +1,216 @@
+//! A program and its shared libraries as the dynamic loader joins them: whose definition of a
+//! symbol each of them gets.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fmt;
+
+use super::exports::Exports;
+use super::gaps::Gap;
+use super::{Fact, Link, Model, Part};
+
+/// A unit's position in its process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::check) struct UnitId(pub usize);
+
+/// The programs and shared libraries that may have device code. It is empty if there are not two.
+#[derive(Default)]
+pub(in crate::check) struct Process<'m, 'p> {
+    pub units: Vec<Unit<'m, 'p>>,
+    /// The parts whose exports are unknown.
+    pub gaps: Vec<Gap<'p>>,
+    is_one_link: bool,
+}
+
+/// A program or shared library, or the one that a link is about to make.
+pub(in crate::check) struct Unit<'m, 'p> {
+    pub id: UnitId,
+    pub link: &'m Link<'p>,
+    pub exports: Exports<'p>,
+    /// Its place in the loader's search order, if it is a program or the program asks for it.
+    rank: Option<usize>,
+}
+
+impl<'m, 'p> Process<'m, 'p> {
+    pub fn of(model: &'m Model<'p>) -> Self {
+        let mut process = Self { is_one_link: model.is_one_link, ..Self::default() };
+        let links = links_in_process(model);
+        if links.iter().filter(|link| may_have_device_code(link)).count() < 2 {
+            return process;
+        }
+
+        let mut host_only_programs = Vec::new();
+        for link in links {
+            let exports = match linked_file(link) {
+                Some(part) => Exports::of_linked_file(part),
+                None => Exports::of_objects(link),
+            };
+            match exports {
+                Ok(exports) if may_have_device_code(link) => {
+                    process.gaps.extend(link.gaps(Fact::HostSymbols));
+                    let id = UnitId(process.units.len());
+                    process.units.push(Unit { id, link, exports, rank: None });
+                }
+                Ok(exports) if exports.is_program => host_only_programs.push(exports),
+                Err(_) if may_have_device_code(link) => {
+                    let reason = "its dynamic symbols cannot be read";
+                    process.gaps.extend(link.scope.parts.iter().map(|&part| Gap { part, reason }));
+                }
+                _ => {}
+            }
+        }
+
+        let has_program = !host_only_programs.is_empty()
+            || process.units.iter().any(|unit| unit.exports.is_program);
+        let ranks = match model.is_one_link {
+            true if has_program => Vec::from_iter((0..process.units.len()).map(Some)),
+            true => Vec::new(),
+            false => process.ranks_by_needed_libraries(&host_only_programs),
+        };
+        for (unit, rank) in process.units.iter_mut().zip(ranks) {
+            unit.rank = rank;
+        }
+        process
+    }
+
+    /// With several programs, there is no single order.
+    fn ranks_by_needed_libraries(&self, host_only_programs: &[Exports<'_>]) -> Vec<Option<usize>> {
+        let all = self.units.iter().map(|unit| &unit.exports).chain(host_only_programs);
+        let programs = Vec::from_iter(all.filter(|exports| exports.is_program));
+        let [program] = programs[..] else { return Vec::new() };
+
+        let mut ranks = Vec::new();
+        for unit in &self.units {
+            let position = program.needed.iter().position(|name| unit.is_called(name));
+            ranks.push(if unit.exports.is_program { Some(0) } else { position.map(|it| it + 1) });
+        }
+        ranks
+    }
+
+    pub fn unit(&self, id: UnitId) -> &Unit<'m, 'p> {
+        &self.units[id.0]
+    }
+
+    /// Whether it is certain that they meet in one search order. Two plugins may be loaded with
+    /// `RTLD_LOCAL`, or never together.
+    pub fn loads_both(&self, a: &Unit<'_, '_>, b: &Unit<'_, '_>) -> bool {
+        self.is_one_link || (a.rank.is_some() && b.rank.is_some()) || a.needs(b) || b.needs(a)
+    }
+
+    /// Returns each pair of units that may be loaded together and that have one of `names` in
+    /// common, with those names in order. `names` has the names of each unit.
+    pub fn pairs_sharing<'n>(
+        &self,
+        names: impl IntoIterator<Item = impl IntoIterator<Item = &'n [u8]>>,
+    ) -> BTreeMap<[UnitId; 2], Vec<&'n [u8]>> {
+        let mut holders: HashMap<&[u8], Vec<&Unit<'_, '_>>> = HashMap::new();
+        for (unit, names) in self.units.iter().zip(names) {
+            for name in names {
+                holders.entry(name).or_default().push(unit);
+            }
+        }
+
+        let mut pairs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (name, units) in holders {
+            for (position, b) in units.iter().enumerate() {
+                for a in units[..position].iter().filter(|a| a.may_precede(b) || b.may_precede(a)) {
+                    pairs.entry([a.id, b.id]).or_default().push(name);
+                }
+            }
+        }
+        pairs.values_mut().for_each(|names| names.sort_unstable());
+        pairs
+    }
+}
+
+impl<'p> Unit<'_, 'p> {
+    /// Whether the loader may search it before `other`. It never loads two programs, or two
+    /// libraries with one soname.
+    pub fn may_precede(&self, other: &Self) -> bool {
+        let (own, others) = (&self.exports, &other.exports);
+        if others.is_program || (own.soname.is_some() && own.soname == others.soname) {
+            return false;
+        }
+        own.is_program || self.rank.unwrap_or(usize::MAX) <= other.rank.unwrap_or(usize::MAX)
+    }
+
+    /// Whether the references of `other` to its own `symbol` go here, if this is searched first.
+    pub fn preempts(&self, other: &Self, symbol: &[u8]) -> bool {
+        let (Some(own), Some(others)) =
+            (self.exports.symbols.get(symbol), other.exports.symbols.get(symbol))
+        else {
+            return false;
+        };
+        let has_two_versions = own.version.is_some() && others.version.is_some();
+        others.is_preemptible && !(has_two_versions && own.version != others.version)
+    }
+
+    /// Whether one of the two may get the other's definition of `symbol`.
+    pub fn may_share(&self, other: &Self, symbol: &[u8]) -> bool {
+        (self.may_precede(other) && self.preempts(other, symbol))
+            || (other.may_precede(self) && other.preempts(self, symbol))
+    }
+
+    /// Returns why it may not export what its objects suggest.
+    pub fn doubt_about_exports(&self) -> Option<&'static str> {
+        if linked_file(self.link).is_none() && self.link.line.exports.has_export_list {
+            return Some(
+                "a version script or --exclude-libs may hide the symbols that it shares with a \
+                 library; run `verify` on the linked files",
+            );
+        }
+        None
+    }
+
+    /// Returns the linked file, or else the objects that mention one of `symbols`.
+    pub fn parts_with(&self, symbols: &[impl AsRef<[u8]>]) -> Vec<&'p Part<'p>> {
+        let symbols: HashSet<&[u8]> = symbols.iter().map(AsRef::as_ref).collect();
+        let mut parts = self.link.scope.parts.clone();
+        parts.retain(|part| {
+            part.is_linked() || part.symbols.iter().any(|symbol| symbols.contains(&*symbol.name))
+        });
+        parts
+    }
+
+    fn needs(&self, library: &Unit<'_, '_>) -> bool {
+        self.exports.needed.iter().any(|name| library.is_called(name))
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        if let Some(soname) = self.exports.soname {
+            return soname == name;
+        }
+        let file_name = name.rsplit('/').next().map(OsStr::new);
+        linked_file(self.link).is_some_and(|part| part.path().file_name() == file_name)
+    }
+}
+
+impl fmt::Display for Unit<'_, '_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match linked_file(self.link) {
+            Some(part) => part.fmt(formatter),
+            None if self.exports.is_program => formatter.write_str("the program"),
+            None => formatter.write_str("the library being linked"),
+        }
+    }
+}
+
+/// Returns the links that may be loaded together. The objects that `verify` gets beside a library
+/// are often the ones that it was made from, so they count only if they are a whole program.
+pub(in crate::check) fn links_in_process<'m, 'p>(model: &'m Model<'p>) -> Vec<&'m Link<'p>> {
+    if model.options.separately && !model.is_one_link {
+        return Vec::new();
+    }
+    let mut links = Vec::from_iter(model.all_links());
+    links.retain(|link| model.is_one_link || link.command.is_final || linked_file(link).is_some());
+    links
+}
+
+/// Returns the program or shared library, if `link` stands for one that exists already.
+pub(in crate::check) fn linked_file<'p>(link: &Link<'p>) -> Option<&'p Part<'p>> {
+    link.scope.parts.first().copied().filter(|part| part.is_linked())
+}
+
+pub(in crate::check) fn may_have_device_code(link: &Link<'_>) -> bool {
+    link.scope.parts.iter().any(|part| !part.is_host_only())
+}
