@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::bytes::Fields;
+use super::cubin::{Attributes, EIATTR_MIN_STACK_SIZE};
 use super::device_elf::{EM_CUDA, STO_CUDA_ENTRY};
 use super::elf::{Elf, Home, abi};
 use super::message_pack::{Reader, Token};
@@ -90,13 +90,7 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
 
 /// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
 fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
-    const STACK_SIZE: u8 = 0x12;
-    const REGISTER_COUNT: u8 = 0x2f;
-    let attributes = elf
-        .section_named(b".nv.info")
-        .map(|at| nvidia_attributes(&elf.sections[at].data))
-        .transpose()?
-        .unwrap_or_default();
+    let attributes = Attributes::in_sections(&elf.sections)?;
     let sizes: HashMap<&[u8], u64> =
         elf.sections.iter().map(|section| (&*section.name, section.header.sh_size)).collect();
     let mut kernels = Vec::new();
@@ -105,38 +99,20 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
         if symbol.kind != abi::STT_FUNC || symbol.other & STO_CUDA_ENTRY == 0 {
             continue;
         }
-        let attribute = |number| attributes.get(&(number, index as u32)).copied();
+        let stack_size = attributes.get(EIATTR_MIN_STACK_SIZE, index as u32);
         let size_of =
             |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
-        let code = &elf.sections[code].header;
+        let code = &elf.sections[code];
         kernels.push(Kernel {
             name: symbol.name.to_vec(),
-            registers: attribute(REGISTER_COUNT).unwrap_or(code.sh_info >> 24).into(),
+            registers: attributes.registers(index as u32, code).into(),
             scalar_registers: None,
             shared: size_of(b".nv.shared."),
             // All bits are set where recursion leaves the size open.
-            scratch: size_of(b".nv.local.").saturating_add(
-                attribute(STACK_SIZE).filter(|&size| size != u32::MAX).unwrap_or(0).into(),
-            ),
-            code_size: code.sh_size,
+            scratch: size_of(b".nv.local.")
+                .saturating_add(stack_size.filter(|&size| size != u32::MAX).unwrap_or(0).into()),
+            code_size: code.header.sh_size,
         });
     }
     Ok(kernels)
-}
-
-/// A record is u8 form, u8 attribute, u16 value or size, data. Those of interest hold a symbol and
-/// a number.
-fn nvidia_attributes(info: &[u8]) -> Result<HashMap<(u8, u32), u32>> {
-    const HAS_DATA: u8 = 4;
-    let (mut records, mut attributes) =
-        (Fields::at(info, 0, "an attribute of the cubin"), HashMap::new());
-    while records.offset() < info.len() as u64 {
-        let ([form, attribute], size) = (records.array()?, records.u16()?);
-        if let [symbol, value] =
-            records.bytes(if form == HAS_DATA { size.into() } else { 0 })?.as_chunks().0
-        {
-            attributes.insert((attribute, u32::from_le_bytes(*symbol)), u32::from_le_bytes(*value));
-        }
-    }
-    Ok(attributes)
 }

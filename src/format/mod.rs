@@ -6,6 +6,7 @@ pub mod bundle;
 pub mod bytes;
 pub mod code_object_notes;
 pub mod compressed;
+pub mod cubin;
 pub mod device_elf;
 pub mod elf;
 pub mod gcc_lto;

@@ -219,13 +219,13 @@ checks! {
     NewerBitcode = "newer-bitcode", OnRequest(newer_bitcode::request),
         EachLink(newer_bitcode::check);
     /// A kernel calls a function that needs more registers than it may have.
-    RegisterLimit = "register-limit", Explain, EachLink(register_limit::check);
+    RegisterLimit = "register-limit", Always, EachLink(register_limit::check);
     /// One device variable has two sizes.
-    SizeMismatch = "size-mismatch", Explain, EachLink(size_mismatch::check);
+    SizeMismatch = "size-mismatch", Always, EachLink(size_mismatch::check);
     /// The constants of one device link do not fit their bank.
-    ConstantBank = "constant-bank", Explain, EachLink(constant_bank::check);
+    ConstantBank = "constant-bank", Always, EachLink(constant_bank::check);
     /// A kernel needs more shared memory than it may have.
-    SharedMemoryLimit = "shared-memory-limit", Explain, EachLink(shared_memory_limit::check);
+    SharedMemoryLimit = "shared-memory-limit", Always, EachLink(shared_memory_limit::check);
     /// A device link was made for a GPU that its objects lack.
     EmptyDeviceLink = "empty-device-link", Always, EachLink(empty_device_link::check);
     /// A device-link object was made from older objects.

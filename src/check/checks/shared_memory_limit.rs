@@ -1,9 +1,107 @@
-//! A kernel needs more shared memory than it may have.
+//! A kernel and the functions that it calls declare more `__shared__` memory than one block can
+//! have. AMD calls that memory LDS, and lld calls it local memory.
 
-// PLACEHOLDER
-use crate::check::model::Link;
+use std::collections::{BTreeMap, HashSet};
+
+use super::common::kernel_excess::{self, Failure, LoggedSymbols};
+use crate::check::model::nvlink::UnusedCode;
+use crate::check::model::resources::SharedExcess;
+use crate::check::model::{Link, Part};
 use crate::check::verdict::Verdict;
+use crate::check::wording::listed_symbols;
+use crate::check::{Code, Finding};
+use crate::text::demangle;
+
+/// The words of nvlink and of lld.
+const COMPLAINTS: [&str; 2] = ["uses too much shared data", "local memory ("];
+
+const ADVICE: &str = "Make the __shared__ variables smaller, or let the functions share one \
+                      buffer that the kernel passes to them. NVIDIA GPUs from sm_70 on also \
+                      allow more as dynamic shared memory, after cudaFuncSetAttribute.";
+
+/// The kernels of one object that need too much.
+#[derive(Default)]
+struct Kernels<'m, 'l> {
+    all: Vec<(Failure, &'m SharedExcess)>,
+    log_lines: Vec<&'l str>,
+}
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
-    Verdict::relying_on(link, &[])
+    let mut verdict = kernel_excess::relying_on_calls(link);
+    let mut logged = LoggedSymbols::read(link, &COMPLAINTS, " function");
+    let (all, resources) = (link.modules().all(), link.modules().resources());
+    for &position in &resources.unknown_shared_memory {
+        verdict.skip(all[position].part, "the shared memory of its kernels could not be added up");
+    }
+
+    let mut by_part: BTreeMap<&Part<'_>, Kernels<'_, '_>> = BTreeMap::new();
+    if !resources.shared_memory.is_empty() {
+        let unused = UnusedCode::in_link(link);
+        for shared in &resources.shared_memory {
+            let module = &all[shared.excess.kernel.module];
+            let lines = logged.take(&shared.excess.kernel.name);
+            let mut failure = Failure::of(&shared.excess, module, link, unused);
+            if !lines.is_empty() {
+                failure = Failure::Certain;
+            }
+            if failure != Failure::None {
+                let kernels = by_part.entry(module.part).or_default();
+                kernels.all.push((failure, shared));
+                kernels.log_lines.extend(lines);
+            }
+        }
+    }
+    verdict.findings.extend(by_part.into_values().map(|kernels| finding(link, kernels)));
+
+    let only_logged = logged.into_finding(link, Code::SharedMemoryLimit, |kernels| {
+        format!("too much static shared memory is needed by {}", listed_symbols(kernels))
+    });
+    verdict.findings.extend(only_logged.map(|finding| finding.advise(ADVICE)));
+    verdict
+}
+
+fn finding(link: &Link<'_>, mut kernels: Kernels<'_, '_>) -> Finding {
+    let all = link.modules().all();
+    kernels.all.sort_by_key(|&(failure, _)| std::cmp::Reverse(failure));
+    let (failure, SharedExcess { excess, variables }) = kernels.all[0];
+    let module = &all[excess.kernel.module];
+    let message = format!(
+        "the kernel {} in {} and the functions that it calls declare {} bytes of shared memory, \
+         but {} allows {}",
+        demangle(&excess.kernel.name),
+        module.part,
+        excess.kernel.amount,
+        module.image.target_name(),
+        excess.limit
+    );
+
+    let mut details = Vec::new();
+    for variable in variables {
+        let (name, part) = (demangle(source_name(&variable.name)), all[variable.module].part);
+        details.push(format!("{} bytes: {name} in {part}", variable.amount));
+    }
+    let mut names = Vec::from_iter(kernels.all.iter().map(|(_, it)| &it.excess.kernel.name[..]));
+    let mut seen = HashSet::new();
+    names.retain(|&name| seen.insert(name));
+    if names.len() > 1 {
+        details.push(format!("Also over the limit: {}.", listed_symbols(&names[1..])));
+    }
+    if failure == Failure::Possible {
+        details.push(kernel_excess::reason_for_doubt(excess, module).to_owned());
+    }
+
+    Finding::error(Code::SharedMemoryLimit, message)
+        .error_if(failure == Failure::Certain)
+        .about(names)
+        .at("needs", [module.part])
+        .at("defines", variables.iter().map(|variable| all[variable.module].part))
+        .quoting(kernels.log_lines)
+        .with_details(details)
+        .advise(ADVICE)
+}
+
+/// ptxas renames a kernel's own shared variable `NAME` to `$__NAME__NUMBER`.
+fn source_name(symbol: &[u8]) -> &[u8] {
+    let Some(numbered) = symbol.strip_prefix(b"$__") else { return symbol };
+    memchr::memmem::rfind(numbered, b"__").map_or(symbol, |end| &numbered[..end])
 }

@@ -1,12 +1,14 @@
 //! The device graph of each link that some modules would go into: one for a language and a target.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::device::{self, DeviceSymbol};
 use super::part::Part;
 use crate::device_graph::{Graph, ModuleId, NodeId, Scope};
 use crate::format::bitcode::{self, Entity, Global, Inlining, Linkage};
+use crate::format::cubin::{self, Class, Cubin};
+use crate::format::elf::{Elf, abi};
 use crate::{Format, Image, Kind, Result, Target, parallel};
 
 /// With more targets than any build has, parts stand in only for their own, to keep the work
@@ -30,7 +32,7 @@ pub(in crate::check) struct TargetLink<'f> {
     positions: Vec<usize>,
 }
 
-/// What each module defines and refers to. Damaged code has no symbols, and is marked as unreadable.
+/// What each module defines and refers to. Damaged code has no symbols, and is marked unreadable.
 pub(in crate::check) fn facts_of<'f>(all: &'f [Module<'_>]) -> Vec<bitcode::Module<'f>> {
     parallel::map(all, |module| {
         let damaged = || bitcode::Module { unreadable: Some("damage"), ..Default::default() };
@@ -72,7 +74,11 @@ fn of_every_part(all: &[Module<'_>], kind: Kind, target: &Target) -> Vec<usize> 
 impl TargetLink<'_> {
     /// The position among all modules of the one that has `node`.
     pub fn module_of(&self, node: NodeId) -> usize {
-        self.positions[self.graph.module_of(node).0]
+        self.position_of(self.graph.module_of(node))
+    }
+
+    pub fn position_of(&self, module: ModuleId) -> usize {
+        self.positions[module.0]
     }
 
     pub fn first_module(&self) -> usize {
@@ -100,7 +106,7 @@ impl TargetLink<'_> {
             if all[self.positions[id.0]].image.format == Format::Bitcode {
                 roots.extend(self.graph.roots(id));
             } else {
-                // Machine code does not say who uses what, so all that it needs counts as used.
+                // Machine code is not optimised again, so all that it needs counts as used.
                 roots.extend(self.graph.nodes_of(id));
             }
         }
@@ -118,12 +124,59 @@ fn read(format: Format, data: &[u8]) -> Result<bitcode::Module<'_>> {
     if format == Format::Bitcode {
         return bitcode::File::parse(data)?.module();
     }
+    if format == Format::Cubin {
+        let cubin = Cubin::parse(data)?;
+        return Ok(bitcode::Module {
+            globals: cubin.symbols.iter().map(global_in_cubin).collect(),
+            unreadable: if cubin.hides_calls { Some(MACHINE_CODE) } else { None },
+            ..bitcode::Module::default()
+        });
+    }
+
     let symbols = device::read(format, data)?.into_iter().flat_map(|code| code.symbols);
-    Ok(bitcode::Module {
-        globals: symbols.filter_map(global_of).collect(),
-        unreadable: Some(MACHINE_CODE),
-        ..bitcode::Module::default()
-    })
+    let mut globals = Vec::from_iter(symbols.filter_map(global_of));
+    if matches!(format, Format::Object | Format::CodeObject) {
+        let symbols = Elf::parse(data)?.symbols()?;
+        let sizes: HashMap<&[u8], u64> = symbols.iter().map(|it| (&*it.name, it.size)).collect();
+        for global in &mut globals {
+            global.bytes = sizes.get(global.name).copied();
+        }
+    }
+    Ok(bitcode::Module { globals, unreadable: Some(MACHINE_CODE), ..bitcode::Module::default() })
+}
+
+fn global_in_cubin<'d>(symbol: &cubin::Symbol<'d>) -> Global<'d> {
+    // Shared memory without a definition is dynamic, and the launch provides it.
+    let is_weak = symbol.elf.bind == abi::STB_WEAK;
+    let linkage = match (symbol.elf.is_local(), symbol.elf.is_defined()) {
+        (true, _) => Linkage::Local,
+        (false, true) if is_weak => Linkage::Weak,
+        (false, true) => Linkage::Strong,
+        (false, false) if is_weak || symbol.class == Class::Shared => Linkage::WeakUndefined,
+        (false, false) => Linkage::Undefined,
+    };
+    let entity = match symbol.class {
+        Class::Kernel => Entity::Kernel,
+        Class::Function => Entity::Function(Inlining::Never),
+        // The host can write `__constant__` variables.
+        class => Entity::Variable {
+            writable: class != Class::Other,
+            externally_initialized: false,
+            address_space: match class {
+                Class::Shared => bitcode::SHARED_ADDRESS_SPACE,
+                Class::Constant => bitcode::CONSTANT_ADDRESS_SPACE,
+                _ => 0,
+            },
+            value: None,
+        },
+    };
+    Global {
+        bytes: Some(symbol.elf.size),
+        calls: symbol.calls.iter().map(|&callee| (callee, 1)).collect(),
+        mentions: symbol.mentions.clone(),
+        calls_indirectly: !symbol.indirect_calls.is_empty(),
+        ..Global::new(symbol.name(), entity, linkage)
+    }
 }
 
 fn global_of(symbol: DeviceSymbol<'_>) -> Option<Global<'_>> {

@@ -3,6 +3,7 @@
 //! What is costly to know, such as the symbols of each image, is read when a check first asks for
 //! it. The model also knows its own [gaps](Fact), so that no check passes what it could not see.
 
+mod calls;
 mod command;
 pub(super) mod device;
 pub(super) mod device_links;
@@ -15,13 +16,16 @@ mod kernel_digests;
 mod link;
 pub(super) mod modules;
 pub(super) mod nvcc_modules;
+pub(super) mod nvlink;
 mod part;
 pub(super) mod process;
 pub(super) mod pull;
 pub(super) mod registered;
+pub(super) mod resources;
 mod saved_list;
 pub(super) mod scope;
 mod undefined;
+pub(super) mod variable_sizes;
 
 pub(super) use self::command::{Command, Mention};
 pub(super) use self::gaps::{Fact, Gap};

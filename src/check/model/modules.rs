@@ -8,7 +8,9 @@ pub(in crate::check) use super::device_links::Module;
 use super::device_links::{self, MACHINE_CODE, TargetLink};
 use super::gaps::Gap;
 use super::part::{FileId, Part};
+use super::resources::{CONSTANT_BANK_SIZE, Resources, Route};
 use super::undefined::{self, Uses};
+use super::variable_sizes::VariableSizes;
 use crate::device_graph::DisjointSets;
 use crate::format::bitcode::{self, Linkage};
 use crate::naming::{ID_MARKERS, Role};
@@ -26,6 +28,8 @@ pub(in crate::check) struct Modules<'p> {
     duplicates: BTreeMap<(Kind, Vec<u8>), Vec<usize>>,
     /// What any module reaches and nothing defines.
     undefined: BTreeMap<Vec<u8>, Uses>,
+    resources: Resources,
+    variable_sizes: VariableSizes,
     clusters: HashMap<FileId, Cluster>,
     /// The clusters whose device link would fail.
     unlinkable: OnceCell<HashSet<Cluster>>,
@@ -61,7 +65,18 @@ impl<'p> Modules<'p> {
         let duplicates = find_duplicates(&all, &links);
         let undefined = undefined::find(&all, &links, |_| true);
         let clusters = find_clusters(&all, &links);
-        Self { all, gaps, duplicates, undefined, clusters, unlinkable: OnceCell::new() }
+        let resources = Resources::find(parts, &all, &links);
+        let variable_sizes = VariableSizes::find(&links);
+        Self {
+            all,
+            gaps,
+            duplicates,
+            undefined,
+            resources,
+            variable_sizes,
+            clusters,
+            unlinkable: OnceCell::new(),
+        }
     }
 
     pub fn all(&self) -> &[Module<'p>] {
@@ -70,6 +85,14 @@ impl<'p> Modules<'p> {
 
     pub fn gaps(&self) -> &[Gap<'p>] {
         &self.gaps
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.resources
+    }
+
+    pub fn variable_sizes(&self) -> &VariableSizes {
+        &self.variable_sizes
     }
 
     /// Gives `inspect` the graph of each language and target. The graphs take much memory and are
@@ -128,6 +151,8 @@ impl<'p> Modules<'p> {
             unlinkable.extend(clusters.filter(|&cluster| !seen.insert(cluster)));
         }
 
+        unlinkable.extend(self.clusters_over_limits());
+
         // All objects of a cluster must have the same targets.
         let mut usual_targets = HashMap::new();
         for module in &self.all {
@@ -139,6 +164,46 @@ impl<'p> Modules<'p> {
             }
         }
         unlinkable
+    }
+
+    /// Returns the clusters that nvlink would refuse even alone, if it dropped nothing.
+    fn clusters_over_limits(&self) -> Vec<Cluster> {
+        /// No type of a variable needs more, unless it asks for it.
+        const ALIGNMENT: u64 = 16;
+
+        let mut positions = Vec::new();
+        let registers = self.resources.registers.iter().map(|it| &it.excess);
+        for excess in registers.chain(self.resources.shared_memory.iter().map(|it| &it.excess)) {
+            if excess.route == Route::Direct || excess.is_used {
+                positions.push(excess.kernel.module);
+            }
+        }
+
+        for bank in &self.resources.constant_banks {
+            let mut filled: HashMap<Cluster, u64> = HashMap::new();
+            for (variable, _) in &bank.variables {
+                let bytes = filled.entry(self.cluster_of(&self.all[variable.module])).or_default();
+                let padded = variable.amount.checked_next_multiple_of(ALIGNMENT);
+                *bytes = bytes.saturating_add(padded.unwrap_or(u64::MAX));
+                if *bytes > CONSTANT_BANK_SIZE {
+                    positions.push(variable.module);
+                }
+            }
+        }
+
+        for conflict in &self.variable_sizes.conflicts {
+            let mut sizes = HashMap::new();
+            for claim in &conflict.claims {
+                let cluster = self.cluster_of(&self.all[claim.module]);
+                if *sizes.entry(cluster).or_insert(claim.bytes) != claim.bytes {
+                    positions.push(claim.module);
+                }
+            }
+        }
+
+        let mut modules = self.modules_at(&positions);
+        modules.retain(|module| module.image.format == Format::Cubin);
+        modules.into_iter().map(|module| self.cluster_of(module)).collect()
     }
 
     pub fn can_relink(&self, files: &[FileId]) -> bool {
@@ -178,7 +243,7 @@ impl Module<'_> {
 
 fn obstacle_in(module: &Module<'_>, facts: &bitcode::Module<'_>) -> Option<&'static str> {
     match (module.image.format, facts.unreadable) {
-        (Format::Bitcode, None) => None,
+        (Format::Bitcode | Format::Cubin, None) => None,
         (Format::Cubin | Format::Object | Format::CodeObject, Some(MACHINE_CODE)) => None,
         (Format::Ptx | Format::LtoIr | Format::Spirv | Format::Unknown, _) => {
             Some("its device code is PTX, LTO-IR or SPIR-V, whose functions fatsaw does not read")

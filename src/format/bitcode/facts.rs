@@ -3,7 +3,9 @@
 use super::LinkerSymbol;
 
 /// The address space of `__shared__` memory, called LDS on AMD GPUs.
-const SHARED_ADDRESS_SPACE: u32 = 3;
+pub const SHARED_ADDRESS_SPACE: u32 = 3;
+/// The address space of `__constant__` memory.
+pub const CONSTANT_ADDRESS_SPACE: u32 = 4;
 
 /// Its value is 100 times the version.
 pub const CODE_OBJECT_VERSION_FLAG: &[u8] = b"amdhsa_code_object_version";
@@ -72,6 +74,8 @@ pub struct Global<'a> {
     pub has_identity: bool,
     /// Instructions in a function; elements in an initializer.
     pub size: u64,
+    /// The memory that a variable takes, if its type says so.
+    pub bytes: Option<u64>,
     /// The globals that it calls directly, each with its number of call sites.
     pub calls: Vec<(u32, u32)>,
     /// The globals that it refers to in any other way.
@@ -146,6 +150,7 @@ impl<'a> Global<'a> {
             may_differ: false,
             has_identity: false,
             size: 0,
+            bytes: None,
             calls: Vec::new(),
             mentions: Vec::new(),
             calls_indirectly: false,

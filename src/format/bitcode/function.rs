@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use super::codes::block;
 use super::constants::{Value, Values};
 use super::facts::Global;
+use super::sizes::Extent;
 use super::stream::{BlockInfo, Cursor, Item};
 use crate::Result;
 use crate::error::{bail, error};
@@ -21,6 +22,7 @@ pub enum Type {
         result: u64,
         parameters: Vec<u64>,
     },
+    Sized(Extent),
     Other,
 }
 
@@ -36,7 +38,9 @@ pub fn read_types(mut cursor: Cursor<'_>) -> Result<Vec<Type>> {
             (21, [_, result, parameters @ ..]) => {
                 Type::Function { result: *result, parameters: parameters.to_vec() }
             }
-            _ => Type::Other,
+            (_, operands) => {
+                Extent::of_record(code, operands, &types).map_or(Type::Other, Type::Sized)
+            }
         });
     }
     Ok(types)

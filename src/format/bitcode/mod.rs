@@ -12,14 +12,15 @@ mod metadata;
 mod module;
 #[cfg(all(test, feature = "llvm"))]
 mod oracle;
+mod sizes;
 mod stream;
 mod trim;
 mod writer;
 
 use self::codes::block;
 pub use self::facts::{
-    CODE_OBJECT_VERSION_FLAG, CONSTRUCTOR_LISTS, Entity, Flag, FlagValue, Global, Inlining,
-    Linkage, Module, USED_LISTS, Visibility, symbol_name,
+    CODE_OBJECT_VERSION_FLAG, CONSTANT_ADDRESS_SPACE, CONSTRUCTOR_LISTS, Entity, Flag, FlagValue,
+    Global, Inlining, Linkage, Module, SHARED_ADDRESS_SPACE, USED_LISTS, Visibility, symbol_name,
 };
 use self::stream::{Block, BlockInfo, Item};
 pub use self::trim::{Form, Kept, Trimmer};

@@ -8,6 +8,7 @@ use super::constants::{Value, Values};
 use super::facts::{Entity, Global, Linkage, Module, Visibility};
 use super::function::{self, Type};
 use super::metadata;
+use super::sizes::Extent;
 use super::stream::{Block, BlockInfo, Cursor, Item};
 use crate::Result;
 use crate::error::{bail, error};
@@ -122,7 +123,7 @@ impl<'a> Reader<'a> {
         if code == record::IFUNC {
             self.module.unreadable = Some("an indirect function");
         } else if linkage_code == codes::linkage::COMMON {
-            // Linkers take the largest definition, and sizes are not read here.
+            // Linkers take the largest definition, and the device graph takes the first.
             self.module.unreadable = Some("a common symbol");
         }
 
@@ -139,6 +140,7 @@ impl<'a> Reader<'a> {
             } else {
                 0
             },
+            bytes: Extent::of_type(record.operand(global::TYPE)?, &self.types).map(|it| it.bytes),
             comdat: comdat.and_then(|index| *self.comdats.get(index as usize)?),
             ..Global::new(name_in(record, names)?, entity, linkage(linkage_code, is_defined))
         });

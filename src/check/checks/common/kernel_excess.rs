@@ -1,0 +1,142 @@
+//! What the checks of resources share: when a kernel over its limit fails a link, and the lines of
+//! the log that say so.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::Format;
+use crate::check::model::modules::Module;
+use crate::check::model::nvlink::{self, UnusedCode};
+use crate::check::model::resources::{Excess, Route};
+use crate::check::model::{Fact, Link, Part};
+use crate::check::verdict::Verdict;
+use crate::check::wording::listed;
+use crate::check::{Code, Finding};
+use crate::text::show;
+
+pub(in crate::check::checks) const MOST_DETAILS: usize = 10;
+
+/// Starts the verdict of a check that follows the calls of kernels.
+pub(in crate::check::checks) fn relying_on_calls(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules]);
+    let modules = link.modules();
+    for &position in &modules.resources().hidden_calls {
+        verdict.skip(modules.all()[position].part, "its cubin has no call graph");
+    }
+    verdict
+}
+
+/// The log's errors of one kind, by the symbol that each is about.
+pub(in crate::check::checks) struct LoggedSymbols<'l> {
+    lines: BTreeMap<&'l str, Vec<&'l str>>,
+}
+
+impl<'l> LoggedSymbols<'l> {
+    /// Takes the errors that have one of `texts`. The symbol is in quotes after `introduction`.
+    pub fn read(link: &Link<'l>, texts: &[&str], introduction: &str) -> Self {
+        let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for line in texts.iter().flat_map(|text| link.log.errors_with(text)) {
+            let quoted =
+                line.split_once(introduction).and_then(|(_, rest)| rest.split('\'').nth(1));
+            if let Some(symbol) = quoted {
+                lines.entry(symbol).or_default().push(line);
+            }
+        }
+        Self { lines }
+    }
+
+    /// Removes the lines about `symbol` and returns them.
+    pub fn take(&mut self, symbol: &[u8]) -> Vec<&'l str> {
+        self.lines.remove(show(symbol).as_str()).unwrap_or_default()
+    }
+
+    /// Returns an error for the lines that are left, with the objects that define their symbols.
+    /// `describe` makes its message from the symbols.
+    pub fn into_finding(
+        self,
+        link: &Link<'_>,
+        code: Code,
+        describe: impl FnOnce(&[&[u8]]) -> String,
+    ) -> Option<Finding> {
+        if self.lines.is_empty() {
+            return None;
+        }
+        let symbols = Vec::from_iter(self.lines.keys().map(|symbol| symbol.as_bytes()));
+        let holders = holders_of(link, &symbols);
+        let whereabouts = if holders.is_empty() {
+            "The objects were not found. Run this where the link ran, and give its inputs beside \
+             --log."
+                .to_owned()
+        } else {
+            format!("Defined in {}.", listed(&holders))
+        };
+        let finding =
+            Finding::error(code, describe(&symbols)).about(&symbols).at("defines", holders);
+        Some(finding.quoting(self.lines.into_values().flatten()).with_details([whereabouts]))
+    }
+}
+
+fn holders_of<'p>(link: &Link<'p>, symbols: &[&[u8]]) -> Vec<&'p Part<'p>> {
+    let (modules, wanted) = (link.modules(), HashSet::<_>::from_iter(symbols.iter().copied()));
+    let mut holders = Vec::new();
+    modules.with_graphs(|links| {
+        for link in links {
+            for node in link.graph.nodes() {
+                let global = link.graph.global(node);
+                if !global.is_declaration() && wanted.contains(global.name) {
+                    holders.push(modules.all()[link.module_of(node)].part);
+                }
+            }
+        }
+    });
+
+    // The host code of an object has a stub of the same name for each kernel that nvcc compiled,
+    // also where the device code is PTX or LTO-IR.
+    for &part in &link.offered {
+        if part.definitions().any(|symbol| wanted.contains(&*symbol.name)) {
+            holders.push(part);
+        }
+    }
+    holders.sort_unstable();
+    holders.dedup();
+    holders
+}
+
+/// Whether a kernel over its limit fails the link.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::check::checks) enum Failure {
+    None,
+    Possible,
+    Certain,
+}
+
+impl Failure {
+    /// Judges by the inputs alone. `module` holds the kernel.
+    pub fn of(excess: &Excess, module: &Module<'_>, link: &Link<'_>, unused: UnusedCode) -> Self {
+        let is_cubin = module.image.format == Format::Cubin;
+        let is_dropped = is_cubin && !excess.is_used && unused == UnusedCode::Dropped;
+        let is_kept = excess.is_used || unused == UnusedCode::Kept;
+        if is_dropped || !nvlink::is_linked(link, module) {
+            Self::None
+        } else if is_kept && excess.route == Route::Direct && nvlink::is_final_code(module) {
+            Self::Certain
+        } else {
+            Self::Possible
+        }
+    }
+}
+
+/// Says why a kernel over its limit may link all the same.
+pub(in crate::check::checks) fn reason_for_doubt(
+    excess: &Excess,
+    module: &Module<'_>,
+) -> &'static str {
+    if !nvlink::is_final_code(module) {
+        "Link-time optimisation may bring it below the limit."
+    } else if excess.route == Route::ThroughPointer {
+        "This counts each function that its calls through pointers may reach, as nvlink does \
+         unless it drops the function."
+    } else {
+        "No input launches it, but nvlink keeps it unless all its inputs are from nvcc and none \
+         does."
+    }
+}

@@ -1,0 +1,129 @@
+//! Which function may call which in one device link, also through pointers.
+
+use std::collections::HashMap;
+
+use super::device_links::TargetLink;
+use crate::device_graph::NodeId;
+use crate::format::bitcode::Entity;
+use crate::format::cubin::{Cubin, Symbol};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::check) enum Route {
+    Direct,
+    /// nvlink assumes that such a call reaches every function of the same prototype whose address
+    /// is taken. LLVM does not even compare the prototypes.
+    ThroughPointer,
+}
+
+/// Its vertices are the nodes of the device graph, and after them one for each prototype. Those
+/// keep the number of edges linear.
+pub(super) struct Calls {
+    pub callees: Vec<Vec<usize>>,
+    node_count: usize,
+}
+
+/// A device link, with what only its cubins say.
+pub(super) struct LinkedCode<'l, 'f> {
+    pub link: &'l TargetLink<'f>,
+    /// By the positions of the modules.
+    pub cubins: &'l [Option<Cubin<'f>>],
+}
+
+impl<'l, 'f> LinkedCode<'l, 'f> {
+    pub fn cubin_symbol(&self, node: NodeId) -> Option<&'l Symbol<'f>> {
+        let cubin = self.cubins[self.link.module_of(node)].as_ref()?;
+        cubin.symbols.get(self.link.graph.index_in_module(node) as usize)
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = NodeId> {
+        let graph = &self.link.graph;
+        graph.nodes().filter(|&it| graph.global(it).entity == Entity::Kernel && graph.prevails(it))
+    }
+
+    /// Returns the functions whose address `node` offers, each with a prototype.
+    pub fn pointers(&self, node: NodeId) -> Vec<(&'f [u8], NodeId)> {
+        let graph = &self.link.graph;
+        let mut pointers = Vec::new();
+        if let Some(symbol) = self.cubin_symbol(node) {
+            pointers.extend(symbol.pointer_prototypes.iter().map(|&prototype| (prototype, node)));
+        } else if graph.has_body(node) && !graph.global(node).is_builtin() {
+            let mentions = graph.global(node).mentions.iter();
+            pointers.extend(mentions.map(|&index| (&[][..], graph.neighbour(node, index))));
+        }
+
+        let mut functions = Vec::new();
+        for (prototype, target) in pointers {
+            if let Some(target) = graph.referent(target)
+                && matches!(graph.global(target).entity, Entity::Function(_))
+            {
+                functions.push((prototype, target));
+            }
+        }
+        functions
+    }
+
+    fn indirect_calls(&self, node: NodeId) -> Vec<&'f [u8]> {
+        match self.cubin_symbol(node) {
+            Some(symbol) => symbol.indirect_calls.clone(),
+            None if self.link.graph.global(node).calls_indirectly => vec![&[]],
+            None => Vec::new(),
+        }
+    }
+}
+
+impl Calls {
+    pub fn new(code: &LinkedCode<'_, '_>) -> Self {
+        let graph = &code.link.graph;
+        let node_count = graph.node_count();
+        let mut callees = vec![Vec::new(); node_count];
+        let mut vertex_of_prototype = HashMap::new();
+        for (prototype, target) in graph.nodes().flat_map(|node| code.pointers(node)) {
+            let vertex = *vertex_of_prototype.entry(prototype).or_insert(callees.len());
+            callees.resize(callees.len().max(vertex + 1), Vec::new());
+            callees[vertex].push(target.0);
+        }
+
+        for node in graph.nodes().filter(|&node| graph.has_body(node)) {
+            for &(callee, _) in &graph.global(node).calls {
+                callees[node.0]
+                    .extend(graph.referent(graph.neighbour(node, callee)).map(|it| it.0));
+            }
+            for prototype in code.indirect_calls(node) {
+                callees[node.0].extend(vertex_of_prototype.get(prototype));
+            }
+        }
+        Self { callees, node_count }
+    }
+
+    /// Returns `None` for the vertex of a prototype.
+    pub fn node(&self, vertex: usize) -> Option<NodeId> {
+        (vertex < self.node_count).then_some(NodeId(vertex))
+    }
+
+    /// Whether a walk by `route` may enter `vertex`.
+    pub fn is_on(&self, route: Route, vertex: usize) -> bool {
+        route == Route::ThroughPointer || vertex < self.node_count
+    }
+
+    /// Returns for each vertex the first of `targets` that it reaches.
+    pub fn first_reached(&self, targets: &[NodeId], route: Route) -> Vec<Option<NodeId>> {
+        let mut callers = vec![Vec::new(); self.callees.len()];
+        for (caller, callees) in self.callees.iter().enumerate() {
+            for &callee in callees.iter().filter(|&&callee| self.is_on(route, callee)) {
+                callers[callee].push(caller);
+            }
+        }
+
+        let mut reached = vec![None; callers.len()];
+        for &target in targets {
+            let mut pending = vec![target.0];
+            while let Some(vertex) = pending.pop() {
+                if reached[vertex].is_none() {
+                    reached[vertex] = Some(target);
+                    pending.extend(&callers[vertex]);
+                }
+            }
+        }
+        reached
+    }
+}
