@@ -8,6 +8,9 @@ use crate::Result;
 use crate::error::{Within, bail};
 use crate::text::show_path;
 
+/// The words of a command or of one line, without their quotes.
+pub type Words = Vec<Vec<u8>>;
+
 /// Response files may name others. One that names itself ends here.
 const MAX_DEPTH: usize = 16;
 /// A few files that each name the next many times would otherwise expand without bounds.
@@ -42,7 +45,7 @@ impl Expander {
     }
 
     /// Replaces each `@FILE` by the words in that file.
-    pub fn expand(&mut self, words: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    pub fn expand(&mut self, words: Words) -> Result<Words> {
         let mut expanded = Vec::new();
         for word in words {
             match file_named_by(&word) {
@@ -57,13 +60,14 @@ impl Expander {
     pub fn read(
         &mut self,
         path: &Path,
-        expand: fn(&mut Self, Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>,
-    ) -> Result<Vec<Vec<u8>>> {
+        expand: fn(&mut Self, Words) -> Result<Words>,
+    ) -> Result<Words> {
         let path = self.folder.join(path);
         let name = show_path(&path);
         if self.depth == MAX_DEPTH {
             bail!(
-                "response file {name}: it is nested more than {MAX_DEPTH} deep; does it name itself?"
+                "response file {name}: it is nested more than {MAX_DEPTH} deep; does it name \
+                 itself?"
             );
         }
         self.nested_files += usize::from(self.depth > 0);
@@ -80,18 +84,18 @@ impl Expander {
 }
 
 /// Returns the words of each line of a file.
-pub(crate) fn read_lines(path: &Path) -> Result<Vec<Vec<Vec<u8>>>> {
+pub(crate) fn read_lines(path: &Path) -> Result<Vec<Words>> {
     let text = std::fs::read(path).within(|| "cannot read it");
     text.and_then(|text| split_lines(&text)).within(|| format!("response file {}", show_path(path)))
 }
 
 /// Splits text into words as a shell would, without expanding anything.
-pub fn split(text: &[u8]) -> Result<Vec<Vec<u8>>> {
+pub fn split(text: &[u8]) -> Result<Words> {
     Ok(split_lines(text)?.into_iter().flatten().collect())
 }
 
 /// Like [`split`], but keeps the words of each line apart. Blank lines are left out.
-pub(crate) fn split_lines(text: &[u8]) -> Result<Vec<Vec<Vec<u8>>>> {
+pub(crate) fn split_lines(text: &[u8]) -> Result<Vec<Words>> {
     if text.contains(&0) {
         bail!("it holds NUL bytes; if it is UTF-16, save it as UTF-8");
     }

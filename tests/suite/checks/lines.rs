@@ -146,7 +146,8 @@ fn nvccs_options_files_and_lists_are_read() {
         ("main.o -Xlinker libsecond.a,libfirst.a -Xcompiler=-fuse-ld=bfd", true),
         // The options do not reach the archive between them, so `second` is not defined twice.
         (
-            "main.o first.o second.o -Xlinker --whole-archive libsecond.a -Xlinker --no-whole-archive",
+            "main.o first.o second.o -Xlinker --whole-archive libsecond.a \
+             -Xlinker --no-whole-archive",
             true,
         ),
         ("main.o first.o second.o -Xlinker --whole-archive,libsecond.a,--no-whole-archive", false),

@@ -3,15 +3,16 @@
 use std::os::unix::ffi::OsStringExt;
 
 use super::words::starts_with_any;
+use crate::Result;
 use crate::error::Within;
+use crate::response_file::{self, Words};
 use crate::text::show;
-use crate::{Result, response_file};
 
 const MORE_FLAGS: &str = "HIPCC_LINK_FLAGS_APPEND";
 const DEFAULT_TARGETS: &str = "HCC_AMDGPU_TARGET";
 
 /// The link may have run in another environment, so each variable that counts gets a note.
-pub(super) fn add_environment(words: &mut Vec<Vec<u8>>, notes: &mut Vec<String>) -> Result<()> {
+pub(super) fn add_environment(words: &mut Words, notes: &mut Vec<String>) -> Result<()> {
     let names_targets =
         words.iter().any(|word| starts_with_any(word, "--offload-arch= --amdgpu-target="));
     if !names_targets && let Some(targets) = variable(DEFAULT_TARGETS, notes) {

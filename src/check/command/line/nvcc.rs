@@ -7,7 +7,7 @@
 use super::words::{as_path, comma_separated, is_among, name_and_value};
 use crate::Result;
 use crate::error::{Within, error};
-use crate::response_file::{self, Expander};
+use crate::response_file::{self, Expander, Words};
 use crate::text::show;
 
 const OPTIONS_FILE: &str = "-optf -options-file";
@@ -32,10 +32,10 @@ const IGNORED: &str = "\
 /// nvcc's arguments, by their place on the host compiler's line.
 #[derive(Default)]
 struct Sorted {
-    options: Vec<Vec<u8>>,
-    files: Vec<Vec<u8>>,
-    for_linker: Vec<Vec<u8>>,
-    libraries: Vec<Vec<u8>>,
+    options: Words,
+    files: Words,
+    for_linker: Words,
+    libraries: Words,
 }
 
 /// Whether arguments without a program are meant for nvcc.
@@ -44,7 +44,7 @@ pub(super) fn has_own_option(words: &[Vec<u8>]) -> bool {
     names.any(|name| is_among(name, OPTIONS_FILE) || is_among(name, "-dlink -device-link"))
 }
 
-pub(super) fn host_arguments(words: Vec<Vec<u8>>, expander: &mut Expander) -> Result<Vec<Vec<u8>>> {
+pub(super) fn host_arguments(words: Words, expander: &mut Expander) -> Result<Words> {
     let sorted = sort(&expand_options_files(expander, words)?)?;
 
     let mut arguments = sorted.options;
@@ -60,7 +60,7 @@ pub(super) fn host_arguments(words: Vec<Vec<u8>>, expander: &mut Expander) -> Re
     expander.expand(arguments)
 }
 
-fn expand_options_files(expander: &mut Expander, words: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+fn expand_options_files(expander: &mut Expander, words: Words) -> Result<Words> {
     let mut expanded = Vec::new();
     let mut words = words.iter();
     while let Some(word) = words.next() {
@@ -122,7 +122,7 @@ fn value_of<'w>(option: &'w [u8], rest: &mut std::slice::Iter<'w, Vec<u8>>) -> R
 
 /// nvcc replaces the commas of a list by spaces, unless they are quoted or escaped, and gives the
 /// result to a shell.
-fn split_list(list: &[u8]) -> Result<Vec<Vec<u8>>> {
+fn split_list(list: &[u8]) -> Result<Words> {
     let mut text = list.to_vec();
     let (mut is_quoted, mut is_escaped) = (false, false);
     for byte in &mut text {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Linker;
 use super::words::{as_path, ends_with_any, is_among};
+use crate::response_file::Words;
 
 /// How the names of compilers and of GNU ld end, as in `mpicxx` or `x86_64-linux-gnu-g++`.
 const DRIVER_ENDINGS: &str = "cc ++ cxx lang lang-new ld CC fort fortran ftn f77 f90 icx icpx ifx";
@@ -27,7 +28,7 @@ pub(super) struct Program {
 
 impl Program {
     /// Removes the program from the start of `words`, with the launchers before it.
-    pub fn take_from(words: &mut Vec<Vec<u8>>) -> Option<Self> {
+    pub fn take_from(words: &mut Words) -> Option<Self> {
         words.drain(..count_launchers(words));
         let driver = Driver::named(words.first()?)?;
         Some(Self { path: as_path(&words.remove(0)).to_owned(), driver })

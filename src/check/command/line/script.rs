@@ -9,7 +9,7 @@ use super::program::{Driver, base_name, count_launchers};
 use super::words::{as_path, ends_with_any, is_among, starts_with_any};
 use crate::Result;
 use crate::error::{Within, bail};
-use crate::response_file;
+use crate::response_file::{self, Words};
 
 const SEPARATORS: &str = "&& || ; |";
 /// Build systems run these programs before and after a link.
@@ -22,7 +22,7 @@ const ONLY_COMPILING: &str = "-c -dc --compile --device-c";
 pub(super) struct Command {
     /// The folder that it runs in. It is empty for the current one.
     pub folder: PathBuf,
-    pub words: Vec<Vec<u8>>,
+    pub words: Words,
 }
 
 pub(super) fn find_link(arguments: &[OsString]) -> Result<Command> {
@@ -85,7 +85,7 @@ fn is_tool(program: &[u8]) -> bool {
 }
 
 /// Returns each command but `cd`, with the folder that it runs in.
-fn commands_in(lines: Vec<Vec<Vec<u8>>>, mut folder: PathBuf) -> Vec<Command> {
+fn commands_in(lines: Vec<Words>, mut folder: PathBuf) -> Vec<Command> {
     let mut commands = Vec::new();
     for mut words in split_commands(lines) {
         words.drain(..count_launchers(&words));
@@ -98,7 +98,7 @@ fn commands_in(lines: Vec<Vec<Vec<u8>>>, mut folder: PathBuf) -> Vec<Command> {
     commands
 }
 
-fn split_commands(lines: Vec<Vec<Vec<u8>>>) -> Vec<Vec<Vec<u8>>> {
+fn split_commands(lines: Vec<Words>) -> Vec<Words> {
     let (mut commands, mut command) = (Vec::new(), Vec::new());
     for line in lines {
         if starts_command(&line) {
@@ -119,7 +119,7 @@ fn split_commands(lines: Vec<Vec<Vec<u8>>>) -> Vec<Vec<Vec<u8>>> {
     commands
 }
 
-fn with_semicolons_apart(line: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+fn with_semicolons_apart(line: Words) -> Words {
     let mut words = Vec::new();
     for word in line {
         match word.strip_suffix(b";") {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::Result;
-use crate::response_file::Expander;
+use crate::response_file::{Expander, Words};
 
 pub(super) struct Word {
     pub text: Vec<u8>,
@@ -15,7 +15,7 @@ pub(super) struct Word {
 
 /// Takes the linker's options out of `-Wl,` and `-Xlinker`, and reads its response files.
 pub(super) fn unwrap_linker_options(
-    arguments: Vec<Vec<u8>>,
+    arguments: Words,
     expander: &mut Expander,
 ) -> Result<Vec<Word>> {
     let mut words = Vec::new();
