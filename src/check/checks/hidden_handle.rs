@@ -115,7 +115,7 @@ fn handles_left_undefined(
     Some(finding)
 }
 
-/// Returns those of `wanted` that are kernels, device variables or nvcc's fat binaries of `library`.
+/// Returns those of `wanted` that are kernels, variables or nvcc's fat binaries of `library`.
 fn hidden_in<'n>(
     library: &Link<'_>,
     file: &Part<'_>,
@@ -201,7 +201,7 @@ fn not_exported(
         listed_symbols(hidden)
     );
 
-    // A library may leave a symbol to files that are not given, and a linker may drop the reference.
+    // A library may leave a symbol to files that are not given.
     let is_whole_program = model.is_one_link
         && model.links[0].sees_all_inputs()
         && model.links[0].line.makes_program()

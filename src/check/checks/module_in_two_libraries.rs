@@ -109,9 +109,9 @@ fn nvcc_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, outcome: &Outcome<'_>) -> Fi
         format!("kernels of {} are never registered", listed(&outcome.losers))
     };
     let message = format!(
-        "the device links of {a} and {b} both have the nvcc module {}. A device link registers its \
-         image when it has counted one call from each of its modules, and the loader sends these \
-         calls to the file that it searches first. So {effect}",
+        "the device links of {a} and {b} both have the nvcc module {}. A device link registers \
+         its image when it has counted one call from each of its modules, and the loader sends \
+         these calls to the file that it searches first. So {effect}",
         listed(ids.iter().map(show))
     );
 

@@ -2,7 +2,7 @@
 
 #[derive(Default)]
 pub(in crate::check) struct ExportOptions {
-    /// The output's references to its own functions are resolved by the link, and not by the loader.
+    /// The link resolves the output's references to its own functions, and not the loader.
     pub binds_own_functions: bool,
     pub binds_own_variables: bool,
     /// An option whose value fatsaw does not read decides which symbols are exported.
