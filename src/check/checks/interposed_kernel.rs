@@ -115,8 +115,8 @@ fn finding(
 ) -> Finding {
     let names = Vec::from_iter(differences.values().flatten().copied());
     let message = format!(
-        "{a} and {b} each have their own {}, and export the host symbols. The loader makes both use \
-         one symbol, so the host code of both reaches the copy in only one of them",
+        "{a} and {b} each have their own {}, and export the host symbols. The loader makes \
+         both use one symbol, so the host code of both reaches the copy in only one of them",
         listed_symbols(&names)
     );
 

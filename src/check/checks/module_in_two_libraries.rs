@@ -117,11 +117,14 @@ fn nvcc_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, outcome: &Outcome<'_>) -> Fi
 
     let functions = Vec::from_iter(ids.iter().map(|id| registration_function(id)));
     let parts = [a.parts_with(&functions), b.parts_with(&functions)].concat();
-    Finding::error(CODE, message).about(&functions).at("registers", parts).effect_of(Cause::Code(Code::HiddenHandle)).advise(
-        "Put each object into one device link only. If both files need its device code, link the \
-         object into both, and hide its symbols in each with a version script or \
-         -Wl,--exclude-libs.",
-    )
+    Finding::error(CODE, message)
+        .about(&functions)
+        .at("registers", parts)
+        .advise(
+            "Put each object into one device link only. If both files need its device code, link \
+             the object into both, and hide its symbols in each with a version script.",
+        )
+        .effect_of(Cause::Code(Code::HiddenHandle))
 }
 
 fn check_hip_fat_binaries(process: &Process<'_, '_>, verdict: &mut Verdict) {
