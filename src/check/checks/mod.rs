@@ -275,8 +275,9 @@ mod tests {
     #[test]
     fn the_manual_has_a_section_for_each_code_and_for_no_other() {
         let manual = include_str!("../../../docs/checks.md");
+        let (_, codes) = manual.split_once("\n## Codes\n").unwrap();
         let sections: Vec<&str> =
-            manual.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+            codes.lines().filter_map(|line| line.strip_prefix("### ")).collect();
         assert_eq!(sections, Code::ALL.iter().map(|code| code.name()).collect::<Vec<_>>());
     }
 }
