@@ -1,9 +1,248 @@
-//! The device linker cannot combine these objects.
+//! Each object is sound, but nvlink cannot link them in this way: one is from a newer toolkit,
+//! needs `-dlto`, or is specific to an older GPU, or two of them disagree about a symbol.
 
-// PLACEHOLDER
-use crate::check::model::Link;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::check::command::line::{CudaRelease, DeviceLink};
+use crate::check::finding::Cause;
+use crate::check::model::cubin_interface::{self, Declaration, Nature};
+use crate::check::model::nvcc_links::{self, NvccModule};
+use crate::check::model::{Fact, Link, Part};
 use crate::check::verdict::Verdict;
+use crate::check::wording::{HAS, listed, subject};
+use crate::check::{Code, Finding};
+use crate::text::{demangle, show};
+use crate::{Format, Kind, Target};
+
+/// nvlink gives this line after any error of the compiler that it runs on PTX.
+const PTX_FAILURE: &str = "elfLink fatbinary error";
+const NEEDS_LTO: &str = "LTO objects found, use -dlto";
+const UNPORTABLE_PTX: &str = "cannot be compiled to future architecture";
+/// What an older toolkit says about a cubin or PTX from a newer one.
+const NEWER_TOOLKIT: [&str; 3] =
+    ["' newer than toolkit (", "is incompatible with target ABI version", "Unsupported .version"];
+/// It also says these, about a cubin for sm_100 and about LTO-IR. They may have other causes.
+const PERHAPS_NEWER_TOOLKIT: [&str; 2] = ["Internal FNLZR error", "elfLink nvvm error"];
+const MISMATCHES: [&str; 3] = [
+    "Prototype doesn't match for '",
+    "Memory space doesn't match for '",
+    "Managed attribute doesn't match for '",
+];
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
-    Verdict::relying_on(link, &[])
+    let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
+    let parts = BTreeSet::from_iter(link.scope.waiting.iter().map(|waiting| waiting.part));
+    let modules = Vec::from_iter(parts.into_iter().flat_map(nvcc_links::modules_of));
+
+    verdict.findings.extend(newer_toolkit(link, &modules));
+    verdict.findings.extend(lto_without_option(link, &modules));
+    verdict.findings.extend(unportable_ptx(link, &modules));
+    check_declarations(link, &mut verdict);
+    verdict
+}
+
+/// Only the log tells which toolkit links. A newer one takes the objects of an older one.
+fn newer_toolkit(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
+    let lines_with =
+        |texts: &[&str]| Vec::from_iter(texts.iter().flat_map(|text| link.log.errors_with(text)));
+    let (mut lines, doubtful) = (lines_with(&NEWER_TOOLKIT), lines_with(&PERHAPS_NEWER_TOOLKIT));
+    if lines.is_empty() && doubtful.is_empty() {
+        return None;
+    }
+
+    let mut by_toolkit: BTreeMap<CudaRelease, Vec<&Part<'_>>> = BTreeMap::new();
+    for module in modules {
+        if let Some(toolkit) = toolkit_of(module) {
+            by_toolkit.entry(toolkit).or_default().push(module.part);
+        }
+    }
+    let is_certain = !lines.is_empty();
+    if !is_certain && by_toolkit.len() < 2 {
+        return None;
+    }
+    lines.extend(doubtful);
+    lines.extend(link.log.errors_with(PTX_FAILURE));
+
+    let message = "an input was compiled by a newer CUDA toolkit than the one that links it";
+    let mut details = Vec::new();
+    for (CudaRelease { major, minor }, parts) in by_toolkit.iter().rev() {
+        details.push(format!("CUDA {major}.{minor}: {}", listed(parts)));
+    }
+    // If all objects have one toolkit, the culprit may be a library that nvcc adds.
+    let newest = by_toolkit.values().skip(1).next_back().into_iter().flatten().copied();
+    let finding = Finding::error(Code::IncompatibleDeviceCode, message)
+        .quoting(lines)
+        .with_details(details)
+        .at("holds", newest)
+        .advise(
+            "Link with the newest toolkit that compiled an input, or compile that input again. \
+             For libcudadevrt.a, remove the -L that leads to another toolkit.",
+        );
+    Some(finding)
+}
+
+fn toolkit_of(module: &NvccModule<'_>) -> Option<CudaRelease> {
+    let image =
+        module.images().iter().find(|it| matches!(it.format, Format::Cubin | Format::Ptx))?;
+    CudaRelease::of_image(image.format, &module.data(image).ok()?)
+}
+
+fn lto_without_option(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
+    let lines = link.log.errors_with(NEEDS_LTO);
+    let lacks_option =
+        link.command.device_link == Some(DeviceLink::Nvcc) && !link.line.has_device_lto;
+    if lines.is_empty() && !lacks_option {
+        return None;
+    }
+
+    let mut holders = Vec::new();
+    for module in modules {
+        if has_only_lto_code(module, &link.line.targets) {
+            holders.push(module.part);
+        }
+    }
+    if lines.is_empty() && holders.is_empty() {
+        return None;
+    }
+    let who = if holders.is_empty() { "an input has".to_owned() } else { subject(&holders, HAS) };
+    let message = format!("{who} only LTO-IR for this link's GPU, and the link has no -dlto");
+    let finding = Finding::error(Code::IncompatibleDeviceCode, message)
+        .at("holds", holders)
+        .quoting(lines)
+        .advise("Add -dlto to the device link, or compile with code=sm_NN beside code=lto_NN.");
+    Some(finding)
+}
+
+fn has_only_lto_code(module: &NvccModule<'_>, targets: &[Target]) -> bool {
+    if targets.is_empty() {
+        let images = module.images();
+        return !images.is_empty() && images.iter().all(|image| image.format == Format::LtoIr);
+    }
+    targets.iter().any(|target| {
+        let usable = module.images().iter().filter(|image| nvcc_links::serves(image, target));
+        let formats = Vec::from_iter(usable.map(|image| image.format));
+        !formats.is_empty() && formats.iter().all(|&format| format == Format::LtoIr)
+    })
+}
+
+/// Code for a target such as `sm_90a` is for that GPU alone, even as PTX.
+fn unportable_ptx(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
+    let mut lines = link.log.errors_with(UNPORTABLE_PTX);
+    let (mut holders, mut built_for, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
+    for target in &link.line.targets {
+        for module in modules {
+            if let Some(ptx) = module.unportable_ptx_for(target) {
+                holders.push(module.part);
+                built_for.push(ptx.target_name());
+                wanted.push(show(target.to_string()));
+            }
+        }
+    }
+    if lines.is_empty() && holders.is_empty() {
+        return None;
+    }
+
+    let message = if holders.is_empty() {
+        "an input has PTX that is specific to one GPU, and the link is for a newer one".to_owned()
+    } else {
+        format!(
+            "{} PTX that is specific to {}, which nvlink cannot compile for {}",
+            subject(&holders, HAS),
+            listed(built_for),
+            listed(wanted),
+        )
+    };
+    let finding = Finding::error(Code::IncompatibleDeviceCode, message)
+        .at("holds", holders)
+        .advise("Compile it for each architecture of the link.");
+    if lines.is_empty() {
+        return Some(finding.effect_of(Cause::Code(Code::MissingTarget)).explaining_nothing());
+    }
+    lines.extend(link.log.errors_with(PTX_FAILURE));
+    Some(finding.quoting(lines))
+}
+
+/// What the objects for one target say about one symbol.
+#[derive(Default)]
+struct Claims<'p> {
+    definitions: Vec<(Nature, &'p Part<'p>)>,
+    uses: Vec<(Nature, &'p Part<'p>)>,
+}
+
+fn check_declarations(link: &Link<'_>, verdict: &mut Verdict) {
+    let mut logged: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for start in MISMATCHES {
+        for line in link.log.errors_with(start) {
+            let symbol = line.split_once(start).and_then(|(_, rest)| rest.split('\'').next());
+            logged.entry(symbol.unwrap_or_default()).or_default().push(line);
+        }
+    }
+
+    let mut reported = BTreeSet::new();
+    for ((name, _), claims) in collect_claims(link, verdict) {
+        // With several definitions, it is not known which one a use is meant for.
+        let Some((nature, definer)) = claims.definitions.first() else { continue };
+        if claims.definitions.iter().any(|(other, _)| other != nature) {
+            continue;
+        }
+        let mut uses = claims.uses;
+        uses.retain(|(used_as, _)| used_as != nature);
+        if uses.is_empty() || !reported.insert(name.clone()) {
+            continue;
+        }
+
+        let lines = logged.remove(&*show(&name)).unwrap_or_default();
+        let is_certain = !lines.is_empty()
+            || link.command.device_link == Some(DeviceLink::Nvcc)
+            || uses.iter().any(|(_, user)| user.file == definer.file);
+        let message = format!(
+            "{definer} defines {} as {nature}, but {} declares it as {}",
+            demangle(&name),
+            uses[0].1,
+            uses[0].0,
+        );
+        let finding = mismatch(message).error_if(is_certain).about([&name]).quoting(lines);
+        verdict.add(finding.at("defines", [*definer]).at("needs", uses.iter().map(|it| it.1)));
+    }
+
+    // The inputs do not show these, for example because they are PTX.
+    for (symbol, lines) in logged {
+        let message = format!("two objects declare {} in different ways", demangle(symbol));
+        verdict.add(mismatch(message).about([symbol]).quoting(lines));
+    }
+}
+
+fn mismatch(message: String) -> Finding {
+    Finding::error(Code::IncompatibleDeviceCode, message).advise(
+        "Declare it in one header that all these sources include, and compile them all again.",
+    )
+}
+
+fn collect_claims<'p>(
+    link: &Link<'p>,
+    verdict: &mut Verdict,
+) -> BTreeMap<(Vec<u8>, &'p Target), Claims<'p>> {
+    let mut all: BTreeMap<_, Claims<'_>> = BTreeMap::new();
+    if !link.scope.waiting.iter().any(|waiting| waiting.kind == Kind::Cuda) {
+        return all;
+    }
+    for gap in link.modules().gaps() {
+        if gap.part.unlinked_images().any(|image| image.kind == Kind::Cuda) {
+            verdict.skip(gap.part, gap.reason);
+        }
+    }
+
+    let modules = link.modules().all().iter().filter(|it| it.image.format == Format::Cubin);
+    for module in modules.filter(|module| link.device_link_compiles(module)) {
+        let Ok(declarations) = cubin_interface::declarations(&module.data) else {
+            verdict.skip(module.part, "its device code is damaged");
+            continue;
+        };
+        for Declaration { name, nature, is_definition } in declarations {
+            let claims = all.entry((name, &module.image.target)).or_default();
+            let list = if is_definition { &mut claims.definitions } else { &mut claims.uses };
+            list.push((nature, module.part));
+        }
+    }
+    all
 }

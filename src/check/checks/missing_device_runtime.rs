@@ -1,9 +1,170 @@
-//! Device code needs a runtime library that the link lacks.
+//! Device code needs a library that comes with the compiler, and the link does not have it.
 
-// PLACEHOLDER
-use crate::check::model::Link;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Kind;
+use crate::check::command::line::DeviceLink;
+use crate::check::model::device_runtimes::Runtime;
+use crate::check::model::{Fact, Link, Part, nvcc_links};
 use crate::check::verdict::Verdict;
+use crate::check::wording::{NEEDS, listed_symbols, subject};
+use crate::check::{Code, Finding};
+use crate::naming::NV_WRAPPER;
+
+const CUDA_LIBRARY: &[u8] = b"cudadevrt";
+/// Clang asks for OpenMP's device runtime by these names, before version 21 and since.
+const OPENMP_LIBRARIES: [&str; 2] = ["-lomptarget.devicertl", "-lompdevice"];
+
+/// What a link needs from one runtime.
+#[derive(Default)]
+struct Need<'p> {
+    names: BTreeSet<Vec<u8>>,
+    users: BTreeSet<&'p Part<'p>>,
+}
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
-    Verdict::relying_on(link, &[])
+    let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules, Fact::HostSymbols]);
+    for (runtime, need) in needs(link) {
+        let is_in_log = need.names.iter().any(|name| is_missed_by_device_link(link, name));
+        if is_in_log || is_left_out(link, runtime) {
+            // Options that fatsaw does not follow can add bitcode, and LTO can remove its uses.
+            let is_certain = is_in_log || (runtime == Runtime::Cuda && link.sees_all_inputs());
+            verdict.add(finding(runtime, &need).error_if(is_certain));
+        }
+    }
+    verdict.findings.extend(library_not_found(link));
+    verdict.findings.extend(missing_from_host_link(link));
+    verdict
+}
+
+fn needs<'p>(link: &Link<'p>) -> BTreeMap<Runtime, Need<'p>> {
+    let mut all: BTreeMap<Runtime, Need<'_>> = BTreeMap::new();
+    for (runtime, name, mut users) in link.modules().runtime_uses() {
+        users.retain(|module| link.device_link_compiles(module));
+        if !users.is_empty() {
+            let need = all.entry(runtime).or_default();
+            need.names.insert(name.to_vec());
+            need.users.extend(users.iter().map(|module| module.part));
+        }
+    }
+
+    // A compilation without rdc fails in its own device link, and leaves no object.
+    if link.log.is_of_device_link {
+        for name in link.log.undefined_symbols().map(str::as_bytes) {
+            if let Some(runtime) = Runtime::of(name) {
+                all.entry(runtime).or_default().names.insert(name.to_vec());
+            }
+        }
+    }
+    all
+}
+
+/// The host's libraries have many of the same names.
+fn is_missed_by_device_link(link: &Link<'_>, name: &[u8]) -> bool {
+    link.log.is_of_device_link && link.log.calls_undefined(name)
+}
+
+/// Whether the command has a device link, and does not add `runtime` to it.
+fn is_left_out(link: &Link<'_>, runtime: Runtime) -> bool {
+    let line = link.line;
+    match (runtime, link.command.device_link) {
+        (Runtime::Cuda, Some(DeviceLink::Nvcc)) => {
+            line.omits_device_runtime && !names_cuda_library(link)
+        }
+        // Clang adds these libraries to HIP code when it compiles it, and never later.
+        (Runtime::Amd, Some(DeviceLink::Hip)) => true,
+        (Runtime::Amd | Runtime::OpenMp, Some(DeviceLink::Offload)) => {
+            line.omits_device_runtime || (runtime == Runtime::Amd && has_only_hip_code(link))
+        }
+        _ => false,
+    }
+}
+
+fn has_only_hip_code(link: &Link<'_>) -> bool {
+    link.modules().all().iter().all(|module| module.image.kind == Kind::Hip)
+}
+
+fn names_cuda_library(link: &Link<'_>) -> bool {
+    link.line.library_names.iter().any(|name| name == CUDA_LIBRARY)
+}
+
+fn finding(runtime: Runtime, need: &Need<'_>) -> Finding {
+    let (library, advice) = match runtime {
+        Runtime::Cuda => (
+            "CUDA's device runtime",
+            "Add -lcudadevrt to the device link and to the host link, or drop -cudadevrt none.",
+        ),
+        Runtime::Amd => (
+            "AMD's device libraries",
+            "Compile it again without -nogpulib. If clang does not find the libraries, name their \
+             folder with --rocm-device-lib-path.",
+        ),
+        Runtime::OpenMp => (
+            "OpenMP's device runtime",
+            "Compile and link without -nogpulib, with a clang that has the runtime for this GPU.",
+        ),
+    };
+    let who = if need.users.is_empty() {
+        "device code needs".to_owned()
+    } else {
+        subject(&need.users, NEEDS)
+    };
+    let names = Vec::from_iter(need.names.iter().map(Vec::as_slice));
+    let message = format!(
+        "{who} {} from {library}, which the device link does not have",
+        listed_symbols(&names)
+    );
+    let finding = Finding::error(Code::MissingDeviceRuntime, message).about(names);
+    finding.at("needs", need.users.iter().copied()).advise(advice)
+}
+
+fn library_not_found(link: &Link<'_>) -> Option<Finding> {
+    let lines = Vec::from_iter(OPENMP_LIBRARIES.iter().flat_map(|it| link.log.errors_with(it)));
+    if lines.is_empty() {
+        return None;
+    }
+    let message = "this clang is installed without OpenMP's device runtime for the link's GPU";
+    Some(Finding::error(Code::MissingDeviceRuntime, message).quoting(lines).advise(
+        "Install LLVM's offload runtime for that GPU, or use a clang that was built with it.",
+    ))
+}
+
+/// `nvcc -dlink` takes libcudadevrt.a unasked, and its result then needs that library's host code.
+fn missing_from_host_link(link: &Link<'_>) -> Option<Finding> {
+    let is_runtime_wrapper = |name: &&[u8]| {
+        name.starts_with(NV_WRAPPER.as_bytes()) && nvcc_links::is_of_device_runtime(name)
+    };
+    let logged = link.log.undefined_symbols().map(str::as_bytes);
+    let mut names = BTreeSet::from_iter(logged.filter(is_runtime_wrapper));
+    let is_in_log = !names.is_empty();
+    let is_host_link = link.command.device_link == Some(DeviceLink::Absent);
+    if !is_in_log && (!is_host_link || names_cuda_library(link)) {
+        return None;
+    }
+
+    let exported = link.shared_libraries.iter().flat_map(|library| library.definitions());
+    let exported = BTreeSet::from_iter(exported.map(|it| &*it.name).filter(is_runtime_wrapper));
+    let mut users = Vec::new();
+    for &part in &link.scope.parts {
+        for name in part.needs().filter(is_runtime_wrapper) {
+            if link.scope.definitions_of(name).is_empty() && !exported.contains(name) {
+                names.insert(name);
+                users.push(part);
+            }
+        }
+    }
+    if names.is_empty() {
+        return None;
+    }
+
+    let who = if users.is_empty() { "a device link needs".into() } else { subject(&users, NEEDS) };
+    let message = format!(
+        "{who} the host code of the libcudadevrt.a that it was linked with, which the host link \
+         does not have"
+    );
+    let is_certain = is_in_log || (link.sees_all_inputs() && link.line.program.is_some());
+    let finding = Finding::error(Code::MissingDeviceRuntime, message).error_if(is_certain);
+    Some(finding.about(names).at("needs", users).advise(
+        "Add -lcudadevrt after the device link's object, from the toolkit that made that object.",
+    ))
 }

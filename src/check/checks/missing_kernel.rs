@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::check::finding::Cause;
 use crate::check::model::images::ImageSetFacts;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, FileId, Link, Part};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{listed, listed_symbols, subject};
 use crate::check::{Code, Finding, fix};
+use crate::text::raw;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::REGISTERED_NAMES]);
@@ -49,7 +51,11 @@ fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Opt
         listed_symbols(&names),
         listed(&lacking),
     );
-    let finding = Finding::error(Code::MissingKernel, message).about(BTreeSet::from_iter(names));
+    let mut finding = Finding::error(Code::MissingKernel, message);
+    for cause in [Code::EmptyDeviceLink, Code::StaleDeviceLink] {
+        finding = finding.effect_of(Cause::CodeAbout(cause, raw(names[0])));
+    }
+    let finding = finding.about(BTreeSet::from_iter(names));
     let mut finding = finding.at("holds", [set.part]).at("registers", users);
 
     if set.is_link_input || !set.is_device_link {

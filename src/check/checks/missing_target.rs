@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Request;
 use super::common::coverage::unserved_modes;
+use crate::check::finding::Cause;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
@@ -38,9 +39,15 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
             for (is_link_input, unserved) in unserved_sets(link, gpu) {
                 // A link's --offload-arch does not bind the code that is finished already.
                 let is_demanded = is_link_input || required.contains(gpu);
-                if is_demanded || !link.line.has_default_target() {
-                    verdict.add(finding(link, gpu, &unserved).error_if(is_demanded));
+                if !is_demanded && link.line.has_default_target() {
+                    continue;
                 }
+                let mut finding = finding(link, gpu, &unserved).error_if(is_demanded);
+                if !required.contains(gpu) {
+                    finding = finding.effect_of(Cause::Code(Code::EmptyDeviceLink));
+                    finding = finding.effect_of(Cause::Code(Code::IncompatibleDeviceCode));
+                }
+                verdict.add(finding);
             }
         }
     }

@@ -1,11 +1,13 @@
 //! An rdc object that names its fat binary by a symbol is in a link that does not define it.
 
 use super::common::waiting::{self, LINK_LEFT_THEM_OUT, Oversight};
+use crate::check::finding::Cause;
 use crate::check::model::scope::{Driver, Waiting};
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, listed_symbols, subject};
 use crate::check::{Code, Finding};
+use crate::text::raw;
 
 const CODE: Code = Code::NeedsDeviceLink;
 
@@ -48,5 +50,7 @@ fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {
         listed_symbols(&waiting::wanted(objects)),
         if is_clangs { "clang's with --hip-link -fgpu-rdc" } else { "nvcc's" },
     );
-    waiting::left_out(Finding::error(CODE, message), objects).about(waiting::handles(objects))
+    let finding = waiting::left_out(Finding::error(CODE, message), objects);
+    let stale = Cause::CodeAbout(Code::StaleDeviceLink, raw(objects[0].wants));
+    finding.about(waiting::handles(objects)).effect_of(stale)
 }

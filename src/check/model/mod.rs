@@ -5,8 +5,11 @@
 
 mod calls;
 mod command;
+pub(super) mod cubin_contents;
+pub(super) mod cubin_interface;
 pub(super) mod device;
 pub(super) mod device_links;
+pub(super) mod device_runtimes;
 mod exports;
 mod gaps;
 pub(super) mod host;
@@ -15,6 +18,7 @@ pub(super) mod images;
 mod kernel_digests;
 mod link;
 pub(super) mod modules;
+pub(super) mod nvcc_links;
 pub(super) mod nvcc_modules;
 pub(super) mod nvlink;
 mod part;

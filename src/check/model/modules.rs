@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub(in crate::check) use super::device_links::Module;
 use super::device_links::{self, MACHINE_CODE, TargetLink};
+use super::device_runtimes::{self, Runtime, RuntimeUses};
 use super::gaps::Gap;
 use super::part::{FileId, Part};
 use super::resources::{CONSTANT_BANK_SIZE, Resources, Route};
@@ -30,6 +31,7 @@ pub(in crate::check) struct Modules<'p> {
     undefined: BTreeMap<Vec<u8>, Uses>,
     resources: Resources,
     variable_sizes: VariableSizes,
+    runtime_uses: RuntimeUses,
     clusters: HashMap<FileId, Cluster>,
     /// The clusters whose device link would fail.
     unlinkable: OnceCell<HashSet<Cluster>>,
@@ -64,6 +66,7 @@ impl<'p> Modules<'p> {
         let links = device_links::links_of(&all, &facts);
         let duplicates = find_duplicates(&all, &links);
         let undefined = undefined::find(&all, &links, |_| true);
+        let runtime_uses = device_runtimes::find_uses(&all, &links);
         let clusters = find_clusters(&all, &links);
         let resources = Resources::find(parts, &all, &links);
         let variable_sizes = VariableSizes::find(&links);
@@ -74,6 +77,7 @@ impl<'p> Modules<'p> {
             undefined,
             resources,
             variable_sizes,
+            runtime_uses,
             clusters,
             unlinkable: OnceCell::new(),
         }
@@ -125,6 +129,12 @@ impl<'p> Modules<'p> {
             });
         }
         all
+    }
+
+    /// Returns each symbol that is left to a runtime of the compiler, with the modules that use it.
+    pub fn runtime_uses(&self) -> impl Iterator<Item = (Runtime, &[u8], Vec<&Module<'p>>)> {
+        let uses = self.runtime_uses.iter();
+        uses.map(|((runtime, name), users)| (*runtime, &name[..], self.modules_at(users)))
     }
 
     fn modules_at<'i>(&self, positions: impl IntoIterator<Item = &'i usize>) -> Vec<&Module<'p>> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::device_links::{Module, TargetLink};
+use super::device_runtimes::is_of_cuda_api;
 use crate::device_graph::{Graph, NodeId};
 use crate::format::bitcode::Entity;
 use crate::{Format, Kind};
@@ -79,18 +80,16 @@ fn may_inform_optimiser(graph: &Graph<'_>, node: NodeId) -> bool {
 }
 
 /// Whether a device link takes `name` from the compiler's own libraries. HIP objects have theirs
-/// inside.
+/// inside. `missing-device-runtime` judges whether those libraries are there.
 fn is_in_device_library(kind: Kind, name: &[u8]) -> bool {
     let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start.as_bytes()));
-    let after_vendor =
-        name.strip_prefix(b"cuda").or(name.strip_prefix(b"cnp")).and_then(<[u8]>::first);
     let is_common =
         matches!(name, b"malloc" | b"free" | b"printf" | b"vprintf" | b"_GLOBAL_OFFSET_TABLE_")
             || starts(&["_Zn", "_Zd", "_ZNSt", "_ZSt", "_ZTV"]);
     starts(&["__", ".", "$", "%"])
         || match kind {
             Kind::Hip => false,
-            Kind::Cuda => is_common || after_vendor.is_some_and(u8::is_ascii_uppercase),
+            Kind::Cuda => is_common || is_of_cuda_api(name),
             _ => is_common || starts(&["omp_", "ompx_", "llvm", "_ZN4ompx"]),
         }
 }

@@ -121,7 +121,7 @@ fn a_kernel_that_nvccs_device_link_lacks_is_found() {
     let link = Link::new(&sandbox, "c++", "alpha", "later.o common.o link.o");
     link.succeeds_but_the_program_fails(&["Alpha_kernel"]);
     for report in [link.verify(""), sandbox.verify("program")] {
-        report.finds(&["missing-kernel"]).says(&["Alpha_kernel(int*)", "sm_80"]);
+        report.finds(&["stale-device-link"]).says(&["Alpha_kernel(int*)", "sm_80"]);
     }
 }
 

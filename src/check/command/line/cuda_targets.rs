@@ -23,8 +23,8 @@ pub(in crate::check) enum UnnamedTargets {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::check) struct CudaRelease {
-    major: u32,
-    minor: u32,
+    pub major: u32,
+    pub minor: u32,
 }
 
 /// The values of `-arch`, `-code` and `-gencode`.

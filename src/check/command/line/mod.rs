@@ -78,6 +78,10 @@ pub(in crate::check) struct Line {
     pub is_only_device_link: bool,
     /// The last of `-flto` and `-fno-lto`. With neither, GCC optimises the objects that allow it.
     pub wants_lto: Option<bool>,
+    /// The device code is linked with nvcc's `-dlto`.
+    pub has_device_lto: bool,
+    /// The compiler adds no device runtime, as with `-nogpulib` or `-cudadevrt none`.
+    pub omits_device_runtime: bool,
     pub has_script: bool,
     pub allows_duplicates: bool,
     /// The device link drops the sections that nothing refers to.

@@ -13,10 +13,10 @@ use crate::text::show;
 const OPTIONS_FILE: &str = "-optf -options-file";
 /// These options have a value, and mean the same to the reader of the host compiler's options.
 const PASSED_ON: &str =
-    "-o -output-file -arch -gpu-architecture -code -gpu-code -gencode -generate-code";
+    "-o -output-file -arch -gpu-architecture -code -gpu-code -gencode -generate-code -cudadevrt";
 /// These options change nothing here, and their values are not inputs.
 const IGNORED_WITH_VALUE: &str = "\
-    -ccbin -compiler-bindir -arbin -archiver-binary -cudart -cudadevrt -ldir -libdevice-directory \
+    -ccbin -compiler-bindir -arbin -archiver-binary -cudart -ldir -libdevice-directory \
     -target-dir -target-directory -odir -output-directory -keep-dir -rdc -relocatable-device-code \
     -Xptxas -ptxas-options -Xnvlink -nvlink-options -Xarchive -archive-options -Xcudafe -Xfatbin \
     -I -include-path -isystem -system-include -include -pre-include -D -define-macro -U \
@@ -25,7 +25,7 @@ const IGNORED_WITH_VALUE: &str = "\
     -split-compile-extended -diag-error -diag-suppress -diag-warn -compress-mode -time -hls \
     -host-linker-script -static-global-template-stub -device-entity-has-hidden-visibility";
 const IGNORED: &str = "\
-    -link -lib -lto -dlto -dlink-time-opt -lineinfo -generate-line-info -G -device-debug -debug \
+    -link -lib -lineinfo -generate-line-info -G -device-debug -debug \
     -use_fast_math -expt-relaxed-constexpr -extended-lambda -expt-extended-lambda -restrict -keep \
     -allow-unsupported-compiler -res-usage -resource-usage -disable-warnings -verbose";
 
@@ -94,6 +94,8 @@ fn sort(words: &[Vec<u8>]) -> Result<Sorted> {
             sorted.add_libraries(b"-l", value_of(word, &mut words)?);
         } else if is_among(name, "-L -library-path") {
             sorted.add_libraries(b"-L", value_of(word, &mut words)?);
+        } else if is_among(name, "-dlto -dlink-time-opt -lto") {
+            sorted.options.push(b"-dlto".to_vec());
         } else if is_among(name, IGNORED) {
             continue;
         } else if word.starts_with(b"-l") || word.starts_with(b"-L") {

@@ -161,6 +161,9 @@ impl<'w> Reader<'w> {
             b"-no-offload-new-driver" => self.offloading.new_driver = false,
             b"-fopenmp" => self.offloading.openmp = true,
             b"-fopenmp-targets" => self.offloading.openmp_targets = true,
+            b"-dlto" => self.line.has_device_lto = true,
+            b"-nogpulib" | b"-no-offloadlib" => self.line.omits_device_runtime = true,
+            b"-cudadevrt" => self.line.omits_device_runtime = self.value_of(word)? == b"none",
             b"-nodlink" | b"-no-device-link" => self.offloading.nvcc = false,
             b"-dlink" | b"-device-link" => {
                 self.offloading.nvcc = true;

@@ -1,0 +1,87 @@
+//! How a relocatable cubin declares its external symbols, which nvlink compares between objects.
+//! The layout is not documented; this reading agrees with cuobjdump.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use crate::Result;
+use crate::format::bytes::until_nul;
+use crate::format::elf::{Elf, abi};
+use crate::text::show;
+
+/// It holds pairs of words: a symbol's index, and the offset of its prototype among the names.
+const PROTOTYPE_SECTION: &[u8] = b".nv.prototype";
+/// The bits of a variable's `st_other`.
+const SPACE_MASK: u8 = 0xe0;
+const SPACE_GLOBAL: u8 = 0x20;
+const SPACE_CONSTANT: u8 = 0x80;
+const MANAGED: u8 = 0x04;
+
+pub(in crate::check) struct Declaration {
+    pub name: Vec<u8>,
+    pub nature: Nature,
+    pub is_definition: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub(in crate::check) enum Nature {
+    /// The prototype has one letter for the result, and one for each parameter.
+    Function(Vec<u8>),
+    Device,
+    Managed,
+    Constant,
+}
+
+/// Returns the external variables, and the external functions that have a prototype.
+pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<Declaration>> {
+    let elf = Elf::parse(data)?;
+    let prototypes = prototypes(&elf)?;
+
+    let mut all = Vec::new();
+    for (index, symbol) in elf.symbols()?.into_iter().enumerate() {
+        let nature = match (prototypes.get(&index), symbol.other & SPACE_MASK) {
+            _ if symbol.is_local() => continue,
+            (Some(prototype), _) => Nature::Function(prototype.to_vec()),
+            _ if symbol.kind == abi::STT_FUNC => continue,
+            (None, SPACE_GLOBAL) if symbol.other & MANAGED != 0 => Nature::Managed,
+            (None, SPACE_GLOBAL) => Nature::Device,
+            (None, SPACE_CONSTANT) => Nature::Constant,
+            _ => continue,
+        };
+        let is_definition = symbol.is_defined();
+        all.push(Declaration { name: symbol.name.into_owned(), nature, is_definition });
+    }
+    Ok(all)
+}
+
+/// Returns the prototypes by the indices of their symbols.
+fn prototypes<'d>(elf: &Elf<'d>) -> Result<HashMap<usize, &'d [u8]>> {
+    const LONGEST_PROTOTYPE: usize = 1024;
+    let (Some(section), Some(symbol_table)) =
+        (elf.section_named(PROTOTYPE_SECTION), elf.section_of_type(abi::SHT_SYMTAB))
+    else {
+        return Ok(HashMap::new());
+    };
+    let names = elf.contents(elf.sections[symbol_table].header.sh_link as usize)?;
+
+    let mut all = HashMap::new();
+    for &[symbol, offset] in elf.words(elf.contents(section)?).as_chunks().0 {
+        let rest = names.get(offset as usize..).unwrap_or_default();
+        let text = until_nul(&rest[..rest.len().min(LONGEST_PROTOTYPE)]);
+        // A description of the registers may follow, which differs between sound objects.
+        let types = text.split(|&byte| byte == b'|').next().unwrap_or_default();
+        all.insert(symbol as usize, types);
+    }
+    Ok(all)
+}
+
+impl fmt::Display for Nature {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Function(types) => write!(formatter, "a function of prototype {}", show(types)),
+            Self::Device => formatter.write_str("a __device__ variable"),
+            Self::Managed => formatter.write_str("a __managed__ variable"),
+            Self::Constant => formatter.write_str("a __constant__ variable"),
+        }
+    }
+}
