@@ -40,18 +40,24 @@ fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
     if elf.header.abi_version == 0 {
         bail!("it is a code object of version 2 or older, whose kernels fatsaw does not read");
     }
+    let mut kernels = described_by_metadata(elf)?;
+    let symbols = [elf.dynamic_symbols()?, elf.symbols()?].concat();
+    let sizes: HashMap<&[u8], u64> =
+        symbols.iter().map(|symbol| (&*symbol.name, symbol.size)).collect();
+    for kernel in &mut kernels {
+        kernel.code_size = sizes.get(&*kernel.name).copied().unwrap_or(0);
+    }
+    Ok(kernels)
+}
+
+/// Returns the kernels that the notes of an AMD code object list, without their code sizes.
+pub fn described_by_metadata(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
     let mut kernels = Vec::new();
     // A link in several partitions leaves one note for each.
     for section in &elf.sections {
         for note in code_object_notes::metadata_in(section)? {
             amd_metadata(note, &mut kernels)?;
         }
-    }
-    let symbols = [elf.dynamic_symbols()?, elf.symbols()?].concat();
-    let sizes: HashMap<&[u8], u64> =
-        symbols.iter().map(|symbol| (&*symbol.name, symbol.size)).collect();
-    for kernel in &mut kernels {
-        kernel.code_size = sizes.get(&*kernel.name).copied().unwrap_or(0);
     }
     Ok(kernels)
 }

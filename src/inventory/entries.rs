@@ -25,6 +25,8 @@ pub(crate) struct Entry {
     pub address: Spot,
     /// Where it points to the device symbol's name.
     pub name: Spot,
+    /// The size of the variable in bytes. It is 0 for a kernel.
+    pub size: u64,
 }
 
 /// The entries of all entry sections, in order.
@@ -69,7 +71,8 @@ fn read_section(
 
         let address = Spot { section, offset: offset + header_size };
         let name = Spot { section, offset: address.offset + word };
-        entries.push(Entry { layout, kind, address, name });
+        let variable_size = elf.word(Spot { section, offset: name.offset + word }).unwrap_or(0);
+        entries.push(Entry { layout, kind, address, name, size: variable_size });
         offset += size;
     }
 }

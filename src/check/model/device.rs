@@ -9,6 +9,8 @@ use crate::{Format, Result, Target};
 /// The bits of a cubin symbol's `st_other` that give its address space.
 const CUDA_SPACE: u8 = 0xe0;
 const CUDA_SHARED: u8 = 0x40;
+/// The type of a variable in a relocatable cubin.
+const STT_CUDA_OBJECT: abi::SymbolType = abi::SymbolType(13);
 
 pub(in crate::check) struct DeviceCode<'d> {
     /// None where the image does not say, or names a processor that is not known here.
@@ -24,6 +26,10 @@ pub(in crate::check) struct DeviceSymbol<'d> {
     /// A runtime can look it up by name.
     pub is_exported: bool,
     pub entity: Entity,
+    /// It is data, as opposed to code or a texture reference.
+    pub is_variable: bool,
+    /// The bytes of a variable, if the image tells.
+    pub size: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +83,18 @@ fn from_elf<'d>(elf: &Elf<'d>, format: Format) -> Result<DeviceCode<'d>> {
         };
         let (is_defined, is_local, is_weak) =
             (symbol.is_defined(), symbol.is_local(), symbol.bind == abi::STB_WEAK);
-        DeviceSymbol { name: symbol.name, is_defined, is_weak, is_local, is_exported, entity }
+        let is_variable = [abi::STT_OBJECT, STT_CUDA_OBJECT].contains(&symbol.kind);
+        let size = Some(symbol.size);
+        DeviceSymbol {
+            name: symbol.name,
+            is_defined,
+            is_weak,
+            is_local,
+            is_exported,
+            entity,
+            is_variable,
+            size,
+        }
     };
     let is_named = |symbol: &Symbol<'_>| {
         !symbol.name.is_empty() && ![abi::STT_SECTION, abi::STT_FILE].contains(&symbol.kind)
@@ -105,6 +122,8 @@ fn from_bitcode<'d>(module: &bitcode::Module<'d>) -> DeviceCode<'d> {
         is_weak: matches!(global.linkage, bitcode::Linkage::Weak | bitcode::Linkage::WeakUndefined),
         is_local: global.linkage == bitcode::Linkage::Local,
         is_exported: true,
+        is_variable: matches!(global.entity, bitcode::Entity::Variable { .. }),
+        size: global.bytes,
         entity: match global.entity {
             _ if global.is_shared_memory() => Entity::Other,
             bitcode::Entity::Variable { writable: true, .. } => Entity::State,
@@ -124,6 +143,7 @@ fn from_bitcode<'d>(module: &bitcode::Module<'d>) -> DeviceCode<'d> {
 /// Kernels and variables are declared at the start of a line, by directives and then a name.
 fn from_ptx(text: &[u8]) -> DeviceCode<'_> {
     const SPACES: [&[u8]; 6] = [b".entry", b".global", b".const", b".tex", b".texref", b".surfref"];
+    const REFERENCES: [&[u8]; 3] = [b".texref", b".surfref", b".samplerref"];
     let mut code = DeviceCode { target: None, symbols: Vec::new() };
     let starts = memchr::memmem::find_iter(text, b"\n.").map(|at| at + 1).chain([0]);
     for line in starts.map(|start| &text[start..]) {
@@ -148,8 +168,27 @@ fn from_ptx(text: &[u8]) -> DeviceCode<'_> {
                 is_local: false,
                 is_exported: true,
                 entity,
+                is_variable: (has(b".global") || has(b".const"))
+                    && !REFERENCES.iter().any(|it| has(it)),
+                size: ptx_size(line, name),
             });
         }
     }
     code
+}
+
+/// Returns the size of the variable that a line such as `.global .align 4 .b8 name[16]` declares.
+fn ptx_size(declaration: &[u8], name: &[u8]) -> Option<u64> {
+    let (declaration, name) = (str::from_utf8(declaration).ok()?, str::from_utf8(name).ok()?);
+    let mut parts = declaration.split('[');
+    let words = Vec::from_iter(parts.next()?.split_ascii_whitespace());
+    let [.., before, element, last] = words[..] else { return None };
+    if last != name || before.starts_with(".v") {
+        return None;
+    }
+
+    let bits: u64 = element.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?.parse().ok()?;
+    parts.try_fold(bits / 8, |size, length| {
+        size.checked_mul(length.trim().strip_suffix(']')?.parse().ok()?)
+    })
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::device::{DeviceCode, DeviceSymbol, Entity};
 use super::identity::{self, Identity};
+use super::losses::{self, Losses};
 use super::scope::{ImageSet, Scope};
+use super::variables;
 use crate::{Container, Error, Image, Kind, Result, Selection, parallel};
 
 /// What the selected images of one image set hold.
@@ -17,6 +19,15 @@ pub(in crate::check) struct ImageSetFacts<'p> {
     pub shared_state: BTreeSet<Vec<u8>>,
     /// For each target whose images could be read, the registered names that one of them lacks.
     pub missing_names: BTreeMap<String, HashSet<&'p [u8]>>,
+    /// Each definition of a registered variable.
+    pub variables: Vec<DeviceVariable<'p>>,
+}
+
+pub(in crate::check) struct DeviceVariable<'p> {
+    pub name: &'p [u8],
+    pub image: &'p Image,
+    /// It is `None` if the image does not tell.
+    pub size: Option<u64>,
 }
 
 pub(in crate::check) struct ImageFacts<'p> {
@@ -38,6 +49,7 @@ pub(in crate::check) struct Contents {
     pub has_known_target: bool,
     /// The shared libraries that an OpenMP image needs.
     pub needed_libraries: Vec<String>,
+    pub losses: Losses,
 }
 
 impl ImageFacts<'_> {
@@ -60,7 +72,12 @@ impl ImageFacts<'_> {
 impl ImageSetFacts<'_> {
     /// Returns why the contents of one of its images are unknown.
     pub fn obstacle(&self) -> Option<&'static str> {
-        self.images.iter().find_map(|image| image.contents().err())
+        self.images.iter().find_map(|image| match image.contents() {
+            Ok(contents) if contents.losses.hide_symbols(image.image) => {
+                Some("one of its images has lost its symbols")
+            }
+            contents => contents.err(),
+        })
     }
 }
 
@@ -126,13 +143,19 @@ impl<'s, 'p> Reader<'s, 'p> {
         facts
     }
 
-    fn read_image(&mut self, image: &Image, data: &[u8]) -> Result<State> {
+    fn read_image(&mut self, image: &'p Image, data: &[u8]) -> Result<State> {
         let code = match identity::read(self.set, image, data)? {
             Identity::Misfiled(truth) => return Ok(State::Misfiled(truth)),
             Identity::Opaque => return Ok(State::Opaque),
             Identity::Read(code) => code,
         };
-        self.note_symbols(image, &code);
+        let losses = losses::read(image.format, data)?;
+        if !losses.hide_symbols(image) {
+            self.note_symbols(image, &code);
+        }
+        for (name, size) in variables::sizes_in(&code, &self.registered) {
+            self.facts.variables.push(DeviceVariable { name, image, size });
+        }
 
         let is_for_runtime = !self.set.is_link_input && image.container != Container::Bare;
         let mut needed_libraries = Vec::new();
@@ -142,7 +165,11 @@ impl<'s, 'p> Reader<'s, 'p> {
         {
             needed_libraries.extend(elf.libraries.into_iter().map(str::to_owned));
         }
-        Ok(State::Read(Contents { has_known_target: code.target.is_some(), needed_libraries }))
+        Ok(State::Read(Contents {
+            has_known_target: code.target.is_some(),
+            needed_libraries,
+            losses,
+        }))
     }
 
     fn note_symbols(&mut self, image: &Image, code: &DeviceCode<'_>) {

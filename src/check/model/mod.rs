@@ -17,6 +17,7 @@ mod identity;
 pub(super) mod images;
 mod kernel_digests;
 mod link;
+pub(super) mod losses;
 pub(super) mod modules;
 pub(super) mod nvcc_links;
 pub(super) mod nvcc_modules;
@@ -30,6 +31,7 @@ mod saved_list;
 pub(super) mod scope;
 mod undefined;
 pub(super) mod variable_sizes;
+mod variables;
 
 pub(super) use self::command::{Command, Mention};
 pub(super) use self::gaps::{Fact, Gap};

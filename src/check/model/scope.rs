@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Index;
 
-use super::host::{Entries, Registrar, Route};
+use super::host::{Entries, Registrar, Route, VariableSizes};
 use super::part::{Part, PartId};
 use crate::edit::Binding;
 use crate::inventory::FatBinary;
@@ -48,6 +48,14 @@ pub(in crate::check) struct ImageSet<'p> {
     pub is_device_link: bool,
     /// Each name that is registered with it, and the part that registers it.
     pub names: Vec<(&'p [u8], &'p Part<'p>)>,
+    /// Those of the names that are known to be registered as variables of some size.
+    pub variables: Vec<RegisteredVariable<'p>>,
+}
+
+pub(in crate::check) struct RegisteredVariable<'p> {
+    pub name: &'p [u8],
+    pub size: u64,
+    pub part: &'p Part<'p>,
 }
 
 /// A module constructor such as `__hip_module_ctor`, and the images that it gives to the runtime.
@@ -65,6 +73,7 @@ pub(in crate::check) struct Waiting<'p> {
     /// The symbol that it needs, or its entry section.
     pub wants: &'p [u8],
     pub names: &'p [&'p [u8]],
+    pub sizes: &'p VariableSizes<'p>,
     /// Whether it has the device code from which a link could make that image.
     pub has_code: bool,
     /// An early-linked image set that still has the common name, `__hip_fatbin` or the default
@@ -172,9 +181,17 @@ impl<'p> Scope<'p> {
             let next_id = ImageSetId(self.image_sets.len());
             let id = *known.entry((is_link_input, first, kind)).or_insert(next_id);
             if id == next_id {
-                let (positions, names) = Default::default();
+                let (positions, names, variables) = Default::default();
                 let is_device_link = false;
-                let set = ImageSet { id, part, positions, is_link_input, is_device_link, names };
+                let set = ImageSet {
+                    id,
+                    part,
+                    positions,
+                    is_link_input,
+                    is_device_link,
+                    names,
+                    variables,
+                };
                 self.image_sets.push(set);
             }
             self.image_sets[id.0].positions.push(position);
@@ -212,7 +229,7 @@ impl<'p> Scope<'p> {
             _ => Some(sets[&definer.id][*definer.code.fat_binary_names.get(wants)?]),
         });
 
-        let Registrar { kind, ref names, .. } = *registrar;
+        let Registrar { kind, ref names, ref sizes, .. } = *registrar;
         let has_code = part.unlinked_images().any(|image| image.kind == kind);
         let is_captured =
             driver == Driver::Old && has_code && set.is_some_and(|set| self.is_foreign(set, part));
@@ -224,7 +241,16 @@ impl<'p> Scope<'p> {
             self.device_linked.insert((part, kind));
         } else {
             let captured_by = set;
-            self.waiting.push(Waiting { part, kind, driver, wants, names, has_code, captured_by });
+            self.waiting.push(Waiting {
+                part,
+                kind,
+                driver,
+                wants,
+                names,
+                sizes,
+                has_code,
+                captured_by,
+            });
         }
     }
 
@@ -239,7 +265,7 @@ impl<'p> Scope<'p> {
 
     fn register(&mut self, part: &'p Part<'p>, registrar: &'p Registrar<'p>, id: ImageSetId) {
         let set = &mut self.image_sets[id.0];
-        set.names.extend(registrar.names.iter().map(|&name| (name, part)));
+        set.add_names(part, &registrar.names, &registrar.sizes);
         set.is_device_link |= registrar.is_device_link;
         if let Some(section) = &registrar.walks {
             self.entry_section_readers.entry((section, registrar.kind)).or_default().push(id);
@@ -249,7 +275,7 @@ impl<'p> Scope<'p> {
     }
 
     fn resolve_entries(&mut self, part: &'p Part<'p>, entries: &'p Entries<'p>) {
-        let Entries { kind, ref section, ref names, layout } = *entries;
+        let Entries { kind, ref section, ref names, ref sizes, layout } = *entries;
         // It is a finding of its own if several sets read one section. Here each keeps the entries
         // that it was built for.
         let readers = self.entry_section_readers.get(&(section, kind));
@@ -260,11 +286,20 @@ impl<'p> Scope<'p> {
         if let Some(set) = reader
             && !(has_code && self.is_foreign(set, part))
         {
-            self.image_sets[set.0].names.extend(names.iter().map(|&name| (name, part)));
+            self.image_sets[set.0].add_names(part, names, sizes);
             self.device_linked.insert((part, kind));
         } else {
             let (driver, wants, captured_by) = (Driver::New(layout), &**section, reader);
-            self.waiting.push(Waiting { part, kind, driver, wants, names, has_code, captured_by });
+            self.waiting.push(Waiting {
+                part,
+                kind,
+                driver,
+                wants,
+                names,
+                sizes,
+                has_code,
+                captured_by,
+            });
         }
     }
 
@@ -277,8 +312,7 @@ impl<'p> Scope<'p> {
         for waiting in &self.waiting {
             if let Some(&[set]) = own_code.get(&(waiting.part.id, waiting.kind)).map(Vec::as_slice)
             {
-                let names = waiting.names.iter().map(|&name| (name, waiting.part));
-                self.image_sets[set.0].names.extend(names);
+                self.image_sets[set.0].add_names(waiting.part, waiting.names, waiting.sizes);
             }
         }
     }
@@ -293,6 +327,15 @@ impl<'p> Index<ImageSetId> for Scope<'p> {
 }
 
 impl<'p> ImageSet<'p> {
+    fn add_names(&mut self, part: &'p Part<'p>, names: &[&'p [u8]], sizes: &VariableSizes<'p>) {
+        self.names.extend(names.iter().map(|&name| (name, part)));
+        self.variables.extend(sizes.iter().map(|&(name, size)| RegisteredVariable {
+            name,
+            size,
+            part,
+        }));
+    }
+
     pub fn fat_binaries(&self) -> impl Iterator<Item = &'p FatBinary<'p>> {
         let all = &self.part.inventory.fat_binaries;
         self.positions.iter().map(|&position| &all[position])

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Name, Registrar, Route, View};
+use super::{Name, Registrar, Route, VariableSizes, View};
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
-use crate::inventory::entries::entries;
+use crate::inventory::entries::{Entry, entries};
 use crate::naming::{BOUNDS, EntryLayout, EntrySection};
 use crate::{Inventory, Kind, Result};
 
@@ -15,27 +15,33 @@ pub(in crate::check) struct Entries<'a> {
     pub layout: EntryLayout,
     pub kind: Kind,
     pub names: Vec<&'a [u8]>,
+    pub sizes: VariableSizes<'a>,
 }
 
 pub(super) fn tables<'a>(view: &View<'_, 'a>) -> Result<Vec<Entries<'a>>> {
-    let mut tables: BTreeMap<(usize, Kind, EntryLayout), Vec<&'a [u8]>> = BTreeMap::new();
+    let mut tables: BTreeMap<(usize, Kind, EntryLayout), Entries<'a>> = BTreeMap::new();
     for entry in entries(view.elf)? {
         // An entry without an address carries OpenMP's `requires` flags.
         if view.pointee(entry.address) != Pointee::Nowhere
             && let Pointee::Here(name) = view.pointee(entry.name)
             && let Some(name) = view.string(name).filter(|name| !name.is_empty())
         {
-            tables.entry((entry.name.section, entry.kind, entry.layout)).or_default().push(name);
+            let Entry { kind, layout, address, size, .. } = entry;
+            let table = tables.entry((address.section, kind, layout)).or_insert_with(|| Entries {
+                section: view.elf.sections[address.section].name.clone(),
+                layout,
+                kind,
+                names: Vec::new(),
+                sizes: VariableSizes::new(),
+            });
+            table.names.push(name);
+            if size != 0 {
+                table.sizes.push((name, size));
+            }
         }
     }
 
-    let tables = tables.into_iter().map(|((section, kind, layout), names)| Entries {
-        section: view.elf.sections[section].name.clone(),
-        layout,
-        kind,
-        names,
-    });
-    Ok(tables.collect())
+    Ok(tables.into_values().collect())
 }
 
 pub(super) fn may_hold_descriptors(section: &Section<'_>) -> bool {

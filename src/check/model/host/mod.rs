@@ -3,6 +3,7 @@
 mod entries;
 mod machine_code;
 mod routines;
+mod sizes;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -10,6 +11,8 @@ use std::collections::{HashMap, HashSet};
 
 pub(in crate::check) use self::entries::Entries;
 use self::routines::Routine;
+use self::sizes::SizeReader;
+pub(in crate::check) use self::sizes::{MANAGED_SUFFIX, VariableSizes};
 use crate::format::Magic;
 use crate::format::bytes::until_nul;
 use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
@@ -43,9 +46,10 @@ pub(in crate::check) struct Registrar<'a> {
     pub handle: Option<Location<'a>>,
     /// The names in its own code.
     pub names: Vec<&'a [u8]>,
+    pub sizes: VariableSizes<'a>,
     /// The entry section whose names it registers.
     pub walks: Option<Name<'a>>,
-    /// Whether the three fields above tell all.
+    /// Whether `handle`, `names` and `walks` tell all.
     pub is_understood: bool,
     /// Its fat binary comes from a device link, and not from a compilation without rdc.
     pub is_device_link: bool,
@@ -95,6 +99,7 @@ impl<'a> Registrar<'a> {
             route,
             handle: None,
             names: Vec::new(),
+            sizes: VariableSizes::new(),
             walks: None,
             is_understood: false,
             is_device_link: false,
@@ -122,6 +127,7 @@ impl<'a> HostCode<'a> {
         let routines = routines::routines(&view)?;
         let routine_at = users_of(&wrappers.iter().map(|wrapper| wrapper.at).collect(), &routines);
 
+        let size_reader = SizeReader::new(&view);
         let mut registrars = entries::openmp_registrars(&view, inventory);
         for wrapper in wrappers {
             let route = match (&wrapper.pointer.to, wrapper.fat_binary) {
@@ -138,6 +144,7 @@ impl<'a> HostCode<'a> {
                 let used = &routine.references[..];
                 // Code that walks entries has a `switch`, whose table may look like a string.
                 registrar.names = view.names(if routine.walks_entries { &[] } else { used });
+                registrar.sizes = size_reader.read(routine, &registrar.names);
                 registrar.walks = view.walked_section(used);
                 // For POWER, clang may reach all names from the address of the first.
                 let has_all = routine.walks_entries || registrations(used) <= registrar.names.len();
@@ -163,7 +170,13 @@ impl<'a> HostCode<'a> {
             let mut names = view.names(&routine.references);
             names.retain(|name| host_uses.as_ref().is_none_or(|used| used.contains(name)));
             let registrar = Registrar::new(Kind::Cuda, Route::Stub(stub));
-            registrars.push(Registrar { names, is_understood: routine.is_complete, ..registrar });
+            let sizes = size_reader.read(routine, &names);
+            registrars.push(Registrar {
+                names,
+                sizes,
+                is_understood: routine.is_complete,
+                ..registrar
+            });
         }
 
         let starts: HashMap<Spot, usize> = (0..inventory.fat_binaries.len())

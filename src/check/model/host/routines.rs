@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Location, View, machine_code};
+use super::machine_code::{self, Constants};
+use super::{Location, View};
 use crate::Result;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Home, Symbol, abi};
@@ -30,6 +31,15 @@ pub(super) struct Routine<'a> {
     /// Whether all its code was found and understood.
     pub is_complete: bool,
     pub walks_entries: bool,
+    /// Empty unless it is x86-64 code.
+    pub calls: Vec<Call<'a>>,
+}
+
+pub(super) struct Call<'a> {
+    pub callee: Option<Location<'a>>,
+    /// What the code between the previous call and this one refers to.
+    pub operands: Vec<Location<'a>>,
+    pub constants: Constants,
 }
 
 struct Function<'a> {
@@ -40,6 +50,8 @@ struct Function<'a> {
     is_constructor: bool,
     walks_entries: bool,
     references: Option<Vec<Location<'a>>>,
+    /// Where in the function each of its references is.
+    offsets: Vec<u64>,
 }
 
 pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
@@ -47,9 +59,11 @@ pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
     if view.elf.is_relocatable() {
         read_relocations(view, &mut functions)?;
     } else {
-        functions
-            .iter_mut()
-            .for_each(|function| function.references = read_instructions(view, function));
+        for function in &mut functions {
+            if let Some((offsets, references)) = read_instructions(view, function) {
+                (function.offsets, function.references) = (offsets, Some(references));
+            }
+        }
     }
     let (constructors, listers): (Vec<_>, Vec<_>) =
         functions.into_iter().partition(|function| function.is_constructor);
@@ -61,6 +75,7 @@ pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
         in_file.entry(constructor.source_file).or_default().push(index);
     }
     let routine = |function: Function<'a>| Routine {
+        calls: calls(view, &function),
         is_complete: function.references.is_some(),
         walks_entries: function.walks_entries,
         references: function.references.unwrap_or_default(),
@@ -73,6 +88,7 @@ pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
         match user_of.get(&Location::Here(lister.start)).copied().or(only_one_beside) {
             Some(user) => {
                 routines[user].is_complete &= lister.references.is_some();
+                routines[user].calls.extend(calls(view, &lister));
                 routines[user].references.extend(lister.references.into_iter().flatten());
             }
             None => {
@@ -107,6 +123,7 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
                 is_constructor,
                 walks_entries,
                 references: None,
+                offsets: Vec::new(),
             });
         }
     }
@@ -115,24 +132,51 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
     functions
 }
 
+fn code_of<'v>(view: &'v View<'_, '_>, function: &Function<'_>) -> Option<&'v [u8]> {
+    let start = function.start;
+    view.elf.sections[start.section]
+        .data
+        .get(start.offset as usize..)?
+        .get(..function.size as usize)
+}
+
+fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
+    let mut calls = Vec::new();
+    if view.elf.header.e_machine != abi::EM_X86_64 || function.walks_entries {
+        return calls;
+    }
+
+    let locations = function.references.iter().flatten().cloned();
+    let mut references = function.offsets.iter().copied().zip(locations).peekable();
+    for site in machine_code::x86_64_calls(code_of(view, function).unwrap_or_default()) {
+        let mut call = Call { callee: None, operands: Vec::new(), constants: site.constants };
+        while let Some((offset, location)) = references.next_if(|it| it.0 < site.range.end) {
+            if site.range.contains(&offset) {
+                call.callee = Some(location);
+            } else {
+                call.operands.push(location);
+            }
+        }
+        calls.push(call);
+    }
+    calls
+}
+
+/// Returns the function's references, and where in it each one is.
 fn read_instructions<'a>(
     view: &View<'_, 'a>,
     function: &Function<'a>,
-) -> Option<Vec<Location<'a>>> {
+) -> Option<(Vec<u64>, Vec<Location<'a>>)> {
     let (header, start) = (&view.elf.header, function.start);
-    let code = view.elf.sections[start.section]
-        .data
-        .get(start.offset as usize..)?
-        .get(..function.size as usize)?;
+    let code = code_of(view, function)?;
     let used = machine_code::addresses(
         header.e_machine,
         code,
         view.address(start),
         header.e_type == abi::ET_EXEC,
     )?;
-    Some(
-        used.into_iter().filter_map(|address| view.map.find(address)).map(Location::Here).collect(),
-    )
+    let found = used.into_iter().filter_map(|(at, address)| Some((at, view.map.find(address)?)));
+    Some(found.map(|(at, spot)| (at, Location::Here(spot))).unzip())
 }
 
 fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> Result<()> {
@@ -159,7 +203,11 @@ fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> 
             };
             let addend = addend
                 .wrapping_add_signed(distance_to_origin(elf.header.e_machine, relocation.r_type));
-            function.references.get_or_insert_default().extend(location(view, symbol, addend));
+            let references = function.references.get_or_insert_default();
+            if let Some(location) = location(view, symbol, addend) {
+                references.push(location);
+                function.offsets.push(at.offset - function.start.offset);
+            }
         }
     }
     Ok(())

@@ -1,0 +1,193 @@
+//! The sizes with which registration code, as opposed to an entry section, registers variables.
+//!
+//! The size is an argument of the call, which is read from x86-64 code. Elsewhere, and where the
+//! argument is no plain constant, it is taken from the variable's shadow on the host.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+
+use super::machine_code::{self, Constants};
+use super::routines::Routine;
+use super::{Location, Name, View};
+use crate::format::elf::pointer::{Source, Spot};
+use crate::format::elf::{Symbol, abi};
+
+/// The registered variables whose sizes are known, each with its size.
+pub(in crate::check) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
+
+/// For HIP, the symbol of a managed variable is a pointer. Its data has this after its name.
+pub(in crate::check) const MANAGED_SUFFIX: &[u8] = b".managed";
+
+/// No linker makes longer entries in the procedure linkage table.
+const PLT_ENTRY_SIZE: usize = 16;
+
+pub(super) struct SizeReader<'v, 'e, 'a> {
+    view: &'v View<'e, 'a>,
+    slots: OnceCell<HashMap<Spot, Symbol<'a>>>,
+    shadows: OnceCell<Shadows<'e>>,
+}
+
+#[derive(Default)]
+struct Shadows<'e> {
+    /// The size of each host variable, or `None` if variables of one name differ in size.
+    sizes: HashMap<&'e [u8], Option<u64>>,
+    /// Sanitizers pad variables.
+    are_padded: bool,
+    /// nvcc's shadow of a managed variable is a pointer.
+    may_be_pointers: bool,
+}
+
+impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
+    pub fn new(view: &'v View<'e, 'a>) -> Self {
+        Self { view, slots: OnceCell::new(), shadows: OnceCell::new() }
+    }
+
+    /// Returns the sizes of those `names` that `routine` registers as variables.
+    pub fn read(&self, routine: &Routine<'a>, names: &[&'a [u8]]) -> VariableSizes<'a> {
+        let mut sizes = VariableSizes::new();
+        let mut understood = HashSet::new();
+        let wanted: HashSet<&[u8]> = names.iter().copied().collect();
+        for call in &routine.calls {
+            let [name] = self.view.names(&call.operands)[..] else { continue };
+            if !wanted.contains(name) {
+                continue;
+            }
+            let Some(callee) = call.callee.as_ref().and_then(|it| self.callee_name(it)) else {
+                continue;
+            };
+            if callee.ends_with(b"RegisterFunction") {
+                understood.insert(name);
+            } else if let Some(size) = size_argument(&callee, &call.constants) {
+                understood.insert(name);
+                // The declaration of an array of unknown length is registered with no size.
+                if size == 0 {
+                    continue;
+                }
+                sizes.push((name, size));
+                if *callee == *b"__cudaRegisterVar"
+                    && let Some(shadow) = self.size_of_nvcc_shadow(&call.operands, name)
+                    && shadow != size
+                    && !self.shadows().are_padded
+                {
+                    sizes.push((name, shadow));
+                }
+            }
+        }
+
+        for &name in names.iter().filter(|name| !understood.contains(*name)) {
+            sizes.extend(self.size_of_shadow(name).map(|size| (name, size)));
+        }
+        sizes
+    }
+
+    /// nvcc takes the argument from its last compilation for a device, so only the shadow shows what
+    /// host code believes. Without rdc it is static, which puts an `L` into its mangled name.
+    fn size_of_nvcc_shadow(&self, operands: &[Location<'a>], name: &[u8]) -> Option<u64> {
+        let mut symbols =
+            operands.iter().filter_map(|it| self.view.named.get(&it.spot()?).copied());
+        let shadow = symbols.find(|symbol| {
+            symbol.size > 0
+                && (*symbol.name == *as_static(name)
+                    || without_static_marks(&symbol.name).eq(without_static_marks(name)))
+        });
+        match shadow {
+            Some(shadow) => Some(shadow.size),
+            None => *self.shadows().sizes.get(name)?,
+        }
+    }
+
+    /// A linked file calls a function directly, through a slot of the global offset table, or
+    /// through an entry of the procedure linkage table that jumps through such a slot.
+    fn callee_name(&self, callee: &Location<'a>) -> Option<Name<'a>> {
+        let view = self.view;
+        let spot = match callee {
+            Location::Here(spot) if !view.elf.is_relocatable() => *spot,
+            _ => return view.name_of(callee),
+        };
+
+        let section = &view.elf.sections[spot.section].name;
+        let slot = if section.starts_with(b".plt") {
+            let entry = view.bytes_from(spot)?;
+            let entry = &entry[..entry.len().min(PLT_ENTRY_SIZE)];
+            view.map.find(machine_code::x86_64_jump_slot(entry, view.address(spot))?)?
+        } else if section.starts_with(b".got") {
+            spot
+        } else {
+            return view.name_of(callee);
+        };
+        Some(self.slots.get_or_init(|| slots(view)).get(&slot)?.name.clone())
+    }
+
+    fn shadows(&self) -> &Shadows<'e> {
+        self.shadows.get_or_init(|| Shadows::new(self.view.symbols))
+    }
+
+    fn size_of_shadow(&self, name: &[u8]) -> Option<u64> {
+        let Shadows { sizes: shadows, are_padded: false, may_be_pointers: false } = self.shadows()
+        else {
+            return None;
+        };
+        if let Some(&size) = shadows.get(&*[name, MANAGED_SUFFIX].concat()) {
+            return size;
+        }
+
+        // Clang adds a suffix to the device's name of a static variable, and nvcc makes every
+        // shadow static.
+        let stem = name.split(|&byte| byte == b'.').next()?;
+        let as_static = as_static(name);
+        let mut sizes = [name, stem, &as_static].into_iter().filter_map(|it| shadows.get(it));
+        let first = *sizes.next()?;
+        if sizes.all(|size| *size == first) { first } else { None }
+    }
+}
+
+fn as_static(name: &[u8]) -> Vec<u8> {
+    [format!("_ZL{}", name.len()).as_bytes(), name].concat()
+}
+
+fn without_static_marks(name: &[u8]) -> impl Iterator<Item = &u8> {
+    name.iter().filter(|&&byte| byte != b'L')
+}
+
+fn size_argument(callee: &[u8], constants: &Constants) -> Option<u64> {
+    match callee {
+        b"__hipRegisterVar" | b"__cudaRegisterVar" | b"__cudaRegisterManagedVar" => constants.sixth,
+        b"__hipRegisterManagedVar" => constants.fifth,
+        _ => None,
+    }
+}
+
+/// Returns the symbol whose address the dynamic linker writes to each slot.
+fn slots<'a>(view: &View<'_, 'a>) -> HashMap<Spot, Symbol<'a>> {
+    // Damage leaves the callees unknown, and with them the sizes.
+    let symbols = view.elf.dynamic_symbols().unwrap_or_default();
+    let pointers = view.elf.pointers(|section| section.name.starts_with(b".got"));
+
+    let mut slots = HashMap::new();
+    for pointer in pointers.unwrap_or_default() {
+        if let Source::Relocation { symbol, .. } = pointer.source
+            && let Some(symbol) = symbols.get(symbol)
+        {
+            slots.insert(pointer.at, symbol.clone());
+        }
+    }
+    slots
+}
+
+impl<'e> Shadows<'e> {
+    fn new(symbols: &'e [Symbol<'_>]) -> Self {
+        let mut shadows = Self::default();
+        for symbol in symbols {
+            let name = &*symbol.name;
+            shadows.are_padded |= name.starts_with(b"__asan_") || name.starts_with(b"__hwasan_");
+            shadows.may_be_pointers |= name.starts_with(b"__cudaRegisterManagedVar");
+            if symbol.kind == abi::STT_OBJECT && symbol.is_defined() && symbol.size > 0 {
+                let size = shadows.sizes.entry(name).or_insert(Some(symbol.size));
+                if *size != Some(symbol.size) {
+                    *size = None;
+                }
+            }
+        }
+        shadows
+    }
+}
