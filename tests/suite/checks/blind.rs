@@ -27,8 +27,10 @@ fn blindfolds_of(code: &str) -> &'static [Blindfold] {
     match code {
         "reader-mismatch" | "stale-index" => &[UnreadableMember],
         "duplicate-symbol" | "undefined-symbol" | "duplicate-cuid" => &[CutHostBundle],
-        "damaged-container" | "wrong-image" => &[CutContainer, CutImage, DamagedBody],
-        "missing-kernel" => &[CutContainer, CutImage, DamagedBody, HostBitcode],
+        "damaged-container" | "wrong-image" | "stripped-code-object" => {
+            &[CutContainer, CutImage, DamagedBody]
+        }
+        "missing-kernel" | "variable-size" => &[CutContainer, CutImage, DamagedBody, HostBitcode],
         "mixed-drivers" | "entry-without-image" => &[CutContainer, HostBitcode],
         "duplicate-device-symbol"
         | "sealed-device-symbol"
