@@ -187,12 +187,16 @@ fn a_cuda_variable_has_another_size_in_the_cubin_and_in_the_ptx() {
     let sandbox = Sandbox::new();
     sandbox
         .write("sized.cu", variables(2).replace("defined(__CUDA_ARCH__)", "__CUDA_ARCH__ == 750"));
-    let targets = "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_80,code=sm_80";
+    let targets = "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80";
     sandbox.cuda("nvcc").args("-ccbin g++ -Xcompiler -O2 -c sized.cu").args(targets).succeeds();
     sandbox.link_program("sized", "sized.o");
     assert_mentions(&sandbox.program().exits(FAULT).stderr, &["table has another size"]);
     assert_table_is_reported(sandbox.verify("sized.o"));
     assert_table_is_reported(sandbox.verify("program").says(&["sm_75"]));
+
+    let targets = targets.replace("code=sm_75", "code=compute_75");
+    sandbox.cuda("nvcc").args("-ccbin g++ -c sized.cu").args(&targets).succeeds();
+    assert_table_is_reported(sandbox.verify("sized.o").says(&["sm_75"]));
 
     // Here nvcc registers the device's size, which the host's own variable does not have.
     sandbox.write("sized.cu", variables(2));
