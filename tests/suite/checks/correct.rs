@@ -136,7 +136,7 @@ fn debians_rocrand_passes() {
     assert_ne!(report.0["images"], 0);
     assert_eq!(
         report.finds(&[]).checks("skipped"),
-        ["shared-handle", "missing-kernel", "split-variable"]
+        ["shared-handle", "missing-kernel", "split-variable", "variable-size"]
     );
 }
 
