@@ -1,7 +1,8 @@
 //! What a code object or a cubin lacks of the things that its loader reads.
 //!
-//! ROCm reads an image through its section table. HIP demands a section named `.strtab`, comgr reads
-//! the metadata note and `.dynsym`, and ROCr takes kernel descriptors and variables from `.symtab`.
+//! ROCm reads an image through its section table. HIP demands a section named `.strtab`, comgr
+//! reads the metadata note and `.dynsym`, and ROCr takes kernel descriptors and variables from
+//! `.symtab`.
 
 use std::collections::HashSet;
 

@@ -80,8 +80,8 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
         sizes
     }
 
-    /// nvcc takes the argument from its last compilation for a device, so only the shadow shows what
-    /// host code believes. Without rdc it is static, which puts an `L` into its mangled name.
+    /// nvcc takes the argument from its last compilation for a device, so only the shadow shows
+    /// what host code believes. Without rdc it is static, which puts an `L` into its mangled name.
     fn size_of_nvcc_shadow(&self, operands: &[Location<'a>], name: &[u8]) -> Option<u64> {
         let mut symbols =
             operands.iter().filter_map(|it| self.view.named.get(&it.spot()?).copied());
