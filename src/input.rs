@@ -35,7 +35,11 @@ impl Contents {
     }
 
     fn of_any(path: &Path) -> std::io::Result<Self> {
-        let mut file = File::open(path)?;
+        Self::of_open(path, File::open(path)?)
+    }
+
+    /// `file` must be at its start. `path` names it in errors.
+    pub(crate) fn of_open(path: &Path, mut file: File) -> std::io::Result<Self> {
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() >= SMALLEST_MAPPED_FILE {
             return Mapping::new(path, &file, metadata).map(Self::Mapped);

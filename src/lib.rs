@@ -46,6 +46,8 @@ mod ir;
 mod manifest;
 mod naming;
 mod output;
+#[doc(hidden)]
+pub mod package;
 mod parallel;
 pub mod relink;
 #[doc(hidden)]

@@ -75,3 +75,8 @@ pub(crate) fn resolve(folder: &Path, path: &str) -> Result<PathBuf> {
     }
     Ok(folder.join(path))
 }
+
+/// Whether `extract` has written `folder`. Other software has files of that name too.
+pub(crate) fn is_in(folder: &Path) -> bool {
+    folder.join(FILE_NAME).is_file() && Manifest::read(folder).is_ok()
+}

@@ -11,6 +11,11 @@ use crate::Result;
 /// memory.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
 
+/// Returns how many threads a library that starts its own may use.
+pub(crate) fn thread_count() -> usize {
+    POOL.as_ref().map_or(1, ThreadPool::current_num_threads)
+}
+
 /// Maps `items` on all cores. Of several errors, the first in order is returned.
 pub(crate) fn try_map<'i, T: Sync, U: Send>(
     items: &'i [T],

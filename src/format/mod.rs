@@ -61,10 +61,13 @@ const MAGIC_NUMBERS: &[(&[u8], Magic)] = &[
 ];
 
 impl Magic {
+    /// No more than these bytes of a file's start decide its format.
+    pub const TELLING_BYTES: usize = 4096;
+
     pub fn of(data: &[u8]) -> Self {
         match MAGIC_NUMBERS.iter().find(|(magic, _)| data.starts_with(magic)) {
             Some(&(_, magic)) => magic,
-            None => Self::of_text(&data[..data.len().min(4096)]),
+            None => Self::of_text(&data[..data.len().min(Self::TELLING_BYTES)]),
         }
     }
 

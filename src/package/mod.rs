@@ -1,0 +1,147 @@
+//! Folders and wheels, as the files with code that they hold.
+//!
+//! A verb opens each of its arguments as a [`Package`], and then each file of that as an [`Input`].
+//! A file that is named directly is a package of one.
+
+mod folder;
+pub(crate) mod wheel;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use self::wheel::Wheel;
+use crate::error::Within;
+use crate::format::Magic;
+use crate::text::show_path;
+use crate::{Error, Input, Result, manifest};
+
+/// One argument of a verb.
+pub struct Package {
+    /// As it was given.
+    pub path: PathBuf,
+    /// What it is.
+    pub form: Form,
+    /// The files that are in a format which can hold device code, in the order of their names. A
+    /// file with several names is here once.
+    pub files: Vec<PackagedFile>,
+    /// What could not be read. With any, the list of files is incomplete.
+    pub errors: Vec<Error>,
+}
+
+/// What an argument is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// Anything that [`Input::open`] takes.
+    File,
+    /// A folder, with all that is below it.
+    Folder,
+    /// A folder that `extract` has written.
+    ExtractedFolder,
+    /// A wheel, or any other zip file.
+    Wheel,
+}
+
+/// A file in a package.
+pub struct PackagedFile {
+    /// The name to show. A wheel counts as a folder in it, as in `dist/a.whl/a/liba.so`.
+    pub path: PathBuf,
+    /// Its name inside the package, which is empty if it is the package itself.
+    pub name: PathBuf,
+    pub(crate) source: Source,
+}
+
+pub(crate) enum Source {
+    Argument,
+    InFolder(folder::Placement),
+    InWheel { wheel: Arc<Wheel>, entry: usize },
+}
+
+impl Package {
+    /// Finds the files of `path`. Only their first bytes are read.
+    pub fn open(path: &Path) -> Result<Self> {
+        let form = form_of(path);
+        let mut package = Self { path: path.into(), form, files: Vec::new(), errors: Vec::new() };
+        match form {
+            Form::File => {
+                let name = PathBuf::new();
+                package.files.push(PackagedFile {
+                    path: path.into(),
+                    name,
+                    source: Source::Argument,
+                });
+            }
+            Form::Wheel => package.add_wheel(path, Path::new(""))?,
+            Form::Folder | Form::ExtractedFolder => package.add_folder(),
+        }
+        package.files.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(package)
+    }
+
+    fn add_folder(&mut self) {
+        let (found, errors) = folder::walk(&self.path);
+        self.errors = errors;
+        for folder::Found { name, is_wheel, placement } in found {
+            let path = self.path.join(&name);
+            if !is_wheel {
+                self.files.push(PackagedFile { path, name, source: Source::InFolder(placement) });
+            } else if let Err(error) = self.add_wheel(&path, &name) {
+                self.errors.push(error);
+            }
+        }
+    }
+
+    fn add_wheel(&mut self, path: &Path, name: &Path) -> Result<()> {
+        let wheel = Arc::new(Wheel::open(path).within(|| show_path(path))?);
+        for found in wheel.entries_with_code() {
+            match found {
+                Ok((entry, inner)) => self.files.push(PackagedFile {
+                    path: path.join(&inner),
+                    name: name.join(&inner),
+                    source: Source::InWheel { wheel: Arc::clone(&wheel), entry },
+                }),
+                Err(error) => self.errors.push(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PackagedFile {
+    /// A file in a wheel is inflated into a temporary file, which lasts as long as the input.
+    pub fn open(&self) -> Result<Input> {
+        match &self.source {
+            Source::Argument | Source::InFolder(_) => Input::open(&self.path),
+            Source::InWheel { wheel, entry } => {
+                let contents =
+                    wheel.inflate(*entry, &self.path).within(|| show_path(&self.path))?;
+                Ok(Input::of_contents(&self.path, contents))
+            }
+        }
+    }
+}
+
+fn form_of(path: &Path) -> Form {
+    if path.is_dir() {
+        if manifest::is_in(path) { Form::ExtractedFolder } else { Form::Folder }
+    } else if path.is_file()
+        && File::open(path).and_then(head_of).is_ok_and(|it| wheel::is_zip(&it))
+    {
+        Form::Wheel
+    } else {
+        Form::File
+    }
+}
+
+/// Returns as much of a file's start as tells its format.
+fn head_of(file: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut head = Vec::with_capacity(Magic::TELLING_BYTES);
+    file.take(Magic::TELLING_BYTES as u64).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+/// Files for other systems, such as the Windows launchers in many wheels, are not ours to judge.
+fn may_hold_device_code(head: &[u8]) -> bool {
+    !matches!(Magic::of(head), Magic::Unknown | Magic::LinkerScript | Magic::Foreign(_))
+}
