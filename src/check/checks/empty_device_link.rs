@@ -38,8 +38,7 @@ fn check_command(link: &Link<'_>, verdict: &mut Verdict) {
         return;
     }
 
-    let parts = BTreeSet::from_iter(link.scope.waiting.iter().map(|waiting| waiting.part));
-    let modules = Vec::from_iter(parts.into_iter().flat_map(nvcc_links::modules_of));
+    let modules = nvcc_links::pending_modules(link);
     let mut targets = BTreeSet::from_iter(warnings.keys());
     // The log knows nvcc's default better than the line does.
     if targets.is_empty() || !link.line.has_default_target() {
@@ -59,9 +58,15 @@ fn check_command(link: &Link<'_>, verdict: &mut Verdict) {
             subject(left_out.iter().map(|module| module.part), HAS),
             targets_of(&left_out),
         );
+        // An archive member that the host link leaves out registers nothing.
+        let is_harmful = left_out.iter().any(|module| link.scope.has_part(module.part));
+        let missed = names_that_the_log_misses(link, &left_out);
+        if !is_harmful && missed.is_empty() {
+            continue;
+        }
         let finding = Finding::error(Code::EmptyDeviceLink, message)
             .at("holds", left_out.iter().map(|module| module.part))
-            .about(names_that_the_log_misses(link, &left_out))
+            .about(missed)
             .advise(ADVICE);
         verdict.add(match warnings.get(target) {
             Some(lines) => finding.quoting(lines.iter().copied()),

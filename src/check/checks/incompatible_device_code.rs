@@ -31,8 +31,7 @@ const MISMATCHES: [&str; 3] = [
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
-    let parts = BTreeSet::from_iter(link.scope.waiting.iter().map(|waiting| waiting.part));
-    let modules = Vec::from_iter(parts.into_iter().flat_map(nvcc_links::modules_of));
+    let modules = nvcc_links::pending_modules(link);
 
     verdict.findings.extend(newer_toolkit(link, &modules));
     verdict.findings.extend(lto_without_option(link, &modules));
@@ -223,7 +222,8 @@ fn collect_claims<'p>(
     verdict: &mut Verdict,
 ) -> BTreeMap<(Vec<u8>, &'p Target), Claims<'p>> {
     let mut all: BTreeMap<_, Claims<'_>> = BTreeMap::new();
-    if !link.scope.waiting.iter().any(|waiting| waiting.kind == Kind::Cuda) {
+    let parts = BTreeSet::from_iter(nvcc_links::pending_modules(link).iter().map(|it| it.part));
+    if parts.is_empty() {
         return all;
     }
     for gap in link.modules().gaps() {
@@ -233,7 +233,11 @@ fn collect_claims<'p>(
     }
 
     let modules = link.modules().all().iter().filter(|it| it.image.format == Format::Cubin);
-    for module in modules.filter(|module| link.device_link_compiles(module)) {
+    let targets = &link.line.targets;
+    for module in modules.filter(|module| parts.contains(module.part)) {
+        if !targets.is_empty() && !targets.iter().any(|gpu| nvcc_links::serves(module.image, gpu)) {
+            continue;
+        }
         let Ok(declarations) = cubin_interface::declarations(&module.data) else {
             verdict.skip(module.part, "its device code is damaged");
             continue;

@@ -8,6 +8,7 @@ use super::link::Link;
 use super::nvcc_modules;
 use super::part::Part;
 use super::scope::ImageSet;
+use crate::check::command::line::DeviceLink;
 use crate::inventory::FatBinary;
 use crate::naming::NV_WRAPPER;
 use crate::target::Offer;
@@ -81,8 +82,19 @@ pub(in crate::check) fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<NvccLinks<'l, 'p
     all
 }
 
+/// Returns the modules that are still to be linked. nvlink also takes the archive members that the
+/// host link leaves out.
+pub(in crate::check) fn pending_modules<'p>(link: &Link<'p>) -> Vec<NvccModule<'p>> {
+    let mut parts = BTreeSet::from_iter(link.scope.waiting.iter().map(|waiting| waiting.part));
+    if link.command.device_link == Some(DeviceLink::Nvcc) {
+        let pending = link.modules().all().iter().map(|module| module.part);
+        parts.extend(pending.filter(|part| !link.scope.has_part(part)));
+    }
+    parts.into_iter().flat_map(modules_of).collect()
+}
+
 /// Returns the modules of `part`, also those that a relink has hidden from later device links.
-pub(in crate::check) fn modules_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = NvccModule<'p>> {
+fn modules_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = NvccModule<'p>> {
     let all = part.inventory.fat_binaries.iter().chain(&part.unlisted);
     let of_nvcc = all.filter(|it| it.container == Container::NvFatbin);
     let unlinked = of_nvcc.filter(|it| part.is_link_input(it));

@@ -282,12 +282,14 @@ fn two_objects_disagree_about_a_symbol() {
          __device__ int table, shared;",
     );
     sandbox.nvcc("-dc -arch=sm_80 user.cu owner.cu");
-    let line = "-dlink -arch=sm_80 user.o owner.o";
+    // nvlink takes this member although no host code needs it.
+    sandbox.run("ar qcs libowner.a owner.o");
+    let line = "-dlink -arch=sm_80 user.o libowner.a";
     let with_log = sandbox.explain_nvcc_failure(line, "Prototype doesn't match for 'f'");
     for report in [with_log, sandbox.explain(&format!("nvcc {line}"))] {
         let findings = report.0["findings"].to_string();
         assert_mentions(&findings, &["as a __constant__ variable", "as a __managed__ variable"]);
-        report.finds(&["incompatible-device-code"; 3]).says(&["owner.o defines f", "user.o"]);
+        report.finds(&["incompatible-device-code"; 3]).says(&["(owner.o) defines f", "user.o"]);
     }
 }
 
