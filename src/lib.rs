@@ -43,12 +43,16 @@ mod input;
 mod interrupt;
 mod inventory;
 mod ir;
+#[doc(hidden)]
+pub mod listing;
 mod manifest;
 mod naming;
 mod output;
 #[doc(hidden)]
 pub mod package;
 mod parallel;
+#[doc(hidden)]
+pub mod progress;
 pub mod relink;
 #[doc(hidden)]
 pub mod response_file;

@@ -1,6 +1,8 @@
 //! Parallel work whose outcome does not depend on which thread was faster.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -47,4 +49,38 @@ pub(crate) fn map<'i, T: Sync, U: Send>(
         Some(pool) => pool.install(|| items.par_iter().map(convert).collect()),
         None => items.iter().map(convert).collect(),
     }
+}
+
+/// Like [`map`], with no more than `most` items under way at once.
+///
+/// A thread of the pool takes up other items whenever it waits for nested work, so the items get
+/// threads of their own.
+pub(crate) fn map_at_most<'i, T: Sync, U: Send>(
+    most: usize,
+    items: &'i [T],
+    convert: impl Fn(&'i T) -> U + Sync,
+) -> Vec<U> {
+    let helper_count =
+        if items.len() > 1 { most.min(items.len()).min(thread_count()) - 1 } else { 0 };
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut done = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = items.get(index) else { return done };
+            done.push((index, convert(item)));
+        }
+    };
+
+    let mut done = thread::scope(|scope| {
+        let helpers = (0..helper_count).map(|_| thread::Builder::new().spawn_scoped(scope, work));
+        let helpers = Vec::from_iter(helpers.flatten());
+        let mut done = work();
+        for helper in helpers {
+            done.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        done
+    });
+    done.sort_unstable_by_key(|&(index, _)| index);
+    done.into_iter().map(|(_, result)| result).collect()
 }

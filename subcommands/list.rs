@@ -2,10 +2,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use fatsaw::listing::{self, ListedImage, Listing};
 use fatsaw::text::{count, demangle};
-use fatsaw::{
-    Image, Input, Inventory, Kernel, OffloadSection, OffloadSymbol, Result, Selection, Unsupported,
-};
+use fatsaw::{Kernel, OffloadSection, OffloadSymbol, Result};
 use serde::Serialize;
 
 use crate::Status;
@@ -67,16 +66,10 @@ Examples:
   fatsaw list --kernels --target sm_90 libfoo.so
   fatsaw list --json --target gfx90a libfoo.so";
 
-#[derive(Default, Serialize)]
-struct Listing {
-    images: Vec<ImageRow>,
-    unsupported: Vec<Unsupported>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sections: Option<Vec<OffloadSection>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    symbols: Option<Vec<OffloadSymbol>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    kernels: Option<Vec<Kernel>>,
+#[derive(Serialize)]
+struct Output {
+    #[serde(flatten)]
+    listing: Listing,
     #[serde(skip_serializing_if = "Option::is_none")]
     totals: Option<Vec<Total>>,
 }
@@ -96,46 +89,17 @@ struct Total {
     share: f64,
 }
 
-#[derive(Serialize)]
-struct ImageRow {
-    #[serde(flatten)]
-    image: Image,
-    code_object_version: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    uri: Option<String>,
-}
-
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let selection = self.selection.resolve()?;
-        let mut listing = Listing {
-            images: Vec::new(),
-            unsupported: Vec::new(),
-            sections: self.sections.then(Vec::new),
-            symbols: self.symbols.then(Vec::new),
-            kernels: (self.kernels || self.by == Some(By::Kernel)).then(Vec::new),
-            totals: None,
+        let options = listing::Options {
+            selection: self.selection.resolve()?,
+            scan: self.scan,
+            uris: self.uri,
+            sections: self.sections,
+            symbols: self.symbols,
+            kernels: self.kernels || self.by == Some(By::Kernel),
         };
-        let mut errors = Vec::new();
-        for path in &self.files {
-            let listed = Input::open(path).and_then(|input| {
-                for member in input.members()?.iter().filter(|member| selection.has_member(member))
-                {
-                    errors.extend(
-                        Inventory::of(member)
-                            .and_then(
-                                |inventory| {
-                                    if self.scan { inventory.scanned() } else { Ok(inventory) }
-                                },
-                            )
-                            .and_then(|inventory| self.add(&mut listing, &inventory, &selection))
-                            .err(),
-                    );
-                }
-                Ok(())
-            });
-            errors.extend(listed.err());
-        }
+        let mut listing = Listing::of(&self.files, &options);
         render::unsupported(&listing.unsupported);
         let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
         if listing.kernels.is_some() && unread > 0 {
@@ -144,44 +108,22 @@ impl Arguments {
                 count(unread, "image")
             ));
         }
-        listing.totals = self.by.map(|by| totals(&listing, by));
-        listing.kernels.take_if(|_| !self.kernels);
+        let totals = self.by.map(|by| totals(&listing, by));
+        if !self.kernels {
+            listing.kernels = None;
+        }
+
+        let output = Output { listing, totals };
         if self.json {
-            render::json(&listing)?;
+            render::json(&output)?;
         } else {
-            let is_complete = errors.is_empty() && listing.unsupported.is_empty();
-            self.print(&listing, is_complete, selection.is_everything())?;
+            self.print(&output, options.selection.is_everything())?;
         }
-        Ok(errors.iter().fold(Status::Fine, |_, error| render::error(error)))
+        Ok(output.listing.errors.iter().fold(Status::Fine, |_, error| render::error(error)))
     }
 
-    fn add(
-        &self,
-        listing: &mut Listing,
-        inventory: &Inventory<'_>,
-        selection: &Selection,
-    ) -> Result<()> {
-        listing.unsupported.extend(inventory.unsupported());
-        for (image, code_object_version) in inventory.code_object_versions(selection)? {
-            listing.images.push(ImageRow {
-                image: image.clone(),
-                code_object_version,
-                uri: self.uri.then(|| inventory.uri(image)).flatten(),
-            });
-        }
-        if let Some(sections) = &mut listing.sections {
-            sections.extend(inventory.sections(selection));
-        }
-        if let Some(symbols) = &mut listing.symbols {
-            symbols.extend(inventory.symbols()?);
-        }
-        if let Some(kernels) = &mut listing.kernels {
-            kernels.extend(inventory.kernels(selection)?);
-        }
-        Ok(())
-    }
-
-    fn print(&self, listing: &Listing, is_complete: bool, selects_all: bool) -> Result<()> {
+    fn print(&self, Output { listing, totals }: &Output, selects_all: bool) -> Result<()> {
+        let is_complete = listing.errors.is_empty() && listing.unsupported.is_empty();
         let mut tables = Vec::new();
         if self.uri {
             tables.push(("device code", uri_table(&listing.images)));
@@ -196,7 +138,7 @@ impl Arguments {
             listing.symbols.as_deref().map(|symbols| ("offload symbols", symbol_table(symbols))),
         );
         tables.extend(listing.kernels.as_deref().map(|kernels| ("kernels", kernel_table(kernels))));
-        if let Some((by, totals)) = self.by.zip(listing.totals.as_deref()) {
+        if let Some((by, totals)) = self.by.zip(totals.as_deref()) {
             tables.push((
                 if by == By::Kernel { "kernels" } else { "device code" },
                 total_table(totals, by),
@@ -219,7 +161,7 @@ impl Arguments {
     }
 }
 
-fn image_table(rows: &[ImageRow]) -> Table {
+fn image_table(rows: &[ListedImage]) -> Table {
     let mut table = Table::new(&[
         "FILE",
         "KIND",
@@ -231,7 +173,7 @@ fn image_table(rows: &[ImageRow]) -> Table {
         "COMPRESSION",
         ">COV",
     ]);
-    for ImageRow { image, code_object_version, .. } in rows {
+    for ListedImage { image, code_object_version, .. } in rows {
         table.row([
             &image.place(),
             image.kind.name(),
@@ -247,9 +189,9 @@ fn image_table(rows: &[ImageRow]) -> Table {
     table
 }
 
-fn uri_table(rows: &[ImageRow]) -> Table {
+fn uri_table(rows: &[ListedImage]) -> Table {
     let mut table = Table::new(&["FILE", "KIND", "TARGET", "URI"]);
-    for ImageRow { image, uri, .. } in rows {
+    for ListedImage { image, uri, .. } in rows {
         table.row([
             &image.place(),
             image.kind.name(),

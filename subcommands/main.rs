@@ -118,6 +118,7 @@ fn run() -> fatsaw::Result<Status> {
         }
     };
     fatsaw::clean_up_on_signals();
+    fatsaw::progress::enable();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
         Verb::Extract(arguments) => arguments.run(),

@@ -1,13 +1,13 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum, value_parser};
+use fatsaw::progress::Progress;
 use fatsaw::relink::{self, Emit, Event, Options, Summary};
 use fatsaw::text::{count, show_path};
 use fatsaw::{Error, Result};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::arguments::{GroupArguments, SelectionArguments};
 use crate::running::Running;
@@ -120,18 +120,11 @@ pub fn with_long_options(argument: OsString) -> OsString {
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let options = self.options()?;
-        let progress = ProgressBar::with_draw_target(
-            None,
-            if self.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() },
-        );
-        progress.set_style(
-            ProgressStyle::with_template("compiling {wide_bar} {pos}/{len} pieces, {elapsed}")
-                .map_err(Error::new)?,
-        );
+        let progress = Mutex::new(None);
         let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| {
             self.show(event, &progress)
         });
-        progress.finish_and_clear();
+        drop(progress);
         let summary = outcome?;
         if self.json {
             render::json(&summary)?;
@@ -172,24 +165,23 @@ impl Arguments {
         Ok(options)
     }
 
-    fn show(&self, event: Event<'_>, progress: &ProgressBar) {
-        let above_bar = |print: &dyn Fn()| {
-            if progress.length().is_some() { progress.suspend(print) } else { print() }
-        };
+    fn show(&self, event: Event<'_>, progress: &Mutex<Option<Progress>>) {
         match event {
             Event::Plan(line) => drop(render::print(format!("{line}\n"))),
-            Event::Command(command) if self.verbose => above_bar(&|| render::say(command)),
-            Event::Timing { phase, seconds, .. } if self.timings => {
-                above_bar(&|| render::timing(phase, seconds))
+            Event::Command(command) if self.verbose => render::say(command),
+            Event::Timing { phase, seconds, .. } if self.timings => render::timing(phase, seconds),
+            Event::Note(message) => render::note(message),
+            Event::Warning(message) => render::warning(message),
+            Event::Progress { done, total, .. } if !self.quiet => {
+                let mut progress = progress.lock().unwrap_or_else(PoisonError::into_inner);
+                if done == 0 {
+                    // The bar of the last batch has to go before the next can show.
+                    *progress = None;
+                    *progress = Some(Progress::of_items("compiling", total, "pieces"));
+                } else if let Some(progress) = &*progress {
+                    progress.advance(1);
+                }
             }
-            Event::Note(message) => above_bar(&|| render::note(message)),
-            Event::Warning(message) => above_bar(&|| render::warning(message)),
-            Event::Progress { done: 0, total, .. } if !progress.is_hidden() => {
-                progress.set_length(total as u64);
-                progress.set_position(0);
-                progress.enable_steady_tick(Duration::from_millis(500));
-            }
-            Event::Progress { done, .. } if done > 0 => progress.inc(1),
             _ => {}
         }
     }

@@ -42,7 +42,7 @@ pub fn wants_colour(stream: &impl IsTerminal) -> bool {
 
 /// Writes a line to standard error, where a failure to write has nobody left to tell.
 pub fn say(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = fatsaw::progress::suspend(|| writeln!(io::stderr(), "{line}"));
 }
 
 fn labelled(label: &str, colour: u8, message: impl Display) {

@@ -4,6 +4,7 @@
 //! A file that is named directly is a package of one.
 
 mod folder;
+mod names;
 pub(crate) mod wheel;
 
 use std::fs::File;
@@ -11,11 +12,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::names::without_version;
 use self::wheel::Wheel;
 use crate::error::Within;
 use crate::format::Magic;
+use crate::progress::Progress;
 use crate::text::show_path;
-use crate::{Error, Input, Result, manifest};
+use crate::{Error, Input, Member, Result, manifest, parallel};
+
+/// Each open file of a wheel takes its inflated size in the temporary folder.
+const MOST_OPEN_FILES: usize = 8;
 
 /// One argument of a verb.
 pub struct Package {
@@ -120,6 +126,35 @@ impl PackagedFile {
             }
         }
     }
+
+    /// Returns its name inside its folder or wheel, or `None` if it was named directly.
+    pub fn name_in_package(&self) -> Option<&Path> {
+        if matches!(self.source, Source::Argument) { None } else { Some(&self.name) }
+    }
+
+    pub(crate) fn is_in_wheel(&self) -> bool {
+        matches!(self.source, Source::InWheel { .. })
+    }
+
+    /// In a package, an archive's members for other systems are passed over as such files are.
+    pub(crate) fn passes_over(&self, member: &Member<'_>) -> bool {
+        self.name_in_package().is_some() && matches!(Magic::of(member.data), Magic::Foreign(_))
+    }
+}
+
+/// Does `work` for each of `files` in parallel, with few of them open at once, and shows the
+/// progress of that `activity`. The results are in the order of the files.
+pub(crate) fn few_at_a_time<'f, F: Sync, T: Send>(
+    activity: &str,
+    files: &'f [F],
+    work: impl Fn(&'f F) -> T + Sync,
+) -> Vec<T> {
+    let progress = Progress::of_items(activity, files.len(), "files");
+    parallel::map_at_most(MOST_OPEN_FILES, files, |file| {
+        let result = work(file);
+        progress.advance(1);
+        result
+    })
 }
 
 fn form_of(path: &Path) -> Form {

@@ -1,0 +1,182 @@
+//! What `list` shows of files, folders and wheels.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::package::{self, Package, PackagedFile};
+use crate::text::raw;
+use crate::{
+    Error, Image, Inventory, Kernel, Member, OffloadSection, OffloadSymbol, Result, Selection,
+    Unsupported,
+};
+
+/// What to list beside the images. The default asks for nothing more.
+#[derive(Default)]
+pub struct Options {
+    /// The images to list.
+    pub selection: Selection,
+    /// Whether ordinary data sections are searched for containers too.
+    pub scan: bool,
+    /// Whether each image that has a URI gets it.
+    pub uris: bool,
+    /// Whether the offload sections are listed.
+    pub sections: bool,
+    /// Whether the offload symbols are listed.
+    pub symbols: bool,
+    /// Whether the kernels are listed.
+    pub kernels: bool,
+}
+
+/// The device code of some files, in their order. What was not asked for is `None`.
+#[derive(Default, Serialize)]
+pub struct Listing {
+    /// The selected images.
+    pub images: Vec<ListedImage>,
+    /// The files and members that may have more device code.
+    pub unsupported: Vec<Unsupported>,
+    /// See [`Options::sections`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sections: Option<Vec<OffloadSection>>,
+    /// See [`Options::symbols`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symbols: Option<Vec<OffloadSymbol>>,
+    /// See [`Options::kernels`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<Vec<Kernel>>,
+    /// What could not be read. With any, the listing is incomplete.
+    #[serde(skip)]
+    pub errors: Vec<Error>,
+}
+
+/// An image, with what only a listing knows of it.
+#[derive(Serialize, Deserialize)]
+pub struct ListedImage {
+    /// The image.
+    #[serde(flatten)]
+    pub image: Image,
+    /// Of AMD code.
+    pub code_object_version: Option<u64>,
+    /// See [`Options::uris`]. An image in a wheel has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uri: Option<String>,
+    /// The name of its file inside the folder or wheel that was listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_in_package: Option<String>,
+}
+
+impl Listing {
+    /// Lists files, folders and wheels. After one that fails, the rest are still listed.
+    pub fn of(paths: &[PathBuf], options: &Options) -> Self {
+        let mut listing = Self::empty(options);
+        let mut packages = Vec::new();
+        for path in paths {
+            match Package::open(path) {
+                Ok(package) => packages.push(package),
+                Err(error) => listing.errors.push(error),
+            }
+        }
+        listing.add_packages(&packages, options);
+        listing
+    }
+
+    /// Lists one file, folder or wheel.
+    pub fn of_package(package: &Package, options: &Options) -> Self {
+        let mut listing = Self::empty(options);
+        listing.add_packages(std::slice::from_ref(package), options);
+        listing
+    }
+
+    fn empty(options: &Options) -> Self {
+        Self {
+            sections: options.sections.then(Vec::new),
+            symbols: options.symbols.then(Vec::new),
+            kernels: options.kernels.then(Vec::new),
+            ..Self::default()
+        }
+    }
+
+    fn add_packages(&mut self, packages: &[Package], options: &Options) {
+        let files = Vec::from_iter(packages.iter().flat_map(|package| &package.files));
+        let listings = package::few_at_a_time("reading", &files, |it| Self::of_file(it, options));
+
+        let mut listings = listings.into_iter();
+        for package in packages {
+            self.errors.extend_from_slice(&package.errors);
+            for listing in listings.by_ref().take(package.files.len()) {
+                self.append(listing);
+            }
+        }
+    }
+
+    fn append(&mut self, other: Self) {
+        self.images.extend(other.images);
+        self.unsupported.extend(other.unsupported);
+        self.errors.extend(other.errors);
+        append_if_listed(&mut self.sections, other.sections);
+        append_if_listed(&mut self.symbols, other.symbols);
+        append_if_listed(&mut self.kernels, other.kernels);
+    }
+
+    fn of_file(file: &PackagedFile, options: &Options) -> Self {
+        let mut listing = Self::empty(options);
+        if let Err(error) = listing.add_file(file, options) {
+            listing.errors.push(error);
+        }
+        listing
+    }
+
+    fn add_file(&mut self, file: &PackagedFile, options: &Options) -> Result<()> {
+        let input = file.open()?;
+        for member in &input.members()? {
+            if options.selection.has_member(member)
+                && !file.passes_over(member)
+                && let Err(error) = self.add_member(file, member, options)
+            {
+                self.errors.push(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_member(
+        &mut self,
+        file: &PackagedFile,
+        member: &Member<'_>,
+        options: &Options,
+    ) -> Result<()> {
+        let selection = &options.selection;
+        let mut inventory = Inventory::of(member)?;
+        if options.scan {
+            inventory = inventory.scanned()?;
+        }
+
+        self.unsupported.extend(inventory.unsupported());
+        for (image, code_object_version) in inventory.code_object_versions(selection)? {
+            let has_uri = options.uris && !file.is_in_wheel();
+            self.images.push(ListedImage {
+                image: image.clone(),
+                code_object_version,
+                uri: if has_uri { inventory.uri(image) } else { None },
+                path_in_package: file.name_in_package().map(|it| raw(it.as_os_str().as_bytes())),
+            });
+        }
+        if let Some(sections) = &mut self.sections {
+            sections.extend(inventory.sections(selection));
+        }
+        if let Some(symbols) = &mut self.symbols {
+            symbols.extend(inventory.symbols()?);
+        }
+        if let Some(kernels) = &mut self.kernels {
+            kernels.extend(inventory.kernels(selection)?);
+        }
+        Ok(())
+    }
+}
+
+fn append_if_listed<T>(rows: &mut Option<Vec<T>>, more: Option<Vec<T>>) {
+    if let (Some(rows), Some(more)) = (rows, more) {
+        rows.extend(more);
+    }
+}
