@@ -33,7 +33,7 @@ impl Verdict {
     /// Starts the verdict of a check that looks at a program and its libraries together.
     pub fn of_process(model: &Model<'_>, gaps: &[Gap<'_>]) -> Self {
         let mut verdict = Self::default();
-        model.all_links().for_each(|link| verdict.examine_link(link, &[]));
+        model.all_links().for_each(|link| verdict.examine_link(link, &[Fact::HostSymbols]));
         gaps.iter().for_each(|gap| verdict.skip(gap.part, gap.reason));
         verdict
     }

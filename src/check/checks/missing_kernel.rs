@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::Format;
 use crate::check::finding::Cause;
 use crate::check::model::images::ImageSetFacts;
 use crate::check::model::scope::ImageSet;
@@ -19,13 +20,24 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     }
 
     for (set, facts) in link.scope.image_sets.iter().zip(link.image_facts()) {
-        if !set.names.is_empty() {
+        if !set.names.is_empty() && is_left_to_the_driver(set) {
+            verdict
+                .skip(set.part, "its device link has no image, and leaves the PTX to the driver");
+        } else if !set.names.is_empty() {
             verdict.examine(set.part, facts.obstacle());
             let is_alone_in_file = finished_sets.get(&set.part.file) == Some(&1);
             verdict.findings.extend(finding(set, facts, is_alone_in_file));
         }
     }
     verdict
+}
+
+/// `nvcc -dlink -arch=compute_80` makes no image. The driver links the objects' PTX instead.
+fn is_left_to_the_driver(set: &ImageSet<'_>) -> bool {
+    let users = BTreeSet::from_iter(set.names.iter().map(|&(_, part)| part));
+    set.is_device_link
+        && set.images().next().is_none()
+        && users.iter().all(|part| part.unlinked_images().any(|image| image.format == Format::Ptx))
 }
 
 fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Option<Finding> {

@@ -38,7 +38,15 @@ fn linked_without_one(objects: &[&Waiting<'_>]) -> Finding {
         listed_symbols(&waiting::wanted(objects))
     );
     let finding = waiting::needed_by(Finding::error(CODE, message), objects);
-    finding.about(waiting::registered_names(objects)).advise(LINK_LEFT_THEM_OUT)
+    let finding = finding.about(waiting::registered_names(objects));
+    if objects.iter().any(|object| object.driver == Driver::Old) {
+        return finding.advise(LINK_LEFT_THEM_OUT);
+    }
+    // Some builds put nvcc's device link into a library of its own, on purpose.
+    finding.error_if(false).advise(
+        "It loads only beside another file that has the device link of its objects. Otherwise, \
+         link it again with the output of `nvcc -dlink`.",
+    )
 }
 
 fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {

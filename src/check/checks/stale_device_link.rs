@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::check::command::line::DeviceLink;
+use crate::check::finding::Cause;
 use crate::check::model::cubin_contents::{CubinContents, Definition};
 use crate::check::model::nvcc_links::{self, LinkedImage, NvccLinks, NvccModule};
 use crate::check::model::scope::{Driver, Waiting};
@@ -14,7 +15,7 @@ use crate::check::verdict::Verdict;
 use crate::check::wording::{IS, listed, listed_symbols, subject};
 use crate::check::{Code, Finding};
 use crate::naming::{NV_REGISTRATION, NV_WRAPPER};
-use crate::text::show;
+use crate::text::{raw, show};
 use crate::{Format, Image, Result, Target};
 
 const ADVICE: &str = "Run `nvcc -dlink` again, and make its output depend on all its objects and \
@@ -118,6 +119,7 @@ fn removed_objects(device_link: &Part<'_>, symbols: &[&[u8]]) -> Finding {
     Finding::error(Code::StaleDeviceLink, message)
         .about(symbols)
         .at("needs", [device_link])
+        .effect_of(Cause::CodeAbout(Code::HiddenHandle, raw(symbols[0])))
         .advise(format!("Add that object, if the program still has it. Otherwise: {ADVICE}"))
 }
 

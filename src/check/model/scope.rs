@@ -1,14 +1,14 @@
 //! A scope is what ends up in one executable or shared library. Resolving it tells which names each
 //! fat binary will be asked for, and which objects still wait for a device link.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Index;
 
 use super::host::{Entries, Registrar, Route, VariableSizes};
 use super::part::{Part, PartId};
 use crate::edit::Binding;
 use crate::inventory::FatBinary;
-use crate::naming::EntryLayout;
+use crate::naming::{EntryLayout, Role};
 use crate::{Container, Image, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,8 @@ pub(in crate::check) struct Scope<'p> {
     pub parts: Vec<&'p Part<'p>>,
     /// For each symbol, the objects that define it, in order.
     definitions: HashMap<&'p [u8], Vec<Definition<'p>>>,
+    /// The functions of nvcc's stubs that each part leaves undefined.
+    undefined_stubs: HashSet<(PartId, &'p [u8])>,
     pub image_sets: Vec<ImageSet<'p>>,
     pub registrations: Vec<ResolvedRegistration<'p>>,
     pub waiting: Vec<Waiting<'p>>,
@@ -96,6 +98,10 @@ impl<'p> Scope<'p> {
     pub fn new(parts: Vec<&'p Part<'p>>) -> Self {
         let mut scope = Self { parts: parts.clone(), ..Self::default() };
         scope.collect_definitions();
+        for &part in parts.iter().filter(|part| !part.code.registrars.is_empty()) {
+            let stubs = part.needs().filter(|name| Role::of(name) == Some(Role::Registration));
+            scope.undefined_stubs.extend(stubs.map(|name| (part.id, name)));
+        }
 
         let mut sets = SetsOfParts::new();
         for &part in parts.iter().filter(|part| !part.inventory.fat_binaries.is_empty()) {
@@ -218,7 +224,7 @@ impl<'p> Scope<'p> {
 
         // Linking has resolved a stub's function, and localising may have.
         let has_own_stub =
-            driver == Driver::Nvcc && (part.is_linked() || !part.needs().any(|name| name == wants));
+            driver == Driver::Nvcc && !self.undefined_stubs.contains(&(part.id, wants));
         let definer = if has_own_stub {
             Some(part)
         } else {
@@ -230,7 +236,7 @@ impl<'p> Scope<'p> {
         });
 
         let Registrar { kind, ref names, ref sizes, .. } = *registrar;
-        let has_code = part.unlinked_images().any(|image| image.kind == kind);
+        let has_code = !part.is_linked() && part.unlinked_images().any(|image| image.kind == kind);
         let is_captured =
             driver == Driver::Old && has_code && set.is_some_and(|set| self.is_foreign(set, part));
         if let Some(set) = set

@@ -17,6 +17,8 @@ enum Blindfold {
     CutHostBundle,
     /// One archive member is no valid ELF file.
     UnreadableMember,
+    /// One shared library has no section table.
+    BareLibrary,
 }
 
 use Blindfold::*;
@@ -26,7 +28,10 @@ use Blindfold::*;
 fn blindfolds_of(code: &str) -> &'static [Blindfold] {
     match code {
         "reader-mismatch" | "stale-index" => &[UnreadableMember],
-        "duplicate-symbol" | "undefined-symbol" | "duplicate-cuid" => &[CutHostBundle],
+        "duplicate-symbol" | "undefined-symbol" | "duplicate-cuid" | "host-lto" => &[CutHostBundle],
+        "module-in-two-libraries" | "interposed-kernel" | "hidden-handle" => {
+            &[CutHostBundle, BareLibrary]
+        }
         "damaged-container" | "wrong-image" | "stripped-code-object" => {
             &[CutContainer, CutImage, DamagedBody]
         }
@@ -42,7 +47,7 @@ fn blindfolds_of(code: &str) -> &'static [Blindfold] {
     }
 }
 
-/// Writes `extra.o`, or `libextra.a`, and returns its name.
+/// Writes one more input, and returns its name.
 fn add_input(sandbox: &Sandbox, blindfold: Blindfold) -> &'static str {
     let finished = sandbox.read("finished.o");
     let bundle = elf::section(&finished, ".hip_fatbin");
@@ -66,6 +71,11 @@ fn add_input(sandbox: &Sandbox, blindfold: Blindfold) -> &'static str {
             sandbox.write("cut.o", &finished[..200]);
             sandbox.run("ar qcS libextra.a finished.o cut.o");
             return "libextra.a";
+        }
+        BareLibrary => {
+            sandbox.run("c++ -shared finished.o -o libextra.so");
+            sandbox.llvm(19, "llvm-strip").args("--strip-sections libextra.so").succeeds();
+            return "libextra.so";
         }
     }
     "extra.o"
@@ -108,7 +118,15 @@ fn no_check_passes_what_it_cannot_see() {
     let codes = sound.checks("passed");
     assert_eq!(codes.len(), elements(&sound.0["checks"]).len());
 
-    let all = [CutContainer, CutImage, DamagedBody, HostBitcode, CutHostBundle, UnreadableMember];
+    let all = [
+        CutContainer,
+        CutImage,
+        DamagedBody,
+        HostBitcode,
+        CutHostBundle,
+        UnreadableMember,
+        BareLibrary,
+    ];
     for blindfold in all {
         let extra = add_input(&sandbox, blindfold);
         let finished = sandbox.fatsaw("explain --json").args(link).arg(extra).finish();
@@ -116,6 +134,7 @@ fn no_check_passes_what_it_cannot_see() {
         let mut passed = report.checks("passed");
         passed.retain(|code| blindfolds_of(code).contains(&blindfold));
         assert_eq!(passed, NOTHING, "{blindfold:?}");
-        assert_eq!(finished.status == Some(0), blindfold == HostBitcode, "{blindfold:?}");
+        let is_sound = matches!(blindfold, HostBitcode | BareLibrary);
+        assert_eq!(finished.status == Some(0), is_sound, "{blindfold:?}");
     }
 }

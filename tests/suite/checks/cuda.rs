@@ -86,6 +86,36 @@ fn gates_see_the_code_that_a_relink_keeps_and_ptx_by_its_own_name() {
 }
 
 #[test]
+fn a_shared_library_is_followed_to_its_device_link_or_to_the_lack_of_one() {
+    let sandbox = Sandbox::new();
+    let source = "extern \"C\" __global__ void own_kernel(int *data) { *data = 1; }
+                  extern \"C\" void own_run() { own_kernel<<<1, 1>>>(nullptr); }";
+    sandbox.write("own.cu", source);
+    sandbox.cuda("nvcc").args("-dc -Xcompiler -fPIC -arch=sm_80 own.cu").succeeds();
+    sandbox.run("c++ -shared own.o -o libunlinked.so");
+    Link::new(&sandbox, "c++", "own", "libunlinked.so").fails(&["__cudaRegisterLinkedBinary"]);
+    sandbox.verify("libunlinked.so").finds(&["needs-device-link?"]);
+
+    sandbox.cuda("nvcc").args("-dlink -Xcompiler -fPIC -arch=compute_80 own.o -o ptx.o").succeeds();
+    assert!(sandbox.verify("own.o ptx.o").finds(&[]).checks("skipped").contains(&"missing-kernel"));
+
+    // The library registers a name that its images do not have.
+    sandbox.cuda("nvcc").args("-dlink -Xcompiler -fPIC -arch=sm_80 own.o -o link.o").succeeds();
+    sandbox.run("c++ -shared own.o link.o -o libown.so");
+    sandbox.verify("libown.so").passes_every_check();
+    let mut library = sandbox.read("libown.so");
+    let strings = elf::section(&library, ".rodata");
+    let name = memchr::memmem::find(strings, b"own_kernel\0").unwrap();
+    let start = strings.as_ptr().addr() - library.as_ptr().addr();
+    library[start + name] = b'x';
+    // Without nvcc's lists of what the host uses, every registered name counts.
+    let uses = Vec::from_iter(memchr::memmem::find_iter(&library, b".nvHR"));
+    uses.into_iter().for_each(|at| library[at + 1] = b'x');
+    sandbox.write("libown.so", library);
+    assert!(sandbox.verify("libown.so").codes().iter().any(|code| !code.ends_with('?')));
+}
+
+#[test]
 fn nvcc_objects_are_in_a_plain_host_link() {
     let sandbox = with_objects();
     let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o common.o");

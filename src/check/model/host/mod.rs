@@ -129,10 +129,14 @@ impl<'a> HostCode<'a> {
 
         let size_reader = SizeReader::new(&view);
         let mut registrars = entries::openmp_registrars(&view, inventory);
+        let mut stubless_modules = 0usize;
         for wrapper in wrappers {
             let route = match (&wrapper.pointer.to, wrapper.fat_binary) {
                 // These reach the runtime through a device link's stub.
-                (Pointee::Here(spot), _) if is_prelinked(&elf.sections[spot.section]) => continue,
+                (Pointee::Here(spot), _) if is_prelinked(&elf.sections[spot.section]) => {
+                    stubless_modules += 1;
+                    continue;
+                }
                 (_, Some(fat_binary)) => Route::Here(vec![fat_binary]),
                 (Pointee::Undefined(name), _) => Route::Symbol(name.clone()),
                 (Pointee::Here(spot), _) if view.starts_container(*spot) => Route::Unlisted,
@@ -161,12 +165,12 @@ impl<'a> HostCode<'a> {
         }
         let host_uses = view.host_uses();
         for routine in &routines {
-            let stub = routine.references.iter().filter_map(|location| view.name_of(location));
-            let Some(stub) =
-                stub.into_iter().find(|name| Role::of(name) == Some(Role::Registration))
-            else {
+            let mut callees =
+                routine.references.iter().filter_map(|it| size_reader.callee_name(it));
+            let Some(stub) = callees.find(|name| Role::of(name) == Some(Role::Registration)) else {
                 continue;
             };
+            stubless_modules = stubless_modules.saturating_sub(1);
             let mut names = view.names(&routine.references);
             names.retain(|name| host_uses.as_ref().is_none_or(|used| used.contains(name)));
             let registrar = Registrar::new(Kind::Cuda, Route::Stub(stub));
@@ -177,6 +181,10 @@ impl<'a> HostCode<'a> {
                 is_understood: routine.is_complete,
                 ..registrar
             });
+        }
+        if stubless_modules > 0 && !elf.is_relocatable() {
+            // The call of a stub was not found, so neither are the names that go with it.
+            registrars.push(Registrar::new(Kind::Cuda, Route::Stub(Name::default())));
         }
 
         let starts: HashMap<Spot, usize> = (0..inventory.fat_binaries.len())

@@ -98,7 +98,7 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
 
     /// A linked file calls a function directly, through a slot of the global offset table, or
     /// through an entry of the procedure linkage table that jumps through such a slot.
-    fn callee_name(&self, callee: &Location<'a>) -> Option<Name<'a>> {
+    pub(super) fn callee_name(&self, callee: &Location<'a>) -> Option<Name<'a>> {
         let view = self.view;
         let spot = match callee {
             Location::Here(spot) if !view.elf.is_relocatable() => *spot,
