@@ -80,3 +80,5 @@ pub use naming::Role;
 #[doc(hidden)]
 pub use output::is_standard_output;
 pub use target::Target;
+#[doc(hidden)]
+pub use target::{ServedGpu, ServedGpus};

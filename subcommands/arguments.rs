@@ -1,16 +1,37 @@
 //! Arguments that mean the same in every verb.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::{Args, ValueEnum, value_parser};
-use fatsaw::{Input, Kind, Result, Selection, Target, relink};
+use fatsaw::{Error, Input, Kind, Result, Selection, Target, relink};
+
+/// One value of a flag that takes targets, in any spelling of a build system.
+#[derive(Clone)]
+pub struct TargetList(Vec<Target>);
+
+impl FromStr for TargetList {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Target::parse_list(text).map(Self)
+    }
+}
+
+impl TargetList {
+    /// The targets of a flag that may be repeated.
+    pub fn join(lists: &[Self]) -> Vec<Target> {
+        lists.iter().flat_map(|list| list.0.iter().cloned()).collect()
+    }
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionArguments {
-    /// Only these targets; gfx90a also selects gfx90a:xnack+, and a triple all its targets
-    #[arg(long, value_name = "ID", value_delimiter = ',', visible_alias = "offload-arch")]
-    target: Vec<Target>,
+    /// Only these targets, like gfx90a,sm_90 or "8.0;9.0"; gfx90a also selects gfx90a:xnack+, and a
+    /// triple all its targets
+    #[arg(long, value_name = "ID", visible_alias = "offload-arch")]
+    target: Vec<TargetList>,
     /// Only these languages: hip, cuda, openmp or sycl; none is code whose container names no
     /// language
     #[arg(long, value_delimiter = ',')]
@@ -26,7 +47,7 @@ pub struct SelectionArguments {
 impl SelectionArguments {
     pub fn resolve(&self) -> Result<Selection> {
         Selection::new(
-            self.target.clone(),
+            TargetList::join(&self.target),
             self.kind.clone(),
             self.member.as_deref(),
             self.section.as_deref(),

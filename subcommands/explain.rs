@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, Args, Command};
 use fatsaw::text::show_path;
-use fatsaw::{Error, Result, Target, check, response_file};
+use fatsaw::{Error, Result, check, response_file};
 
 use crate::Status;
+use crate::arguments::TargetList;
 use crate::findings::ReportArguments;
 
 /// Say why a link fails or would misbehave, and give the command that fixes it
@@ -33,8 +34,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// The GPUs that the program is for
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    target: Vec<Target>,
+    #[arg(long, value_name = "ID")]
+    target: Vec<TargetList>,
     #[command(flatten)]
     report: ReportArguments,
 }
@@ -138,7 +139,7 @@ fn read_log(path: &Path) -> Result<Vec<u8>> {
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = self.report.options()?;
-        options.required_targets = self.target;
+        options.required_targets = TargetList::join(&self.target);
         let log = self.log.as_deref().map(read_log).transpose()?;
         self.report.conclude("explain", &check::explain(&self.inputs, log.as_deref(), &options)?)
     }

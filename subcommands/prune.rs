@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fatsaw::{Edit, Prune, Result, Target};
+use fatsaw::{Edit, Prune, Result};
 
 use crate::Status;
-use crate::arguments::SelectionArguments;
+use crate::arguments::{SelectionArguments, TargetList};
 use crate::editing::EditArguments;
 
 /// Drop the images that your GPUs would not load
@@ -21,9 +21,10 @@ pub struct Arguments {
     /// Objects, archives, shared libraries, executables or containers
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The GPUs that must still work, like sm_90 or gfx90a; gfx90a:xnack- is that GPU in one mode
-    #[arg(long, required = true, value_name = "ID", value_delimiter = ',')]
-    keep: Vec<Target>,
+    /// The GPUs that must still work, like sm_90,gfx90a or "8.0;9.0+PTX"; gfx90a:xnack- is that GPU
+    /// in one mode
+    #[arg(long, required = true, value_name = "ID")]
+    keep: Vec<TargetList>,
     /// Also keep all PTX and SPIR-V, which other GPUs can compile
     #[arg(long)]
     keep_ptx: bool,
@@ -46,7 +47,7 @@ impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut prune = Prune::default();
         (prune.keep, prune.keep_portable, prune.allow_empty) =
-            (self.keep, self.keep_ptx, self.allow_empty);
+            (TargetList::join(&self.keep), self.keep_ptx, self.allow_empty);
         self.editing.run(&self.files, &Edit::Prune(prune), self.selection.resolve()?)
     }
 }

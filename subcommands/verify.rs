@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fatsaw::{Result, Target, check};
+use fatsaw::{Result, check};
 
 use crate::Status;
-use crate::arguments::{SelectionArguments, parse_size};
+use crate::arguments::{SelectionArguments, TargetList, parse_size};
 use crate::findings::ReportArguments;
 
 /// Find, without a GPU, what would link cleanly and then fail on one
@@ -22,12 +22,12 @@ pub struct Arguments {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// This GPU must find code to load in each fat binary; gfx90a stands for all its xnack and
-    /// sramecc modes
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    require_target: Vec<Target>,
+    /// sramecc modes, and 90-real does not accept PTX
+    #[arg(long, value_name = "ID")]
+    require_target: Vec<TargetList>,
     /// There must be no code for this target
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    forbid_target: Vec<Target>,
+    #[arg(long, value_name = "ID")]
+    forbid_target: Vec<TargetList>,
     /// There must be no relocatable device code
     #[arg(long)]
     no_rdc: bool,
@@ -56,7 +56,7 @@ impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = self.report.options()?;
         (options.required_targets, options.forbidden_targets) =
-            (self.require_target, self.forbid_target);
+            (TargetList::join(&self.require_target), TargetList::join(&self.forbid_target));
         (options.no_rdc, options.max_size, options.expected) =
             (self.no_rdc, self.max_size, self.expect);
         (options.separately, options.selection) = (self.separately, self.selection.resolve()?);

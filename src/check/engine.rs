@@ -19,6 +19,7 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
 
     // Run each check by itself.
     let mut findings = Vec::new();
+    let mut notes_by_code = BTreeMap::new();
     let mut codes_run = HashSet::new();
     for row in rows_to_run(model) {
         let verdict = run(row, model);
@@ -26,8 +27,10 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
         findings.extend(verdict.findings);
         findings.extend(unchecked_request(row, &skipped, model));
         report.skipped.extend(skipped);
+        notes_by_code.insert(row.code, verdict.notes);
         codes_run.insert(row.code);
     }
+    report.notes.extend(notes_by_code.into_values().flatten());
     findings.sort_by_key(|finding| finding.code);
     report.skipped.sort_by_key(|skipped| skipped.code);
 

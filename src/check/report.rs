@@ -22,7 +22,7 @@ pub struct Report {
     pub checks: Vec<Check>,
     /// How many device images were read.
     pub images: usize,
-    /// What was assumed or left out of the inputs.
+    /// What was assumed or left out of the inputs, and what is worth knowing but is no fault.
     pub notes: Vec<String>,
     /// The inputs that could not be read at all, and a log whose error has no explanation. With
     /// any, the report is incomplete.

@@ -8,12 +8,6 @@ use crate::error::bail;
 use crate::text::show;
 use crate::{Result, Target};
 
-/// What is suggested when no input has a target that is near enough.
-const COMMON_TARGETS: [&str; 12] = [
-    "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "sm_70", "sm_75", "sm_80",
-    "sm_86", "sm_90", "sm_100",
-];
-
 pub(super) fn check(options: &Options, parts: &[Part<'_>]) -> Result<()> {
     let named = [&options.required_targets, &options.forbidden_targets, &options.selection.targets];
     for target in named.into_iter().flatten() {
@@ -37,7 +31,7 @@ fn nearest(target: &Target, parts: &[Part<'_>]) -> String {
 
     // Of equally near names the first is taken, so the inputs' own go first.
     let typed = target.to_string().to_lowercase();
-    let candidates = present.into_iter().chain(COMMON_TARGETS.map(str::to_owned));
+    let candidates = present.into_iter().chain(Target::known_gpus().map(|gpu| gpu.to_string()));
     let candidates = candidates.filter(|name| !name.is_empty());
     candidates.min_by_key(|name| strsim::damerau_levenshtein(&typed, name)).unwrap_or_default()
 }

@@ -12,6 +12,8 @@ pub(super) struct Verdict {
     pub examined: Vec<PartId>,
     /// A part that is skipped for any reason does not count as examined.
     pub skipped: Vec<Skip>,
+    /// What the user should know, although it is no fault.
+    pub notes: Vec<String>,
 }
 
 pub(super) struct Skip {
@@ -77,9 +79,14 @@ impl Verdict {
         self.findings.push(finding);
     }
 
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.findings.extend(other.findings);
         self.examined.extend(other.examined);
         self.skipped.extend(other.skipped);
+        self.notes.extend(other.notes);
     }
 }

@@ -31,10 +31,8 @@ pub(super) fn strip(job: &mut Job<'_>) -> Result<()> {
     let outcomes = job.apply(|object| plan(object, selection))?;
 
     let removed = || outcomes.iter().flat_map(|outcome| &outcome.removed_images);
-    for target in selection
-        .targets
-        .iter()
-        .filter(|target| !removed().any(|image| target.names(&image.triple, &image.target)))
+    for target in
+        selection.targets.iter().filter(|target| !removed().any(|image| image.is_named_by(target)))
     {
         job.missing(format_args!("unlinked device code for {}", show(target.to_string())))?;
     }

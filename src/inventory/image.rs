@@ -136,8 +136,7 @@ impl Image {
 
     /// Whether a user who typed `target` means this image.
     pub(crate) fn is_named_by(&self, target: &Target) -> bool {
-        target.names(&self.triple, &self.target)
-            || (self.offer().is_portable && target.is_virtual_form_of(&self.target))
+        target.names_image(&self.offer())
     }
 
     pub(crate) fn names_processor(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What a member holds: its host code, its fat binaries and their images.
 
+mod alternatives;
 mod code_object_version;
 pub(crate) mod entries;
 mod fat_binary;
@@ -14,6 +15,7 @@ pub(crate) mod wrapper;
 
 use std::borrow::Cow;
 
+pub(crate) use self::alternatives::{Alternatives, alternatives};
 use self::fat_binary::Site;
 pub(crate) use self::fat_binary::{FatBinary, format_of};
 pub use self::host::{OffloadSection, OffloadSymbol};

@@ -9,25 +9,6 @@ use crate::target::Offer;
 use crate::text::show;
 use crate::{Result, Target};
 
-/// How the names of the processors begin that lack each mode. lld would only warn, and make the
-/// image.
-const WITHOUT_MODE: [(&str, &[&str]); 2] = [
-    (
-        "xnack",
-        &[
-            "gfx6", "gfx7", "gfx802", "gfx803", "gfx805", "gfx103", "gfx10-3", "gfx11", "gfx120",
-            "gfx12-g",
-        ],
-    ),
-    (
-        "sramecc",
-        &[
-            "gfx6", "gfx7", "gfx8", "gfx900", "gfx902", "gfx904", "gfx909", "gfx90c", "gfx9-g",
-            "gfx10", "gfx11", "gfx120", "gfx12-g",
-        ],
-    ),
-];
-
 /// What an image is linked for.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Device {
@@ -53,7 +34,7 @@ impl Device {
     }
 
     /// Of code for other NVIDIA GPUs, the newest that nvlink takes for this one, such as sm_80 for
-    /// sm_86.
+    /// sm_86. Where that depends on nvlink's release, nvlink itself refuses or accepts the cubin.
     pub fn best_older(&self, others: &[Self]) -> Option<Self> {
         let plain: Vec<&Self> = others
             .iter()
@@ -63,7 +44,8 @@ impl Device {
             .iter()
             .map(|other| Offer { triple: "", target: &other.target, is_portable: false })
             .collect();
-        Some(plain[self.target.choose(&offers).first()?.image?].clone())
+        let certain = self.target.choose(&offers).first()?.image;
+        Some(plain[certain.or_else(|| self.target.choose_in_newer_cuda(&offers))?].clone())
     }
 
     /// A processor's name settles the vendor, however the triple is spelled.
@@ -83,13 +65,24 @@ impl fmt::Display for Device {
     }
 }
 
+/// An image holds machine code only. A build's list may name PTX beside it, as `9.0+PTX` does, but
+/// PTX alone would leave its GPUs with nothing.
+pub(super) fn real_targets(wanted: &[Target]) -> Result<Vec<Target>> {
+    let (virtual_targets, real): (Vec<_>, Vec<_>) =
+        wanted.iter().cloned().partition(Target::is_virtual);
+    for target in virtual_targets {
+        if !real.iter().any(|real| target.is_virtual_form_of(real)) {
+            let target = show(target.to_string());
+            let real = target.replacen("compute_", "sm_", 1);
+            bail!("--target {target}: a device link makes no PTX; name the GPU {real} instead");
+        }
+    }
+    Ok(real)
+}
+
 fn check_modes(target: &Target) -> Result<()> {
     for (feature, _) in target.features() {
-        let lacking =
-            WITHOUT_MODE.iter().find(|(mode, _)| mode == feature).map(|(_, lacking)| lacking);
-        if lacking
-            .is_none_or(|lacking| lacking.iter().any(|start| target.processor().starts_with(start)))
-        {
+        if !target.has_mode(feature) {
             let [target, processor, feature] =
                 [&target.to_string(), target.processor(), feature].map(show);
             bail!("--target {target}: {processor} has no mode {feature}");

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::device::{Device, devices_of};
+use super::device::{Device, devices_of, real_targets};
 use super::grouping::{self, Members, Tie, Use};
 use super::link::is_openmp_runtime;
 use super::report::{GroupSummary, Join, PlannedPiece};
@@ -53,7 +53,8 @@ pub(super) fn groups_of<'f>(
     splitting: Splitting,
 ) -> Result<Vec<Group<'f>>> {
     let mut groups = Vec::new();
-    let mut unmatched = targets.to_vec();
+    let targets = &real_targets(targets)?;
+    let mut unmatched = targets.clone();
     for units in units.chunk_by(|a, b| a.flavour.kind == b.flavour.kind) {
         let devices = devices_of(units, targets)?;
         unmatched.retain(|target| !devices.iter().any(|device| device.is_named_by(target)));

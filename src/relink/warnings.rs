@@ -24,12 +24,21 @@ pub(super) fn warn(
 ) -> Result<()> {
     no_work(session, units, groups, has_unsupported_code)?;
     unused_partitions(session, groups);
+    unwritten_ptx(session);
     uncut_images(session, groups);
     undefined_symbols(session, groups);
     if session.options.warn_of_sealing {
         sealing(session, groups);
     }
     Ok(())
+}
+
+fn unwritten_ptx(session: &Session<'_>) {
+    for target in session.options.selection.targets.iter().filter(|target| target.is_virtual()) {
+        let target = show(target.to_string());
+        let warning = format!("the images get no PTX for {target}: a device link makes none");
+        session.notify(Event::Warning(&warning));
+    }
 }
 
 /// Returns whether any input has device code that cannot be read, and so passes through unlinked.

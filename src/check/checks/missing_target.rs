@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Request;
-use super::common::coverage::unserved_modes;
 use crate::check::finding::Cause;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
-use crate::target::Vendor;
+use crate::target::{Service, Vendor};
 use crate::text::show;
 use crate::{Container, Format, Image, Target};
 
@@ -52,6 +51,10 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
         }
     }
 
+    for gpu in BTreeSet::from_iter(required.iter().filter(|gpu| !gpu.is_virtual())) {
+        note_reliance_on_ptx(model, gpu, &mut verdict);
+    }
+
     if model.has_no_device_code() {
         for gpu in required {
             let gpu = show(gpu.to_string());
@@ -60,6 +63,35 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
         }
     }
     verdict
+}
+
+/// The PTX of a link's inputs is left out here, since nvlink compiles that and not the driver.
+fn note_reliance_on_ptx(model: &Model<'_>, gpu: &Target, verdict: &mut Verdict) {
+    let mut labels = Vec::new();
+    for link in model.all_links() {
+        let can_link_ptx = driver_can_link_ptx(link, gpu);
+        let finished = link.scope.image_sets.iter().filter(|set| !set.is_link_input);
+        for set in finished.filter(|set| is_judged(link, set)) {
+            let relies_on_ptx = match gpu.service(&selected(link, set)) {
+                Service::MachineCode => false,
+                Service::Compiled(format) => format == Format::Ptx,
+                Service::None => can_link_ptx && set.is_device_link && is_nvccs(set),
+            };
+            if relies_on_ptx {
+                labels.push(set.label());
+            }
+        }
+    }
+
+    if !labels.is_empty() {
+        let gpu = show(gpu.to_string());
+        verdict.note(format!(
+            "{gpu} is served only by PTX in {}. The driver compiles it at run time, and refuses it \
+             if the driver is older than the toolkit that wrote it. Require {gpu}-real to make \
+             this an error",
+            listed(labels)
+        ));
+    }
 }
 
 /// Returns the image sets that fail `gpu`, by whether they are still to be linked.
@@ -84,7 +116,7 @@ fn unserved_sets<'l, 'p>(
         if is_of_other_vendor || is_linked_from_ptx {
             continue;
         }
-        let modes = unserved_modes(gpu, &images);
+        let modes = gpu.unserved_modes(&images);
         if !modes.is_empty() && !link.image_facts()[set.id.0].is_empty {
             unserved.entry(set.is_link_input).or_default().push(Unserved { set, modes });
         }
@@ -122,7 +154,7 @@ fn driver_can_link_ptx(link: &Link<'_>, gpu: &Target) -> bool {
     !inputs.is_empty()
         && inputs.iter().all(|set| {
             let ptx = Vec::from_iter(set.images().filter(|image| image.format == Format::Ptx));
-            unserved_modes(gpu, &ptx).is_empty()
+            gpu.unserved_modes(&ptx).is_empty()
         })
 }
 
@@ -142,10 +174,17 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
         }
     }
 
+    if unserved.iter().any(|it| gpu.needs_newer_cuda_for(&selected(link, it.set))) {
+        details.push(format!(
+            "{} is a Tegra GPU. CUDA 13.2 accepts some of this code for it, but CUDA 12 does not.",
+            show(gpu.processor())
+        ));
+    }
+
     let parts = Vec::from_iter(unserved.iter().map(|it| it.set.part));
     let finding = Finding::error(Code::MissingTarget, message).with_details(details);
     let finding = finding.at("holds", parts.clone());
-    let gpu = show(gpu.to_string());
+    let gpu = show(gpu.to_string().replace("-real", ""));
     if !link.command.links_device_code || !unserved[0].set.is_link_input {
         return finding.advise(format!("Compile these for {gpu} too."));
     }

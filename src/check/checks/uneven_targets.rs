@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::common::coverage::unserved_modes;
 use super::common::waiting;
 use crate::check::model::scope::Waiting;
 use crate::check::model::{Fact, Link};
@@ -30,7 +29,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         let images = objects.iter().flat_map(|object| images_of(object));
         for target in BTreeSet::from_iter(images.map(|it| Target::from_input(&it.target_name()))) {
             let mut lacking = objects.clone();
-            lacking.retain(|object| !unserved_modes(&target, &images_of(object)).is_empty());
+            lacking.retain(|object| !target.unserved_modes(&images_of(object)).is_empty());
             if !lacking.is_empty() {
                 verdict.add(finding(&target, &lacking));
             }

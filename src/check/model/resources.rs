@@ -13,7 +13,7 @@ use super::part::Part;
 use crate::device_graph::{Graph, NodeId};
 use crate::format::bitcode::{CONSTANT_ADDRESS_SPACE, Entity, Global, Linkage};
 use crate::format::cubin::Cubin;
-use crate::{Format, Target, parallel};
+use crate::{Format, parallel};
 
 const KIB: u64 = 1024;
 pub(in crate::check) const CONSTANT_BANK_SIZE: u64 = 64 * KIB;
@@ -131,22 +131,6 @@ fn used_by_host(graph: &Graph<'_>, host: &HostReferences<'_>) -> HashSet<NodeId>
     HashSet::from_iter(graph.reach(named))
 }
 
-/// Returns the most static shared memory that a kernel may have, if the target has such a limit.
-fn shared_memory_limit(target: &Target) -> Option<u64> {
-    let processor = target.processor();
-    let kib = match processor {
-        // Code for one architecture alone may use all that its GPU has. That is at most this much.
-        _ if processor.starts_with("sm_") && processor.ends_with(['a', 'f']) => 228,
-        _ if processor.starts_with("sm_") => 48,
-        "gfx600" | "gfx601" | "gfx602" => 32,
-        "gfx950" => 160,
-        _ if processor.starts_with("gfx125") => 320,
-        _ if processor.starts_with("gfx") => 64,
-        _ => return None,
-    };
-    Some(kib * KIB)
-}
-
 fn is_in_constant_bank(global: &Global<'_>) -> bool {
     matches!(global.entity, Entity::Variable { address_space: CONSTANT_ADDRESS_SPACE, .. })
 }
@@ -243,7 +227,7 @@ impl Survey<'_, '_> {
     }
 
     fn add_shared_excesses(&self, found: &mut Resources) {
-        let Some(limit) = shared_memory_limit(self.code.link.target) else { return };
+        let Some(limit) = self.code.link.target.shared_memory_limit() else { return };
         let mut of_functions = HashSet::new();
         for node in self.graph.nodes() {
             if matches!(self.graph.global(node).entity, Entity::Function(_)) {

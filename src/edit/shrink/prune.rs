@@ -8,7 +8,7 @@ use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
 use crate::error::{Within, bail};
 use crate::format::elf::abi;
-use crate::inventory::unlinked_sections;
+use crate::inventory::{Alternatives, alternatives, unlinked_sections};
 use crate::target::Vendor;
 use crate::text::{count, show};
 use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
@@ -33,6 +33,8 @@ struct Outcome {
     served: BTreeSet<Target>,
     /// For each GPU, the fat binaries without an image for it.
     lacking: BTreeMap<Target, Vec<String>>,
+    /// For each GPU, the fat binaries whose image for it only newer releases of CUDA load.
+    doubtful: BTreeMap<Target, Vec<String>>,
     useless: Vec<Useless>,
     targets: BTreeSet<String>,
 }
@@ -45,8 +47,6 @@ struct Useless {
     is_emptied: bool,
 }
 
-/// Images between which a runtime, or a device link, chooses.
-type Alternatives<'i> = Vec<&'i Image>;
 type Device = (Kind, String, Target);
 
 impl Prune {
@@ -114,6 +114,9 @@ impl Prune {
             for (gpu, images) in self.keep.iter().zip(&loaded) {
                 if !images.is_empty() {
                     outcome.served.insert(gpu.clone());
+                    if gpu.needs_newer_cuda_for(images) {
+                        outcome.doubtful.entry(gpu.clone()).or_default().push(name.clone());
+                    }
                 } else if !is_useless && is_of_same_vendor(gpu, set) {
                     outcome.lacking.entry(gpu.clone()).or_default().push(name.clone());
                 }
@@ -221,6 +224,15 @@ impl Prune {
                     and_others(lacking.len())
                 ));
             }
+            let doubtful = outcomes.iter().filter_map(|outcome| outcome.doubtful.get(gpu));
+            let doubtful = Vec::from_iter(doubtful.flatten());
+            if let Some(first) = doubtful.first() {
+                job.warn(format_args!(
+                    "{name} cannot count on {first}{}: what was kept for it is another target's \
+                     code, which CUDA 12 does not accept for this Tegra GPU",
+                    and_others(doubtful.len())
+                ));
+            }
         }
         let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
         for is_emptied in [true, false] {
@@ -264,39 +276,8 @@ fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
     set.iter().any(|image| Vendor::of(&image.triple, &image.target) == Vendor::of("", gpu))
 }
 
-/// A bundle or a fatbin is one set. Bundle sections and OffloadBinaries have a container for each
-/// image; where `ld -r` has joined several objects, a new set starts when a target comes again.
-fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
-    let mut sets: Vec<Alternatives<'i>> = Vec::new();
-    let mut open = BTreeMap::new();
-    for fat_binary in
-        inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.images.is_empty())
-    {
-        let section = match fat_binary.container {
-            Container::BundleSection => None,
-            Container::OffloadBinary => Some(fat_binary.section),
-            _ => {
-                sets.push(fat_binary.images.iter().collect());
-                continue;
-            }
-        };
-        for image in &fat_binary.images {
-            let at = open.entry((section, image.kind)).or_insert(sets.len());
-            let is_twin =
-                |other: &&Image| other.format == image.format && device(other) == device(image);
-            if section.is_some() && sets.get(*at).is_some_and(|set| set.iter().any(is_twin)) {
-                *at = sets.len();
-            }
-            match sets.get_mut(*at) {
-                Some(set) => set.push(image),
-                None => sets.push(vec![image]),
-            }
-        }
-    }
-    sets
-}
-
-/// A link may ask for LTO-IR or for machine code, so the best of each counts.
+/// A link may ask for LTO-IR or for machine code, so the best of each counts. So does what only
+/// some releases of CUDA would load.
 fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
     let known = set
         .iter()
@@ -305,7 +286,8 @@ fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
         known.partition(|image| image.format == Format::LtoIr);
     let choose = |images: Vec<&'i Image>| {
         let offers: Vec<_> = images.iter().map(|image| image.offer()).collect();
-        gpu.choose(&offers).into_iter().filter_map(move |choice| Some(images[choice.image?]))
+        let certain = gpu.choose(&offers).into_iter().filter_map(|choice| choice.image);
+        certain.chain(gpu.choose_in_newer_cuda(&offers)).map(move |position| images[position])
     };
     choose(for_lto).chain(choose(others)).collect()
 }

@@ -125,6 +125,10 @@ impl Bench {
     fn parse_text(&self, text: &[u8]) {
         let path = self.write("input", text);
         let _ = (response_file::split(text), String::from_utf8_lossy(text).parse::<Target>());
+        if let Ok(targets) = Target::parse_list(&String::from_utf8_lossy(text)) {
+            let names = Vec::from_iter(targets.iter().map(Target::to_string));
+            assert!(Target::parse_list(&names.join(",")).is_ok(), "{names:?}");
+        }
         let _ = fatsaw::text::demangle(text);
         let _ = Input::open(OsStr::from_bytes(
             &[b"file://", path.as_os_str().as_bytes(), b"#", text].concat(),

@@ -9,7 +9,8 @@ fn a_fatbin_keeps_what_the_driver_would_load() {
     for (keep, expected) in [
         ("sm_80", "sm_80"),
         // nvprune removes everything here.
-        ("sm_87", "sm_86"),
+        ("sm_89", "sm_86"),
+        ("sm_87", "sm_86 compute_80"),
         ("sm_90", "sm_90a"),
         ("sm_103", "sm_100f"),
         ("sm_120", "compute_80"),

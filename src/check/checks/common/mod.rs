@@ -1,7 +1,6 @@
 //! What several checks have in common.
 
 pub(super) mod clashes;
-pub(super) mod coverage;
 pub(super) mod host_symbols;
 pub(super) mod kernel_excess;
 pub(super) mod seals;

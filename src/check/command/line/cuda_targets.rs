@@ -4,6 +4,7 @@ use memchr::memmem;
 
 use super::Line;
 use crate::format::elf::Elf;
+use crate::target::nvidia;
 use crate::text::show;
 use crate::{Format, Target};
 
@@ -106,16 +107,13 @@ impl CudaRelease {
         Some(Self { major: numbers.next()??, minor: numbers.next()?? })
     }
 
-    /// Returns nothing for a release whose choice is not known. For `-arch=all` it returns only the
-    /// first GPU of each generation, since code for that one serves the others.
-    fn choice(self, targets: UnnamedTargets) -> &'static [&'static str] {
-        match (targets, self.major, self.minor) {
-            (UnnamedTargets::Default, 11 | 12, _) => &["52"],
-            (UnnamedTargets::Default, 13, _) => &["75"],
-            (UnnamedTargets::All, 12, ..8) => &["50", "60", "70", "80", "90"],
-            (UnnamedTargets::All, 12, _) => &["50", "60", "70", "80", "90", "100", "120"],
-            (UnnamedTargets::All, 13, _) => &["75", "80", "90", "100", "110", "120"],
-            _ => &[],
+    /// Returns nothing for a release whose choice is not known.
+    fn choice(self, targets: UnnamedTargets) -> Vec<Target> {
+        let release = (self.major, self.minor);
+        match targets {
+            UnnamedTargets::Default => Vec::from_iter(nvidia::default_target(release)),
+            UnnamedTargets::All => nvidia::major_targets(release),
+            UnnamedTargets::Native => Vec::new(),
         }
     }
 }
@@ -124,17 +122,17 @@ impl Line {
     /// Adds the GPUs that nvcc would choose, if it is of the `release` that compiled the objects.
     pub fn add_unnamed_targets(&mut self, release: Option<CudaRelease>) {
         let Some(unnamed) = self.unnamed_targets else { return };
-        let numbers = release.map_or(&[][..], |release| release.choice(unnamed));
-        add_targets(self, numbers);
+        let targets = release.map(|release| release.choice(unnamed)).unwrap_or_default();
+        self.targets.extend_from_slice(&targets);
 
-        match (release, numbers) {
+        match (release, &targets[..]) {
             (_, []) => self.notes.push(
                 "the GPUs that nvcc chooses for this link are not known, and are not checked; \
                  name them with -arch"
                     .to_owned(),
             ),
-            (Some(CudaRelease { major, minor }), [number]) => self.notes.push(format!(
-                "the link has no -arch, so nvcc links for sm_{number}, the default of CUDA \
+            (Some(CudaRelease { major, minor }), [target]) => self.notes.push(format!(
+                "the link has no -arch, so nvcc links for {target}, the default of CUDA \
                  {major}.{minor}, which compiled the objects"
             )),
             _ => {}
