@@ -35,6 +35,8 @@
 pub mod check;
 mod device_graph;
 mod device_link;
+#[doc(hidden)]
+pub mod diff;
 mod edit;
 mod error;
 mod extract;

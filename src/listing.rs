@@ -1,10 +1,13 @@
 //! What `list` shows of files, folders and wheels.
 
+mod saved;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+pub(crate) use self::saved::SavedListing;
 use crate::package::{self, Package, PackagedFile};
 use crate::text::raw;
 use crate::{
@@ -46,7 +49,7 @@ pub struct Listing {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Vec<Kernel>>,
     /// What could not be read. With any, the listing is incomplete.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_messages")]
     pub errors: Vec<Error>,
 }
 
@@ -119,7 +122,7 @@ impl Listing {
         append_if_listed(&mut self.kernels, other.kernels);
     }
 
-    fn of_file(file: &PackagedFile, options: &Options) -> Self {
+    pub(crate) fn of_file(file: &PackagedFile, options: &Options) -> Self {
         let mut listing = Self::empty(options);
         if let Err(error) = listing.add_file(file, options) {
             listing.errors.push(error);
@@ -173,6 +176,10 @@ impl Listing {
         }
         Ok(())
     }
+}
+
+fn as_messages<S: Serializer>(errors: &[Error], to: S) -> std::result::Result<S::Ok, S::Error> {
+    to.collect_seq(errors.iter().map(Error::to_string))
 }
 
 fn append_if_listed<T>(rows: &mut Option<Vec<T>>, more: Option<Vec<T>>) {

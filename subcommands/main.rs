@@ -6,6 +6,7 @@ mod cache;
 mod completions;
 mod compress;
 mod dedupe;
+mod diff;
 mod editing;
 mod explain;
 mod extract;
@@ -41,8 +42,8 @@ use fatsaw::text::show;
 /// Inputs are recognised by their content. `-` is standard input, and @FILE stands for the
 /// arguments in FILE. Data goes to standard output, everything else to standard error.
 ///
-/// The exit status is 0 if all is well, 1 if a check found an error, and 2 if the job could not be
-/// done.
+/// The exit status is 0 if all is well, 1 if a check found an error or `diff` a difference, and 2
+/// if the job could not be done.
 #[derive(Parser)]
 #[command(name = "fatsaw", version, max_term_width = 100, after_long_help = EXAMPLES)]
 struct Cli {
@@ -59,6 +60,7 @@ Examples:
 #[derive(Subcommand)]
 enum Verb {
     List(list::Arguments),
+    Diff(diff::Arguments),
     Extract(extract::Arguments),
     Strip(strip::Arguments),
     Rename(rename::Arguments),
@@ -121,6 +123,7 @@ fn run() -> fatsaw::Result<Status> {
     fatsaw::progress::enable();
     match cli.verb {
         Verb::List(arguments) => arguments.run(),
+        Verb::Diff(arguments) => arguments.run(),
         Verb::Extract(arguments) => arguments.run(),
         Verb::Strip(arguments) => arguments.run(),
         Verb::Rename(arguments) => arguments.run(),

@@ -1,6 +1,6 @@
 //! The kernels in a member's machine code.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Format, Image, Inventory, Selection};
 use crate::error::Within;
@@ -9,7 +9,7 @@ use crate::text::raw;
 use crate::{Result, Target, parallel};
 
 /// One kernel in one code object or cubin.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kernel {
     /// The input that holds it.

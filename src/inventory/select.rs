@@ -46,7 +46,11 @@ impl Selection {
 
     /// A file that is no archive is matched by its path.
     pub fn has_member(&self, member: &Member<'_>) -> bool {
-        self.member.as_ref().is_none_or(|pattern| pattern.is_match(member.own_name()))
+        self.has_name(member.own_name())
+    }
+
+    pub(crate) fn has_name(&self, member: &[u8]) -> bool {
+        self.member.as_ref().is_none_or(|pattern| pattern.is_match(member))
     }
 
     /// Whether `image` is selected, given that its member is.

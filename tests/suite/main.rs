@@ -19,6 +19,7 @@ mod ir;
 mod languages;
 mod linker_search;
 mod list;
+mod packaging;
 mod pieces;
 mod readme;
 mod real_headers;

@@ -164,6 +164,9 @@ impl Bench {
             script.push(&path);
             let _ = check::explain(&[script], None, &options);
         }
+        if text.trim_ascii_start().starts_with(b"{") {
+            let _ = fatsaw::diff::diff(&path, &path, &Default::default());
+        }
         options.expected = Some(path);
         let _ = check::verify(&[sound], &options);
     }

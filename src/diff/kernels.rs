@@ -1,0 +1,165 @@
+//! Compares the kernels of files.
+//!
+//! A file may have one kernel several times for a target: a template in each of its fat binaries,
+//! or static kernels of one name. Nothing says which copy became which, so equal copies cancel out
+//! first, and the rest are matched in the order of their needs.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{HashMap, HashSet};
+
+use super::kernel_name::stable_name;
+use super::pairing::Pair;
+use super::{KernelChange, KernelChangeKind, KernelState};
+use crate::{Kernel, Target, parallel};
+
+/// Registers, scalar registers, LDS and scratch.
+type Resources = [u64; 4];
+
+/// The old and the new copies of a kernel, for each target.
+type CopiesByTarget<'a> = HashMap<&'a Target, [Vec<&'a Kernel>; 2]>;
+
+/// Changes of resources come first, by their ratio, and then all others, by their bytes of code.
+pub(super) fn changed_kernels(pairs: &[Pair<'_>]) -> Vec<KernelChange> {
+    let mut changes = Vec::from_iter(parallel::map(pairs, changes_in).into_iter().flatten());
+    changes.sort_by_cached_key(|change| Reverse(weight(change)));
+    changes
+}
+
+fn changes_in(pair: &Pair<'_>) -> Vec<KernelChange> {
+    let [old_targets, new_targets] = pair.images().map(|images| {
+        let with_code = images.iter().filter(|it| it.image.has_machine_code());
+        with_code.map(|it| &it.image.target).collect::<HashSet<_>>()
+    });
+
+    let mut changes = Vec::new();
+    for (name, targets) in by_name(pair) {
+        for (target, [old, new]) in targets {
+            let Some((change, old, new)) = compare_copies(old, new) else { continue };
+            changes.push(KernelChange {
+                file: pair.name().to_owned(),
+                target: target.to_string(),
+                name: name.clone(),
+                change,
+                with_target: !old_targets.contains(target) || !new_targets.contains(target),
+                old,
+                new,
+            });
+        }
+    }
+    changes.sort_unstable_by(|a, b| (&a.name, &a.target).cmp(&(&b.name, &b.target)));
+    changes
+}
+
+fn by_name<'a>(pair: &Pair<'a>) -> HashMap<String, CopiesByTarget<'a>> {
+    // A symbol is there for each target and in both releases, and is searched for ids only once.
+    let mut by_symbol: HashMap<&str, Vec<(usize, &Kernel)>> = HashMap::new();
+    for (side, kernels) in pair.kernels().into_iter().enumerate() {
+        for kernel in kernels {
+            by_symbol.entry(&kernel.name).or_default().push((side, kernel));
+        }
+    }
+
+    let mut by_name: HashMap<String, CopiesByTarget<'a>> = HashMap::new();
+    for (symbol, kernels) in by_symbol {
+        let targets = by_name.entry(stable_name(symbol)).or_default();
+        for (side, kernel) in kernels {
+            targets.entry(&kernel.target).or_default()[side].push(kernel);
+        }
+    }
+    by_name
+}
+
+fn compare_copies<'a>(
+    mut old: Vec<&'a Kernel>,
+    mut new: Vec<&'a Kernel>,
+) -> Option<(KernelChangeKind, Option<KernelState>, Option<KernelState>)> {
+    for copies in [&mut old, &mut new] {
+        copies.sort_unstable_by_key(|&kernel| (resources(kernel), &kernel.name));
+    }
+
+    let (change, shown_old, shown_new) = if old.is_empty() {
+        (KernelChangeKind::Added, None, new.last().copied())
+    } else if new.is_empty() {
+        (KernelChangeKind::Removed, old.last().copied(), None)
+    } else if let Some((before, after)) = most_changed_copy(&old, &new) {
+        (KernelChangeKind::Resources, Some(before), Some(after))
+    } else if old.len() != new.len() {
+        (KernelChangeKind::Copies, old.last().copied(), new.last().copied())
+    } else if code_size(&old) != code_size(&new) {
+        (KernelChangeKind::CodeSize, old.last().copied(), new.last().copied())
+    } else {
+        return None;
+    };
+    Some((change, shown_old.map(|it| state(it, &old)), shown_new.map(|it| state(it, &new))))
+}
+
+/// Both lists are sorted by their resources, and neither is empty.
+fn most_changed_copy<'a>(
+    old: &[&'a Kernel],
+    new: &[&'a Kernel],
+) -> Option<(&'a Kernel, &'a Kernel)> {
+    let (mut only_old, mut only_new) = (Vec::new(), Vec::new());
+    let (mut old, mut new) = (old, new);
+    while let ([before, other_old @ ..], [after, other_new @ ..]) = (old, new) {
+        match resources(before).cmp(&resources(after)) {
+            Ordering::Equal => (old, new) = (other_old, other_new),
+            Ordering::Less => {
+                only_old.push(*before);
+                old = other_old;
+            }
+            Ordering::Greater => {
+                only_new.push(*after);
+                new = other_new;
+            }
+        }
+    }
+    only_old.extend(old);
+    only_new.extend(new);
+
+    // If the counts differ, the copies that need most are the ones to compare.
+    let matched = only_old.into_iter().rev().zip(only_new.into_iter().rev());
+    matched.max_by_key(|(before, after)| distance(resources(before), resources(after)))
+}
+
+fn resources(kernel: &Kernel) -> Resources {
+    [kernel.registers, kernel.scalar_registers.unwrap_or(0), kernel.shared, kernel.scratch]
+}
+
+fn code_size(copies: &[&Kernel]) -> u64 {
+    copies.iter().fold(0, |sum, kernel| sum.saturating_add(kernel.code_size))
+}
+
+fn state(shown: &Kernel, copies: &[&Kernel]) -> KernelState {
+    KernelState {
+        symbol: shown.name.clone(),
+        registers: shown.registers,
+        scalar_registers: shown.scalar_registers,
+        shared: shown.shared,
+        scratch: shown.scratch,
+        copies: copies.len(),
+        code_size: code_size(copies),
+    }
+}
+
+/// Registers and bytes have no common unit, so this is the largest change in millionths of the
+/// larger value, and then its amount. A kernel that begins to spill is thus at the top.
+fn distance(old: Resources, new: Resources) -> (u128, u64) {
+    let changes = old.into_iter().zip(new).map(|(old, new)| {
+        let amount = old.abs_diff(new);
+        (u128::from(amount) * 1_000_000 / u128::from(old.max(new).max(1)), amount)
+    });
+    changes.max().unwrap_or_default()
+}
+
+fn weight(change: &KernelChange) -> ((u128, u64), u64) {
+    let [old_size, new_size] = change.code_sizes();
+    let of_resources = match (change.change, &change.old, &change.new) {
+        (KernelChangeKind::Resources, Some(old), Some(new)) => {
+            let [old, new] = [old, new]
+                .map(|it| [it.registers, it.scalar_registers.unwrap_or(0), it.shared, it.scratch]);
+            distance(old, new)
+        }
+        _ => (0, 0),
+    };
+    (of_resources, old_size.abs_diff(new_size))
+}

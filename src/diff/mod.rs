@@ -1,0 +1,72 @@
+//! Compares the device code of two releases.
+//!
+//! Only what a listing holds is compared, so a saved listing serves as well as the files that it
+//! was made from. Archive members and fat binaries are not matched: the code in a file is the same
+//! to its users, however it is spread over those.
+
+mod code;
+mod kernel_name;
+mod kernels;
+mod pairing;
+mod release;
+mod report;
+mod saved;
+mod source;
+
+use std::path::Path;
+
+use self::pairing::Pair;
+use self::release::Release;
+pub use self::report::{
+    Amount, Change, FileChange, KernelChange, KernelChangeKind, KernelState, PropertyChange,
+    Renamed, Report, Side, TargetChange,
+};
+use self::source::Source;
+use crate::error::bail;
+use crate::{Result, Selection};
+
+/// What to compare.
+#[derive(Default)]
+pub struct Options {
+    /// Applies to both releases.
+    pub selection: Selection,
+    /// Leaves the kernels out, so that images need not be inflated.
+    pub skips_kernels: bool,
+}
+
+/// Compares two files, folders, wheels or saved listings.
+pub fn diff(old: &Path, new: &Path, options: &Options) -> Result<Report> {
+    let (old, new) = (Source::open(old)?, Source::open(new)?);
+    let with_kernels = !options.skips_kernels && old.has_kernels() && new.has_kernels();
+    let old = old.read(&options.selection, with_kernels);
+    let new = new.read(&options.selection, with_kernels);
+
+    // A misspelt target must not pass for two equal releases.
+    if !options.selection.is_everything() && old.is_empty() && new.is_empty() {
+        bail!("the selection matches no device code in either release");
+    }
+    Ok(compare(&old, &new, with_kernels))
+}
+
+fn compare(old: &Release, new: &Release, with_kernels: bool) -> Report {
+    // What could not be read of a file would seem to have come or gone.
+    let (pairs, unread): (Vec<_>, Vec<_>) =
+        pairing::pair(old, new).into_iter().partition(|pair| pair.is_known(old, new));
+    let is_one_file = old.is_one_file() && new.is_one_file();
+    let renamed = if is_one_file { &[] } else { &pairs[..] }.iter().filter_map(Pair::renamed);
+
+    let files = code::changed_files(&pairs);
+    let kernels = kernels::changed_kernels(&pairs);
+    Report {
+        differs: !files.is_empty() || !kernels.is_empty(),
+        complete: old.is_fully_read() && new.is_fully_read(),
+        kernels_compared: with_kernels,
+        old: old.side(pairs.iter().filter_map(|pair| pair.old)),
+        new: new.side(pairs.iter().filter_map(|pair| pair.new)),
+        targets: code::changed_targets(&pairs, &files),
+        files,
+        kernels,
+        renamed: renamed.collect(),
+        not_compared: unread.iter().map(|pair| pair.name().to_owned()).collect(),
+    }
+}

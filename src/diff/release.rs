@@ -1,0 +1,96 @@
+//! One side of a comparison, as the images and kernels of each of its files.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Amount, Side};
+use crate::listing::{self, ListedImage, Listing};
+use crate::package::{self, Form, Package, PackagedFile};
+use crate::text::raw;
+use crate::{Kernel, Unsupported};
+
+#[derive(Default)]
+pub(super) struct Release {
+    pub path: PathBuf,
+    pub file_size: Option<u64>,
+    /// It is a folder or a wheel, or the listing of one.
+    pub is_package: bool,
+    /// It is a listing that was saved without kernels.
+    pub lacks_kernels: bool,
+    /// A part of it could not be searched, so it may have more files.
+    pub may_lack_files: bool,
+    /// The files that have, or may have, selected device code.
+    pub files: Vec<ListedFile>,
+    pub problems: Vec<String>,
+}
+
+pub(super) struct ListedFile {
+    /// Inside its package, where that is known.
+    pub name: String,
+    pub images: Vec<ListedImage>,
+    pub kernels: Vec<Kernel>,
+    pub is_fully_read: bool,
+}
+
+impl Release {
+    /// `path` is what the user called the package.
+    pub fn of_package(path: &Path, package: &Package, options: &listing::Options) -> Self {
+        let metadata = package.path.metadata().ok().filter(|it| it.is_file());
+        let mut release = Self {
+            path: path.to_owned(),
+            file_size: metadata.map(|it| it.len()),
+            is_package: package.form != Form::File,
+            may_lack_files: !package.errors.is_empty(),
+            problems: package.errors.iter().map(ToString::to_string).collect(),
+            ..Self::default()
+        };
+
+        let listings =
+            package::few_at_a_time("reading", &package.files, |it| Listing::of_file(it, options));
+        for (file, listing) in package.files.iter().zip(listings) {
+            release.add(file, listing);
+        }
+        release
+    }
+
+    fn add(&mut self, file: &PackagedFile, listing: Listing) {
+        self.problems.extend(listing.errors.iter().map(ToString::to_string));
+        self.problems.extend(Unsupported::warnings(&listing.unsupported));
+
+        let is_fully_read = listing.errors.is_empty() && listing.unsupported.is_empty();
+        if !listing.images.is_empty() || !is_fully_read {
+            self.files.push(ListedFile {
+                name: raw(file.name_in_package().unwrap_or(&self.path).as_os_str().as_bytes()),
+                images: listing.images,
+                kernels: listing.kernels.unwrap_or_default(),
+                is_fully_read,
+            });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.is_fully_read()
+    }
+
+    pub fn is_fully_read(&self) -> bool {
+        self.problems.is_empty()
+    }
+
+    pub fn is_one_file(&self) -> bool {
+        !self.is_package && self.files.len() == 1
+    }
+
+    /// Sums up those of its files that were `compared`.
+    pub fn side<'a>(&self, compared: impl Iterator<Item = &'a ListedFile> + Clone) -> Side {
+        let images = compared.clone().flat_map(|file| &file.images).map(|it| &it.image);
+        Side {
+            path: raw(self.path.as_os_str().as_bytes()),
+            file_size: self.file_size,
+            lacks_kernels: self.lacks_kernels,
+            files: compared.count(),
+            amount: Amount::of(images.clone()),
+            images_without_machine_code: images.filter(|it| !it.has_machine_code()).count(),
+            problems: self.problems.clone(),
+        }
+    }
+}

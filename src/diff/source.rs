@@ -1,0 +1,106 @@
+//! Tells a saved listing from the files of a release, by its content.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use super::release::Release;
+use super::saved;
+use crate::error::{Within, bail};
+use crate::listing::{self, SavedListing};
+use crate::package::Package;
+use crate::text::show_path;
+use crate::{Result, Selection};
+
+pub(super) struct Source<'a> {
+    path: &'a Path,
+    contents: Contents,
+    /// What a pipe has given, which can be read only once.
+    copy: Option<File>,
+}
+
+enum Contents {
+    Saved(SavedListing),
+    Files(Package),
+}
+
+impl<'a> Source<'a> {
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let copy =
+            copy_if_stream(path).within(|| format!("{}: cannot read it", show_path(path)))?;
+        let readable = copy.as_ref().map_or_else(|| path.to_owned(), path_of);
+        let contents = if is_json(&readable).within(|| show_path(path))? {
+            Contents::Saved(read_complete_listing(&readable).within(|| show_path(path))?)
+        } else {
+            Contents::Files(Package::open(&readable)?)
+        };
+        Ok(Self { path, contents, copy })
+    }
+
+    pub fn has_kernels(&self) -> bool {
+        match &self.contents {
+            Contents::Saved(listing) => listing.kernels.is_some(),
+            Contents::Files(_) => true,
+        }
+    }
+
+    pub fn read(self, selection: &Selection, with_kernels: bool) -> Release {
+        let package = match self.contents {
+            Contents::Files(package) => package,
+            Contents::Saved(listing) => {
+                return saved::release(self.path, listing, selection, with_kernels);
+            }
+        };
+
+        let selection = selection.clone();
+        let options = listing::Options { selection, kernels: with_kernels, ..Default::default() };
+        let mut release = Release::of_package(self.path, &package, &options);
+        if let Some(copy) = &self.copy {
+            for problem in &mut release.problems {
+                *problem = problem.replacen(&show_path(path_of(copy)), &show_path(self.path), 1);
+            }
+        }
+        release
+    }
+}
+
+fn read_complete_listing(path: &Path) -> Result<SavedListing> {
+    let listing = SavedListing::read(path)?;
+    if let Some(error) = listing.errors.first() {
+        bail!("the listing is incomplete, since `fatsaw list` had failed with: {error}");
+    }
+    Ok(listing)
+}
+
+fn copy_if_stream(path: &Path) -> io::Result<Option<File>> {
+    use std::os::unix::fs::FileTypeExt;
+
+    let mut stream: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+        Box::new(File::open(path)?)
+    } else {
+        return Ok(None);
+    };
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut stream, &mut copy)?;
+    Ok(Some(copy))
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// What cannot be read is left to the reader of packages, which says why.
+fn is_json(path: &Path) -> Result<bool> {
+    if !path.is_file() {
+        return Ok(false);
+    }
+    let Ok(mut reader) = File::open(path).map(BufReader::new) else { return Ok(false) };
+    let head = reader.fill_buf().unwrap_or_default();
+    if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
+        bail!("it is text in UTF-16; save the listing as UTF-8");
+    }
+    Ok(head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().starts_with(b"{"))
+}

@@ -1,0 +1,82 @@
+mod contents;
+mod markdown;
+mod terminal;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use clap::Args;
+use fatsaw::diff::{self, Options};
+use fatsaw::{Error, Result};
+
+use crate::arguments::SelectionArguments;
+use crate::{Status, render};
+
+/// The rows of each table for a reader, who wants the largest changes and no more.
+const DEFAULT_ROWS: usize = 25;
+
+/// Show how the device code of two releases differs
+///
+/// It shows the files, targets, bytes and kernels that came or went, and the kernels whose
+/// registers, LDS or scratch changed. The largest changes come first. Prefixes, and the versions
+/// and hashes in the names of files and kernels, do not count as differences.
+///
+/// Sizes and resources are compared, not instructions, so equal ones do not prove equal code.
+///
+/// The exit status is 0 if nothing differs, 1 if something does, and 2 if anything could not be
+/// read.
+#[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// A file, a folder, a wheel, or the saved output of `fatsaw list --json [--kernels]`
+    old: PathBuf,
+    /// Another of these, not necessarily of the same sort
+    new: PathBuf,
+    /// Print one JSON object with all changes instead of tables
+    #[arg(long, conflicts_with_all = ["markdown", "rows"])]
+    json: bool,
+    /// Print Markdown that fits into a comment on a pull request
+    #[arg(long)]
+    markdown: bool,
+    /// Show at most N rows of each table [default: 25, and all in a pipe without --markdown]
+    #[arg(long, value_name = "N")]
+    rows: Option<usize>,
+    /// Compare no kernels, which is much faster for compressed code
+    #[arg(long)]
+    no_kernels: bool,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatsaw diff libfoo.so.1.2 libfoo.so.1.3
+  fatsaw diff --target sm_90 /opt/foo-1.2 /opt/foo-1.3
+  fatsaw list --json --kernels foo-1.2-*.whl > released.json
+  fatsaw diff --markdown released.json foo-1.3-*.whl > comment.md";
+
+impl Arguments {
+    pub fn run(self) -> Result<Status> {
+        let options =
+            Options { selection: self.selection.resolve()?, skips_kernels: self.no_kernels };
+        let report = diff::diff(&self.old, &self.new, &options)?;
+
+        if self.json {
+            render::json(&report)?;
+        } else if self.markdown {
+            render::print(markdown::comment(&report, self.rows.unwrap_or(DEFAULT_ROWS)))?;
+        } else {
+            let default = if io::stdout().is_terminal() { DEFAULT_ROWS } else { usize::MAX };
+            terminal::print(&report, self.rows.unwrap_or(default))?;
+        }
+
+        for problem in report.old.problems.iter().chain(&report.new.problems) {
+            render::error(&Error::new(problem));
+        }
+        Ok(match (report.complete, report.differs) {
+            (false, _) => Status::Failed,
+            (true, true) => Status::FoundErrors,
+            (true, false) => Status::Fine,
+        })
+    }
+}

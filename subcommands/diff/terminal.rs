@@ -1,0 +1,57 @@
+//! A comparison as tables, for a terminal or a pipe.
+
+use fatsaw::Result;
+use fatsaw::diff::Report;
+use fatsaw::text::count;
+
+use super::contents::{self, Cell, Page};
+use crate::render::{self, Table};
+
+enum Block {
+    Text(String),
+    Table(Table),
+}
+
+struct Terminal {
+    blocks: Vec<Block>,
+    most_rows: usize,
+}
+
+pub fn print(report: &Report, most_rows: usize) -> Result<()> {
+    let mut page = Terminal { blocks: Vec::new(), most_rows };
+    contents::write(report, &mut page);
+    page.blocks.iter().try_for_each(|block| match block {
+        Block::Text(text) => render::print(text),
+        Block::Table(table) => table.print(),
+    })
+}
+
+impl Page for Terminal {
+    fn paragraph(&mut self, text: &str) {
+        let gap = if self.blocks.is_empty() { "" } else { "\n" };
+        self.blocks.push(Block::Text(format!("{gap}{text}\n")));
+    }
+
+    fn table<const N: usize>(
+        &mut self,
+        heading: &str,
+        titles: &'static [&'static str],
+        rows: impl ExactSizeIterator<Item = [Cell; N]>,
+    ) {
+        if rows.len() == 0 {
+            return;
+        }
+        let left_out = rows.len().saturating_sub(self.most_rows);
+        let mut table = Table::new(titles);
+        for row in rows.take(self.most_rows) {
+            table.row(row.map(|cell| cell.text(render::size)).each_ref().map(String::as_str));
+        }
+
+        self.paragraph(&format!("{heading}:"));
+        self.blocks.push(Block::Table(table));
+        if left_out > 0 {
+            let rows = count(left_out, "more row");
+            self.blocks.push(Block::Text(format!("Left out {rows}; see --rows.\n")));
+        }
+    }
+}

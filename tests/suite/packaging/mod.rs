@@ -1,0 +1,3 @@
+//! Folders, wheels and releases, as packagers hold them.
+
+mod diff;
