@@ -66,7 +66,7 @@ pub mod text;
 mod toolchain;
 
 pub use edit::{Compress, Placement, Prune, Replace, Resized};
-pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit};
+pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit, edit_paths};
 pub use error::{Error, Result};
 pub use extract::{ExtractOptions, extract};
 pub use format::compressed::Compression;

@@ -1,8 +1,8 @@
 //! Outputs appear whole or not at all: each is written beside its destination, then renamed.
 
 use std::collections::HashSet;
-use std::fs::{File, Permissions};
-use std::io;
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, Seek};
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -20,9 +20,31 @@ use crate::{Result, parallel};
 /// As many as Linux follows.
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
+const TEMPORARY_PREFIX: &str = ".fatsaw-";
+
 /// Smaller files are not worth the threads.
 const SMALLEST_MAPPED_OUTPUT: u64 = 16 << 20;
 const COPY_CHUNK: usize = 4 << 20;
+
+/// What an output is to hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Body<'b> {
+    Bytes(&'b Rope<'b>),
+    /// All of an open file, which is copied without being held in memory.
+    File(&'b File),
+}
+
+impl Body<'_> {
+    pub fn write_to(self, out: &mut File) -> io::Result<()> {
+        match self {
+            Self::Bytes(contents) => contents.write_to(out),
+            Self::File(mut file) => {
+                file.rewind()?;
+                io::copy(&mut file, out).map(drop)
+            }
+        }
+    }
+}
 
 /// A finished file that is not in place yet. Dropping it leaves the destination as it was.
 pub(crate) struct Staged {
@@ -40,7 +62,16 @@ impl Staged {
         contents: &Rope<'_>,
         permissions: Option<Permissions>,
     ) -> Result<Self> {
-        let written = Self::try_write(destination, contents, permissions);
+        Self::write_body(destination, Body::Bytes(contents), permissions)
+    }
+
+    /// Like [`Self::write`], for any body.
+    pub fn write_body(
+        destination: &Path,
+        body: Body<'_>,
+        permissions: Option<Permissions>,
+    ) -> Result<Self> {
+        let written = Self::try_write(destination, body, permissions);
         // The kernel reports an input that was cut short as a bad address in the write.
         if written.is_err() {
             mappings::check_unchanged()?;
@@ -63,22 +94,53 @@ impl Staged {
             return Self::write(destination, contents, None);
         }
         let staged = Self::write(destination, contents, None)?;
-        let path = staged.temporary.as_ref().map_or(destination, Temporary::path);
+        let path = staged.path();
         check(Contents::of(path).within(|| format!("cannot read {}", show_path(destination)))?)?;
         Ok(staged)
     }
 
+    /// An empty folder, to be filled through [`Self::path`].
+    pub fn folder(destination: &Path) -> Result<Self> {
+        let real = destination.canonicalize().unwrap_or_else(|_| follow_links(destination));
+        let temporary = Temporary::folder_in(folder_of(&real), TEMPORARY_PREFIX)
+            .map_err(|error| error.kind())
+            .within(|| format!("cannot write {}", show_path(destination)))?;
+        Ok(Self { destination: real, temporary: Some(temporary) })
+    }
+
+    /// Stages the same file under a second name.
+    pub fn hard_link(&self, destination: &Path) -> Result<Self> {
+        let linked = Temporary::new(|| {
+            let link = tempfile::Builder::new()
+                .prefix(TEMPORARY_PREFIX)
+                .make_in(folder_of(destination), |link| std::fs::hard_link(self.path(), link))?;
+            Ok(link.keep()?)
+        });
+        let ((), temporary) =
+            linked.within(|| format!("cannot write {}", show_path(destination)))?;
+        Ok(Self { destination: destination.to_owned(), temporary: Some(temporary) })
+    }
+
+    /// Where it is until it is put in place.
+    pub fn path(&self) -> &Path {
+        self.temporary.as_ref().map_or(&self.destination, Temporary::path)
+    }
+
+    pub fn destination(&self) -> &Path {
+        &self.destination
+    }
+
     fn try_write(
         destination: &Path,
-        contents: &Rope<'_>,
+        body: Body<'_>,
         permissions: Option<Permissions>,
     ) -> io::Result<Self> {
         let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
         if let Some(descriptor) = descriptor_of(destination) {
-            return write_to_descriptor(descriptor, contents).map(unstaged);
+            return write_to_descriptor(descriptor, body).map(unstaged);
         }
         if destination.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return contents
+            return body
                 .write_to(&mut File::options().write(true).open(destination)?)
                 .map(unstaged);
         }
@@ -87,25 +149,38 @@ impl Staged {
             let mut builder = tempfile::Builder::new();
             // A private file stays private while it is written.
             let mode = if permissions.is_some() { 0o600 } else { 0o666 };
-            builder.prefix(".fatsaw-").permissions(Permissions::from_mode(mode));
+            builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode));
             // The error would name a temporary file that the user never asked for.
             let file = builder
                 .tempfile_in(folder_of(&destination))
                 .map_err(|error| io::Error::from(error.kind()))?;
             Ok(file.keep()?)
         })?;
-        match mapped_for_writing(&file, contents.len()) {
-            Some(mut map) => copy_on_all_cores(contents, &mut map, COPY_CHUNK),
-            None => contents.write_to(&mut file)?,
+        if let Body::Bytes(contents) = body
+            && let Some(mut map) = mapped_for_writing(&file, contents.len())
+        {
+            copy_on_all_cores(contents, &mut map, COPY_CHUNK);
+        } else {
+            body.write_to(&mut file)?;
         }
         permissions.map_or(Ok(()), |permissions| take_over(&file, &destination, permissions))?;
-        // SAFETY: the descriptor is ours. NFS reports a full disk only now, which a drop would
-        // ignore.
-        if unsafe { libc::close(file.into_raw_fd()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        close(file)?;
         Ok(Self { destination, temporary: Some(temporary) })
     }
+}
+
+/// NFS reports a full disk only when a file is closed, which a drop would ignore.
+pub(crate) fn close(file: File) -> io::Result<()> {
+    // SAFETY: the descriptor is ours.
+    if unsafe { libc::close(file.into_raw_fd()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
+}
+
+/// A copy belongs to whoever makes it, so it must not be set-user-ID.
+pub(crate) fn permissions_of_copy(original: &Metadata) -> Permissions {
+    Permissions::from_mode(original.mode() & 0o777)
 }
 
 /// Writes to one file take turns, and stores into a mapping do not. But a store that finds the disk
@@ -252,11 +327,11 @@ fn descriptor_of(path: &Path) -> Option<RawFd> {
     })
 }
 
-fn write_to_descriptor(descriptor: RawFd, contents: &Rope<'_>) -> io::Result<()> {
+fn write_to_descriptor(descriptor: RawFd, body: Body<'_>) -> io::Result<()> {
     // SAFETY: the descriptor is open, and it is only borrowed to make a copy.
     let mut stream =
         File::from(unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()?);
-    match contents.write_to(&mut stream) {
+    match body.write_to(&mut stream) {
         // The reader has all that it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,

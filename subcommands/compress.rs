@@ -15,7 +15,7 @@ use crate::editing::EditArguments;
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// Objects, archives, shared libraries, executables or containers
+    /// Objects, archives, shared libraries, executables, containers, wheels or folders
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How to store the images
@@ -51,6 +51,7 @@ const EXAMPLES: &str = "\
 Examples:
   fatsaw compress libfoo.so --in-place
   fatsaw compress libfoo.a --level 19 -o libfoo-small.a
+  fatsaw compress dist/*.whl --out-dir small
   fatsaw compress foo.o --method none -o foo-plain.o";
 
 impl Arguments {

@@ -8,7 +8,6 @@ use clap::Args;
 use fatsaw::text::show_path;
 use fatsaw::{Destination, Edit, EditOptions, EditReport, Error, Renames, Result, Selection};
 
-use crate::arguments::open_all;
 use crate::{Status, render};
 
 #[derive(Args)]
@@ -70,7 +69,7 @@ impl EditArguments {
                 ));
             }
         };
-        fatsaw::edit(&open_all(files)?, edit, &options)
+        fatsaw::edit_paths(files, edit, &options)
     }
 }
 
@@ -81,11 +80,10 @@ pub fn print(report: &EditReport) -> Result<Status> {
     for sizes in &report.sizes {
         print_sizes(&show_path(&sizes.path), sizes.before, sizes.after);
     }
-    if report.sizes.len() > 1 {
-        let (before, after) = report
-            .sizes
-            .iter()
-            .fold((0, 0), |sum, sizes| (sum.0 + sizes.before, sum.1 + sizes.after));
+    let on_disk = Vec::from_iter(report.sizes.iter().filter(|sizes| !sizes.is_in_wheel));
+    if on_disk.len() > 1 {
+        let before = on_disk.iter().map(|sizes| sizes.before).sum();
+        let after = on_disk.iter().map(|sizes| sizes.after).sum();
         print_sizes("total", before, after);
     }
     Ok(Status::Fine)

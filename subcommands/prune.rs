@@ -18,7 +18,7 @@ use crate::editing::EditArguments;
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// Objects, archives, shared libraries, executables or containers
+    /// Objects, archives, shared libraries, executables, containers, wheels or folders
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The GPUs that must still work, like sm_90,gfx90a or "8.0;9.0+PTX"; gfx90a:xnack- is that GPU

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::Permissions;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::EditReport;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
-use crate::output::{self, Staged};
+use crate::output::{self, Body, Staged};
 use crate::text::{count, show_path};
 use crate::{Input, Result};
 
@@ -31,6 +31,27 @@ impl Destination {
         matches!(self, Self::InPlace | Self::ThroughThinArchives)
     }
 
+    pub(super) fn check_count(&self, inputs: usize) -> Result<()> {
+        if matches!(self, Self::File(_)) && inputs != 1 {
+            bail!("-o takes one input, not {inputs}; use --out-dir or --in-place");
+        }
+        Ok(())
+    }
+
+    /// Where the result of the file or folder `source` goes.
+    pub(super) fn path_for(&self, source: &Path) -> Result<PathBuf> {
+        Ok(match self {
+            Self::File(path) => path.clone(),
+            Self::Folder(folder) => {
+                // `.` and `..` have a base name only once they are resolved.
+                let real = source.canonicalize().unwrap_or_default();
+                let name = source.file_name().or(real.file_name());
+                folder.join(name.ok_or_else(|| error!("{} has no base name", show_path(source)))?)
+            }
+            Self::InPlace | Self::ThroughThinArchives => source.to_owned(),
+        })
+    }
+
     pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
         let is_whole_file = |input: &&Input| {
             !is_standard_stream(input.path())
@@ -39,10 +60,8 @@ impl Destination {
                     .metadata()
                     .is_ok_and(|file| file.is_file() && file.len() == input.data().len() as u64)
         };
+        self.check_count(inputs.len())?;
         match (self, inputs.iter().find(|input| !is_whole_file(input))) {
-            (Self::File(_), _) if inputs.len() != 1 => {
-                bail!("-o takes one input, not {}; use --out-dir or --in-place", inputs.len())
-            }
             (Self::File(_), _) | (_, None) => Ok(()),
             (_, Some(input)) => {
                 bail!(
@@ -58,12 +77,59 @@ fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-struct Output<'a> {
+/// Makes the folder of `destination` for `write`, and takes a new one away if that fails.
+pub(super) fn with_folder(
+    destination: Option<&Destination>,
+    write: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    match destination {
+        Some(Destination::Folder(folder)) if !folder.is_dir() => {
+            std::fs::create_dir_all(folder)
+                .within(|| format!("cannot create {}", show_path(folder)))?;
+            write().inspect_err(|_| drop(std::fs::remove_dir(folder)))
+        }
+        _ => write(),
+    }
+}
+
+/// Where one output goes, and what it takes over.
+pub(super) struct OutputFile {
     path: PathBuf,
-    contents: Rope<'a>,
     permissions: Option<Permissions>,
     /// How many other names the file has that this one replaces in place.
     other_links: u64,
+}
+
+impl OutputFile {
+    /// For what became of the file `source`, with its mode.
+    pub fn for_result(source: &Path, destination: &Destination) -> Result<Self> {
+        let path = destination.path_for(source)?;
+        let (permissions, other_links) = match source.metadata() {
+            Ok(file) if file.is_file() && !is_standard_stream(source) => {
+                if destination.is_in_place() {
+                    (Some(file.permissions()), file.nlink().saturating_sub(1))
+                } else {
+                    (Some(output::permissions_of_copy(&file)), 0)
+                }
+            }
+            _ => (None, 0),
+        };
+        Ok(Self { path, permissions, other_links })
+    }
+
+    pub fn stage(&self, body: Body<'_>, warnings: &mut Vec<String>) -> Result<Staged> {
+        if self.other_links > 0 {
+            let links = count(self.other_links as usize, "other hard link");
+            let path = show_path(&self.path);
+            warnings.push(format!("{path} had {links}, which the edit does not reach"));
+        }
+        Staged::write_body(&self.path, body, self.permissions.clone())
+    }
+}
+
+struct Output<'a> {
+    file: OutputFile,
+    contents: Rope<'a>,
 }
 
 /// The files that an edit is about to write.
@@ -72,72 +138,48 @@ pub(super) struct Outputs<'a>(Vec<Output<'a>>);
 
 impl<'a> Outputs<'a> {
     pub fn add_new(&mut self, path: &Path, contents: Rope<'a>) {
-        self.0.push(Output { path: path.to_owned(), contents, permissions: None, other_links: 0 });
+        let file = OutputFile { path: path.to_owned(), permissions: None, other_links: 0 };
+        self.0.push(Output { file, contents });
     }
 
-    /// Adds what became of the file `source`, with its mode.
     pub fn add_result(
         &mut self,
         source: &Path,
         destination: &Destination,
         contents: Rope<'a>,
     ) -> Result<()> {
-        let path = match destination {
-            Destination::File(path) => path.clone(),
-            Destination::Folder(folder) => folder.join(
-                source
-                    .file_name()
-                    .ok_or_else(|| error!("{} has no base name", show_path(source)))?,
-            ),
-            Destination::InPlace | Destination::ThroughThinArchives => source.to_owned(),
-        };
-        let metadata =
-            source.metadata().ok().filter(|file| file.is_file() && !is_standard_stream(source));
-        // A copy belongs to whoever makes it, so it must not be set-user-ID.
-        let kept_bits = if destination.is_in_place() { 0o7777 } else { 0o777 };
-        let permissions =
-            metadata.as_ref().map(|file| Permissions::from_mode(file.mode() & kept_bits));
-        let other_links = metadata
-            .filter(|_| destination.is_in_place())
-            .map_or(0, |file| file.nlink().saturating_sub(1));
-        self.0.push(Output { path, contents, permissions, other_links });
+        self.0.push(Output { file: OutputFile::for_result(source, destination)?, contents });
         Ok(())
     }
 
     pub fn write(&self, destination: &Destination, report: &mut EditReport) -> Result<()> {
         let outputs = self.distinct()?;
-        let new_folder = match destination {
-            Destination::Folder(folder) if !folder.is_dir() => Some(folder),
-            _ => None,
-        };
-        if let Some(folder) = new_folder {
-            std::fs::create_dir_all(folder)
-                .within(|| format!("cannot create {}", show_path(folder)))?;
-        }
-        let stage = |output: &&Output<'_>| {
-            Staged::write(&output.path, &output.contents, output.permissions.clone())
-        };
-        let staged = outputs.iter().map(stage).collect::<Result<Vec<_>>>();
-        output::commit(&staged.inspect_err(|_| drop(new_folder.map(std::fs::remove_dir)))?)?;
-        for output in outputs.iter().filter(|output| output.other_links > 0) {
-            let links = count(output.other_links as usize, "other hard link");
-            report.warnings.push(format!(
-                "{} had {links}, which the edit does not reach",
-                show_path(&output.path)
-            ));
-        }
-        Ok(())
+        with_folder(Some(destination), || {
+            let mut staged = Vec::new();
+            for Output { file, contents } in outputs {
+                staged.push(file.stage(Body::Bytes(contents), &mut report.warnings)?);
+            }
+            output::commit(&staged)
+        })
+    }
+
+    /// Returns the contents of the last output, for a caller that writes them itself.
+    pub fn pop(&mut self) -> Option<Rope<'a>> {
+        self.0.pop().map(|output| output.contents)
     }
 
     /// One output for each file, however many paths lead to it.
     fn distinct(&self) -> Result<Vec<&Output<'a>>> {
         let (mut seen, mut distinct) = (HashMap::new(), Vec::new());
         for output in &self.0 {
-            match seen.insert(output::identity(&output.path), output) {
+            match seen.insert(output::identity(&output.file.path), output) {
                 None => distinct.push(output),
                 Some(earlier) if earlier.contents == output.contents => {}
                 Some(_) => {
-                    bail!("two different results would be written to {}", show_path(&output.path))
+                    bail!(
+                        "two different results would be written to {}",
+                        show_path(&output.file.path)
+                    )
                 }
             }
         }

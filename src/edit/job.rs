@@ -50,30 +50,60 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(inputs: &'a [Input], options: &'a EditOptions) -> Result<Self> {
         options.destination.as_ref().map_or(Ok(()), |destination| destination.check(inputs))?;
+        let job = Self::open(inputs, options, |_| true)?;
+        if !job.has_selected_member() {
+            job.miss_named_members()?;
+        }
+        Ok(job)
+    }
+
+    /// For one of several files whose results the caller writes, or for none. An archive's members
+    /// for other systems are passed over.
+    pub fn of_part(input: Option<&'a Input>, options: &'a EditOptions) -> Result<Self> {
+        let is_ours = |member: &Member<'_>| !matches!(Magic::of(member.data), Magic::Foreign(_));
+        let job = Self::open(input.map_or(&[], std::slice::from_ref), options, is_ours)?;
+        Ok(Self { reports_sizes: true, ..job })
+    }
+
+    fn open(
+        inputs: &'a [Input],
+        options: &'a EditOptions,
+        may_select: fn(&Member<'_>) -> bool,
+    ) -> Result<Self> {
         let (mut sources, mut selected) = (Vec::new(), Vec::new());
         for (file, input) in inputs.iter().enumerate() {
             let (dialect, members) = input.layout()?;
-            let wanted =
-                (0..members.len()).filter(|&index| options.selection.has_member(&members[index]));
-            selected.extend(wanted.map(|index| (file, index)));
+            for (index, member) in members.iter().enumerate() {
+                if may_select(member) && options.selection.has_member(member) {
+                    selected.push((file, index));
+                }
+            }
             sources.push(Source {
                 input,
                 dialect,
                 members: members.into_iter().map(|member| (member, None)).collect(),
             });
         }
-        let job = Self {
+        Ok(Self {
             options,
             report: EditReport::default(),
             reports_sizes: false,
             sources,
             selected,
             outputs: Outputs::default(),
-        };
-        if job.selected.is_empty() && options.selection.names_members() {
-            job.missing("a member that --member matches")?;
+        })
+    }
+
+    pub fn has_selected_member(&self) -> bool {
+        !self.selected.is_empty()
+    }
+
+    /// No input has a selected member, which is an error if the selection names some.
+    pub fn miss_named_members(&self) -> Result<()> {
+        if self.options.selection.names_members() {
+            self.missing("a member that --member matches")?;
         }
-        Ok(job)
+        Ok(())
     }
 
     /// The edit names `what`, which no input has.
@@ -166,6 +196,14 @@ impl<'a> Job<'a> {
         Ok(self.report)
     }
 
+    /// Ends a job from [`Self::of_part`]. There are no contents if the file stays as it is.
+    pub fn into_result(mut self) -> Result<(EditReport, Option<Rope<'a>>)> {
+        for source in std::mem::take(&mut self.sources) {
+            self.assemble(source, &Destination::InPlace)?;
+        }
+        Ok((self.report, self.outputs.pop()))
+    }
+
     fn assemble(
         &mut self,
         Source { input, dialect, mut members }: Source<'a>,
@@ -177,7 +215,7 @@ impl<'a> Job<'a> {
         let outside =
             members.iter().filter(|_| is_thin).map(|(member, _)| member.data.len() as u64);
         let before = input.data().len() as u64 + outside.sum::<u64>();
-        let mut sizes = Resized { path: path.to_owned(), before, after: 0 };
+        let mut sizes = Resized { path: path.to_owned(), before, after: 0, is_in_wheel: false };
         if !is_changed && to.is_in_place() {
             self.report
                 .sizes

@@ -6,10 +6,12 @@ mod index;
 mod job;
 mod names;
 mod objcopy;
+mod packages;
 mod plan;
 mod rename;
 mod renames;
 mod shrink;
+mod stepwise;
 mod strip;
 mod wildcard;
 
@@ -26,7 +28,9 @@ pub use self::shrink::compress::Compress;
 pub use self::shrink::place::Placement;
 pub use self::shrink::prune::Prune;
 pub use self::shrink::replace::Replace;
+use self::stepwise::Stepwise;
 use crate::error::error;
+use crate::package::work::is_folder_or_wheel;
 use crate::{Input, Result, Selection, Unsupported};
 
 /// What to change.
@@ -82,6 +86,16 @@ pub struct EditReport {
     pub sizes: Vec<Resized>,
 }
 
+impl EditReport {
+    fn append(&mut self, other: Self) {
+        self.changed += other.changed;
+        self.plan.extend(other.plan);
+        self.warnings.extend(other.warnings);
+        self.notes.extend(other.notes);
+        self.sizes.extend(other.sizes);
+    }
+}
+
 /// The size of one input and of its result, in bytes.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -92,6 +106,19 @@ pub struct Resized {
     pub before: u64,
     /// Likewise.
     pub after: u64,
+    /// Whether these are the inflated sizes of a file in a wheel, which has sizes of its own.
+    pub is_in_wheel: bool,
+}
+
+/// Like [`edit`], but it opens the inputs itself. For [`Edit::Prune`] and [`Edit::Compress`] they
+/// may be folders and wheels, whose files without device code stay as they are.
+pub fn edit_paths(paths: &[PathBuf], change: &Edit, options: &EditOptions) -> Result<EditReport> {
+    let has_package = paths.iter().any(|path| is_folder_or_wheel(path));
+    match change {
+        Edit::Prune(prune) if has_package => packages::edit(paths, prune, options),
+        Edit::Compress(compress) if has_package => packages::edit(paths, compress, options),
+        _ => edit(&paths.iter().map(Input::open).collect::<Result<Vec<_>>>()?, change, options),
+    }
 }
 
 /// Edits `inputs`. No file is replaced until all results are ready, and none after an error.

@@ -55,13 +55,16 @@ pub(super) fn file_at(address: usize) -> Option<PathBuf> {
 
 /// Fails if a file that is mapped has been written to since.
 pub(crate) fn check_unchanged() -> Result<()> {
-    for (path, then) in mapped().values() {
-        // A file that was replaced or removed lives on unchanged in its mapping.
-        let Ok(now) = path.metadata() else { continue };
-        let is_same_file = (now.dev(), now.ino()) == (then.dev(), then.ino());
-        if is_same_file && (now.len(), now.modified().ok()) != (then.len(), then.modified().ok()) {
-            bail!("{}: the file changed while it was read", show_path(path));
-        }
+    mapped().values().try_for_each(|(path, then)| check_same(path, then))
+}
+
+/// Fails if the file at `path` has been written to since it was as `then` says.
+pub(crate) fn check_same(path: &Path, then: &Metadata) -> Result<()> {
+    // A file that was replaced or removed lives on unchanged in its mapping.
+    let Ok(now) = path.metadata() else { return Ok(()) };
+    let is_same_file = (now.dev(), now.ino()) == (then.dev(), then.ino());
+    if is_same_file && (now.len(), now.modified().ok()) != (then.len(), then.modified().ok()) {
+        bail!("{}: the file changed while it was read", show_path(path));
     }
     Ok(())
 }

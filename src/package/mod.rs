@@ -5,7 +5,11 @@
 
 mod folder;
 mod names;
+pub(crate) mod new_folder;
+pub(crate) mod new_wheel;
+mod record;
 pub(crate) mod wheel;
+pub(crate) mod work;
 
 use std::fs::File;
 use std::io::Read;

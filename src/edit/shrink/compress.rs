@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::container;
 use super::repack::{Remarks, repack};
 use crate::edit::job::Job;
+use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::format::{Magic, compressed, nv_fatbin};
 use crate::inventory::FatBinary;
-use crate::{Compression, Container, Image, Inventory, Member, Result, parallel};
+use crate::{Compression, Container, Image, Inventory, Result, parallel};
 
 /// How [`Edit::Compress`](crate::Edit::Compress) stores device code. The default is zstd.
 #[derive(Debug, Clone)]
@@ -31,17 +32,19 @@ impl Default for Compress {
 }
 
 /// What compressing one member showed.
-struct Outcome<'a> {
+pub(in crate::edit) struct Outcome {
     remarks: Remarks,
     /// For each fat binary that changed, its position and which runtimes load it.
     runtimes: Vec<(usize, &'static str)>,
     is_selected: bool,
     /// The member, if it has selected images with no compressed form.
-    left_out: Option<Member<'a>>,
+    left_out: Option<String>,
 }
 
-impl Compress {
-    pub(in crate::edit) fn run(&self, job: &mut Job<'_>) -> Result<()> {
+impl Stepwise for Compress {
+    type Findings = Vec<Outcome>;
+
+    fn apply(&self, job: &mut Job<'_>, findings: &mut Vec<Outcome>) -> Result<bool> {
         let selection = &job.options.selection;
         let outcomes = job.apply(|object| {
             let inventory = Inventory::of(&object.member)?;
@@ -66,17 +69,24 @@ impl Compress {
                     remarks,
                     runtimes,
                     is_selected,
-                    left_out: is_left_out.then_some(object.member),
+                    left_out: if is_left_out { Some(object.member.to_string()) } else { None },
                 },
             ))
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
+        let has_images = outcomes.iter().any(|outcome| outcome.is_selected);
+        findings.extend(outcomes);
+        Ok(has_images)
+    }
+
+    fn conclude(&self, job: &mut Job<'_>, outcomes: Vec<Outcome>) -> Result<()> {
+        let selection = &job.options.selection;
         if !selection.is_everything() && !outcomes.iter().any(|outcome| outcome.is_selected) {
             job.missing("an image that the selection matches")?;
         }
         if let Some(member) = outcomes
             .iter()
-            .find_map(|outcome| outcome.left_out)
+            .find_map(|outcome| outcome.left_out.as_ref())
             .filter(|_| self.method != Compression::None)
         {
             job.report.notes.push(format!(
@@ -91,7 +101,9 @@ impl Compress {
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
         Ok(())
     }
+}
 
+impl Compress {
     /// A bundle is compressed as a whole, so one selected image selects it.
     fn change<'a>(
         &self,

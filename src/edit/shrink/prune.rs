@@ -6,6 +6,7 @@ use super::container::{self, Fate};
 use super::repack::{Remarks, repack};
 use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
+use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::elf::abi;
 use crate::inventory::{Alternatives, alternatives, unlinked_sections};
@@ -49,23 +50,45 @@ struct Useless {
 
 type Device = (Kind, String, Target);
 
-impl Prune {
-    pub(in crate::edit) fn run(&self, job: &mut Job<'_>) -> Result<()> {
+#[derive(Default)]
+pub(in crate::edit) struct Findings {
+    /// Clang links only equal targets, so what one object keeps, the others keep too.
+    wanted: HashSet<Device>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Stepwise for Prune {
+    type Findings = Findings;
+
+    const NEEDS_SURVEY: bool = true;
+
+    fn survey(&self, job: &Job<'_>, findings: &mut Findings) -> Result<()> {
+        let wanted = job.survey(|object| self.wanted_by_links(object))?;
+        findings.wanted.extend(wanted.into_iter().flatten());
+        Ok(())
+    }
+
+    fn apply(&self, job: &mut Job<'_>, findings: &mut Findings) -> Result<bool> {
         if self.keep.is_empty() {
             bail!("name at least one GPU to keep");
         }
-        let selection = &job.options.selection;
-        // Clang links only equal targets, so what one object keeps, the others keep too.
-        let wanted =
-            job.survey(|object| self.wanted_by_links(object))?.into_iter().flatten().collect();
+        let (selection, wanted) = (&job.options.selection, &findings.wanted);
         let outcomes = job.apply(|object| {
             let inventory = Inventory::with_prelinked(&object.member)?;
-            self.plan(&inventory, selection, &wanted).within(|| object.member)
+            self.plan(&inventory, selection, wanted).within(|| object.member)
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
-        self.report_gaps(job, &outcomes)
+        let has_images = outcomes.iter().any(|outcome| !outcome.targets.is_empty());
+        findings.outcomes.extend(outcomes);
+        Ok(has_images)
     }
 
+    fn conclude(&self, job: &mut Job<'_>, findings: Findings) -> Result<()> {
+        self.report_gaps(job, &findings.outcomes)
+    }
+}
+
+impl Prune {
     fn wanted_by_links(&self, object: &Object<'_>) -> Result<Vec<Device>> {
         if object.elf().is_none_or(|elf| unlinked_sections(elf).is_empty()) {
             return Ok(Vec::new());

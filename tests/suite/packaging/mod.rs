@@ -1,3 +1,4 @@
 //! Folders, wheels and releases, as packagers hold them.
 
 mod diff;
+mod editing;

@@ -1,0 +1,256 @@
+//! Edits folders and wheels. Their files are edited one at a time, so that memory does not grow
+//! with their number, and each result waits on disk until all can be put in place together.
+
+use std::collections::HashSet;
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::destination::{self, OutputFile};
+use super::job::Job;
+use super::stepwise::Stepwise;
+use super::{Destination, EditOptions, EditReport, Resized};
+use crate::error::{Within, bail, error};
+use crate::format::Magic;
+use crate::format::bytes::Rope;
+use crate::format::elf::abi;
+use crate::interrupt::mappings;
+use crate::output::{self, Body, Staged};
+use crate::package::new_folder::{Goal, NewFolder};
+use crate::package::new_wheel::NewWheel;
+use crate::package::work::{self, Argument, Item};
+use crate::package::{PackagedFile, Source};
+use crate::progress::Progress;
+use crate::text::show_path;
+use crate::{Result, Unsupported};
+
+struct Run<'r, E: Stepwise> {
+    edit: &'r E,
+    options: &'r EditOptions,
+    findings: E::Findings,
+    has_selected_member: bool,
+    report: EditReport,
+    progress: Progress,
+    staged: Vec<Staged>,
+    /// Each file on disk that has been edited, as it was before it was read.
+    sources: Vec<(PathBuf, Metadata)>,
+}
+
+pub(super) fn edit<E: Stepwise>(
+    paths: &[PathBuf],
+    edit: &E,
+    options: &EditOptions,
+) -> Result<EditReport> {
+    let paths = distinct_arguments(paths, options.destination.as_ref())?;
+    let mut report = EditReport::default();
+    let mut arguments = Vec::new();
+    for path in paths {
+        arguments.push(work::find(path, &mut report.warnings)?);
+    }
+
+    let items = arguments.iter().flat_map(|argument| &argument.items);
+    let files = Vec::from_iter(items.flat_map(|item| &item.files));
+    let mut run = Run {
+        edit,
+        options,
+        findings: E::Findings::default(),
+        has_selected_member: false,
+        report,
+        progress: Progress::of_items("editing", files.len(), "files"),
+        staged: Vec::new(),
+        sources: Vec::new(),
+    };
+    let outcome = destination::with_folder(options.destination.as_ref(), || {
+        let outcome = run.edit_all(&arguments, &files);
+        run.staged.clear();
+        outcome
+    });
+    match outcome {
+        Ok(()) => Ok(run.report),
+        // The code that the edit misses may be in a file that it passed over.
+        Err(error) => Err(error!("{error}\n{}", run.report.warnings.join("\n"))),
+    }
+}
+
+/// Leaves out what another argument covers, and refuses a destination that cannot take them all.
+fn distinct_arguments<'p>(
+    paths: &'p [PathBuf],
+    destination: Option<&Destination>,
+) -> Result<Vec<&'p PathBuf>> {
+    let mut paths = Vec::from_iter(output::distinct(paths));
+    match destination {
+        Some(Destination::ThroughThinArchives) => {
+            bail!("--write-through takes no folder or wheel; name the thin archives themselves")
+        }
+        None | Some(Destination::InPlace) => {
+            let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            let all = HashSet::<PathBuf>::from_iter(paths.iter().map(|path| real(path)));
+            let mut seen = HashSet::new();
+            paths.retain(|path| {
+                let real = real(path);
+                !real.ancestors().skip(1).any(|it| all.contains(it)) && seen.insert(real)
+            });
+        }
+        Some(destination) => {
+            destination.check_count(paths.len())?;
+            let mut results = HashSet::new();
+            for path in &paths {
+                let result = destination.path_for(path)?;
+                if !results.insert(result.clone()) {
+                    bail!("two different results would be written to {}", show_path(result));
+                }
+            }
+        }
+    }
+    Ok(paths)
+}
+
+impl<E: Stepwise> Run<'_, E> {
+    fn edit_all(&mut self, arguments: &[Argument], files: &[&PackagedFile]) -> Result<()> {
+        if E::NEEDS_SURVEY {
+            self.survey(files)?;
+        }
+        for argument in arguments {
+            if argument.is_folder {
+                self.edit_folder(argument)?;
+            } else {
+                argument.items.iter().try_for_each(|item| self.edit_named_item(item))?;
+            }
+        }
+        self.conclude()?;
+
+        for (path, then) in &self.sources {
+            mappings::check_same(path, then)?;
+        }
+        output::commit(&self.staged)
+    }
+
+    fn survey(&mut self, files: &[&PackagedFile]) -> Result<()> {
+        for file in files.iter().filter(|file| !is_linked_file_in_wheel(file)) {
+            let input = file.open()?;
+            self.edit.survey(&Job::of_part(Some(&input), self.options)?, &mut self.findings)?;
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self) -> Result<()> {
+        let mut job = Job::of_part(None, self.options)?;
+        if !self.has_selected_member {
+            job.miss_named_members()?;
+        }
+        self.edit.conclude(&mut job, std::mem::take(&mut self.findings))?;
+        self.report.append(job.report);
+        Ok(())
+    }
+
+    fn edit_folder(&mut self, argument: &Argument) -> Result<()> {
+        let copy;
+        let goal = match &self.options.destination {
+            None => Goal::DryRun,
+            Some(Destination::InPlace) => Goal::InPlace,
+            Some(destination) => {
+                copy = destination.path_for(&argument.path)?;
+                Goal::CopyAt(&copy)
+            }
+        };
+        let (mut folder, mut warnings) = (NewFolder::new(&argument.path, goal)?, Vec::new());
+        for item in &argument.items {
+            self.edit_item(item, |body| folder.replace(&item.name, body, &mut warnings))?;
+        }
+        self.staged.extend(folder.finish(&mut warnings)?);
+        self.report.warnings.extend(warnings);
+        Ok(())
+    }
+
+    fn edit_named_item(&mut self, item: &Item) -> Result<()> {
+        let Some(destination) = &self.options.destination else {
+            return self.edit_item(item, |_| Ok(()));
+        };
+        let (mut staged, mut warnings) = (None, Vec::new());
+        let output = OutputFile::for_result(&item.path, destination)?;
+        let mut stage = |body: Body<'_>| output.stage(body, &mut warnings);
+        if !destination.is_in_place() {
+            output::check_writable(&destination.path_for(&item.path)?)?;
+        }
+        self.edit_item(item, |body| stage(body).map(|file| staged = Some(file)))?;
+        if staged.is_none() && !destination.is_in_place() {
+            let file = File::open(&item.path).within(|| show_path(&item.path))?;
+            staged = Some(stage(Body::File(&file))?);
+        }
+        self.staged.extend(staged);
+        self.report.warnings.extend(warnings);
+        Ok(())
+    }
+
+    /// Calls `write` with the new file or wheel, if it changes.
+    fn edit_item(
+        &mut self,
+        item: &Item,
+        mut write: impl FnMut(Body<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(first) = item.files.first() else { return Ok(()) };
+        let metadata = item.path.metadata().within(|| show_path(&item.path))?;
+        let (before, sizes_so_far) = (metadata.len(), self.report.sizes.len());
+        self.sources.push((item.path.clone(), metadata));
+        let Source::InWheel { wheel, .. } = &first.source else {
+            return self.edit_file(first, |contents| write(Body::Bytes(contents)));
+        };
+
+        let mut new_wheel = NewWheel::new(wheel)?;
+        for file in &item.files {
+            if let Source::InWheel { entry, .. } = file.source {
+                self.edit_file(file, |contents| new_wheel.replace(entry, contents))?;
+            }
+        }
+        let mut after = before;
+        if let Some(file) = new_wheel.finish(&mut self.report.warnings)? {
+            after = file.metadata().within(|| show_path(&item.path))?.len();
+            write(Body::File(&file))?;
+        }
+        if self.report.sizes.len() > sizes_so_far {
+            let path = item.path.clone();
+            self.report.sizes.push(Resized { path, before, after, is_in_wheel: false });
+        }
+        Ok(())
+    }
+
+    fn edit_file(
+        &mut self,
+        file: &PackagedFile,
+        write: impl FnOnce(&Rope<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let input = file.open()?;
+        let unsupported = Unsupported::find([&input], &self.options.selection);
+        self.report.warnings.extend(Unsupported::warnings(&unsupported));
+
+        let mut job = Job::of_part(Some(&input), self.options)?;
+        self.has_selected_member |= job.has_selected_member();
+        let has_images = self.edit.apply(&mut job, &mut self.findings)?;
+        let (mut report, result) = job.into_result()?;
+        if let Some(contents) = result {
+            let written = write(&contents);
+            mappings::check_unchanged()?;
+            written?;
+        }
+
+        if !has_images && report.changed == 0 {
+            report.sizes.clear();
+        }
+        for sizes in &mut report.sizes {
+            sizes.is_in_wheel = matches!(file.source, Source::InWheel { .. });
+        }
+        self.report.append(report);
+        self.progress.advance(1);
+        Ok(())
+    }
+}
+
+/// Such a file takes part in no device link, so it need not be inflated for the survey as well.
+fn is_linked_file_in_wheel(file: &PackagedFile) -> bool {
+    const E_TYPE: usize = 16;
+    let Source::InWheel { wheel, entry } = &file.source else { return false };
+    let (mut archive, mut head) = (wheel.archive(), [0; E_TYPE + 2]);
+    let is_read = archive.by_index(*entry).is_ok_and(|mut it| it.read_exact(&mut head).is_ok());
+    let e_type = abi::FileType(u16::from_le_bytes([head[E_TYPE], head[E_TYPE + 1]]));
+    is_read && Magic::of(&head) == Magic::Elf && matches!(e_type, abi::ET_DYN | abi::ET_EXEC)
+}

@@ -1,0 +1,31 @@
+//! Edits that can take their inputs one at a time, as the files of a folder or a wheel come.
+
+use super::job::Job;
+use crate::Result;
+
+/// What must hold for all inputs together, such as that one of them serves a GPU, is gathered as
+/// findings and judged at the end.
+pub(super) trait Stepwise {
+    type Findings: Default;
+
+    /// Whether the edit of one object depends on the others, so that [`Self::survey`] is needed.
+    const NEEDS_SURVEY: bool = false;
+
+    /// Sees every input that may be part of a device link, before any is edited.
+    fn survey(&self, _job: &Job<'_>, _findings: &mut Self::Findings) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns whether the job's inputs have a selected image.
+    fn apply(&self, job: &mut Job<'_>, findings: &mut Self::Findings) -> Result<bool>;
+
+    fn conclude(&self, job: &mut Job<'_>, findings: Self::Findings) -> Result<()>;
+
+    /// Takes all steps for a job that has all inputs.
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        let mut findings = Self::Findings::default();
+        self.survey(job, &mut findings)?;
+        self.apply(job, &mut findings)?;
+        self.conclude(job, findings)
+    }
+}

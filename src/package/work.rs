@@ -1,0 +1,111 @@
+//! Finds what an edit may change in one of its arguments.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{Form, Package, PackagedFile, folder, form_of};
+use crate::error::bail;
+use crate::text::show_path;
+use crate::{Error, Inventory, Result, manifest};
+
+pub(crate) struct Argument {
+    pub path: PathBuf,
+    pub is_folder: bool,
+    pub items: Vec<Item>,
+}
+
+/// One file on disk, which an edit replaces as a whole.
+pub(crate) struct Item {
+    pub path: PathBuf,
+    /// Relative to its folder, and empty if it was named directly.
+    pub name: PathBuf,
+    /// The file itself, or those that it holds if it is a wheel.
+    pub files: Vec<PackagedFile>,
+}
+
+pub(crate) fn is_folder_or_wheel(path: &Path) -> bool {
+    form_of(path) != Form::File
+}
+
+pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<Argument> {
+    let form = form_of(path);
+    let items = match form {
+        Form::ExtractedFolder => bail!(
+            "{} is a folder from `fatsaw extract`, whose manifest an edit would make false; edit \
+             the original files, or give --target to `fatsaw relink`",
+            show_path(path)
+        ),
+        Form::Folder => items_in(path, warnings)?,
+        Form::File if path == Path::new("-") || !path.is_file() => bail!(
+            "{}: it is no file, and beside a folder or a wheel every input must be one",
+            show_path(path)
+        ),
+        Form::File | Form::Wheel => {
+            vec![Item { path: path.to_owned(), name: PathBuf::new(), files: files_of(path)? }]
+        }
+    };
+    Ok(Argument { path: path.to_owned(), is_folder: form == Form::Folder, items })
+}
+
+fn files_of(path: &Path) -> Result<Vec<PackagedFile>> {
+    let package = Package::open(path)?;
+    fail_on(&package.errors)?;
+    Ok(package.files)
+}
+
+fn fail_on(errors: &[Error]) -> Result<()> {
+    if !errors.is_empty() {
+        bail!("{}", Vec::from_iter(errors.iter().map(Error::to_string)).join("\n"));
+    }
+    Ok(())
+}
+
+fn items_in(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Item>> {
+    let (mut found, errors) = folder::walk(root);
+    fail_on(&errors)?;
+    found.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let (mut items, mut is_extracted) = (Vec::new(), HashMap::new());
+    for folder::Found { name, placement, .. } in found {
+        let path = root.join(&name);
+        if placement.is_outside {
+            if may_have_device_code(&path) {
+                warnings.push(format!(
+                    "{} stays as it is: a symbolic link leads to it, and it is outside {}",
+                    show_path(&path),
+                    show_path(root)
+                ));
+            }
+            continue;
+        }
+
+        // `extract` writes all files beside the manifest.
+        let parent = crate::output::folder_of(&path);
+        let is_extracted = *is_extracted.entry(parent.to_owned()).or_insert_with(|| {
+            let is_extracted = manifest::is_in(parent);
+            if is_extracted {
+                let cause = "stays as it is: it is a folder from `fatsaw extract`";
+                warnings.push(format!("{} {cause}", show_path(parent)));
+            }
+            is_extracted
+        });
+        if !is_extracted {
+            items.push(Item { files: files_of(&path)?, path, name });
+        }
+    }
+    Ok(items)
+}
+
+/// What cannot be read may have some.
+fn may_have_device_code(path: &Path) -> bool {
+    let has_code = |file: &PackagedFile| -> Result<bool> {
+        for member in file.open()?.members()? {
+            let inventory = Inventory::of(&member)?;
+            if !inventory.fat_binaries.is_empty() || inventory.unsupported().is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+    files_of(path).map_or(true, |files| files.iter().any(|file| has_code(file).unwrap_or(true)))
+}
