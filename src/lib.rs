@@ -81,6 +81,7 @@ pub use ir::ir;
 pub use naming::Role;
 #[doc(hidden)]
 pub use output::is_standard_output;
+pub use package::PackageSummary;
 pub use target::Target;
 #[doc(hidden)]
 pub use target::{ServedGpu, ServedGpus};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use self::saved::SavedListing;
-use crate::package::{self, Package, PackagedFile};
+use crate::package::{self, FileCode, Form, Package, PackageCode, PackageSummary, PackagedFile};
 use crate::text::raw;
 use crate::{
     Error, Image, Inventory, Kernel, Member, OffloadSection, OffloadSymbol, Result, Selection,
@@ -48,6 +48,9 @@ pub struct Listing {
     /// See [`Options::kernels`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Vec<Kernel>>,
+    /// One for each folder and wheel.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<PackageSummary>,
     /// What could not be read. With any, the listing is incomplete.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_messages")]
     pub errors: Vec<Error>,
@@ -102,13 +105,18 @@ impl Listing {
 
     fn add_packages(&mut self, packages: &[Package], options: &Options) {
         let files = Vec::from_iter(packages.iter().flat_map(|package| &package.files));
-        let listings = package::few_at_a_time("reading", &files, |it| Self::of_file(it, options));
+        let listings = package::few_at_a_time("reading", &files, |it| Self::with_code_of(it, options));
 
         let mut listings = listings.into_iter();
         for package in packages {
             self.errors.extend_from_slice(&package.errors);
-            for listing in listings.by_ref().take(package.files.len()) {
+            let mut files = Vec::new();
+            for (listing, code) in listings.by_ref().take(package.files.len()) {
                 self.append(listing);
+                files.push(code);
+            }
+            if package.form != Form::File {
+                self.packages.push(PackageCode { package, files }.summary(&options.selection));
             }
         }
     }
@@ -123,20 +131,31 @@ impl Listing {
     }
 
     pub(crate) fn of_file(file: &PackagedFile, options: &Options) -> Self {
-        let mut listing = Self::empty(options);
-        if let Err(error) = listing.add_file(file, options) {
-            listing.errors.push(error);
-        }
-        listing
+        Self::with_code_of(file, options).0
     }
 
-    fn add_file(&mut self, file: &PackagedFile, options: &Options) -> Result<()> {
+    fn with_code_of(file: &PackagedFile, options: &Options) -> (Self, FileCode) {
+        let (mut listing, mut code) = (Self::empty(options), FileCode::new(file));
+        if let Err(error) = listing.add_file(file, options, &mut code) {
+            listing.errors.push(error);
+        }
+        code.is_incomplete = !listing.errors.is_empty() || !listing.unsupported.is_empty();
+        (listing, code)
+    }
+
+    fn add_file(
+        &mut self,
+        file: &PackagedFile,
+        options: &Options,
+        code: &mut FileCode,
+    ) -> Result<()> {
         let input = file.open()?;
-        for member in &input.members()? {
-            if options.selection.has_member(member)
-                && !file.passes_over(member)
-                && let Err(error) = self.add_member(file, member, options)
-            {
+        let members = input.members()?;
+        if file.is_for_other_system(&members) {
+            return Ok(());
+        }
+        for member in members.iter().filter(|member| options.selection.has_member(member)) {
+            if let Err(error) = self.add_member(file, member, options, code) {
                 self.errors.push(error);
             }
         }
@@ -148,11 +167,15 @@ impl Listing {
         file: &PackagedFile,
         member: &Member<'_>,
         options: &Options,
+        code: &mut FileCode,
     ) -> Result<()> {
         let selection = &options.selection;
         let mut inventory = Inventory::of(member)?;
         if options.scan {
             inventory = inventory.scanned()?;
+        }
+        if file.name_in_package().is_some() {
+            code.add_member(file, &inventory, &[], selection);
         }
 
         self.unsupported.extend(inventory.unsupported());

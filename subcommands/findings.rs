@@ -9,7 +9,7 @@ use fatsaw::check::{Code, Finding, Options, Report, Severity, Skipped};
 use fatsaw::text::{count, show};
 use fatsaw::{Error, Result};
 
-use crate::{Status, render};
+use crate::{Status, packages, render};
 
 /// A line names this many skipped checks, and counts more.
 const MOST_CODES: usize = 5;
@@ -63,6 +63,7 @@ impl ReportArguments {
             if !self.prints_junit() {
                 render::print(text(report))?;
             }
+            report.packages.iter().for_each(packages::summarize);
             render::say(summary(report));
             if !report.denied.is_empty() {
                 let codes = Vec::from_iter(report.denied.iter().map(|code| code.name()));

@@ -7,20 +7,22 @@ use fatsaw::text::{count, demangle};
 use fatsaw::{Kernel, OffloadSection, OffloadSymbol, Result};
 use serde::Serialize;
 
-use crate::Status;
 use crate::arguments::SelectionArguments;
 use crate::render::{self, Table};
+use crate::{Status, packages};
 
 /// Show the device code in files, one row for each image
 ///
 /// An image that is not linked still needs a device link, by `fatsaw relink` or by the compiler.
 /// The column COV has the code object version of AMD code. Device code that fatsaw cannot read,
 /// such as that of GCC's offloading, is named in a warning.
+/// A folder or wheel stands for its files with device code, and gets a summary of the GPUs that all
+/// of them serve.
 /// After a file that cannot be read, the others are still listed, and the exit status is 2.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// Objects, archives, shared libraries, executables, containers or images
+    /// Objects, archives, shared libraries, executables, containers, images, folders or wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print one JSON object instead of tables
@@ -63,6 +65,7 @@ Examples:
   fatsaw list libfoo.a
   fatsaw list --symbols foo.o bar.o
   fatsaw list --by target libfoo.so
+  fatsaw list --by member /opt/foo foo-1.0-py3-none-linux_x86_64.whl
   fatsaw list --kernels --target sm_90 libfoo.so
   fatsaw list --json --target gfx90a libfoo.so";
 
@@ -118,6 +121,7 @@ impl Arguments {
             render::json(&output)?;
         } else {
             self.print(&output, options.selection.is_everything())?;
+            output.listing.packages.iter().for_each(packages::summarize);
         }
         Ok(output.listing.errors.iter().fold(Status::Fine, |_, error| render::error(error)))
     }

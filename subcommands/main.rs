@@ -17,6 +17,7 @@ mod list;
 #[cfg(test)]
 mod man;
 mod objcopy;
+mod packages;
 mod place;
 mod prune;
 mod redefine;

@@ -14,11 +14,12 @@ use crate::findings::ReportArguments;
 /// handle and split no variable. What cannot be checked is reported as skipped.
 ///
 /// The objects and archives are taken for inputs of one link. Each shared library and executable
-/// stands alone. The exit status is 1 after an error, and 2 if a file cannot be read.
+/// stands alone, and so does each file of a folder or wheel. The exit status is 1 after an error,
+/// and 2 if a file cannot be read.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// Objects, archives, shared libraries, executables, containers or images
+    /// Objects, archives, shared libraries, executables, containers, images, folders or wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// This GPU must find code to load in each fat binary; gfx90a stands for all its xnack and
@@ -31,7 +32,7 @@ pub struct Arguments {
     /// There must be no relocatable device code
     #[arg(long)]
     no_rdc: bool,
-    /// No file may have more device code than SIZE, as it is stored
+    /// No file, folder or wheel may have more device code than SIZE, as it is stored
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
     /// The images must be those of a saved `fatsaw list --json`, whatever their sizes
@@ -50,6 +51,7 @@ const EXAMPLES: &str = "\
 Examples:
   fatsaw verify main.o libalpha.a libbeta.a
   fatsaw verify libfoo.so --require-target gfx90a,gfx942 --no-rdc --max-size 500M
+  fatsaw verify dist/foo-*.whl --require-target sm_80,sm_90 --max-size 90M
   fatsaw verify libfoo.a --expect images.json --junit report.xml --deny-warnings";
 
 impl Arguments {

@@ -8,7 +8,7 @@ use super::verdict::Verdict;
 use super::wording::listed;
 use super::{Check, Code, Finding, Report, Severity, Skipped, effects, logged_errors, relink_fix};
 use crate::Error;
-use crate::text::show;
+use crate::text::{show, show_path};
 
 /// The reason for a part that a check neither examined nor skipped.
 const NOT_EXAMINED: &str = "the check did not examine it";
@@ -45,7 +45,7 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
     relink_fix::add(model, &mut report.findings);
     report.checks = outcomes(model, &report, &codes_run, &hidden);
     if model.options.deny_skipped {
-        report.denied = denied_checks(model, &report);
+        report.deny_skipped_checks(&model.options.allowed);
     }
     account_for_failed_link(model, unexplained, &mut report);
     report
@@ -127,6 +127,13 @@ fn unchecked_request(row: &Row, skipped: &[Skipped], model: &Model<'_>) -> Vec<F
         finding.places.extend(skips.iter().flat_map(|skip| skip.places()));
         findings.push(finding);
     }
+    let selection = &model.options.selection;
+    for code in model.packages.iter().filter(|code| code.has_no_device_code(selection)) {
+        let path = show_path(&code.package.path);
+        let selected = if selection.is_everything() { "" } else { " that the selection matches" };
+        let message = format!("{flag} fails for {path}: it has no device code{selected}");
+        findings.push(Finding::error(row.code, message));
+    }
     if model.is_incomplete {
         let message = format!("{flag} could not be checked for the inputs that are left out");
         findings.push(Finding::error(row.code, message));
@@ -164,18 +171,6 @@ fn outcomes(
         checks.push(Check { code, outcome });
     }
     checks
-}
-
-/// A check that warns about one file may still have skipped another.
-fn denied_checks(model: &Model<'_>, report: &Report) -> Vec<Code> {
-    let mut denied = Vec::new();
-    for &Check { code, outcome } in &report.checks {
-        let has_skipped = report.skipped.iter().any(|skipped| skipped.code == code);
-        if (outcome == "skipped" || has_skipped) && !model.options.allowed.contains(&code) {
-            denied.push(code);
-        }
-    }
-    denied
 }
 
 /// The log of a failed link must never lead to exit status 0.

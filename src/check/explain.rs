@@ -36,7 +36,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     let parts = model::read_parts(&inputs, &mut unreadable);
     defaults::fill_in(&mut line, &parts, &mentions);
     let mut notes = std::mem::take(&mut line.notes);
-    target_names::check(options, &parts)?;
+    target_names::check(options, &Vec::from_iter(parts.iter().flat_map(model::Part::all_images)))?;
     let members_in_log = if has_only_logged_inputs { Some(&log.members) } else { None };
     let pulled = pull::pull(&parts, &mentions, &line, members_in_log);
     if pulled.has_no_roots {
@@ -67,6 +67,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     link.shared_libraries = shared_libraries;
     notes.extend(assumption_about(&link).map(str::to_owned));
 
+    let saved_list = model::SavedList::read(options)?;
     let model = Model {
         options,
         inputs: &inputs,
@@ -74,9 +75,11 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
         links: vec![link],
         libraries,
         log: &log,
-        saved_list: model::SavedList::read(options)?,
+        packages: &[],
+        saved_list: saved_list.as_ref(),
         unreadable: &unreadable,
         is_one_link: true,
+        is_packaged_file: false,
         is_incomplete: line.is_incomplete || has_only_logged_inputs,
     };
     Ok(engine::judge(&model, notes))

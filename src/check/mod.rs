@@ -14,6 +14,7 @@ mod junit;
 mod logged_errors;
 mod model;
 mod options;
+mod packaged;
 mod relink_fix;
 mod relink_output;
 mod report;

@@ -17,7 +17,8 @@ pub(crate) fn check_output(
     sources: &[PathBuf],
 ) -> Result<Vec<Finding>> {
     let options = Options::default();
-    let mut report = verify_inputs(&[Input::of_contents(path, contents)], Vec::new(), &options)?;
+    let mut report =
+        verify_inputs(&[Input::of_contents(path, contents)], &[], Vec::new(), &options)?;
     report.findings.retain(|finding| finding.severity == Severity::Error);
     if report.findings.is_empty() && report.unreadable.is_empty() {
         return Ok(Vec::new());

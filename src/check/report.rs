@@ -1,9 +1,14 @@
 //! What the checks found, and what they could not look at.
 
+use std::collections::{BTreeMap, HashSet};
+
 use serde::Serialize;
 
 use super::{Code, Finding, Place, Severity};
-use crate::Error;
+use crate::{Error, PackageSummary};
+
+/// Of the outcomes that one check has for several files, the first in this order counts.
+const OUTCOMES: [&str; 5] = ["failed", "warned", "allowed", "skipped", "passed"];
 
 /// The outcome of [`verify`](super::verify) or [`explain`](super::explain).
 #[derive(Debug, Clone, Default, Serialize)]
@@ -28,6 +33,9 @@ pub struct Report {
     /// any, the report is incomplete.
     #[serde(serialize_with = "as_texts")]
     pub unreadable: Vec<Error>,
+    /// One for each folder and wheel.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<PackageSummary>,
 }
 
 /// A check that could not be made on a file.
@@ -58,10 +66,54 @@ fn as_texts<S: serde::Serializer>(errors: &[Error], serializer: S) -> Result<S::
     serializer.collect_seq(errors.iter().map(Error::to_string))
 }
 
+fn rank_of(outcome: &&str) -> Option<usize> {
+    OUTCOMES.iter().position(|known| known == outcome)
+}
+
 impl Report {
     /// How many findings have this severity.
     pub fn count(&self, severity: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+
+    /// Joins the reports on different inputs. Which checks are denied is left to the caller.
+    pub(super) fn merged(reports: impl IntoIterator<Item = Self>) -> Self {
+        let (mut all, mut outcomes) = (Self::default(), BTreeMap::new());
+        for report in reports {
+            all.findings.extend(report.findings);
+            all.allowed.extend(report.allowed);
+            all.skipped.extend(report.skipped);
+            all.images += report.images;
+            all.notes.extend(report.notes);
+            all.unreadable.extend(report.unreadable);
+            for Check { code, outcome } in report.checks {
+                let worst = outcomes.entry(code).or_insert(outcome);
+                *worst = std::cmp::min_by_key(*worst, outcome, rank_of);
+            }
+        }
+
+        all.findings.sort_by_key(|finding| finding.code);
+        all.allowed.sort_by_key(|finding| finding.code);
+        all.skipped.sort_by_key(|skipped| skipped.code);
+        let mut seen = HashSet::new();
+        all.notes.retain(|note| seen.insert(note.clone()));
+        for (code, mut outcome) in outcomes {
+            if outcome == "passed" && !all.unreadable.is_empty() {
+                outcome = "skipped";
+            }
+            all.checks.push(Check { code, outcome });
+        }
+        all
+    }
+
+    /// A check that warns about one file may still have skipped another.
+    pub(super) fn deny_skipped_checks(&mut self, allowed: &[Code]) {
+        for &Check { code, outcome } in &self.checks {
+            let has_skipped = self.skipped.iter().any(|skipped| skipped.code == code);
+            if (outcome == "skipped" || has_skipped) && !allowed.contains(&code) {
+                self.denied.push(code);
+            }
+        }
     }
 }
 

@@ -3,29 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::Options;
-use super::model::Part;
 use crate::error::bail;
 use crate::text::show;
-use crate::{Result, Target};
+use crate::{Image, Result, Target};
 
-pub(super) fn check(options: &Options, parts: &[Part<'_>]) -> Result<()> {
+pub(super) fn check(options: &Options, images: &[&Image]) -> Result<()> {
     let named = [&options.required_targets, &options.forbidden_targets, &options.selection.targets];
     for target in named.into_iter().flatten() {
-        let mut images = parts.iter().flat_map(Part::all_images);
-        if !target.is_well_formed() && !images.any(|image| image.is_named_by(target)) {
+        if !target.is_well_formed() && !images.iter().any(|image| image.is_named_by(target)) {
             bail!(
                 "{} is in no input, and is not the name of a GPU or a triple; did you mean {}?",
                 show(target.to_string()),
-                nearest(target, parts)
+                nearest(target, images)
             );
         }
     }
     Ok(())
 }
 
-fn nearest(target: &Target, parts: &[Part<'_>]) -> String {
+fn nearest(target: &Target, images: &[&Image]) -> String {
     let mut present = BTreeSet::new();
-    for image in parts.iter().flat_map(Part::all_images) {
+    for image in images {
         present.extend([image.target_name(), show(&image.triple)]);
     }
 

@@ -5,57 +5,92 @@ use std::path::PathBuf;
 use super::command::line::Line;
 use super::command::log::Log;
 use super::model::{self, Command, Link, LinkId, Model, Part};
-use super::{Options, Report, engine, target_names};
+use super::{Options, Report, engine, packaged, target_names};
 use crate::error::bail;
+use crate::package::{Form, Package};
 use crate::{Error, Input, Result, output};
 
-/// Checks objects, archives, shared libraries, executables and bare containers.
+/// Checks objects, archives, shared libraries, executables and bare containers, and the folders and
+/// wheels that hold such files.
+///
+/// Each file of a folder or wheel is judged alone, and passed over if it has no device code.
 pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
-    let (mut inputs, mut unreadable) = (Vec::new(), Vec::new());
+    let (mut inputs, mut packages, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
     for path in output::distinct(paths) {
-        match Input::open(path) {
-            Ok(input) => inputs.push(input),
+        match Package::open(path) {
+            Ok(package) if package.form != Form::File => packages.push(package),
+            Ok(_) => match Input::open(path) {
+                Ok(input) => inputs.push(input),
+                Err(error) => unreadable.push(error),
+            },
             Err(error) => unreadable.push(error),
         }
     }
-    verify_inputs(&inputs, unreadable, options)
+    verify_inputs(&inputs, &packages, unreadable, options)
 }
 
 /// `unreadable` has the errors of the inputs that could not be opened.
 pub(super) fn verify_inputs(
     inputs: &[Input],
+    packages: &[Package],
     mut unreadable: Vec<Error>,
     options: &Options,
 ) -> Result<Report> {
     let saved_list = model::SavedList::read(options)?;
+    let (packages, of_packaged_files) =
+        packaged::judge_files(packages, options, saved_list.as_ref());
     let parts = model::read_parts(inputs, &mut unreadable);
-    target_names::check(options, &parts)?;
+
+    let packaged_images = packages.iter().flat_map(|it| &it.files).flat_map(|file| &file.images);
+    let images = Vec::from_iter(parts.iter().flat_map(Part::all_images).chain(packaged_images));
+    target_names::check(options, &images)?;
 
     let (line, log) = (Line::default(), Log::default());
-    let mut links = Vec::new();
-    for (index, offered) in split_into_links(&parts, options).into_iter().enumerate() {
-        let mut command = Command::of_unknown_link(&offered, options);
-        command.is_complete &= unreadable.is_empty();
-        let taken = offered.clone();
-        links.push(Link::new(LinkId(index), offered, taken, command, &line, &log, options));
-    }
-
     let model = Model {
         options,
         inputs,
         parts: &parts,
-        links,
+        links: links_of(&parts, unreadable.is_empty(), &line, &log, options),
         libraries: Vec::new(),
+        packages: &packages,
         log: &log,
-        saved_list,
+        saved_list: saved_list.as_ref(),
         unreadable: &unreadable,
         is_one_link: false,
+        is_packaged_file: false,
         is_incomplete: false,
     };
-    if model.has_no_device_code() && !options.selection.is_everything() {
+    let selection = &options.selection;
+    if model.own_files_lack_device_code()
+        && packages.iter().all(|package| package.has_no_device_code(selection))
+        && !selection.is_everything()
+    {
         bail!("the selection matches no device code; `fatsaw list` shows what there is");
     }
-    Ok(engine::judge(&model, Vec::new()))
+
+    let mut report = Report::merged([engine::judge(&model, Vec::new()), of_packaged_files]);
+    report.packages = packages.iter().map(|package| package.summary(selection)).collect();
+    if options.deny_skipped {
+        report.deny_skipped_checks(&options.allowed);
+    }
+    Ok(report)
+}
+
+pub(super) fn links_of<'p>(
+    parts: &'p [Part<'p>],
+    has_all_parts: bool,
+    line: &'p Line,
+    log: &'p Log,
+    options: &'p Options,
+) -> Vec<Link<'p>> {
+    let mut links = Vec::new();
+    for (index, offered) in split_into_links(parts, options).into_iter().enumerate() {
+        let mut command = Command::of_unknown_link(&offered, options);
+        command.is_complete &= has_all_parts;
+        let taken = offered.clone();
+        links.push(Link::new(LinkId(index), offered, taken, command, line, log, options));
+    }
+    links
 }
 
 /// Each linked file stands alone. All objects go into one link, or those of each file into one.

@@ -9,8 +9,9 @@ use std::sync::mpsc;
 
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::{head_of, may_hold_device_code, wheel};
+use super::{head_of, may_hold_device_code};
 use crate::error::error;
+use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Error, parallel};
 
@@ -52,16 +53,17 @@ struct Walk {
 /// goes by its real name where it has one in the folder.
 pub(super) fn walk(root: &Path) -> (Vec<Found>, Vec<Error>) {
     let mut walk = Walk::default();
-    walk.enter(root, root, false);
+    let progress = Progress::open_ended("searching", "files");
+    walk.enter(root, root, false, &progress);
     while let Some(link) = walk.pending_links.pop_first() {
-        walk.enter(root, &link, true);
+        walk.enter(root, &link, true, &progress);
     }
     walk.errors.sort_by_key(Error::to_string);
     (walk.found, walk.errors)
 }
 
 impl Walk {
-    fn enter(&mut self, root: &Path, start: &Path, is_link: bool) {
+    fn enter(&mut self, root: &Path, start: &Path, is_link: bool, progress: &Progress) {
         let real = match start.canonicalize() {
             Ok(real) => real,
             Err(error) if is_link && leads_nowhere(&error) => return,
@@ -76,7 +78,7 @@ impl Walk {
         }
 
         let mut files = Vec::new();
-        for sighting in look_at(start, &real) {
+        for sighting in look_at(start, &real, progress) {
             match sighting {
                 Sighting::File { path, identity, is_wheel } => {
                     files.push((path, identity, is_wheel))
@@ -110,8 +112,9 @@ fn unreadable(path: &Path, cause: io::Error) -> Error {
     error!("{}: cannot read it: {cause}", show_path(path))
 }
 
-fn look_at(start: &Path, real: &Path) -> Vec<Sighting> {
+fn look_at(start: &Path, real: &Path, progress: &Progress) -> Vec<Sighting> {
     if !real.is_dir() {
+        progress.advance(1);
         return Vec::from_iter(if real.is_file() { look_at_file(start) } else { None });
     }
 
@@ -121,6 +124,7 @@ fn look_at(start: &Path, real: &Path) -> Vec<Sighting> {
     builder.build_parallel().run(|| {
         let sender = sender.clone();
         Box::new(move |entry| {
+            progress.advance(1);
             if let Some(sighting) = look_at_entry(entry) {
                 let _ = sender.send(sighting);
             }
@@ -134,7 +138,7 @@ fn look_at(start: &Path, real: &Path) -> Vec<Sighting> {
 fn look_at_entry(entry: Result<DirEntry, ignore::Error>) -> Option<Sighting> {
     let entry = match entry {
         Ok(entry) => entry,
-        Err(error) => return Some(Sighting::Failure(Error::new(error))),
+        Err(error) => return Some(Sighting::Failure(walk_error(error))),
     };
     let file_type = entry.file_type()?;
     if file_type.is_symlink() && entry.depth() > 0 {
@@ -146,6 +150,16 @@ fn look_at_entry(entry: Result<DirEntry, ignore::Error>) -> Option<Sighting> {
     }
 }
 
+fn walk_error(error: ignore::Error) -> Error {
+    match error {
+        ignore::Error::WithDepth { err, .. } => walk_error(*err),
+        ignore::Error::WithPath { path, err } => {
+            error!("{}: cannot read it: {err}", show_path(path))
+        }
+        other => Error::new(other),
+    }
+}
+
 fn look_at_file(path: &Path) -> Option<Sighting> {
     sniff(path).unwrap_or_else(|error| Some(Sighting::Failure(unreadable(path, error))))
 }
@@ -154,7 +168,7 @@ fn sniff(path: &Path) -> io::Result<Option<Sighting>> {
     let file = File::open(path)?;
     let head = head_of(&file)?;
     // Many other things are zip files too, such as Java's archives and NumPy's data.
-    let is_wheel = wheel::is_zip(&head) && path.extension().is_some_and(|it| it == "whl");
+    let is_wheel = path.extension().is_some_and(|it| it == "whl");
     if !is_wheel && !may_hold_device_code(&head) {
         return Ok(None);
     }

@@ -3,6 +3,7 @@
 //! A verb opens each of its arguments as a [`Package`], and then each file of that as an [`Input`].
 //! A file that is named directly is a package of one.
 
+mod code;
 mod folder;
 mod names;
 pub(crate) mod new_folder;
@@ -11,21 +12,27 @@ mod record;
 pub(crate) mod wheel;
 pub(crate) mod work;
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::code::PackageSummary;
+pub(crate) use self::code::{Duty, FileCode, PackageCode};
+use self::code::{LooseSet, SetInMember};
 pub use self::names::without_version;
 use self::wheel::Wheel;
-use crate::error::Within;
-use crate::format::Magic;
+use crate::error::{Within, error};
+use crate::format::{Magic, bundle};
+use crate::manifest::{ExtractedImage, Manifest};
 use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Error, Input, Member, Result, manifest, parallel};
 
 /// Each open file of a wheel takes its inflated size in the temporary folder.
 const MOST_OPEN_FILES: usize = 8;
+const LONGEST_MAGIC_NUMBER: usize = bundle::MAGIC.len();
 
 /// One argument of a verb.
 pub struct Package {
@@ -60,6 +67,8 @@ pub struct PackagedFile {
     /// Its name inside the package, which is empty if it is the package itself.
     pub name: PathBuf,
     pub(crate) source: Source,
+    /// The fat binary that `extract` took it from.
+    extracted_from: Option<LooseSet>,
 }
 
 pub(crate) enum Source {
@@ -74,19 +83,43 @@ impl Package {
         let form = form_of(path);
         let mut package = Self { path: path.into(), form, files: Vec::new(), errors: Vec::new() };
         match form {
-            Form::File => {
-                let name = PathBuf::new();
-                package.files.push(PackagedFile {
-                    path: path.into(),
-                    name,
-                    source: Source::Argument,
-                });
-            }
+            Form::File => package.add_file(path.into(), PathBuf::new(), Source::Argument),
             Form::Wheel => package.add_wheel(path, Path::new(""))?,
-            Form::Folder | Form::ExtractedFolder => package.add_folder(),
+            Form::Folder => package.add_folder(),
+            Form::ExtractedFolder => {
+                package.add_folder();
+                package.apply_manifest(&Manifest::read(path)?)?;
+            }
         }
         package.files.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(package)
+    }
+
+    fn add_file(&mut self, path: PathBuf, name: PathBuf, source: Source) {
+        self.files.push(PackagedFile { path, name, source, extracted_from: None });
+    }
+
+    /// Notes which images belong together. The host objects have given their device code to those
+    /// images, so they are no files to judge.
+    fn apply_manifest(&mut self, manifest: &Manifest) -> Result<()> {
+        let mut origins = HashMap::new();
+        for ExtractedImage { path, image, host } in &manifest.images {
+            let path = manifest::resolve(&self.path, path)?;
+            if !path.is_file() {
+                let name = show_path(&path);
+                self.errors.push(error!("{name}: it is missing, though the manifest lists it"));
+            }
+            let set = SetInMember::of(image);
+            origins.insert(path, LooseSet::Extracted { place: image.place(), host: *host, set });
+        }
+
+        let hosts = manifest.hosts.iter().flatten();
+        let hosts: HashSet<_> = hosts.map(|host| self.path.join(&host.path)).collect();
+        self.files.retain(|file| !hosts.contains(&file.path));
+        for file in &mut self.files {
+            file.extracted_from = origins.remove(&file.path);
+        }
+        Ok(())
     }
 
     fn add_folder(&mut self) {
@@ -95,7 +128,7 @@ impl Package {
         for folder::Found { name, is_wheel, placement } in found {
             let path = self.path.join(&name);
             if !is_wheel {
-                self.files.push(PackagedFile { path, name, source: Source::InFolder(placement) });
+                self.add_file(path, name, Source::InFolder(placement));
             } else if let Err(error) = self.add_wheel(&path, &name) {
                 self.errors.push(error);
             }
@@ -106,11 +139,10 @@ impl Package {
         let wheel = Arc::new(Wheel::open(path).within(|| show_path(path))?);
         for found in wheel.entries_with_code() {
             match found {
-                Ok((entry, inner)) => self.files.push(PackagedFile {
-                    path: path.join(&inner),
-                    name: name.join(&inner),
-                    source: Source::InWheel { wheel: Arc::clone(&wheel), entry },
-                }),
+                Ok((entry, inner)) => {
+                    let source = Source::InWheel { wheel: Arc::clone(&wheel), entry };
+                    self.add_file(path.join(&inner), name.join(&inner), source);
+                }
                 Err(error) => self.errors.push(error),
             }
         }
@@ -140,9 +172,11 @@ impl PackagedFile {
         matches!(self.source, Source::InWheel { .. })
     }
 
-    /// In a package, an archive's members for other systems are passed over as such files are.
-    pub(crate) fn passes_over(&self, member: &Member<'_>) -> bool {
-        self.name_in_package().is_some() && matches!(Magic::of(member.data), Magic::Foreign(_))
+    /// In a package, an archive for another system is passed over, as that system's objects are.
+    pub(crate) fn is_for_other_system(&self, members: &[Member<'_>]) -> bool {
+        self.name_in_package().is_some()
+            && members.iter().any(|member| matches!(Magic::of(member.data), Magic::Foreign(_)))
+            && !members.iter().any(|member| may_hold_device_code(member.data))
     }
 }
 
@@ -182,5 +216,24 @@ fn head_of(file: impl Read) -> std::io::Result<Vec<u8>> {
 
 /// Files for other systems, such as the Windows launchers in many wheels, are not ours to judge.
 fn may_hold_device_code(head: &[u8]) -> bool {
-    !matches!(Magic::of(head), Magic::Unknown | Magic::LinkerScript | Magic::Foreign(_))
+    // Most files of an installation are text, and telling kinds of text apart is slow.
+    match Magic::of(&head[..head.len().min(LONGEST_MAGIC_NUMBER)]) {
+        Magic::Unknown | Magic::LinkerScript | Magic::Ptx => is_ptx(head),
+        Magic::Foreign(_) => false,
+        _ => true,
+    }
+}
+
+/// Source code that quotes PTX is no PTX, whose first directive must be `.version`.
+fn is_ptx(head: &[u8]) -> bool {
+    let mut rest = head.trim_ascii_start();
+    loop {
+        let end_of_comment: &[u8] = match rest {
+            [b'/', b'/', ..] => b"\n",
+            [b'/', b'*', ..] => b"*/",
+            _ => return rest.starts_with(b".version") && Magic::of(head) == Magic::Ptx,
+        };
+        let Some(end) = memchr::memmem::find(rest, end_of_comment) else { return false };
+        rest = rest[end + end_of_comment.len()..].trim_ascii_start();
+    }
 }

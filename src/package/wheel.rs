@@ -49,6 +49,10 @@ impl Wheel {
 
     fn check_entries(&self, size: u64) -> Result<()> {
         let mut archive = self.archive();
+        // The zip reader shows only one of the entries that share a name.
+        if archive.has_duplicate_names() {
+            bail!("it has two entries of one name");
+        }
         let (mut inflated_size, mut names) = (0u64, HashSet::new());
         for index in 0..archive.len() {
             let entry = archive.by_index_raw(index).within(|| "damaged wheel")?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Request;
+use super::common::loose_sets;
 use crate::check::finding::Cause;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
@@ -54,6 +55,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     for gpu in BTreeSet::from_iter(required.iter().filter(|gpu| !gpu.is_virtual())) {
         note_reliance_on_ptx(model, gpu, &mut verdict);
     }
+
+    verdict.findings.extend(loose_sets::missing_targets(model));
 
     if model.has_no_device_code() {
         for gpu in required {

@@ -1,16 +1,16 @@
 //! The images differ from a saved list. Sizes, folders and the hashes in relink's member names
-//! change from build to build, and do not count.
+//! change from build to build, and do not count. A file of a package goes by its name in there.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use super::Request;
 use super::common::selected;
-use crate::Image;
 use crate::check::model::{Model, SavedList};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::naming::NV_LINK_SECTIONS;
 use crate::text::{count, show, show_path};
+use crate::{Image, package};
 
 /// For the description of each image, how many more there are than the list has.
 type Surplus = BTreeMap<String, isize>;
@@ -19,22 +19,54 @@ pub(super) fn request(model: &Model<'_>) -> Request {
     Request::made_if(model.saved_list.is_some(), "--expect")
 }
 
+/// An image, and the name of its file inside its package.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    image: &'a Image,
+    path_in_package: Option<&'a str>,
+}
+
+/// How much of a file's name takes part in the comparison.
+#[derive(Clone, Copy)]
+enum Naming {
+    /// A single file may have been renamed.
+    Nothing,
+    BaseName,
+    /// Both sides come from packages.
+    PathInPackage,
+}
+
 pub(super) fn check(model: &Model<'_>) -> Verdict {
     let mut verdict = Verdict::default();
-    let Some(list) = &model.saved_list else { return verdict };
+    let Some(list) = model.saved_list else { return verdict };
+    let selection = &model.options.selection;
     let mut actual = Vec::new();
     for file in model.judged_files() {
-        let images = selected::all_images(file.parts, &model.options.selection, &mut verdict);
-        actual.extend(images.into_iter().map(|(_, image)| image));
+        let images = selected::all_images(file.parts, selection, &mut verdict);
+        actual.extend(images.into_iter().map(|(_, image)| Entry { image, path_in_package: None }));
     }
+    if model.is_packaged_file {
+        return verdict;
+    }
+    for file in model.packages.iter().flat_map(|code| &code.files) {
+        let path_in_package = Some(file.name.as_str());
+        actual
+            .extend(file.selected_images(selection).map(|image| Entry { image, path_in_package }));
+    }
+    let expected = Vec::from_iter(list.images.iter().map(|listed| Entry {
+        image: &listed.image,
+        path_in_package: listed.path_in_package.as_deref(),
+    }));
 
     // No runtime loads the inputs that a relink has kept, so they count only if the list has them.
-    if !list.images.iter().any(is_kept_input) {
-        actual.retain(|image| !is_kept_input(image));
+    if !expected.iter().any(|entry| is_kept_input(entry.image)) {
+        actual.retain(|entry| !is_kept_input(entry.image));
     }
-    let surplus = compare(&actual, &list.images);
+    let surplus = compare(&actual, &expected);
     if !surplus.is_empty() {
-        let has_unlisted = model.judged_parts().any(|part| part.unseen_code().is_some());
+        let mut packaged_files = model.packages.iter().flat_map(|code| &code.files);
+        let has_unlisted = model.judged_parts().any(|part| part.unseen_code().is_some())
+            || packaged_files.any(|file| file.has_unlisted_code);
         verdict.add(finding(list, surplus, has_unlisted));
     }
     verdict
@@ -45,30 +77,46 @@ fn is_kept_input(image: &Image) -> bool {
     image.section.as_ref().is_some_and(|section| section.starts_with(after_relink))
 }
 
-fn compare(actual: &[&Image], expected: &[Image]) -> Surplus {
-    // A single file may have been renamed.
-    let actual_files = HashSet::<_>::from_iter(actual.iter().map(|image| &image.file));
-    let expected_files = HashSet::<_>::from_iter(expected.iter().map(|image| &image.file));
-    let names_files = actual_files.len() > 1 || expected_files.len() > 1;
+fn compare(actual: &[Entry<'_>], expected: &[Entry<'_>]) -> Surplus {
+    let sides = [actual, expected];
+    let naming = if sides.iter().all(|side| side.is_empty() || has_packaged_files(side)) {
+        Naming::PathInPackage
+    } else if sides.into_iter().any(has_several_files) {
+        Naming::BaseName
+    } else {
+        Naming::Nothing
+    };
 
     let mut surplus = Surplus::new();
-    for image in actual {
-        *surplus.entry(describe(image, names_files)).or_default() += 1;
+    for &entry in actual {
+        *surplus.entry(describe(entry, naming)).or_default() += 1;
     }
-    for image in expected {
-        *surplus.entry(describe(image, names_files)).or_default() -= 1;
+    for &entry in expected {
+        *surplus.entry(describe(entry, naming)).or_default() -= 1;
     }
     surplus.retain(|_, difference| *difference != 0);
     surplus
 }
 
-fn describe(image: &Image, names_file: bool) -> String {
-    let file = if names_file { image.file.rsplit('/').next() } else { None };
+fn has_packaged_files(entries: &[Entry<'_>]) -> bool {
+    entries.iter().any(|entry| entry.path_in_package.is_some())
+}
+
+fn has_several_files(entries: &[Entry<'_>]) -> bool {
+    entries.iter().any(|entry| entry.image.file != entries[0].image.file)
+}
+
+fn describe(Entry { image, path_in_package }: Entry<'_>, naming: Naming) -> String {
+    let file = match (naming, path_in_package) {
+        (Naming::Nothing, _) => None,
+        (Naming::PathInPackage, Some(path)) => Some(package::without_version(path)),
+        _ => image.file.rsplit('/').next().map(str::to_owned),
+    };
     let mut member = image.member.as_deref();
     if member.is_some_and(|name| name.starts_with("fatsaw-")) {
         member = Some("fatsaw-*.o");
     }
-    let place = match (file, member) {
+    let place = match (file.as_deref(), member) {
         (None, None) => String::new(),
         (None, Some(name)) | (Some(name), None) => format!("{name}: "),
         (Some(file), Some(member)) => format!("{file}({member}): "),

@@ -40,6 +40,7 @@ pub(super) use self::part::{FileId, Part, PartId, read_parts};
 pub(super) use self::saved_list::SavedList;
 use super::Options;
 use super::command::log::Log;
+use crate::package::PackageCode;
 use crate::{Error, Input, Member};
 
 pub(super) struct Model<'p> {
@@ -53,11 +54,15 @@ pub(super) struct Model<'p> {
     /// The shared libraries on `explain`'s link line. What is inside them is not this link's doing,
     /// so only the checks that look at the whole process see them.
     pub libraries: Vec<Link<'p>>,
+    /// The folders and wheels. Their files have been judged already, each in a model of its own.
+    pub packages: &'p [PackageCode<'p>],
     pub log: &'p Log,
-    pub saved_list: Option<SavedList<'p>>,
+    pub saved_list: Option<&'p SavedList<'p>>,
     pub unreadable: &'p [Error],
     /// The inputs are those of one link, as in `explain`.
     pub is_one_link: bool,
+    /// The input is one file of a package, so the requests about the whole are answered later.
+    pub is_packaged_file: bool,
     /// An input that may matter is left out, so no check can pass.
     pub is_incomplete: bool,
 }
@@ -107,8 +112,14 @@ impl<'p> Model<'p> {
         self.links.iter().map(Link::selected_image_count).sum()
     }
 
-    /// Whether it is certain that no input has a selected image.
+    /// Whether it is certain that no input has a selected image. For a package, each request asks
+    /// that of the whole.
     pub fn has_no_device_code(&self) -> bool {
+        !self.is_packaged_file && self.packages.is_empty() && self.own_files_lack_device_code()
+    }
+
+    /// Like [`Self::has_no_device_code`], whatever the packages hold.
+    pub fn own_files_lack_device_code(&self) -> bool {
         self.unreadable.is_empty()
             && self.parts.iter().all(|part| part.unseen_code().is_none())
             && self.all_links().all(|link| link.selected_image_count() == 0)

@@ -4,20 +4,21 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use crate::Result;
 use crate::check::Options;
 use crate::error::{Within, bail};
+use crate::listing::ListedImage;
 use crate::text::show_path;
-use crate::{Image, Result};
 
 pub(in crate::check) struct SavedList<'p> {
     pub path: &'p Path,
-    pub images: Vec<Image>,
+    pub images: Vec<ListedImage>,
 }
 
 #[derive(Deserialize)]
 struct Listing {
     schema: u64,
-    images: Vec<Image>,
+    images: Vec<ListedImage>,
 }
 
 impl<'p> SavedList<'p> {
@@ -27,7 +28,7 @@ impl<'p> SavedList<'p> {
     }
 }
 
-fn read_images(path: &Path) -> Result<Vec<Image>> {
+fn read_images(path: &Path) -> Result<Vec<ListedImage>> {
     let text = std::fs::read(path).within(|| "cannot read it")?;
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
     match serde_json::from_slice(text).within(|| "it is not what `fatsaw list --json` prints")? {

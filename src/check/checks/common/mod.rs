@@ -3,6 +3,7 @@
 pub(super) mod clashes;
 pub(super) mod host_symbols;
 pub(super) mod kernel_excess;
+pub(super) mod loose_sets;
 pub(super) mod seals;
 pub(super) mod selected;
 pub(super) mod undefined_on_device;

@@ -1,0 +1,235 @@
+//! The device code of a whole folder or wheel, as it is known after its files have been closed.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::{Form, Package, PackagedFile};
+use crate::inventory::{FatBinary, Host};
+use crate::target::{ServedGpu, ServedGpus};
+use crate::text::{raw, show_path};
+use crate::{Container, Format, Image, Inventory, Kind, Selection};
+
+/// What a folder or wheel holds, in sum.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct PackageSummary {
+    /// The folder or wheel, as it was named.
+    pub path: String,
+    /// `folder`, `extracted-folder` or `wheel`.
+    pub form: &'static str,
+    /// How many of its files have selected images.
+    pub files: usize,
+    /// How many images are selected.
+    pub images: usize,
+    /// The bytes of those images, as they are stored in their files.
+    pub stored_size: u64,
+    /// Whether all of its device code could be read. If not, no GPU counts as served.
+    pub complete: bool,
+    /// The known GPUs that every file with device code serves, whatever the selected targets.
+    pub gpus: Vec<ServedGpu>,
+}
+
+pub(crate) struct PackageCode<'p> {
+    pub package: &'p Package,
+    pub files: Vec<FileCode>,
+}
+
+#[derive(Default)]
+pub(crate) struct FileCode {
+    /// Inside the package.
+    pub name: String,
+    /// The selected images, and those that are left out only for their targets.
+    pub images: Vec<Image>,
+    pub duty: Duty,
+    served: ServedGpus,
+    /// Some of the images are in ordinary data sections.
+    pub has_unlisted_code: bool,
+    /// It may have more device code than these images.
+    pub is_incomplete: bool,
+}
+
+/// What a file must do for a required GPU.
+#[derive(Default)]
+pub(crate) enum Duty {
+    /// It must serve the GPU by itself.
+    #[default]
+    Alone,
+    InSet(LooseSet),
+    /// Bare bitcode for no processor, such as `libdevice.10.bc`, is for a compiler to read.
+    CompilerLibrary,
+}
+
+/// Files that each hold code for one GPU, and of which a program loads those that suit its GPU.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LooseSet {
+    /// They lie in one folder, or in folders whose names differ only where they name the GPU.
+    SideBySide(PathBuf),
+    /// `extract` took them from one fat binary.
+    Extracted { place: String, host: Option<usize>, set: SetInMember },
+}
+
+/// Tells the sets of one member apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SetInMember {
+    FatBinary(usize),
+    /// Containers that hold one image each make a set for each language.
+    Language {
+        kind: Kind,
+        is_linked: bool,
+    },
+}
+
+impl SetInMember {
+    pub fn of(image: &Image) -> Self {
+        if matches!(image.container, Container::BundleSection | Container::OffloadBinary) {
+            Self::Language { kind: image.kind, is_linked: image.linked }
+        } else {
+            Self::FatBinary(image.fat_binary)
+        }
+    }
+}
+
+impl FileCode {
+    pub fn new(file: &PackagedFile) -> Self {
+        Self { name: raw(file.name.as_os_str().as_bytes()), ..Self::default() }
+    }
+
+    /// Adds one member of `file`, with the containers that its inventory does not list.
+    pub fn add_member(
+        &mut self,
+        file: &PackagedFile,
+        inventory: &Inventory<'_>,
+        unlisted: &[FatBinary<'_>],
+        selection: &Selection,
+    ) {
+        self.duty = duty_of(file, inventory);
+        if !selection.has_member(&inventory.member) {
+            return;
+        }
+        if matches!(self.duty, Duty::Alone) {
+            self.served.add(inventory, selection);
+        }
+
+        self.has_unlisted_code |= !unlisted.is_empty();
+        let images = inventory.images().chain(unlisted.iter().flat_map(|it| &it.images));
+        self.images.extend(images.filter(|it| selection.has_image_for_any_target(it)).cloned());
+    }
+
+    pub fn selected_images(&self, selection: &Selection) -> impl Iterator<Item = &Image> {
+        self.images.iter().filter(|image| selection.has_image(image))
+    }
+}
+
+fn duty_of(file: &PackagedFile, inventory: &Inventory<'_>) -> Duty {
+    if let Some(set) = &file.extracted_from {
+        return Duty::InSet(set.clone());
+    }
+    if inventory.member.name.is_some() || !matches!(inventory.host, Host::None) {
+        return Duty::Alone;
+    }
+    let Some(first) = inventory.images().next() else { return Duty::Alone };
+    if !first.names_processor() {
+        let is_library = first.container == Container::Bare && first.format == Format::Bitcode;
+        return if is_library { Duty::CompilerLibrary } else { Duty::Alone };
+    }
+    let gpu = first.target.processor();
+    if inventory.images().any(|image| image.target.processor() != gpu) {
+        return Duty::Alone;
+    }
+
+    let mut folder = PathBuf::new();
+    for component in file.name.parent().into_iter().flatten() {
+        let name = component.to_string_lossy().replace('_', "");
+        folder.push(if name.contains(&gpu.replace('_', "")) { "*".as_ref() } else { component });
+    }
+    Duty::InSet(LooseSet::SideBySide(folder))
+}
+
+impl LooseSet {
+    pub fn label(&self, package: &Path) -> String {
+        match self {
+            Self::SideBySide(folder) => {
+                let folder = PathBuf::from_iter(package.iter().chain(folder));
+                format!("the files for single GPUs in {}", show_path(folder))
+            }
+            Self::Extracted { place, .. } => {
+                format!("the images of {place} in {}", show_path(package))
+            }
+        }
+    }
+}
+
+impl PackageCode<'_> {
+    pub fn is_complete(&self) -> bool {
+        self.package.errors.is_empty() && !self.files.iter().any(|file| file.is_incomplete)
+    }
+
+    pub fn selected_images(&self, selection: &Selection) -> impl Iterator<Item = &Image> {
+        self.files.iter().flat_map(|file| file.selected_images(selection))
+    }
+
+    /// Whether it is certain that it has no selected image.
+    pub fn has_no_device_code(&self, selection: &Selection) -> bool {
+        self.is_complete() && self.selected_images(selection).next().is_none()
+    }
+
+    pub fn has_only_compiler_libraries(&self) -> bool {
+        let mut files = self.files.iter().filter(|file| !file.images.is_empty()).peekable();
+        files.peek().is_some() && files.all(|file| matches!(file.duty, Duty::CompilerLibrary))
+    }
+
+    pub fn loose_sets(&self) -> BTreeMap<&LooseSet, Vec<&Image>> {
+        let mut sets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for file in self.files.iter().filter(|file| !file.images.is_empty()) {
+            if let Duty::InSet(set) = &file.duty {
+                sets.entry(set).or_default().extend(&file.images);
+            }
+        }
+        sets
+    }
+
+    pub fn summary(&self, selection: &Selection) -> PackageSummary {
+        let files = self.files.iter().filter(|it| it.selected_images(selection).next().is_some());
+        let sizes = self.selected_images(selection).map(|image| image.stored_size);
+        PackageSummary {
+            path: raw(self.package.path.as_os_str().as_bytes()),
+            form: match self.package.form {
+                Form::Wheel => "wheel",
+                Form::ExtractedFolder => "extracted-folder",
+                Form::Folder | Form::File => "folder",
+            },
+            files: files.count(),
+            images: self.selected_images(selection).count(),
+            stored_size: sizes.fold(0, u64::saturating_add),
+            complete: self.is_complete(),
+            gpus: if self.is_complete() { self.served_gpus() } else { Vec::new() },
+        }
+    }
+
+    /// Each file is judged alone, so one that has only another vendor's code serves no GPU of this.
+    fn served_gpus(&self) -> Vec<ServedGpu> {
+        let files = self.files.iter().filter(|file| !file.images.is_empty());
+        let alone = files.filter(|file| matches!(file.duty, Duty::Alone));
+        let mut lists = Vec::from_iter(alone.map(|file| file.served.gpus()));
+        for images in self.loose_sets().into_values() {
+            let mut served = ServedGpus::default();
+            served.add_fat_binary(&images);
+            lists.push(served.gpus());
+        }
+        lists.into_iter().reduce(served_by_both).unwrap_or_default()
+    }
+}
+
+fn served_by_both(first: Vec<ServedGpu>, second: Vec<ServedGpu>) -> Vec<ServedGpu> {
+    let mut both = Vec::new();
+    for mut served in first {
+        if let Some(other) = second.iter().find(|other| other.gpu == served.gpu) {
+            served.needs_compiling |= other.needs_compiling;
+            both.push(served);
+        }
+    }
+    both
+}

@@ -1,0 +1,41 @@
+//! The summary that `list` and `verify` give of a folder or wheel.
+
+use fatsaw::PackageSummary;
+use fatsaw::text::{count, show};
+use indicatif::HumanBytes;
+
+use crate::render;
+
+pub fn summarize(package: &PackageSummary) {
+    let path = show(&package.path);
+    if package.images == 0 && package.complete {
+        return render::say(format_args!("{path}: no images"));
+    }
+    render::say(format_args!(
+        "{path}: {} in {}, {} stored\n  {}",
+        count(package.images, "image"),
+        count(package.files, "file"),
+        HumanBytes(package.stored_size),
+        served_gpus(package)
+    ));
+}
+
+fn served_gpus(package: &PackageSummary) -> String {
+    if !package.complete {
+        return "it may have more device code, so it is not known which GPUs are served".to_owned();
+    }
+    let (mut ready, mut compiled) = (Vec::new(), Vec::new());
+    for served in &package.gpus {
+        let names = if served.needs_compiling { &mut compiled } else { &mut ready };
+        names.push(served.gpu.to_string());
+    }
+
+    let mut lines = Vec::new();
+    if !ready.is_empty() {
+        lines.push(format!("served by everything: {}", ready.join(", ")));
+    }
+    if !compiled.is_empty() {
+        lines.push(format!("served only if the driver compiles code: {}", compiled.join(", ")));
+    }
+    if lines.is_empty() { "no GPU is served by everything".to_owned() } else { lines.join("\n  ") }
+}
