@@ -105,7 +105,8 @@ impl Listing {
 
     fn add_packages(&mut self, packages: &[Package], options: &Options) {
         let files = Vec::from_iter(packages.iter().flat_map(|package| &package.files));
-        let listings = package::few_at_a_time("reading", &files, |it| Self::with_code_of(it, options));
+        let listings =
+            package::few_at_a_time("reading", &files, |it| Self::with_code_of(it, options));
 
         let mut listings = listings.into_iter();
         for package in packages {

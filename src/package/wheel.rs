@@ -60,7 +60,7 @@ impl Wheel {
             if !name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
                 bail!("its entry {} leads outside the wheel", show(entry.name_raw()));
             }
-            if !entry.is_dir() && !names.insert(name) {
+            if !entry.is_dir() && !names.insert(Path::new(".").join(name)) {
                 bail!("it has two entries named {}", show(entry.name_raw()));
             }
             inflated_size = inflated_size.saturating_add(entry.size());

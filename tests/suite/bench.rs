@@ -36,3 +36,8 @@ fn the_strip_benchmark_runs_on_a_small_archive() {
         &["4 members, 1 MB", "% device code", "speed-up over cp"],
     );
 }
+
+#[test]
+fn the_tree_benchmark_runs_on_a_small_tree() {
+    assert_mentions(&bench("tree --files 60 --megabytes 2"), &["60 files: list", "wheel of 2 MB"]);
+}

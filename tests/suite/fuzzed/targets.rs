@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use fatsaw::{
     Compress, Compression, Destination, Edit, EditOptions, ExtractOptions, Input, Inventory,
-    Objcopy, Placement, Prune, Renames, Result, Selection, Target, check, relink, response_file,
+    Objcopy, Placement, Prune, Renames, Result, Selection, Target, check, listing, relink,
+    response_file,
 };
 
 /// A folder to work in, with an extracted library whose parts the targets replace.
@@ -46,6 +47,7 @@ impl Bench {
                 self.group(&self.manifest, data);
             }
             "edit" => self.edit(data),
+            "wheel" => self.read_wheel(data),
             "text" => self.parse_text(data),
             _ => panic!("there is no target {target}"),
         }
@@ -88,6 +90,14 @@ impl Bench {
         let paths = [path];
         let _ =
             (check::verify(&paths, &options), relink::groups(&paths, &relink::Options::default()));
+    }
+
+    fn read_wheel(&self, data: &[u8]) {
+        let paths = [self.write("input.whl", data)];
+        let _ = listing::Listing::of(&paths, &listing::Options::default());
+        let mut options = check::Options::default();
+        (options.required_targets, options.max_size) = (vec![target("gfx908")], Some(1));
+        let _ = check::verify(&paths, &options);
     }
 
     fn group(&self, manifest: &[u8], module: &[u8]) {

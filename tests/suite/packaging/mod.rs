@@ -2,3 +2,5 @@
 
 mod diff;
 mod editing;
+mod trees;
+mod zip_reader;
