@@ -11,6 +11,7 @@ use crate::format::archive::{self, Dialect};
 use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
 use crate::inventory::Host;
+use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Input, Inventory, Member, Result, parallel};
 
@@ -146,8 +147,10 @@ impl<'a> Job<'a> {
         planner: impl Fn(&Object<'a>) -> Result<(Plan<'a>, F)> + Sync,
     ) -> Result<Vec<F>> {
         let is_dry_run = self.options.destination.is_none();
+        let progress = Progress::of_items("editing", self.selected.len(), "objects");
         let outcomes = self.survey(|object| {
             let (mut plan, found) = planner(object)?;
+            progress.advance(1);
             if let [Step::ReplaceMember(data)] = &mut plan.steps[..] {
                 return Ok((
                     Some(Edited { data: std::mem::take(data), symbols: Vec::new() }),

@@ -127,13 +127,17 @@ pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<Edit
         Edit::Rename(_) | Edit::Redefine(_) | Edit::Objcopy(_) => Vec::new(),
         _ => Unsupported::warnings(&Unsupported::find(inputs, &options.selection)),
     };
-    match run(inputs, edit, options) {
+    with_warnings(run(inputs, edit, options), unsupported)
+}
+
+/// An error gets the warnings too: the code that the edit misses may be code that it passed over.
+fn with_warnings(outcome: Result<EditReport>, passed_over: Vec<String>) -> Result<EditReport> {
+    match outcome {
         Ok(report) => {
-            Ok(EditReport { warnings: [unsupported, report.warnings].concat(), ..report })
+            Ok(EditReport { warnings: [passed_over, report.warnings].concat(), ..report })
         }
-        Err(error) if unsupported.is_empty() => Err(error),
-        // The code that the edit misses may be the code that it cannot read.
-        Err(error) => Err(error!("{error}\n{}", unsupported.join("\n"))),
+        Err(error) if passed_over.is_empty() => Err(error),
+        Err(error) => Err(error!("{error}\n{}", passed_over.join("\n"))),
     }
 }
 

@@ -10,7 +10,7 @@ use super::destination::{self, OutputFile};
 use super::job::Job;
 use super::stepwise::Stepwise;
 use super::{Destination, EditOptions, EditReport, Resized};
-use crate::error::{Within, bail, error};
+use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::bytes::Rope;
 use crate::format::elf::abi;
@@ -30,6 +30,8 @@ struct Run<'r, E: Stepwise> {
     findings: E::Findings,
     has_selected_member: bool,
     report: EditReport,
+    /// The warnings about device code that the edit does not reach.
+    passed_over: Vec<String>,
     progress: Progress,
     staged: Vec<Staged>,
     /// Each file on disk that has been edited, as it was before it was read.
@@ -42,10 +44,9 @@ pub(super) fn edit<E: Stepwise>(
     options: &EditOptions,
 ) -> Result<EditReport> {
     let paths = distinct_arguments(paths, options.destination.as_ref())?;
-    let mut report = EditReport::default();
-    let mut arguments = Vec::new();
+    let (mut arguments, mut passed_over) = (Vec::new(), Vec::new());
     for path in paths {
-        arguments.push(work::find(path, &mut report.warnings)?);
+        arguments.push(work::find(path, &mut passed_over)?);
     }
 
     let items = arguments.iter().flat_map(|argument| &argument.items);
@@ -55,21 +56,19 @@ pub(super) fn edit<E: Stepwise>(
         options,
         findings: E::Findings::default(),
         has_selected_member: false,
-        report,
+        report: EditReport::default(),
+        passed_over,
         progress: Progress::of_items("editing", files.len(), "files"),
         staged: Vec::new(),
         sources: Vec::new(),
     };
     let outcome = destination::with_folder(options.destination.as_ref(), || {
         let outcome = run.edit_all(&arguments, &files);
+        // After a failure, a new folder can only go once it is empty.
         run.staged.clear();
         outcome
     });
-    match outcome {
-        Ok(()) => Ok(run.report),
-        // The code that the edit misses may be in a file that it passed over.
-        Err(error) => Err(error!("{error}\n{}", run.report.warnings.join("\n"))),
-    }
+    super::with_warnings(outcome.map(|()| run.report), run.passed_over)
 }
 
 /// Leaves out what another argument covers, and refuses a destination that cannot take them all.
@@ -88,7 +87,8 @@ fn distinct_arguments<'p>(
             let mut seen = HashSet::new();
             paths.retain(|path| {
                 let real = real(path);
-                !real.ancestors().skip(1).any(|it| all.contains(it)) && seen.insert(real)
+                let is_covered = real.ancestors().skip(1).any(|it| all.contains(it));
+                (!is_covered || work::is_zip_that_walks_miss(&real)) && seen.insert(real)
             });
         }
         Some(destination) => {
@@ -221,7 +221,7 @@ impl<E: Stepwise> Run<'_, E> {
     ) -> Result<()> {
         let input = file.open()?;
         let unsupported = Unsupported::find([&input], &self.options.selection);
-        self.report.warnings.extend(Unsupported::warnings(&unsupported));
+        self.passed_over.extend(Unsupported::warnings(&unsupported));
 
         let mut job = Job::of_part(Some(&input), self.options)?;
         self.has_selected_member |= job.has_selected_member();
@@ -237,7 +237,7 @@ impl<E: Stepwise> Run<'_, E> {
             report.sizes.clear();
         }
         for sizes in &mut report.sizes {
-            sizes.is_in_wheel = matches!(file.source, Source::InWheel { .. });
+            sizes.is_in_wheel = file.is_in_wheel();
         }
         self.report.append(report);
         self.progress.advance(1);

@@ -27,6 +27,11 @@ pub(crate) fn is_folder_or_wheel(path: &Path) -> bool {
     form_of(path) != Form::File
 }
 
+/// In a folder, only a file whose name ends in `.whl` counts as a wheel.
+pub(crate) fn is_zip_that_walks_miss(path: &Path) -> bool {
+    form_of(path) == Form::Wheel && path.extension().is_none_or(|extension| extension != "whl")
+}
+
 pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<Argument> {
     let form = form_of(path);
     let items = match form {
