@@ -41,8 +41,8 @@ pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<Argument> 
             show_path(path)
         ),
         Form::Folder => items_in(path, warnings)?,
-        Form::File if path == Path::new("-") || !path.is_file() => bail!(
-            "{}: it is no file, and beside a folder or a wheel every input must be one",
+        Form::File if !path.is_file() => bail!(
+            "{}: there is no such regular file; beside a folder or a wheel, no input can be a pipe",
             show_path(path)
         ),
         Form::File | Form::Wheel => {

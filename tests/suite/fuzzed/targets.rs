@@ -156,6 +156,12 @@ impl Bench {
             &EditOptions::default(),
         );
 
+        let site = self.folder.join("site");
+        std::fs::create_dir_all(site.join("a.dist-info")).unwrap();
+        std::fs::copy(&sound, site.join("a.o")).unwrap();
+        self.write("site/a.dist-info/RECORD", text);
+        let _ = fatsaw::edit_paths(&[site], &prune(), &EditOptions::default());
+
         let mut options = check::Options::default();
         // Only options of a link line: a word that names a file would have the fuzzer read any.
         let words = text
@@ -196,6 +202,12 @@ fn count_images(input: &Input) -> Result<usize> {
     input.members()?.iter().map(|member| Ok(Inventory::of(member)?.images().count())).sum()
 }
 
+fn prune() -> Edit {
+    let mut prune = Prune::default();
+    (prune.keep, prune.allow_empty) = (vec![target("gfx908"), target("sm_80")], true);
+    Edit::Prune(prune)
+}
+
 fn edits() -> [Edit; 9] {
     let (mut objcopy, mut symbols, mut sections) =
         (Objcopy::default(), Renames::default(), Renames::default());
@@ -203,9 +215,7 @@ fn edits() -> [Edit; 9] {
     objcopy.remove_section(b".comm*").unwrap();
     symbols.add_pattern("^_=x").unwrap();
     sections.add_pattern("entries$=others").unwrap();
-    let (mut prune, mut pack, mut unpack) =
-        (Prune::default(), Compress::default(), Compress::default());
-    (prune.keep, prune.allow_empty) = (vec![target("gfx908"), target("sm_80")], true);
+    let (mut pack, mut unpack) = (Compress::default(), Compress::default());
     (pack.level, unpack.method) = (Some(1), Compression::None);
     [
         Edit::Strip,
@@ -213,7 +223,7 @@ fn edits() -> [Edit; 9] {
         Edit::Objcopy(objcopy.into()),
         Edit::Redefine(symbols),
         Edit::Rename(sections),
-        Edit::Prune(prune),
+        prune(),
         Edit::Compress(pack),
         Edit::Compress(unpack),
         Edit::Place(Placement::LargeFlag),

@@ -213,6 +213,9 @@ fn wheels_and_installed_records_in_a_folder_follow() {
     unpack(&sandbox, "old.whl", "site");
     sandbox.run("cp old.whl site");
     prune(&sandbox, "old.whl -o new.whl");
+    sandbox.run("install -D old.whl zips/named.zip");
+    prune(&sandbox, "zips zips/named.zip --in-place");
+    assert!(sandbox.read("zips/named.zip") == sandbox.read("new.whl"));
 
     for (destination, result) in [("-o copy", "copy"), ("--in-place", "site")] {
         let said = prune(&sandbox, &format!("site {destination}"));
