@@ -10,14 +10,25 @@ use crate::editing::EditArguments;
 /// Compress fat binaries, or inflate them
 ///
 /// An AMD bundle is compressed as a whole, and an NVIDIA fatbin image by image. A note says which
-/// runtimes load the result. Shared libraries and executables shrink with no address moved; a
-/// result that needs more room than they have is refused.
+/// runtimes load the result. Shared libraries and executables shrink with no code or data moved;
+/// a result that needs more room than they have is refused.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
     /// Objects, archives, shared libraries, executables, containers, wheels or folders
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    compression: CompressionArguments,
+    #[command(flatten)]
+    editing: EditArguments,
+    #[command(flatten)]
+    selection: SelectionArguments,
+}
+
+#[derive(Args)]
+#[group(id = "compression")]
+pub struct CompressionArguments {
     /// How to store the images
     #[arg(long, default_value = "zstd")]
     method: Method,
@@ -29,10 +40,20 @@ pub struct Arguments {
     /// 1 become 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=3))]
     bundle_version: Option<u16>,
-    #[command(flatten)]
-    editing: EditArguments,
-    #[command(flatten)]
-    selection: SelectionArguments,
+}
+
+impl CompressionArguments {
+    pub fn resolve(&self) -> Compress {
+        let mut compress = Compress::default();
+        (compress.level, compress.bundle_version) = (self.level, self.bundle_version);
+        compress.method = match self.method {
+            Method::Zstd => Compression::Zstd,
+            Method::Lz4 => Compression::Lz4,
+            Method::Zlib => Compression::Zlib,
+            Method::None => Compression::None,
+        };
+        compress
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -56,14 +77,7 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let mut compress = Compress::default();
-        (compress.level, compress.bundle_version) = (self.level, self.bundle_version);
-        compress.method = match self.method {
-            Method::Zstd => Compression::Zstd,
-            Method::Lz4 => Compression::Lz4,
-            Method::Zlib => Compression::Zlib,
-            Method::None => Compression::None,
-        };
+        let compress = self.compression.resolve();
         self.editing.run(&self.files, &Edit::Compress(compress), self.selection.resolve()?)
     }
 }

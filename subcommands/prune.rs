@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Edit, Prune, Result};
 
+use super::compress::CompressionArguments;
 use crate::Status;
 use crate::arguments::{SelectionArguments, TargetList};
 use crate::editing::EditArguments;
@@ -13,10 +14,11 @@ use crate::editing::EditArguments;
 /// cubin that it runs or a generic target, else PTX or SPIR-V. One that has nothing for any of the
 /// GPUs is reported and left whole. Images outside the selection stay.
 ///
-/// Shared libraries and executables shrink too, and no address in them moves. A fat binary that
-/// something other than a wrapper refers to stays as it is.
+/// Shared libraries and executables shrink too, and no code or data in them moves. A fat binary
+/// that something other than a wrapper refers to stays as it is.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
+#[command(mut_group("compression", |group| group.requires("compress")))]
 pub struct Arguments {
     /// Objects, archives, shared libraries, executables, containers, wheels or folders
     #[arg(required = true, value_name = "FILE")]
@@ -31,6 +33,11 @@ pub struct Arguments {
     /// Empty the fat binaries that have nothing for these GPUs
     #[arg(long)]
     allow_empty: bool,
+    /// Also compress what stays, as `compress` would, in the same rewrite
+    #[arg(long)]
+    compress: bool,
+    #[command(flatten)]
+    compression: CompressionArguments,
     #[command(flatten)]
     editing: EditArguments,
     #[command(flatten)]
@@ -41,6 +48,7 @@ const EXAMPLES: &str = "\
 Examples:
   fatsaw prune libcusparse.so.12 --keep sm_80,sm_90 --out-dir small
   fatsaw prune libfoo.a libbar.so --keep gfx90a --in-place
+  fatsaw prune libnccl.so.2 --keep sm_90 --compress --level 19 --in-place
   fatsaw prune libfoo.so --keep sm_90 --keep-ptx --dry-run";
 
 impl Arguments {
@@ -48,6 +56,9 @@ impl Arguments {
         let mut prune = Prune::default();
         (prune.keep, prune.keep_portable, prune.allow_empty) =
             (TargetList::join(&self.keep), self.keep_ptx, self.allow_empty);
+        if self.compress {
+            prune.compress = Some(self.compression.resolve());
+        }
         self.editing.run(&self.files, &Edit::Prune(prune), self.selection.resolve()?)
     }
 }

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bytes::Rope;
-use crate::format::elf::{Cut, Draft, Elf, Home, Section, Symbol, abi};
-use crate::text::show;
+use crate::format::elf::{Draft, Elf, Holes, Home, Section, Symbol, abi};
+use crate::text::{count, show};
 
 /// One change. Sections and symbols go by their numbers in the input, whatever other steps do.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) enum Step<'a> {
     /// where they fit.
     Refill(usize, Vec<(u64, Rope<'a>)>),
     /// Takes bytes that a `Refill` left unused out of a linked file.
-    Cut(Cut),
+    Cut(Box<Holes>),
     /// Stands for the whole of a member that is a bare container. It is the only step of its plan.
     ReplaceMember(Rope<'a>),
     MoveSymbol {
@@ -108,11 +108,7 @@ impl<'a> Plan<'a> {
                     parts.iter().map(|part| part.1.len()).sum::<u64>()
                 )
             }
-            Step::Cut(cut) => format!(
-                "cut {} unused bytes of {} out of the file",
-                cut.size,
-                section(&cut.section)
-            ),
+            Step::Cut(holes) => describe_holes(elf, holes),
             Step::ReplaceMember(data) => format!("rewrite it with {} bytes", data.len()),
             Step::MoveSymbol { index, value, size } => {
                 format!("give symbol {} the value {value:#x} and the size {size}", symbol(index))
@@ -166,7 +162,7 @@ impl<'a> Plan<'a> {
                 }
                 Step::ReplaceContents(index, data) => draft.elf.sections[index].data = data,
                 Step::Refill(index, parts) => draft.refill_section(index, parts)?,
-                Step::Cut(cut) => draft.cut(cut),
+                Step::Cut(holes) => draft.cut(*holes),
                 Step::ReplaceMember(data) => return Ok(Edited { data, symbols: Vec::new() }),
                 Step::MoveSymbol { index, value, size } => {
                     (draft.symbols[index].value, draft.symbols[index].size) = (value, size)
@@ -219,6 +215,21 @@ impl<'a> Edited<'a> {
     pub fn unchanged(data: &'a [u8]) -> Result<Self> {
         Ok(Self { data: Rope::of(data), symbols: super::index::definitions(data)? })
     }
+}
+
+fn describe_holes(elf: &Elf<'_>, holes: &Holes) -> String {
+    let mut actions = Vec::new();
+    for cut in &holes.cuts {
+        let section = elf.sections[cut.section].place();
+        actions.push(format!("cut {} unused bytes of {section} out of the file", cut.size()));
+    }
+    if holes.room.extra_headers > 0 {
+        actions.push(format!("add {}", count(holes.room.extra_headers, "program header")));
+    }
+    for new in holes.room.moves() {
+        actions.push(format!("move {} to {:#x}", elf.sections[new.section].place(), new.address));
+    }
+    actions.join("; ")
 }
 
 fn hidden_global(name: Vec<u8>) -> Symbol<'static> {

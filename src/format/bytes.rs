@@ -135,25 +135,38 @@ impl<'a> Rope<'a> {
         self.push_zeros((start + self.len).next_multiple_of(alignment.max(1)) - start - self.len);
     }
 
-    /// What is left, of chunks that begin at `start`, without the sorted ranges `removed`.
-    pub fn without(self, mut start: u64, removed: &[Range<u64>]) -> Self {
-        let mut left = Self::default();
-        for chunk in self.chunks {
-            let end = start + chunk.len() as u64;
-            let inside = |offset: u64| (offset.clamp(start, end) - start) as usize;
-            let starts = [start].into_iter().chain(removed.iter().map(|range| range.end));
-            let kept = starts.zip(removed.iter().map(|range| range.start).chain([end]));
-            for range in
-                kept.map(|(from, to)| inside(from)..inside(to)).filter(|range| !range.is_empty())
-            {
-                left.push(match chunk {
-                    Cow::Borrowed(data) => Cow::Borrowed(&data[range]),
-                    Cow::Owned(ref data) => data[range].to_vec().into(),
-                });
+    /// These bytes with each range replaced. None if the ranges overlap or pass the end.
+    pub fn spliced(self, mut splices: Vec<(Range<u64>, Self)>) -> Option<Self> {
+        splices.sort_by_key(|(range, _)| (range.start, range.end));
+        splices.push((self.len..self.len, Self::default()));
+        let (mut new, mut position) = (Self::default(), 0);
+        let mut chunks = self.chunks.into_iter();
+        let (mut chunk, mut used) = (Cow::Borrowed(&[][..]), 0);
+        for (range, replacement) in splices {
+            if range.start < position {
+                return None;
             }
-            start = end;
+            while position < range.end {
+                if used == chunk.len() {
+                    (chunk, used) = (chunks.next()?, 0);
+                }
+                let is_kept = position < range.start;
+                let wanted = if is_kept { range.start } else { range.end } - position;
+                let part = used..used + wanted.min((chunk.len() - used) as u64) as usize;
+                (position, used) = (position + part.len() as u64, part.end);
+                match &mut chunk {
+                    _ if !is_kept => {}
+                    Cow::Borrowed(data) => new.push(&(*data)[part]),
+                    Cow::Owned(data) if part.len() == data.len() => {
+                        new.push(std::mem::take(data));
+                        used = 0;
+                    }
+                    Cow::Owned(data) => new.push(data[part].to_vec()),
+                }
+            }
+            new.append(replacement);
         }
-        left
+        Some(new)
     }
 
     /// Its first chunk.
@@ -186,5 +199,36 @@ impl<'a> Rope<'a> {
 
     pub fn to_vec(&self) -> Vec<u8> {
         self.chunks.concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rope_is_spliced_like_a_vector() {
+        let mut random = fastrand::Rng::with_seed(15);
+        let input: Vec<u8> = (0..=u8::MAX).collect();
+        for _ in 0..500 {
+            let mut rope = Rope::default();
+            for chunk in input.chunks(random.usize(1..100)) {
+                rope.push(if random.bool() { Cow::Borrowed(chunk) } else { chunk.to_vec().into() });
+            }
+            let (mut expected, mut splices, mut end) = (input.clone(), Vec::new(), input.len());
+            while end > 0 && random.u8(..6) > 0 {
+                end = random.usize(..=end);
+                let (start, new) = (random.usize(..=end), vec![7; random.usize(..4)]);
+                expected.splice(start..end, new.clone());
+                splices.push((start as u64..end as u64, Rope::of(new)));
+                end = start;
+            }
+            assert_eq!(rope.spliced(splices).unwrap().to_vec(), expected);
+        }
+
+        for ranges in [[0..9, 8..10], [0..9, 250..257]] {
+            let splices = ranges.map(|range| (range, Rope::default())).to_vec();
+            assert!(Rope::of(&input).spliced(splices).is_none());
+        }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::container;
-use super::repack::{Remarks, repack};
+use super::repack::{Changes, Remarks, repack};
 use crate::edit::job::Job;
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::format::{Magic, compressed, nv_fatbin};
 use crate::inventory::FatBinary;
-use crate::{Compression, Container, Image, Inventory, Result, parallel};
+use crate::{Compression, Container, Image, Inventory, Result, Selection, naming, parallel};
 
 /// How [`Edit::Compress`](crate::Edit::Compress) stores device code. The default is zstd.
 #[derive(Debug, Clone)]
@@ -33,7 +33,13 @@ impl Default for Compress {
 
 /// What compressing one member showed.
 pub(in crate::edit) struct Outcome {
+    effects: Effects,
     remarks: Remarks,
+}
+
+/// What became of the fat binaries of one member.
+#[derive(Default)]
+pub(super) struct Effects {
     /// For each fat binary that changed, its position and which runtimes load it.
     runtimes: Vec<(usize, &'static str)>,
     is_selected: bool,
@@ -48,74 +54,99 @@ impl Stepwise for Compress {
         let selection = &job.options.selection;
         let outcomes = job.apply(|object| {
             let inventory = Inventory::of(&object.member)?;
-            let change = |fat_binary| self.change(fat_binary, |image| selection.has_image(image));
-            let changes =
-                parallel::try_map(&inventory.fat_binaries, change).within(|| object.member)?;
-            let selected = || {
-                inventory.fat_binaries.iter().zip(&changes).enumerate().filter(|(_, (old, _))| {
-                    old.images.iter().any(|image| selection.has_image(image))
-                })
-            };
-            let is_selected = selected().next().is_some();
-            let is_left_out = selected().any(|(_, (old, _))| !is_compressible(old.container));
-            let mut runtimes: Vec<_> = selected()
-                .filter_map(|(index, (_, new))| Some((index, self.runtimes(new.as_ref()?.start()))))
-                .collect();
+            let unchanged = vec![None; inventory.fat_binaries.len()];
+            let (changes, effects) = self
+                .on_top_of(&inventory, selection, unchanged, |_| false)
+                .within(|| object.member)?;
             let (plan, remarks) = repack(&inventory, changes).within(|| object.member)?;
-            runtimes.retain(|(index, _)| !remarks.held.contains_key(index));
-            Ok((
-                plan,
-                Outcome {
-                    remarks,
-                    runtimes,
-                    is_selected,
-                    left_out: if is_left_out { Some(object.member.to_string()) } else { None },
-                },
-            ))
+            Ok((plan, Outcome { effects, remarks }))
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
-        let has_images = outcomes.iter().any(|outcome| outcome.is_selected);
+        let has_images = outcomes.iter().any(|outcome| outcome.effects.is_selected);
         findings.extend(outcomes);
         Ok(has_images)
     }
 
     fn conclude(&self, job: &mut Job<'_>, outcomes: Vec<Outcome>) -> Result<()> {
-        let selection = &job.options.selection;
-        if !selection.is_everything() && !outcomes.iter().any(|outcome| outcome.is_selected) {
+        let has_images = outcomes.iter().any(|outcome| outcome.effects.is_selected);
+        if !job.options.selection.is_everything() && !has_images {
             job.missing("an image that the selection matches")?;
         }
-        if let Some(member) = outcomes
-            .iter()
-            .find_map(|outcome| outcome.left_out.as_ref())
-            .filter(|_| self.method != Compression::None)
-        {
-            job.report.notes.push(format!(
-                "{member}: rdc sections, OffloadBinaries and bare images have no compressed form, and stay as they are"
-            ));
-        }
-        let runtimes: BTreeSet<_> = outcomes
-            .iter()
-            .flat_map(|outcome| &outcome.runtimes)
-            .map(|(_, runtimes)| *runtimes)
-            .collect();
-        job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
+        self.report(job, outcomes.iter().map(|outcome| (&outcome.effects, &outcome.remarks)));
         Ok(())
     }
 }
 
 impl Compress {
-    /// A bundle is compressed as a whole, so one selected image selects it.
-    fn change<'a>(
+    /// Compresses the fat binaries as an earlier edit leaves them: with `changes`, and without the
+    /// images that are gone.
+    pub(super) fn on_top_of<'a>(
         &self,
-        fat_binary: &FatBinary<'a>,
-        is_selected: impl Fn(&Image) -> bool + Sync,
-    ) -> Result<Option<Rope<'a>>> {
-        if !is_compressible(fat_binary.container) || !fat_binary.images.iter().any(&is_selected) {
-            return Ok(None);
+        inventory: &Inventory<'a>,
+        selection: &Selection,
+        mut changes: Changes<'a>,
+        is_gone: impl Fn(&Image) -> bool + Sync,
+    ) -> Result<(Changes<'a>, Effects)> {
+        let mut effects = Effects::default();
+        let mut work = Vec::new();
+        for (index, fat_binary) in inventory.fat_binaries.iter().enumerate() {
+            let left = fat_binary.images.iter().filter(|image| !is_gone(image));
+            let selected: Vec<bool> = left.map(|image| selection.has_image(image)).collect();
+            // A bundle is compressed as a whole, so one selected image selects it.
+            if !selected.contains(&true) || is_prelinked(inventory, fat_binary) {
+                continue;
+            }
+            effects.is_selected = true;
+            if is_compressible(fat_binary.container) {
+                work.push((index, selected));
+            } else {
+                effects.left_out = Some(inventory.member.to_string());
+            }
         }
-        self.recompress(container::stored(fat_binary)?, |index| {
-            is_selected(&fat_binary.images[index])
-        })
+
+        let results = parallel::try_map(&work, |(index, selected)| {
+            let is_selected = |image: usize| selected.get(image) == Some(&true);
+            let Some(changed) = &changes[*index] else {
+                let stored = container::stored(&inventory.fat_binaries[*index])?;
+                return self.recompress(stored, is_selected);
+            };
+            let changed = changed.to_vec();
+            Ok(self.recompress(&changed, is_selected)?.map(|new| Rope::of(new.to_vec())))
+        })?;
+        for ((index, _), new) in work.into_iter().zip(results) {
+            if let Some(new) = new {
+                effects.runtimes.push((index, self.runtimes(new.start())));
+                changes[index] = Some(new);
+            }
+        }
+        Ok((changes, effects))
+    }
+
+    /// Says what has no compressed form, and which runtimes load the rest.
+    pub(super) fn report<'o>(
+        &self,
+        job: &mut Job<'_>,
+        members: impl Iterator<Item = (&'o Effects, &'o Remarks)>,
+    ) {
+        let (mut left_out, mut runtimes) = (None, BTreeSet::new());
+        for (effects, remarks) in members {
+            left_out = left_out.or(effects.left_out.as_ref());
+            for (index, note) in &effects.runtimes {
+                if !remarks.held.contains_key(index) {
+                    runtimes.insert(*note);
+                }
+            }
+        }
+
+        if let Some(member) = left_out
+            && self.method != Compression::None
+        {
+            job.report.notes.push(format!(
+                "{member}: rdc sections, OffloadBinaries and bare images have no compressed form, \
+                 and stay as they are"
+            ));
+        }
+        job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
     }
 
     /// The container `stored` in the new form, unless it has that already or has no other.
@@ -200,4 +231,11 @@ impl Compress {
 
 fn is_compressible(container: Container) -> bool {
     matches!(container, Container::Bundle | Container::CompressedBundle | Container::NvFatbin)
+}
+
+/// Only `prune` reaches the relocatable code that `relink` has hidden.
+fn is_prelinked(inventory: &Inventory<'_>, fat_binary: &FatBinary<'_>) -> bool {
+    let (_, name) = naming::NV_LINK_SECTIONS[0];
+    let section = inventory.elf().zip(fat_binary.section);
+    section.is_some_and(|(elf, index)| *elf.sections[index].name == *name.as_bytes())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::compress::{Compress, Effects};
 use super::container::{self, Fate};
 use super::repack::{Remarks, repack};
 use crate::edit::Plan;
@@ -24,12 +25,15 @@ pub struct Prune {
     pub keep_portable: bool,
     /// Empties a fat binary that has nothing for these GPUs, instead of leaving it whole.
     pub allow_empty: bool,
+    /// Also compresses what stays, in the same rewrite.
+    pub compress: Option<Compress>,
 }
 
 /// What pruning one member showed.
 #[derive(Default)]
 struct Outcome {
     remarks: Remarks,
+    compression: Effects,
     /// The GPUs that found an image somewhere.
     served: BTreeSet<Target>,
     /// For each GPU, the fat binaries without an image for it.
@@ -84,6 +88,10 @@ impl Stepwise for Prune {
     }
 
     fn conclude(&self, job: &mut Job<'_>, findings: Findings) -> Result<()> {
+        if let Some(compress) = &self.compress {
+            let members = findings.outcomes.iter();
+            compress.report(job, members.map(|member| (&member.compression, &member.remarks)));
+        }
         self.report_gaps(job, &findings.outcomes)
     }
 }
@@ -182,7 +190,7 @@ impl Prune {
         let dropped: HashSet<usize> =
             dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
         let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
-        let changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
+        let mut changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
             let fates: Vec<_> = fat_binary
                 .images
                 .iter()
@@ -190,6 +198,10 @@ impl Prune {
                 .collect();
             fates.contains(&Fate::Goes).then(|| container::rebuild(fat_binary, &fates)).transpose()
         })?;
+        if let Some(compress) = &self.compress {
+            (changes, outcome.compression) =
+                compress.on_top_of(inventory, selection, changes, goes)?;
+        }
         let (plan, mut remarks) = repack(inventory, changes)?;
         for useless in &mut outcome.useless {
             useless.is_emptied &= !remarks.held.contains_key(&useless.fat_binary);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::container;
+use super::give_back::give_back;
 use super::holds::{self, Hold, Holds, Slot, slot_at};
 use crate::edit::job::Job;
 use crate::edit::strip::remove_lone_host_marker;
@@ -11,11 +12,11 @@ use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, offset_in};
 use crate::format::elf::pointer::Source;
-use crate::format::elf::{Cut, Elf, Home, Symbol, abi};
+use crate::format::elf::{Gap, Home, Symbol, abi};
 use crate::format::{bundle, nv_fatbin};
 use crate::inventory::nvcc_lto::NvccLto;
 use crate::inventory::{FatBinary, holds_unlinked_code};
-use crate::text::{count, show};
+use crate::text::count;
 use crate::{Container, Inventory, Result};
 
 /// What each fat binary of a member becomes; None for one that stays as it is.
@@ -59,6 +60,9 @@ pub(super) fn repack<'a>(
 ) -> Result<(Plan<'a>, Remarks)> {
     let (mut plan, mut remarks) = (Plan::default(), Remarks::default());
     if changes.iter().all(Option::is_none) {
+        if let Some(elf) = inventory.elf() {
+            give_back(inventory, elf, Vec::new(), &mut plan, &mut remarks)?;
+        }
         return Ok((plan, remarks));
     }
     let Some(elf) = inventory.elf() else {
@@ -78,7 +82,7 @@ pub(super) fn repack<'a>(
         Holds::find(inventory, elf, changed.filter_map(|(fat_binary, _)| fat_binary.section))?;
     let symbols = elf.symbols()?;
     let exported = if elf.is_relocatable() { Vec::new() } else { elf.dynamic_symbols()? };
-    let (mut distances, mut symbol_distances, mut cuts) =
+    let (mut distances, mut symbol_distances, mut gaps) =
         (HashMap::new(), HashMap::new(), Vec::new());
     let mut resized = Vec::new();
     for (&index, slots) in &holds.sections {
@@ -136,8 +140,9 @@ pub(super) fn repack<'a>(
         parts.sort_by_key(|placed| placed.start);
         if let Some(room) = room {
             let ends = parts.iter().skip(1).map(|next| next.start).chain([room]);
-            let gaps = parts.iter().zip(ends).map(|(placed, end)| placed.range().end..end);
-            cuts.extend(gaps.filter(|gap| !gap.is_empty()).filter_map(|gap| elf.cut(index, gap)));
+            let unused = parts.iter().zip(ends).map(|(placed, end)| placed.range().end..end);
+            let unused = unused.filter(|range| !range.is_empty());
+            gaps.extend(unused.map(|range| Gap { section: index, range }));
         }
         plan.push(Step::Refill(
             index,
@@ -170,7 +175,7 @@ pub(super) fn repack<'a>(
         tables.into_iter().map(|(index, data)| Step::Refill(index, vec![(0, Rope::of(data))])),
     );
     remove_lone_host_marker(elf, &mut plan);
-    add_cuts(inventory, elf, cuts, &mut plan, &mut remarks);
+    give_back(inventory, elf, gaps, &mut plan, &mut remarks)?;
     if let Some((first, user)) = remarks.held.first_key_value() {
         let others = match remarks.held.len() - 1 {
             0 => String::new(),
@@ -283,46 +288,5 @@ fn follow(slots: &[Slot], placed: &[Placed<'_>], old: Range<u64>) -> Range<u64> 
         start
     } else {
         start.max(moved(old.end, slot_at(slots, old.end - 1)))
-    }
-}
-
-/// The largest gaps get the spare program headers.
-fn add_cuts(
-    inventory: &Inventory<'_>,
-    elf: &Elf<'_>,
-    mut cuts: Vec<Cut>,
-    plan: &mut Plan<'_>,
-    remarks: &mut Remarks,
-) {
-    cuts.sort_by_key(|cut| std::cmp::Reverse(cut.size));
-    let (mut spare, mut left) = (elf.spare_segments().into_iter(), 0);
-    for mut cut in cuts {
-        cut.spare = cut.splits_segment().then(|| spare.next()).flatten();
-        if cut.splits_segment() && cut.spare.is_none() {
-            left += cut.size;
-            continue;
-        }
-        if let Some(taken) =
-            cut.spare.map(|index| &elf.segments[index]).filter(|taken| taken.p_type == abi::PT_NOTE)
-        {
-            let range = taken.p_offset..taken.p_offset.saturating_add(taken.p_filesz);
-            let notes = elf.sections.iter().filter(|note| {
-                note.header.sh_type == abi::SHT_NOTE && range.contains(&note.header.sh_offset)
-            });
-            let names: Vec<String> = notes.map(|note| show(&note.name)).collect();
-            remarks.notes.push(format!(
-                "{}: the PT_NOTE header for {} now maps the second half of a segment; the notes stay in the file",
-                inventory.member,
-                if names.is_empty() { "its notes".to_owned() } else { names.join(" and ") }
-            ));
-        }
-        plan.push(Step::Cut(cut));
-    }
-    if left > 0 {
-        remarks.warnings.push(format!(
-            "{}: {left} freed bytes stay in the file as zeros, since it has no program header to spare; \
-             edit the objects instead, or link it with -Wl,--build-id if it has none",
-            inventory.member
-        ));
     }
 }

@@ -1,6 +1,8 @@
 //! ELF files of any class, byte order and machine, read into one native form.
 
 mod body;
+mod header_room;
+mod holes;
 mod loaded;
 pub mod operand;
 pub mod pointer;
@@ -15,7 +17,7 @@ pub use object::elf as abi;
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness};
 
-pub use self::loaded::Cut;
+pub use self::holes::{Gap, Holes, Leftover};
 pub use self::write::Draft;
 use crate::text::show;
 
@@ -128,6 +130,10 @@ impl<'a> Section<'a> {
 
     pub fn has_flag(&self, flag: abi::SectionFlags) -> bool {
         self.header.sh_flags.0 & flag.0 != 0
+    }
+
+    fn has_address(&self, address: u64) -> bool {
+        address.wrapping_sub(self.header.sh_addr) < self.header.sh_size
     }
 
     pub fn is_relocations(&self) -> bool {

@@ -234,7 +234,7 @@ impl<'a> Elf<'a> {
         );
     }
 
-    fn put_word(&self, place: &mut [u8], word: u64) {
+    pub(super) fn put_word(&self, place: &mut [u8], word: u64) {
         match self.is_64 {
             true => place[..8].copy_from_slice(&self.endian.write_u64(word)),
             false => place[..4].copy_from_slice(&self.endian.write_u32(word as u32)),

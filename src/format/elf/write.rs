@@ -6,7 +6,8 @@ use object::Endian;
 use object::write::elf::{FileHeaderLayout, SectionHeader, Sym};
 
 use super::body::Body;
-use super::loaded::{Cut, Loaded};
+use super::holes::Holes;
+use super::loaded::Loaded;
 use super::relocation::Rel;
 use super::relocation::{put_uleb, take_uleb};
 use super::{
@@ -26,6 +27,7 @@ pub struct Draft<'a> {
     pub symbols: Vec<Symbol<'a>>,
     removed: Vec<bool>,
     loaded: Loaded<'a>,
+    holes: Option<Holes>,
     /// The undefined symbols that nothing refers to, and that must stay all the same.
     required: Vec<usize>,
     /// New contents that stay a rope, since fat binaries are too large to copy.
@@ -72,6 +74,7 @@ impl<'a> Draft<'a> {
             symbols,
             removed,
             loaded: Loaded::of(&elf),
+            holes: None,
             refilled: HashMap::new(),
             required: Vec::new(),
             elf,
@@ -108,12 +111,32 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes bytes that [`Self::refill_section`] left unused out of a linked file.
-    pub fn cut(&mut self, cut: Cut) {
-        self.loaded.add_cut(cut);
+    pub fn cut(&mut self, holes: Holes) {
+        self.holes = Some(holes);
     }
 
-    fn split_cut_sections(&mut self) -> Result<()> {
-        for (whole, half) in self.loaded.split(&mut self.elf)? {
+    fn cut_holes(&mut self) -> Result<()> {
+        let Some(holes) = self.holes.take() else { return Ok(()) };
+        for new in holes.room.moves() {
+            let section = &self.elf.sections[new.section];
+            for symbol in &mut self.symbols {
+                if symbol.home == Home::Section(new.section) && section.has_address(symbol.value) {
+                    symbol.value = new.address.wrapping_add(symbol.value - section.header.sh_addr);
+                }
+            }
+        }
+
+        if let Some(filler) = holes.room.filler(self.elf.data) {
+            match self.elf.section_named(&filler.name) {
+                Some(old) => self.elf.sections[old] = filler,
+                None => {
+                    self.elf.sections.push(filler);
+                    self.removed.push(false);
+                }
+            }
+        }
+
+        for (whole, half) in self.loaded.cut(&mut self.elf, holes)? {
             let home = Home::Section(self.elf.sections.len());
             for symbol in
                 self.symbols.iter_mut().filter(|symbol| symbol.home == Home::Section(whole))
@@ -183,7 +206,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn write(mut self) -> Result<Rope<'a>> {
-        self.split_cut_sections()?;
+        self.cut_holes()?;
         self.remove_dependents();
         self.add_missing_tables()?;
         self.refer_to_required_symbols()?;
@@ -463,7 +486,25 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// patchelf leaves the symbol table and its names between segments. A rebuilt table that went
+    /// to the end of such a file would be in it twice. Returns the sections that stay.
+    fn refill_tables_between_segments(&mut self, sections: &Numbering) -> Vec<usize> {
+        let mut refilled = Vec::new();
+        for &index in &sections.order[1..] {
+            let section = &mut self.elf.sections[index];
+            if matches!(section.header.sh_type, abi::SHT_SYMTAB | abi::SHT_STRTAB)
+                && !section.has_flag(abi::SHF_ALLOC)
+                && section.header.sh_offset < self.loaded.size
+                && self.loaded.try_refill(section, Rope::of(section.data.clone()))
+            {
+                refilled.push(index);
+            }
+        }
+        refilled
+    }
+
     fn lay_out(mut self, sections: &Numbering) -> Result<Rope<'a>> {
+        let between_segments = self.refill_tables_between_segments(sections);
         let encoder = self.elf.encoder();
         let (header_size, loaded_size) = (encoder.file_header_size(), self.loaded.size);
         let mut body = Body::new(self.elf.data, header_size);
@@ -481,6 +522,7 @@ impl<'a> Draft<'a> {
                 || (section.data.is_empty() && section.header.sh_size == 0);
             if is_linked
                 && (old_end.is_some_and(|end| end <= loaded_size)
+                    || between_segments.contains(&index)
                     || (is_empty && section.has_flag(abi::SHF_ALLOC)))
             {
                 section.header.sh_offset = self.loaded.new_offset(section.header.sh_offset);

@@ -160,7 +160,7 @@ impl Bench {
         std::fs::create_dir_all(site.join("a.dist-info")).unwrap();
         std::fs::copy(&sound, site.join("a.o")).unwrap();
         self.write("site/a.dist-info/RECORD", text);
-        let _ = fatsaw::edit_paths(&[site], &prune(), &EditOptions::default());
+        let _ = fatsaw::edit_paths(&[site], &prune(None), &EditOptions::default());
 
         let mut options = check::Options::default();
         // Only options of a link line: a word that names a file would have the fuzzer read any.
@@ -202,13 +202,14 @@ fn count_images(input: &Input) -> Result<usize> {
     input.members()?.iter().map(|member| Ok(Inventory::of(member)?.images().count())).sum()
 }
 
-fn prune() -> Edit {
+fn prune(compress: Option<Compress>) -> Edit {
     let mut prune = Prune::default();
     (prune.keep, prune.allow_empty) = (vec![target("gfx908"), target("sm_80")], true);
+    prune.compress = compress;
     Edit::Prune(prune)
 }
 
-fn edits() -> [Edit; 9] {
+fn edits() -> [Edit; 10] {
     let (mut objcopy, mut symbols, mut sections) =
         (Objcopy::default(), Renames::default(), Renames::default());
     objcopy.remove_section(b".eh_frame").unwrap();
@@ -223,7 +224,8 @@ fn edits() -> [Edit; 9] {
         Edit::Objcopy(objcopy.into()),
         Edit::Redefine(symbols),
         Edit::Rename(sections),
-        prune(),
+        prune(None),
+        prune(Some(pack.clone())),
         Edit::Compress(pack),
         Edit::Compress(unpack),
         Edit::Place(Placement::LargeFlag),

@@ -1,18 +1,23 @@
-//! Shared libraries and executables shrink, with no address moved.
+//! Shared libraries and executables shrink, with no code or data moved.
 
 use goblin::elf::program_header::PT_LOAD;
+use goblin::elf::section_header::{SHT_DYNAMIC, SHT_NOBITS, SHT_PROGBITS, SHT_RELA};
 
 use super::*;
 
 /// Two of three images go, from each of three bundles.
 const FREED: u64 = 6 * 40_000;
 
-/// The name and address of each loaded section. The second half of one that was cut in two is left
-/// out.
+/// The name and address of each section that the program may refer to. The second half of one that
+/// was cut in two is left out.
 fn addresses(sandbox: &Sandbox, file: &str) -> Vec<(String, u64)> {
     let bytes = sandbox.read(file);
     let elf = elf::parse(&bytes);
-    let loaded = elf.section_headers.iter().filter(|header| header.is_alloc());
+    let loaded = elf.section_headers.iter().filter(|header| {
+        header.is_alloc()
+            && [SHT_PROGBITS, SHT_NOBITS, SHT_DYNAMIC, SHT_RELA].contains(&header.sh_type)
+            && ![".interp", ".fatsaw.filler"].contains(&&elf.shdr_strtab[header.sh_name])
+    });
     let mut addresses =
         sorted(loaded.map(|header| (elf.shdr_strtab[header.sh_name].to_owned(), header.sh_addr)));
     addresses.dedup_by(|later, first| later.0 == first.0);
@@ -21,7 +26,7 @@ fn addresses(sandbox: &Sandbox, file: &str) -> Vec<(String, u64)> {
 
 /// Edits `file`, which must lose `freed` bytes, and then passes it through the tools of a packager.
 #[track_caller]
-fn assert_shrinks(sandbox: &Sandbox, file: &str, edit: &str, freed: u64, kept: &[&str]) {
+pub fn assert_shrinks(sandbox: &Sandbox, file: &str, edit: &str, freed: u64, kept: &[&str]) {
     let (before, old_size, old_addresses) =
         (sandbox.record(), size(sandbox, file), addresses(sandbox, file));
     sandbox.fatsaw(&format!("{edit} {file} --in-place")).succeeds();
@@ -29,10 +34,13 @@ fn assert_shrinks(sandbox: &Sandbox, file: &str, edit: &str, freed: u64, kept: &
     assert_eq!(addresses(sandbox, file), old_addresses);
     assert_runs_with_only(sandbox, &before, kept);
     let edited = sandbox.read(file);
-    for tool in ["readelf -aW", "llvm-readelf-22 -aW", "strip", "llvm-strip-22"] {
+    let patchelf = "patchelf --add-needed libm.so.6";
+    for tool in ["readelf -aW", "llvm-readelf-22 -aW", "strip", "llvm-strip-22", patchelf] {
         let (program, flags) = tool.split_once(' ').unwrap_or((tool, ""));
         assert_eq!(sandbox.command(program).args(flags).arg(file).succeeds().stderr, "", "{tool}");
-        assert!(size(sandbox, file) + freed <= old_size, "{tool} made it large again");
+        // patchelf pads a program up to its last address, whether or not it has holes.
+        let may_grow = tool == patchelf;
+        assert!(may_grow || size(sandbox, file) + freed <= old_size, "{tool} made it large again");
         assert_runs_with_only(sandbox, &before, kept);
         sandbox.write(file, &edited);
     }
@@ -191,18 +199,6 @@ fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
             assert_eq!(sandbox.command("strip").arg(file).succeeds().stderr, "");
         }
     }
-}
-
-#[test]
-fn without_a_spare_program_header_the_freed_bytes_stay_as_zeros() {
-    let sandbox = HIP.sandbox();
-    sandbox.run(&format!("c++ -shared -Wl,--build-id=none {OBJECTS} -o libfat.so"));
-    let (before, old_size) =
-        (sandbox.link_and_record(NAMES, "libfat.so"), size(&sandbox, "libfat.so"));
-    let report = sandbox.fatsaw("prune libfat.so --keep gfx908 --in-place").succeeds().stderr;
-    assert_mentions(&report, &["stay in the file as zeros", "--build-id"]);
-    assert_eq!(size(&sandbox, "libfat.so"), old_size);
-    assert_runs_with_only(&sandbox, &before, &["gfx908"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Where the bytes go, and `prune`, `compress`, `replace` and `place`.
 
 mod compress;
+mod holes;
 mod linked;
 mod listing;
 mod overflow;
