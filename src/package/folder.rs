@@ -1,6 +1,6 @@
 //! Walks a folder on all cores, and finds each file that may hold device code once.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -19,19 +19,12 @@ pub(super) struct Found {
     /// Relative to the folder.
     pub name: PathBuf,
     pub is_wheel: bool,
-    pub placement: Placement,
-}
-
-/// How a file lies in its folder, which matters to an edit.
-pub(crate) struct Placement {
     /// A symbolic link leads to it, and it is outside the folder.
     pub is_outside: bool,
-    /// The paths of its other hard links in the folder.
-    pub hard_links: Vec<PathBuf>,
 }
 
 /// A device and an inode.
-type Identity = (u64, u64);
+pub(super) type Identity = (u64, u64);
 
 enum Sighting {
     File { path: PathBuf, identity: Identity, is_wheel: bool },
@@ -43,7 +36,7 @@ enum Sighting {
 struct Walk {
     found: Vec<Found>,
     errors: Vec<Error>,
-    positions: HashMap<Identity, usize>,
+    seen: HashSet<Identity>,
     /// The real paths of the folders and files that have been walked.
     covered: HashSet<PathBuf>,
     pending_links: BTreeSet<PathBuf>,
@@ -91,13 +84,9 @@ impl Walk {
 
         files.sort();
         for (path, identity, is_wheel) in files {
-            let position = *self.positions.entry(identity).or_insert(self.found.len());
-            if position == self.found.len() {
+            if self.seen.insert(identity) {
                 let name = path.strip_prefix(root).unwrap_or(&path).to_owned();
-                let placement = Placement { is_outside: is_link, hard_links: Vec::new() };
-                self.found.push(Found { name, is_wheel, placement });
-            } else if !is_link {
-                self.found[position].placement.hard_links.push(path);
+                self.found.push(Found { name, is_wheel, is_outside: is_link });
             }
         }
     }

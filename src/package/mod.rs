@@ -73,7 +73,7 @@ pub struct PackagedFile {
 
 pub(crate) enum Source {
     Argument,
-    InFolder(folder::Placement),
+    InFolder,
     InWheel { wheel: Arc<Wheel>, entry: usize },
 }
 
@@ -125,10 +125,10 @@ impl Package {
     fn add_folder(&mut self) {
         let (found, errors) = folder::walk(&self.path);
         self.errors = errors;
-        for folder::Found { name, is_wheel, placement } in found {
+        for folder::Found { name, is_wheel, .. } in found {
             let path = self.path.join(&name);
             if !is_wheel {
-                self.add_file(path, name, Source::InFolder(placement));
+                self.add_file(path, name, Source::InFolder);
             } else if let Err(error) = self.add_wheel(&path, &name) {
                 self.errors.push(error);
             }
@@ -154,7 +154,7 @@ impl PackagedFile {
     /// A file in a wheel is inflated into a temporary file, which lasts as long as the input.
     pub fn open(&self) -> Result<Input> {
         match &self.source {
-            Source::Argument | Source::InFolder(_) => Input::open(&self.path),
+            Source::Argument | Source::InFolder => Input::open(&self.path),
             Source::InWheel { wheel, entry } => {
                 let contents =
                     wheel.inflate(*entry, &self.path).within(|| show_path(&self.path))?;

@@ -8,15 +8,13 @@ use std::path::{Component, Path, PathBuf};
 
 use ignore::WalkBuilder;
 
+use super::folder::Identity;
 use super::record::{self, FileState, Fingerprint};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::output::{self, Body, Staged};
 use crate::text::{count, show_path};
-
-/// A device and an inode.
-type Identity = (u64, u64);
 
 pub(crate) struct NewFolder {
     root: PathBuf,

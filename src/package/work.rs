@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Form, Package, PackagedFile, folder, form_of};
 use crate::error::bail;
 use crate::text::show_path;
-use crate::{Error, Inventory, Result, manifest};
+use crate::{Error, Inventory, Result, manifest, output};
 
 pub(crate) struct Argument {
     pub path: PathBuf,
@@ -71,9 +71,9 @@ fn items_in(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Item>> {
     found.sort_by(|a, b| a.name.cmp(&b.name));
 
     let (mut items, mut is_extracted) = (Vec::new(), HashMap::new());
-    for folder::Found { name, placement, .. } in found {
+    for folder::Found { name, is_outside, .. } in found {
         let path = root.join(&name);
-        if placement.is_outside {
+        if is_outside {
             if may_have_device_code(&path) {
                 warnings.push(format!(
                     "{} stays as it is: a symbolic link leads to it, and it is outside {}",
@@ -85,7 +85,7 @@ fn items_in(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Item>> {
         }
 
         // `extract` writes all files beside the manifest.
-        let parent = crate::output::folder_of(&path);
+        let parent = output::folder_of(&path);
         let is_extracted = *is_extracted.entry(parent.to_owned()).or_insert_with(|| {
             let is_extracted = manifest::is_in(parent);
             if is_extracted {
