@@ -58,7 +58,7 @@ pub(crate) enum Duty {
     #[default]
     Alone,
     InSet(LooseSet),
-    /// Bare bitcode for no processor, such as `libdevice.10.bc`, is for a compiler to read.
+    /// Bare bitcode for no processor, such as `ocml.bc`, is for a compiler to read.
     CompilerLibrary,
 }
 
@@ -213,23 +213,15 @@ impl PackageCode<'_> {
     fn served_gpus(&self) -> Vec<ServedGpu> {
         let files = self.files.iter().filter(|file| !file.images.is_empty());
         let alone = files.filter(|file| matches!(file.duty, Duty::Alone));
-        let mut lists = Vec::from_iter(alone.map(|file| file.served.gpus()));
+        let mut all = Vec::from_iter(alone.map(|file| file.served.clone()));
         for images in self.loose_sets().into_values() {
             let mut served = ServedGpus::default();
             served.add_fat_binary(&images);
-            lists.push(served.gpus());
+            all.push(served);
         }
-        lists.into_iter().reduce(served_by_both).unwrap_or_default()
-    }
-}
 
-fn served_by_both(first: Vec<ServedGpu>, second: Vec<ServedGpu>) -> Vec<ServedGpu> {
-    let mut both = Vec::new();
-    for mut served in first {
-        if let Some(other) = second.iter().find(|other| other.gpu == served.gpu) {
-            served.needs_compiling |= other.needs_compiling;
-            both.push(served);
-        }
+        let mut served = all.pop().unwrap_or_default();
+        all.iter().for_each(|other| served.intersect(other));
+        served.gpus()
     }
-    both
 }

@@ -24,7 +24,7 @@ use self::code::{LooseSet, SetInMember};
 pub use self::names::without_version;
 use self::wheel::Wheel;
 use crate::error::{Within, error};
-use crate::format::{Magic, bundle};
+use crate::format::{Magic, bitcode, bundle};
 use crate::manifest::{ExtractedImage, Manifest};
 use crate::progress::Progress;
 use crate::text::show_path;
@@ -220,6 +220,8 @@ fn may_hold_device_code(head: &[u8]) -> bool {
     match Magic::of(&head[..head.len().min(LONGEST_MAGIC_NUMBER)]) {
         Magic::Unknown | Magic::LinkerScript | Magic::Ptx => is_ptx(head),
         Magic::Foreign(_) => false,
+        // The compiler's library `libdevice.10.bc`, which is in every CUDA toolkit, is this old.
+        Magic::Bitcode => !bitcode::predates_string_tables(head),
         _ => true,
     }
 }

@@ -1,6 +1,7 @@
 //! Whether a GPU finds code among some images, and which GPUs find code in every fat binary.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
 
 use serde::Serialize;
 
@@ -66,18 +67,31 @@ fn vendor_of(image: &Image) -> Vendor {
     Vendor::of(&image.triple, &image.target)
 }
 
+/// Each known GPU, and after it each of its xnack modes, since ROCm's own libraries have just one
+/// of those for some GPUs.
+static CANDIDATES: LazyLock<Vec<Target>> = LazyLock::new(|| {
+    let mut candidates = Vec::new();
+    for gpu in Target::known_gpus() {
+        candidates.push(gpu.clone());
+        if Vendor::of("", &gpu) == Vendor::Amd && gpu.has_mode("xnack") {
+            candidates.extend(['-', '+'].map(|it| Target::from_input(&format!("{gpu}:xnack{it}"))));
+        }
+    }
+    candidates
+});
+
 /// Finds the known GPUs that can load something from every fat binary of their own vendor.
 #[derive(Debug, Clone, Default)]
 pub struct ServedGpus {
-    /// The least that each GPU got so far, by its position among the known GPUs. A GPU has no entry
+    /// The least that each GPU got so far, by its position among the candidates. A GPU has no entry
     /// until a fat binary of its vendor is seen.
     least: BTreeMap<usize, Service>,
 }
 
-/// A GPU that every fat binary of its vendor serves, in all its modes.
+/// A GPU that every fat binary of its vendor serves.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ServedGpu {
-    /// Such as `sm_90`.
+    /// Such as `sm_90`, or `gfx908:xnack-` if only that mode is served.
     pub gpu: Target,
     /// Some fat binary has only PTX, SPIR-V or the like for it.
     pub needs_compiling: bool,
@@ -101,8 +115,8 @@ impl ServedGpus {
 
     /// Counts one fat binary, given its images.
     pub fn add_fat_binary(&mut self, images: &[&Image]) {
-        for (position, gpu) in Target::known_gpus().enumerate() {
-            let vendor = Vendor::of("", &gpu);
+        for (position, gpu) in CANDIDATES.iter().enumerate() {
+            let vendor = Vendor::of("", gpu);
             if images.iter().any(|image| vendor_of(image) == vendor) {
                 self.lower(position, gpu.service(images));
             }
@@ -116,15 +130,25 @@ impl ServedGpus {
         }
     }
 
+    /// Keeps only the GPUs that `other` serves too. A GPU of whose vendor it has seen nothing goes.
+    pub fn intersect(&mut self, other: &Self) {
+        self.least.retain(|position, _| other.least.contains_key(position));
+        for (&position, &service) in &other.least {
+            if self.least.contains_key(&position) {
+                self.lower(position, service);
+            }
+        }
+    }
+
     /// AMD's GPUs come first, and each vendor's go from old to new.
     pub fn gpus(&self) -> Vec<ServedGpu> {
-        let mut served = Vec::new();
-        for (position, gpu) in Target::known_gpus().enumerate() {
-            match self.least.get(&position) {
-                None | Some(Service::None) => {}
-                Some(&service) => {
-                    served.push(ServedGpu { gpu, needs_compiling: service != Service::MachineCode })
-                }
+        let mut served: Vec<ServedGpu> = Vec::new();
+        for (&position, &service) in &self.least {
+            let gpu = &CANDIDATES[position];
+            let is_named = served.last().is_some_and(|it| it.gpu.processor() == gpu.processor());
+            if service != Service::None && !is_named {
+                let needs_compiling = service != Service::MachineCode;
+                served.push(ServedGpu { gpu: gpu.clone(), needs_compiling });
             }
         }
         served

@@ -58,6 +58,16 @@ pub fn split(mut data: &[u8]) -> Result<Vec<File<'_>>> {
     Ok(files)
 }
 
+/// Whether the file that starts with `head` is from before LLVM 5, which [`File`] cannot read.
+pub fn predates_string_tables(head: &[u8]) -> bool {
+    const FIRST_VERSION_WITH_STRING_TABLES: u32 = 5;
+    let Some(Ok(Some((first, _)))) = head.strip_prefix(MAGIC).map(Block::top_level) else {
+        return false;
+    };
+    let version = File { data: head, blocks: vec![first] }.producer_version();
+    version.is_some_and(|version| version < FIRST_VERSION_WITH_STRING_TABLES)
+}
+
 impl<'a> File<'a> {
     /// Reads the file that `data` starts with.
     pub fn parse(data: &'a [u8]) -> Result<Self> {

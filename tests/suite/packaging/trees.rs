@@ -20,6 +20,8 @@ fn package() -> Sandbox {
     sandbox.write("pkg/lib/libc.so", "GROUP ( libc.so.6 )\n");
     sandbox.write("pkg/quotes.py", "PTX = '''\n.version 8.0\n.target sm_80\n'''\n");
     sandbox.write("pkg/empty", "");
+    let libdevice = cuda_toolkit().join("nvvm/libdevice/libdevice.10.bc");
+    sandbox.write("pkg/lib/libdevice.10.bc", fs::read(libdevice).unwrap());
     sandbox.run("ar qcS pkg/lib/windows.lib pkg/bin/launcher.exe");
     sandbox
 }
@@ -65,7 +67,7 @@ fn a_folder_and_its_wheel_list_what_their_files_list() {
         assert_eq!(listing["images"][0]["file"], format!("{path}/lib/libalpha.a"));
 
         let said = sandbox.fatsaw("list").arg(path).succeeds().stderr;
-        assert_mentions(&said, &["8 images in 2 files", "served by everything: gfx908\n"]);
+        assert_mentions(&said, &["8 images in 2 files", "everything: gfx908, gfx90a:xnack+\n"]);
         assert_eq!(said.lines().count(), 2, "{said}");
     }
     assert_eq!(sandbox.files("scratch"), [""; 0]);
@@ -118,7 +120,7 @@ fn files_for_single_gpus_are_judged_as_a_set() {
         sandbox.write(&format!("pkg/split/amd-{gpu}/kernels.co"), sandbox.read("bundled"));
     }
     sandbox.write("library.ll", "target triple = \"nvptx64-nvidia-cuda\"\n");
-    sandbox.llvm(22, "llvm-as").args("library.ll -o pkg/flat/libdevice.bc").succeeds();
+    sandbox.llvm(22, "llvm-as").args("library.ll -o pkg/flat/library.bc").succeeds();
 
     let report = json(&sandbox, "verify pkg --require-target gfx908,gfx942", 0);
     assert_eq!(served(&report), ["gfx908", "gfx942"]);
