@@ -2,5 +2,6 @@
 
 mod diff;
 mod editing;
+mod gpus;
 mod trees;
 mod zip_reader;
