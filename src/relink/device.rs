@@ -44,8 +44,7 @@ impl Device {
             .iter()
             .map(|other| Offer { triple: "", target: &other.target, is_portable: false })
             .collect();
-        let certain = self.target.choose(&offers).first()?.image;
-        Some(plain[certain.or_else(|| self.target.choose_in_newer_cuda(&offers))?].clone())
+        Some(plain[self.target.choose_for_any_nvlink(&offers)?].clone())
     }
 
     /// A processor's name settles the vendor, however the triple is spelled.

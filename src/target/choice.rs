@@ -50,6 +50,12 @@ impl Target {
         if newer == self.best(offers, Fit::Certain) { None } else { newer }
     }
 
+    /// The cubin that nvlink takes for the GPU `self`, or else the one that only a newer nvlink
+    /// takes.
+    pub(crate) fn choose_for_any_nvlink(&self, offers: &[Offer<'_>]) -> Option<usize> {
+        self.best(offers, Fit::Certain).or_else(|| self.best(offers, Fit::InNewerCuda))
+    }
+
     fn modes_that_matter(&self, offers: &[Offer<'_>]) -> Vec<Self> {
         let mut gpus = vec![self.clone()];
         for mode in MODES.iter().filter(|mode| !self.has_feature(mode)) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::Request;
 use super::common::loose_sets;
 use crate::check::finding::Cause;
+use crate::check::model::nvcc_links::image_for_nvlink;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
@@ -116,7 +117,10 @@ fn unserved_sets<'l, 'p>(
         let is_of_other_vendor =
             has_own_vendor && !images.is_empty() && !vendors_of(&images).contains(&vendor);
         let is_linked_from_ptx = can_link_ptx && set.is_device_link && is_nvccs(set);
-        if is_of_other_vendor || is_linked_from_ptx {
+        let is_linked_by_newer_nvlink = set.is_link_input
+            && gpu.needs_newer_cuda_for(&images)
+            && set.fat_binaries().all(|it| image_for_nvlink(it, gpu).is_some());
+        if is_of_other_vendor || is_linked_from_ptx || is_linked_by_newer_nvlink {
             continue;
         }
         let modes = gpu.unserved_modes(&images);

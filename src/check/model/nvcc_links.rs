@@ -8,7 +8,7 @@ use super::link::Link;
 use super::nvcc_modules;
 use super::part::Part;
 use super::scope::ImageSet;
-use crate::check::command::line::DeviceLink;
+use crate::check::command::line::{CudaRelease, DeviceLink};
 use crate::inventory::FatBinary;
 use crate::naming::NV_WRAPPER;
 use crate::target::Offer;
@@ -16,6 +16,9 @@ use crate::{Container, Format, Image, Kind, Result, Target};
 
 /// The source file of libcudadevrt.a's only member, as its module id spells it.
 const DEVICE_RUNTIME_SOURCE: &[u8] = b"_cuda_device_runtime_";
+
+/// From this release on, nvlink takes a desktop cubin for a Tegra GPU of its generation.
+const FIRST_RELEASE_TO_MIX_TEGRA: CudaRelease = CudaRelease { major: 13, minor: 2 };
 
 /// The device links in one part. A linked file may have several.
 pub(in crate::check) struct NvccLinks<'l, 'p> {
@@ -151,10 +154,9 @@ impl<'p> NvccModule<'p> {
         &self.fat_binary.images
     }
 
-    /// Returns the image that nvlink takes for `target`. It follows the rules of the driver.
+    /// Returns the image that nvlink takes for `target`.
     pub fn image_for(&self, target: &Target) -> Option<&'p Image> {
-        let offers = Vec::from_iter(self.images().iter().map(Image::offer));
-        Some(&self.images()[target.choose(&offers).first()?.image?])
+        image_for_nvlink(self.fat_binary, target)
     }
 
     /// Returns the PTX that nvlink would take for `target` and then fail to compile, because it is
@@ -173,6 +175,23 @@ impl<'p> NvccModule<'p> {
     pub fn data(&self, image: &Image) -> Result<Vec<u8>> {
         data_of(self.fat_binary, image)
     }
+}
+
+/// nvlink follows the rules of the driver. It is taken to be of the release that made the image,
+/// since it refuses those of a later one.
+pub(in crate::check) fn image_for_nvlink<'p>(
+    fat_binary: &'p FatBinary<'_>,
+    target: &Target,
+) -> Option<&'p Image> {
+    let offers = Vec::from_iter(fat_binary.images.iter().map(Image::offer));
+    if let Some(position) = target.choose_in_newer_cuda(&offers) {
+        let image = &fat_binary.images[position];
+        let data = data_of(fat_binary, image).unwrap_or_default();
+        if CudaRelease::of_image(image.format, &data) >= Some(FIRST_RELEASE_TO_MIX_TEGRA) {
+            return Some(image);
+        }
+    }
+    Some(&fat_binary.images[target.choose(&offers).first()?.image?])
 }
 
 fn data_of(fat_binary: &FatBinary<'_>, image: &Image) -> Result<Vec<u8>> {

@@ -105,9 +105,8 @@ pub(in crate::check) fn is_linked(link: &Link<'_>, module: &Module<'_>) -> bool 
     }
     let cubins = module.part.unlinked_images().filter(|image| image.format == Format::Cubin);
     let offers = Vec::from_iter(cubins.map(|image| image.offer()));
-    let mut chosen = link.line.targets.iter().flat_map(|gpu| gpu.choose(&offers));
-    link.line.targets.is_empty()
-        || chosen.any(|it| it.image.is_some_and(|at| *offers[at].target == module.image.target))
+    let mut chosen = link.line.targets.iter().filter_map(|gpu| gpu.choose_for_any_nvlink(&offers));
+    link.line.targets.is_empty() || chosen.any(|at| *offers[at].target == module.image.target)
 }
 
 /// Whether the linker must take the code of `module` as it is. With `-dlto`, nvlink compiles the
