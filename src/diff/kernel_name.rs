@@ -23,7 +23,7 @@ static OPENMP_REGION: LazyLock<Regex> =
     LazyLock::new(|| pattern("^__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l[0-9]+(_[0-9]+)?$"));
 
 /// The start of a mangled namespace, after its length. Those of nvcc hold hashes and the length and
-/// name of the source. Those of CUB, Thrust and rocPRIM hold a version and all targets of the build.
+/// name of the source. Those of CUB, Thrust and rocPRIM hold a version and the build's targets.
 static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "(?<digits>[0-9]{2,3})(?<start>\

@@ -15,7 +15,6 @@ mod source;
 
 use std::path::Path;
 
-use self::pairing::Pair;
 use self::release::Release;
 pub use self::report::{
     Amount, Change, FileChange, KernelChange, KernelChangeKind, KernelState, PropertyChange,
@@ -52,8 +51,6 @@ fn compare(old: &Release, new: &Release, with_kernels: bool) -> Report {
     // What could not be read of a file would seem to have come or gone.
     let (pairs, unread): (Vec<_>, Vec<_>) =
         pairing::pair(old, new).into_iter().partition(|pair| pair.is_known(old, new));
-    let is_one_file = old.is_one_file() && new.is_one_file();
-    let renamed = if is_one_file { &[] } else { &pairs[..] }.iter().filter_map(Pair::renamed);
 
     let files = code::changed_files(&pairs);
     let kernels = kernels::changed_kernels(&pairs);
@@ -66,7 +63,7 @@ fn compare(old: &Release, new: &Release, with_kernels: bool) -> Report {
         targets: code::changed_targets(&pairs, &files),
         files,
         kernels,
-        renamed: renamed.collect(),
+        renamed: pairing::renamed(&pairs, old, new),
         not_compared: unread.iter().map(|pair| pair.name().to_owned()).collect(),
     }
 }

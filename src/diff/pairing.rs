@@ -19,10 +19,11 @@ use crate::package::without_version;
 const MOST_COMPONENTS: usize = 64;
 const SPELLINGS: usize = 3;
 
-/// What else may be a version, as in `libfoo-1.2.so`, `foo.cpython-312-x86_64-linux-gnu.so` or a
-/// folder of Spack's. It is a guess, which counts only where it leaves one file on each side.
+/// What else may be a version, as in `libfoo-1.2.so`, `foo.cpython-312-x86_64-linux-gnu.so` or
+/// `fatsaw-HASH.o`, or in a folder of Spack's. It is a guess, which counts only where it leaves one
+/// file on each side.
 static LIKELY_VERSION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"-([a-z2-7]{32}|[0-9a-f]{8})\b|[-_.]?v?[0-9]+(\.[0-9]+)+|[-.][0-9]+\b")
+    Regex::new(r"-([a-z2-7]{32}|[0-9a-f]{8,})\b|[-_.]?v?[0-9]+(\.[0-9]+)+|[-.][0-9]+\b")
         .expect("the pattern is constant")
 });
 
@@ -124,13 +125,26 @@ impl<'a> Pair<'a> {
     pub fn kernels(&self) -> [&'a [Kernel]; 2] {
         [self.old, self.new].map(|file| file.map_or(&[][..], |file| &file.kernels))
     }
+}
 
-    /// Another folder is no other name, since it may be part of a saved listing's prefix.
-    pub fn renamed(&self) -> Option<Renamed> {
-        let (old, new) = (&self.old?.name, &self.new?.name);
-        if old.rsplit('/').next() == new.rsplit('/').next() {
-            return None;
-        }
-        Some(Renamed { old: old.clone(), new: new.clone() })
+/// Returns the pairs that the user may not have expected, since their names differ.
+pub(super) fn renamed(pairs: &[Pair<'_>], old: &Release, new: &Release) -> Vec<Renamed> {
+    if old.is_one_file() && new.is_one_file() {
+        return Vec::new();
     }
+
+    let mut renamed = Vec::new();
+    for pair in pairs {
+        let (Some(before), Some(after)) = (pair.old, pair.new) else { continue };
+        // Outside a package, another folder may be just another prefix.
+        let is_same = if old.is_package && new.is_package {
+            before.name == after.name
+        } else {
+            before.name.rsplit('/').next() == after.name.rsplit('/').next()
+        };
+        if !is_same {
+            renamed.push(Renamed { old: before.name.clone(), new: after.name.clone() });
+        }
+    }
+    renamed
 }

@@ -3,21 +3,22 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::release::Release;
 use super::saved;
 use crate::error::{Within, bail};
 use crate::listing::{self, SavedListing};
-use crate::package::Package;
+use crate::package::{Form, Package};
 use crate::text::show_path;
-use crate::{Result, Selection};
+use crate::{Error, Input, Result, Selection};
 
 pub(super) struct Source<'a> {
     path: &'a Path,
     contents: Contents,
     /// What a pipe has given, which can be read only once.
-    copy: Option<File>,
+    _copy: Option<File>,
 }
 
 enum Contents {
@@ -33,9 +34,11 @@ impl<'a> Source<'a> {
         let contents = if is_json(&readable).within(|| show_path(path))? {
             Contents::Saved(read_complete_listing(&readable).within(|| show_path(path))?)
         } else {
-            Contents::Files(Package::open(&readable)?)
+            let renamed =
+                |error: Error| Error::new(with_given_name(&error.to_string(), &readable, path));
+            Contents::Files(open_package(&readable).map_err(renamed)?)
         };
-        Ok(Self { path, contents, copy })
+        Ok(Self { path, contents, _copy: copy })
     }
 
     pub fn has_kernels(&self) -> bool {
@@ -56,13 +59,25 @@ impl<'a> Source<'a> {
         let selection = selection.clone();
         let options = listing::Options { selection, kernels: with_kernels, ..Default::default() };
         let mut release = Release::of_package(self.path, &package, &options);
-        if let Some(copy) = &self.copy {
-            for problem in &mut release.problems {
-                *problem = problem.replacen(&show_path(path_of(copy)), &show_path(self.path), 1);
-            }
+        for problem in &mut release.problems {
+            *problem = with_given_name(problem, &package.path, self.path);
         }
         release
     }
+}
+
+/// A named file that cannot be opened leaves nothing to compare.
+fn open_package(path: &Path) -> Result<Package> {
+    let package = Package::open(path)?;
+    if package.form == Form::File {
+        Input::open(path)?;
+    }
+    Ok(package)
+}
+
+/// A message about the copy of a stream must name the stream.
+fn with_given_name(message: &str, read_as: &Path, given: &Path) -> String {
+    message.replacen(&show_path(read_as), &show_path(given), 1)
 }
 
 fn read_complete_listing(path: &Path) -> Result<SavedListing> {
@@ -74,8 +89,6 @@ fn read_complete_listing(path: &Path) -> Result<SavedListing> {
 }
 
 fn copy_if_stream(path: &Path) -> io::Result<Option<File>> {
-    use std::os::unix::fs::FileTypeExt;
-
     let mut stream: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {

@@ -162,6 +162,12 @@ fn the_released_listing_equals_its_archives_whatever_their_members_are_called() 
     for listing in ["lib/list.json", "other.json"] {
         assert_eq!(diff(&sandbox, &format!("{listing} lib"), 0)["new"]["images"], 2);
     }
+    for name in ["old-driver.a", "new-driver.a"] {
+        copy(&sandbox, &format!("lib/{name}"), &format!("moved/{}/{name}", &name[..3]));
+    }
+    let moved = rows(&diff(&sandbox, "lib moved", 0)["renamed"], &["old", "new"]);
+    assert_eq!(moved, ["new-driver.a new/new-driver.a", "old-driver.a old/old-driver.a"]);
+
     let report = diff(&sandbox, "lib/list.json lib/new-driver.a", 1);
     assert_eq!(rows(&report["files"], &["file", "change"]), ["old-driver.a removed"]);
 }
@@ -222,7 +228,8 @@ fn what_was_not_read_is_neither_equal_nor_gone() {
     sandbox.fatsaw("diff cut.json cut.json").refuses(&["cut.json", "incomplete", "cut/a.o"]);
     sandbox.write("later.json", r#"{"schema": 2}"#);
     sandbox.fatsaw("diff later.json sound").refuses(&["later.json", "schema 2"]);
-    assert_mentions(&sandbox.fatsaw("diff absent sound").exits(2).stderr, &["absent"]);
+    assert_eq!(text(&sandbox, "absent sound", 2), "");
+    sandbox.fatsaw("diff - sound").refuses(&["-: the file is empty"]);
 }
 
 #[test]
