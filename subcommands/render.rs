@@ -1,18 +1,22 @@
 //! Tables, JSON and messages. A terminal gets borders and colour, and a pipe plain aligned columns.
 
+mod table;
+
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
-use comfy_table::{Attribute, Cell, CellAlignment, presets};
-use fatsaw::text::show;
 use fatsaw::{Error, Result, Unsupported};
 use serde::Serialize;
 
+pub use self::table::Table;
 use crate::Status;
 
 /// Of standard output. Asking is a system call, too slow for each cell of a table.
 static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+/// The columns of standard output, if it is a terminal that knows them.
+static TERMINAL_WIDTH: LazyLock<Option<usize>> =
+    LazyLock::new(|| Some(terminal_size::terminal_size_of(io::stdout())?.0.0.into()));
 
 /// Writes to standard output. A closed pipe is no error: its reader has seen enough.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -85,81 +89,9 @@ pub fn size(bytes: u64) -> String {
 
 /// A bar that is full when `value` is `most`. What is not zero always shows.
 pub fn bar(value: u64, most: u64) -> String {
-    const WIDTH: f64 = 24.0;
+    const FULL_WIDTH: usize = 24;
+    // A bar that a table shortened would show the wrong share, so it takes only part of a line.
+    let width = TERMINAL_WIDTH.map_or(FULL_WIDTH, |columns| (columns / 6).clamp(1, FULL_WIDTH));
     let block = if *IS_TERMINAL { "█" } else { "#" };
-    block.repeat((WIDTH * value as f64 / most.max(1) as f64).ceil() as usize)
-}
-
-pub struct Table {
-    /// A title that starts with `>` is that of a column of numbers.
-    titles: &'static [&'static str],
-    rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    pub fn new(titles: &'static [&'static str]) -> Self {
-        Self { titles, rows: Vec::new() }
-    }
-
-    /// An empty cell shows as `-`, so that scripts can count columns.
-    pub fn row<const N: usize>(&mut self, cells: [&str; N]) {
-        self.rows.push(
-            cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { show(cell) }).into(),
-        );
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
-    pub fn print(&self) -> Result<()> {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let titles: Vec<String> =
-            self.titles.iter().map(|title| title.trim_start_matches('>').to_owned()).collect();
-        print(if *IS_TERMINAL { self.bordered(&titles) } else { self.plain(&titles) })
-    }
-
-    fn is_numeric(&self, column: usize) -> bool {
-        self.titles[column].starts_with('>')
-    }
-
-    fn bordered(&self, titles: &[String]) -> String {
-        let mut table = comfy_table::Table::new();
-        let emphasis = if wants_colour(&io::stdout()) { vec![Attribute::Bold] } else { Vec::new() };
-        table.load_style(presets::UTF8_FULL_CONDENSED);
-        table
-            .set_header(
-                titles.iter().map(|title| Cell::new(title).add_attributes(emphasis.clone())),
-            )
-            .add_rows(&self.rows);
-        for (_, column) in
-            table.column_iter_mut().enumerate().filter(|(index, _)| self.is_numeric(*index))
-        {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        format!("{table}\n")
-    }
-
-    fn plain(&self, titles: &[String]) -> String {
-        let lines = || std::iter::once(titles).chain(self.rows.iter().map(Vec::as_slice));
-        let widths: Vec<usize> = (0..titles.len())
-            .map(|column| lines().map(|line| line[column].chars().count()).max().unwrap_or(0))
-            .collect();
-        let mut text = String::new();
-        for line in lines() {
-            for (column, cell) in line.iter().enumerate() {
-                let padding = " ".repeat(widths[column] - cell.chars().count());
-                text.extend(if self.is_numeric(column) {
-                    [&*padding, cell, "  "]
-                } else {
-                    [cell, &*padding, "  "]
-                });
-            }
-            text.truncate(text.trim_end_matches(' ').len());
-            text.push('\n');
-        }
-        text
-    }
+    block.repeat((width as f64 * value as f64 / most.max(1) as f64).ceil() as usize)
 }

@@ -3,5 +3,6 @@
 mod diff;
 mod editing;
 mod gpus;
+mod terminal;
 mod trees;
 mod zip_reader;

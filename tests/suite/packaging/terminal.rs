@@ -1,0 +1,35 @@
+//! Tables on a terminal of a known width.
+
+use crate::support::*;
+
+const ARCHIVE: &str = "a-folder-with-a-long-name-for-the-install-tree/and-another-one-below-it/\
+                       libalpha.a";
+
+fn on_terminal(sandbox: &Sandbox, columns: usize, arguments: &str) -> String {
+    let line = format!("stty cols {columns} rows 24; \"$BINARY\" {arguments}");
+    let terminal = sandbox.command("script").args("/dev/null -qec").arg(line);
+    let terminal = terminal.env("BINARY", env!("CARGO_BIN_EXE_fatsaw")).env("SHELL", "/bin/sh");
+    terminal.env("NO_COLOR", "1").succeeds().text()
+}
+
+#[test]
+fn tables_fit_a_terminal_and_a_pipe_gets_whole_names() {
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    sandbox.write(ARCHIVE, sandbox.read("libalpha.a"));
+    let whole_name = format!("{ARCHIVE}(alpha_kernel.o)");
+    for view in ["", "--uri", "--sections", "--symbols", "--by member"] {
+        let arguments = format!("list {view} {ARCHIVE}");
+        for columns in [60, 80, 120] {
+            let table = on_terminal(&sandbox, columns, &arguments);
+            assert!(table.lines().all(|line| line.chars().count() <= columns), "{table}");
+            assert_mentions(&table, &["a-folder-", "kernel.o)"]);
+        }
+        assert_mentions(&on_terminal(&sandbox, 80, &format!("{arguments} | cat")), &[&whole_name]);
+    }
+
+    // Each image still has one line, with all that is no name in full.
+    let table = on_terminal(&sandbox, 80, &format!("list {ARCHIVE}"));
+    let is_row = |line: &&str| line.contains("gfx90a:xnack+") && line.contains("KiB");
+    assert_eq!(table.lines().filter(is_row).count(), 2, "{table}");
+    assert_mentions(&table, &["COMPRESSION", "COV", "…"]);
+}
