@@ -10,7 +10,7 @@ use crate::interrupt::{self, Temporary, mappings};
 use crate::inventory::{FatBinary, Host};
 use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
 use crate::text::{count, file_name, raw, show_path};
-use crate::{Format, Image, Input, Inventory, Result, Selection, output, parallel};
+use crate::{Format, Image, Input, Inventory, Result, Selection, Unsupported, output, parallel};
 
 /// What [`extract`] writes. The default is all images.
 #[derive(Debug, Clone, Default)]
@@ -35,11 +35,25 @@ struct Batch<'r, 'a> {
 /// Writes the selected images of `inputs` into `folder`, inflated, with a `manifest.json`, and
 /// returns how many there are. If `folder` is `-`, the one selected image goes to standard output.
 pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Result<usize> {
+    extract_and_warn(inputs, folder, options, |_| {})
+}
+
+/// [`extract`], which first tells `warn` of the device code that cannot be read.
+#[doc(hidden)]
+pub fn extract_and_warn(
+    inputs: &[Input],
+    folder: &Path,
+    options: &ExtractOptions,
+    warn: impl FnOnce(&[Unsupported]),
+) -> Result<usize> {
     let (selection, with_hosts) = (&options.selection, options.hosts);
     let mut inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
     if options.scan {
         inventories = inventories.into_iter().map(Inventory::scanned).collect::<Result<_>>()?;
     }
+    let unsupported = parallel::map(&inventories, Inventory::unsupported);
+    warn(&Vec::from_iter(unsupported.into_iter().flatten()));
+
     let mut names = Names::default();
     let mut batches = Vec::new();
     for (host, inventory) in inventories.iter().enumerate() {

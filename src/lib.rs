@@ -68,7 +68,7 @@ mod toolchain;
 pub use edit::{Compress, Placement, Prune, Replace, Resized};
 pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit, edit_paths};
 pub use error::{Error, Result};
-pub use extract::{ExtractOptions, extract};
+pub use extract::{ExtractOptions, extract, extract_and_warn};
 pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fatsaw::text::{count, show_path};
-use fatsaw::{ExtractOptions, Result, Unsupported};
+use fatsaw::{ExtractOptions, Result};
 
 use crate::arguments::{SelectionArguments, open_all};
 use crate::{Status, render};
@@ -41,8 +41,8 @@ impl Arguments {
         (options.selection, options.hosts, options.scan) =
             (self.selection.resolve()?, self.host, self.scan);
         let inputs = open_all(&self.files)?;
-        render::unsupported(&Unsupported::find(&inputs, &options.selection));
-        let images = fatsaw::extract(&inputs, &self.output, &options)?;
+        let images =
+            fatsaw::extract_and_warn(&inputs, &self.output, &options, render::unsupported)?;
         if !fatsaw::is_standard_output(&self.output) {
             render::say(format_args!("{}: {}", show_path(&self.output), count(images, "image")));
         }

@@ -17,6 +17,8 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
     let mut report = Report { notes, images: model.image_count(), ..Report::default() };
     report.unreadable = model.unreadable.to_vec();
 
+    report.notes.extend(model.parts.iter().filter_map(Part::note_on_archives));
+
     // Run each check by itself.
     let mut findings = Vec::new();
     let mut notes_by_code = BTreeMap::new();

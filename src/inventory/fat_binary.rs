@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::nested::{self, Span, starts_container};
 use super::{Container, Format, Image, Kind};
 use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
@@ -29,6 +30,8 @@ pub(crate) struct FatBinary<'a> {
     pub images: Vec<Image>,
     /// The host code of a bundle that is a whole object, as `-flto` makes them.
     pub host: Option<Cow<'a, [u8]>>,
+    /// The compressed bundles inside it, each after the one that holds it.
+    pub(super) inner_bundles: Vec<Span>,
 }
 
 /// Where containers are being read from.
@@ -40,12 +43,22 @@ pub(super) struct Site<'a, 'r> {
 }
 
 impl<'a> FatBinary<'a> {
-    /// Gives access to the images' bytes. A compressed bundle is inflated here, once.
+    /// Gives access to the images' bytes. Each compressed bundle is inflated here, once.
     pub fn open(&self) -> Result<Opened<'_>> {
-        Ok(Opened(match self.container {
+        let mut buffers = vec![self.contents()?];
+        for Span { buffer, range } in &self.inner_bundles {
+            let inflated = compressed::parse(&buffers[*buffer][range.clone()])?.inflate()?;
+            buffers.push(inflated.into());
+        }
+        Ok(Opened(buffers))
+    }
+
+    /// The bytes that the ranges of its images refer to.
+    pub(super) fn contents(&self) -> Result<Cow<'_, [u8]>> {
+        Ok(match self.container {
             Container::CompressedBundle => compressed::parse(&self.stored)?.inflate()?.into(),
             _ => Cow::Borrowed(&*self.stored),
-        }))
+        })
     }
 
     /// Each image's bytes, borrowed from the member where they lie there as they are.
@@ -53,7 +66,7 @@ impl<'a> FatBinary<'a> {
         let opened = self.open()?;
         let data = |image: &Image| match self.stored {
             Cow::Borrowed(stored) if image.compression == Compression::None => {
-                Ok(stored[image.range.clone()].into())
+                Ok(stored[image.span().range].into())
             }
             _ => Ok(opened.image(image)?.into_owned().into()),
         };
@@ -65,16 +78,17 @@ impl<'a> FatBinary<'a> {
     }
 }
 
-pub(crate) struct Opened<'a>(Cow<'a, [u8]>);
+pub(crate) struct Opened<'a>(Vec<Cow<'a, [u8]>>);
 
 impl Opened<'_> {
     /// The inflated bytes of one of this container's images.
     pub fn image(&self, image: &Image) -> Result<Cow<'_, [u8]>> {
-        let stored = &self.0[image.range.clone()];
-        if image.container == Container::NvFatbin && image.compression != Compression::None {
-            return image.compression.inflate(stored, image.size).map(Cow::Owned);
+        let Span { buffer, range } = image.span();
+        let stored = &self.0[buffer][range];
+        match image.own_compression() {
+            Compression::None => Ok(stored.into()),
+            method => method.inflate(stored, image.size).map(Cow::Owned),
         }
-        Ok(stored.into())
     }
 }
 
@@ -96,8 +110,13 @@ impl Site<'_, '_> {
         Ok(found)
     }
 
-    /// Reads the container that `data` starts with.
+    /// Reads the container that `data` starts with, and those inside it.
     pub fn read_one<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
+        nested::flatten(self, self.read_outermost(data)?)
+    }
+
+    /// Reads the container that `data` starts with, and takes each entry for one image.
+    pub fn read_outermost<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         match Magic::of(data) {
             Magic::Bundle => self.bundle(data),
             Magic::CompressedBundle => self.compressed_bundle(data),
@@ -121,7 +140,7 @@ impl Site<'_, '_> {
         let images = parts.into_iter().map(|part| {
             self.image(data, part, Kind::of_bundle_id(&id.kind), &id.triple, &id.target)
         });
-        Ok(self.fat_binary(Container::BundleSection, data, images.collect()))
+        nested::flatten(self, self.fat_binary(Container::BundleSection, data, images.collect()))
     }
 
     /// A file that is one image, which has to speak for itself.
@@ -188,7 +207,8 @@ impl Site<'_, '_> {
                     &id.triple,
                     &id.target,
                 );
-                images.push(Image { size: entry.range.len() as u64, range: entry.range, ..image });
+                let size = entry.range.len() as u64;
+                images.push(Image { size, stored_size: size, range: entry.range, ..image });
             } else if self.section.is_none() && entry.range.len() > MAX_HOST_SIZE {
                 bail!(
                     "its host code claims {} bytes, which is over the limit of 1 GiB",
@@ -198,12 +218,8 @@ impl Site<'_, '_> {
                 host = Some(entry.start.into());
             }
         }
-        let total = images.iter().map(|image| u128::from(image.size)).sum::<u128>().max(1);
-        let (mut before, mut shared_out) = (0, 0);
+        share_stored_size(&mut images, compressed.size as u64);
         for image in &mut images {
-            before += u128::from(image.size);
-            image.stored_size = (compressed.size as u128 * before / total) as u64 - shared_out;
-            shared_out += image.stored_size;
             image.compression = compressed.method;
         }
         Ok(FatBinary {
@@ -276,6 +292,7 @@ impl Site<'_, '_> {
             stored: stored.into(),
             images,
             host: None,
+            inner_bundles: Vec::new(),
         }
     }
 
@@ -292,7 +309,13 @@ impl Site<'_, '_> {
         let described = self.described(container, data, kind, triple, target);
         let version_in_header =
             if format == Format::CodeObject { device_elf::code_object_version(data) } else { None };
-        Image { format, linked: described.linked && !needs_link, version_in_header, ..described }
+        Image {
+            format,
+            linked: described.linked && !needs_link,
+            version_in_header,
+            is_unread_container: format == Format::Unknown && starts_container(data),
+            ..described
+        }
     }
 
     /// The same from the container's word alone, which leaves the image's pages untouched.
@@ -322,7 +345,22 @@ impl Site<'_, '_> {
             fat_binary: 0,
             range: start..start + data.len(),
             version_in_header: None,
+            inner_containers: Vec::new(),
+            inner_place: None,
+            is_unread_container: false,
         }
+    }
+}
+
+/// Divides the `whole` size of what is compressed together among `images`, in proportion to the
+/// room that each takes in it.
+pub(super) fn share_stored_size(images: &mut [Image], whole: u64) {
+    let total = images.iter().map(|image| u128::from(image.stored_size)).sum::<u128>().max(1);
+    let (mut before, mut shared_out) = (0, 0);
+    for image in images {
+        before += u128::from(image.stored_size);
+        image.stored_size = (u128::from(whole) * before / total) as u64 - shared_out;
+        shared_out += image.stored_size;
     }
 }
 

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::nested::InnerPlace;
 use crate::error::bail;
 use crate::format::compressed::Compression;
 use crate::target::Offer;
@@ -36,13 +37,22 @@ pub struct Image {
     pub stored_size: u64,
     /// How it, or its container, is compressed.
     pub compression: Compression,
-    /// What wraps it.
+    /// What wraps it. Of several containers inside each other, this is the outermost.
     pub container: Container,
+    /// The containers between that one and the image, from the outside in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inner_containers: Vec<Container>,
     /// Which of its member's containers holds it, from 0.
     pub fat_binary: usize,
     /// Its stored bytes in that container, which is inflated first if it is a compressed bundle.
+    /// With inner containers, these are the bytes of the entry that holds them.
     #[serde(skip)]
     pub(crate) range: Range<usize>,
+    #[serde(skip)]
+    pub(crate) inner_place: Option<InnerPlace>,
+    /// It is itself a container, whose images are not listed.
+    #[serde(skip)]
+    pub(crate) is_unread_container: bool,
     /// The code object version in its ELF header. It is kept so that nothing is inflated twice.
     #[serde(skip)]
     pub(crate) version_in_header: Option<u64>,

@@ -7,6 +7,8 @@ mod fat_binary;
 mod host;
 mod image;
 mod kernel;
+mod kpack;
+mod nested;
 pub(crate) mod nvcc_lto;
 mod scan;
 mod select;
@@ -21,6 +23,7 @@ pub(crate) use self::fat_binary::{FatBinary, format_of};
 pub use self::host::{OffloadSection, OffloadSymbol};
 pub use self::image::{Container, Format, Image, Kind};
 pub use self::kernel::Kernel;
+pub(crate) use self::nested::starts_container;
 pub use self::select::Selection;
 pub use self::unsupported::Unsupported;
 use crate::error::{Within, bail};
@@ -97,7 +100,7 @@ impl<'a> Inventory<'a> {
     pub fn uri(&self, image: &Image) -> Option<String> {
         let stored = &*self.fat_binaries.get(image.fat_binary)?.stored;
         let part = if image.compression == Compression::None {
-            stored.get(image.range.clone())?
+            stored.get(image.span().range)?
         } else {
             stored
         };
@@ -167,9 +170,13 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
 
 fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
     let (mut fat_binaries, mut unread) = (Vec::new(), elf.data.len());
+    let is_moved_to_kpack = kpack::has_all_bundles_of(elf);
     for (index, section) in
         elf.sections.iter().enumerate().filter(|(_, section)| holds_containers(section))
     {
+        if *section.name == *kpack::FORMER_SECTION && is_moved_to_kpack {
+            continue;
+        }
         if section.name.len() > MAX_SECTION_NAME_SIZE {
             bail!(
                 "section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes"

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::nvcc_lto::NvccLto;
-use super::{Format, Host, Inventory, Selection, format_of};
+use super::{FatBinary, Format, Host, Inventory, Selection, format_of, kpack};
 use crate::format::Magic;
 use crate::format::elf::{Elf, Symbol};
 use crate::text::{count, show};
@@ -26,16 +26,22 @@ pub struct Unsupported {
     pub file: String,
     /// The archive member.
     pub member: Option<String>,
-    /// `gcc-offload`, `nvcc-lto`, `no-section-table` or `damaged-symbols`.
+    /// `gcc-offload`, `nvcc-lto`, `kpack`, `nesting-limit`, `no-section-table` or
+    /// `damaged-symbols`.
     pub cause: &'static str,
     /// The same in words.
     pub reason: &'static str,
+    /// With `kpack`, where the runtime looks for the archives, if that can be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub archives: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 enum Cause {
     GccOffload,
     NvccLto,
+    Kpack,
+    NestingLimit,
     NoSectionTable,
     DamagedSymbols,
 }
@@ -43,13 +49,22 @@ enum Cause {
 impl Inventory<'_> {
     /// Says why [`Self::images`] may not be all of its device code.
     pub fn unsupported(&self) -> Option<Unsupported> {
-        Unsupported::of(&self.member, &self.host)
+        self.unsupported_among(&self.fat_binaries)
+    }
+
+    /// The same for the images of some of its `fat_binaries`, listed or not.
+    pub(crate) fn unsupported_among(&self, fat_binaries: &[FatBinary<'_>]) -> Option<Unsupported> {
+        let in_host = Unsupported::of(&self.member, &self.host);
+        if in_host.is_none() && fat_binaries.iter().any(FatBinary::has_unread_containers) {
+            return Some(Unsupported::new(&self.member, Cause::NestingLimit));
+        }
+        in_host
     }
 }
 
 impl Unsupported {
     /// Looks at the selected members of `inputs`, without reading their containers. What is no
-    /// readable object is left to the caller, which reports it when it reads the same inputs.
+    /// readable object, or nested too deeply, is left to the caller, which reads the same inputs.
     #[doc(hidden)]
     pub fn find<'a>(
         inputs: impl IntoIterator<Item = &'a Input>,
@@ -66,7 +81,7 @@ impl Unsupported {
     pub fn warnings(all: &[Self]) -> Vec<String> {
         let mut warnings = Vec::new();
         for run in all.chunk_by(|a, b| a.file == b.file && a.cause == b.cause) {
-            let Self { file, member, reason, .. } = &run[0];
+            let Self { file, member, reason, archives, .. } = &run[0];
             let mut place = show(file);
             if let Some(member) = member {
                 place += &format!("({})", show(member));
@@ -74,15 +89,27 @@ impl Unsupported {
             if run.len() > 1 {
                 place += &format!(", like {}", count(run.len() - 1, "other member"));
             }
-            warnings.push(format!("{place}: unsupported: {reason}"));
+            let mut warning = format!("{place}: unsupported: {reason}");
+            if !archives.is_empty() {
+                warning += &format!("; the runtime looks in {}", show(archives.join(", ")));
+            }
+            warnings.push(warning);
         }
         warnings
     }
 
     fn of(member: &Member<'_>, host: &Host<'_>) -> Option<Self> {
         let cause = Cause::of(host).unwrap_or(Some(Cause::DamagedSymbols))?;
+        let mut unsupported = Self::new(member, cause);
+        if let (Cause::Kpack, Host::Elf(elf)) = (cause, host) {
+            unsupported.archives = kpack::search_paths(elf);
+        }
+        Some(unsupported)
+    }
+
+    fn new(member: &Member<'_>, cause: Cause) -> Self {
         let (file, member) = member.json_names();
-        Some(Self { file, member, cause: cause.name(), reason: cause.reason() })
+        Self { file, member, cause: cause.name(), reason: cause.reason(), archives: Vec::new() }
     }
 }
 
@@ -91,6 +118,9 @@ impl Cause {
         if let Host::Elf(elf) = host {
             if elf.sections.is_empty() {
                 return Ok(Some(Self::NoSectionTable));
+            }
+            if kpack::is_used_by(elf) {
+                return Ok(Some(Self::Kpack));
             }
             if has_gcc_offload_code(elf)? {
                 return Ok(Some(Self::GccOffload));
@@ -106,6 +136,8 @@ impl Cause {
         match self {
             Self::GccOffload => "gcc-offload",
             Self::NvccLto => "nvcc-lto",
+            Self::Kpack => "kpack",
+            Self::NestingLimit => "nesting-limit",
             Self::NoSectionTable => "no-section-table",
             Self::DamagedSymbols => "damaged-symbols",
         }
@@ -119,6 +151,14 @@ impl Cause {
             Self::NvccLto => {
                 "it has nvcc's device code inside host code that was compiled with -flto, where \
                  fatsaw cannot read it"
+            }
+            Self::Kpack => {
+                "it has device code in AMD's kpack archives, outside the file, which fatsaw \
+                 cannot read"
+            }
+            Self::NestingLimit => {
+                "it has containers inside containers that are more than 4 deep, or too large for \
+                 the outer one, which fatsaw does not read"
             }
             Self::NoSectionTable => "it has no section table",
             Self::DamagedSymbols => {

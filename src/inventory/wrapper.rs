@@ -16,7 +16,10 @@ use crate::format::elf::{Elf, Section, abi};
 use crate::naming::NV_WRAPPER_SECTION;
 
 const SECTIONS: [&str; 3] = [".hipFatBinSegment", NV_WRAPPER_SECTION.0, NV_WRAPPER_SECTION.1];
-const MAGIC_NUMBERS: [(u32, Kind); 2] = [(0x4849_5046, Kind::Hip), (0x4662_43b1, Kind::Cuda)];
+pub(super) const HIP_MAGIC: u32 = 0x4849_5046;
+const CUDA_MAGIC: u32 = 0x4662_43b1;
+/// Such a wrapper points to no fat binary, but to the names of archives outside the file.
+pub(super) const KPACK_MAGIC: u32 = 0x4b50_4948;
 const POINTER_OFFSET: u64 = 8;
 
 pub(crate) struct Wrapper<'a> {
@@ -76,8 +79,25 @@ impl<'a> Inventory<'a> {
     }
 }
 
-/// The place, kind and version of each wrapper. Alignment may pad them apart.
+pub(super) fn has_magic(elf: &Elf<'_>, magic: u32) -> bool {
+    records(elf).iter().any(|&(_, found, _)| found == magic)
+}
+
+/// The place, kind and version of each wrapper of a fat binary.
 fn headers(elf: &Elf<'_>) -> Vec<(Spot, Kind, u32)> {
+    let mut headers = Vec::new();
+    for (at, magic, version) in records(elf) {
+        match magic {
+            HIP_MAGIC => headers.push((at, Kind::Hip, version)),
+            CUDA_MAGIC => headers.push((at, Kind::Cuda, version)),
+            _ => {}
+        }
+    }
+    headers
+}
+
+/// The place, magic and version of each wrapper. Alignment may pad them apart.
+fn records(elf: &Elf<'_>) -> Vec<(Spot, u32, u32)> {
     let size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
     let mut found = Vec::new();
     for (section, held) in
@@ -87,12 +107,11 @@ fn headers(elf: &Elf<'_>) -> Vec<(Spot, Kind, u32)> {
         while let Some(record) = held.data.get(offset..offset + size) {
             let [magic, version] =
                 [0, 1].map(|field| elf.endian.read_u32(record.as_chunks().0[field]));
-            match MAGIC_NUMBERS.iter().find(|known| known.0 == magic) {
-                Some(&(_, kind)) => {
-                    found.push((Spot { section, offset: offset as u64 }, kind, version));
-                    offset += size;
-                }
-                None => offset += 4,
+            if matches!(magic, HIP_MAGIC | CUDA_MAGIC | KPACK_MAGIC) {
+                found.push((Spot { section, offset: offset as u64 }, magic, version));
+                offset += size;
+            } else {
+                offset += 4;
             }
         }
     }

@@ -146,6 +146,12 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
         _ => {}
     }
     let unlinked = || inventory.images().filter(|image| !image.linked);
+    if unlinked().any(|image| image.is_unread_container)
+        && selection.has_member(member)
+        && let Some(unsupported) = inventory.unsupported()
+    {
+        bail!("{member}: {}", unsupported.reason);
+    }
     let selected = unlinked().filter(|image| selection.has_image_for_any_target(image)).count();
     if selected == 0 || !selection.has_member(member) {
         return Ok(object);
@@ -197,7 +203,7 @@ fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Ob
     }
     for (image, path, contents) in &extracted.modules {
         // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
-        let format = if image.container == Container::NvFatbin {
+        let format = if image.innermost_container() == Container::NvFatbin {
             image.format
         } else {
             format_of(contents).0

@@ -3,7 +3,7 @@
 use super::device::{self, DeviceCode};
 use super::scope::ImageSet;
 use crate::format::Magic;
-use crate::inventory::format_of;
+use crate::inventory::{format_of, starts_container};
 use crate::target::Vendor;
 use crate::text::show;
 use crate::{Container, Format, Image, Result};
@@ -17,11 +17,7 @@ pub(super) enum Identity<'d> {
 }
 
 pub(super) fn read<'d>(set: &ImageSet<'_>, image: &Image, data: &'d [u8]) -> Result<Identity<'d>> {
-    let is_container = matches!(
-        Magic::of(data),
-        Magic::Bundle | Magic::CompressedBundle | Magic::NvFatbin | Magic::Archive
-    );
-    if is_container {
+    if starts_container(data) || Magic::of(data) == Magic::Archive {
         return Ok(Identity::Opaque);
     }
 
@@ -54,7 +50,8 @@ fn wrong_format(image: &Image, found: Format) -> Option<String> {
         return None;
     }
     // Other vendors, and future entries of NVIDIA's fatbins, may have any format.
-    let may_be_unknown = vendor == Vendor::Other || image.container == Container::NvFatbin;
+    let may_be_unknown =
+        vendor == Vendor::Other || image.innermost_container() == Container::NvFatbin;
     match (vendor, found) {
         (_, Format::Unknown) if image.format == Format::Unknown && may_be_unknown => None,
         (_, Format::Unknown) => Some("is no device code of any known format".to_owned()),

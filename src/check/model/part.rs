@@ -11,9 +11,9 @@ use crate::error::Within;
 use crate::format::elf::{Elf, abi};
 use crate::format::{Magic, bitcode};
 use crate::inventory::nvcc_lto::{FATBIN_LABEL, NvccLto};
-use crate::inventory::{FatBinary, Host, holds_unlinked_code};
+use crate::inventory::{FatBinary, Host, holds_unlinked_code, starts_container};
 use crate::naming::Role;
-use crate::{Error, Image, Input, Inventory, Kind, Member, Result, parallel};
+use crate::{Error, Image, Input, Inventory, Kind, Member, Result, Unsupported, parallel};
 
 /// An input's position among all inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -184,6 +184,13 @@ impl<'a> Part<'a> {
             && self.code.entries.is_empty()
     }
 
+    /// Returns a note that names the archives outside the file which hold its device code.
+    pub fn note_on_archives(&self) -> Option<String> {
+        self.obstacle?;
+        let unsupported = self.inventory.unsupported().filter(|it| !it.archives.is_empty())?;
+        Unsupported::warnings(&[unsupported]).pop()
+    }
+
     /// Returns why it may have device code that matters and that its inventory does not show. The
     /// inputs of a relink that stay in its output do not matter, since no runtime loads them.
     pub fn unseen_code(&self) -> Option<&'static str> {
@@ -230,9 +237,7 @@ impl Hash for Part<'_> {
 fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventory<'a>> {
     let host = match Magic::of(member.data) {
         Magic::Elf => Host::Elf(Elf::parse(member.data).within(|| member)?),
-        Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin => {
-            Host::None
-        }
+        _ if starts_container(member.data) => Host::None,
         _ => return Err(damage.clone()),
     };
     Ok(Inventory { member, host, fat_binaries: Vec::new() })
@@ -245,7 +250,14 @@ fn unlisted_containers<'a>(
     if let Some(unsupported) = inventory.unsupported() {
         return Err(unsupported.reason);
     }
-    inventory.unlisted().map_err(|_| "its data sections cannot be searched for device code")
+    let unlisted =
+        inventory.unlisted().map_err(|_| "its data sections cannot be searched for device code")?;
+    if !unlisted.is_empty()
+        && let Some(unsupported) = inventory.unsupported_among(&unlisted)
+    {
+        return Err(unsupported.reason);
+    }
+    Ok(unlisted)
 }
 
 fn read_host<'a>(inventory: &Inventory<'a>) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {

@@ -58,7 +58,9 @@ impl Stepwise for Compress {
             let (changes, effects) = self
                 .on_top_of(&inventory, selection, unchanged, |_| false)
                 .within(|| object.member)?;
-            let (plan, remarks) = repack(&inventory, changes).within(|| object.member)?;
+            let (plan, mut remarks) = repack(&inventory, changes).within(|| object.member)?;
+            let selected = inventory.images().filter(|image| selection.has_image(image));
+            remarks.warnings.extend(inventory.left_whole(selected));
             Ok((plan, Outcome { effects, remarks }))
         })?;
         outcomes.iter().for_each(|outcome| outcome.remarks.report(job));

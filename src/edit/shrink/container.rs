@@ -44,6 +44,7 @@ pub(super) fn stored<'a>(fat_binary: &FatBinary<'a>) -> Result<&'a [u8]> {
 /// nothing at all.
 pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Result<Rope<'a>> {
     let stored = stored(fat_binary)?;
+    let fates = &fates_of_entries(fat_binary, fates)?[..];
     let mut out = Rope::default();
     match fat_binary.container {
         Container::Bundle => return plain_bundle(stored, fates),
@@ -76,13 +77,28 @@ pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, fates: &[Fate<'a>]) -> Res
             }
         }
         Container::BundleSection | Container::Bare => {
-            let images = fat_binary.images.iter().zip(fates);
+            let images = fat_binary.entries().zip(fates);
             images
-                .filter_map(|(image, fate)| fate.of(&stored[image.range.clone()]))
+                .filter_map(|(entry, fate)| fate.of(&stored[entry[0].range.clone()]))
                 .for_each(|data| out.push(data));
         }
     }
     Ok(out)
+}
+
+/// An entry that is a container has several images, which can only stay or go together.
+fn fates_of_entries<'a>(fat_binary: &FatBinary<'_>, fates: &[Fate<'a>]) -> Result<Vec<Fate<'a>>> {
+    let (mut of_entries, mut position) = (Vec::new(), 0);
+    for entry in fat_binary.entries() {
+        let own = &fates[position..position + entry.len()];
+        position += entry.len();
+        let is_split = own.iter().any(|fate| matches!(fate, Fate::Becomes(_)) || *fate != own[0]);
+        if entry[0].is_nested() && is_split {
+            bail!("the image lies in a container inside another, which fatsaw cannot rewrite");
+        }
+        of_entries.push(own[0]);
+    }
+    Ok(of_entries)
 }
 
 /// The level that the input had is unknown, and a linked file has no room to spare.

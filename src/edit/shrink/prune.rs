@@ -153,7 +153,9 @@ impl Prune {
                 }
             }
             if is_useless {
-                let is_emptied = self.allow_empty && set[0].container != Container::Bare;
+                let is_emptied = self.allow_empty
+                    && set[0].container != Container::Bare
+                    && !set.iter().any(|image| image.is_unknown_and_nested());
                 let size = set.iter().map(|image| image.stored_size).sum();
                 outcome.useless.push(Useless {
                     name,
@@ -177,6 +179,7 @@ impl Prune {
             };
             dropped.extend(set.iter().filter(|image| !stays(image)));
         }
+        outcome.remarks.warnings.extend(inventory.spare_inner_containers(&mut dropped));
         (dropped, outcome)
     }
 
@@ -201,8 +204,12 @@ impl Prune {
         if let Some(compress) = &self.compress {
             (changes, outcome.compression) =
                 compress.on_top_of(inventory, selection, changes, goes)?;
+            // Compression leaves every inner container alone, and not only those that were spared.
+            let kept = inventory.images().filter(|it| selection.has_image(it) && !goes(it));
+            outcome.remarks.warnings = Vec::from_iter(inventory.left_whole(kept));
         }
         let (plan, mut remarks) = repack(inventory, changes)?;
+        remarks.warnings.append(&mut outcome.remarks.warnings);
         for useless in &mut outcome.useless {
             useless.is_emptied &= !remarks.held.contains_key(&useless.fat_binary);
         }

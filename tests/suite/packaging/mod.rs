@@ -3,6 +3,8 @@
 mod diff;
 mod editing;
 mod gpus;
+mod kpack;
+mod nested;
 mod terminal;
 mod trees;
 mod zip_reader;
