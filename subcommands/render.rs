@@ -91,7 +91,7 @@ pub fn size(bytes: u64) -> String {
 pub fn bar(value: u64, most: u64) -> String {
     const FULL_WIDTH: usize = 24;
     // A bar that a table shortened would show the wrong share, so it takes only part of a line.
-    let width = TERMINAL_WIDTH.map_or(FULL_WIDTH, |columns| (columns / 6).clamp(1, FULL_WIDTH));
+    let width = TERMINAL_WIDTH.map_or(FULL_WIDTH, |columns| (columns / 7).clamp(1, FULL_WIDTH));
     let block = if *IS_TERMINAL { "█" } else { "#" };
     block.repeat((width as f64 * value as f64 / most.max(1) as f64).ceil() as usize)
 }

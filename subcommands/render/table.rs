@@ -13,8 +13,8 @@ use super::{IS_TERMINAL, TERMINAL_WIDTH, print, wants_colour};
 
 /// No column is shortened below this, so a target id such as `gfx942:sramecc+:xnack-` stays whole.
 const LEAST_NAME_WIDTH: usize = 24;
-/// Borders are given up before a name gets shorter than this.
-const LEAST_NAME_WIDTH_IN_BORDERS: usize = 40;
+/// Other layouts are tried before a name gets shorter than this.
+const GOOD_NAME_WIDTH: usize = 40;
 const LEAST_TITLE_WIDTH: usize = 5;
 const INDENT: &str = "  ";
 const ELLIPSIS: &str = "…";
@@ -40,10 +40,10 @@ impl Layout {
     /// From the easiest to read to the narrowest.
     const ALL: [Self; 8] = [
         Self::PLAIN,
+        Self { gap: 1, ..Self::PLAIN },
         Self::GROUPED,
         Self { has_second_lines: true, ..Self::PLAIN },
         Self { has_second_lines: true, ..Self::GROUPED },
-        Self { gap: 1, ..Self::PLAIN },
         Self { gap: 1, ..Self::GROUPED },
         Self { gap: 1, has_short_titles: true, ..Self::GROUPED },
         Self { gap: 1, has_short_titles: true, has_second_lines: true, ..Self::GROUPED },
@@ -117,12 +117,14 @@ impl Table {
     fn fitted(&self, line_width: usize, has_colour: bool) -> String {
         let columns = self.columns();
         let room_in_borders = line_width.saturating_sub(3 * columns.len() + 1);
-        if let Some(columns) = narrowed(&columns, room_in_borders, LEAST_NAME_WIDTH_IN_BORDERS) {
+        if let Some(columns) = narrowed(&columns, room_in_borders, GOOD_NAME_WIDTH) {
             return self.bordered(&columns, has_colour);
         }
-        for layout in Layout::ALL {
-            if let Some(columns) = arranged(&columns, layout, line_width) {
-                return self.aligned(&columns, layout, line_width, has_colour);
+        for least in [GOOD_NAME_WIDTH, LEAST_NAME_WIDTH] {
+            for layout in Layout::ALL {
+                if let Some(columns) = arranged(&columns, layout, line_width, least) {
+                    return self.aligned(&columns, layout, line_width, has_colour);
+                }
             }
         }
         self.one_cell_a_line(&columns, line_width)
@@ -192,7 +194,12 @@ impl Table {
 }
 
 /// Returns the columns that `layout` leaves side by side, if they fit in `line_width`.
-fn arranged(all: &[Column], layout: Layout, line_width: usize) -> Option<Vec<Column>> {
+fn arranged(
+    all: &[Column],
+    layout: Layout,
+    line_width: usize,
+    least: usize,
+) -> Option<Vec<Column>> {
     let mut columns = all.to_vec();
     if layout.has_second_lines {
         columns.pop_if(|last| !last.is_numeric && last.width > LEAST_NAME_WIDTH)?;
@@ -209,7 +216,7 @@ fn arranged(all: &[Column], layout: Layout, line_width: usize) -> Option<Vec<Col
         }
     }
     let spaces = layout.indent().len() + layout.gap * columns.len().checked_sub(1)?;
-    narrowed(&columns, line_width.checked_sub(spaces)?, LEAST_NAME_WIDTH)
+    narrowed(&columns, line_width.checked_sub(spaces)?, least)
 }
 
 /// Narrows the widest columns of names until all fit in `room`, but none below `least`.
@@ -253,9 +260,22 @@ fn shortened(name: &str, width: usize) -> Cow<'_, str> {
         return name.into();
     }
     let room = width.saturating_sub(ELLIPSIS.width());
-    let start = &name[..bytes_that_fit(name.graphemes(true), room / 2)];
+    let (mut start, after) = name.split_at(bytes_that_fit(name.graphemes(true), room / 2));
     let end_size = bytes_that_fit(name.graphemes(true).rev(), room.saturating_sub(start.width()));
-    [start, ELLIPSIS, &name[name.len() - end_size..]].concat().into()
+    let (before, mut end) = name.split_at(name.len() - end_size);
+
+    // A part of a number, such as the offset in a URI, would read as another number.
+    if after.starts_with(is_digit) {
+        start = start.trim_end_matches(is_digit);
+    }
+    if before.ends_with(is_digit) {
+        end = end.trim_start_matches(is_digit);
+    }
+    [start, ELLIPSIS, end].concat().into()
+}
+
+fn is_digit(character: char) -> bool {
+    character.is_ascii_digit()
 }
 
 fn abbreviated(title: &str, width: usize) -> Cow<'_, str> {
@@ -284,6 +304,7 @@ mod tests {
     fn names_lose_their_middle_by_display_width() {
         assert_eq!(shortened("libsolver.a(kernel.o)", 21), "libsolver.a(kernel.o)");
         assert_eq!(shortened("libsolver.a(kernel.o)", 12), "libso…nel.o)");
+        assert_eq!(shortened("k<1024, float, 4096>", 9), "k<…>");
         assert_eq!(shortened("計算計算計算計算.o", 10), "計算…算.o");
         assert_eq!(shortened("e\u{301}abcde\u{301}", 3), "e\u{301}…e\u{301}");
     }
