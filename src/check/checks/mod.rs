@@ -15,6 +15,7 @@ mod empty_device_link;
 mod entry_without_image;
 mod fat_binary_name;
 mod forbidden_target;
+mod foreign_bundle;
 mod hidden_handle;
 mod host_lto;
 mod host_only_reference;
@@ -246,6 +247,9 @@ checks! {
     StrippedCodeObject = "stripped-code-object", Always, EachLink(stripped_code_object::check);
     /// A registered variable has another size in the image.
     VariableSize = "variable-size", Always, EachLink(variable_size::check);
+    /// The link's clang does not recognise the bundle ids of an rdc object.
+    ForeignBundle = "foreign-bundle", OnRequest(foreign_bundle::request),
+        EachLink(foreign_bundle::check);
 }
 
 impl From<Code> for &str {

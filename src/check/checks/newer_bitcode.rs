@@ -27,13 +27,6 @@ static RELEASES: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is constant")
 });
 
-/// A program like `clang++-19` or `ld.lld-19`, or one in a folder like `llvm-19/bin`.
-static VERSIONED_PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
-    let programs = r"(?:clang|clang\+\+|flang|flang-new|lld)";
-    Regex::new(&format!(r"{programs}-([0-9]+)$|llvm-([0-9]+)[0-9.]*/bin/(?:ld\.)?{programs}$"))
-        .expect("the pattern is constant")
-});
-
 /// A line of the log in which LLVM rejects bitcode of a later major release than its own.
 struct Rejection<'l> {
     line: &'l str,
@@ -99,8 +92,7 @@ fn release_of(link: &Link<'_>) -> Option<u32> {
     if let Some(rejection) = rejections_in(link.log).first() {
         return Some(rejection.reader);
     }
-    let program = link.line.program.as_ref()?.to_string_lossy();
-    VERSIONED_PROGRAM.captures(&program)?.iter().skip(1).flatten().next()?.as_str().parse().ok()
+    link.line.llvm_release()
 }
 
 fn rejections_in(log: &Log) -> Vec<Rejection<'_>> {

@@ -118,14 +118,29 @@ impl Patterns {
                 r"(?:^|[ :])(?:Killed|Aborted|Terminated|Segmentation fault|Bus error)\b",
                 r": (?:command )?not found$",
                 r"^PLEASE submit a bug report",
+                r"sh: .*: (?:Permission denied|No such file or directory)$",
+                r"\bIllegal instruction\b|\boom[-_]kill\b",
+                r"file (?:format )?not recognized|; recompile with -fPI[CE]$",
             ]),
-            warning: pattern(&[r"(?i:(?:^|[ :])(?:warning|note|remark|info) *:)"]),
-            context: pattern(&[r"[Ii]n function [`'].*':$", r"^>>> ", r"previous definition here"]),
+            warning: pattern(&[r"(?i:(?:^|[ :])(?:warning|note|remark|info)(?: #[\w-]+)? *:)"]),
+            context: pattern(&[
+                r"[Ii]n function [`'].*':$",
+                r"^>>> ",
+                r"previous definition here",
+                r": skipping incompatible .* when searching for ",
+                // Compilers quote source lines so.
+                r"^\d* *\| ",
+                // The probes of CMake and of configure scripts may fail, and so may a rule of make.
+                r"^-- (?:Performing Test|Looking for|Detecting) ",
+                r"^checking .*\.\.\. ",
+                r"^g?make(?:\[\d+\])?: \[.*\(ignored\)$",
+            ]),
             more_references: pattern(&[
                 r"more undefined references to .* follow",
                 r"^>>> referenced \d+ more times",
             ]),
-            linker: pattern(&[r"^(?:\S*/)?((?:\S*-)?ld|ld\.\w+|lld|mold)(?:-\d+)?: "]),
+            // CI systems put a time or a step's number before each line.
+            linker: pattern(&[r"(?:^| )(?:\S*/)?((?:\S*-)?ld|ld\.\w+|lld|mold)(?:-\d+)?: "]),
             of_device_link: pattern(&[
                 r"^nvlink (?:error|fatal)",
                 r"(?:amdgcn-link|ld\.lld) command failed",
@@ -168,6 +183,11 @@ impl Patterns {
     }
 }
 
+/// nvcc and older compilers mark a source line that they quote only by the line below it.
+fn is_caret_line(line: &[u8]) -> bool {
+    line.contains(&b'^') && line.iter().all(|byte| b"^~ ".contains(byte))
+}
+
 fn first_capture(pattern: &Regex, line: &[u8]) -> Option<String> {
     Some(show(pattern.captures(line)?.iter().skip(1).flatten().next()?.as_bytes()))
 }
@@ -185,8 +205,10 @@ impl Log {
         let patterns = Patterns::new();
         let mut log = Self::default();
         let (mut seen, mut tried) = (HashSet::new(), HashSet::new());
-        for line in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
-            if !seen.insert(line) {
+        let mut lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).peekable();
+        while let Some(line) = lines.next() {
+            let is_quoted_source = lines.peek().is_some_and(|next| is_caret_line(next));
+            if is_quoted_source || !seen.insert(line) {
                 continue;
             }
             let is_overlong = line.len() > LONGEST_LINE;
@@ -303,7 +325,12 @@ fn possible_paths(line: &[u8]) -> Vec<&[u8]> {
 mod tests {
     use super::*;
 
-    const FAILURES: [&str; 9] = [
+    const FAILURES: [&str; 14] = [
+        "2026-01-01T10:00:00Z /usr/bin/ld: cannot find -lfoo",
+        "a.o: file not recognized: file truncated",
+        "bash: /opt/rocm/bin/hipcc: No such file or directory",
+        "/bin/sh: 1: ./hipcc: Permission denied",
+        "Illegal instruction (core dumped)",
         "/usr/bin/ld: cannot find -lfoo: No such file or directory",
         "collect2: Fehler: ld gab 1 als Ende-Status zurück",
         "nvlink fatal   : Could not open input file 'a.o'",
@@ -314,7 +341,11 @@ mod tests {
         "/bin/sh: 1: hipcc: not found",
         "Segmentation fault (core dumped)",
     ];
-    const HARMLESS: [&str; 7] = [
+    const HARMLESS: [&str; 11] = [
+        "-- Performing Test HAVE_X - Failed",
+        "checking for error in -lc... no",
+        "make: [Makefile:3: clean] Error 1 (ignored)",
+        "/usr/bin/ld: skipping incompatible /usr/lib/libm.so when searching for -lm",
         "c++ -Werror -Wl,--fatal-warnings error.o failed_tests.o -o app",
         "/usr/bin/ld: warning: a.o: missing .note.GNU-stack section implies executable stack",
         "/usr/bin/ld: NOTE: This behaviour is deprecated",

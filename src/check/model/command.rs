@@ -81,10 +81,16 @@ impl Command {
             device_link = None;
         }
 
+        // After `ld -r`, the device link is left to a later command.
+        let is_partial_host_link = line.is_partial && line.device_link == Some(DeviceLink::Absent);
+        if is_partial_host_link {
+            device_link = None;
+        }
+
         let whole_archives = mentions.iter().filter(|mention| mention.is_whole);
         Self {
-            is_final: !has_only_logged_inputs,
-            is_complete: !has_only_logged_inputs && !line.is_incomplete,
+            is_final: !has_only_logged_inputs && !is_partial_host_link,
+            is_complete: !has_only_logged_inputs && !line.is_incomplete && !is_partial_host_link,
             has_only_logged_inputs,
             links_device_code: !asks_for_no_device_link || log_shows_device_link,
             device_link,

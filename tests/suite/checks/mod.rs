@@ -6,6 +6,7 @@ mod correct;
 mod cuda;
 mod dlinks;
 mod files;
+mod foreign_builds;
 mod gates;
 mod libraries;
 mod limits;

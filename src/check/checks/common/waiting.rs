@@ -13,6 +13,8 @@ use crate::naming::Role;
 /// The last tested clang whose device link takes from an archive only what device code needs, and
 /// so no kernel.
 const LAZY_ARCHIVES_UNTIL: u32 = 16;
+/// The first tested clang that takes the kernels of an archive, whichever clang compiled it.
+const WHOLE_ARCHIVES_FROM: u32 = 19;
 /// The last tested clang that defines no fat binary for the objects that `-l` names.
 const NO_LIBRARIES_UNTIL: u32 = 19;
 
@@ -109,13 +111,17 @@ pub fn overlooked(code: Code, link: &Link<'_>, oversight: Oversight) -> Vec<Find
     findings
 }
 
-/// The link is assumed to use the same clang version that compiled the object.
+/// Unless its name shows otherwise, the link's clang is assumed to have compiled the object.
 fn oversight_of(link: &Link<'_>, part: &Part<'_>) -> Option<Oversight> {
     let naming = link.command.naming_of(part);
     if naming == Some(Named::ToLinkerOnly) {
         return Some(Oversight::ForLinkerOnly);
     }
     if !part.is_in_archive() && naming != Some(Named::AsLibrary) {
+        return None;
+    }
+    let reads_whole_archives = link.line.llvm_release() >= Some(WHOLE_ARCHIVES_FROM);
+    if reads_whole_archives && naming == Some(Named::ByPath) {
         return None;
     }
     let version = part.llvm_version()?;

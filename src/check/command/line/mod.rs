@@ -12,12 +12,22 @@ mod words;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 pub(in crate::check) use self::cuda_targets::{CudaRelease, UnnamedTargets};
 use self::export_options::ExportOptions;
 use self::program::{Driver, Program};
 use crate::response_file::Expander;
 use crate::{Result, Target};
+
+/// A program like `clang++-19` or `ld.lld-19`, or one in a folder like `llvm-19/bin`.
+static VERSIONED_PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
+    let programs = r"(?:clang|clang\+\+|flang|flang-new|lld)";
+    Regex::new(&format!(r"{programs}-([0-9]+)$|llvm-([0-9]+)[0-9.]*/bin/(?:ld\.)?{programs}$"))
+        .expect("the pattern is constant")
+});
 
 /// The device link that a compiler does within a link. Each serves the objects of one driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +83,8 @@ pub(in crate::check) struct Line {
     pub is_incomplete: bool,
     /// It makes a shared library.
     pub is_shared: bool,
+    /// It has `-r`, and makes an object for a later link.
+    pub is_partial: bool,
     pub exports: ExportOptions,
     /// It is nvcc's `-dlink`, which makes an object and links no host code.
     pub is_only_device_link: bool,
@@ -137,6 +149,12 @@ impl Line {
         let mut line = options::read(&words, program.as_ref(), &folder)?;
         line.notes.append(&mut notes);
         Ok(line)
+    }
+
+    /// Returns the major release of LLVM, if the name of the program shows it.
+    pub fn llvm_release(&self) -> Option<u32> {
+        let program = self.program.as_ref()?.to_string_lossy();
+        VERSIONED_PROGRAM.captures(&program)?.iter().skip(1).flatten().next()?.as_str().parse().ok()
     }
 
     pub fn makes_program(&self) -> bool {

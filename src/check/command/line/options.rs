@@ -18,13 +18,15 @@ const WITH_VALUE: &str = "\
     -Xnvlink -Xopenmp-target -Xarch_host -Xarch_device -Xcompiler -cudart -ccbin -x -m -h -I -D -B \
     -rpath -rpath-link -soname -dynamic-linker -plugin -plugin-opt -Map -MF -MT -MQ -isystem \
     -include -mllvm -target -version-script -dependency-file -rtlib -unwindlib -rocm-path \
-    -hip-path -cuda-path -gcc-toolchain";
+    -hip-path -cuda-path -gcc-toolchain -param";
 /// How the options begin that are common in links and change nothing here. Others get a note.
 const HARMLESS: &str = "\
     -f -m -O -g -W -D -I -B -std -no -pie -pthread -shared -rdynamic -rpath -soname -as-needed \
     -gc-sections -build-id -static- -export-dynamic -version-script -enable-new-dtags \
     -disable-new-dtags -driver-mode -eh-frame-hdr -hip-version -offload-compress";
-const SOURCE_ENDINGS: &str = ".c .cc .cpp .cxx .cu .hip .f90 .F90";
+/// These are not `-u` with a symbol in the same word.
+const LONG_OPTIONS_WITH_U: &str = "-unwindlib -unresolved-symbols -undefined- -use-";
+const SOURCE_ENDINGS: &str = ".c .cc .cpp .cxx .cu .hip .f .F .f90 .F90 .s .S";
 
 pub(super) fn read(words: &[Word], program: Option<&Program>, folder: &Path) -> Result<Line> {
     let mut reader = Reader { folder: folder.to_owned(), rest: words, ..Reader::default() };
@@ -175,6 +177,12 @@ impl<'w> Reader<'w> {
                     self.line.targets.push(show(id).parse::<Target>().within(|| "--offload-arch")?);
                 }
             }
+            b"-no-offload-arch" | b"-no-cuda-gpu-arch" => {
+                for id in comma_separated(self.value_of(word)?) {
+                    let removed = show(id).parse::<Target>().ok();
+                    self.line.targets.retain(|it| id != b"all" && Some(it) != removed.as_ref());
+                }
+            }
             b"-arch" | b"-gpu-architecture" => {
                 self.architectures.arch = Some(self.value_of(word)?.to_vec());
             }
@@ -234,6 +242,7 @@ impl<'w> Reader<'w> {
                 self.line.output = Some(self.path(output));
             }
             b"-shared" | b"-Bshareable" => self.line.is_shared = true,
+            b"-r" | b"-relocatable" => self.line.is_partial = true,
             b"-flto" => self.line.wants_lto = Some(true),
             b"-fno-lto" => self.line.wants_lto = Some(false),
             b"-allow-multiple-definition" => self.line.allows_duplicates = true,
@@ -253,6 +262,9 @@ impl<'w> Reader<'w> {
         match &word.text[..] {
             [b'-', b'L', folder @ ..] => self.library_folders.push(self.path(folder)),
             [b'-', b'l', library @ ..] => self.add_input(library, true, word),
+            [b'-', b'u', symbol @ ..] if !starts_with_any(&word.text, LONG_OPTIONS_WITH_U) => {
+                self.line.roots.push(symbol.to_vec());
+            }
             [b'-', b'T', ..] => self.line.has_script = true,
             _ => return false,
         }

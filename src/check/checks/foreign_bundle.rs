@@ -1,0 +1,154 @@
+//! `foreign-bundle`: clang's old driver does not recognise the ids in an rdc object.
+//!
+//! The driver splits each object into its host and device code by their bundle ids, and takes an
+//! empty file for an id that it does not find. Clang 17 has added a field to these ids, and the
+//! host's id has the compiler's triple in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Request;
+use super::common::waiting;
+use crate::check::command::line::{DeviceLink, Named};
+use crate::check::model::scope::{Driver, Waiting};
+use crate::check::model::{Fact, Link, Model, Part};
+use crate::check::verdict::Verdict;
+use crate::check::wording::{HAS, listed, subject};
+use crate::check::{Code, Finding};
+use crate::format::bundle;
+use crate::text::show;
+
+const ADVICE: &str = "Compile and link with one clang and one --target, or link the device code \
+                      ahead of this link, with `fatsaw relink`.";
+
+/// An rdc object of the old driver, and the id of its host code without `host-`.
+struct Bundled<'l, 'p> {
+    object: &'l Waiting<'p>,
+    host_id: &'p [u8],
+}
+
+impl Bundled<'_, '_> {
+    /// From clang 17 on, an id has a dash before its processor even if that is empty.
+    fn has_short_ids(&self) -> bool {
+        !self.host_id.ends_with(b"-")
+    }
+
+    /// The host linker gets an archive as it is.
+    fn host_code_is_unbundled(&self) -> bool {
+        !self.object.part.is_in_archive()
+    }
+}
+
+/// Without the link's release, the check can find a fault but cannot rule one out.
+pub(super) fn request(model: &Model<'_>) -> Request {
+    let can_judge = |link: &Link<'_>| {
+        link.command.device_link == Some(DeviceLink::Hip)
+            && (link.line.llvm_release().is_some() || !findings(link).is_empty())
+    };
+    if model.links.iter().any(can_judge) { Request::Implied } else { Request::Absent }
+}
+
+pub(super) fn check(link: &Link<'_>) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
+    verdict.findings = findings(link);
+    verdict
+}
+
+fn findings(link: &Link<'_>) -> Vec<Finding> {
+    let objects = bundled_objects(link);
+    let lost_host_code = without_host_code(link, &objects);
+    let mut findings = Vec::from_iter(lost_host_code.or_else(|| with_mixed_ids(link, &objects)));
+    findings.extend(without_device_code(link, &objects));
+    findings
+}
+
+fn bundled_objects<'l, 'p>(link: &'l Link<'p>) -> Vec<Bundled<'l, 'p>> {
+    let mut all = Vec::new();
+    for object in link.rdc_objects() {
+        if object.driver == Driver::Old
+            && link.command.naming_of(object.part) != Some(Named::ToLinkerOnly)
+            && let Some(host_id) = host_id_of(object.part)
+        {
+            all.push(Bundled { object, host_id });
+        }
+    }
+    all
+}
+
+fn host_id_of<'p>(part: &'p Part<'p>) -> Option<&'p [u8]> {
+    let mut sections = part.inventory.elf()?.sections.iter();
+    sections.find_map(|section| section.name.strip_prefix(bundle::MAGIC)?.strip_prefix(b"host-"))
+}
+
+fn without_device_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+    let release @ 21..=22 = link.line.llvm_release()? else { return None };
+    let objects = Vec::from_iter(all.iter().filter(|it| it.has_short_ids()).map(|it| it.object));
+    if objects.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "{} device code under the bundle ids of clang 16 or older. Clang {release} leaves that \
+         code out without a word, so its kernels cannot be launched",
+        subject(waiting::parts(&objects), HAS)
+    );
+    Some(finding(message, &objects))
+}
+
+/// The link's release shows the loss, or the log misses a symbol that an object defines.
+fn without_host_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+    let release = link.line.llvm_release();
+    let (mut objects, mut missed, mut ids) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for bundled in all.iter().filter(|it| it.host_code_is_unbundled()) {
+        let is_foreign = match release {
+            Some(16) => !bundled.has_short_ids(),
+            Some(17..=20) => bundled.has_short_ids(),
+            _ => false,
+        };
+        let names = bundled.object.part.definitions().map(|symbol| &*symbol.name);
+        let mut logged = Vec::from_iter(names.filter(|name| link.log.calls_undefined(name)));
+        // nvlink and lld also miss a device symbol whose host symbol is there.
+        if link.log.is_of_device_link {
+            logged.clear();
+        }
+        if is_foreign || !logged.is_empty() {
+            objects.push(bundled.object);
+            ids.insert(show(bundled.host_id));
+            missed.extend(logged);
+        }
+    }
+    if objects.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "{} host code under the bundle id host-{}, which the link's clang does not look for. It \
+         links an empty file in its place, so the symbols are undefined",
+        subject(waiting::parts(&objects), HAS),
+        listed(ids)
+    );
+    Some(finding(message, &objects).about(missed))
+}
+
+/// Clang takes some triples for equal, such as two with unknown vendors, so those only warn.
+fn with_mixed_ids(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+    let mut by_id: BTreeMap<&[u8], Vec<&Waiting<'_>>> = BTreeMap::new();
+    for bundled in all.iter().filter(|it| it.host_code_is_unbundled()) {
+        by_id.entry(bundled.host_id).or_default().push(bundled.object);
+    }
+    let triples = BTreeSet::from_iter(by_id.keys().map(|id| id.strip_suffix(b"-").unwrap_or(id)));
+    let is_judged_by_release = link.line.llvm_release().is_some() && triples.len() == 1;
+    if by_id.len() < 2 || is_judged_by_release {
+        return None;
+    }
+
+    let mut details = Vec::new();
+    for (id, objects) in &by_id {
+        details.push(format!("host-{}: {}", show(id), listed(waiting::parts(objects))));
+    }
+    let message = "these rdc objects have the bundle ids of different compilers. Clang leaves out \
+                   the host or device code whose id it does not look for";
+    let objects = Vec::from_iter(by_id.into_values().flatten());
+    Some(finding(message.to_owned(), &objects).with_details(details).error_if(false))
+}
+
+fn finding(message: String, objects: &[&Waiting<'_>]) -> Finding {
+    Finding::error(Code::ForeignBundle, message).at("holds", waiting::parts(objects)).advise(ADVICE)
+}
