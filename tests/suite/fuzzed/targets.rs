@@ -98,7 +98,7 @@ impl Bench {
         let mut options = check::Options::default();
         (options.required_targets, options.max_size) = (vec![target("gfx908")], Some(1));
         let _ = check::verify(&paths, &options);
-        let _ = fatsaw::edit_paths(&paths, &prune(), &EditOptions::default());
+        let _ = fatsaw::edit_paths(&paths, &prune(None), &EditOptions::default());
     }
 
     fn group(&self, manifest: &[u8], module: &[u8]) {

@@ -171,7 +171,7 @@ fn only_the_gpus_that_every_file_of_their_vendor_serves_are_served() {
     write_fatbin(&sandbox, "first", "sm_80 sm_90 sm_120");
     write_fatbin(&sandbox, "second", "sm_86 compute_90");
     // The object has code for gfx90a in only one of its modes.
-    let expected = ["gfx908", "sm_86", "sm_89", "sm_90*", "sm_120*", "sm_121*"];
+    let expected = ["gfx908", "gfx90a:xnack+", "sm_86", "sm_89", "sm_90*", "sm_120*", "sm_121*"];
     assert_eq!(served(&sandbox, "first second alpha_kernel.o"), expected);
 }
 
