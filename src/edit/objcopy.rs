@@ -5,11 +5,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use regex::bytes::Regex;
-
 use super::job::{Job, Object};
 use super::names::{Mapping, Names};
-use super::{Plan, Renames, Step, wildcard};
+use super::wildcard::Wildcard;
+use super::{Plan, Renames, Step};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
@@ -39,8 +38,8 @@ const FLAG_WORDS: [(&str, u64); 14] = [
 /// error.
 #[derive(Debug, Clone, Default)]
 pub struct Objcopy {
-    removed: Vec<Regex>,
-    kept: Vec<Regex>,
+    removed: Vec<Wildcard>,
+    kept: Vec<Wildcard>,
     sections: Renames,
     flags: HashMap<Vec<u8>, NewFlags>,
     symbols: Renames,
@@ -57,8 +56,8 @@ impl Objcopy {
     /// `--remove-section PATTERN`. A pattern that starts with `!` keeps what it matches.
     pub fn remove_section(&mut self, pattern: &[u8]) -> Result<()> {
         match pattern.strip_prefix(b"!") {
-            Some(pattern) => self.kept.push(wildcard::compile(pattern)?),
-            None => self.removed.push(wildcard::compile(pattern)?),
+            Some(pattern) => self.kept.push(Wildcard::new(pattern)?),
+            None => self.removed.push(Wildcard::new(pattern)?),
         }
         Ok(())
     }
@@ -143,8 +142,8 @@ impl Objcopy {
     }
 
     fn removes(&self, name: &[u8]) -> bool {
-        self.removed.iter().any(|pattern| pattern.is_match(name))
-            && !self.kept.iter().any(|kept| kept.is_match(name))
+        self.removed.iter().any(|pattern| pattern.matches(name))
+            && !self.kept.iter().any(|kept| kept.matches(name))
     }
 }
 

@@ -1,7 +1,9 @@
-//! As much of MessagePack as the metadata of an AMD code object needs.
+//! The MessagePack of an AMD code object's metadata, as a stream of `rmp`'s tokens. No tree is built,
+//! so that deep nesting costs no stack and a value can be copied as its bytes.
 
 use std::collections::BTreeMap;
 
+use rmp::Marker;
 use rmp::encode::{self, ByteBuf};
 
 use super::bytes::Fields;
@@ -35,23 +37,22 @@ impl<'a> Reader<'a> {
 
     pub fn token(&mut self) -> Result<Token<'a>> {
         let [tag] = self.0.array()?;
-        let (size, is_text) = match tag {
-            0..0x80 => return Ok(Token::Number(tag.into())),
-            0x80..0x90 => return Ok(Token::Map((tag & 15).into())),
-            0x90..0xa0 => return Ok(Token::Array((tag & 15).into())),
-            0xcc..=0xcf => return self.number(1 << (tag - 0xcc)).map(Token::Number),
-            0xdc | 0xdd => return self.number(2 << (tag - 0xdc)).map(Token::Array),
-            0xde | 0xdf => return self.number(2 << (tag - 0xde)).map(Token::Map),
-            0xa0..0xc0 => ((tag & 31).into(), true),
-            0xd9..=0xdb => (self.number(1 << (tag - 0xd9))?, true),
-            0xc4..=0xc6 => (self.number(1 << (tag - 0xc4))?, false),
-            0xc7..=0xc9 => (self.number(1 << (tag - 0xc7))? + 1, false),
-            0xca | 0xcb => (4 << (tag - 0xca), false),
-            0xd0..=0xd3 => (1 << (tag - 0xd0), false),
-            0xd4..=0xd8 => ((1 << (tag - 0xd4)) + 1, false),
-            0xc0..=0xc3 | 0xe0.. => (0, false),
-        };
-        self.0.bytes(size).map(|bytes| if is_text { Token::Text(bytes) } else { Token::Other })
+        let marker = Marker::from_u8(tag);
+        let number = self.number(width_of_number(marker))?;
+        Ok(match marker {
+            Marker::FixPos(number) => Token::Number(number.into()),
+            Marker::U8 | Marker::U16 | Marker::U32 | Marker::U64 => Token::Number(number),
+            Marker::FixArray(count) => Token::Array(count.into()),
+            Marker::Array16 | Marker::Array32 => Token::Array(number),
+            Marker::FixMap(count) => Token::Map(count.into()),
+            Marker::Map16 | Marker::Map32 => Token::Map(number),
+            Marker::FixStr(length) => Token::Text(self.0.bytes(length.into())?),
+            Marker::Str8 | Marker::Str16 | Marker::Str32 => Token::Text(self.0.bytes(number)?),
+            _ => {
+                self.0.bytes(size_of_payload(marker, number))?;
+                Token::Other
+            }
+        })
     }
 
     /// Reads one whole value, however deep, and returns its first token.
@@ -83,6 +84,34 @@ impl<'a> Reader<'a> {
             Token::Text(key) => read(self, key),
             _ => self.value().map(drop),
         })
+    }
+}
+
+/// Returns how many bytes after `marker` hold a value, a length or a count.
+fn width_of_number(marker: Marker) -> u8 {
+    use Marker::*;
+    match marker {
+        U8 | I8 | Str8 | Bin8 | Ext8 => 1,
+        U16 | I16 | Str16 | Bin16 | Ext16 | Array16 | Map16 => 2,
+        U32 | I32 | F32 | Str32 | Bin32 | Ext32 | Array32 | Map32 => 4,
+        U64 | I64 | F64 => 8,
+        _ => 0,
+    }
+}
+
+/// Returns how many bytes follow the `number` of a token that is passed over.
+fn size_of_payload(marker: Marker, number: u64) -> u64 {
+    const EXTENSION_TYPE_SIZE: u64 = 1;
+    use Marker::*;
+    match marker {
+        Bin8 | Bin16 | Bin32 => number,
+        Ext8 | Ext16 | Ext32 => EXTENSION_TYPE_SIZE + number,
+        FixExt1 => EXTENSION_TYPE_SIZE + 1,
+        FixExt2 => EXTENSION_TYPE_SIZE + 2,
+        FixExt4 => EXTENSION_TYPE_SIZE + 4,
+        FixExt8 => EXTENSION_TYPE_SIZE + 8,
+        FixExt16 => EXTENSION_TYPE_SIZE + 16,
+        _ => 0,
     }
 }
 

@@ -10,6 +10,7 @@ pub mod cubin;
 pub mod device_elf;
 pub mod elf;
 pub mod gcc_lto;
+pub mod instructions;
 pub mod kernels;
 pub mod message_pack;
 pub mod nv_fatbin;

@@ -7,6 +7,8 @@ use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
+
 use super::leftovers;
 
 /// How long children may take to end by themselves; a launcher has a remote job to cancel.
@@ -15,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(3);
 const DESCRIPTORS_CLOSED: RawFd = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct GroupId(pub libc::pid_t);
+pub(crate) struct GroupId(pub Pid);
 
 /// Dropping it kills whatever is still in the group.
 pub(crate) struct ProcessGroup {
@@ -35,39 +37,40 @@ impl ProcessGroup {
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        self.id.signal(libc::SIGKILL);
+        self.id.signal(Signal::KILL);
         leftovers().groups.retain(|&id| id != self.id);
-        // SAFETY: the guardian is our child. Until it is collected here, its id is not reused.
-        unsafe { libc::waitpid(self.id.0, std::ptr::null_mut(), 0) };
+        // Until the guardian is collected here, its id is not reused.
+        let _ = waitpid(Some(self.id.0), WaitOptions::empty());
     }
 }
 
 impl GroupId {
     /// Asks all members to end, and kills those that have not after a while.
     pub fn end(self) {
-        self.signal(libc::SIGTERM);
+        self.signal(Signal::TERM);
         let start = Instant::now();
         while self.has_members() && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(5));
         }
-        self.signal(libc::SIGKILL);
+        self.signal(Signal::KILL);
     }
 
-    fn signal(self, signal: libc::c_int) {
-        // SAFETY: kill only sends signals.
-        unsafe { libc::kill(-self.0, signal) };
+    fn signal(self, signal: Signal) {
+        let _ = kill_process_group(self.0, signal);
     }
 
     /// Whether any process but the guardian is left.
     fn has_members(self) -> bool {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        // SAFETY: getpgid only reads.
-        processes.any(|process| process != self.0 && unsafe { libc::getpgid(process) } == self.0)
+        let group = self.0.as_raw_pid();
+        // SAFETY: the call only reads. Unlike rustix's, it takes the group 0 of kernel threads.
+        processes.any(|process| process != group && unsafe { libc::getpgid(process) } == group)
     }
 }
 
-fn fork_guardian(watched: RawFd) -> io::Result<libc::pid_t> {
+/// rustix has no `fork`, and the child must keep to the C library's plainest calls.
+fn fork_guardian(watched: RawFd) -> io::Result<Pid> {
     // SAFETY: the child makes only system calls, which is allowed after a fork with other threads.
     unsafe {
         // The guardian keeps all signals blocked, so that none of our handlers runs in it.
@@ -85,7 +88,7 @@ fn fork_guardian(watched: RawFd) -> io::Result<libc::pid_t> {
         }
         // Both sides do this, since either may run first.
         libc::setpgid(guardian, guardian);
-        Ok(guardian)
+        Ok(Pid::from_raw_unchecked(guardian))
     }
 }
 

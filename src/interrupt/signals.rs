@@ -1,143 +1,132 @@
-//! Turns signals and faults into an orderly end. A handler may do almost nothing, so it only tells
-//! a thread that waits for this.
+//! Turns signals and faults into an orderly end. A handler may do almost nothing, so a thread of
+//! its own does the work.
 
-use std::ffi::{c_int, c_void};
-use std::io::{PipeReader, Read};
-use std::os::fd::IntoRawFd;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::ffi::c_int;
+use std::sync::MutexGuard;
 use std::time::Duration;
 
-use super::{LEFTOVERS, leftovers, mappings};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::signal::*;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::low_level;
+
+use super::{LEFTOVERS, Leftovers, leftovers, mappings};
 use crate::text::show_path;
 
 /// The signals that end a process and can be caught. Schedulers send the less common ones as a
 /// warning or at a limit.
-const ENDING_SIGNALS: [c_int; 8] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGTERM,
-    libc::SIGALRM,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGXCPU,
-];
+const ENDING_SIGNALS: [c_int; 8] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU];
 /// Reading past the end of a mapped file raises the first, and a lack of memory the second.
-const FAULTS: [c_int; 2] = [libc::SIGBUS, libc::SIGABRT];
+const FAULTS: [c_int; 2] = [SIGBUS, SIGABRT];
 const STATUS_FAILED: c_int = 2;
-
-static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
-
-/// What a handler passes on.
-#[repr(C)]
-#[derive(Default)]
-struct Report {
-    signal: c_int,
-    /// Not 0 if the kernel raised the signal, as it does for a terminal's Ctrl-C.
-    is_from_kernel: c_int,
-    address: usize,
-}
 
 /// Makes signals end fatsaw's children, give back make's tokens and remove the temporary files
 /// before they end the process. An input that is cut while it is read, or a lack of memory, then
 /// ends it with status 2. A program calls this once; the library never does.
 pub fn clean_up_on_signals() {
-    extern "C" fn do_nothing(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
-
-    let Ok((reader, writer)) = std::io::pipe() else { return };
-    SIGNAL_PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
-    if std::thread::Builder::new().spawn(move || watch(reader)).is_err() {
+    // The signals keep their default actions if there is no thread to handle them.
+    let Ok(signals) = SignalsInfo::<WithRawSiginfo>::new(&[] as &[c_int]) else { return };
+    let handle = signals.handle();
+    if std::thread::Builder::new().spawn(move || watch(signals)).is_err() {
         return;
     }
-    for signal in ENDING_SIGNALS.into_iter().chain(FAULTS) {
-        install(signal, report);
+
+    // What nohup or a shell has set to be ignored stays so.
+    for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !is_ignored(signal)) {
+        let _ = handle.add_signal(signal);
     }
+
+    for fault in FAULTS {
+        // SAFETY: the default action is always valid. Rust's own handler for SIGBUS would run
+        // before ours, and leave the next thread that faults without any.
+        unsafe { libc::signal(fault, libc::SIG_DFL) };
+        if handle.add_signal(fault).is_ok() {
+            // SAFETY: the action only makes a system call.
+            let _ = unsafe { low_level::register(fault, wait_for_the_end) };
+        }
+    }
+
     // A file size limit then fails the write, which is reported and cleaned up like a full disk.
     // Unlike ignoring the signal, this is not passed on to children.
-    install(libc::SIGXFSZ, do_nothing);
+    if !is_ignored(SIGXFSZ) {
+        // SAFETY: the action does nothing.
+        let _ = unsafe { low_level::register(SIGXFSZ, || ()) };
+    }
 }
 
-fn install(signal: c_int, handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)) {
-    // SAFETY: the handlers only make system calls, and all structures outlive the calls.
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: the call only fills in `action`, for which zeros are valid too.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action);
-        // What nohup or a shell has set to be ignored stays so.
-        if action.sa_sigaction != libc::SIG_IGN {
-            action.sa_sigaction = handler as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
-        }
+        action.sa_sigaction == libc::SIG_IGN
     }
 }
 
-extern "C" fn report(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`, and write and pause may be called in a handler.
-    unsafe {
-        let (is_from_kernel, address) = ((*info).si_code > 0, (*info).si_addr().addr());
-        let report = Report { signal, is_from_kernel: is_from_kernel.into(), address };
-        let pipe = SIGNAL_PIPE.load(Ordering::Relaxed);
-        libc::write(pipe, (&raw const report).cast(), size_of::<Report>());
-        // The thread cannot go on after a fault.
-        while FAULTS.contains(&signal) {
-            libc::pause();
-        }
+/// A thread cannot go on after a fault.
+fn wait_for_the_end() {
+    loop {
+        rustix::event::pause();
     }
 }
 
-fn watch(mut reader: PipeReader) {
-    let mut bytes = [0; size_of::<Report>()];
-    while reader.read_exact(&mut bytes).is_ok() {
-        // SAFETY: the bytes are those of a `Report`, which any bytes are valid for.
-        let report: Report = unsafe { std::mem::transmute(bytes) };
-        if FAULTS.contains(&report.signal) {
-            end_after_fault(&report);
+fn watch(mut signals: SignalsInfo<WithRawSiginfo>) {
+    for info in &mut signals {
+        if FAULTS.contains(&info.si_signo) {
+            // SAFETY: the field is a plain number, whichever signal filled it in.
+            end_after_fault(info.si_signo, unsafe { info.si_addr() }.addr());
         }
 
         let mut leftovers = leftovers();
         let Some(child) = leftovers.foreground else {
             leftovers.clean_up();
-            die_by(report.signal);
+            die_by(info.si_signo);
         };
-        // A terminal has sent its signal to the child too.
-        if report.is_from_kernel == 0 {
-            // SAFETY: kill only sends signals.
-            unsafe { libc::kill(child as libc::pid_t, report.signal) };
+        // The kernel sends a terminal's signals, such as that of Ctrl-C, to the child too.
+        let is_from_kernel = info.si_code > 0;
+        if !is_from_kernel
+            && let Some(child) = Pid::from_raw(child.cast_signed())
+            && let Some(signal) = Signal::from_named_raw(info.si_signo)
+        {
+            let _ = kill_process(child, signal);
         }
     }
 }
 
-fn end_after_fault(report: &Report) -> ! {
-    // The thread that faulted may hold the lock, and would never release it.
-    let mut attempts = (0..100).filter_map(|_| {
-        LEFTOVERS.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(10))).ok()
-    });
-    let mut leftovers = attempts.next();
+fn end_after_fault(signal: c_int, address: usize) -> ! {
+    let mut leftovers = leftovers_if_soon_free();
     if let Some(leftovers) = &mut leftovers {
         leftovers.clean_up();
     }
 
-    let cause = match (report.signal, mappings::file_at(report.address)) {
-        (libc::SIGBUS, Some(path)) => {
+    let cause = match (signal, mappings::file_at(address)) {
+        (SIGBUS, Some(path)) => {
             format!("{}: the file was cut short or lost while it was read", show_path(path))
         }
-        (libc::SIGBUS, None) => "a mapped file could not be read or written".to_owned(),
+        (SIGBUS, None) => "a mapped file could not be read or written".to_owned(),
         _ => "aborted, most likely for a lack of memory".to_owned(),
     };
+    // Rust's own standard error has a lock, which the thread that faulted may hold.
     let message = format!("fatsaw: error: {cause}\n");
-    // SAFETY: the message outlives the write. The standard stream is not used, as it has a lock.
-    unsafe {
-        libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-        libc::_exit(STATUS_FAILED)
+    let _ = rustix::io::write(rustix::stdio::stderr(), message.as_bytes());
+    low_level::exit(STATUS_FAILED)
+}
+
+/// The thread that faulted may hold the lock, and would never release it.
+fn leftovers_if_soon_free() -> Option<MutexGuard<'static, Leftovers>> {
+    for _ in 0..100 {
+        if let Ok(leftovers) = LEFTOVERS.try_lock() {
+            return Some(leftovers);
+        }
+        std::thread::sleep(Duration::from_millis(10));
     }
+    None
 }
 
 /// Ends the process by `signal`, which tells a waiting shell or make why it ended.
 pub(crate) fn die_by(signal: c_int) -> ! {
-    // SAFETY: the default action ends the process.
-    unsafe {
-        libc::signal(signal, libc::SIG_DFL);
-        libc::raise(signal);
-    }
+    let _ = low_level::emulate_default_handler(signal);
     std::process::exit(128 + signal)
 }

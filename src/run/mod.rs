@@ -124,7 +124,10 @@ fn prepended(first: &Path, variable: &str) -> Result<OsString> {
 /// A terminal and a batch job each have a session. So links find each other even where every one is
 /// started by a `fatsaw run` of its own, or by none.
 fn build_name() -> String {
-    // SAFETY: these calls only read.
-    let of_session = || unsafe { format!("{}-{}", libc::getuid(), libc::getsid(0)) };
-    std::env::var(BUILD).unwrap_or_else(|_| of_session())
+    std::env::var(BUILD).unwrap_or_else(|_| {
+        // SAFETY: the call only reads. Unlike rustix's, it takes the 0 that a container gives for a
+        // session whose leader is outside it.
+        let session = unsafe { libc::getsid(0) };
+        format!("{}-{session}", rustix::process::getuid().as_raw())
+    })
 }

@@ -4,11 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::error::Within;
 use crate::interrupt::ProcessGroup;
@@ -65,13 +67,8 @@ impl Command {
     pub fn run_in_foreground(&self, variables: &[(&str, OsString)]) -> io::Result<ExitStatus> {
         let mut builder = self.builder();
         builder.envs(variables.iter().cloned());
-        // SAFETY: prctl is a plain system call.
-        unsafe {
-            builder.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-                Ok(())
-            })
-        };
+        // SAFETY: the child only makes a system call.
+        unsafe { builder.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
 
         let mut child = {
             let mut leftovers = interrupt::leftovers();
@@ -119,7 +116,9 @@ impl Runner {
         // With a pipe we would wait for any helper that the command leaves running.
         let mut messages = file_in_memory()?;
         let mut builder = command.builder();
-        builder.envs(scratch.map(|folder| ("TMPDIR", folder))).process_group(self.group.id.0);
+        builder
+            .envs(scratch.map(|folder| ("TMPDIR", folder)))
+            .process_group(self.group.id.0.as_raw_pid());
         builder.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages.try_clone()?);
 
         let mut child = {
@@ -149,11 +148,5 @@ impl Runner {
 }
 
 fn file_in_memory() -> io::Result<File> {
-    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
-    unsafe {
-        match libc::memfd_create(c"messages".as_ptr(), libc::MFD_CLOEXEC) {
-            ..0 => Err(io::Error::last_os_error()),
-            descriptor => Ok(File::from_raw_fd(descriptor)),
-        }
-    }
+    Ok(memfd_create("messages", MemfdFlags::CLOEXEC)?.into())
 }

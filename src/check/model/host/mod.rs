@@ -1,7 +1,6 @@
 //! What the host code of one ELF file will register when it is loaded, and with which fat binary.
 
 mod entries;
-mod machine_code;
 mod routines;
 mod sizes;
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::machine_code::{self, Constants};
 use super::{Location, View};
 use crate::Result;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Home, Symbol, abi};
+use crate::format::instructions;
+use crate::format::instructions::x86_64::{self, Constants};
 
 /// The functions that hand a fat binary to the runtime or to a device link's stub, by how their
 /// names start.
@@ -148,7 +149,7 @@ fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
 
     let locations = function.references.iter().flatten().cloned();
     let mut references = function.offsets.iter().copied().zip(locations).peekable();
-    for site in machine_code::x86_64_calls(code_of(view, function).unwrap_or_default()) {
+    for site in x86_64::calls(code_of(view, function).unwrap_or_default()) {
         let mut call = Call { callee: None, operands: Vec::new(), constants: site.constants };
         while let Some((offset, location)) = references.next_if(|it| it.0 < site.range.end) {
             if site.range.contains(&offset) {
@@ -169,7 +170,7 @@ fn read_instructions<'a>(
 ) -> Option<(Vec<u64>, Vec<Location<'a>>)> {
     let (header, start) = (&view.elf.header, function.start);
     let code = code_of(view, function)?;
-    let used = machine_code::addresses(
+    let used = instructions::addresses(
         header.e_machine,
         code,
         view.address(start),

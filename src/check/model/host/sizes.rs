@@ -6,11 +6,11 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use super::machine_code::{self, Constants};
 use super::routines::Routine;
 use super::{Location, Name, View};
 use crate::format::elf::pointer::{Source, Spot};
 use crate::format::elf::{Symbol, abi};
+use crate::format::instructions::x86_64::{self, Constants};
 
 /// The registered variables whose sizes are known, each with its size.
 pub(in crate::check) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
@@ -109,7 +109,7 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
         let slot = if section.starts_with(b".plt") {
             let entry = view.bytes_from(spot)?;
             let entry = &entry[..entry.len().min(PLT_ENTRY_SIZE)];
-            view.map.find(machine_code::x86_64_jump_slot(entry, view.address(spot))?)?
+            view.map.find(x86_64::jump_slot(entry, view.address(spot))?)?
         } else if section.starts_with(b".got") {
             spot
         } else {
