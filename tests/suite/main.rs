@@ -37,3 +37,4 @@ mod safety;
 mod shrinking;
 
 mod surgery;
+mod verbs;

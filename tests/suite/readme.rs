@@ -1,4 +1,4 @@
-//! The README's commands work, and print what it shows.
+//! The commands of the README and the manual work, and print what those show.
 
 use std::os::unix::fs::symlink;
 
@@ -6,8 +6,8 @@ use crate::support::*;
 
 const README: &str = include_str!("../../README.md");
 
-fn blocks(language: &str) -> Vec<&str> {
-    let fenced = README.split("```").skip(1).step_by(2);
+fn blocks<'p>(page: &'p str, language: &str) -> Vec<&'p str> {
+    let fenced = page.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
@@ -22,7 +22,7 @@ fn checkout() -> Sandbox {
 
 #[test]
 fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
-    let [first, second] = blocks("sh")[1].lines().collect::<Vec<_>>()[..] else {
+    let [first, second] = blocks(README, "sh")[1].lines().collect::<Vec<_>>()[..] else {
         panic!("not two commands")
     };
     let sandbox = checkout();
@@ -36,7 +36,7 @@ fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
 
 #[test]
 fn each_transcript_is_real() {
-    let shown = blocks("console").concat();
+    let shown = blocks(README, "console").concat();
     let commands = shown.lines().filter_map(|line| line.strip_prefix("$ "));
     let script: String =
         commands.map(|command| format!("cat <<'END'\n$ {command}\nEND\n{command}\n")).collect();
@@ -54,7 +54,7 @@ fn each_transcript_is_real() {
 fn every_link_between_the_pages_leads_somewhere() {
     let docs = project_root().join("docs").read_dir().unwrap().map(|page| page.unwrap().path());
     let link = regex::Regex::new(r"\]\(([^)#:]*)(?:#([^)]*))?\)").unwrap();
-    for page in docs.chain([project_root().join("README.md")]) {
+    for page in docs.chain(["README.md", "CONTRIBUTING.md"].map(|page| project_root().join(page))) {
         for found in link.captures_iter(&std::fs::read_to_string(&page).unwrap()) {
             let target =
                 if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
@@ -73,4 +73,42 @@ fn every_link_between_the_pages_leads_somewhere() {
             );
         }
     }
+}
+
+#[test]
+fn the_getting_started_page_works_as_written() {
+    const PAGE: &str = include_str!("../../docs/getting-started.md");
+    let sandbox = checkout();
+    let commands = blocks(PAGE, "sh").concat();
+    sandbox.write("script", format!("PATH=$PWD/bin:$PATH; exec 2>&1\n{commands}"));
+    let script = sandbox.command("bash").args("-e script");
+    let printed = script.env("XDG_CACHE_HOME", sandbox.path("cache")).succeeds().text();
+
+    let in_order = [
+        r"solver\.o +hip +gfx90a +bitcode +no",
+        r"1 device link made faster \(0 of 1 piece",
+        r"1 device link made faster \(1 of 1 piece",
+        r"gfx90a +code-object +yes",
+        r"0 errors, 0 warnings",
+        r"error\[needs-device-link\].*fix: fatsaw relink.*exit status 1",
+    ];
+    let expected = regex::Regex::new(&format!("(?s){}", in_order.join(".*"))).unwrap();
+    assert!(expected.is_match(&printed), "the commands print:\n{printed}");
+}
+
+#[test]
+fn each_message_on_the_troubleshooting_page_is_in_the_source() {
+    const PAGE: &str = include_str!("../../docs/troubleshooting.md");
+    let sandbox = Sandbox::new();
+    let grep = sandbox.command("grep").args("-rh --include=*.rs .");
+    let source = grep.arg(project_root().join("src")).arg(project_root().join("subcommands"));
+    let line_break = regex::Regex::new(r"\\\n *").unwrap();
+    let source = line_break.replace_all(&source.succeeds().text(), "").into_owned();
+
+    let table = PAGE.split("\n## ").find(|it| it.starts_with("fatsaw refuses")).unwrap();
+    let messages = table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
+    let messages = Vec::from_iter(messages);
+    assert!(messages.len() > 10);
+    let absent = Vec::from_iter(messages.into_iter().filter(|&it| !source.contains(it)));
+    assert!(absent.is_empty(), "{absent:?}");
 }
