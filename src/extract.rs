@@ -108,7 +108,8 @@ pub fn extract_and_warn(
             host,
         })
     });
-    let json = crate::text::json(&Manifest::new(images.collect(), hosts))?;
+    let json =
+        crate::text::json(&Manifest::new(images.collect(), hosts)).map_err(crate::Error::new)?;
     stage.write(manifest::FILE_NAME, &Rope::of(json.into_bytes()))?;
     mappings::check_unchanged()?;
     stage.commit(&names.in_order).map(|()| total)

@@ -45,6 +45,7 @@ mod input;
 mod interrupt;
 mod inventory;
 mod ir;
+mod kind;
 #[doc(hidden)]
 pub mod listing;
 mod manifest;
@@ -64,6 +65,7 @@ mod target;
 #[doc(hidden)]
 pub mod text;
 mod toolchain;
+mod user_text;
 
 pub use edit::{Compress, Placement, Prune, Replace, Resized};
 pub use edit::{Destination, Edit, EditOptions, EditReport, Objcopy, Renames, edit, edit_paths};
@@ -73,11 +75,12 @@ pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
 pub use inventory::{
-    Container, Format, Image, Inventory, Kernel, Kind, OffloadSection, OffloadSymbol, Selection,
+    Container, Format, Image, Inventory, Kernel, OffloadSection, OffloadSymbol, Selection,
     Unsupported,
 };
 #[doc(hidden)]
 pub use ir::ir;
+pub use kind::Kind;
 pub use naming::Role;
 #[doc(hidden)]
 pub use output::is_standard_output;

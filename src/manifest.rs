@@ -52,8 +52,7 @@ impl Manifest {
 
     fn parse(text: &[u8]) -> Result<Self> {
         let json: serde_json::Value =
-            serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text))
-                .within(|| "it is no JSON")?;
+            serde_json::from_slice(crate::user_text::decode(text)?).within(|| "it is no JSON")?;
         if json["schema"] != SCHEMA {
             bail!("it has schema {}, and this fatsaw reads schema {SCHEMA}", json["schema"]);
         }

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use crate::inventory::Kind;
+use crate::Kind;
 
 /// Fatsaw's own names lie outside the `__hip_` prefixes, which a later rdc link would define again.
 pub(crate) const OWN_FAT_BINARY: &str = "__fatsaw_fatbin";

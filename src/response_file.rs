@@ -96,11 +96,7 @@ pub fn split(text: &[u8]) -> Result<Words> {
 
 /// Like [`split`], but keeps the words of each line apart. Blank lines are left out.
 pub(crate) fn split_lines(text: &[u8]) -> Result<Vec<Words>> {
-    if text.contains(&0) {
-        bail!("it holds NUL bytes; if it is UTF-16, save it as UTF-8");
-    }
-
-    let mut bytes = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).iter().copied().peekable();
+    let mut bytes = crate::user_text::decode(text)?.iter().copied().peekable();
     let (mut lines, mut line) = (Vec::new(), Vec::new());
     let (mut word, mut quote) = (None::<Vec<u8>>, None);
     while let Some(byte) = bytes.next() {

@@ -21,8 +21,8 @@ pub(crate) fn raw(name: impl AsRef<[u8]>) -> String {
 
 /// `value` as a JSON document. JSON allows some control characters in strings; here they are
 /// escaped too.
-pub fn json(value: &impl serde::Serialize) -> crate::Result<String> {
-    let text = serde_json::to_string_pretty(value).map_err(crate::Error::new)? + "\n";
+pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let text = serde_json::to_string_pretty(value)? + "\n";
     let is_hidden = |c: char| c != '\n' && is_control(c);
     if !text.contains(is_hidden) {
         return Ok(text);

@@ -37,7 +37,7 @@ pub fn json(body: impl Serialize) -> Result<()> {
         #[serde(flatten)]
         body: T,
     }
-    print(fatsaw::text::json(&Document { schema: 1, body })?)
+    print(fatsaw::text::json(&Document { schema: 1, body }).map_err(Error::new)?)
 }
 
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {

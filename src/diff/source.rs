@@ -115,5 +115,5 @@ fn is_json(path: &Path) -> Result<bool> {
     if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
         bail!("it is text in UTF-16; save the listing as UTF-8");
     }
-    Ok(head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().starts_with(b"{"))
+    Ok(crate::user_text::without_byte_order_mark(head).trim_ascii_start().starts_with(b"{"))
 }

@@ -7,10 +7,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::job::{Job, Object};
-use super::names::{Binding, Mapping, Names};
+use super::names::{Mapping, Names};
 use super::{Plan, Step};
 use crate::Result;
 use crate::error::bail;
+use crate::format::binding::Binding;
 use crate::format::elf::{Elf, SHT_LLVM_OFFLOADING, Section, abi};
 use crate::naming::{self, EntrySection, Role, bounded_section};
 use crate::text::{count, demangle, show, show_path};

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::names::{Binding, Named};
 use super::plan::Edited;
 use crate::Result;
 use crate::error::bail;
 use crate::format::archive::{NewMember, Stamp};
+use crate::format::binding::gcc_lto_symbols;
 use crate::format::elf::{Elf, Symbol};
-use crate::format::{Magic, bitcode, gcc_lto};
+use crate::format::{Magic, bitcode};
 
 pub(crate) fn archive_member<'a>(
     name: impl Into<Cow<'a, [u8]>>,
@@ -57,20 +57,4 @@ pub(super) fn elf_definitions<'a: 's, 's>(
     }
     names.shrink_to_fit();
     Ok(names)
-}
-
-/// GCC keeps an LTO object's symbols in tables of its own.
-pub(crate) fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Named<'a>>> {
-    let mut named = Vec::new();
-    for symbol in gcc_lto::symbols(elf)? {
-        let binding = if symbol.is_strong_definition() {
-            Binding::Strong
-        } else if symbol.is_defined() {
-            Binding::Weak
-        } else {
-            Binding::Undefined
-        };
-        named.push((symbol.name.into(), binding));
-    }
-    Ok(named)
 }

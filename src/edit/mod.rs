@@ -18,9 +18,8 @@ mod wildcard;
 use std::path::PathBuf;
 
 pub use self::destination::Destination;
-pub(crate) use self::index::{archive_member, gcc_lto_symbols};
+pub(crate) use self::index::archive_member;
 use self::job::Job;
-pub(crate) use self::names::{Binding, binding};
 pub use self::objcopy::Objcopy;
 pub(crate) use self::plan::{Edited, Plan, Step};
 pub use self::renames::Renames;

@@ -4,39 +4,22 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::job::Object;
-use super::{Plan, Step, index};
+use super::{Plan, Step};
 use crate::error::{Within, bail};
+use crate::format::binding::{Binding, NamedBinding, gcc_lto_symbols};
 use crate::format::bitcode;
-use crate::format::elf::{Elf, Home, Symbol, abi};
+use crate::format::elf::abi;
 use crate::inventory::{self, Host};
 use crate::naming::{self, BOUNDS, Role};
 use crate::text::show;
 use crate::{Member, Result};
-
-/// How a symbol takes part in a link.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Binding {
-    Undefined,
-    Local,
-    /// One of several definitions may be taken: weak, common or in a COMDAT group.
-    Weak,
-    Strong,
-}
-
-impl Binding {
-    pub fn is_exported(self) -> bool {
-        matches!(self, Self::Weak | Self::Strong)
-    }
-}
-
-pub(crate) type Named<'a> = (Cow<'a, [u8]>, Binding);
 
 /// The names in one member.
 pub(super) struct Names<'a> {
     pub file: usize,
     pub member: Member<'a>,
     pub sections: Vec<Cow<'a, [u8]>>,
-    pub symbols: Vec<Named<'a>>,
+    pub symbols: Vec<NamedBinding<'a>>,
     pub has_finished_image: bool,
 }
 
@@ -48,7 +31,9 @@ impl<'a> Names<'a> {
             names.has_finished_image = elf.sections.iter().any(inventory::holds_finished_code);
             let symbols = elf.symbols().within(|| object.member)?;
             let named = symbols.into_iter().filter(|symbol| !symbol.name.is_empty());
-            names.symbols.extend(named.map(|symbol| (symbol.name.clone(), binding(elf, &symbol))));
+            names
+                .symbols
+                .extend(named.map(|symbol| (symbol.name.clone(), Binding::of(elf, &symbol))));
         }
         Ok(names)
     }
@@ -60,7 +45,7 @@ impl<'a> Names<'a> {
         let mut read = || {
             match &object.host {
                 Host::Elf(elf) => {
-                    symbols = index::gcc_lto_symbols(elf)?;
+                    symbols = gcc_lto_symbols(elf)?;
                     if !symbols.is_empty() {
                         // A link with LTO would compile the code again, into sections of the old
                         // names.
@@ -70,8 +55,9 @@ impl<'a> Names<'a> {
                     }
                     let dynamic =
                         elf.dynamic_symbols()?.into_iter().filter(|symbol| !symbol.name.is_empty());
-                    symbols
-                        .extend(dynamic.map(|symbol| (symbol.name.clone(), binding(elf, &symbol))));
+                    symbols.extend(
+                        dynamic.map(|symbol| (symbol.name.clone(), Binding::of(elf, &symbol))),
+                    );
                 }
                 Host::Bitcode(data) => {
                     let file = bitcode::File::parse(data)?;
@@ -100,17 +86,6 @@ impl<'a> Names<'a> {
 
     pub fn symbol_names(&self) -> impl Iterator<Item = &[u8]> {
         self.symbols.iter().map(|(name, _)| &**name)
-    }
-}
-
-pub(crate) fn binding(elf: &Elf<'_>, symbol: &Symbol<'_>) -> Binding {
-    match symbol.home {
-        Home::Undefined => Binding::Undefined,
-        _ if symbol.is_local() => Binding::Local,
-        _ if symbol.bind != abi::STB_GLOBAL => Binding::Weak,
-        Home::Section(home) if elf.sections[home].has_flag(abi::SHF_GROUP) => Binding::Weak,
-        Home::Special(special) if special != abi::SHN_ABS => Binding::Weak,
-        _ => Binding::Strong,
     }
 }
 

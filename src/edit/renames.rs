@@ -66,10 +66,7 @@ impl Renames {
     }
 
     fn add_lines(&mut self, text: &[u8]) -> Result<()> {
-        if text.contains(&0) {
-            bail!("it holds NUL bytes; if it is UTF-16, save it as UTF-8");
-        }
-        let lines = text
+        let lines = crate::user_text::decode(text)?
             .split(|&byte| byte == b'\n')
             .flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
         for (number, line) in (1..).zip(lines) {

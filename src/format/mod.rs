@@ -1,6 +1,7 @@
 //! File formats: bytes in, bytes out, no I/O.
 
 pub mod archive;
+pub mod binding;
 pub mod bitcode;
 pub mod bundle;
 pub mod bytes;

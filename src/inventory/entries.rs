@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use object::Endian;
 
-use super::Kind;
+use crate::Kind;
 use crate::Result;
 use crate::format::elf::Elf;
 use crate::format::elf::pointer::Spot;

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use super::nested::{self, Span, starts_container};
-use super::{Container, Format, Image, Kind};
+use super::{Container, Format, Image};
 use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
 use crate::format::compressed::{self, Compression};
 use crate::format::elf::{Elf, abi};
 use crate::format::{Magic, bitcode, bundle, device_elf, nv_fatbin, offload_binary};
-use crate::{Member, Result, Target};
+use crate::{Kind, Member, Result, Target};
 
 const AMD_TRIPLE: &str = "amdgcn-amd-amdhsa";
 const NVIDIA_TRIPLE: &str = "nvptx64-nvidia-cuda";

@@ -1,15 +1,13 @@
 //! One piece of device code, as `list` reports it.
 
 use std::ops::Range;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::nested::InnerPlace;
-use crate::error::bail;
 use crate::format::compressed::Compression;
 use crate::target::Offer;
-use crate::{Error, Result, Target};
+use crate::{Kind, Target};
 
 /// Device code for one target.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,23 +54,6 @@ pub struct Image {
     /// The code object version in its ELF header. It is kept so that nothing is inflated twice.
     #[serde(skip)]
     pub(crate) version_in_header: Option<u64>,
-}
-
-/// The language that device code was written in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Kind {
-    /// HIP.
-    Hip,
-    /// CUDA.
-    Cuda,
-    /// OpenMP target offload.
-    OpenMp,
-    /// SYCL.
-    Sycl,
-    /// Its container does not say.
-    None,
 }
 
 /// What an image's bytes are.
@@ -151,48 +132,6 @@ impl Image {
 
     pub(crate) fn names_processor(&self) -> bool {
         !matches!(self.target.processor(), "" | "generic")
-    }
-}
-
-impl Kind {
-    /// The name that JSON output uses.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hip => "hip",
-            Self::Cuda => "cuda",
-            Self::OpenMp => "openmp",
-            Self::Sycl => "sycl",
-            Self::None => "none",
-        }
-    }
-
-    pub(super) fn of_bundle_id(kind: &str) -> Self {
-        if matches!(kind, "hipv4" | "hcc") { Self::Hip } else { kind.parse().unwrap_or(Self::None) }
-    }
-
-    pub(crate) fn of_offload_binary(kind: u16) -> Self {
-        match kind {
-            1 => Self::OpenMp,
-            2 => Self::Cuda,
-            // HIP moved when the kinds became bits.
-            3 | 4 => Self::Hip,
-            8 => Self::Sycl,
-            _ => Self::None,
-        }
-    }
-}
-
-impl FromStr for Kind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match [Self::Hip, Self::Cuda, Self::OpenMp, Self::Sycl, Self::None]
-            .into_iter()
-            .find(|kind| kind.name() == name)
-        {
-            Some(kind) => Ok(kind),
-            None => bail!("the kinds are hip, cuda, openmp, sycl and none"),
-        }
     }
 }
 

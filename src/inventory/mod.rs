@@ -10,6 +10,9 @@ mod kernel;
 mod kpack;
 mod nested;
 pub(crate) mod nvcc_lto;
+#[cfg(all(test, feature = "llvm"))]
+mod oracle;
+pub(crate) mod registration;
 mod scan;
 mod select;
 mod unsupported;
@@ -21,7 +24,7 @@ pub(crate) use self::alternatives::{Alternatives, alternatives};
 use self::fat_binary::Site;
 pub(crate) use self::fat_binary::{FatBinary, format_of};
 pub use self::host::{OffloadSection, OffloadSymbol};
-pub use self::image::{Container, Format, Image, Kind};
+pub use self::image::{Container, Format, Image};
 pub use self::kernel::Kernel;
 pub(crate) use self::nested::starts_container;
 pub use self::select::Selection;

@@ -9,12 +9,12 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::fat_binary::{Site, share_stored_size};
-use super::{Container, FatBinary, Format, Image, Inventory, Kind};
+use super::{Container, FatBinary, Format, Image, Inventory};
 use crate::error::Within;
 use crate::format::Magic;
 use crate::format::compressed::{self, Compression};
 use crate::text::count;
-use crate::{Result, Target};
+use crate::{Kind, Result, Target};
 
 /// The most containers around one image, with the outermost.
 const MAX_DEPTH: usize = 4;

@@ -3,13 +3,11 @@
 use memchr::memmem::Finder;
 
 use super::fat_binary::Site;
-use super::{
-    Container, FatBinary, Format, Host, Image, Inventory, Kind, format_of, holds_containers,
-};
+use super::{Container, FatBinary, Format, Host, Image, Inventory, format_of, holds_containers};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
 use crate::format::{bundle, compressed, nv_fatbin, offload_binary};
-use crate::{Compression, Member, Result, naming};
+use crate::{Compression, Kind, Member, Result, naming};
 
 const MAGIC_NUMBERS: [&[u8]; 4] =
     [nv_fatbin::MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC];

@@ -3,9 +3,9 @@
 
 use regex::bytes::Regex;
 
-use super::{Image, Kind};
+use super::Image;
 use crate::error::Within;
-use crate::{Member, Result, Target};
+use crate::{Kind, Member, Result, Target};
 
 /// Which images a job is about. The default selects all.
 #[derive(Debug, Clone, Default)]

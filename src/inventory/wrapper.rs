@@ -8,7 +8,8 @@ use std::collections::HashMap;
 
 use object::Endian;
 
-use super::{Inventory, Kind};
+use super::Inventory;
+use crate::Kind;
 use crate::Result;
 use crate::format::bytes::offset_in;
 use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};

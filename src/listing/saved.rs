@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::ListedImage;
 use crate::error::{Within, bail};
-use crate::{Kernel, Result};
+use crate::{Kernel, Result, user_text};
 
 const SCHEMA: u64 = 1;
 
@@ -38,8 +38,8 @@ struct Header {
 impl SavedListing {
     pub fn read(path: &Path) -> Result<Self> {
         const NO_LISTING: &str = "it is not what `fatsaw list --json` prints";
-        let text = std::fs::read(path).within(|| "cannot read it")?;
-        let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
+        let contents = std::fs::read(path).within(|| "cannot read it")?;
+        let text = user_text::decode(&contents).within(|| NO_LISTING)?;
         let Header { schema } = serde_json::from_slice(text).within(|| NO_LISTING)?;
         if schema != SCHEMA {
             bail!("it has schema {schema}, and this fatsaw reads schema {SCHEMA}");

@@ -17,7 +17,6 @@ use crate::format::bytes::Rope;
 
 /// The files beside a RECORD that sign it.
 pub(crate) const SIGNATURES: [&str; 2] = ["RECORD.jws", "RECORD.p7s"];
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// What a row says of its file.
 #[derive(Debug, Clone)]
@@ -77,7 +76,7 @@ pub(crate) fn update(
     text: &[u8],
     mut state_of: impl FnMut(&Path) -> FileState,
 ) -> Result<Option<Vec<u8>>> {
-    let rows = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    let rows = crate::user_text::without_byte_order_mark(text);
     let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(rows);
     let mut updated = text[..text.len() - rows.len()].to_vec();
     let (mut fields, mut next, mut copied) = (csv::ByteRecord::new(), 0, 0);

@@ -7,9 +7,10 @@ use super::Event;
 use super::session::Session;
 use super::source::Object;
 use crate::Result;
-use crate::edit::{Plan, Step, gcc_lto_symbols};
+use crate::edit::{Plan, Step};
 use crate::error::Within;
 use crate::format::Magic;
+use crate::format::binding::gcc_lto_symbols;
 use crate::format::elf::{Draft, Elf, Home, Symbol, abi};
 
 /// The first loose object defines `anchor`, and refers to a hidden symbol in each of the others.

@@ -1,10 +1,10 @@
 //! A container or an image cannot be read.
 
-use crate::check::model::host::Route;
 use crate::check::model::images::State;
 use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
+use crate::inventory::registration::Route;
 use crate::text::count;
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {

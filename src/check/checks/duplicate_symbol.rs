@@ -7,7 +7,7 @@ use crate::check::finding::Cause;
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
-use crate::edit::Binding;
+use crate::format::binding::Binding;
 use crate::text::{demangle, raw};
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {

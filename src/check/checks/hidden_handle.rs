@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::check::command::line::{DeviceLink, Named};
-use crate::check::model::host::Name;
 use crate::check::model::process::{linked_file, links_in_process, may_have_device_code};
 use crate::check::model::scope::Driver;
 use crate::check::model::{Fact, Link, Model, Part, registered};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, listed_symbols, subject};
 use crate::check::{Code, Finding};
+use crate::inventory::registration::Name;
 use crate::naming::{self, NV_WRAPPER, Role};
 
 /// Clang's host stub of a kernel has this before the kernel's own identifier.

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::common::clashes::{self, DEDUPE_AND_LINK};
 use crate::check::finding::Cause;
-use crate::check::model::host::Location;
 use crate::check::model::scope::{ResolvedRegistration, Scope};
 use crate::check::model::{Fact, Link, Part};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
-use crate::edit::Binding;
+use crate::format::binding::Binding;
 use crate::format::elf::Home;
+use crate::inventory::registration::Location;
 use crate::text::show;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {

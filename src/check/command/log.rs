@@ -197,8 +197,8 @@ impl Log {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
             bail!("the log is in UTF-16; save it as UTF-8");
         }
-        let colours_and_marks = pattern(&[r"\x1b\[[0-9;]*[mK]", r"\r", r"^\xef\xbb\xbf"]);
-        let text = colours_and_marks.replace_all(text, b"");
+        let colours = pattern(&[r"\x1b\[[0-9;]*[mK]", r"\r"]);
+        let text = colours.replace_all(crate::user_text::without_byte_order_mark(text), b"");
         // GNU tools use typographic quotes in some locales.
         let text = pattern(&[r"\xe2\x80[\x98\x99]"]).replace_all(&text, b"'").into_owned();
 

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::host::Name;
 use super::scope::Driver;
 use super::{Link, Part};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, Symbol, abi};
+use crate::inventory::registration::Name;
 
 const VISIBILITY_MASK: u8 = 3;
 

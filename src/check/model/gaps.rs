@@ -3,11 +3,11 @@
 
 use std::collections::HashSet;
 
-use super::host::{Registrar, Route};
 use super::part::Part;
 use super::scope::Scope;
 use crate::Kind;
 use crate::format::elf::abi;
+use crate::inventory::registration::{Registrar, Route};
 
 #[derive(Clone, Copy)]
 pub(in crate::check) enum Fact {

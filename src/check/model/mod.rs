@@ -12,7 +12,6 @@ pub(super) mod device_links;
 pub(super) mod device_runtimes;
 mod exports;
 mod gaps;
-pub(super) mod host;
 mod identity;
 pub(super) mod images;
 mod kernel_digests;

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::host::Route;
 use super::link::Link;
 use super::nvcc_modules;
 use super::part::Part;
 use super::scope::ImageSet;
 use crate::check::command::line::{CudaRelease, DeviceLink};
 use crate::inventory::FatBinary;
+use crate::inventory::registration::Route;
 use crate::naming::NV_WRAPPER;
 use crate::target::Offer;
 use crate::{Container, Format, Image, Kind, Result, Target};

@@ -5,12 +5,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 
-use super::host::{self, HostCode, Name, Registrar, Route};
-use crate::edit::{Binding, binding, gcc_lto_symbols};
 use crate::error::Within;
+use crate::format::binding::{Binding, gcc_lto_symbols};
 use crate::format::elf::{Elf, abi};
 use crate::format::{Magic, bitcode};
 use crate::inventory::nvcc_lto::{FATBIN_LABEL, NvccLto};
+use crate::inventory::registration::{self, HostCode, Name, Registrar, Route};
 use crate::inventory::{FatBinary, Host, holds_unlinked_code, starts_container};
 use crate::naming::Role;
 use crate::{Error, Image, Input, Inventory, Kind, Member, Result, Unsupported, parallel};
@@ -154,7 +154,7 @@ impl<'a> Part<'a> {
         match (self.inventory.elf(), fat_binary.section) {
             (Some(elf), Some(index)) => {
                 let section = &elf.sections[index];
-                holds_unlinked_code(section) || host::is_prelinked(section)
+                holds_unlinked_code(section) || registration::is_prelinked(section)
             }
             _ => fat_binary.images.iter().any(|image| !image.linked),
         }
@@ -282,7 +282,7 @@ fn read_elf_host<'a>(
         if !symbol.is_local() && !symbol.name.is_empty() {
             symbols.push(LinkSymbol {
                 name: symbol.name.clone(),
-                binding: binding(elf, symbol),
+                binding: Binding::of(elf, symbol),
                 is_optional: symbol.bind == abi::STB_WEAK,
             });
         }

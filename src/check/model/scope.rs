@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Index;
 
-use super::host::{Entries, Registrar, Route, VariableSizes};
 use super::part::{Part, PartId};
-use crate::edit::Binding;
+use crate::format::binding::Binding;
 use crate::inventory::FatBinary;
+use crate::inventory::registration::{Entries, Registrar, Route, VariableSizes};
 use crate::naming::{EntryLayout, Role};
 use crate::{Container, Image, Kind};
 

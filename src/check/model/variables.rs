@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::device::DeviceCode;
-use super::host::MANAGED_SUFFIX;
+use crate::inventory::registration::MANAGED_SUFFIX;
 
 /// Returns the `registered` variables that `code` defines, each with its size if that is known.
 pub(super) fn sizes_in<'p>(

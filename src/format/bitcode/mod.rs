@@ -10,8 +10,6 @@ mod facts;
 mod function;
 mod metadata;
 mod module;
-#[cfg(all(test, feature = "llvm"))]
-mod oracle;
 mod sizes;
 mod stream;
 mod trim;

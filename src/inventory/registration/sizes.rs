@@ -13,10 +13,10 @@ use crate::format::elf::{Symbol, abi};
 use crate::format::instructions::x86_64::{self, Constants};
 
 /// The registered variables whose sizes are known, each with its size.
-pub(in crate::check) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
+pub(crate) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
 
 /// For HIP, the symbol of a managed variable is a pointer. Its data has this after its name.
-pub(in crate::check) const MANAGED_SUFFIX: &[u8] = b".managed";
+pub(crate) const MANAGED_SUFFIX: &[u8] = b".managed";
 
 /// No linker makes longer entries in the procedure linkage table.
 const PLT_ENTRY_SIZE: usize = 16;

@@ -8,18 +8,19 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-pub(in crate::check) use self::entries::Entries;
+pub(crate) use self::entries::Entries;
 use self::routines::Routine;
 use self::sizes::SizeReader;
-pub(in crate::check) use self::sizes::{MANAGED_SUFFIX, VariableSizes};
+pub(crate) use self::sizes::{MANAGED_SUFFIX, VariableSizes};
 use crate::format::Magic;
 use crate::format::bytes::until_nul;
 use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
 use crate::format::elf::{Elf, Home, Section, Symbol, abi};
+use crate::inventory::Inventory;
 use crate::naming::{self, BOUNDS, EntrySection, Role};
-use crate::{Inventory, Kind, Result};
+use crate::{Kind, Result};
 
-pub(in crate::check) type Name<'a> = Cow<'a, [u8]>;
+pub(crate) type Name<'a> = Cow<'a, [u8]>;
 
 /// Where POWER code keeps the addresses that it loads.
 const TABLE_OF_CONTENTS: &[u8] = b".toc";
@@ -29,7 +30,7 @@ const HOST_USES_SECTIONS: &[u8] = b".nvHR";
 const LINKED_WRAPPER_VERSION: u32 = 2;
 
 #[derive(Default)]
-pub(in crate::check) struct HostCode<'a> {
+pub(crate) struct HostCode<'a> {
     pub registrars: Vec<Registrar<'a>>,
     pub entries: Vec<Entries<'a>>,
     /// The symbols that stand for its fat binaries.
@@ -37,7 +38,7 @@ pub(in crate::check) struct HostCode<'a> {
 }
 
 /// Code that registers kernels and variables with one fat binary.
-pub(in crate::check) struct Registrar<'a> {
+pub(crate) struct Registrar<'a> {
     pub kind: Kind,
     pub route: Route<'a>,
     /// Where it keeps the runtime's handle. It registers its fat binary only if that is still
@@ -55,7 +56,7 @@ pub(in crate::check) struct Registrar<'a> {
 }
 
 /// How a registrar finds its fat binary.
-pub(in crate::check) enum Route<'a> {
+pub(crate) enum Route<'a> {
     /// By position in the same member. OpenMP has one for each target.
     Here(Vec<usize>),
     /// By a symbol that another member defines.
@@ -69,7 +70,7 @@ pub(in crate::check) enum Route<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(in crate::check) enum Location<'a> {
+pub(crate) enum Location<'a> {
     Here(Spot),
     /// In an object: wherever the link puts this global symbol.
     Symbol(Name<'a>),
@@ -240,7 +241,7 @@ fn registrations(references: &[Location<'_>]) -> usize {
 
 /// Whether `section` has the relocatable fatbins of nvcc objects, under its first name or after a
 /// relink.
-pub(in crate::check) fn is_prelinked(section: &Section<'_>) -> bool {
+pub(crate) fn is_prelinked(section: &Section<'_>) -> bool {
     let (before, after) = naming::NV_LINK_SECTIONS[0];
     [before, after].iter().any(|name| section.name.starts_with(name.as_bytes()))
 }

@@ -8,7 +8,7 @@ use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::LLVMValueRef;
 
-use super::{Entity, File, Linkage};
+use crate::format::bitcode::{Entity, File, Linkage};
 use crate::text::raw;
 use crate::{Format, Input, Inventory};
 

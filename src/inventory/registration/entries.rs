@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Name, Registrar, Route, VariableSizes, View};
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
+use crate::inventory::Inventory;
 use crate::inventory::entries::{Entry, entries};
 use crate::naming::{BOUNDS, EntryLayout, EntrySection};
-use crate::{Inventory, Kind, Result};
+use crate::{Kind, Result};
 
 /// The kernels and variables of one language and layout in one entry section.
-pub(in crate::check) struct Entries<'a> {
+pub(crate) struct Entries<'a> {
     pub section: Name<'a>,
     pub layout: EntryLayout,
     pub kind: Kind,

@@ -1,0 +1,19 @@
+//! Text files as users save them. They stay bytes, since the file and symbol names in them do.
+
+use crate::Result;
+use crate::error::bail;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Returns the text of a response file, a map, a manifest or a saved listing.
+pub(crate) fn decode(contents: &[u8]) -> Result<&[u8]> {
+    if contents.contains(&0) {
+        bail!("it holds NUL bytes; if it is UTF-16, save it as UTF-8");
+    }
+    Ok(without_byte_order_mark(contents))
+}
+
+/// For text that programs have written, in which a stray NUL does no harm.
+pub(crate) fn without_byte_order_mark(contents: &[u8]) -> &[u8] {
+    contents.strip_prefix(BYTE_ORDER_MARK).unwrap_or(contents)
+}
