@@ -1,6 +1,9 @@
 //! Device bitcode as text. This is the only part that needs LLVM itself, behind the cargo feature
 //! `llvm`.
 
+#[cfg(all(test, feature = "llvm"))]
+mod oracle;
+
 use crate::error::{Within, bail};
 use crate::{Format, Image, Input, Inventory, Result, Selection};
 

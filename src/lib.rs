@@ -74,6 +74,8 @@ pub use extract::{ExtractOptions, extract, extract_and_warn};
 pub use format::compressed::Compression;
 pub use input::{Input, Member};
 pub use interrupt::clean_up_on_signals;
+#[doc(hidden)]
+pub use inventory::served::{ServedGpu, ServedGpus};
 pub use inventory::{
     Container, Format, Image, Inventory, Kernel, OffloadSection, OffloadSymbol, Selection,
     Unsupported,
@@ -86,5 +88,3 @@ pub use naming::Role;
 pub use output::is_standard_output;
 pub use package::PackageSummary;
 pub use target::Target;
-#[doc(hidden)]
-pub use target::{ServedGpu, ServedGpus};

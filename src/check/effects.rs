@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::finding::Cause;
 use super::model::LinkId;
-use super::{Code, Finding};
+use super::{Code, Finding, Severity};
 
 /// Splits `findings` into the ones to show and the ones to hide, each in their given order.
 ///
@@ -47,9 +47,10 @@ pub(super) fn hide(findings: Vec<Finding>, allowed: &[Code]) -> (Vec<Finding>, V
     (to_show, to_hide)
 }
 
-/// The causes that some findings stand for, each with the codes of those findings.
+/// The causes that some findings stand for, each with the codes of those findings and whether they
+/// are errors.
 #[derive(Default)]
-struct Causes(HashMap<(Where, Cause), HashSet<Code>>);
+struct Causes(HashMap<(Where, Cause), HashSet<(Code, bool)>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Where {
@@ -75,7 +76,10 @@ impl Causes {
         }
         for cause in causes {
             for place in [Where::Anywhere, Where::In(finding.relations.link)] {
-                self.0.entry((place, cause.clone())).or_default().insert(finding.code);
+                self.0
+                    .entry((place, cause.clone()))
+                    .or_default()
+                    .insert((finding.code, finding.severity == Severity::Error));
             }
         }
     }
@@ -88,7 +92,12 @@ impl Causes {
         for cause in &finding.relations.causes {
             for &place in &places {
                 let Some(codes) = self.0.get(&(place, cause.clone())) else { continue };
-                if codes.iter().any(|&code| code != finding.code) {
+                // If a warning hid an error, the exit status would change to 0.
+                let is_warning = finding.severity == Severity::Warning;
+                if codes
+                    .iter()
+                    .any(|&(code, is_error)| code != finding.code && (is_error || is_warning))
+                {
                     return true;
                 }
             }
@@ -125,6 +134,13 @@ mod tests {
     fn findings_that_blame_each_other_are_all_shown() {
         assert_eq!(shown(&[finding(A, &[B]), finding(B, &[A])], &[]), [A, B]);
         assert_eq!(shown(&[finding(A, &[B]).explaining_nothing(), finding(B, &[A])], &[]), [B]);
+    }
+
+    #[test]
+    fn a_warning_hides_no_error() {
+        let cause = finding(A, &[]).error_if(false);
+        assert_eq!(shown(&[cause.clone(), finding(B, &[A])], &[]), [A, B]);
+        assert_eq!(shown(&[cause, finding(B, &[A]).error_if(false)], &[]), [A]);
     }
 
     #[test]

@@ -168,7 +168,10 @@ fn assumption_about(link: &Link<'_>) -> Option<&'static str> {
     let command = &link.command;
     if command.device_link == Some(DeviceLink::Absent) && !link.log.has_failed() {
         Some("this is taken for a plain host link; if it has a device link, give the whole command")
-    } else if command.device_link == Some(DeviceLink::Hip) && !command.has_targets {
+    } else if command.device_link == Some(DeviceLink::Hip)
+        && !command.has_targets
+        && !link.line.is_clang
+    {
         Some(
             "the link has no --offload-arch, so the target that the compiler chooses is not checked",
         )

@@ -10,11 +10,10 @@ mod kernel;
 mod kpack;
 mod nested;
 pub(crate) mod nvcc_lto;
-#[cfg(all(test, feature = "llvm"))]
-mod oracle;
 pub(crate) mod registration;
 mod scan;
 mod select;
+pub(crate) mod served;
 mod unsupported;
 pub(crate) mod wrapper;
 

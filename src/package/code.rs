@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::{Form, Package, PackagedFile};
+use crate::inventory::served::{ServedGpu, ServedGpus};
 use crate::inventory::{FatBinary, Host};
-use crate::target::{ServedGpu, ServedGpus};
 use crate::text::{raw, show_path};
 use crate::{Container, Format, Image, Inventory, Kind, Selection};
 

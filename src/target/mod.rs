@@ -4,7 +4,6 @@
 pub(crate) mod amd;
 mod choice;
 pub(crate) mod nvidia;
-mod served;
 mod spelling;
 
 use std::fmt;
@@ -15,8 +14,6 @@ use regex::RegexSet;
 use self::amd::MODES;
 pub(crate) use self::choice::Offer;
 use self::nvidia::Architecture;
-pub(crate) use self::served::Service;
-pub use self::served::{ServedGpu, ServedGpus};
 
 /// A processor, with the features that code for it requires to be on or off.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

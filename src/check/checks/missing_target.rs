@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Request;
 use super::common::loose_sets;
+use crate::check::command::line::DeviceLink;
 use crate::check::finding::Cause;
 use crate::check::model::nvcc_links::image_for_nvlink;
 use crate::check::model::scope::ImageSet;
@@ -11,7 +12,8 @@ use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
-use crate::target::{Service, Vendor};
+use crate::inventory::served::Service;
+use crate::target::Vendor;
 use crate::text::show;
 use crate::{Container, Format, Image, Target};
 
@@ -24,11 +26,33 @@ struct Unserved<'l, 'p> {
 pub(super) fn request(model: &Model<'_>) -> Request {
     if !model.options.required_targets.is_empty() {
         Request::Made(if model.is_one_link { "--target" } else { "--require-target" })
-    } else if model.links.iter().any(|link| !link.line.targets.is_empty()) {
+    } else if model
+        .links
+        .iter()
+        .any(|link| !link.line.targets.is_empty() || uses_clangs_default(link))
+    {
         Request::Implied
     } else {
         Request::Absent
     }
+}
+
+/// Wrappers such as hipcc ask the machine for its GPU instead.
+fn uses_clangs_default(link: &Link<'_>) -> bool {
+    link.line.is_clang
+        && link.command.device_link == Some(DeviceLink::Hip)
+        && !link.command.has_targets
+}
+
+/// It is a warning, since a configuration file or `--offload-arch=native` may choose another GPU.
+fn unserved_by_clangs_default(link: &Link<'_>) -> Option<Finding> {
+    const CLANGS_DEFAULT: &str = "gfx906";
+    let gpu = Target::from_input(CLANGS_DEFAULT);
+    let unserved = unserved_sets(link, &gpu).remove(&true)?;
+    Some(finding(link, &gpu, &unserved).error_if(false).cured_by_relinking([]).advise(format!(
+        "Without --offload-arch, clang links for {CLANGS_DEFAULT}, and makes an image without \
+         these kernels. Give the link the --offload-arch options of the compiles."
+    )))
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
@@ -50,6 +74,9 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
                 }
                 verdict.add(finding);
             }
+        }
+        if uses_clangs_default(link) {
+            verdict.findings.extend(unserved_by_clangs_default(link));
         }
     }
 

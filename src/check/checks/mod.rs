@@ -187,7 +187,8 @@ checks! {
     /// Two objects define one ordinary host symbol.
     DuplicateSymbol = "duplicate-symbol", Explain, EachLink(duplicate_symbol::check);
     /// The linker finds no definition of an ordinary host symbol.
-    UndefinedSymbol = "undefined-symbol", Explain, EachLink(undefined_symbol::check);
+    UndefinedSymbol = "undefined-symbol", OnRequest(undefined_symbol::request),
+        EachLink(undefined_symbol::check);
     /// Fat binaries push the link past the reach of its relocations.
     RelocationOverflow = "relocation-overflow", Explain, EachLink(relocation_overflow::check);
     /// A required GPU can load nothing from a fat binary.

@@ -3,14 +3,27 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::Request;
 use super::common::host_symbols::{is_of_gpu_runtime, relation_to_offloading};
 use crate::check::finding::Cause;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, Model, Part};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
 use crate::naming::Role;
 use crate::text::{demangle, raw};
+
+/// Without a log, a symbol that no input defines may come from a library that the compiler adds.
+/// So the check could not pass, and is listed only if it finds something.
+pub(super) fn request(model: &Model<'_>) -> Request {
+    let has_something_to_say =
+        |link: &Link<'_>| link.log.has_failed() || !check(link).findings.is_empty();
+    if model.is_one_link && model.links.iter().any(has_something_to_say) {
+        Request::Implied
+    } else {
+        Request::Absent
+    }
+}
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);

@@ -81,3 +81,16 @@ fn only_host_code_names_a_device_variable_that_nothing_defines() {
     let report = link.explain().finds(&["host-only-reference"]).says(&["own.o", "tag"]);
     assert_eq!(report.fixes(), NOTHING);
 }
+
+#[test]
+fn a_link_without_offload_arch_is_for_clangs_default_gpu() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_launcher(22, &format!("-fgpu-rdc {ONE_TARGET}"), "own");
+    let link = Link::new(&sandbox, &rdc_link(22, ""), "own", "own.o");
+    link.succeeds_but_the_program_fails(&["own_kernel"]);
+    let report = link.explain().finds(&["missing-target?"]).says(&["gfx906"]);
+    assert!(!report.checks("passed").contains(&"undefined-symbol"), "that takes a log");
+
+    sandbox.compile_launcher(22, "-fgpu-rdc --offload-arch=gfx906", "own");
+    Link::new(&sandbox, &rdc_link(22, ""), "own", "own.o").works();
+}

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use super::{Offer, Target, Vendor};
-use crate::inventory::alternatives;
+use super::alternatives;
+use crate::target::{Offer, Target, Vendor};
 use crate::{Format, Image, Inventory, Selection};
 
 /// What a GPU gets from one fat binary, in the mode in which it gets the least.
