@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::bytes::{Fields, c_string};
-use super::device_elf::STO_CUDA_ENTRY;
+use super::cubin_symbols::{self, AddressSpace};
+use super::device_symbols::is_function_or_variable;
 use super::elf::{self, Elf, Home, abi};
 use crate::Result;
 use crate::error::{bail, error};
@@ -16,11 +17,6 @@ const EIATTR_MAXREG_COUNT: u8 = 0x1b;
 const EIATTR_REGCOUNT: u8 = 0x2f;
 /// The form of an attribute that has data after its size.
 const EIFMT_SVAL: u8 = 4;
-
-/// The bits of a symbol's `st_other` that give its address space.
-const STO_CUDA_SPACE: u8 = 0xe0;
-const STO_CUDA_SHARED: u8 = 0x40;
-const STO_CUDA_CONSTANT: u8 = 0x80;
 
 /// The bank of `__constant__` variables. The others hold parameters and the compiler's constants.
 const USER_BANK: &[u8] = b".nv.constant3";
@@ -109,16 +105,16 @@ impl<'a> Symbol<'a> {
 
 fn class_of(symbol: &elf::Symbol<'_>, elf: &Elf<'_>) -> Class {
     if symbol.kind == abi::STT_FUNC {
-        return if symbol.other & STO_CUDA_ENTRY != 0 { Class::Kernel } else { Class::Function };
+        return if cubin_symbols::is_kernel(symbol) { Class::Kernel } else { Class::Function };
     }
-    if symbol.name.is_empty() || [abi::STT_SECTION, abi::STT_FILE].contains(&symbol.kind) {
+    if !is_function_or_variable(symbol) {
         return Class::Other;
     }
-    match (symbol.other & STO_CUDA_SPACE, symbol.home) {
-        (STO_CUDA_SHARED, _) => Class::Shared,
+    match (cubin_symbols::address_space(symbol), symbol.home) {
+        (AddressSpace::Shared, _) => Class::Shared,
         (_, Home::Section(at)) if *elf.sections[at].name == *USER_BANK => Class::Constant,
         (_, Home::Section(at)) if elf.sections[at].has_flag(abi::SHF_WRITE) => Class::Global,
-        (STO_CUDA_CONSTANT, Home::Undefined) => Class::Constant,
+        (AddressSpace::Constant, Home::Undefined) => Class::Constant,
         (_, Home::Undefined) => Class::Global,
         _ => Class::Other,
     }

@@ -5,9 +5,6 @@ use crate::target::amd::Processor;
 
 pub const EM_CUDA: abi::Machine = abi::Machine(190);
 
-/// The bit of a cubin symbol's `st_other` that marks a kernel.
-pub const STO_CUDA_ENTRY: u8 = 0x10;
-
 /// A relocatable cubin has types of its own for global, local, shared and reserved shared memory,
 /// which take no room in the file.
 pub fn is_cuda_no_bits(kind: abi::SectionType) -> bool {

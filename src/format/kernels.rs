@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::cubin::{Attributes, EIATTR_MIN_STACK_SIZE};
-use super::device_elf::{EM_CUDA, STO_CUDA_ENTRY};
+use super::device_elf::EM_CUDA;
 use super::elf::{Elf, Home, abi};
 use super::message_pack::{Reader, Token};
-use super::{Magic, code_object_notes};
+use super::{Magic, code_object_notes, cubin_symbols};
 use crate::Result;
 use crate::error::bail;
 
@@ -102,7 +102,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
     let mut kernels = Vec::new();
     for (index, symbol) in elf.symbols()?.iter().enumerate() {
         let Home::Section(code) = symbol.home else { continue };
-        if symbol.kind != abi::STT_FUNC || symbol.other & STO_CUDA_ENTRY == 0 {
+        if symbol.kind != abi::STT_FUNC || !cubin_symbols::is_kernel(symbol) {
             continue;
         }
         let stack_size = attributes.get(EIATTR_MIN_STACK_SIZE, index as u32);

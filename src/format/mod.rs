@@ -8,7 +8,9 @@ pub mod bytes;
 pub mod code_object_notes;
 pub mod compressed;
 pub mod cubin;
+pub mod cubin_symbols;
 pub mod device_elf;
+pub mod device_symbols;
 pub mod elf;
 pub mod gcc_lto;
 pub mod instructions;
@@ -17,6 +19,7 @@ pub mod message_pack;
 pub mod nv_fatbin;
 pub mod offload_binary;
 pub mod open_ends;
+pub mod ptx;
 
 /// What a run of bytes is, judged by how it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +82,7 @@ impl Magic {
             |word: &str| text.lines().any(|line| line.trim_start().starts_with(word));
         let is_command =
             |word: &&str| starts_a_line(&format!("{word}(")) || starts_a_line(&format!("{word} ("));
-        if starts_a_line(".version") && starts_a_line(".target") {
+        if ptx::has_header(text.as_bytes()) {
             Self::Ptx
         } else if ["INPUT", "GROUP", "OUTPUT_FORMAT"].iter().any(is_command) {
             Self::LinkerScript

@@ -8,7 +8,7 @@ use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
 use crate::format::compressed::{self, Compression};
 use crate::format::elf::{Elf, abi};
-use crate::format::{Magic, bitcode, bundle, device_elf, nv_fatbin, offload_binary};
+use crate::format::{Magic, bitcode, bundle, device_elf, nv_fatbin, offload_binary, ptx};
 use crate::{Kind, Member, Result, Target};
 
 const AMD_TRIPLE: &str = "amdgcn-amd-amdhsa";
@@ -151,17 +151,7 @@ impl Site<'_, '_> {
                 .map(|module| (module.triple, module.processor))?,
             Format::CodeObject => (AMD_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
             Format::Cubin => (NVIDIA_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),
-            Format::Ptx => {
-                let start = String::from_utf8_lossy(&data[..data.len().min(4096)]).into_owned();
-                let targets = start
-                    .lines()
-                    .find_map(|line| line.trim().strip_prefix(".target"))
-                    .unwrap_or_default();
-                (
-                    NVIDIA_TRIPLE.to_owned(),
-                    targets.split(',').next().unwrap_or_default().trim().to_owned(),
-                )
-            }
+            Format::Ptx => (NVIDIA_TRIPLE.to_owned(), ptx::target(data)),
             _ => Default::default(),
         };
         Ok(self.fat_binary(

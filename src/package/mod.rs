@@ -24,7 +24,7 @@ use self::code::{LooseSet, SetInMember};
 pub use self::names::without_version;
 use self::wheel::Wheel;
 use crate::error::{Within, error};
-use crate::format::{Magic, bitcode, bundle};
+use crate::format::{Magic, bitcode, bundle, ptx};
 use crate::manifest::{ExtractedImage, Manifest};
 use crate::progress::Progress;
 use crate::text::show_path;
@@ -228,14 +228,5 @@ fn may_hold_device_code(head: &[u8]) -> bool {
 
 /// Source code that quotes PTX is no PTX, whose first directive must be `.version`.
 fn is_ptx(head: &[u8]) -> bool {
-    let mut rest = head.trim_ascii_start();
-    loop {
-        let end_of_comment: &[u8] = match rest {
-            [b'/', b'/', ..] => b"\n",
-            [b'/', b'*', ..] => b"*/",
-            _ => return rest.starts_with(b".version") && Magic::of(head) == Magic::Ptx,
-        };
-        let Some(end) = memchr::memmem::find(rest, end_of_comment) else { return false };
-        rest = rest[end + end_of_comment.len()..].trim_ascii_start();
-    }
+    ptx::starts_with_version(head) && Magic::of(head) == Magic::Ptx
 }

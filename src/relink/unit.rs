@@ -1,13 +1,13 @@
 //! Units: the device code of one object in one language. A unit is never spread over two fat
 //! binaries, because its host code registers with one.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::device::Device;
 use super::source::{DeviceModule, Object};
 use crate::error::{Within, bail};
 use crate::format::bitcode::{self, Entity, LinkerSymbol, Module, Visibility};
+use crate::format::device_symbols;
 use crate::format::elf::{Elf, Symbol, abi};
 use crate::inventory::entries::entries;
 use crate::naming::{EntryLayout, EntrySection, Role, SHARED_ENTRY_SECTION, bounded_section};
@@ -164,17 +164,7 @@ fn elf_symbols<'o>(module: &'o DeviceModule<'_>) -> Result<Vec<LinkerSymbol<'o>>
     if !matches!(module.image.format, Format::Cubin | Format::Object | Format::CodeObject) {
         return Ok(Vec::new());
     }
-    let symbols =
-        Elf::parse(&module.data)?.symbols()?.into_iter().filter(|symbol| !symbol.is_local());
-    let as_linker_sees = symbols.filter_map(|symbol| {
-        let (defined, weak) = (symbol.is_defined(), symbol.bind == abi::STB_WEAK);
-        if let Cow::Borrowed(name) = symbol.name {
-            Some(LinkerSymbol { name, defined, weak })
-        } else {
-            None
-        }
-    });
-    Ok(as_linker_sees.collect())
+    device_symbols::linker_symbols_in_elf(&module.data)
 }
 
 fn driver_of(module: &DeviceModule<'_>) -> Driver {

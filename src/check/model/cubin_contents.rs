@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::Result;
 use crate::error::bail;
-use crate::format::device_elf::{self, STO_CUDA_ENTRY};
 use crate::format::elf::{Elf, Home, abi};
+use crate::format::{cubin_symbols, device_elf};
 
 const CODE_SECTIONS: &[u8] = b".text.";
 /// Global memory, and the constant bank of `__constant__` variables.
@@ -126,10 +126,10 @@ fn definitions<'d>(elf: &Elf<'d>, relocations: &Relocations) -> Result<Vec<Defin
         let offsets = &offsets[offsets.partition_point(|&offset| offset < start)..];
         let offsets = offsets.iter().map(|&offset| (offset - start) as usize);
         all.push(Definition {
+            is_kernel: is_code && cubin_symbols::is_kernel(&symbol),
             name: symbol.name.into_owned(),
             bind: symbol.bind,
             is_code,
-            is_kernel: is_code && symbol.other & STO_CUDA_ENTRY != 0,
             size: symbol.size,
             bytes,
             relocated: offsets.take_while(|&offset| offset < bytes.len()).collect(),

@@ -6,16 +6,12 @@ use std::fmt;
 
 use crate::Result;
 use crate::format::bytes::until_nul;
+use crate::format::cubin_symbols::{AddressSpace, address_space, is_managed};
 use crate::format::elf::{Elf, abi};
 use crate::text::show;
 
 /// It holds pairs of words: a symbol's index, and the offset of its prototype among the names.
 const PROTOTYPE_SECTION: &[u8] = b".nv.prototype";
-/// The bits of a variable's `st_other`.
-const SPACE_MASK: u8 = 0xe0;
-const SPACE_GLOBAL: u8 = 0x20;
-const SPACE_CONSTANT: u8 = 0x80;
-const MANAGED: u8 = 0x04;
 
 pub(in crate::check) struct Declaration {
     pub name: Vec<u8>,
@@ -39,13 +35,13 @@ pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<Declaration>> {
 
     let mut all = Vec::new();
     for (index, symbol) in elf.symbols()?.into_iter().enumerate() {
-        let nature = match (prototypes.get(&index), symbol.other & SPACE_MASK) {
+        let nature = match (prototypes.get(&index), address_space(&symbol)) {
             _ if symbol.is_local() => continue,
             (Some(prototype), _) => Nature::Function(prototype.to_vec()),
             _ if symbol.kind == abi::STT_FUNC => continue,
-            (None, SPACE_GLOBAL) if symbol.other & MANAGED != 0 => Nature::Managed,
-            (None, SPACE_GLOBAL) => Nature::Device,
-            (None, SPACE_CONSTANT) => Nature::Constant,
+            (None, AddressSpace::Global) if is_managed(&symbol) => Nature::Managed,
+            (None, AddressSpace::Global) => Nature::Device,
+            (None, AddressSpace::Constant) => Nature::Constant,
             _ => continue,
         };
         let is_definition = symbol.is_defined();

@@ -6,9 +6,9 @@
 
 use std::collections::HashSet;
 
-use crate::format::device_elf::{EM_CUDA, STO_CUDA_ENTRY};
+use crate::format::device_elf::EM_CUDA;
 use crate::format::elf::{Elf, Home, Symbol, abi};
-use crate::format::{code_object_notes, kernels};
+use crate::format::{code_object_notes, cubin_symbols, kernels};
 use crate::{Format, Image, Result};
 
 const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
@@ -165,7 +165,7 @@ fn of_cubin(elf: &Elf<'_>) -> Result<Vec<Loss>> {
 
     let mut undescribed = Vec::new();
     for symbol in symbols.iter().filter(|it| it.kind == abi::STT_FUNC && it.is_defined()) {
-        if symbol.other & STO_CUDA_ENTRY != 0 && !described.contains(&*symbol.name) {
+        if cubin_symbols::is_kernel(symbol) && !described.contains(&*symbol.name) {
             undescribed.push(symbol.name.to_vec());
         }
     }

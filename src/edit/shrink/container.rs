@@ -6,7 +6,7 @@ use crate::error::bail;
 use crate::format::bytes::Rope;
 use crate::format::compressed::{self, BEST_ZSTD_LEVEL};
 use crate::format::elf::Elf;
-use crate::format::{bundle, nv_fatbin, offload_binary};
+use crate::format::{bundle, nv_fatbin, offload_binary, ptx};
 use crate::inventory::FatBinary;
 use crate::{Compression, Container, Result};
 
@@ -123,12 +123,8 @@ fn plain_bundle<'a>(stored: &'a [u8], fates: &[Fate<'a>]) -> Result<Rope<'a>> {
 fn nv_entry(old: &nv_fatbin::Entry<'_>, image: &[u8]) -> Result<Vec<u8>> {
     let (mut header, mut image) = (old.header.to_vec(), image.to_vec());
     if old.kind == nv_fatbin::KIND_PTX {
-        let text = String::from_utf8_lossy(&image[..image.len().min(4096)]);
-        let version = text
-            .lines()
-            .find_map(|line| line.trim().strip_prefix(".version")?.trim().split_once('.'));
-        match version.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok())) {
-            Some((major, minor)) => nv_fatbin::set_version(&mut header, major, minor),
+        match ptx::version(&image) {
+            Some(version) => nv_fatbin::set_version(&mut header, version.major, version.minor),
             None => bail!("the new PTX has no .version like 8.4"),
         }
         // The driver reads it as a C string.

@@ -2,7 +2,6 @@
 
 mod amdgpu;
 mod cpu;
-mod extern_kernels;
 mod nvptx;
 mod openmp;
 

@@ -8,11 +8,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Inputs, OUTPUT, extern_kernels, openmp};
+use super::{Inputs, OUTPUT, openmp};
 use crate::device_link::{Argument, Recipe};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
-use crate::format::nv_fatbin;
+use crate::format::{cubin_symbols, nv_fatbin};
 use crate::relink::session::Session;
 use crate::relink::unit::{Driver, Part, Unit};
 use crate::toolchain::{CudaTool, LlvmTool};
@@ -34,7 +34,8 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
             |extension, data: Cow<'f, [u8]>| recipe.add_file(stem, extension, unit.label(), data);
         match format {
             Format::Cubin => {
-                let cubin = extern_kernels::mark(data, &kernels).within(|| unit.label())?;
+                let cubin =
+                    cubin_symbols::mark_as_kernels(data, &kernels).within(|| unit.label())?;
                 linked.push(add("cubin", cubin));
             }
             Format::Ptx => match &part.module.fatbin_entry {
@@ -103,7 +104,8 @@ fn kernels_in_cubins<'f>(inputs: &Inputs<'_, 'f>) -> Result<HashSet<Cow<'f, [u8]
     let mut kernels = HashSet::new();
     for &(unit, part) in inputs.parts {
         if part.module.image.format == Format::Cubin {
-            kernels.extend(extern_kernels::kernels_of(&part.module.data).within(|| unit.label())?);
+            kernels
+                .extend(cubin_symbols::defined_kernels(&part.module.data).within(|| unit.label())?);
         }
     }
     Ok(kernels)

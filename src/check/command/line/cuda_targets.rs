@@ -4,6 +4,7 @@ use memchr::memmem;
 
 use super::Line;
 use crate::format::elf::Elf;
+use crate::format::ptx;
 use crate::target::nvidia;
 use crate::text::show;
 use crate::{Format, Target};
@@ -90,8 +91,8 @@ impl CudaRelease {
     pub fn of_image(format: Format, data: &[u8]) -> Option<Self> {
         if format == Format::Ptx {
             // PTX 7.0 came with CUDA 11.0, and their versions have moved in step since.
-            let ptx = Self::after(b"\n.version ", data)?;
-            return Some(Self { major: ptx.major.checked_add(4)?, ..ptx });
+            let version = ptx::version(data)?;
+            return Some(Self { major: u32::from(version.major) + 4, minor: version.minor.into() });
         }
         if Elf::parse(data).ok()?.header.abi_version >= FIRST_ABI_WITH_TOOLKIT_NOTE {
             return Self::after(TOOLKIT_NOTE_TEXT, data);
