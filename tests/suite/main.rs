@@ -1,5 +1,6 @@
 //! fatsaw as a user runs it, judged by real compilers and linkers and by the recording HIP runtime
-//! of `tests/runtime`. `scripts/install-tools` installs what these tests need.
+//! of `tests/runtime`. A test that needs more than a C compiler is ignored, and `scripts/test`
+//! installs the tools and runs it.
 
 mod stored;
 mod support;

@@ -29,8 +29,11 @@ pub fn llvm_prefix(version: u32) -> PathBuf {
         return installed(&format!("llvm-{version}"));
     }
     let prefix = PathBuf::from(format!("/usr/lib/llvm-{version}"));
+    // `scripts/test` hides LLVM from the quick tests by taking it off the path.
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders = std::env::split_paths(&path);
     assert!(
-        prefix.join("bin/ld.lld").exists(),
+        folders.any(|folder| folder.join(format!("ld.lld-{version}")).exists()),
         "LLVM {version} is missing: run scripts/install-tools"
     );
     prefix
