@@ -137,7 +137,7 @@ fn a_shared_library_exports_no_added_name() {
         let sandbox = relink_three_apart(clang, "a");
         for name in ["alpha", "beta", "gamma"] {
             sandbox.run(&format!(
-                "c++ -shared -Wl,--whole-archive {name}.a -Wl,--no-whole-archive -o lib{name}.so"
+                "cc -shared -Wl,--whole-archive {name}.a -Wl,--no-whole-archive -o lib{name}.so"
             ));
             let original = sandbox.run(&format!("nm --defined-only lib{name}.a"));
             assert_mentions(

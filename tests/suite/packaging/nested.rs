@@ -187,7 +187,7 @@ fn any_nesting_gives_each_image_once_and_counts_no_byte_twice() {
         let mut images = Vec::new();
         let container = random_container(&mut random, 4, &mut images);
         sandbox.write("input", &container);
-        let inputs = [Input::open(&sandbox.path("input")).unwrap()];
+        let inputs = [Input::open(sandbox.path("input")).unwrap()];
         let inventory = Inventory::of(&inputs[0].members().unwrap()[0]).unwrap();
         let stored: u64 = inventory.images().map(|image| image.stored_size).sum();
         assert!(stored <= container.len() as u64);

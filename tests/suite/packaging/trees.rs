@@ -20,8 +20,6 @@ fn package() -> Sandbox {
     sandbox.write("pkg/lib/libc.so", "GROUP ( libc.so.6 )\n");
     sandbox.write("pkg/quotes.py", "PTX = '''\n.version 8.0\n.target sm_80\n'''\n");
     sandbox.write("pkg/empty", "");
-    let libdevice = cuda_toolkit().join("nvvm/libdevice/libdevice.10.bc");
-    sandbox.write("pkg/lib/libdevice.10.bc", fs::read(libdevice).unwrap());
     sandbox.run("ar qcS pkg/lib/windows.lib pkg/bin/launcher.exe");
     sandbox
 }
@@ -278,4 +276,14 @@ fn the_manuals_ci_step_fails_for_a_lost_gpu_and_for_growth() {
         let finished = sandbox.command("sh").arg("step").exits(failure.map_or(0, |_| 1));
         assert_mentions(&finished.text(), failure.as_slice());
     }
+}
+
+#[test]
+fn cudas_device_library_is_passed_over() {
+    let sandbox = package();
+    let without = json(&sandbox, "list pkg", 0);
+    let libdevice = cuda_toolkit().join("nvvm/libdevice/libdevice.10.bc");
+    sandbox.write("pkg/lib/libdevice.10.bc", fs::read(libdevice).unwrap());
+    assert_eq!(json(&sandbox, "list pkg", 0)["images"], without["images"]);
+    sandbox.fatsaw("verify pkg").succeeds();
 }
