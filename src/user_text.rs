@@ -17,3 +17,18 @@ pub(crate) fn decode(contents: &[u8]) -> Result<&[u8]> {
 pub(crate) fn without_byte_order_mark(contents: &[u8]) -> &[u8] {
     contents.strip_prefix(BYTE_ORDER_MARK).unwrap_or(contents)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leading_byte_order_mark_goes_and_other_bytes_stay() {
+        assert_eq!(decode(b"\xef\xbb\xbfa\xff\xef\xbb\xbf").unwrap(), b"a\xff\xef\xbb\xbf");
+    }
+
+    #[test]
+    fn utf_16_is_refused_by_name() {
+        assert!(decode(b"\xff\xfea\0").unwrap_err().to_string().contains("UTF-16"));
+    }
+}

@@ -9,11 +9,13 @@ fn bench(arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_relink_benchmark_runs_on_a_small_workload() {
     assert_mentions(&bench("relink --clang 19 --groups 1"), &["5 objects, 24 kernels", "speed-up"]);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_helpers_benchmark_runs_on_a_small_workload() {
     assert_mentions(
         &bench("helpers --files 8"),
@@ -22,6 +24,7 @@ fn the_helpers_benchmark_runs_on_a_small_workload() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_groups_benchmark_runs_on_a_small_workload() {
     assert_mentions(
         &bench("groups --objects 10"),
@@ -30,6 +33,7 @@ fn the_groups_benchmark_runs_on_a_small_workload() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_strip_benchmark_runs_on_a_small_archive() {
     assert_mentions(
         &bench("strip --members 4"),
@@ -38,6 +42,7 @@ fn the_strip_benchmark_runs_on_a_small_archive() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_tree_benchmark_runs_on_a_small_tree() {
     assert_mentions(&bench("tree --files 60 --megabytes 2"), &["60 files: list", "wheel of 2 MB"]);
 }

@@ -106,16 +106,19 @@ fn builds_only_what_it_must(generator: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_with_ninja_builds_only_what_it_must() {
     builds_only_what_it_must("Ninja");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_with_make_builds_only_what_it_must() {
     builds_only_what_it_must("Unix Makefiles");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_with_several_configurations_builds_each() {
     let sandbox = configured("Ninja Multi-Config");
     build(&sandbox, "");
@@ -127,6 +130,7 @@ fn cmake_with_several_configurations_builds_each() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_takes_the_sites_cache_and_warns_of_an_input_that_would_be_linked_again() {
     let sandbox = Sandbox::new();
     sandbox.write("empty.c", "");
@@ -170,6 +174,7 @@ fn self_registering(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_links_each_object_of_an_object_library_once_and_static_libraries_lazily() {
     let sandbox = Sandbox::new();
     sandbox.write("kernel.cpp", self_registering("kernel") + "__global__ void kernel() {}");
@@ -208,6 +213,7 @@ fn cmake_links_each_object_of_an_object_library_once_and_static_libraries_lazily
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_anchor_warns_of_an_object_that_it_cannot_reach() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     sandbox.write("plugin.cpp", self_registering("plugin"));
@@ -221,6 +227,7 @@ fn an_anchor_warns_of_an_object_that_it_cannot_reach() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_passes_on_the_optimisation_level_of_the_build() {
     let sandbox = Sandbox::new();
     sandbox.write("empty.cpp", "");
@@ -247,6 +254,7 @@ fn cmake_passes_on_the_optimisation_level_of_the_build() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_depfile_tells_make_and_ninja_of_files_that_only_fatsaw_knows() {
     let awkward = "an object #1 $x.o";
     let rule = format!("{} relink thin.a -o out.a --depfile out.d", env!("CARGO_BIN_EXE_fatsaw"));
@@ -283,6 +291,7 @@ fn a_depfile_names_the_files_of_a_folder_and_refuses_what_make_would_misread() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_erdc_script_honours_rocm_path_and_arch_flags() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let folder = std::path::Path::new(env!("CARGO_BIN_EXE_fatsaw")).parent().unwrap();

@@ -8,6 +8,7 @@ const HIP_FATBIN: &str = ".hip_fatbin,\"a\"";
 const OFFLOADING: &str = ".llvm.offloading,\"e\",@0x6fff4c0b";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn plain_and_compressed_bundles_of_one_program_are_all_read() {
     let sandbox = Sandbox::new();
     let units = [
@@ -110,6 +111,7 @@ fn every_spelling_of_a_bundle_id_gives_its_target() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn concatenated_offload_binaries_are_read_bare_or_misaligned() {
     for [gfx906, gfx942] in
         [["amdgcn-amd-amdhsa"; 2], ["amdgpu9.06-amd-amdhsa", "amdgpu9.42-amd-amdhsa"]]
@@ -185,6 +187,7 @@ fn damaged_compressed_data_refuses() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn foreign_object_formats_are_refused_by_name() {
     let sandbox = Sandbox::new();
     sandbox.write("plain.c", "int plain = 1;");

@@ -90,6 +90,7 @@ fn a_uri_from_list_locates_the_image_and_extract_takes_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_with_host_objects_can_be_relinked() {
     for clang in [16, 22] {
         let sandbox = Sandbox::with_corpus(clang, "libalpha.a libgamma.a");

@@ -58,6 +58,7 @@ impl Library<'_> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn state_used_on_only_one_of_the_targets_joins() {
     let body = "\n#ifdef __gfx908__\n++state;\n#endif\n";
     let header = "inline __device__ int state;";
@@ -66,6 +67,7 @@ fn state_used_on_only_one_of_the_targets_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn state_behind_an_alias_joins() {
     Library {
         header: "extern \"C\" __device__ int next(); extern \"C\" __device__ int other_name();",
@@ -82,6 +84,7 @@ fn state_behind_an_alias_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn state_reached_by_atomics_selects_and_constant_expressions_joins() {
     for second in [
         "__atomic_fetch_add(&state[3], 1, __ATOMIC_RELAXED);",
@@ -102,6 +105,7 @@ fn state_reached_by_atomics_selects_and_constant_expressions_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn state_in_unoptimised_code_with_debug_info_joins() {
     Library {
         flags: "-O0 -g",
@@ -114,6 +118,7 @@ fn state_in_unoptimised_code_with_debug_info_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_const_variable_that_the_host_registers_joins() {
     Library {
         header: "extern __constant__ const int state[2];",
@@ -126,6 +131,7 @@ fn a_const_variable_that_the_host_registers_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_strong_function_that_brings_state_joins_the_users_of_the_weak_one() {
     Library {
         header: "__device__ int next();",
@@ -139,6 +145,7 @@ fn a_strong_function_that_brings_state_joins_the_users_of_the_weak_one() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_function_pointer_in_a_variable_joins_the_indirect_caller() {
     let library = Library {
         header: "using Callback = int (*)(int);",
@@ -157,6 +164,7 @@ fn a_function_pointer_in_a_variable_joins_the_indirect_caller() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_function_passed_as_an_argument_escapes() {
     Library {
         header: "using Callback = int (*)(int); __device__ void keep(int *, Callback); __device__ int twice(int);",
@@ -170,6 +178,7 @@ fn a_function_passed_as_an_argument_escapes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lds_in_an_inline_function_joins_nothing() {
     Library {
         header: "inline __device__ __noinline__ int swap(int x) {
@@ -186,6 +195,7 @@ fn lds_in_an_inline_function_joins_nothing() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn dynamic_lds_joins_nothing() {
     let body = "pool[LANE] = *data; __builtin_amdgcn_s_barrier(); *data = pool[0];";
     Library { header: "extern __shared__ int pool[];", first: body, second: body, ..EMPTY }
@@ -193,6 +203,7 @@ fn dynamic_lds_joins_nothing() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn inline_assembly_is_no_indirect_call() {
     Library {
         header: "inline __device__ int twice(int x) { return 2 * x; }",
@@ -204,6 +215,7 @@ fn inline_assembly_is_no_indirect_call() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_template_kernel_with_a_static_variable_has_one_copy_of_it() {
     Library {
         header:
@@ -215,6 +227,7 @@ fn a_template_kernel_with_a_static_variable_has_one_copy_of_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn taking_the_address_of_one_inline_function_or_constant_joins() {
     let header = "inline __device__ int step(int x) { return x + 1; }
                   inline __device__ int other(int x) { return x + 2; }
@@ -231,6 +244,7 @@ fn taking_the_address_of_one_inline_function_or_constant_joins() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_first_weak_definition_counts_in_every_kernel() {
     let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
     for (name, mark) in ["first", "second"].into_iter().zip(marks) {
@@ -251,6 +265,7 @@ fn the_first_weak_definition_counts_in_every_kernel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_weak_functions_of_the_headers_join_nothing() {
     let header =
         "extern \"C\" __attribute__((weak)) __device__ void __assert_fail() { __builtin_trap(); }";
@@ -259,6 +274,7 @@ fn the_weak_functions_of_the_headers_join_nothing() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn state_that_a_linker_argument_brings_in_exists_once() {
     let sandbox = Sandbox::new();
     let flags =

@@ -57,46 +57,55 @@ fn assert_apart(rule: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_that_both_kernels_write_joins() {
     assert_joined_by_state("shared_variable");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_static_variable_behind_a_function_joins() {
     assert_one_state("hidden_state");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn constant_memory_joins_because_the_host_can_write_it() {
     assert_joined_by_state("constant_memory");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_managed_variable_joins() {
     assert_joined_by_state("managed_variable");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_inline_variable_joins() {
     assert_joined_by_state("inline_variable");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_template_joins() {
     assert_joined_by_state("variable_template");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_static_of_an_inline_function_joins() {
     assert_joined_by_state("local_static");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_reached_only_through_an_initializer_joins() {
     assert_one_state("initializer");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_indirect_call_joins_with_an_escaping_function() {
     for clang in CLANGS {
         assert_joined(clang, "function_pointer");
@@ -104,6 +113,7 @@ fn an_indirect_call_joins_with_an_escaping_function() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_virtual_call_joins_objects_that_share_no_symbol() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "rules/libvirtual_call.a");
@@ -126,6 +136,7 @@ fn a_virtual_call_joins_objects_that_share_no_symbol() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_strong_definition_overrides_a_weak_one_in_another_object() {
     for clang in CLANGS {
         let (_, recording) = partition(clang, "weak_override");
@@ -136,16 +147,19 @@ fn a_strong_definition_overrides_a_weak_one_in_another_object() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_inline_function_joins_nothing() {
     assert_apart("inline_function");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn static_variables_of_one_name_join_nothing() {
     assert_apart("private_state");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_function_or_a_constant_of_a_third_object_joins_and_nothing_is_borrowed() {
     for clang in CLANGS {
         for rule in ["stateless_function", "true_constant"] {
@@ -157,6 +171,7 @@ fn a_function_or_a_constant_of_a_third_object_joins_and_nothing_is_borrowed() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_stays_with_the_host_code_that_registers_it() {
     for clang in [16, 22] {
         let sandbox = Sandbox::new();
@@ -176,6 +191,7 @@ fn a_variable_stays_with_the_host_code_that_registers_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_large_group_names_the_variables_that_hold_it_together() {
     let sandbox = Sandbox::new();
     sandbox.compile_rdc(19, "state.o", "namespace solver { __device__ int often, seldom; }");

@@ -91,6 +91,7 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn names_that_are_not_utf8_work_from_start_to_end() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     let (kernel, device) = (sandbox.read("alpha_kernel.o"), sandbox.read("alpha_device.o"));
@@ -209,6 +210,7 @@ fn sections_that_share_one_name_or_one_container_are_not_read_over_and_over() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_job_is_done_where_no_thread_can_be_started() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let listed =

@@ -28,6 +28,7 @@ fn lld(version: u32) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_producers_own_version_is_preferred() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "libalpha.a");
@@ -37,6 +38,7 @@ fn the_producers_own_version_is_preferred() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_flag_takes_a_prefix_or_its_bin_folder_and_beats_rocm_path() {
     let sandbox = Sandbox::with_corpus(16, "libalpha.a");
     folder_with(&sandbox, "rocm/llvm/bin", "ld.lld", &lld(16));
@@ -52,6 +54,7 @@ fn the_flag_takes_a_prefix_or_its_bin_folder_and_beats_rocm_path() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rocm_path_beats_the_installed_linkers() {
     let sandbox = Sandbox::with_corpus(16, "libalpha.a");
     folder_with(&sandbox, "rocm/llvm/bin", "ld.lld", &lld(19));
@@ -60,6 +63,7 @@ fn rocm_path_beats_the_installed_linkers() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn path_is_searched_and_a_linker_that_is_too_old_is_passed_over() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let folders = [
@@ -75,6 +79,7 @@ fn path_is_searched_and_a_linker_that_is_too_old_is_passed_over() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_machine_with_only_rust_can_relink() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let sysroot = sandbox.run("rustc --print sysroot");
@@ -104,6 +109,7 @@ fn the_flag_never_falls_back_to_another_linker() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_linker_older_than_the_bitcode_is_an_error_with_both_versions() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
     sandbox.fatsaw(RELINK).arg("--llvm").arg(llvm_prefix(19)).refuses(&["19", "22"]);

@@ -34,6 +34,7 @@ fn rdc_archives_show_each_members_bitcode() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_relinked_library_and_its_program_show_only_linked_code() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a libbeta.a");
     sandbox.fatsaw("relink libalpha.a libbeta.a -o out.a").succeeds();
@@ -50,6 +51,7 @@ fn a_relinked_library_and_its_program_show_only_linked_code() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn new_driver_objects_show_their_images() {
     for clang in [19, 22] {
         let sandbox = Sandbox::new();
@@ -157,6 +159,7 @@ fn a_full_disk_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_terminal_of_unknown_width_gets_whole_names() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let terminal =
@@ -170,6 +173,7 @@ fn a_terminal_of_unknown_width_gets_whole_names() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn code_object_versions_are_those_that_clang_was_asked_for() {
     let sandbox = Sandbox::new();
     for (clang, version, flags) in [
@@ -198,6 +202,7 @@ const OPENMP_TARGET: &str = "int main(void) {\nint v;\n#pragma omp target map(fr
                              return v; }";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_verb_names_the_offloading_of_gcc() {
     let sandbox = Sandbox::new();
     sandbox.compile_host("gcc -fopenmp", "omp.c", OPENMP_TARGET);
@@ -232,6 +237,7 @@ fn every_verb_names_the_offloading_of_gcc() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_program_of_gcc_is_unsupported_only_if_it_registers_an_image() {
     let sandbox = Sandbox::new();
     sandbox.compile_host("gcc -fopenmp", "omp.c", OPENMP_TARGET);
@@ -246,6 +252,7 @@ fn a_program_of_gcc_is_unsupported_only_if_it_registers_an_image() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_program_without_a_section_table_is_not_said_to_lack_device_code() {
     let sandbox = Sandbox::new();
     sandbox.link_program("", "");

@@ -21,6 +21,7 @@ fn checkout() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
     let [first, second] = blocks(README, "sh")[1].lines().collect::<Vec<_>>()[..] else {
         panic!("not two commands")
@@ -35,6 +36,7 @@ fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn each_transcript_is_real() {
     let shown = blocks(README, "console").concat();
     let commands = shown.lines().filter_map(|line| line.strip_prefix("$ "));
@@ -76,6 +78,7 @@ fn every_link_between_the_pages_leads_somewhere() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_getting_started_page_works_as_written() {
     const PAGE: &str = include_str!("../../docs/getting-started.md");
     let sandbox = checkout();

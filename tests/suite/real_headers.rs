@@ -83,11 +83,13 @@ fn relinks_and_links_to_the_real_runtime(clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_15_library_relinks_and_links_to_the_real_runtime() {
     relinks_and_links_to_the_real_runtime(15);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_22_library_relinks_and_links_to_the_real_runtime() {
     relinks_and_links_to_the_real_runtime(22);
 }

@@ -30,6 +30,7 @@ const GFX908: &str = "hipv4-amdgcn-amd-amdhsa--gfx908";
 const GFX90A: &str = "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn logs_a_program_that_clang_linked() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "gamma_kernel.o gamma_device.o");
@@ -50,6 +51,7 @@ fn logs_a_program_that_clang_linked() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rejects_two_early_links_that_share_a_handle() {
     let sandbox =
         Sandbox::with_corpus(16, "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o");
@@ -68,6 +70,7 @@ fn rejects_two_early_links_that_share_a_handle() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rejects_an_image_that_lacks_the_kernel_for_one_target() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     let driver = sandbox.clang_link(19, "--offload-arch=gfx908 --offload-arch=gfx906");
@@ -76,6 +79,7 @@ fn rejects_an_image_that_lacks_the_kernel_for_one_target() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rejects_code_filed_under_another_target() {
     let sandbox = Sandbox::new();
     let [gfx908, _] = alpha_code_objects(&sandbox);
@@ -84,6 +88,7 @@ fn rejects_code_filed_under_another_target() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rejects_the_launch_of_an_unregistered_kernel() {
     let sandbox = Sandbox::with_corpus(16, "alpha_kernel.o alpha_device.o");
     sandbox
@@ -95,6 +100,7 @@ fn rejects_the_launch_of_an_unregistered_kernel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rejects_a_variable_that_two_images_register() {
     let sandbox = Sandbox::new();
     for name in ["first", "second"] {
@@ -112,6 +118,7 @@ fn rejects_a_variable_that_two_images_register() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn checks_every_kind_of_variable() {
     let kinds = [
         ("variable", "__device__ int thing;"),
@@ -147,6 +154,7 @@ fn checks_every_kind_of_variable() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn reads_bundles_that_clang_compressed() {
     for clang in [19, 22] {
         let sandbox = Sandbox::with_corpus(clang, "alpha_kernel.o alpha_device.o");
@@ -158,6 +166,7 @@ fn reads_bundles_that_clang_compressed() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn reads_zlib_and_rejects_what_a_real_runtime_cannot_inflate() {
     let sandbox = Sandbox::new();
     let [gfx908, gfx90a] = alpha_code_objects(&sandbox);

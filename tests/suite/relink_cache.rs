@@ -32,6 +32,7 @@ fn output_is_the_same_with_a_cold_a_warm_or_no_cache_and_for_any_number_of_jobs(
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_edit_relinks_only_the_images_that_it_reaches() {
     let sandbox = Sandbox::new();
     let unit = |name: &str, factor: u32, host: u32| {
@@ -61,6 +62,7 @@ fn an_edit_relinks_only_the_images_that_it_reaches() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn options_the_linker_and_the_files_that_arguments_name_are_in_the_key() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let relink =
@@ -88,6 +90,7 @@ fn a_library_that_the_linker_searches_for_is_never_cached() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_rebuilt_shared_library_of_llvm_is_a_miss() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write("llvm/lib/libLLVM.so.19", "one build");

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_image_has_the_code_and_metadata_of_clangs_own_link() {
     const OBJECTS: &str =
         "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o gamma_kernel.o gamma_device.o";
@@ -45,6 +46,7 @@ fn one_image_has_the_code_and_metadata_of_clangs_own_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_optimisation_level_reaches_the_device_link() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let is_inlined = |flags: &str| {
@@ -56,6 +58,7 @@ fn the_optimisation_level_reaches_the_device_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_15_bitcode_stays_code_object_version_4_on_newer_linkers() {
     let sandbox = Sandbox::with_corpus(15, "libalpha.a");
     for lld in CLANGS {
@@ -69,6 +72,7 @@ fn clang_15_bitcode_stays_code_object_version_4_on_newer_linkers() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_code_object_version_comes_from_the_inputs() {
     for (clang, version) in [(15, 5), (16, 4), (16, 5), (19, 4), (19, 5), (22, 5), (22, 6)] {
         let sandbox = Sandbox::new();

@@ -27,6 +27,7 @@ fn an_undefined_device_function_is_reported_once_with_the_member_that_needs_it()
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_reference_to_a_variable_of_another_library_is_an_error() {
     let sandbox = Sandbox::new();
     let source = "extern __device__ int gamma_calls; __global__ void kernel(int *out) { *out = gamma_calls; }";
@@ -36,6 +37,7 @@ fn a_device_reference_to_a_variable_of_another_library_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_function_defined_twice_names_both_members() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.compile_hip(
@@ -143,6 +145,7 @@ fn an_output_that_cannot_be_written_is_named() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_mode_that_the_processor_lacks_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.compile_hip(
@@ -172,6 +175,7 @@ fn a_depfile_overwrites_no_input_and_no_output() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_early_link_that_kept_its_bitcode_is_refused() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let (sandbox, flags) =

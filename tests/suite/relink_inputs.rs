@@ -8,6 +8,7 @@ fn kernel(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_member_of_an_archive_is_taken() {
     let sandbox = Sandbox::with_corpus(22, "libgamma.a");
     sandbox.fatsaw("relink libgamma.a -o gamma.o").succeeds();
@@ -17,6 +18,7 @@ fn every_member_of_an_archive_is_taken() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_merged_by_a_plain_partial_link_lose_no_module() {
     const OBJECTS: &str = "alpha_kernel.o alpha_device.o beta_kernel.o beta_device.o";
     for clang in CLANGS {
@@ -34,6 +36,7 @@ fn objects_merged_by_a_plain_partial_link_lose_no_module() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn host_code_may_launch_a_kernel_of_another_library() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "libbeta.a");
@@ -53,6 +56,7 @@ fn host_code_may_launch_a_kernel_of_another_library() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn members_of_one_name_are_all_kept() {
     for clang in [16, 22] {
         let sandbox = Sandbox::new();
@@ -70,6 +74,7 @@ fn members_of_one_name_are_all_kept() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_thin_archive_gives_an_output_that_stands_alone() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     std::fs::create_dir(sandbox.path("lib")).unwrap();
@@ -82,6 +87,7 @@ fn a_thin_archive_gives_an_output_that_stands_alone() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_bsd_archive_is_read() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     sandbox
@@ -93,6 +99,7 @@ fn a_bsd_archive_is_read() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn awkward_file_names_stay_text() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     let names = ["my dir/a kernel with a long name.o", "my dir/-it's \"$HOME\";@é.o"];
@@ -112,6 +119,7 @@ fn awkward_file_names_stay_text() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn inputs_come_from_response_files_and_standard_input() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     sandbox.write("with space.a", sandbox.read("libbeta.a"));
@@ -124,6 +132,7 @@ fn inputs_come_from_response_files_and_standard_input() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn plain_members_pass_through_unchanged_and_indexed() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write(
@@ -153,6 +162,7 @@ fn plain_members_pass_through_unchanged_and_indexed() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn members_with_finished_device_code_pass_through() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a libbeta.a");
     sandbox.compile_hip(22, TWO_TARGETS, "whole.o", &kernel("whole"));
@@ -184,6 +194,7 @@ fn compile_twins(sandbox: &Sandbox, clang: u32, shared: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_with_one_cuid_each_get_their_own_kernel() {
     for clang in CLANGS {
         let sandbox = Sandbox::new();
@@ -201,6 +212,7 @@ fn objects_with_one_cuid_each_get_their_own_kernel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_with_one_cuid_can_share_an_image() {
     for clang in CLANGS {
         let sandbox = Sandbox::new();
@@ -218,6 +230,7 @@ fn objects_with_one_cuid_can_share_an_image() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_member_that_lacks_a_target_is_named_and_target_narrows_the_set() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.compile_rdc(19, "narrow.o", &kernel("narrow"));
@@ -234,6 +247,7 @@ fn a_member_that_lacks_a_target_is_named_and_target_narrows_the_set() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn target_features_come_from_the_inputs() {
     let targets = ["gfx1030", "gfx90a:sramecc+:xnack-", "gfx90a:sramecc-:xnack+"];
     for clang in [15, 22] {
@@ -246,6 +260,7 @@ fn target_features_come_from_the_inputs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn unoptimised_objects_with_debug_info_and_function_sections_link() {
     for clang in [15, 22] {
         let sandbox = Sandbox::new();

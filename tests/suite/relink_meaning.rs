@@ -27,6 +27,7 @@ const USER: &str = "extern __managed__ int steps;
     extern \"C\" void user_run() { user_kernel<<<1, 1>>>(nullptr); }";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hip_kernels_and_variables_still_register_after_packaging() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let (sandbox, flags) = (Sandbox::new(), format!("-g -fgpu-rdc {driver} {ONE_TARGET}"));
@@ -41,6 +42,7 @@ fn hip_kernels_and_variables_still_register_after_packaging() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_kernels_still_register_after_packaging() {
     let sandbox = Sandbox::new();
     sandbox.write("steps.cu", "__device__ int steps = 3;");
@@ -75,6 +77,7 @@ fn seal(library: &str, application: &str) -> (String, Vec<String>) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_weak_function_that_an_application_overrides_is_named() {
     let kernel = "__global__ void library_kernel(int *data) { *data = hook(); }";
     let library = format!("__attribute__((weak)) __device__ int hook() {{ return 1; }} {kernel}");
@@ -88,6 +91,7 @@ fn a_weak_function_that_an_application_overrides_is_named() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_with_virtual_functions_that_an_application_passes_in_is_named() {
     let shape = "struct Shape { __device__ virtual int area() const = 0; };";
     let library = format!(
@@ -106,6 +110,7 @@ fn an_object_with_virtual_functions_that_an_application_passes_in_is_named() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn host_code_that_needs_whole_program_optimisation_is_refused() {
     let kernel = "__global__ void kernel(int *data) { *data = 1; }";
     let class = "struct S { virtual int f(); }; int S::f() { return 1; }";
@@ -124,6 +129,7 @@ fn host_code_that_needs_whole_program_optimisation_is_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_member_with_an_lto_copy_does_not_stand_in_for_a_merged_object() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
     sandbox.write("plain.c", "void plain_run(void) {}");

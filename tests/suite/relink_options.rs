@@ -83,6 +83,7 @@ fn compile(clang: u32, flags: &str) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_old_drivers_link_has_no_option_that_ours_lacks() {
     for clang in chosen_clangs(&CLANGS) {
         for (flags, _) in OPTIONS.iter().filter(|(_, since)| clang >= *since) {
@@ -96,6 +97,7 @@ fn the_old_drivers_link_has_no_option_that_ours_lacks() {
 
 /// Its link is planned by clang-linker-wrapper, which has to run to show it.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_new_drivers_link_has_no_option_that_ours_lacks() {
     for clang in chosen_clangs(&CLANGS).into_iter().filter(|&clang| clang >= 19) {
         for (flags, _) in [OPTIONS[0], OPTIONS[4], OPTIONS[7], OPTIONS[9]] {
@@ -115,6 +117,7 @@ fn kernel_field(sandbox: &Sandbox, linked: &str, field: &str) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_kernel_that_runs_constructors_has_the_wavefront_size_of_the_others() {
     let sandbox = Sandbox::new();
     let source = "struct S { volatile int x; __device__ S() { x = LANE; } }; __device__ S state;";
@@ -127,6 +130,7 @@ fn the_kernel_that_runs_constructors_has_the_wavefront_size_of_the_others() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn with_thin_lto_a_kernel_gets_the_registers_of_a_callee_in_another_file() {
     for clang in CLANGS {
         let sandbox = Sandbox::new();
@@ -146,6 +150,7 @@ fn with_thin_lto_a_kernel_gets_the_registers_of_a_callee_in_another_file() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn ptx_is_compiled_with_the_options_of_its_fatbin_entry() {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -163,6 +168,7 @@ fn ptx_is_compiled_with_the_options_of_its_fatbin_entry() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_linker_of_the_producers_release_beats_another_of_its_major_version() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     let version = "[ \"$1\" = --version ] && echo 'AMD LLD 19.0.0' && exit";

@@ -42,26 +42,31 @@ fn three_libraries_link_with_every_host_linker(clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_15_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(15);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_16_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(16);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_19_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(19);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_22_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(22);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn single_objects_link_side_by_side_with_every_host_linker() {
     for clang in [15, 22] {
         let sandbox = relink_three_apart(clang, "o");
@@ -78,6 +83,7 @@ fn single_objects_link_side_by_side_with_every_host_linker() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn libraries_of_different_compilers_link_side_by_side() {
     let sandbox = Sandbox::new();
     for (clang, name) in [(15, "alpha"), (16, "beta"), (22, "gamma")] {
@@ -90,6 +96,7 @@ fn libraries_of_different_compilers_link_side_by_side() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn output_links_beside_a_remaining_rdc_link() {
     for clang in CLANGS {
         let sandbox =
@@ -113,6 +120,7 @@ fn output_links_beside_a_remaining_rdc_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn archive_members_stay_separate_and_lazy() {
     let sandbox = Sandbox::with_corpus(19, THREE);
     sandbox.fatsaw(&format!("relink {THREE} -o all.a")).succeeds();
@@ -132,6 +140,7 @@ fn archive_members_stay_separate_and_lazy() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_shared_library_exports_no_added_name() {
     for clang in [16, 22] {
         let sandbox = relink_three_apart(clang, "a");
@@ -152,6 +161,7 @@ fn a_shared_library_exports_no_added_name() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_bare_fat_binary_has_one_image_per_target() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     sandbox.fatsaw("relink libalpha.a libbeta.a -o both.hipfb").succeeds();
@@ -181,6 +191,7 @@ fn bytes_do_not_depend_on_folder_or_job_count() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn other_host_machines_link() {
     let hosts = [
         (16, "aarch64"),
@@ -245,6 +256,7 @@ fn json_summary_counts_images_and_links() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_outputs_with_an_object_in_common_link_side_by_side() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let source = "template <class T> __global__ void fill(T *data) { *data = 1; } template __global__ void fill(int *);";

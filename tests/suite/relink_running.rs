@@ -40,12 +40,14 @@ fn relink_with(options: &str) -> impl Fn(&Sandbox) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn no_more_links_run_at_once_than_asked_for() {
     assert_eq!(most_at_once(1, relink_with("-j1")), 1);
     assert_eq!(most_at_once(3, relink_with("-j3")), 3);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_memory_budget_limits_them_but_one_always_runs() {
     assert_eq!(most_at_once(2, relink_with("-j96 --max-memory 250M")), 2);
     assert_eq!(most_at_once(1, relink_with("-j96 --max-memory 1M")), 1);
@@ -63,16 +65,19 @@ fn under_make(recipe_prefix: &str) -> impl Fn(&Sandbox) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn makes_jobserver_limits_them() {
     assert_eq!(most_at_once(3, under_make("+")), 3);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_jobserver_that_make_names_but_withholds_is_ignored() {
     assert_eq!(most_at_once(4, under_make("")), 4);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_largest_link_starts_first() {
     let sandbox = Sandbox::new();
     for (name, statements) in [("small", 1), ("large", 40), ("middle", 10)] {
@@ -95,6 +100,7 @@ fn the_largest_link_starts_first() {
 const HANG: &str = "sleep 600 & echo $$ $! >> processes; wait";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_interruption_ends_all_children_and_leaves_no_file() {
     for (name, number) in [("INT", 2), ("TERM", 15), ("HUP", 1)] {
         let sandbox = with_linker(HANG);
@@ -127,6 +133,7 @@ fn an_interruption_ends_all_children_and_leaves_no_file() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_failed_link_ends_the_others() {
     let sandbox = with_linker(&format!(
         "case \"$*\" in *gfx908*) {HANG};; *) until [ -s processes ]; do sleep 0.02; done; echo out of luck; exit 1;; esac"
@@ -139,6 +146,7 @@ fn one_failed_link_ends_the_others() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_launcher_runs_each_link_in_a_folder_beside_the_output() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write("build/keep", "");

@@ -24,6 +24,7 @@ const OLD: u32 = 0x5a01_c0de;
 const NEW: u32 = 0x5a02_c0de;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_input_that_is_rewritten_meanwhile_fails_the_run_and_poisons_nothing() {
     let sandbox = Sandbox::new();
     padding(&sandbox, 100_000);
@@ -63,6 +64,7 @@ fn a_file_that_an_option_names_may_not_change_during_the_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_cut_or_a_wrong_output_of_a_tool_does_not_stay_in_the_cache() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     sandbox.fatsaw("relink libbeta.a --target gfx908 -o beta.hipfb").succeeds();
@@ -80,6 +82,7 @@ fn a_cut_or_a_wrong_output_of_a_tool_does_not_stay_in_the_cache() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn runs_that_share_a_kept_folder_each_get_their_own_image() {
     let sandbox = Sandbox::new();
     kernel_storing(&sandbox, "a", OLD);

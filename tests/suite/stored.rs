@@ -14,6 +14,7 @@ fn version_1() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_of_version_1_relinks() {
     let sandbox = version_1();
     sandbox.fatsaw("relink parts -o out.a").succeeds();
@@ -35,6 +36,7 @@ fn a_listing_of_version_1_still_describes_its_files() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn outputs_of_version_1_are_edited_and_link_beside_new_ones() {
     let sandbox = version_1();
     sandbox.add_corpus(22, "libgamma.a");

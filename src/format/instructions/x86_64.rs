@@ -205,6 +205,19 @@ mod tests {
     use super::*;
     use crate::format::elf::Elf;
 
+    #[test]
+    fn a_constant_argument_lasts_until_its_register_is_used_or_a_call_is_made() {
+        let mov_16_to_r8d = b"\x41\xb8\x10\0\0\0".as_slice();
+        let mov_4_to_r9 = b"\x49\xc7\xc1\x04\0\0\0".as_slice();
+        let add_rax_to_r8 = b"\x49\x01\xc0".as_slice();
+        let call = b"\xe8\0\0\0\0".as_slice();
+        let code = [mov_16_to_r8d, mov_4_to_r9, call, call, mov_16_to_r8d, add_rax_to_r8, call];
+        let found = calls(&code.concat());
+        let constants =
+            Vec::from_iter(found.iter().map(|it| (it.constants.fifth, it.constants.sixth)));
+        assert_eq!(constants, [(Some(16), Some(4)), (None, None), (None, None)]);
+    }
+
     /// The C library has all that compilers emit, and hand-written vector code.
     #[test]
     #[cfg(target_arch = "x86_64")]

@@ -108,6 +108,7 @@ fn with_damaged_body(sandbox: &Sandbox) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn no_check_passes_what_it_cannot_see() {
     let sandbox = Sandbox::with_corpus(19, "alpha_device.o alpha_kernel.o");
     sandbox.compile_main("alpha");

@@ -17,6 +17,7 @@ fn every_library_of_the_corpus_passes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn programs_of_the_corpus_pass_from_clangs_link_and_from_a_relink() {
     const LAUNCHERS: &str = "alpha beta gamma";
     for (version, folder) in
@@ -79,6 +80,7 @@ const SHARED_TEMPLATES: &str = "
     extern \"C\" void NAME_run() { fill<int><<<1, 1>>>(nullptr); }";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn builds_without_rdc_may_share_template_kernels_and_a_missing_one_is_still_found() {
     let builds = [
         (15, "-O0", ""),
@@ -118,6 +120,7 @@ fn builds_without_rdc_may_share_template_kernels_and_a_missing_one_is_still_foun
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_for_aarch64_is_followed_through_its_machine_code() {
     let sandbox = Sandbox::new();
     for (define, codes) in [("", &[][..]), ("-DBROKEN", &["missing-kernel"])] {
@@ -129,6 +132,7 @@ fn a_library_for_aarch64_is_followed_through_its_machine_code() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn debians_rocrand_passes() {
     let report = Sandbox::new().verify(
         "/usr/lib/x86_64-linux-gnu/librocrand.so.1 --no-rdc --require-target gfx90a,gfx1030",
@@ -141,6 +145,7 @@ fn debians_rocrand_passes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn what_cannot_be_seen_is_skipped_and_never_passed() {
     let sandbox = Sandbox::new();
     let compile = |flags: &str, object| {

@@ -30,6 +30,7 @@ fn with_objects() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_object_is_in_two_device_links() {
     let sandbox = with_objects();
     for name in ["alpha", "beta"] {
@@ -55,6 +56,7 @@ fn one_object_is_in_two_device_links() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_link_is_not_removed_while_an_unseen_object_needs_it() {
     let sandbox = with_objects();
     sandbox.cuda("nvcc").args("-dlink -arch=sm_80 common.o -o first.o").succeeds();
@@ -68,6 +70,7 @@ fn a_device_link_is_not_removed_while_an_unseen_object_needs_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn gates_see_the_code_that_a_relink_keeps_and_ptx_by_its_own_name() {
     let sandbox = with_objects();
     sandbox.verify("common.o --forbid-target compute_80").finds(&["forbidden-target"]);
@@ -86,6 +89,7 @@ fn gates_see_the_code_that_a_relink_keeps_and_ptx_by_its_own_name() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_shared_library_is_followed_to_its_device_link_or_to_the_lack_of_one() {
     let sandbox = Sandbox::new();
     let source = "extern \"C\" __global__ void own_kernel(int *data) { *data = 1; }
@@ -116,6 +120,7 @@ fn a_shared_library_is_followed_to_its_device_link_or_to_the_lack_of_one() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvcc_objects_are_in_a_plain_host_link() {
     let sandbox = with_objects();
     let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o common.o");
@@ -125,6 +130,7 @@ fn nvcc_objects_are_in_a_plain_host_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_own_link_raises_no_alarm() {
     let sandbox = with_objects();
     sandbox.link_program_with(
@@ -141,6 +147,7 @@ fn nvccs_own_link_raises_no_alarm() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_kernel_that_nvccs_device_link_lacks_is_found() {
     let sandbox = with_objects();
     sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o link.o").succeeds();
@@ -156,6 +163,7 @@ fn a_kernel_that_nvccs_device_link_lacks_is_found() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvlinks_errors_lead_to_the_files() {
     let sandbox = with_objects();
     sandbox.run("ar qc libalpha.a alpha.o");
@@ -178,6 +186,7 @@ fn nvlinks_errors_lead_to_the_files() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_architecture_counts_and_so_does_an_undefined_variable() {
     let sandbox = with_objects();
     sandbox.explain("nvcc -lineinfo -arch=sm_86 -dlink alpha.o common.o").finds(&[]);
@@ -199,6 +208,7 @@ fn nvccs_architecture_counts_and_so_does_an_undefined_variable() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_relocatable_cubin_does_not_get_into_a_finished_fat_binary() {
     let sandbox = with_objects();
     sandbox.cuda("nvcc").args("-dlink -arch=sm_80 alpha.o common.o -o link.o").succeeds();

@@ -87,6 +87,7 @@ impl Report {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_link_for_the_default_architecture_is_empty() {
     let sandbox = with_objects();
     sandbox.nvcc("-dlink -Xcompiler -fPIC alpha.o -o empty.o");
@@ -107,6 +108,7 @@ fn a_device_link_for_the_default_architecture_is_empty() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn sound_device_links_raise_no_alarm() {
     let sandbox = with_objects();
     // nvlink takes the cubin for sm_86, and compiles the PTX for sm_90.
@@ -133,6 +135,7 @@ fn sound_device_links_raise_no_alarm() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_link_with_old_code_is_stale() {
     let sandbox = with_objects();
     sandbox.write("alpha.cu", SOURCE);
@@ -159,6 +162,7 @@ fn a_device_link_with_old_code_is_stale() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_link_of_other_objects_is_stale() {
     let sandbox = with_objects();
     let link = |inputs: &str, error| {
@@ -181,6 +185,7 @@ fn a_device_link_of_other_objects_is_stale() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn dynamic_parallelism_needs_cudadevrt() {
     let sandbox = with_objects();
     let line = "-dlink -arch=sm_80 -cudadevrt none parent.o";
@@ -202,6 +207,7 @@ fn dynamic_parallelism_needs_cudadevrt() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hip_code_needs_amds_device_libraries() {
     let sandbox = Sandbox::new();
     let source = "extern \"C\" __device__ float __ocml_sin_f32(float);
@@ -221,6 +227,7 @@ fn hip_code_needs_amds_device_libraries() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn openmp_needs_its_device_runtime() {
     let sandbox = Sandbox::new();
     let source = "int f() { int x = 0;\n#pragma omp target map(from : x)\n x = 1; return x; }";
@@ -236,6 +243,7 @@ fn openmp_needs_its_device_runtime() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_from_a_newer_toolkit_is_named() {
     let sandbox = with_objects();
     // Up to CUDA 12, a cubin's `e_version` is its toolkit's version.
@@ -249,6 +257,7 @@ fn an_object_from_a_newer_toolkit_is_named() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lto_code_and_specific_ptx_need_their_own_links() {
     let sandbox = Sandbox::new();
     sandbox.write("k.cu", "__global__ void k(int *data) { *data = 1; }");
@@ -267,6 +276,7 @@ fn lto_code_and_specific_ptx_need_their_own_links() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_objects_disagree_about_a_symbol() {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -295,6 +305,7 @@ fn two_objects_disagree_about_a_symbol() {
 
 /// Both readers of cubins see each damaged copy.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn damage_in_a_cubin_causes_no_crash() {
     let sandbox = with_objects();
     let sound = sandbox.read("alpha.o");

@@ -19,6 +19,7 @@ fn link_with<'s>(sandbox: &'s Sandbox, fat_binary: &[u8]) -> Link<'s> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_compressed_bundle_of_version_1_is_a_warning() {
     let (sandbox, plain) = with_object();
     let link = link_with(&sandbox, &compressed_bundle(1, Method::Zlib, &plain));
@@ -30,6 +31,7 @@ fn a_compressed_bundle_of_version_1_is_a_warning() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn damaged_containers_are_errors() {
     let (sandbox, plain) = with_object();
     let changed = |mut bytes: Vec<u8>, at: usize| {
@@ -55,6 +57,7 @@ fn damaged_containers_are_errors() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_image_must_be_what_its_id_says() {
     let (sandbox, plain) = with_object();
     sandbox.write("plain", plain);
@@ -80,6 +83,7 @@ fn an_image_must_be_what_its_id_says() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_missing_or_stale_index_is_rebuilt() {
     let (sandbox, _) = with_object();
     sandbox.run("ar qcS none.a alpha.o");
@@ -102,6 +106,7 @@ fn a_missing_or_stale_index_is_rebuilt() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_index_that_lacks_only_lto_members_is_a_warning() {
     let (sandbox, _) = with_object();
     sandbox.compile_host("clang-22 -flto", "bitcode.c", "void from_bitcode() {}");
@@ -112,6 +117,7 @@ fn an_index_that_lacks_only_lto_members_is_a_warning() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn what_the_second_reader_cannot_read_is_skipped() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(
@@ -134,6 +140,7 @@ fn what_the_second_reader_cannot_read_is_skipped() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_file_that_the_second_reader_rejects_is_an_error() {
     let (sandbox, _) = with_object();
     sandbox.run("c++ -shared alpha.o -o libalpha.so");
@@ -150,6 +157,7 @@ fn a_file_that_the_second_reader_rejects_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn random_damage_never_makes_a_check_crash() {
     let sandbox = Sandbox::with_corpus(22, "gamma_kernel.o new/libalpha.a");
     sandbox.fatsaw("relink libalpha.a -o linked.o").succeeds();

@@ -5,6 +5,7 @@ use super::*;
 const FOREIGN: &str = "foreign-bundle";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_old_driver_loses_code_whose_bundle_ids_it_does_not_know() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(16, &format!("-fgpu-rdc {ONE_TARGET}"), "alpha");
@@ -28,6 +29,7 @@ fn the_old_driver_loses_code_whose_bundle_ids_it_does_not_know() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_old_driver_loses_the_host_code_of_another_triple() {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc {ONE_TARGET}");
@@ -42,6 +44,7 @@ fn the_old_driver_loses_the_host_code_of_another_triple() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rare_options_raise_no_false_alarm() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(22, &format!("-fgpu-rdc {ONE_TARGET}"), "alpha");
@@ -59,6 +62,7 @@ fn rare_options_raise_no_false_alarm() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_warning_that_quotes_the_word_error_is_no_failure() {
     let sandbox = Sandbox::new();
     sandbox.write("main.cu", "int main() {\n  int error = 0;\n}\n");

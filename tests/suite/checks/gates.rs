@@ -12,8 +12,8 @@ const GATES: [(&str, &str); 5] = [
 
 /// `alpha.o` has finished code for gfx908, and `list.json` says so.
 fn with_object() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.compile_launcher(22, "--offload-arch=gfx908", "alpha");
+    let sandbox = Sandbox::with_corpus(19, "libalpha.a");
+    sandbox.fatsaw("relink libalpha.a --target gfx908 -o alpha.o").succeeds();
     sandbox.write("list.json", sandbox.fatsaw("list alpha.o --json").succeeds().stdout);
     sandbox
 }
@@ -79,7 +79,7 @@ fn a_misspelt_target_is_refused_and_a_future_one_is_not() {
 #[test]
 fn skipped_checks_can_be_denied_and_allowed() {
     let sandbox = with_object();
-    sandbox.run("c++ -shared -s alpha.o -o stripped.so");
+    sandbox.run("cc -shared -s alpha.o -o stripped.so");
     sandbox.fatsaw("verify alpha.o --deny-skipped").succeeds();
     let skipped = sandbox.verify("stripped.so").finds(&[]).checks("skipped").join(",");
 

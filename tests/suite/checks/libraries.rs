@@ -99,6 +99,7 @@ fn with_nvcc_objects() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_nvcc_object_is_in_the_device_links_of_two_libraries() {
     let sandbox = with_nvcc_objects();
     sandbox.link_library("alpha", "alpha.o alpha_link.o -s");
@@ -119,6 +120,7 @@ fn an_nvcc_object_is_in_the_device_links_of_two_libraries() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_order_of_the_libraries_decides_whether_kernels_are_lost() {
     let sandbox = with_nvcc_objects();
     sandbox.link_library("alpha", "alpha.o alpha_link.o");
@@ -146,6 +148,7 @@ fn the_order_of_the_libraries_decides_whether_kernels_are_lost() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn libraries_may_each_have_a_private_copy_of_an_nvcc_object() {
     let sandbox = with_nvcc_objects();
     for flag in [HIDING, "-Wl,-Bsymbolic"] {
@@ -166,6 +169,7 @@ fn libraries_may_each_have_a_private_copy_of_an_nvcc_object() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_hip_object_is_in_the_device_links_of_two_libraries() {
     let sandbox = sandbox();
     for name in ["alpha", "beta"] {
@@ -208,6 +212,7 @@ fn a_hip_object_is_in_the_device_links_of_two_libraries() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_launch_one_copy_of_a_template_kernel() {
     let sandbox = sandbox();
     sandbox.compile_template("alpha", "1", ONE_TARGET);
@@ -248,6 +253,7 @@ fn two_libraries_launch_one_copy_of_a_template_kernel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn equal_copies_of_a_kernel_are_harmless_unless_they_have_state() {
     let sandbox = sandbox();
     let compile = |start: &str, value: &str, flags: &str| {
@@ -271,6 +277,7 @@ fn equal_copies_of_a_kernel_are_harmless_unless_they_have_state() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_template_kernels_are_compared_too() {
     let sandbox = sandbox();
     let compile = |name: &str, start: &str, value: &str| {
@@ -290,6 +297,7 @@ fn nvccs_template_kernels_are_compared_too() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_have_one_shadow_for_their_variables() {
     let sandbox = sandbox();
     for name in ["alpha", "beta"] {
@@ -308,6 +316,7 @@ fn two_libraries_have_one_shadow_for_their_variables() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_program_launches_a_kernel_that_its_library_hides() {
     let sandbox = sandbox();
     let source = "__global__ void alpha_kernel(int *); int main() { alpha_kernel<<<1, 1>>>(0); }";
@@ -336,6 +345,7 @@ fn a_program_launches_a_kernel_that_its_library_hides() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_hides_the_kernel_and_the_fat_binary_of_an_nvcc_object() {
     let sandbox = with_nvcc_objects();
     sandbox.link_library("alpha", &format!("alpha.o alpha_link.o -s {HIDING}"));

@@ -37,6 +37,7 @@ impl Sandbox {
 const LAUNCHER: &str = "extern \"C\" void @_run() { @_kernel<<<1, 1>>>(nullptr); }";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn kernels_call_functions_that_need_too_much() {
     let sandbox = Sandbox::new();
     let functions = format!(
@@ -105,6 +106,7 @@ fn kernels_call_functions_that_need_too_much() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn constants_overflow_the_bank_or_have_two_sizes() {
     let sandbox = Sandbox::new();
     let library = format!(
@@ -157,6 +159,7 @@ fn constants_overflow_the_bank_or_have_two_sizes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lld_refuses_too_much_lds() {
     let sandbox = Sandbox::new();
     let stage = "__device__ void stage(int *data) {
@@ -184,6 +187,7 @@ fn lld_refuses_too_much_lds() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lld_silently_keeps_the_first_of_two_sizes() {
     let sandbox = Sandbox::new();
     let source = "typedef float Three __attribute__((ext_vector_type(3)));

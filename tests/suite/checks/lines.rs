@@ -77,6 +77,7 @@ fn a_program_is_told_from_an_input_with_a_similar_name() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmakes_link_commands_are_read_from_any_folder() {
     let sandbox = with_host_archives();
     sandbox.write(
@@ -115,6 +116,7 @@ fn cmakes_link_commands_are_read_from_any_folder() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hipcc_is_taken_to_link_with_lld_unless_something_says_otherwise() {
     let sandbox = with_host_archives();
     let inputs = "libsecond.a libfirst.a main.o";
@@ -131,6 +133,7 @@ fn hipcc_is_taken_to_link_with_lld_unless_something_says_otherwise() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_options_files_and_lists_are_read() {
     let sandbox = with_host_archives();
     add_cuda_objects(&sandbox);
@@ -162,6 +165,7 @@ fn nvccs_options_files_and_lists_are_read() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_choice_of_gpus_is_known() {
     let sandbox = Sandbox::new();
     add_cuda_objects(&sandbox);
@@ -197,6 +201,7 @@ fn nvccs_choice_of_gpus_is_known() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvccs_default_gpu_is_that_of_the_toolkit_that_compiled_the_objects() {
     let sandbox = Sandbox::new();
     sandbox.write("kernel.cu", "__global__ void kernel() {}");
@@ -210,6 +215,7 @@ fn nvccs_default_gpu_is_that_of_the_toolkit_that_compiled_the_objects() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_archive_that_is_named_twice_is_linked_twice_by_the_new_driver() {
     let flags = format!("--offload-new-driver {ONE_TARGET}");
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
@@ -237,6 +243,7 @@ fn an_archive_that_is_named_twice_is_linked_twice_by_the_new_driver() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_repeated_archive_whose_code_is_damaged_does_not_pass() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     sandbox.compile_main("alpha");

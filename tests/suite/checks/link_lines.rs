@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn explain_knows_which_options_link_whose_device_code() {
     let options = [
         "--hip-link",
@@ -29,6 +30,7 @@ fn explain_knows_which_options_link_whose_device_code() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn members_are_pulled_as_the_linker_pulls_them() {
     let sandbox = Sandbox::new();
     let sources = [
@@ -89,6 +91,7 @@ fn members_are_pulled_as_the_linker_pulls_them() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn explain_knows_which_archives_the_old_driver_sees() {
     let mut working = 0;
     for version in CLANGS {

@@ -35,6 +35,7 @@ fn strip(sandbox: &Sandbox, options: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_code_object_that_comgr_cannot_read_is_reported() {
     let sandbox = with_code_object();
     sandbox.write("read.c", READ_WITH_COMGR);
@@ -56,6 +57,7 @@ fn a_code_object_that_comgr_cannot_read_is_reported() {
 
 /// ROCr reads `.symtab` only for a device, so the expected results are those seen with ROCm 7.2.4.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_code_object_needs_its_static_symbols_but_no_local_ones() {
     let sandbox = with_code_object();
     for (options, code, loss) in [
@@ -74,6 +76,7 @@ fn a_code_object_needs_its_static_symbols_but_no_local_ones() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_stripped_code_object_is_found_in_a_compressed_bundle() {
     let sandbox = with_code_object();
     strip(&sandbox, "--strip-unneeded");
@@ -86,6 +89,7 @@ fn a_stripped_code_object_is_found_in_a_compressed_bundle() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_code_object_of_an_unknown_layout_does_not_pass() {
     const ABI_VERSION_OFFSET: usize = 8;
     let sandbox = with_code_object();
@@ -96,6 +100,7 @@ fn a_code_object_of_an_unknown_layout_does_not_pass() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn any_stripping_ruins_a_cubin() {
     let sandbox = Sandbox::new();
     sandbox.write("kernel.cu", KERNEL);
@@ -133,6 +138,7 @@ fn assert_table_is_reported(report: Report) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_hip_variable_has_another_size_on_the_device() {
     let sandbox = Sandbox::new();
     for (version, flags) in [(15, "-O0"), (22, "-Oz"), (22, "-fno-plt"), (22, "-O2")] {
@@ -157,6 +163,7 @@ fn a_hip_variable_has_another_size_on_the_device() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_size_is_compared_before_and_after_a_relink() {
     let sandbox = Sandbox::new();
     for flags in ["-fgpu-rdc --offload-arch=gfx90a", NEW_DRIVER] {
@@ -171,6 +178,7 @@ fn the_size_is_compared_before_and_after_a_relink() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn on_other_hosts_the_shadow_tells_the_size_unless_a_sanitizer_pads_it() {
     let sandbox = Sandbox::new();
     let flags = format!("--target=aarch64-linux-gnu {ONE_TARGET}");
@@ -183,6 +191,7 @@ fn on_other_hosts_the_shadow_tells_the_size_unless_a_sanitizer_pads_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_cuda_variable_has_another_size_in_the_cubin_and_in_the_ptx() {
     let sandbox = Sandbox::new();
     sandbox
@@ -221,6 +230,7 @@ int main() {
 }";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_openmp_variable_has_another_size_on_the_device() {
     let (sandbox, libraries) = (Sandbox::new(), llvm_prefix(22).join("lib"));
     let compiler = clang(22, &format!("-fPIC {OPENMP} -L {}", libraries.display()));

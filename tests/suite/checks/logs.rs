@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn each_linkers_duplicate_fat_binary_leads_to_the_files() {
     let sandbox = Sandbox::with_early_links(16);
     // lld and GNU ld's warnings name the member alone, and a file of that name is here too.
@@ -18,6 +19,7 @@ fn each_linkers_duplicate_fat_binary_leads_to_the_files() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn each_linkers_undefined_fat_binary_leads_to_the_files() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
     for linker in HOST_LINKERS {
@@ -33,6 +35,7 @@ fn each_linkers_undefined_fat_binary_leads_to_the_files() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_log_that_names_too_few_files_gives_no_fix_and_blames_no_device_symbol() {
     let sandbox = Sandbox::with_corpus(16, "alpha_device.o alpha_kernel.o");
     let link = Link::new(&sandbox, "c++", "alpha", "alpha_device.o alpha_kernel.o");
@@ -44,6 +47,7 @@ fn a_log_that_names_too_few_files_gives_no_fix_and_blames_no_device_symbol() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn ordinary_symbols_are_no_offload_problem() {
     let sandbox = Sandbox::new();
     for name in ["alpha", "beta"] {
@@ -78,6 +82,7 @@ fn ordinary_symbols_are_no_offload_problem() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_log_from_elsewhere_still_gets_a_cause_and_one_without_errors_is_refused() {
     let sandbox = Sandbox::with_early_links(16);
     Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o").fails(&["__hip_fatbin"]);
@@ -89,6 +94,7 @@ fn a_log_from_elsewhere_still_gets_a_cause_and_one_without_errors_is_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_error_without_an_explanation_is_quoted_and_gives_status_2() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(22, ONE_TARGET, "alpha");
@@ -108,6 +114,7 @@ fn an_error_without_an_explanation_is_quoted_and_gives_status_2() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_failed_link_does_not_pass_when_its_cause_is_allowed_and_other_errors_get_a_note() {
     let sandbox = Sandbox::with_early_links(16);
     Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o").fails(&["__hip_fatbin"]);
@@ -123,6 +130,7 @@ fn a_failed_link_does_not_pass_when_its_cause_is_allowed_and_other_errors_get_a_
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn offloading_is_ruled_out_only_for_files_that_were_read_and_have_no_device_code() {
     let sandbox = Sandbox::new();
     let source = "__global__ void absent_kernel(int *);\nLAUNCHER(absent)";

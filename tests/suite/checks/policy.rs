@@ -21,6 +21,7 @@ int main(int count, char **arguments) {
 }"#;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn target_selection_agrees_with_comgr() {
     let sandbox = Sandbox::new();
     sandbox.write("look-up.c", LOOK_UP);
@@ -153,6 +154,7 @@ fn images_are_compared_with_a_saved_list() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_binary_without_kernels_need_not_serve_the_required_target() {
     let sandbox = Sandbox::new();
     let flags = "--offload-arch=gfx908 --offload-device-only --gpu-bundle-output";

@@ -13,6 +13,7 @@ for case in suite:
 "#;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn text_goes_to_standard_output_and_the_summary_to_standard_error() {
     let sandbox = Sandbox::with_early_links(16);
     let finished = sandbox.fatsaw("explain alpha.o beta.o").exits(1);
@@ -63,6 +64,7 @@ fn an_unreadable_input_fails_the_run_and_the_others_are_still_checked() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn junit_has_one_case_for_each_check() {
     const NAME: &str = "<a&\"b\">\u{1}]]>.a";
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
@@ -97,6 +99,7 @@ fn junit_has_one_case_for_each_check() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_report_or_script_whose_name_was_forgotten_overwrites_no_input() {
     let sandbox = Sandbox::new();
     ["alpha", "beta"].iter().for_each(|name| sandbox.compile_launcher(22, ONE_TARGET, name));

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_binary_that_was_renamed_weakened_or_localised_alone_leaves_the_handle_shared() {
     let sandbox = Sandbox::with_early_links(16);
     // A linker drops the name of the weaker fat binary, so that both constructors have the first
@@ -27,6 +28,7 @@ fn a_fat_binary_that_was_renamed_weakened_or_localised_alone_leaves_the_handle_s
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn allowing_the_duplicate_fat_binary_does_not_hide_the_shared_handle() {
     let sandbox = Sandbox::with_early_links(15);
     let link =
@@ -40,6 +42,7 @@ fn allowing_the_duplicate_fat_binary_does_not_hide_the_shared_handle() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_images_register_one_entry_section() {
     let sandbox = Sandbox::new();
     sandbox.link_early_with_new_driver(16, "alpha");
@@ -53,6 +56,7 @@ fn two_images_register_one_entry_section() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_device_link_for_another_gpu_makes_an_image_without_the_kernels() {
     for version in [16, 22] {
         let sandbox = Sandbox::with_corpus(version, "alpha_device.o alpha_kernel.o");
@@ -82,6 +86,7 @@ fn a_device_link_for_another_gpu_makes_an_image_without_the_kernels() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_object_lacks_a_target_of_the_others() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.compile_launcher(22, &format!("-fgpu-rdc {ONE_TARGET}"), "narrow");
@@ -104,6 +109,7 @@ fn one_object_lacks_a_target_of_the_others() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_new_driver_takes_no_device_code_from_archives_alone() {
     for version in [16, 19, 22] {
         let sandbox = Sandbox::with_corpus(version, "new/libalpha.a new/libbeta.a");
@@ -123,6 +129,7 @@ fn the_new_driver_takes_no_device_code_from_archives_alone() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_22_takes_it_when_the_link_names_the_language_and_the_targets() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     let driver = clang(22, &format!("--offload-link {TWO_TARGETS}"));
@@ -135,6 +142,7 @@ fn clang_22_takes_it_when_the_link_names_the_language_and_the_targets() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn entries_whose_device_code_was_stripped_have_no_cure() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     sandbox.fatsaw("strip --in-place libalpha.a").succeeds();
@@ -144,6 +152,7 @@ fn entries_whose_device_code_was_stripped_have_no_cure() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_of_two_drivers_are_not_all_registered() {
     let (sandbox, old_driver) = (Sandbox::new(), "-fgpu-rdc --offload-arch=gfx90a");
     sandbox.compile_launcher(22, NEW_DRIVER, "alpha");
@@ -158,6 +167,7 @@ fn objects_of_two_drivers_are_not_all_registered() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_of_two_early_links_has_two_copies() {
     for rule in ["inline_variable", "local_static", "variable_template"] {
         let sandbox = Sandbox::with_corpus(22, &format!("rules/lib{rule}.a"));
@@ -182,6 +192,7 @@ fn a_variable_of_two_early_links_has_two_copies() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_fat_binary_of_many_lacks_the_required_target() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(22, TWO_TARGETS, "wide");
@@ -223,6 +234,7 @@ fn openmp_runs(link: &Link<'_>, libraries: &Path) -> bool {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_offload_link_consumes_a_finished_openmp_image_again() {
     for (version, prefix) in [(19, installed("openmp-19")), (22, llvm_prefix(22))] {
         let (compiler, libraries) =
@@ -243,6 +255,7 @@ fn an_offload_link_consumes_a_finished_openmp_image_again() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_with_two_entry_layouts_are_not_all_registered() {
     let (compiler, libraries) =
         (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
@@ -259,6 +272,7 @@ fn objects_with_two_entry_layouts_are_not_all_registered() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn openmp_regions_in_an_archive_alone_get_no_image() {
     let (compiler, libraries) =
         (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
@@ -272,6 +286,7 @@ fn openmp_regions_in_an_archive_alone_get_no_image() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_emptied_fat_binary_lacks_its_kernels_and_no_fix_prunes_a_sound_one() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.compile_launcher(22, "--offload-arch=gfx906", "sound");

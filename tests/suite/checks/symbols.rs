@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_early_links_define_one_fat_binary() {
     let sandbox = Sandbox::with_early_links(15);
     let link = Link::new(&sandbox, "c++", "alpha beta", "alpha.o beta.o");
@@ -15,6 +16,7 @@ fn two_early_links_define_one_fat_binary() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_name_that_looks_like_an_option_is_no_option_in_a_fix() {
     let sandbox = Sandbox::with_early_links(16);
     sandbox.run("mv alpha.o ./-o");
@@ -23,6 +25,7 @@ fn a_name_that_looks_like_an_option_is_no_option_in_a_fix() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_early_link_goes_into_a_remaining_rdc_link() {
     let sandbox = Sandbox::with_corpus(16, "beta_device.o beta_kernel.o");
     sandbox.link_early(16, "alpha");
@@ -40,6 +43,7 @@ fn an_early_link_goes_into_a_remaining_rdc_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_partial_link_has_joined_device_modules() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.run("ld -r alpha_device.o alpha_kernel.o -o merged.o");
@@ -67,6 +71,7 @@ fn with_one_compilation_id(flags: &str) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_objects_have_one_compilation_id() {
     let (rdc, other) = (with_one_compilation_id("-fgpu-rdc"), with_one_compilation_id(""));
     let cases = [
@@ -90,6 +95,7 @@ fn two_objects_have_one_compilation_id() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_early_links_of_the_new_driver_define_one_dummy_entry() {
     for version in [15, 16] {
         let sandbox = Sandbox::new();
@@ -102,6 +108,7 @@ fn two_early_links_of_the_new_driver_define_one_dummy_entry() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn rdc_objects_are_in_a_plain_host_link() {
     for version in [15, 22] {
         let sandbox = Sandbox::with_corpus(version, "alpha_device.o alpha_kernel.o libbeta.a");
@@ -118,6 +125,7 @@ fn rdc_objects_are_in_a_plain_host_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn archives_that_share_device_code_are_relinked_together() {
     let sandbox = Sandbox::with_corpus(22, "alpha_device.o alpha_kernel.o");
     sandbox.run("ar qc libkernels.a alpha_kernel.o");
@@ -140,6 +148,7 @@ fn archives_that_share_device_code_are_relinked_together() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_undefined_device_symbol_is_found_whatever_its_name_and_for_the_target_that_needs_it() {
     let sandbox = Sandbox::new();
     let source = "extern \"C\" __device__ int free_energy();
@@ -152,6 +161,7 @@ fn an_undefined_device_symbol_is_found_whatever_its_name_and_for_the_target_that
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_shared_library_was_linked_without_a_device_link() {
     let sandbox = Sandbox::with_corpus(16, "alpha_device.o alpha_kernel.o");
     sandbox.run("c++ -shared alpha_device.o alpha_kernel.o -o libalpha.so");
@@ -163,6 +173,7 @@ fn a_shared_library_was_linked_without_a_device_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_hand_made_wrapper_has_the_names_of_an_older_clang() {
     let sandbox = Sandbox::new();
     sandbox.link_early(22, "alpha");
@@ -184,6 +195,7 @@ fn a_hand_made_wrapper_has_the_names_of_an_older_clang() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_objects_define_one_device_function() {
     let sandbox = Sandbox::new();
     for name in ["alpha", "beta"] {
@@ -211,6 +223,7 @@ fn two_objects_define_one_device_function() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn device_code_calls_a_function_of_a_relinked_library_or_of_none() {
     let sandbox = Sandbox::with_corpus(22, "libalpha.a");
     let source = "__device__ float alpha_scale(float);

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_use_that_the_optimiser_may_remove_is_a_warning_until_a_log_confirms_it() {
     let sandbox = Sandbox::new();
     let source = "__device__ bool is_enabled(); __device__ int absent();
@@ -26,6 +27,7 @@ fn a_use_that_the_optimiser_may_remove_is_a_warning_until_a_log_confirms_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_file_that_defines_it_was_compiled_without_rdc() {
     let sandbox = Sandbox::new();
     let definitions = "__device__ int level = 3; __device__ int twice(int x) { return 2 * x; }";
@@ -46,6 +48,7 @@ fn the_file_that_defines_it_was_compiled_without_rdc() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn only_host_code_launches_the_kernel_of_a_relinked_library() {
     let caller = "__global__ void library_kernel(int *);
                   __global__ void own_kernel(int *data) { *data = 1; }
@@ -71,6 +74,7 @@ fn only_host_code_launches_the_kernel_of_a_relinked_library() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn only_host_code_names_a_device_variable_that_nothing_defines() {
     let sandbox = Sandbox::new();
     let source = "extern __device__ int tag; void *address;
@@ -83,6 +87,7 @@ fn only_host_code_names_a_device_variable_that_nothing_defines() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_link_without_offload_arch_is_for_clangs_default_gpu() {
     let sandbox = Sandbox::new();
     sandbox.compile_launcher(22, &format!("-fgpu-rdc {ONE_TARGET}"), "own");

@@ -35,6 +35,7 @@ impl Link<'_> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvcc_objects_under_gccs_lto_define_one_label_twice() {
     let sandbox = Sandbox::new();
     sandbox.compile_with_nvcc("-c -Xcompiler -flto", "alpha beta");
@@ -60,6 +61,7 @@ fn nvcc_objects_under_gccs_lto_define_one_label_twice() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn fat_lto_objects_of_nvcc_fail_only_with_gccs_plugin() {
     let sandbox = Sandbox::new();
     sandbox.compile_with_nvcc("-c -Xcompiler -flto,-ffat-lto-objects", "alpha beta");
@@ -84,6 +86,7 @@ fn fat_lto_objects_of_nvcc_fail_only_with_gccs_plugin() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvcc_objects_fail_under_clangs_full_lto_and_not_under_thin_lto() {
     let sandbox = Sandbox::new();
     let host = format!("-c -ccbin {}/bin/clang++ -Xcompiler", llvm_prefix(19).display());
@@ -103,6 +106,7 @@ fn nvcc_objects_fail_under_clangs_full_lto_and_not_under_thin_lto() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvlink_does_not_see_device_code_under_host_lto() {
     let sandbox = Sandbox::new();
     sandbox.compile_with_nvcc("-dc -Xcompiler -flto", "alpha");
@@ -118,6 +122,7 @@ fn nvlink_does_not_see_device_code_under_host_lto() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn modules_that_disagree_in_a_flag_cannot_be_merged() {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc {GPU}");
@@ -149,6 +154,7 @@ fn modules_that_disagree_in_a_flag_cannot_be_merged() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_default_code_object_versions_of_two_releases_conflict() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
     sandbox.add_corpus(22, "beta_kernel.o beta_device.o");
@@ -164,6 +170,7 @@ fn the_default_code_object_versions_of_two_releases_conflict() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_new_driver_rejects_targets_that_set_different_features() {
     let sandbox = Sandbox::new();
     let flags = "-fgpu-rdc --offload-new-driver";
@@ -178,6 +185,7 @@ fn the_new_driver_rejects_targets_that_set_different_features() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn bitcode_is_newer_than_the_link() {
     let sandbox = Sandbox::with_corpus(22, "alpha_kernel.o alpha_device.o");
     let objects = "alpha_kernel.o alpha_device.o";

@@ -74,6 +74,7 @@ fn halve(elf: &Elf<'_>, image: &mut [u8], field: usize) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_lowered_budget_is_caught() {
     let subject = Subject::new();
     let complaint = subject.complaint_after(|elf, image| {
@@ -95,6 +96,7 @@ fn a_lowered_budget_is_caught() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_duplicated_variable_is_caught() {
     let Subject { batch, expected } = Subject::new();
     batch.compile("-DONE_COPY=static");
@@ -103,6 +105,7 @@ fn a_duplicated_variable_is_caught() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_dropped_relocation_is_caught() {
     let complaint = Subject::new().complaint_after(|elf, image| {
         let mut sections = elf.section_headers.iter();

@@ -67,11 +67,13 @@ fn check_seeds_of(driver: Driver) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn random_programs_of_the_old_driver_compute_what_the_host_does() {
     check_seeds_of(Driver::Old);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn random_programs_of_the_new_driver_compute_what_the_host_does() {
     check_seeds_of(Driver::New);
 }

@@ -12,6 +12,7 @@ const CASES: [(&str, &str); 5] = [
 ];
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_interpreter_stops_at_what_it_cannot_vouch_for() {
     let mut source = "__device__ const unsigned read_only = 1;\n".to_owned();
     let mut launches = String::new();

@@ -54,16 +54,19 @@ fn three_hip_libraries_register(clang: u32, driver: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hip_of_the_old_driver_registers() {
     on_each_clang(|clang| three_hip_libraries_register(clang, DRIVERS[0]));
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hip_of_the_new_driver_registers() {
     on_each_clang(|clang| three_hip_libraries_register(clang, DRIVERS[1]));
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hip_with_host_lto_registers() {
     on_each_clang(|clang| {
         for (driver, lto) in DRIVERS.into_iter().zip(["-flto=thin", "-flto"]) {
@@ -76,6 +79,7 @@ fn hip_with_host_lto_registers() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_rule_groups_as_with_clang_22_and_links_in_pieces() {
     let rules = project_root().join("corpus/src/rules").read_dir().unwrap();
     let rules = sorted(rules.map(|rule| rule.unwrap().file_name().into_string().unwrap()));
@@ -99,6 +103,7 @@ fn every_rule_groups_as_with_clang_22_and_links_in_pieces() {
 /// Clang 23 does not mark these as `externally_initialized`, and folds their uses. So nothing in
 /// the device code ties the two objects.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_constant_that_the_host_registers_exists_once() {
     let shared = "template <int N> __device__ const int squares[4] = {0, N, 4 * N, 9 * N};
         __global__ void NAME_kernel(int *data) { *data = squares<0x5a5a01>[2]; }
@@ -135,6 +140,7 @@ fn a_constant_that_the_host_registers_exists_once() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn openmp_runs() {
     on_each_clang(|clang| {
         let openmp = OpenMp::new(clang);
@@ -150,6 +156,7 @@ fn openmp_runs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn openmp_gets_one_image_for_each_gpu() {
     on_each_clang(|clang| match clang {
         // No package has their device runtimes.
@@ -161,6 +168,7 @@ fn openmp_gets_one_image_for_each_gpu() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cuda_of_either_driver_registers() {
     on_each_clang(cuda::either_driver_gives_a_group);
 }

@@ -99,6 +99,7 @@ fn two_groups_link_with_gxx_and_nvcc(sandbox: &Sandbox, targets: &[&str], lazy_k
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_nvcc_groups_link_with_gxx_and_nvcc() {
     let sandbox = nvcc_libraries();
     two_groups_link_with_gxx_and_nvcc(&sandbox, &["sm_80", "sm_90"], 3);
@@ -111,6 +112,7 @@ fn two_nvcc_groups_link_with_gxx_and_nvcc() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_groups_of_clang_22_link_with_gxx_and_nvcc() {
     let sandbox = Sandbox::new();
     compile(
@@ -148,6 +150,7 @@ pub fn either_driver_gives_a_group(version: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_clang_gives_two_groups_from_either_driver_and_from_bitcode() {
     for version in CLANGS {
         either_driver_gives_a_group(version);
@@ -155,6 +158,7 @@ fn every_clang_gives_two_groups_from_either_driver_and_from_bitcode() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_nvcc_library_registers_though_the_program_uses_one_member() {
     let sandbox = nvcc_libraries();
     relink(&sandbox, "libalpha.a libbeta.a -o both.a").succeeds();
@@ -164,6 +168,7 @@ fn an_nvcc_library_registers_though_the_program_uses_one_member() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn output_links_beside_code_that_nvcc_still_has_to_link() {
     let sandbox = nvcc_libraries();
     relink(&sandbox, "libalpha.a --target sm_80 -o alpha.a").succeeds();
@@ -181,6 +186,7 @@ fn output_links_beside_code_that_nvcc_still_has_to_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_images_are_those_of_nvccs_own_device_link() {
     let sandbox = nvcc_libraries();
     relink(&sandbox, "libalpha.a -o ours.o").succeeds();
@@ -199,6 +205,7 @@ fn the_images_are_those_of_nvccs_own_device_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvcc_objects_merged_by_a_plain_partial_link_lose_no_kernel() {
     let sandbox = nvcc_libraries();
     sandbox.run("ld -r --whole-archive libalpha.a libbeta.a -o merged.o");
@@ -208,6 +215,7 @@ fn nvcc_objects_merged_by_a_plain_partial_link_lose_no_kernel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn folders_and_the_cache_serve_nvcc() {
     let sandbox = nvcc_libraries();
     assert_folder_gives_the_same_images(&sandbox, "libalpha.a", |arguments| {
@@ -218,6 +226,7 @@ fn folders_and_the_cache_serve_nvcc() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_groups_use_dynamic_parallelism() {
     let sandbox = Sandbox::new();
     compile(&sandbox, nvcc(&sandbox, "-arch=sm_80"), &["alpha_nested", "beta_nested"]);
@@ -235,6 +244,7 @@ fn two_groups_use_dynamic_parallelism() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn ptx_and_lto_ir_are_compiled() {
     for code in ["compute_80", "lto_80"] {
         let sandbox = Sandbox::new();
@@ -250,6 +260,7 @@ fn ptx_and_lto_ir_are_compiled() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
     let (sandbox, toolkit) = (nvcc_libraries(), cuda_toolkit());
     // A toolkit that cannot work shows when it is taken.
@@ -272,6 +283,7 @@ fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvcc_needs_no_llvm() {
     let sandbox = nvcc_libraries();
     relink(&sandbox, "libalpha.a --llvm nothing -o out.o").succeeds();
@@ -279,6 +291,7 @@ fn nvcc_needs_no_llvm() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_undefined_device_function_is_named_with_its_member() {
     let sandbox = nvcc_libraries();
     sandbox.run("ar qc half.a alpha_kernel.o");
@@ -286,6 +299,7 @@ fn an_undefined_device_function_is_named_with_its_member() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_with_one_compilation_id_are_refused() {
     for driver in ["--offload-new-driver", "--no-offload-new-driver"] {
         let sandbox = Sandbox::new();
@@ -301,6 +315,7 @@ fn objects_with_one_compilation_id_are_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_older_cubin_serves_as_it_does_for_nvlink() {
     let sandbox = nvcc_libraries();
     compile(
@@ -320,6 +335,7 @@ fn an_older_cubin_serves_as_it_does_for_nvlink() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_earlier_device_link_in_the_archive_is_left_out() {
     let sandbox = nvcc_libraries();
     sandbox

@@ -6,6 +6,7 @@ use super::*;
 const NEW_DRIVER: &str = "--offload-new-driver --offload-arch=sm_80";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn host_code_can_launch_a_kernel_of_another_file() {
     let sandbox = Sandbox::new();
     sandbox.write("fill.cu", "__global__ void fill(int *data) { *data = 1; }");
@@ -20,6 +21,7 @@ fn host_code_can_launch_a_kernel_of_another_file() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn bitcode_with_debug_information_becomes_ptx_that_ptxas_takes() {
     let sandbox = Sandbox::new();
     sandbox.write("fill.cu", "__global__ void fill(int *data) { *data = 1; }");

@@ -20,6 +20,7 @@ fn compile_next(sandbox: &Sandbox, clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn long_entries_share_an_image_whatever_their_sections_are_called() {
     let sandbox = Sandbox::new();
     compile(&sandbox, 19, "short", "");
@@ -42,6 +43,7 @@ fn long_entries_share_an_image_whatever_their_sections_are_called() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_without_entries_fits_either_layout() {
     for (with_entries, without) in [(19, 22), (20, 19)] {
         let sandbox = Sandbox::new();
@@ -54,6 +56,7 @@ fn an_object_without_entries_fits_either_layout() {
 
 /// The modules of a newer `opt` name it as their producer.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_layout_is_not_that_of_the_modules_producer() {
     let sandbox = Sandbox::new();
     compile(&sandbox, 19, "edited", "");
@@ -65,6 +68,7 @@ fn the_layout_is_not_that_of_the_modules_producer() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn both_layouts_in_one_section_are_read_and_refused() {
     let sandbox = Sandbox::new();
     compile(&sandbox, 19, "short", "");
@@ -76,6 +80,7 @@ fn both_layouts_in_one_section_are_read_and_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn checks_read_the_names_in_long_entries_of_either_section() {
     let sandbox = Sandbox::new();
     compile(&sandbox, 20, "named", "");

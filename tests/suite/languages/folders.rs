@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_gives_the_images_of_the_original() {
     for (clang, driver) in [(15, ""), (22, ""), (16, "new/"), (22, "new/")] {
         let sandbox =
@@ -15,6 +16,7 @@ fn a_folder_gives_the_images_of_the_original() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_replaced_bitcode_file_is_linked_and_misses_the_cache() {
     const MARK: u32 = 0x1234_abcd;
     for driver in ["", "new/"] {

@@ -26,6 +26,7 @@ fn compile(openmp: &OpenMp, flags: &str, c_flags: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_target_region_runs_with_a_function_in_fortran_or_in_c() {
     let openmp = OpenMp::new(22);
     compile(&openmp, CPU, "");
@@ -39,6 +40,7 @@ fn a_target_region_runs_with_a_function_in_fortran_or_in_c() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn code_for_amd_gpus_takes_the_code_object_version_of_the_c_beside_it() {
     for version in [5, 6] {
         let openmp = OpenMp::new(22);
@@ -51,6 +53,7 @@ fn code_for_amd_gpus_takes_the_code_object_version_of_the_c_beside_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn code_for_amd_gpus_alone_gets_the_linkers_code_object_version() {
     let openmp = OpenMp::new(22);
     let sandbox = &openmp.sandbox;

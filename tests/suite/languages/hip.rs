@@ -49,26 +49,31 @@ fn three_libraries_link_with_every_host_linker(clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_15_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(15);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_16_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(16);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_19_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(19);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn three_libraries_of_clang_22_link_with_every_host_linker() {
     three_libraries_link_with_every_host_linker(22);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn output_links_beside_a_remaining_offload_link() {
     // The linker wrappers of 15 and 16 cannot link a target with features.
     for clang in [19, 22] {
@@ -90,6 +95,7 @@ fn output_links_beside_a_remaining_offload_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_split_archive_stays_lazy_and_shared_libraries_keep_apart() {
     let sandbox = Sandbox::with_corpus(22, THREE);
     sandbox.fatsaw("relink libalpha.a libbeta.a libgamma.a -o all.a").succeeds();
@@ -127,6 +133,7 @@ fn every_rule_splits_as_with_the_old_driver() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn groups_that_are_apart_or_joined_register_their_own_entries() {
     for clang in [16, 22] {
         for (rule, images) in [("inline_function", [0, 1]), ("shared_variable", [0, 0])] {
@@ -141,6 +148,7 @@ fn groups_that_are_apart_or_joined_register_their_own_entries() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn variables_surfaces_and_textures_register() {
     let source = "template <class, int> struct __attribute__((device_builtin_surface_type)) surface { int opaque; };
         template <class, int, int> struct __attribute__((device_builtin_texture_type)) texture { int opaque; };
@@ -164,6 +172,7 @@ fn variables_surfaces_and_textures_register() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_managed_variable_registers_from_a_member_that_no_host_code_uses() {
     let sandbox = Sandbox::with_corpus(22, "new/rules/libmanaged_variable.a");
     sandbox.fatsaw("relink libmanaged_variable.a -o out.a").succeeds();
@@ -171,6 +180,7 @@ fn a_managed_variable_registers_from_a_member_that_no_host_code_uses() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_managed_variable_that_could_never_register_is_refused_by_name() {
     for clang in [15, 16, 19] {
         let sandbox = Sandbox::new();
@@ -189,6 +199,7 @@ fn a_managed_variable_that_could_never_register_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_merged_by_a_plain_partial_link_lose_no_module() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "new/libalpha.a new/libbeta.a");
@@ -200,6 +211,7 @@ fn objects_merged_by_a_plain_partial_link_lose_no_module() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn other_host_machines_link() {
     for (clang, host) in [(16, "aarch64"), (22, "aarch64"), (22, "ppc64le")] {
         let sandbox = Sandbox::with_corpus(clang, &format!("new/{host}/libalpha.a"));
@@ -262,6 +274,7 @@ fn offload_binary_v2(entries: &[(&str, &str, Vec<u8>)]) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn version_2_containers_and_amdgpu_triples_link_to_the_same_images() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     sandbox.run("ar x libalpha.a");
@@ -300,6 +313,7 @@ fn version_2_containers_and_amdgpu_triples_link_to_the_same_images() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn modes_that_a_container_lists_as_features_are_part_of_the_target() {
     let sandbox = Sandbox::new();
     let flags = "-fgpu-rdc --offload-new-driver --offload-arch=gfx90a:sramecc-:xnack+";
@@ -323,6 +337,7 @@ fn modes_that_a_container_lists_as_features_are_part_of_the_target() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_23_is_listed_and_grouped_and_an_older_linker_is_refused() {
     let sandbox = Sandbox::new();
     // The package has no packer of its own.
@@ -362,6 +377,7 @@ fn clang_23_is_listed_and_grouped_and_an_older_linker_is_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_earliest_constructor_can_launch_a_kernel() {
     let sandbox = Sandbox::new();
     let source = "__global__ void early_kernel(int *) {} LAUNCHER(early)

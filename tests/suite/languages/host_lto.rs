@@ -42,6 +42,7 @@ pub fn an_archive_is_listed_extracted_and_relinked(clang: u32, flags: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_old_driver_is_relinked() {
     for (clang, flags) in [(15, "-flto"), (16, "-flto=thin"), (19, "-flto"), (22, "-flto=thin")] {
         an_archive_is_listed_extracted_and_relinked(clang, flags);
@@ -49,6 +50,7 @@ fn the_old_driver_is_relinked() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_new_driver_is_relinked() {
     for (clang, flags) in [(15, "-flto"), (16, "-flto"), (19, "-flto=thin"), (22, "-flto")] {
         an_archive_is_listed_extracted_and_relinked(
@@ -59,6 +61,7 @@ fn the_new_driver_is_relinked() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn openmp_runs() {
     for clang in [19, 22] {
         let openmp = OpenMp::new(clang);
@@ -71,6 +74,7 @@ fn openmp_runs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cuda_from_either_driver_registers() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let sandbox = Sandbox::new();
@@ -83,6 +87,7 @@ fn cuda_from_either_driver_registers() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_finished_fat_binary_inside_host_bitcode_is_listed_extracted_and_checked() {
     for clang in [15, 22] {
         let sandbox = Sandbox::new();
@@ -110,6 +115,7 @@ fn a_finished_fat_binary_inside_host_bitcode_is_listed_extracted_and_checked() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_object_registers_in_a_link_that_prefers_its_bitcode() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
         let (sandbox, lto) = (Sandbox::new(), "-flto -ffat-lto-objects");

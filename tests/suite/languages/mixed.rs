@@ -6,6 +6,7 @@ use super::*;
 use crate::relink_outputs::assert_three_libraries_launched;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn drivers_and_generations_become_separate_groups() {
     let sandbox = Sandbox::new();
     for (clang, library) in [(19, "libalpha.a"), (16, "new/libbeta.a"), (22, "new/libgamma.a")] {
@@ -39,6 +40,7 @@ fn a_device_reference_between_drivers_or_generations_names_both_members() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_reference_between_cubins_of_different_drivers_names_both_members() {
     let sandbox = Sandbox::new();
     for (file, driver) in
@@ -57,6 +59,7 @@ fn a_reference_between_cubins_of_different_drivers_names_both_members() {
 /// No clang compiles both from one source, but `ld -r` merges them. From 20 on they then share an
 /// entry section.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_with_hip_and_openmp_gets_both() {
     for (clang, flags) in
         [(19, NEW_DRIVER), (22, NEW_DRIVER), (22, &format!("-fgpu-rdc {ONE_TARGET}"))]
@@ -92,6 +95,7 @@ fn an_object_with_hip_and_openmp_gets_both() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_with_hip_and_cuda_registers_each_with_its_own_runtime() {
     let sandbox = Sandbox::with_corpus(22, "new/libalpha.a");
     sandbox.write("beta.cu", source("kernel.cu", "beta") + &source("device.cu", "beta"));

@@ -134,26 +134,31 @@ fn two_libraries_and_a_program_run(clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_and_a_program_of_clang_15_run() {
     two_libraries_and_a_program_run(15);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_and_a_program_of_clang_16_run() {
     two_libraries_and_a_program_run(16);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_and_a_program_of_clang_19_run() {
     two_libraries_and_a_program_run(19);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_libraries_and_a_program_of_clang_22_run() {
     two_libraries_and_a_program_run(22);
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn merged_objects_folders_and_cached_images_run() {
     let openmp = OpenMp::new(22);
     openmp.library("alpha", 2, CPU);
@@ -232,22 +237,26 @@ pub fn gpus_get_one_image_each(clang: u32, flags: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_15_gets_one_image_for_each_gpu() {
     gpus_get_one_image_each(15, "");
 }
 
 /// With this flag the device runtime is left to the link.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_16_with_offload_lto_gets_one_image_for_each_gpu() {
     gpus_get_one_image_each(16, "-foffload-lto");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn clang_19_gets_one_image_for_each_gpu() {
     gpus_get_one_image_each(19, "");
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cubins_and_bitcode_without_the_device_runtime_get_it() {
     for flags in ["", "-foffload-lto"] {
         let openmp = OpenMp::new(19);
@@ -269,6 +278,7 @@ fn cubins_and_bitcode_without_the_device_runtime_get_it() {
 
 /// Debian packages no device runtime of 22, and a bare kernel needs none.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn bare_kernels_of_clang_22_get_one_image_for_each_gpu() {
     bare_kernels_get_one_image_for_each_gpu(22);
 }
@@ -286,6 +296,7 @@ pub fn bare_kernels_get_one_image_for_each_gpu(clang: u32) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_earliest_constructor_can_run_a_target_region() {
     let openmp = OpenMp::new(22);
     let text = "int value = 7;\n#pragma omp declare target to(value)\nstatic int seen;
@@ -303,6 +314,7 @@ fn the_earliest_constructor_can_run_a_target_region() {
 
 /// Its entry section is empty, and so starts where the next one does.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn code_without_target_regions_takes_no_other_librarys_entries() {
     for clang in [16, 19, 22] {
         let openmp = OpenMp::new(clang);

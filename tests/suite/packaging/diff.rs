@@ -70,6 +70,7 @@ fn two_builds() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn files_folders_wheels_and_listings_give_one_answer() {
     let sandbox = two_builds();
     sandbox.add_corpus(19, "libalpha.a libbeta.a libgamma.a");
@@ -116,6 +117,7 @@ fn files_folders_wheels_and_listings_give_one_answer() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_lost_target_has_the_bytes_that_llvm_finds_and_kernels_need_both_listings() {
     let sandbox = two_builds();
     sandbox.run("objcopy -O binary --only-section=.hip_fatbin old.o old.hipfb");
@@ -140,6 +142,7 @@ fn a_lost_target_has_the_bytes_that_llvm_finds_and_kernels_need_both_listings() 
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn compression_changes_only_the_stored_bytes() {
     let sandbox = two_builds();
     sandbox.fatsaw("compress old.o -o small.o").succeeds();
@@ -173,6 +176,7 @@ fn the_released_listing_equals_its_archives_whatever_their_members_are_called() 
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn static_kernels_are_the_same_under_another_compilation_id() {
     let sandbox = Sandbox::new();
     let source = "static __global__ void hidden(int *data) { *data = 1; }

@@ -74,6 +74,7 @@ fn mode(sandbox: &Sandbox, file: &str) -> u32 {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_pruned_wheel_installs_with_pip() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, &format!("make tree {WHEEL}"));
@@ -89,6 +90,7 @@ fn a_pruned_wheel_installs_with_pip() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_wheel_keeps_all_but_its_gpu_code_and_gets_a_true_record() {
     for quirks in ["", "crlf zip64 vendored"] {
         let sandbox = with_tree();
@@ -110,6 +112,7 @@ fn a_wheel_keeps_all_but_its_gpu_code_and_gets_a_true_record() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_destination_gets_the_same_wheel() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree old.whl");
@@ -129,6 +132,7 @@ fn every_destination_gets_the_same_wheel() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_signature_of_the_old_record_is_left_out() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree old.whl signed");
@@ -174,6 +178,7 @@ fn assert_links_lead_to_one_pruned_file(sandbox: &Sandbox, root: &str, said: &st
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_is_edited_in_place_and_nothing_outside_it() {
     let sandbox = with_links();
     sandbox.run("ln tree/demo/libk.so elsewhere/cached.so");
@@ -189,6 +194,7 @@ fn a_folder_is_edited_in_place_and_nothing_outside_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_copy_of_a_folder_has_links_of_its_own() {
     let sandbox = with_links();
     sandbox.run("touch -d 2001-02-03 tree/twin.py");
@@ -207,6 +213,7 @@ fn the_copy_of_a_folder_has_links_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn wheels_and_installed_records_in_a_folder_follow() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree old.whl vendored signed");
@@ -232,6 +239,7 @@ fn wheels_and_installed_records_in_a_folder_follow() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_gpu_or_a_member_may_be_in_any_file_but_must_be_in_one() {
     let sandbox = with_tree();
     sandbox.write("tree/first.so", &LIBRARIES.pruned);
@@ -245,6 +253,7 @@ fn a_gpu_or_a_member_may_be_in_any_file_but_must_be_in_one() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn objects_in_different_files_keep_the_same_targets_for_their_link() {
     let sandbox = Sandbox::new();
     let generic = "-fgpu-rdc -mcode-object-version=6 --offload-arch=gfx11-generic";
@@ -273,6 +282,7 @@ fn objects_in_different_files_keep_the_same_targets_for_their_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_from_extract_stays_as_it_is() {
     let sandbox = with_tree();
     sandbox.fatsaw("extract tree/demo/libk.so --host -o tree/parts").succeeds();
@@ -283,6 +293,7 @@ fn a_folder_from_extract_stays_as_it_is() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn after_one_failure_no_file_is_replaced() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree sound.whl");
@@ -298,6 +309,7 @@ fn after_one_failure_no_file_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_signal_leaves_nothing_of_what_was_staged() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree old.whl");

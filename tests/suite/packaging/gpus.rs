@@ -51,6 +51,7 @@ fn served(sandbox: &Sandbox, files: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_cubin_serves_the_gpus_for_which_nvlink_takes_it() {
     let sandbox = Sandbox::new();
     let known = cuda_12(&sandbox, "nvcc").arg("--list-gpu-code").succeeds().text();
@@ -73,6 +74,7 @@ fn a_cubin_serves_the_gpus_for_which_nvlink_takes_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_amd_processor_has_llvms_number_and_modes() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o");
     sandbox.write("empty.s", "");
@@ -103,6 +105,7 @@ fn every_amd_processor_has_llvms_number_and_modes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn tegra_and_desktop_cubins_do_not_stand_in_for_each_other() {
     let sandbox = Sandbox::new();
     write_fatbin(&sandbox, "both", "sm_86 sm_87 sm_100 sm_101");
@@ -123,6 +126,7 @@ fn tegra_and_desktop_cubins_do_not_stand_in_for_each_other() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_flag_takes_the_spellings_of_build_systems() {
     let sandbox = Sandbox::new();
     write_fatbin(&sandbox, "all", "sm_80 compute_80 sm_90 compute_90");
@@ -157,6 +161,7 @@ fn every_flag_takes_the_spellings_of_build_systems() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_gpu_with_only_ptx_gets_a_note() {
     let sandbox = Sandbox::new();
     write_fatbin(&sandbox, "old", "compute_70 sm_80");
@@ -166,6 +171,7 @@ fn a_gpu_with_only_ptx_gets_a_note() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn only_the_gpus_that_every_file_of_their_vendor_serves_are_served() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o");
     write_fatbin(&sandbox, "first", "sm_80 sm_90 sm_120");
@@ -176,6 +182,7 @@ fn only_the_gpus_that_every_file_of_their_vendor_serves_are_served() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn relink_makes_machine_code_and_says_so() {
     let sandbox = Sandbox::new();
     sandbox.write("kernel.cu", "__global__ void kernel(int *p) { *p = 1; }");
@@ -191,6 +198,7 @@ fn relink_makes_machine_code_and_says_so() {
 
 /// Which of the two happens depends on the toolkit, which `FATSAW_TOOLKIT` chooses.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn explain_knows_whether_nvlink_takes_a_desktop_cubin_for_tegra() {
     let sandbox = Sandbox::new();
     sandbox.write("kernel.cu", "__global__ void kernel(int *p) { *p = 1; }");

@@ -8,6 +8,7 @@ use crate::support::*;
 const ARCHIVE: &str = "../.kpack/blas_lib_@GFXARCH@.kpack";
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_kpack_wrapper_is_named_and_fails_gates_without_counting_as_damage() {
     let sandbox = Sandbox::new();
     let source = "__global__ void k(int *p) { *p = 1; } void f() { k<<<1, 1>>>(nullptr); }";

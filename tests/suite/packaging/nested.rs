@@ -27,6 +27,7 @@ fn targets(sandbox: &Sandbox, file: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fatbin_in_an_offload_binary_is_seen_by_every_reading_verb() {
     let sandbox = Sandbox::new();
     sandbox.write("k.cu", KERNEL);
@@ -58,6 +59,7 @@ fn a_fatbin_in_an_offload_binary_is_seen_by_every_reading_verb() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn edits_keep_or_drop_an_inner_container_whole_and_checks_read_its_images() {
     let sandbox = Sandbox::new();
     let flags = "--cuda-device-only --offload-arch=gfx908 --offload-arch=gfx90a";
@@ -100,6 +102,7 @@ fn edits_keep_or_drop_an_inner_container_whole_and_checks_read_its_images() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn relink_links_the_modules_of_an_inner_bundle() {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc --offload-new-driver {ONE_TARGET}");

@@ -13,6 +13,7 @@ fn on_terminal(sandbox: &Sandbox, columns: usize, arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn tables_fit_a_terminal_and_a_pipe_gets_whole_names() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write(ARCHIVE, sandbox.read("libalpha.a"));

@@ -53,6 +53,7 @@ fn served(document: &Value) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_folder_and_its_wheel_list_what_their_files_list() {
     let sandbox = package();
     pack(&sandbox, "pkg", "pkg.whl");
@@ -72,6 +73,7 @@ fn a_folder_and_its_wheel_list_what_their_files_list() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn files_without_device_code_leave_no_trace_in_a_report() {
     let sandbox = package();
     // Named directly, this archive fails for its index, and for the target.
@@ -88,6 +90,7 @@ fn files_without_device_code_leave_no_trace_in_a_report() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn each_file_must_serve_a_required_gpu_and_the_summary_says_the_same() {
     let sandbox = Sandbox::new();
     add_library(&sandbox, "pkg/libwide.so", "gfx908,gfx942");
@@ -108,6 +111,7 @@ fn each_file_must_serve_a_required_gpu_and_the_summary_says_the_same() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn files_for_single_gpus_are_judged_as_a_set() {
     let sandbox = Sandbox::new();
     for gpu in ["gfx908", "gfx942"] {
@@ -133,6 +137,7 @@ fn files_for_single_gpus_are_judged_as_a_set() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_images_in_an_extracted_folder_stay_with_their_fat_binaries() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.fatsaw("extract libalpha.a --host -o parts").succeeds();
@@ -158,6 +163,7 @@ fn the_size_limit_applies_to_the_sum() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_saved_list_compares_by_names_inside_the_package() {
     let sandbox = package();
     add_library(&sandbox, "pkg/lib/libk.so.1.0", "gfx908");
@@ -228,6 +234,7 @@ fn a_linked_file_counts_once_and_loops_end() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_unreadable_folder_is_an_error() {
     let sandbox = package();
     let closed = sandbox.path("pkg/bin");
@@ -246,6 +253,7 @@ fn an_unreadable_folder_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn few_files_are_open_at_a_time() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o");
     for index in 0..100 {
@@ -258,6 +266,7 @@ fn few_files_are_open_at_a_time() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_manuals_ci_step_fails_for_a_lost_gpu_and_for_growth() {
     let (_, section) = MANUAL.split_once("## A gate for CI").unwrap();
     let step = section.split("```").nth(1).unwrap().strip_prefix("sh\n").unwrap();
@@ -279,6 +288,7 @@ fn the_manuals_ci_step_fails_for_a_lost_gpu_and_for_growth() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cudas_device_library_is_passed_over() {
     let sandbox = package();
     let without = json(&sandbox, "list pkg", 0);

@@ -61,6 +61,7 @@ fn sizes(listing: &Listing) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn random_wheels_are_read_as_they_were_written_and_damage_changes_no_image() {
     let sandbox = sandbox();
     let expected_sizes = sizes(&list(&sandbox.path("alpha_kernel.o")));
@@ -92,6 +93,7 @@ fn random_wheels_are_read_as_they_were_written_and_damage_changes_no_image() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_wheel_with_a_fault_is_refused_by_both_verbs() {
     let sandbox = sandbox();
     for (script, words) in [
@@ -116,6 +118,7 @@ fn a_wheel_with_a_fault_is_refused_by_both_verbs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_symbolic_link_in_a_wheel_is_not_followed() {
     let sandbox = sandbox();
     let script = "link = zipfile.ZipInfo('link.o'); link.external_attr = 0o120777 << 16\n\

@@ -38,6 +38,7 @@ fn compiled(sandbox: &Sandbox) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_edit_compiles_only_the_pieces_that_it_reaches() {
     let sandbox = library();
     assert_eq!(compiled(&sandbox).iter().sum::<u64>(), 3);
@@ -58,6 +59,7 @@ fn an_edit_compiles_only_the_pieces_that_it_reaches() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn unchanged_inputs_run_no_tool() {
     let sandbox = library();
     let commands = || sandbox.fatsaw(&format!("relink -qv {CACHED}")).succeeds().stderr;
@@ -66,6 +68,7 @@ fn unchanged_inputs_run_no_tool() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_bytes_depend_on_no_cache_job_count_or_core_count() {
     let sandbox = library();
     relink(&sandbox, &format!("{SMALLEST} kernels.o common.o -j1 -o expected.a"));
@@ -86,6 +89,7 @@ fn the_bytes_depend_on_no_cache_job_count_or_core_count() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_launcher_compiles_the_pieces_and_nothing_else() {
     let sandbox = library();
     sandbox.write_script("launch", "echo \"$*\" >> launched; exec \"$@\"");
@@ -96,6 +100,7 @@ fn the_launcher_compiles_the_pieces_and_nothing_else() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_jobserver_and_the_memory_budget_limit_the_pieces() {
     let sandbox = library();
     let lld = llvm_prefix(19).join("bin/ld.lld");

@@ -12,6 +12,7 @@ fn with_caller(body: &str) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_undefined_symbol_is_warned_of_before_any_tool_runs() {
     let sandbox = with_caller("*data = absent();");
     let said = sandbox.fatsaw("relink --dry-run caller.o -o out.a").succeeds().stderr;
@@ -19,6 +20,7 @@ fn an_undefined_symbol_is_warned_of_before_any_tool_runs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_piece_with_an_undefined_symbol_is_compiled_first_and_ends_the_run() {
     let sandbox = with_caller("*data = absent();");
     let relink = sandbox.fatsaw(&format!("relink -v -j1 {SMALLEST} caller.o -o out.a"));
@@ -28,6 +30,7 @@ fn the_piece_with_an_undefined_symbol_is_compiled_first_and_ends_the_run() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_call_that_optimisation_removes_is_no_error() {
     let sandbox = with_caller("*data = enabled() ? absent() : 1;");
     sandbox.compile_rdc(19, "switch.o", "__device__ bool enabled() { return false; }");
@@ -35,6 +38,7 @@ fn a_call_that_optimisation_removes_is_no_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_call_that_only_a_single_link_removes_is_no_error() {
     // One link sees that nothing writes the variable. A piece that shares it cannot know.
     let sandbox = Sandbox::new();
@@ -49,6 +53,7 @@ fn a_call_that_only_a_single_link_removes_is_no_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_lld_that_cannot_make_pieces_links_in_one_go_and_that_is_said_once() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     relink(&sandbox, "libalpha.a libbeta.a -o whole.a");
@@ -69,6 +74,7 @@ fn an_lld_that_cannot_make_pieces_links_in_one_go_and_that_is_said_once() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_known_linker_option_reaches_its_step_and_an_unknown_one_means_one_link() {
     let sandbox = with_caller("");
     let known = "-Xdevice-linker --build-id -Xdevice-linker -mllvm -Xdevice-linker -unroll-count=1";
@@ -81,6 +87,7 @@ fn a_known_linker_option_reaches_its_step_and_an_unknown_one_means_one_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_error_of_the_code_generator_is_reported_and_not_retried() {
     let sandbox =
         with_caller("__shared__ volatile int huge[99999]; huge[LANE] = 1; *data = huge[*data];");

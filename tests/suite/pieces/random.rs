@@ -298,6 +298,7 @@ fn check(seed: u64) -> usize {
 
 /// `FATSAW_SEEDS` asks for more programs than CI has time for.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn pieces_keep_what_a_random_program_means() {
     let seeds = std::env::var("FATSAW_SEEDS").map_or(12, |count| count.parse().unwrap());
     let pieces: Vec<usize> = (0..seeds).map(check).collect();

@@ -65,6 +65,7 @@ fn assert_right(found: &BTreeMap<String, Vec<u32>>) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_kernel_gets_the_lds_and_registers_of_its_copies() {
     for clang in CLANGS {
         let sandbox = library(clang);
@@ -83,6 +84,7 @@ fn a_kernel_gets_the_lds_and_registers_of_its_copies() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lto_partitions_are_pieces_and_never_llds_own() {
     for clang in CLANGS {
         let sandbox = library(clang);
@@ -108,6 +110,7 @@ fn lto_partitions_are_pieces_and_never_llds_own() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_image_has_one_note_with_each_printf_format_once() {
     let sandbox = Sandbox::new();
     let prelude = r#"extern "C" __device__ int printf(const char *, ...);
@@ -130,6 +133,7 @@ fn an_image_has_one_note_with_each_printf_format_once() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lowered_lds_is_neither_cut_nor_mixed_with_unlowered() {
     let sandbox = library(19);
     sandbox.fatsaw(&format!("extract --host {LIBRARY} -o parts")).succeeds();
@@ -148,6 +152,7 @@ fn lowered_lds_is_neither_cut_nor_mixed_with_unlowered() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn dynamic_lds_is_aligned_for_each_type_that_it_is_declared_with() {
     let sandbox = Sandbox::new();
     let body = "__shared__ volatile char own[3]; own[LANE] = 1; pool[LANE] = own[*data];";

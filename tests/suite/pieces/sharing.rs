@@ -16,6 +16,7 @@ fn are_together(all: &Compilations) -> bool {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_variable_of_any_kind_exists_once_and_joins_no_kernels() {
     for clang in CLANGS {
         for (declaration, symbol) in [
@@ -35,6 +36,7 @@ fn a_variable_of_any_kind_exists_once_and_joins_no_kernels() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_constant_of_another_piece_is_still_folded() {
     let sandbox = Sandbox::new();
     sandbox.compile_rdc(
@@ -52,6 +54,7 @@ fn a_constant_of_another_piece_is_still_folded() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_alias_of_a_variable_is_defined_beside_it() {
     // Clang resolves such an alias within its own file, so it is added to the bitcode.
     let sandbox = Sandbox::new();
@@ -71,6 +74,7 @@ fn an_alias_of_a_variable_is_defined_beside_it() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn only_what_reaches_a_function_pointer_shares_its_piece() {
     let header = "using Step = int (*)(int);
         extern \"C\" __device__ __noinline__ int up(int x) { return x + 1; }
@@ -93,6 +97,7 @@ fn only_what_reaches_a_function_pointer_shares_its_piece() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_virtual_call_shares_a_piece_with_the_kernel_that_makes_the_object() {
     let header = "struct Shape { __device__ virtual int area() const { return 4; } };
         __device__ inline void *operator new(size_t, void *place) { return place; }";
@@ -105,6 +110,7 @@ fn a_virtual_call_shares_a_piece_with_the_kernel_that_makes_the_object() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_kernel_whose_address_is_taken_is_emitted_once() {
     let header = "extern \"C\" __global__ void second(volatile int *);
         __host__ __device__ void *address() { return (void *)second; }";
@@ -112,6 +118,7 @@ fn a_kernel_whose_address_is_taken_is_emitted_once() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn assembly_that_names_a_symbol_keeps_everything_together() {
     let header = "__device__ int state;";
     assert!(!are_together(&compile(19, "", header, "asm volatile(\"s_nop 0\");", "")));
@@ -120,6 +127,7 @@ fn assembly_that_names_a_symbol_keeps_everything_together() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn unoptimised_code_with_debug_information_is_cut_too() {
     for clang in CLANGS {
         let sandbox = Sandbox::new();
@@ -146,6 +154,7 @@ fn unoptimised_code_with_debug_information_is_cut_too() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_constructor_of_an_inline_variable_runs_once() {
     let sandbox = Sandbox::new();
     let header =
@@ -162,6 +171,7 @@ fn the_constructor_of_an_inline_variable_runs_once() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn what_is_marked_as_used_survives() {
     let header = "extern \"C\" __attribute__((used)) __device__ void hook() {
                     static int kept __attribute__((used));
@@ -172,6 +182,7 @@ fn what_is_marked_as_used_survives() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_copy_that_is_named_like_a_c_library_function_stays_private() {
     for (clang, name) in [(15, "sinf"), (16, "sinf"), (19, "__atomic_load_16")] {
         let sandbox = Sandbox::new();
@@ -193,6 +204,7 @@ fn a_copy_that_is_named_like_a_c_library_function_stays_private() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_explicit_instantiation_after_an_implicit_one_is_no_obstacle() {
     let sandbox = Sandbox::new();
     let class = "template <class T> struct S { T x; __device__ __noinline__ S(volatile T *at) : x(*at) {} };";
@@ -205,12 +217,14 @@ fn an_explicit_instantiation_after_an_implicit_one_is_no_obstacle() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_modifier_in_assembly_is_no_symbol() {
     let load = "int x; asm volatile(\"global_load_dword %0, %1, off offset:4\" : \"=v\"(x) : \"v\"(data));";
     assert!(!are_together(&compile(19, "", "__constant__ int offset;", load, "*data = offset;")));
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_section_that_a_kernel_walks_keeps_all_entries_in_their_order() {
     let sandbox = Sandbox::new();
     let entry = |name: &str, value: u32| {
@@ -226,6 +240,7 @@ fn a_section_that_a_kernel_walks_keeps_all_entries_in_their_order() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_function_that_no_kernel_reaches_keeps_its_callee() {
     let sandbox = Sandbox::new();
     let flags = format!("-fgpu-rdc {ONE_TARGET} -fvisibility=default");

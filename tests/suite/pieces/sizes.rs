@@ -17,6 +17,7 @@ fn compile_kernels(sandbox: &Sandbox, sizes: impl Iterator<Item = (usize, usize)
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_file_is_spread_over_pieces_of_about_equal_size() {
     let sandbox = Sandbox::new();
     compile_kernels(&sandbox, (0..120).map(|number| (number, 10 + number % 7)));
@@ -31,6 +32,7 @@ fn one_file_is_spread_over_pieces_of_about_equal_size() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_edit_or_a_new_kernel_leaves_distant_pieces_alone() {
     let sandbox = Sandbox::new();
     let compiled = || {
@@ -59,6 +61,7 @@ fn callers_of_one_body(size: usize) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_large_helper_is_copied_only_as_far_as_the_limit_allows() {
     let sandbox = callers_of_one_body(200);
     let report = sandbox.fatsaw("groups kernels.o body.o --piece-size 1").json();
@@ -76,6 +79,7 @@ fn a_large_helper_is_copied_only_as_far_as_the_limit_allows() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_large_library_of_small_functions_is_read_once_for_a_few_kernels() {
     let sandbox = Sandbox::new();
     let functions =
@@ -95,6 +99,7 @@ fn a_large_library_of_small_functions_is_read_once_for_a_few_kernels() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn groups_names_the_call_that_holds_the_largest_piece_together() {
     let sandbox = Sandbox::new();
     let header =
@@ -130,6 +135,7 @@ fn timings_name_each_phase_on_standard_error() {
 
 /// A chain is the worst case for following references: each member needs all later ones.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_chain_of_ten_thousand_members_is_one_group() {
     const MEMBERS: usize = 10_000;
     let sandbox = Sandbox::new();
@@ -162,6 +168,7 @@ fn a_chain_of_ten_thousand_members_is_one_group() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_large_constant_table_does_not_keep_its_users_together() {
     let sandbox = Sandbox::new();
     let kernels =

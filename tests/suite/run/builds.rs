@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_second_build_folder_finds_everything_in_the_users_cache() {
     let (first, second) = (with_alpha(19), with_alpha(19));
     let (cached, pieces) = hits(&summary(run(&first, &alpha_link(19))));
@@ -24,6 +25,7 @@ fn a_second_build_folder_finds_everything_in_the_users_cache() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_links_of_one_build_share_the_cores_and_the_memory() {
     let sandbox = with_alpha(19);
     let lld = llvm_prefix(19).join("bin/lld");
@@ -49,6 +51,7 @@ fn the_links_of_one_build_share_the_cores_and_the_memory() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn make_keeps_its_jobserver_and_its_tokens() {
     let sandbox = with_alpha(19);
     let fatsaw = env!("CARGO_BIN_EXE_fatsaw");
@@ -63,6 +66,7 @@ fn make_keeps_its_jobserver_and_its_tokens() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn installed_stand_ins_need_only_compiler_path() {
     let sandbox = with_alpha(22);
     let setting = sandbox.fatsaw("run --install").arg("the linkers").succeeds().text();
@@ -77,6 +81,7 @@ fn installed_stand_ins_need_only_compiler_path() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn hipcc_links_in_pieces() {
     let sandbox = Sandbox::new();
     let kernels =
@@ -88,6 +93,7 @@ fn hipcc_links_in_pieces() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cmake_links_in_pieces_under_run_or_with_its_function() {
     for (generator, uses_function) in
         [("Unix Makefiles", true), ("Ninja", true), ("Unix Makefiles", false), ("Ninja", false)]

@@ -74,6 +74,7 @@ fn computes_the_same(clang: u32, driver: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_application_of_the_old_driver_computes_the_same() {
     for clang in chosen_clangs(&[15, 16, 19, 20, 22]) {
         let said = computes_the_same(clang, "--no-offload-new-driver");
@@ -82,6 +83,7 @@ fn an_application_of_the_old_driver_computes_the_same() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_application_of_the_new_driver_computes_the_same() {
     for clang in chosen_clangs(&[16, 19, 20, 22]) {
         let said = computes_the_same(clang, "--offload-new-driver");
@@ -93,6 +95,7 @@ fn an_application_of_the_new_driver_computes_the_same() {
 
 /// lld decides which members are linked, and in which order. That decides between weak definitions.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn archive_members_are_taken_as_lld_takes_them() {
     const MEMBERS: usize = 5;
     let mut random = fastrand::Rng::with_seed(1);

@@ -36,6 +36,7 @@ fn the_command_keeps_its_arguments_streams_and_exit_status() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_host_link_gives_the_same_bytes_and_the_same_errors() {
     let sandbox = Sandbox::new();
     sandbox.write("main.c", "int absent(void); int main(void) { return absent(); }");
@@ -53,6 +54,7 @@ fn a_host_link_gives_the_same_bytes_and_the_same_errors() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_failed_device_link_shows_the_linkers_own_error() {
     let sandbox = with_alpha(19);
     let link = alpha_link(19).replace(" alpha_device.o", "");
@@ -66,6 +68,7 @@ fn a_failed_device_link_shows_the_linkers_own_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn what_pieces_cannot_serve_passes_through_with_its_reason() {
     let sandbox = with_alpha(19);
     let unknown = format!("{} -Xoffload-linker --wrap=f", alpha_link(19));
@@ -91,6 +94,7 @@ fn what_pieces_cannot_serve_passes_through_with_its_reason() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_object_without_device_code_is_no_obstacle() {
     for clang in CLANGS {
         let sandbox = with_alpha(clang);
@@ -102,6 +106,7 @@ fn an_object_without_device_code_is_no_obstacle() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_users_own_linker_does_the_work() {
     let sandbox = with_alpha(19);
     let link = format!("--cache-dir= {}", alpha_link(19));
@@ -115,6 +120,7 @@ fn the_users_own_linker_does_the_work() {
 
 /// Clang 16 takes the lld beside a link to it, and clang 19 the one beside its own file.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_clang_that_is_started_through_a_link_gets_the_lld_that_it_would_take() {
     for clang in [16, 19] {
         let sandbox = with_alpha(clang);
@@ -133,6 +139,7 @@ fn a_clang_that_is_started_through_a_link_gets_the_lld_that_it_would_take() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_response_file_of_the_linker_is_read() {
     let sandbox = with_alpha(19);
     sandbox.fatsaw("run --install linkers").succeeds();
@@ -152,6 +159,7 @@ fn a_response_file_of_the_linker_is_read() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nested_runs_each_count_the_link_once() {
     let sandbox = with_alpha(19);
     let inner = run(&sandbox, "").arg(env!("CARGO_BIN_EXE_fatsaw")).arg("run");

@@ -9,6 +9,7 @@ fn form(sandbox: &Sandbox, object: &str) -> Option<(u8, &'static str)> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_bundle_keeps_its_version_unless_asked_and_a_new_one_gets_version_2() {
     let sandbox = HIP.sandbox();
     for (input, flags, expected, note) in [
@@ -36,6 +37,7 @@ fn a_bundle_keeps_its_version_unless_asked_and_a_new_one_gets_version_2() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_bundle_of_version_1_is_read_reported_and_rewritten() {
     let sandbox = HIP.sandbox();
     let images = amd_images(&sandbox, "alpha.o");
@@ -52,6 +54,7 @@ fn a_bundle_of_version_1_is_read_reported_and_rewritten() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn fatbins_go_from_any_method_to_any_other() {
     let sandbox = CUDA.sandbox();
     sandbox.run(&format!("ar qc lib.a {OBJECTS}"));
@@ -85,6 +88,7 @@ fn fatbins_go_from_any_method_to_any_other() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_linked_file_has_no_room_to_inflate() {
     let sandbox = HIP.sandbox();
     sandbox.run("c++ -shared packed.o -o libfat.so");
@@ -104,6 +108,7 @@ fn rdc_sections_stay_as_they_are_with_a_note() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn relink_compresses_the_same_code() {
     for file in ["libgamma.a", "new/libgamma.a"] {
         let sandbox = Sandbox::with_corpus(22, file);

@@ -37,6 +37,7 @@ fn count_loads(sandbox: &Sandbox, file: &str) -> usize {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn every_section_gets_its_hole_and_the_notes_keep_their_headers() {
     let sandbox = three_sections();
     for linker in HOST_LINKERS {
@@ -61,6 +62,7 @@ fn every_section_gets_its_hole_and_the_notes_keep_their_headers() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_without_notes_gives_up_a_large_symbol_table() {
     let sandbox = three_sections();
     let symbols: String = (0..600).map(|index| format!("int exported_{index};")).collect();
@@ -73,6 +75,7 @@ fn a_library_without_notes_gives_up_a_large_symbol_table() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_header_table_of_a_program_grows_twice() {
     let sandbox = three_sections();
     sandbox.link_program(NAMES, &format!("-no-pie -rdynamic {OBJECTS}"));
@@ -86,6 +89,7 @@ fn the_header_table_of_a_program_grows_twice() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_that_patchelf_has_changed_shrinks() {
     let sandbox = three_sections();
     for linker in HOST_LINKERS {
@@ -99,6 +103,7 @@ fn a_library_that_patchelf_has_changed_shrinks() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_rewrite_gives_the_bytes_of_two() {
     let (hip, cuda) = (three_sections(), CUDA.sandbox());
     link_library(&hip, "");
@@ -139,6 +144,7 @@ fn link_library_with_a_fixed_note(sandbox: &Sandbox) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn zeros_that_had_to_stay_are_reported_and_leave_when_they_can() {
     let sandbox = three_sections();
     link_library_with_a_fixed_note(&sandbox);
@@ -165,6 +171,7 @@ fn zeros_that_had_to_stay_are_reported_and_leave_when_they_can() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_build_id_that_the_code_reads_keeps_its_address() {
     let sandbox = three_sections();
     sandbox.write("id.ld", "HIDDEN(note = ADDR(.note.gnu.build-id));");
@@ -191,6 +198,7 @@ fn a_build_id_that_the_code_reads_keeps_its_address() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn what_the_alignment_of_segments_keeps_is_reported_and_joins_the_next_hole() {
     let sandbox = HIP.sandbox();
     link_library(&sandbox, "-Wl,-z,max-page-size=0x40000");

@@ -47,6 +47,7 @@ pub fn assert_shrinks(sandbox: &Sandbox, file: &str, edit: &str, freed: u64, kep
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn shared_libraries_of_every_linker_shrink() {
     let sandbox = HIP.sandbox();
     let packed =
@@ -70,6 +71,7 @@ fn shared_libraries_of_every_linker_shrink() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn executables_of_every_linker_shrink() {
     let sandbox = HIP.sandbox();
     for linker in HOST_LINKERS {
@@ -83,6 +85,7 @@ fn executables_of_every_linker_shrink() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_shrinks_again_and_again() {
     let sandbox = HIP.sandbox();
     sandbox.run(&format!("c++ -shared {OBJECTS} -o libfat.so"));
@@ -99,6 +102,7 @@ fn a_library_shrinks_again_and_again() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cuda_libraries_shrink_and_cuobjdump_reads_them() {
     let sandbox = CUDA.sandbox();
     let architectures = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90";
@@ -118,6 +122,7 @@ fn cuda_libraries_shrink_and_cuobjdump_reads_them() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn libraries_of_early_links_shrink() {
     for (clang, file) in [(15, "libgamma.a"), (22, "libgamma.a"), (22, "new/libgamma.a")] {
         let sandbox = Sandbox::with_corpus(clang, file);
@@ -129,6 +134,7 @@ fn libraries_of_early_links_shrink() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn relinked_cuda_also_loses_the_relocatable_code_for_other_gpus() {
     let sandbox = CUDA.sandbox();
     sandbox.fatsaw("relink gamma.o -o linked.o").env("CUDA_HOME", installed("cuda")).succeeds();
@@ -146,6 +152,7 @@ fn relinked_cuda_also_loses_the_relocatable_code_for_other_gpus() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
     let sandbox = HIP.sandbox();
     let size_of_bundle = bundle_of(&sandbox, "beta.o").len();
@@ -202,6 +209,7 @@ fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn exceptions_still_unwind_through_a_library_that_was_cut() {
     let sandbox = HIP.sandbox();
     sandbox.write("throw.cpp", "extern \"C\" void throw_run() { try { throw 1; } catch (int) {} }");
@@ -215,6 +223,7 @@ fn exceptions_still_unwind_through_a_library_that_was_cut() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_linked_openmp_image_stays_since_the_host_knows_its_size() {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -233,6 +242,7 @@ fn a_linked_openmp_image_stays_since_the_host_knows_its_size() {
 
 /// The files cannot run here, so their relocations speak for them.
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn libraries_for_other_machines_shrink() {
     let sandbox = Sandbox::new();
     for (machine, keeps_addresses) in [("aarch64", false), ("powerpc64le", true)] {

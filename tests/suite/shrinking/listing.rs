@@ -4,6 +4,7 @@ use super::*;
 use crate::extract::extracted;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn fatbins_are_listed_and_extracted_as_by_cuobjdump() {
     let sandbox = CUDA.sandbox();
     sandbox.run(&format!("ar qc lib.a {OBJECTS}"));
@@ -40,6 +41,7 @@ fn fatbins_are_listed_and_extracted_as_by_cuobjdump() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn nvidia_kernels_need_what_cuobjdump_says() {
     let sandbox = CUDA.sandbox();
     for object in OBJECTS.split(' ') {
@@ -68,6 +70,7 @@ fn nvidia_kernels_need_what_cuobjdump_says() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn amd_kernels_need_what_their_notes_say() {
     let sandbox = HIP.sandbox();
     for object in ["alpha.o", "packed.o"] {
@@ -106,6 +109,7 @@ fn amd_kernels_need_what_their_notes_say() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn totals_add_up_the_images_largest_first() {
     let sandbox = HIP.sandbox();
     sandbox.run("ar qc lib.a alpha.o beta.o");
@@ -137,6 +141,7 @@ fn totals_add_up_the_images_largest_first() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn scanning_finds_containers_among_data_and_nothing_that_only_starts_like_one() {
     let (sandbox, hip) = (CUDA.sandbox(), HIP.sandbox());
     let fatbin = elf::section(&sandbox.read("beta.o"), ".nv_fatbin").to_vec();

@@ -95,6 +95,7 @@ static CUDA: LazyLock<Fixture> = LazyLock::new(|| {
 });
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_vendor_benchmark_runs_on_a_small_library() {
     let sandbox = CUDA.sandbox();
     let bench = sandbox.command(project_root().join("scripts/bench"));

@@ -44,6 +44,7 @@ fn run_fix(sandbox: &Sandbox, finding: &Value) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn explain_recognises_each_linkers_errors_and_pruning_ends_them() {
     for linker in [HOST_LINKERS[0], LLD, HOST_LINKERS[3]] {
         let sandbox = at_the_edge();
@@ -67,6 +68,7 @@ fn explain_recognises_each_linkers_errors_and_pruning_ends_them() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_place_command_that_explain_gives_ends_the_overflow() {
     for linker in [HOST_LINKERS[0], LLD] {
         let sandbox = at_the_edge();
@@ -79,6 +81,7 @@ fn the_place_command_that_explain_gives_ends_the_overflow() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_script_serves_both_linkers_and_leaves_the_inputs_alone() {
     let sandbox = at_the_edge();
     let before = sandbox.read("alpha.o");
@@ -102,6 +105,7 @@ fn the_script_serves_both_linkers_and_leaves_the_inputs_alone() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_binary_that_code_uses_stays_in_range() {
     for (linker, name) in [(HOST_LINKERS[0], "bfd"), (LLD, "lld")] {
         let sandbox = at_the_edge();
@@ -124,6 +128,7 @@ fn a_fat_binary_that_code_uses_stays_in_range() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn placed_cuda_still_links_and_cuobjdump_still_sees_it() {
     for (linker, name) in [(HOST_LINKERS[0], "bfd"), (LLD, "lld")] {
         let sandbox = CUDA.sandbox();
@@ -173,6 +178,7 @@ fn write_sparse_object(sandbox: &Sandbox) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn explain_predicts_an_overflow_from_sizes_alone() {
     let sandbox = HIP.sandbox();
     write_sparse_object(&sandbox);

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fatbin_keeps_what_the_driver_would_load() {
     let sandbox = CUDA.sandbox();
     let all = nvidia_contents(&sandbox, "alpha.o");
@@ -27,6 +28,7 @@ fn a_fatbin_keeps_what_the_driver_would_load() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_pruned_cuda_archive_has_nvprunes_fatbins_and_runs() {
     let sandbox = CUDA.sandbox();
     sandbox.run("ar qc lib.a alpha.o beta.o");
@@ -49,6 +51,7 @@ fn a_pruned_cuda_archive_has_nvprunes_fatbins_and_runs() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn relocatable_cuda_keeps_its_lto_ir_and_still_links() {
     let sandbox = CUDA.sandbox();
     sandbox.fatsaw("prune gamma.o --keep sm_90 --in-place").succeeds();
@@ -63,6 +66,7 @@ fn relocatable_cuda_keeps_its_lto_ir_and_still_links() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn bundles_keep_their_code_and_their_form() {
     let sandbox = HIP.sandbox();
     for object in ["alpha.o", "packed.o"] {
@@ -81,6 +85,7 @@ fn bundles_keep_their_code_and_their_form() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_wrappers_of_a_merged_object_follow_their_bundles() {
     let sandbox = HIP.sandbox();
     sandbox.run("ld -r beta.o packed.o gamma.o -o merged.o");
@@ -92,6 +97,7 @@ fn the_wrappers_of_a_merged_object_follow_their_bundles() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn modes_and_generic_targets_follow_the_hip_runtime() {
     let sandbox = Sandbox::new();
     let targets = ["gfx90a:xnack+", "gfx90a:xnack-", "gfx11-generic", "gfx1101"];
@@ -118,6 +124,7 @@ fn modes_and_generic_targets_follow_the_hip_runtime() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn pruned_rdc_archives_of_both_drivers_link_with_clang() {
     for (clang, folder, flags) in [(15, "", ""), (22, "", ""), (22, "new/", "--offload-new-driver")]
     {
@@ -134,6 +141,7 @@ fn pruned_rdc_archives_of_both_drivers_link_with_clang() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_fat_binary_with_nothing_for_the_kept_gpus_is_emptied_only_on_request() {
     let sandbox = CUDA.sandbox();
     sandbox.run("ar qc lib.a alpha.o beta.o");
@@ -163,6 +171,7 @@ fn a_fat_binary_with_nothing_for_the_kept_gpus_is_emptied_only_on_request() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_dry_run_tells_the_size_and_a_second_run_changes_nothing() {
     let sandbox = HIP.sandbox();
     let files = sandbox.files("");
@@ -179,6 +188,7 @@ fn a_dry_run_tells_the_size_and_a_second_run_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn device_code_inside_host_bitcode_is_never_passed_over_in_silence() {
     let sandbox = HIP.sandbox();
     let flags = "-flto --offload-arch=gfx908 --offload-arch=gfx90a";

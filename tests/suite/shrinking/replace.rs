@@ -13,6 +13,7 @@ fn new_code_object(sandbox: &Sandbox, name: &str, table_size: usize) -> Vec<u8> 
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn one_image_of_a_plain_or_compressed_bundle_changes() {
     let sandbox = HIP.sandbox();
     let new = new_code_object(&sandbox, "alpha", 10);
@@ -29,6 +30,7 @@ fn one_image_of_a_plain_or_compressed_bundle_changes() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn in_a_linked_file_the_image_has_to_be_named_and_has_to_fit() {
     let sandbox = HIP.sandbox();
     sandbox.run(&format!("c++ -shared {OBJECTS} -o libfat.so"));
@@ -51,6 +53,7 @@ fn in_a_linked_file_the_image_has_to_be_named_and_has_to_fit() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_image_of_the_wrong_kind_is_refused_and_lost_kernels_are_reported() {
     let sandbox = HIP.sandbox();
     new_code_object(&sandbox, "beta", 10);
@@ -63,6 +66,7 @@ fn an_image_of_the_wrong_kind_is_refused_and_lost_kernels_are_reported() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn cubins_and_ptx_change_in_a_fatbin() {
     let sandbox = CUDA.sandbox();
     for (object, target, format) in [
@@ -104,6 +108,7 @@ fn cubins_and_ptx_change_in_a_fatbin() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_bitcode_of_an_rdc_object_changes_and_links() {
     for flags in ["", "--offload-new-driver"] {
         let sandbox = Sandbox::with_corpus(

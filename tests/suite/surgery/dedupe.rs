@@ -28,6 +28,7 @@ fn assert_a_second_run_changes_nothing(sandbox: &Sandbox, files: &str) {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_early_links_of_clang_16_link_together_and_with_a_remaining_rdc_link() {
     let sandbox = early_linked(16);
     assert_mentions(
@@ -49,6 +50,7 @@ fn two_early_links_of_clang_16_link_together_and_with_a_remaining_rdc_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn two_groups_of_the_new_driver_each_register_only_their_own_entries() {
     let sandbox = Sandbox::new();
     sandbox.link_early_with_new_driver(16, "alpha");
@@ -65,6 +67,7 @@ fn two_groups_of_the_new_driver_each_register_only_their_own_entries() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_handle_that_is_still_shared_after_a_half_fix_is_repaired() {
     let sandbox = early_linked(15);
     let fixes = [
@@ -84,6 +87,7 @@ fn a_handle_that_is_still_shared_after_a_half_fix_is_repaired() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn separate_runs_and_groups_that_share_an_archive_get_different_names() {
     let sandbox = early_linked(16);
     sandbox.run("ar rc both.a alpha.o beta.o");
@@ -100,6 +104,7 @@ fn separate_runs_and_groups_that_share_an_archive_get_different_names() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn an_archive_with_a_wrapper_member_is_one_group_and_gets_a_stack_note() {
     let sandbox = early_linked(16);
     let image = elf::section(&sandbox.read("beta.o"), ".hip_fatbin").to_vec();
@@ -116,6 +121,7 @@ fn an_archive_with_a_wrapper_member_is_one_group_and_gets_a_stack_note() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn names_with_an_id_change_only_where_two_groups_have_them() {
     let sandbox = early_linked(22);
     assert_a_second_run_changes_nothing(&sandbox, "alpha.o beta.o");
@@ -136,6 +142,7 @@ fn names_with_an_id_change_only_where_two_groups_have_them() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn ordinary_duplicates_and_unlinked_objects_are_reported_and_left_alone() {
     let sandbox = Sandbox::with_corpus(16, "beta_kernel.o");
     sandbox.link_early(16, "alpha");
@@ -155,6 +162,7 @@ fn ordinary_duplicates_and_unlinked_objects_are_reported_and_left_alone() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_finished_openmp_image_is_not_linked_again() {
     let sandbox = Sandbox::new();
     let clang = format!("clang-22 {}", super::OPENMP);

@@ -17,6 +17,7 @@ fn compare(sandbox: &Sandbox, flags: &str, input: impl AsRef<Path>) -> bool {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn removals_agree_on_the_whole_corpus() {
     let sandbox = Sandbox::new();
     let flags = "-R __CLANG_OFFLOAD_BUNDLE__* -R !*gfx908 -R.comm?nt --remove-section=.eh_[a-f]rame -R .init_array";
@@ -26,6 +27,7 @@ fn removals_agree_on_the_whole_corpus() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn renames_agree_on_the_whole_corpus() {
     let sandbox = Sandbox::new();
     sandbox.write("map", "__hip_gpubin_handle handle # a COMDAT signature\n\n__hip_module_ctor start\natexit later\n");
@@ -38,6 +40,7 @@ fn renames_agree_on_the_whole_corpus() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn edits_agree_on_early_links_and_on_objects_of_gcc() {
     let sandbox = Sandbox::new();
     sandbox.link_early(16, "alpha");
@@ -77,6 +80,7 @@ fn it_edits_in_place_without_out_and_takes_no_match_for_no_error() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_dump_has_the_contents_from_before_the_edit() {
     let sandbox = Sandbox::with_corpus(22, "alpha_kernel.o");
     let section = "__CLANG_OFFLOAD_BUNDLE__hip-amdgcn-amd-amdhsa--gfx908";
@@ -117,6 +121,7 @@ fn other_flags_and_unsound_edits_are_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_linked_file_takes_only_what_the_loader_does_not_see() {
     let sandbox = Sandbox::new();
     sandbox.compile_host(

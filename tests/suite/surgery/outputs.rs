@@ -60,6 +60,7 @@ fn modes_and_symbolic_links_stay_and_hard_links_keep_the_original() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_members_of_a_thin_archive_change_only_on_request() {
     let sandbox = Sandbox::new();
     sandbox.write("lib/objects/unit.c", "int old_name(void) { return 4; }");

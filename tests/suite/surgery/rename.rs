@@ -22,6 +22,7 @@ fn plugins() -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn bounds_and_relocations_follow_a_section_in_every_member() {
     let sandbox = plugins();
     assert_eq!(sandbox.status_of("main.o libplugins.a"), Some(33));
@@ -37,6 +38,7 @@ fn bounds_and_relocations_follow_a_section_in_every_member() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_rename_that_cannot_work_is_refused() {
     let sandbox = plugins();
     let refusals: [(&str, &[&str]); 9] = [
@@ -61,6 +63,7 @@ fn a_rename_that_cannot_work_is_refused() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn pairs_patterns_and_maps_come_to_the_same() {
     let sandbox = plugins();
     sandbox.write(
@@ -82,6 +85,7 @@ fn pairs_patterns_and_maps_come_to_the_same() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_comdat_group_follows_its_signature() {
     let sandbox = Sandbox::new();
     let source = |value, user| {
@@ -125,6 +129,7 @@ fn a_fat_binary_renamed_without_its_handle_gets_a_warning() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn entries_are_renamed_in_every_generation() {
     for clang in CLANGS {
         let sandbox = Sandbox::new();
@@ -152,6 +157,7 @@ fn entries_are_renamed_in_every_generation() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn lto_members_keep_their_index_entries_and_refuse_renames() {
     let sandbox = Sandbox::new();
     let source = |name| {

@@ -6,6 +6,7 @@ fn images(sandbox: &Sandbox, file: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn it_removes_what_objcopy_would_be_told_to_and_warns_of_the_lost_link() {
     for clang in CLANGS {
         let sandbox = Sandbox::with_corpus(clang, "libgamma.a");
@@ -26,6 +27,7 @@ fn it_removes_what_objcopy_would_be_told_to_and_warns_of_the_lost_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn finished_images_stay_without_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.link_early(16, "alpha");
@@ -41,6 +43,7 @@ fn finished_images_stay_without_a_warning() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_other_targets_of_an_old_driver_object_still_link() {
     let sandbox = Sandbox::with_corpus(19, "alpha_device.o alpha_kernel.o");
     let run =
@@ -59,6 +62,7 @@ fn the_other_targets_of_an_old_driver_object_still_link() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn the_other_targets_of_a_new_driver_object_still_link() {
     let sandbox = Sandbox::new();
     sandbox.compile_for_new_driver(22, "--offload-arch=gfx908", "solo");
@@ -110,6 +114,7 @@ fn a_selection_that_matches_nothing_is_an_error_unless_allowed() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn device_code_in_an_lto_object_is_refused_rather_than_left_in() {
     let sandbox = Sandbox::new();
     sandbox.compile_for_new_driver(19, "-flto", "new");

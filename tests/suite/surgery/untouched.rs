@@ -32,6 +32,7 @@ fn remove_victim(compiler: &str) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn address_significance_still_keeps_functions_apart() {
     let sandbox = remove_victim("clang++-22 -O1 -ffunction-sections");
     let significant = |file| {
@@ -51,6 +52,7 @@ fn address_significance_still_keeps_functions_apart() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn compact_relocations_are_renumbered() {
     let sandbox = remove_victim("clang++-22 -g -Wa,--crel,--allow-experimental-crel");
     sandbox.llvm(22, "llvm-objcopy").args("-R .victim before.o theirs.o").succeeds();
@@ -61,6 +63,7 @@ fn compact_relocations_are_renumbered() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn compressed_debug_sections_stay_compressed_and_valid() {
     for compiler in ["clang++-22 -g -gz=zstd", "g++ -g -gz=zlib"] {
         let sandbox = remove_victim(compiler);
@@ -82,6 +85,7 @@ fn compressed_debug_sections_stay_compressed_and_valid() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn section_numbers_may_cross_the_16_bit_limit() {
     let sandbox = Sandbox::new();
     let mut source = String::from(".section .note.GNU-stack\n");
@@ -109,6 +113,7 @@ fn section_numbers_may_cross_the_16_bit_limit() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-tools"]
 fn members_keep_their_order_names_stamps_and_dialect() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o beta_kernel.o");
     sandbox.write("notes.txt", "odd");
