@@ -55,7 +55,7 @@ pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
 
 /// The ids in cubins cannot be changed, and nvlink would silently take one twin's static kernels
 /// for the other's.
-pub(super) fn refuse_cuda_twins(group: &Group<'_>) -> Result<()> {
+pub(super) fn refuse_shared_cuda_ids(group: &Group<'_>) -> Result<()> {
     const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
     let holds_id = |name: &[u8]| match Role::of(name) {
         Some(Role::Entry) => CUDA_MARKERS.iter().any(|marker| memmem::find(name, marker).is_some()),

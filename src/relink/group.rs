@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::device::{Device, devices_of, real_targets};
+use super::device::Device;
 use super::grouping::{self, Members, Tie, Use};
-use super::link::is_openmp_runtime;
+use super::openmp_symbols::is_openmp_runtime;
 use super::report::{GroupSummary, Join, PlannedPiece};
-use super::unit::{Flavour, Part, Unit};
+use super::targets::{devices_of, real_targets};
+use super::unit::{Flavour, Unit, UnitPart};
 use crate::device_link::Plan;
 use crate::error::bail;
 use crate::format::kernels;
@@ -38,40 +39,37 @@ pub(super) struct Group<'f> {
 pub(super) struct PlannedImage<'f> {
     pub device: Device,
     /// In the order of the link.
-    pub parts: Vec<(&'f Unit<'f>, &'f Part<'f>)>,
-    /// It covers the parts that are bitcode, and has several pieces only if all are.
+    pub parts: Vec<UnitPart<'f>>,
+    /// The plan covers the parts that are bitcode, and has several pieces only if all are.
     pub plan: Plan<'f>,
-    /// The symbols that it needs and no input defines, each with the label of who needs it.
-    pub undefined: Vec<(&'f [u8], &'f str)>,
+    pub undefined: Vec<UndefinedUse<'f>>,
     open_ends: BTreeSet<OpenEnd<'f>>,
 }
 
-/// `units` must be sorted by kind.
+/// A symbol that an image needs and no input defines.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct UndefinedUse<'f> {
+    pub symbol: &'f [u8],
+    /// The label of the object that needs it.
+    pub user: &'f str,
+}
+
+/// Groups `units`, which must be sorted by kind, and plans the images of each group.
 pub(super) fn groups_of<'f>(
     units: &'f [Unit<'f>],
     targets: &[Target],
     splitting: Splitting,
 ) -> Result<Vec<Group<'f>>> {
-    let mut groups = Vec::new();
-    let targets = &real_targets(targets)?;
+    let targets = real_targets(targets)?;
     let mut unmatched = targets.clone();
-    for units in units.chunk_by(|a, b| a.flavour.kind == b.flavour.kind) {
-        let devices = devices_of(units, targets)?;
+    let mut groups = Vec::new();
+    for of_one_kind in units.chunk_by(|a, b| a.flavour.kind == b.flavour.kind) {
+        let devices = devices_of(of_one_kind, &targets)?;
         unmatched.retain(|target| !devices.iter().any(|device| device.is_named_by(target)));
 
-        let is_hip = units[0].flavour.kind == Kind::Hip;
-        let piece_size = if is_hip { splitting.piece_size } else { None };
-        let all_members = grouping::group(units, &devices, is_hip && splitting.into_groups)?;
-        let all_images = parallel::try_map(&all_members, |members| {
-            check_flavours(units, &members.ties)?;
-            let per_device = Vec::from_iter(devices.iter().zip(&members.undefined));
-            Ok(parallel::map(&per_device, |(device, undefined)| {
-                PlannedImage::new(units, members, device, undefined, piece_size)
-            }))
-        })?;
-        for (members, images) in all_members.into_iter().zip(all_images) {
-            groups.push(Group { units, members, images });
-        }
+        let is_hip = of_one_kind[0].flavour.kind == Kind::Hip;
+        let splitting = if is_hip { splitting } else { Splitting::NONE };
+        groups.extend(groups_of_one_kind(of_one_kind, &devices, splitting)?);
     }
 
     if let Some(target) = unmatched.first()
@@ -82,12 +80,30 @@ pub(super) fn groups_of<'f>(
     Ok(groups)
 }
 
+fn groups_of_one_kind<'f>(
+    units: &'f [Unit<'f>],
+    devices: &[Device],
+    splitting: Splitting,
+) -> Result<Vec<Group<'f>>> {
+    let all_members = grouping::group(units, devices, splitting.into_groups)?;
+    let all_images = parallel::try_map(&all_members, |members| {
+        check_flavours(units, &members.ties)?;
+        let per_device = Vec::from_iter(devices.iter().zip(&members.undefined));
+        Ok(parallel::map(&per_device, |(device, undefined)| {
+            PlannedImage::new(units, members, device, undefined, splitting.piece_size)
+        }))
+    })?;
+
+    let pairs = all_members.into_iter().zip(all_images);
+    Ok(pairs.map(|(members, images)| Group { units, members, images }).collect())
+}
+
 fn check_flavours(units: &[Unit<'_>], ties: &[Tie<'_>]) -> Result<()> {
     let Some(tie) = ties.iter().find(|tie| units[tie.from].flavour != units[tie.to].flavour) else {
         return Ok(());
     };
-    let [from, to] =
-        [&units[tie.from], &units[tie.to]].map(|it| format!("{} ({})", it.label(), it.origin()));
+    let [from, to] = [&units[tie.from], &units[tie.to]]
+        .map(|unit| format!("{} ({})", unit.label(), unit.origin()));
     bail!(
         "{from} and {to} cannot be in one image, but both need the device symbol {}; compile them \
          alike",
@@ -105,27 +121,29 @@ impl<'f> PlannedImage<'f> {
     ) -> Self {
         let mut parts = Vec::new();
         for unit in members.units.iter().map(|&unit| &units[unit]) {
-            parts.extend(unit.parts_for(device).into_iter().map(|part| (unit, part)));
+            parts.extend(unit.parts_for(device).into_iter().map(|part| UnitPart { unit, part }));
         }
-        let modules = Vec::from_iter(parts.iter().filter_map(|(_, part)| part.facts.as_ref()));
+
+        let modules = Vec::from_iter(parts.iter().filter_map(|input| input.part.bitcode.as_ref()));
         let piece_size = if modules.len() == parts.len() { piece_size } else { None };
         let plan = Plan::new(&modules, piece_size);
+
         // OpenMP's own runtime has weak functions and indirect calls, which are no user's concern.
-        let is_openmp = units[members.units[0]].flavour.kind == Kind::OpenMp;
         let mut open_ends = plan.open_ends();
-        open_ends.retain(|end| !is_openmp || !is_openmp_runtime(end.symbol()));
-        Self {
-            device: device.clone(),
-            open_ends,
-            plan,
-            undefined: undefined.iter().map(|it| (it.symbol, units[it.unit].label())).collect(),
-            parts,
+        if units[members.units[0]].flavour.kind == Kind::OpenMp {
+            open_ends.retain(|end| !is_openmp_runtime(end.symbol()));
         }
+
+        let undefined = undefined
+            .iter()
+            .map(|used| UndefinedUse { symbol: used.symbol, user: units[used.unit].label() })
+            .collect();
+        Self { device: device.clone(), parts, plan, undefined, open_ends }
     }
 
-    /// How many kernels the parts have that are compiled already, which the plan does not see.
+    /// Counts the kernels of the parts that are compiled already, which the plan does not see.
     fn compiled_kernels(&self) -> usize {
-        let kernels = self.parts.iter().flat_map(|(_, part)| kernels::read(&part.module.data));
+        let kernels = self.parts.iter().flat_map(|input| kernels::read(&input.part.module.data));
         kernels.flatten().map(|kernel| kernel.name).collect::<HashSet<_>>().len()
     }
 
@@ -151,6 +169,7 @@ impl<'f> PlannedImage<'f> {
 }
 
 impl<'f> Group<'f> {
+    /// The units whose device code the group holds.
     pub fn owners(&self) -> impl Iterator<Item = &'f Unit<'f>> + Clone {
         self.members.units.iter().map(|&unit| &self.units[unit])
     }
@@ -168,7 +187,7 @@ impl<'f> Group<'f> {
         self.units[self.members.units[0]].flavour
     }
 
-    /// Its first member, and how many more it has, for messages.
+    /// Names the group in messages, by its first member and the number of the others.
     pub fn label(&self) -> String {
         let first = self.units[self.members.units[0]].label();
         match self.members.units.len() - 1 {
@@ -177,7 +196,7 @@ impl<'f> Group<'f> {
         }
     }
 
-    /// `position` is its own among all groups.
+    /// `position` is the group's index among all groups.
     pub fn summary(&self, position: usize) -> GroupSummary {
         let joins = self.members.ties.iter().map(|tie| Join {
             symbol: raw(tie.symbol),
@@ -191,7 +210,7 @@ impl<'f> Group<'f> {
             members: self.owners().map(|unit| unit.object.name.clone()).collect(),
             borrowed: Vec::new(),
             joins: joins.collect(),
-            instructions: self.images.iter().map(|it| it.plan.whole_cost).max().unwrap_or(0),
+            instructions: self.images.iter().map(|image| image.plan.whole_cost).max().unwrap_or(0),
             pieces: self.images.iter().flat_map(|image| image.pieces(position)).collect(),
         }
     }

@@ -14,10 +14,13 @@ mod host_lto;
 mod link;
 mod link_plan;
 mod lto_copies;
+mod openmp_symbols;
 mod options;
+mod read_units;
 mod report;
 mod session;
 mod source;
+mod targets;
 mod unit;
 mod warnings;
 mod wrap;
@@ -28,10 +31,11 @@ use std::time::Instant;
 use self::group::{Group, Splitting, groups_of};
 use self::link_plan::{Images, LinkPlan};
 pub use self::options::{Emit, Options, Split};
+use self::read_units::read_units;
 pub use self::report::{GroupSummary, JobSummary, Join, PieceSummary, PlannedPiece, Summary};
 use self::session::Session;
 use self::source::{Object, Source};
-use self::unit::{Unit, units_of};
+use self::unit::Unit;
 use self::wrap::{Linked, RunId, Wrapped};
 pub use crate::device_graph::Reason;
 use crate::device_link::{self, timed};
@@ -47,7 +51,7 @@ use crate::{Kind, Result, check, output};
 pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
     let sources = open(inputs)?;
     let objects = objects_of(&sources, options, |_| ())?;
-    let units = units_by_kind(&objects)?;
+    let units = read_units(&objects)?;
     let splitting = splitting(options, Emit::Archive, &|_| ());
     let groups = groups_of(&units, &options.selection.targets, splitting)?;
     Ok(groups.iter().enumerate().map(|(position, group)| group.summary(position)).collect())
@@ -79,7 +83,7 @@ pub fn relink(
             anchor::add(&session, &mut objects, symbol)?;
         }
     }
-    let units = timed(notify, "read device code", || units_by_kind(&objects))?;
+    let units = timed(notify, "read device code", || read_units(&objects))?;
 
     // Decide which objects share an image, and which kernels share a piece.
     let splitting = splitting(options, emit, notify);
@@ -225,12 +229,6 @@ fn objects_of<'a>(
     wrap::drop_device_links(&mut objects, note)?;
     cuid::make_distinct(&mut objects)?;
     Ok(objects)
-}
-
-fn units_by_kind<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
-    let mut units = units_of(objects)?;
-    units.sort_by_key(|unit| unit.flavour.kind);
-    Ok(units)
 }
 
 /// A fat binary that goes out alone must serve the host objects as they are.

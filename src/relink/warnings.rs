@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::group::Group;
+use super::group::{Group, UndefinedUse};
 use super::link::MOST_UNDEFINED_SHOWN;
 use super::session::Session;
 use super::source::Source;
@@ -121,7 +121,7 @@ fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
     let hip = groups.iter().filter(|group| group.flavour().kind == Kind::Hip);
     let uses = hip.flat_map(|group| &group.images).flat_map(|image| &image.undefined);
     let uses = BTreeSet::from_iter(uses);
-    for (symbol, user) in uses.iter().take(MOST_UNDEFINED_SHOWN) {
+    for UndefinedUse { symbol, user } in uses.iter().take(MOST_UNDEFINED_SHOWN) {
         session.notify(Event::Warning(&format!(
             "no input defines the device symbol {}, which {user} uses; the link will fail unless \
              optimisation removes that use",

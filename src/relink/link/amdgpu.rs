@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 
-use super::{Inputs, openmp};
+use super::inputs::Inputs;
+use super::openmp;
 use crate::Result;
 use crate::device_link::{Module, Request};
 use crate::error::bail;
-use crate::format::bitcode::{self, Linkage};
+use crate::format::bitcode::Linkage;
 use crate::relink::session::Session;
-use crate::relink::unit::{Driver, Part};
+use crate::relink::unit::{Driver, Part, UnitPart};
 use crate::toolchain::{LlvmTool, Tool};
 
 /// The first lld with a level for code generation apart from that for optimisation.
@@ -22,15 +23,16 @@ pub(super) fn request<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Res
     check_lds(inputs)?;
 
     let mut modules = Vec::new();
-    for &(unit, part) in inputs.parts {
+    for &UnitPart { unit, part } in inputs.parts {
         modules.push(Module {
             stem: unit.object.member_name,
-            extension: part.module.image.format.extension(),
+            extension: part.format().extension(),
             label: unit.label(),
             data: &part.module.data,
-            is_thin: part.facts.as_ref().is_some_and(|facts| facts.is_thin),
+            is_thin: part.bitcode.as_ref().is_some_and(|module| module.is_thin),
         });
     }
+
     let mut trailing = Vec::from_iter(openmp::device_runtime(session, inputs)?.map(OsString::from));
     trailing.extend(session.options.linker_arguments.iter().cloned());
     Ok(Request {
@@ -49,7 +51,7 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     // Only the old driver internalizes. That removes variables that only the host refers to:
     // OpenMP's `declare target` variables, and the constants of clang 23, whose own link loses
     // them.
-    let has_constants = inputs.parts.iter().any(|(unit, _)| unit.registers_unmarked_constant);
+    let has_constants = inputs.parts.iter().any(|input| input.unit.registers_unmarked_constant);
     if flavour.driver == Driver::Old && !has_constants {
         flags.push("-plugin-opt=-amdgpu-internalize-symbols".to_owned());
     }
@@ -60,7 +62,9 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
         flags.push(format!("--lto-CGO{optimisation}"));
     }
 
-    if lld.major_version >= HIPSTDPAR_SINCE && modules_of(inputs).any(|it| it.is_for_hipstdpar()) {
+    if lld.major_version >= HIPSTDPAR_SINCE
+        && inputs.bitcode_modules().any(|module| module.is_for_hipstdpar())
+    {
         flags.push("-plugin-opt=-amdgpu-enable-hipstdpar".to_owned());
     }
 
@@ -82,23 +86,28 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     flags.into_iter().map(OsString::from).collect()
 }
 
-fn modules_of<'f>(inputs: &Inputs<'_, 'f>) -> impl Iterator<Item = &'f bitcode::Module<'f>> {
-    inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref())
-}
-
 /// Each function states its own features. These are for the kernels that the back end makes to run
 /// the constructors, which must have the mode of the code that they call.
 fn features(inputs: &Inputs<'_, '_>) -> Vec<String> {
-    let of_target = inputs.device.target.features().iter();
-    let of_target = of_target.map(|(name, on)| format!("{}{name}", if *on { '+' } else { '-' }));
+    let mut features = Vec::new();
+    for (name, is_on) in inputs.device.target.features() {
+        features.push(format!("{}{name}", if *is_on { '+' } else { '-' }));
+    }
 
-    let stated = || modules_of(inputs).filter(|module| !module.features.is_empty());
-    let model = stated().find(|module| module.has_constructors()).or_else(|| stated().next());
-    let settings = model.into_iter().flat_map(|module| module.features.split(','));
-    let modes = settings.filter(|setting| MODES.contains(&setting.trim_start_matches(['+', '-'])));
-    of_target.chain(modes.map(str::to_owned)).collect()
+    let with_features =
+        Vec::from_iter(inputs.bitcode_modules().filter(|module| !module.features.is_empty()));
+    let with_constructors = with_features.iter().find(|module| module.has_constructors());
+    if let Some(model) = with_constructors.or(with_features.first()) {
+        for feature in model.features.split(',') {
+            if MODES.contains(&feature.trim_start_matches(['+', '-'])) {
+                features.push(feature.to_owned());
+            }
+        }
+    }
+    features
 }
 
+/// The state of a module's variables in LDS, which is AMD's name for `__shared__` memory.
 #[derive(PartialEq)]
 enum Lds {
     None,
@@ -108,7 +117,7 @@ enum Lds {
 }
 
 fn lds_of(part: &Part<'_>) -> Lds {
-    let globals = part.facts.iter().flat_map(|facts| &facts.globals);
+    let globals = part.bitcode.iter().flat_map(|module| &module.globals);
     let variables = Vec::from_iter(globals.filter(|global| global.is_shared_memory()));
     if variables.iter().any(|variable| variable.is_builtin()) {
         Lds::Lowered
@@ -120,14 +129,14 @@ fn lds_of(part: &Part<'_>) -> Lds {
 }
 
 fn check_lds(inputs: &Inputs<'_, '_>) -> Result<()> {
-    let firsts = [Lds::Lowered, Lds::Unlowered]
-        .map(|wanted| inputs.parts.iter().find(|(_, part)| lds_of(part) == wanted));
-    if let [Some((lowered, _)), Some((unlowered, _))] = firsts {
+    let lowered = inputs.parts.iter().find(|input| lds_of(input.part) == Lds::Lowered);
+    let unlowered = inputs.parts.iter().find(|input| lds_of(input.part) == Lds::Unlowered);
+    if let (Some(lowered), Some(unlowered)) = (lowered, unlowered) {
         bail!(
             "the LDS of {} is lowered to fixed addresses and that of {} is not, so in one image \
              they would overlap; compile both alike",
-            lowered.label(),
-            unlowered.label()
+            lowered.unit.label(),
+            unlowered.unit.label()
         );
     }
     Ok(())

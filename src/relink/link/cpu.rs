@@ -2,44 +2,55 @@
 
 use std::ffi::OsString;
 
-use super::{Inputs, OUTPUT};
+use super::inputs::{Inputs, OUTPUT};
 use crate::Result;
 use crate::device_link::{Argument, Recipe};
 use crate::error::Within;
+use crate::relink::openmp_symbols::is_openmp_runtime;
 use crate::relink::session::Session;
+use crate::relink::unit::UnitPart;
 use crate::toolchain::LlvmTool;
 
 /// An image binds to its own definitions, though the program may have others of the same names.
 const FLAGS: [&str; 4] =
     ["-shared", "-fPIC", "-Qunused-arguments", "-Wl,-Bsymbolic,--no-undefined,--as-needed"];
+const CPP_PREFIXES: [&[u8]; 3] = [b"_Z", b"__cxa_", b"__gxx_"];
 
 pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Recipe<'f>> {
-    let newest = inputs.newest();
+    let newest = inputs.newest_unit();
     let clang =
         session.llvm.find(LlvmTool::Clang, newest.llvm_version).within(|| newest.label())?;
-    let (mut recipe, files) = inputs.recipe(OUTPUT);
+
+    let mut recipe = inputs.empty_recipe();
     let mut arguments: Vec<Argument> = FLAGS.map(Argument::from).into();
     arguments.push(format!("--target={}", inputs.device.triple).into());
     arguments.push(format!("-O{}", session.options.optimisation).into());
     arguments.extend(["-o".into(), Argument::file(OUTPUT)]);
-    arguments.extend(files);
+    for &UnitPart { unit, part } in inputs.parts {
+        let (stem, extension) = (unit.object.member_name, part.format().extension());
+        let file = recipe.add_file(stem, extension, unit.label(), &*part.module.data);
+        arguments.push(Argument::file(&file));
+    }
     for argument in &session.options.linker_arguments {
         arguments.extend(["-Xlinker".into(), Argument::Outside(argument.clone())]);
     }
-    // Other libraries are asked for only if needed, since not every installation has them.
-    if inputs.needs_any(super::openmp::is_runtime_symbol) {
-        let folders = clang.library_folders().into_iter();
-        arguments.extend(
-            folders
-                .map(|folder| OsString::from_iter(["-L".into(), folder.into_os_string()]).into()),
-        );
+
+    // These libraries are asked for only if needed, since not every installation has them.
+    if inputs.needs_any(is_openmp_runtime) {
+        for folder in clang.library_folders() {
+            arguments.push(OsString::from_iter(["-L".into(), folder.into_os_string()]).into());
+        }
         arguments.push("-lomp".into());
     }
-    let is_cpp = |name: &[u8]| {
-        [&b"_Z"[..], b"__cxa_", b"__gxx_"].iter().any(|start| name.starts_with(start))
-    };
-    arguments.extend(inputs.needs_any(is_cpp).then(|| "-lstdc++".into()));
+    if inputs.needs_any(is_cpp_symbol) {
+        arguments.push("-lstdc++".into());
+    }
     arguments.push("-lm".into());
+
     recipe.add_step(clang, arguments);
     Ok(recipe)
+}
+
+fn is_cpp_symbol(name: &[u8]) -> bool {
+    CPP_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }

@@ -8,125 +8,114 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Inputs, OUTPUT, openmp};
+use super::inputs::{Inputs, OUTPUT};
+use super::openmp;
 use crate::device_link::{Argument, Recipe};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
 use crate::format::{cubin_symbols, nv_fatbin};
+use crate::relink::openmp_symbols::is_openmp_runtime;
 use crate::relink::session::Session;
-use crate::relink::unit::{Driver, Part, Unit};
+use crate::relink::unit::{Driver, Part, Unit, UnitPart};
 use crate::toolchain::{CudaTool, LlvmTool};
 use crate::{Format, Result};
 
+/// The names of a recipe's files, by the tool that reads them next.
+#[derive(Default)]
+struct Files {
+    for_clang: Vec<String>,
+    for_ptxas: Vec<String>,
+    for_nvlink: Vec<String>,
+    has_lto_ir: bool,
+}
+
 pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Recipe<'f>> {
     let nvlink = session.cuda.find(CudaTool::Nvlink).within(|| inputs.group.label())?;
-    let architecture = format!("--arch={}", inputs.device.target.processor());
-    let mut recipe = inputs.empty_recipe(OUTPUT);
+    let mut recipe = inputs.empty_recipe();
+    let mut files = add_files(inputs, &mut recipe)?;
+
+    let runtime = openmp::device_runtime(session, inputs)?;
+    if !files.for_clang.is_empty() || runtime.is_some() {
+        let merged = merge_bitcode(session, inputs, &mut recipe, &files.for_clang, runtime)?;
+        files.for_ptxas.push(compile_bitcode(session, inputs, &mut recipe, merged)?);
+    }
+    for ptx in &files.for_ptxas {
+        files.for_nvlink.push(assemble_ptx(session, inputs, &mut recipe, ptx)?);
+    }
+
+    recipe.add_step(nvlink, nvlink_arguments(session, inputs, &files)?);
+    Ok(recipe)
+}
+
+fn add_files<'f>(inputs: &Inputs<'_, 'f>, recipe: &mut Recipe<'f>) -> Result<Files> {
     let kernels = kernels_in_cubins(inputs)?;
-    let (mut linked, mut assembly, mut modules, mut has_lto_ir) =
-        (Vec::new(), Vec::new(), Vec::new(), false);
-    for &(unit, part) in
-        inputs.parts.iter().filter(|&&(unit, part)| is_best_form(inputs, unit, part))
-    {
-        let (format, stem, data) =
-            (part.module.image.format, unit.object.member_name, &*part.module.data);
-        let mut add =
-            |extension, data: Cow<'f, [u8]>| recipe.add_file(stem, extension, unit.label(), data);
-        match format {
+    let mut files = Files::default();
+    for &UnitPart { unit, part } in inputs.parts {
+        if !is_best_form(inputs, unit, part) {
+            continue;
+        }
+
+        let (stem, label, data) = (unit.object.member_name, unit.label(), &*part.module.data);
+        match part.format() {
             Format::Cubin => {
-                let cubin =
-                    cubin_symbols::mark_as_kernels(data, &kernels).within(|| unit.label())?;
-                linked.push(add("cubin", cubin));
+                let cubin = cubin_symbols::mark_as_kernels(data, &kernels).within(|| label)?;
+                files.for_nvlink.push(recipe.add_file(stem, "cubin", label, cubin));
             }
             Format::Ptx => match &part.module.fatbin_entry {
                 // The entry has the options that the PTX must be compiled with, which nvlink
                 // applies.
                 Some(entry) => {
-                    let fatbin = nv_fatbin::write(Rope::of(&entry[..]));
-                    linked.push(add("fatbin", fatbin.to_vec().into()));
+                    let fatbin = nv_fatbin::write(Rope::of(&entry[..])).to_vec();
+                    files.for_nvlink.push(recipe.add_file(stem, "fatbin", label, fatbin));
                 }
-                None => assembly.push(add("ptx", until_nul(data).into())),
+                None => files.for_ptxas.push(recipe.add_file(stem, "ptx", label, until_nul(data))),
             },
-            Format::Bitcode => modules.push(add("bc", data.into())),
-            // nvlink takes this only inside its host object.
+            Format::Bitcode => files.for_clang.push(recipe.add_file(stem, "bc", label, data)),
+            // nvlink takes LTO IR only inside its host object.
             Format::LtoIr if is_one_compilation(unit) => {
-                linked.push(add("o", Cow::Borrowed(&unit.object.host)));
-                has_lto_ir = true;
+                files.for_nvlink.push(recipe.add_file(stem, "o", label, &*unit.object.host));
+                files.has_lto_ir = true;
             }
-            Format::LtoIr => {
-                bail!(
-                    "{}: it was merged from objects built with -dlto; relink those objects instead",
-                    unit.label()
-                )
-            }
-            _ => bail!(
-                "{}: its image for {} is no cubin, PTX or bitcode",
-                unit.label(),
-                inputs.device
+            Format::LtoIr => bail!(
+                "{label}: it was merged from objects built with -dlto; relink those objects instead"
             ),
+            _ => bail!("{label}: its image for {} is no cubin, PTX or bitcode", inputs.device),
         }
     }
-    let runtime = openmp::device_runtime(session, inputs)?;
-    if !modules.is_empty() || runtime.is_some() {
-        assembly.push(compile(session, inputs, &mut recipe, &modules, runtime)?);
-    }
-    for source in assembly {
-        let cubin = format!("{source}.cubin");
-        let level = format!("-O{}", session.options.optimisation);
-        let flags = ["-m64", "-c", &level, &architecture.replace("--arch", "--gpu-name"), "-o"]
-            .map(Argument::from);
-        let files = [Argument::file(&cubin), Argument::file(&source)];
-        recipe.add_step(
-            session.cuda.find(CudaTool::Ptxas)?,
-            flags.into_iter().chain(files).collect(),
-        );
-        linked.push(cubin);
-    }
-
-    let mut arguments =
-        vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
-    if has_lto_ir {
-        let nvvm =
-            OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
-        // Host code in other libraries may launch any kernel.
-        arguments.extend(["--dlto".into(), "--ignore-host-info".into(), nvvm.into()]);
-    }
-    arguments.extend(linked.iter().map(|name| Argument::file(name)));
-    arguments.extend(session.options.linker_arguments.iter().cloned().map(Argument::Outside));
-    if inputs.group.flavour().driver == Driver::Nvcc {
-        arguments.extend(session.cuda.device_runtime()?.map(|path| Argument::Outside(path.into())));
-    }
-    recipe.add_step(nvlink, arguments);
-    Ok(recipe)
+    Ok(files)
 }
 
 fn kernels_in_cubins<'f>(inputs: &Inputs<'_, 'f>) -> Result<HashSet<Cow<'f, [u8]>>> {
     let mut kernels = HashSet::new();
-    for &(unit, part) in inputs.parts {
-        if part.module.image.format == Format::Cubin {
-            kernels
-                .extend(cubin_symbols::defined_kernels(&part.module.data).within(|| unit.label())?);
+    for &UnitPart { unit, part } in inputs.parts {
+        if part.format() == Format::Cubin {
+            let defined = cubin_symbols::defined_kernels(&part.module.data);
+            kernels.extend(defined.within(|| unit.label())?);
         }
     }
     Ok(kernels)
 }
 
-/// One compilation may hold the same code in several forms.
+/// One compilation may hold the same code in several forms, of which the link takes only one.
 fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &Part<'_>) -> bool {
-    let rank = |part: &Part<'_>| match part.module.image.format {
+    for other in unit.parts_for(inputs.device) {
+        let is_same_code = unit.flavour.driver == Driver::New
+            || other.module.image.fat_binary == part.module.image.fat_binary;
+        if is_same_code && rank_of_form(unit, other) < rank_of_form(unit, part) {
+            return false;
+        }
+    }
+    true
+}
+
+/// A lower rank is preferred.
+fn rank_of_form(unit: &Unit<'_>, part: &Part<'_>) -> u8 {
+    match part.format() {
         Format::Cubin | Format::Bitcode => 0,
         Format::LtoIr if is_one_compilation(unit) => 1,
         Format::Ptx => 2,
         _ => 3,
-    };
-    let is_same_code = |other: &Part<'_>| {
-        unit.flavour.driver == Driver::New
-            || other.module.image.fat_binary == part.module.image.fat_binary
-    };
-    !unit
-        .parts_for(inputs.device)
-        .into_iter()
-        .any(|other| is_same_code(other) && rank(other) < rank(part))
+    }
 }
 
 fn is_one_compilation(unit: &Unit<'_>) -> bool {
@@ -135,90 +124,140 @@ fn is_one_compilation(unit: &Unit<'_>) -> bool {
         .all(|pair| pair[0].module.image.fat_binary == pair[1].module.image.fat_binary)
 }
 
-/// Adds the steps that make one PTX file of all bitcode, and returns its name.
-fn compile(
+/// Adds the steps that merge `modules` and OpenMP's `runtime`, and returns clang's input.
+fn merge_bitcode(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
     recipe: &mut Recipe<'_>,
     modules: &[String],
     runtime: Option<PathBuf>,
-) -> Result<String> {
-    const ASSEMBLY: &str = "merged.ptx";
-    let find = |tool| inputs.llvm_tool(session, tool);
+) -> Result<Vec<Argument>> {
     let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
-    if let Some(text) = runtime.as_ref().and_then(|_| runtime_uses_of_cubins(inputs)) {
-        sources.push(Argument::file(&recipe.add_file(
-            b"uses",
-            "ll",
-            "the uses of the runtime",
-            text.into_bytes(),
-        )));
+    if runtime.is_some()
+        && let Some(text) = runtime_uses_of_cubins(inputs)
+    {
+        let file = recipe.add_file(b"uses", "ll", "the uses of the runtime", text.into_bytes());
+        sources.push(Argument::file(&file));
     }
-    let mut merge = |mut arguments: Vec<Argument>, output: &str| -> Result<Vec<Argument>> {
-        arguments.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(output)]);
-        recipe.add_step(find(LlvmTool::Link)?, arguments);
-        Ok(vec![Argument::file(output)])
-    };
     if sources.len() > 1 {
-        sources = merge(sources, "merged.bc")?;
+        sources = vec![add_llvm_link(session, inputs, recipe, sources, "merged.bc")?];
     }
+
+    // The compiler takes the runtime in with the same options. Parts of it cannot be compiled
+    // unless they are inlined.
     if let Some(path) = runtime {
-        // As the compiler itself takes it in. Parts of it cannot be compiled unless they are
-        // inlined.
-        sources.extend([
-            Argument::Outside(path.into()),
-            "--only-needed".into(),
-            "--internalize".into(),
-        ]);
-        sources = merge(sources, "with-runtime.bc")?;
+        sources.push(Argument::Outside(path.into()));
+        sources.extend(["--only-needed", "--internalize"].map(Argument::from));
+        sources = vec![add_llvm_link(session, inputs, recipe, sources, "with-runtime.bc")?];
     }
-    // The driver would insist on a CUDA installation that it knows.
-    let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
-    // ptxas rejects a `.file` directive that names the folder apart from the file.
-    let mut arguments: Vec<Argument> = [
-        "-cc1",
-        "-S",
-        "-w",
-        "-fno-dwarf-directory-asm",
-        "-triple",
-        triple,
-        "-target-cpu",
-        processor,
-    ]
-    .map(Argument::from)
-    .into();
-    let facts = inputs.parts.iter().filter_map(|(_, part)| part.facts.as_ref());
-    let ptx_version = facts.filter_map(|facts| facts.ptx_version).max();
-    arguments.extend(
-        ptx_version
-            .into_iter()
-            .flat_map(|version| ["-target-feature".into(), format!("+ptx{version}").into()]),
-    );
-    arguments.extend([
-        format!("-O{}", session.options.optimisation).into(),
-        "-o".into(),
-        Argument::file(ASSEMBLY),
-    ]);
-    arguments.extend(sources);
-    recipe.add_step(find(LlvmTool::Clang)?, arguments);
-    Ok(ASSEMBLY.to_owned())
+    Ok(sources)
 }
 
-/// A module that uses what compiled code needs of the OpenMP runtime, so that it stays visible to
-/// nvlink.
+/// Adds a step that runs llvm-link, and returns its output.
+fn add_llvm_link(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, '_>,
+    recipe: &mut Recipe<'_>,
+    mut arguments: Vec<Argument>,
+    output: &str,
+) -> Result<Argument> {
+    arguments.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(output)]);
+    recipe.add_step(inputs.llvm_tool(session, LlvmTool::Link)?, arguments);
+    Ok(Argument::file(output))
+}
+
+/// Returns a module that uses what the cubins need of the OpenMP runtime, so that those functions
+/// stay visible to nvlink.
 fn runtime_uses_of_cubins(inputs: &Inputs<'_, '_>) -> Option<String> {
-    let cubins = inputs.parts.iter().filter(|(_, part)| part.facts.is_none());
+    let cubins = inputs.parts.iter().filter(|input| input.part.bitcode.is_none());
     let names: BTreeSet<&str> = cubins
-        .flat_map(|(_, part)| part.symbols())
-        .filter(|symbol| !symbol.defined && openmp::is_runtime_symbol(symbol.name))
+        .flat_map(|input| input.part.symbols())
+        .filter(|symbol| !symbol.defined && is_openmp_runtime(symbol.name))
         .filter_map(|symbol| str::from_utf8(symbol.name).ok())
         .filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
         .collect();
+    if names.is_empty() {
+        return None;
+    }
+
     let declarations: String =
         names.iter().map(|name| format!("declare void @{name}()\n")).collect();
-    let list = names.iter().map(|name| format!("ptr @{name}")).collect::<Vec<_>>().join(", ");
-    (!names.is_empty()).then(|| {
-        let count = names.len();
-        format!("{declarations}@llvm.used = appending global [{count} x ptr] [{list}], section \"llvm.metadata\"\n")
-    })
+    let list = Vec::from_iter(names.iter().map(|name| format!("ptr @{name}"))).join(", ");
+    let count = names.len();
+    Some(format!(
+        "{declarations}@llvm.used = appending global [{count} x ptr] [{list}], \
+         section \"llvm.metadata\"\n"
+    ))
+}
+
+/// Adds the step that compiles the merged bitcode, and returns the name of the PTX file.
+fn compile_bitcode(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, '_>,
+    recipe: &mut Recipe<'_>,
+    sources: Vec<Argument>,
+) -> Result<String> {
+    const PTX_FILE: &str = "merged.ptx";
+    let (triple, processor) = (&*inputs.device.triple, inputs.device.target.processor());
+
+    // Without `-cc1`, clang would insist on a CUDA installation that it knows.
+    let mut arguments: Vec<Argument> = ["-cc1", "-S", "-w"].map(Argument::from).into();
+    // ptxas rejects a `.file` directive that names the folder apart from the file.
+    arguments.push("-fno-dwarf-directory-asm".into());
+    arguments.extend(["-triple", triple, "-target-cpu", processor].map(Argument::from));
+    if let Some(version) = inputs.bitcode_modules().filter_map(|module| module.ptx_version).max() {
+        arguments.extend(["-target-feature".into(), format!("+ptx{version}").into()]);
+    }
+    arguments.push(format!("-O{}", session.options.optimisation).into());
+    arguments.extend(["-o".into(), Argument::file(PTX_FILE)]);
+    arguments.extend(sources);
+
+    recipe.add_step(inputs.llvm_tool(session, LlvmTool::Clang)?, arguments);
+    Ok(PTX_FILE.to_owned())
+}
+
+/// Adds the step that runs ptxas on the file `ptx`, and returns the name of the cubin.
+fn assemble_ptx(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, '_>,
+    recipe: &mut Recipe<'_>,
+    ptx: &str,
+) -> Result<String> {
+    let cubin = format!("{ptx}.cubin");
+    let arguments = vec![
+        "-m64".into(),
+        "-c".into(),
+        format!("-O{}", session.options.optimisation).into(),
+        format!("--gpu-name={}", inputs.device.target.processor()).into(),
+        "-o".into(),
+        Argument::file(&cubin),
+        Argument::file(ptx),
+    ];
+    recipe.add_step(session.cuda.find(CudaTool::Ptxas)?, arguments);
+    Ok(cubin)
+}
+
+fn nvlink_arguments(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, '_>,
+    files: &Files,
+) -> Result<Vec<Argument>> {
+    let architecture = format!("--arch={}", inputs.device.target.processor());
+    let mut arguments =
+        vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
+    if files.has_lto_ir {
+        let nvvm =
+            OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
+        // Host code in other libraries may launch any kernel, so nvlink must keep them all.
+        arguments.extend(["--dlto".into(), "--ignore-host-info".into(), nvvm.into()]);
+    }
+
+    arguments.extend(files.for_nvlink.iter().map(|name| Argument::file(name)));
+    arguments.extend(session.options.linker_arguments.iter().cloned().map(Argument::Outside));
+    if inputs.group.flavour().driver == Driver::Nvcc
+        && let Some(library) = session.cuda.device_runtime()?
+    {
+        arguments.push(Argument::Outside(library.into()));
+    }
+    Ok(arguments)
 }

@@ -3,44 +3,35 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Inputs;
+use super::inputs::Inputs;
 use crate::error::bail;
 use crate::format::bitcode;
 use crate::input::Contents;
+use crate::relink::device::Device;
+use crate::relink::openmp_symbols::is_openmp_runtime;
 use crate::relink::session::Session;
 use crate::text::show_path;
 use crate::toolchain::{LlvmTool, folders_in};
 use crate::{Kind, Result};
 
-pub(in crate::relink) fn is_runtime_symbol(name: &[u8]) -> bool {
-    [&b"__kmpc_"[..], b"omp_", b"ompx_", b"__llvm_omp_", b"llvm_omp_"]
-        .iter()
-        .any(|start| name.starts_with(start))
-}
-
-/// None if the image needs none, as when the compiler has already put it into each module.
+/// Finds the runtime. An image needs none if the compiler has already put it into each module.
 pub(super) fn device_runtime(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
 ) -> Result<Option<PathBuf>> {
-    if inputs.group.flavour().kind != Kind::OpenMp || !inputs.needs_any(is_runtime_symbol) {
+    if inputs.group.flavour().kind != Kind::OpenMp || !inputs.needs_any(is_openmp_runtime) {
         return Ok(None);
     }
-    let (newest, device) = (inputs.newest(), inputs.device);
+
+    let (newest, device) = (inputs.newest_unit(), inputs.device);
     let (version, vendor) = (newest.llvm_version, if device.is_amd() { "amdgpu" } else { "nvptx" });
     // Up to LLVM 19 there is one for each processor.
     let names = [
         format!("libomptarget-{vendor}-{}.bc", device.target.processor()),
         format!("libomptarget-{vendor}.bc"),
     ];
-    let tools = [LlvmTool::Lld, LlvmTool::Clang]
-        .into_iter()
-        .filter_map(|tool| session.llvm.find(tool, version).ok());
-    let libraries = tools
-        .flat_map(|tool| tool.library_folders())
-        .chain(folders_in("LIBRARY_PATH").unwrap_or_default());
-    let folders = libraries
-        .flat_map(|folder| [folder.join(&device.triple), folder.join("libdevice"), folder]);
+
+    let folders = runtime_folders(session, device, version);
     let mut other_version = String::new();
     for path in folders.flat_map(|folder| names.each_ref().map(|name| folder.join(name))) {
         match producer_of(&path) {
@@ -58,6 +49,21 @@ pub(super) fn device_runtime(
         show_path(&names[0]),
         names[1]
     )
+}
+
+/// Returns the folders in which the runtime of LLVM `version` may be, in the order of the search.
+/// The search is lazy, since finding a tool starts processes.
+fn runtime_folders(
+    session: &Session<'_>,
+    device: &Device,
+    version: u32,
+) -> impl Iterator<Item = PathBuf> {
+    [LlvmTool::Lld, LlvmTool::Clang]
+        .into_iter()
+        .filter_map(move |tool| session.llvm.find(tool, version).ok())
+        .flat_map(|tool| tool.library_folders())
+        .chain(folders_in("LIBRARY_PATH").unwrap_or_default())
+        .flat_map(|folder| [folder.join(&device.triple), folder.join("libdevice"), folder])
 }
 
 fn producer_of(path: &Path) -> Option<u32> {

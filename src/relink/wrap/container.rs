@@ -13,6 +13,8 @@ use crate::{Kind, Result, naming};
 
 /// Older OpenMP runtimes are given each OffloadBinary, and choose by its strings.
 const OPENMP_TAKES_BARE_IMAGES_SINCE: u32 = 18;
+/// From this version on, the ids in a bundle begin with `hipv4` and not with `hip`.
+const HIPV4_SINCE_CODE_OBJECT_VERSION: u64 = 4;
 
 pub(in crate::relink) struct Container {
     pub data: Vec<u8>,
@@ -28,16 +30,10 @@ impl Container {
         group: &Group<'_>,
         images: &[Vec<u8>],
     ) -> Result<Self> {
-        let whole =
-            |data, section, alignment| Self { data, registered: Vec::new(), section, alignment };
         let mut container = match group.flavour().kind {
             Kind::OpenMp => offload_binaries(group, images),
-            Kind::Cuda => {
-                whole(nv_fatbin(session, group, images)?, naming::NV_FAT_BINARY_SECTION, 8)
-            }
-            _ => {
-                whole(hip_bundle(group, images), naming::HIP_FAT_BINARY_SECTION, bundle::ALIGNMENT)
-            }
+            Kind::Cuda => nv_fatbin(session, group, images)?,
+            _ => hip_bundle(group, images),
         };
         if let Some(compress) = &session.options.compress
             && let Some(compressed) = compress.recompress(&container.data, |_| true)?
@@ -47,18 +43,22 @@ impl Container {
         Ok(container)
     }
 
-    /// Plain data. With the type of an offloading section, the next offload link would consume it
-    /// again.
+    /// The section holds plain data. With the type of an offloading section, the next offload link
+    /// would consume it again.
     pub(super) fn section(&self) -> Section<'_> {
         Section::new(self.section, abi::SHT_PROGBITS, abi::SHF_ALLOC, self.alignment)
             .with_data(&self.data)
     }
 }
 
-fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Vec<u8> {
+fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
     // Runtimes skip the host entry whatever its triple, but LLVM's tools expect one.
     const HOST_ID: &[u8] = b"host-x86_64-unknown-linux-gnu-";
-    let kind = if group.flavour().code_object_version.is_some_and(|version| version < 4) {
+    let kind = if group
+        .flavour()
+        .code_object_version
+        .is_some_and(|version| version < HIPV4_SINCE_CODE_OBJECT_VERSION)
+    {
         "hip"
     } else {
         "hipv4"
@@ -68,19 +68,22 @@ fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Vec<u8> {
         .devices()
         .map(|device| format!("{kind}-amdgcn-amd-amdhsa--{}", device.target))
         .collect();
-    let entries =
-        ids.iter().zip(images).map(|(id, data)| bundle::Entry { id: id.as_bytes(), data });
-    bundle::write(
-        &std::iter::once(bundle::Entry { id: HOST_ID, data: &[] })
-            .chain(entries)
-            .collect::<Vec<_>>(),
-    )
+
+    let mut entries = vec![bundle::Entry { id: HOST_ID, data: &[] }];
+    for (id, data) in ids.iter().zip(images) {
+        entries.push(bundle::Entry { id: id.as_bytes(), data });
+    }
+    Container {
+        data: bundle::write(&entries),
+        registered: Vec::new(),
+        section: naming::HIP_FAT_BINARY_SECTION,
+        alignment: bundle::ALIGNMENT,
+    }
 }
 
 fn offload_binaries(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
-    let is_bare = group
-        .owners()
-        .all(|unit| !(1..OPENMP_TAKES_BARE_IMAGES_SINCE).contains(&unit.llvm_version));
+    let is_bare =
+        !group.owners().any(|unit| unit.is_known_older_than(OPENMP_TAKES_BARE_IMAGES_SINCE));
     let (mut data, mut registered) = (Vec::new(), Vec::new());
     for (device, image) in group.devices().zip(images) {
         let target = device.target.to_string();
@@ -99,7 +102,7 @@ fn offload_binaries(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
     Container { data, registered, section: naming::OPENMP_FAT_BINARY_SECTION, alignment: 8 }
 }
 
-fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Result<Vec<u8>> {
+fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Result<Container> {
     const OUTPUT: &str = "linked.fatbin";
     let mut recipe = Recipe::new(format!("packing the images of {}", group.label()), OUTPUT);
     let mut arguments =
@@ -109,17 +112,17 @@ fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Re
     }
     for (device, image) in group.devices().zip(images) {
         let processor = device.target.processor();
-        let file = recipe.add_file(
-            processor.as_bytes(),
-            "cubin",
-            &format!("the image for {device}"),
-            image,
-        );
-        arguments.push(Argument::File(
-            format!("--image3=kind=elf,sm={},file=", processor.trim_start_matches("sm_")),
-            file,
-        ));
+        let label = format!("the image for {device}");
+        let file = recipe.add_file(processor.as_bytes(), "cubin", &label, image);
+        let option = format!("--image3=kind=elf,sm={},file=", processor.trim_start_matches("sm_"));
+        arguments.push(Argument::File(option, file));
     }
     recipe.add_step(session.cuda.find(CudaTool::Fatbinary)?, arguments);
-    session.executor.run_one(Batch::Local, recipe)
+
+    Ok(Container {
+        data: session.executor.run_one(Batch::Local, recipe)?,
+        registered: Vec::new(),
+        section: naming::NV_FAT_BINARY_SECTION,
+        alignment: 8,
+    })
 }

@@ -3,49 +3,61 @@
 
 use std::collections::HashSet;
 
-use super::registration::{Compiler, Registration};
-use super::{Host, Linked, managed_variable};
+use super::host::{Host, Owner};
+use super::linked::Linked;
+use super::registration::{Compiler, Registration, Rename};
 use crate::edit::{Plan, Step};
 use crate::error::bail;
 use crate::format::elf::{Section, abi};
 use crate::naming::{self, BOUNDS, EntryLayout, EntrySection, SHARED_ENTRY_SECTION};
-use crate::relink::Emit;
 use crate::relink::group::Group;
-use crate::relink::unit::Unit;
+use crate::relink::options::Emit;
 use crate::text::demangle;
 use crate::{Kind, Result};
 
 const HIP_AND_CUDA_SOURCE: &str = include_str!("entries.c");
 const OPENMP_SOURCE: &str = include_str!("openmp.c");
-/// What they call the group's entry section.
+/// What both sources call the group's entry section.
 const ENTRIES_PLACEHOLDER: &[u8] = b"fatsaw_entries";
-/// Before, the runtime for the CPU device pairs the entries of host and image by their positions.
+/// Older runtimes for the CPU device pair the entries of host and image by their positions.
 const CPU_ENTRIES_BY_NAME_SINCE: u32 = 16;
 /// The first tested libomptarget that loads libomp by itself.
 const LIBOMP_IS_A_DEPENDENCY_SINCE: u32 = 19;
 
+/// Refuses a group whose entries no wrapper could register.
 pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
-    let by_position = |unit: &&Unit<'_>| {
-        unit.registers && (1..CPU_ENTRIES_BY_NAME_SINCE).contains(&unit.llvm_version)
-    };
+    check_entry_order(group, emit)?;
+    check_managed_variables(group)
+}
+
+fn check_entry_order(group: &Group<'_>, emit: Emit) -> Result<()> {
+    let paired_by_position = group
+        .owners()
+        .filter(|unit| unit.registers && unit.is_known_older_than(CPU_ENTRIES_BY_NAME_SINCE));
     if emit == Emit::Archive
         && group.devices().any(|device| device.is_cpu())
-        && group.owners().filter(by_position).count() > 1
+        && paired_by_position.count() > 1
     {
         bail!(
-            "{}: the OpenMP runtime of LLVM 15 needs all members for the CPU device, in their order, which an archive cannot ensure; write a .o",
+            "{}: the OpenMP runtime of LLVM 15 needs all members for the CPU device, in their \
+             order, which an archive cannot ensure; write a .o",
             group.label()
         );
     }
+    Ok(())
+}
+
+fn check_managed_variables(group: &Group<'_>) -> Result<()> {
     let flavour = group.flavour();
     if flavour.kind != Kind::Hip || flavour.entry_layout != Some(EntryLayout::Short) {
         return Ok(());
     }
     for unit in group.owners() {
-        if let Some(variable) = managed_variable(unit) {
+        if let Some(variable) = unit.managed_variable() {
             bail!(
-                "{}: the new driver of clang {} does not say where the pointer to the __managed__ variable {} is, so it can never be registered; \
-                 compile with --no-offload-new-driver, or with clang 20 or newer",
+                "{}: the new driver of clang {} does not say where the pointer to the __managed__ \
+                 variable {} is, so it can never be registered; compile with \
+                 --no-offload-new-driver, or with clang 20 or newer",
                 unit.label(),
                 unit.llvm_version,
                 demangle(variable)
@@ -55,32 +67,36 @@ pub(super) fn check(group: &Group<'_>, emit: Emit) -> Result<()> {
     Ok(())
 }
 
+/// Binds the groups of one run, which may have entry sections in common.
 pub(super) struct Binder {
     /// The suffix for groups of different languages that have an object, and so a section, in
     /// common.
     shared_suffix: String,
-    renamed: HashSet<(usize, usize)>,
+    renamed: HashSet<ObjectSection>,
 }
 
-fn shares_entries(linked: &Linked<'_>) -> bool {
-    linked.group.owners().any(|unit| unit.shared_entry_section().is_some())
+#[derive(PartialEq, Eq, Hash)]
+struct ObjectSection {
+    object: usize,
+    section: usize,
 }
 
 impl Binder {
-    pub fn new(linked: &[Linked<'_>]) -> Result<Self> {
-        let sharing: Vec<&Linked<'_>> =
-            linked.iter().filter(|linked| shares_entries(linked)).collect();
-        if let Some(pair) = sharing
-            .windows(2)
-            .find(|pair| pair[0].group.flavour().kind == pair[1].group.flavour().kind)
-        {
-            bail!(
-                "{} and {} each mix languages, but come from different compilers; relink them apart",
-                pair[0].group.label(),
-                pair[1].group.label()
-            );
+    pub fn new(groups: &[Linked<'_>]) -> Result<Self> {
+        let sharing = Vec::from_iter(groups.iter().filter(|linked| shares_entries(linked)));
+        for pair in sharing.windows(2) {
+            let (first, second) = (pair[0].group, pair[1].group);
+            if first.flavour().kind == second.flavour().kind {
+                bail!(
+                    "{} and {} each mix languages, but come from different compilers; relink them \
+                     apart",
+                    first.label(),
+                    second.label()
+                );
+            }
         }
-        let shared_suffix = sharing.iter().map(|linked| &*linked.tag).collect::<Vec<_>>().join("_");
+
+        let shared_suffix = Vec::from_iter(sharing.iter().map(|linked| &*linked.tag)).join("_");
         Ok(Self { shared_suffix, renamed: HashSet::new() })
     }
 
@@ -89,37 +105,16 @@ impl Binder {
         &mut self,
         compiler: &mut Compiler<'_>,
         linked: &Linked<'_>,
-        owners: &mut [(&Unit<'_>, Host<'_>)],
+        owners: &mut [Owner<'_, '_>],
         mut wrapper: Plan<'_>,
     ) -> Result<Vec<u8>> {
         let kind = linked.group.flavour().kind;
-        let pending = |host: &Host<'_>| {
-            host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind))
-        };
-        let entries = if shares_entries(linked) {
-            format!("{SHARED_ENTRY_SECTION}_{}", self.shared_suffix)
-        } else {
-            let known = owners.iter().find_map(|(_, host)| pending(host));
-            format!("{}_{}", known.unwrap_or(EntrySection::own_of(kind)).name, linked.tag)
-        };
-        let entries = entries.into_bytes();
-        let fat_binary = linked.name(naming::OWN_FAT_BINARY);
-        for (unit, host) in owners.iter_mut() {
-            for (index, section) in host.elf.sections.iter().enumerate() {
-                if EntrySection::pending(&section.name, kind).is_some()
-                    && self.renamed.insert((unit.position, index))
-                {
-                    // Without the flag, lld's --gc-sections drops a section that only __start_
-                    // refers to.
-                    host.plan.steps.extend([
-                        Step::RenameSection(index, entries.clone()),
-                        Step::AddSectionFlags(index, abi::SHF_GNU_RETAIN),
-                    ]);
-                }
-            }
-            if pending(host).is_some() {
+        let entries = self.entry_section_name(linked, owners).into_bytes();
+        for owner in owners.iter_mut() {
+            self.rename_entry_sections(owner, kind, &entries);
+            if pending_entries(&owner.host, kind).is_some() {
                 // Nothing else would ever pull the wrapper out of an archive.
-                host.plan.push(Step::RequireSymbol(fat_binary.clone()));
+                owner.host.plan.push(Step::RequireSymbol(linked.name(naming::OWN_FAT_BINARY)));
             }
         }
 
@@ -127,33 +122,68 @@ impl Binder {
         // entries.
         let flags = abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0 | abi::SHF_GNU_RETAIN.0);
         wrapper.push(Step::AddSection(Section::new(&entries, abi::SHT_PROGBITS, flags, 8)));
-        compiler.wrapper(linked, &owners[0].1.elf, registration(linked, &entries), wrapper)
+        compiler.wrapper(linked, &owners[0].host.elf, registration(linked, &entries), wrapper)
+    }
+
+    fn entry_section_name(&self, linked: &Linked<'_>, owners: &[Owner<'_, '_>]) -> String {
+        if shares_entries(linked) {
+            return format!("{SHARED_ENTRY_SECTION}_{}", self.shared_suffix);
+        }
+        let kind = linked.group.flavour().kind;
+        let known = owners.iter().find_map(|owner| pending_entries(&owner.host, kind));
+        format!("{}_{}", known.unwrap_or(EntrySection::own_of(kind)).name, linked.tag)
+    }
+
+    fn rename_entry_sections(&mut self, owner: &mut Owner<'_, '_>, kind: Kind, name: &[u8]) {
+        let Owner { unit, host } = owner;
+        for (index, section) in host.elf.sections.iter().enumerate() {
+            if EntrySection::pending(&section.name, kind).is_some()
+                && self.renamed.insert(ObjectSection { object: unit.position, section: index })
+            {
+                host.plan.push(Step::RenameSection(index, name.to_vec()));
+                // Without this, lld's --gc-sections drops a section that only __start_ refers to.
+                host.plan.push(Step::AddSectionFlags(index, abi::SHF_GNU_RETAIN));
+            }
+        }
     }
 }
 
+fn shares_entries(linked: &Linked<'_>) -> bool {
+    linked.group.owners().any(|unit| unit.shared_entry_section().is_some())
+}
+
+/// Returns the first section of `host` whose entries of `kind` wait for a wrapper.
+fn pending_entries(host: &Host<'_>, kind: Kind) -> Option<&'static EntrySection> {
+    host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind))
+}
+
 fn registration(linked: &Linked<'_>, entries: &[u8]) -> Registration {
-    let names = BOUNDS
-        .map(|bound| ([bound, ENTRIES_PLACEHOLDER].concat(), [bound, entries].concat()))
-        .into();
-    let kind = linked.group.flavour().kind;
-    if kind == Kind::OpenMp {
-        let images = linked
-            .fat_binary
-            .registered
-            .iter()
-            .map(|image| format!("IMAGE({},{})", image.start, image.end));
-        let mut macros = vec![format!("FATSAW_IMAGES={}", images.collect::<String>())];
-        let is_old = linked
-            .group
-            .owners()
-            .any(|unit| (1..LIBOMP_IS_A_DEPENDENCY_SINCE).contains(&unit.llvm_version));
-        macros.extend(is_old.then(|| "FATSAW_KEEP_LIBOMP".to_owned()));
-        macros.extend(shares_entries(linked).then(|| "FATSAW_SHARED_ENTRIES".to_owned()));
-        return Registration { source: OPENMP_SOURCE, macros, names };
+    let names = Vec::from(BOUNDS.map(|bound| Rename {
+        placeholder: [bound, ENTRIES_PLACEHOLDER].concat(),
+        name: [bound, entries].concat(),
+    }));
+    let flavour = linked.group.flavour();
+    if flavour.kind == Kind::OpenMp {
+        return Registration { source: OPENMP_SOURCE, macros: openmp_macros(linked), names };
     }
-    let mut macros = vec![format!("FATSAW_{}", kind.name().to_uppercase())];
-    if linked.group.flavour().entry_layout == Some(EntryLayout::Long) {
+
+    let mut macros = vec![format!("FATSAW_{}", flavour.kind.name().to_uppercase())];
+    if flavour.entry_layout == Some(EntryLayout::Long) {
         macros.push("FATSAW_LONG_ENTRIES".to_owned());
     }
     Registration { source: HIP_AND_CUDA_SOURCE, macros, names }
+}
+
+fn openmp_macros(linked: &Linked<'_>) -> Vec<String> {
+    let ranges = linked.fat_binary.registered.iter();
+    let images: String = ranges.map(|at| format!("IMAGE({},{})", at.start, at.end)).collect();
+
+    let mut macros = vec![format!("FATSAW_IMAGES={images}")];
+    if linked.group.owners().any(|unit| unit.is_known_older_than(LIBOMP_IS_A_DEPENDENCY_SINCE)) {
+        macros.push("FATSAW_KEEP_LIBOMP".to_owned());
+    }
+    if shares_entries(linked) {
+        macros.push("FATSAW_SHARED_ENTRIES".to_owned());
+    }
+    macros
 }

@@ -1,17 +1,18 @@
 //! nvcc, and clang's old driver for CUDA: the constructor of each object calls a function that the
 //! device link defines. Nothing is registered until all have called, so the wrapper pulls all in.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::registration::{Compiler, Registration};
-use super::{Host, Linked, Wrapper};
+use super::host::{Host, Owner};
+use super::linked::{Linked, Wrapper};
+use super::registration::{Compiler, Registration, Rename};
 use crate::edit::{Plan, Step};
 use crate::error::{Within, bail};
-use crate::format::elf::{Elf, Symbol};
+use crate::format::elf::{Elf, Symbol, abi};
 use crate::naming::{self, Role};
 use crate::relink::session::Session;
 use crate::relink::source::Object;
-use crate::relink::unit::Unit;
 use crate::text::show_path;
 use crate::{Container, Input, Result};
 
@@ -26,34 +27,58 @@ pub(in crate::relink) fn drop_device_links(
     let is_nvcc = |object: &&Object<'_>| {
         object.modules.iter().any(|module| module.image.container == Container::NvFatbin)
     };
-    let is_registration = |name: &[u8]| Role::of(name) == Some(Role::Registration);
-    let globals = |object: &Object<'_>, defined: bool| -> Vec<Vec<u8>> {
-        let symbols =
-            Elf::parse(&object.host).and_then(|elf| elf.symbols()).unwrap_or_default().into_iter();
-        let wanted = symbols.filter(|symbol| !symbol.is_local() && symbol.is_defined() == defined);
-        wanted.map(|symbol| symbol.name.into_owned()).collect()
-    };
-    let needed = objects.iter().filter(is_nvcc).flat_map(|object| globals(object, false));
-    let needed: HashSet<Vec<u8>> = needed.filter(|name| is_registration(name)).collect();
-    let mut kept = Vec::new();
+    let mut needed = HashSet::new();
+    for object in objects.iter().filter(is_nvcc) {
+        for symbol in global_symbols(object) {
+            if !symbol.is_defined() && is_registration(&symbol) {
+                needed.insert(symbol.name.into_owned());
+            }
+        }
+    }
+    if needed.is_empty() {
+        return Ok(());
+    }
+
     for object in std::mem::take(objects) {
-        let defined = if needed.is_empty() { Vec::new() } else { globals(&object, true) };
-        if !defined.iter().any(|name| needed.contains(name)) {
-            kept.push(object);
-        } else if defined.iter().all(|name| is_registration(name)) {
+        if is_earlier_link(&object, &needed)? {
             note(&format!(
                 "leaving out {}, which is an earlier device link of the same objects",
                 object.label
             ));
         } else {
-            bail!(
-                "{}: it holds an earlier device link of the other inputs, merged with more code; relink without that link",
-                object.label
-            );
+            objects.push(object);
         }
     }
-    *objects = kept;
     Ok(())
+}
+
+/// Whether `object` defines one of the `needed` registration functions. It is an error if it
+/// defines other symbols too, since it cannot be left out then.
+fn is_earlier_link(object: &Object<'_>, needed: &HashSet<Vec<u8>>) -> Result<bool> {
+    let mut defined = global_symbols(object);
+    defined.retain(|symbol| symbol.is_defined());
+    if !defined.iter().any(|symbol| needed.contains(&*symbol.name)) {
+        return Ok(false);
+    }
+    if !defined.iter().all(is_registration) {
+        bail!(
+            "{}: it holds an earlier device link of the other inputs, merged with more code; \
+             relink without that link",
+            object.label
+        );
+    }
+    Ok(true)
+}
+
+/// An object that is not a readable ELF file has no symbols here.
+fn global_symbols<'o>(object: &'o Object<'_>) -> Vec<Symbol<'o>> {
+    let mut symbols = Elf::parse(&object.host).and_then(|elf| elf.symbols()).unwrap_or_default();
+    symbols.retain(|symbol| !symbol.is_local());
+    symbols
+}
+
+fn is_registration(symbol: &Symbol<'_>) -> bool {
+    Role::of(&symbol.name) == Some(Role::Registration)
 }
 
 /// Edits `owners`, and returns the wrapper and any other object that the group needs.
@@ -61,114 +86,144 @@ pub(super) fn bind(
     session: &Session<'_>,
     compiler: &mut Compiler<'_>,
     linked: &Linked<'_>,
-    owners: &mut [(&Unit<'_>, Host<'_>)],
-    mut additions: Plan<'_>,
+    owners: &mut [Owner<'_, '_>],
+    mut wrapper: Plan<'_>,
 ) -> Result<Vec<Wrapper>> {
-    let mut modules = 0;
-    for (_, host) in owners.iter_mut() {
-        claim(linked, host, &mut modules, &mut additions);
+    let mut module_count = 0;
+    for owner in owners.iter_mut() {
+        redirect(linked, &mut owner.host, &mut module_count, &mut wrapper);
     }
-    let runtime = device_runtime(session, linked, owners, &mut modules, &mut additions)?;
+    let runtime = copy_device_runtime(session, linked, owners, &mut module_count, &mut wrapper)?;
+
     let registration = Registration {
         source: SOURCE,
-        macros: vec![format!("FATSAW_MODULES={modules}")],
-        names: vec![(FUNCTION_PLACEHOLDER.into(), linked.name(naming::OWN_REGISTRATION))],
+        macros: vec![format!("FATSAW_MODULES={module_count}")],
+        names: vec![Rename {
+            placeholder: FUNCTION_PLACEHOLDER.into(),
+            name: linked.name(naming::OWN_REGISTRATION),
+        }],
     };
-    let wrapper = compiler.wrapper(linked, &owners[0].1.elf, registration, additions)?;
-    Ok(std::iter::once(linked.wrapper(wrapper)).chain(runtime).collect())
+    let data = compiler.wrapper(linked, &owners[0].host.elf, registration, wrapper)?;
+    Ok(std::iter::once(linked.wrapper(data)).chain(runtime).collect())
 }
 
-/// Makes `host` register with this group alone, and hides its code from a later nvlink.
-fn claim(linked: &Linked<'_>, host: &mut Host<'_>, modules: &mut usize, wrapper: &mut Plan<'_>) {
-    // An object that `ld -r` has merged may also hold compilations that are device-linked already.
-    let pending: HashSet<Vec<u8>> = host
-        .symbols
-        .iter()
-        .filter(|symbol| !symbol.is_defined())
-        .filter_map(|symbol| {
-            Some(symbol.name.strip_prefix(naming::NV_REGISTRATION.as_bytes())?.to_vec())
-        })
-        .collect();
-    let is_pending = |symbol: &Symbol<'_>, prefix: &str| {
-        symbol.name.strip_prefix(prefix.as_bytes()).is_some_and(|id| pending.contains(id))
-    };
+/// Makes `host` register with this group alone, and adds its compilations to `module_count`.
+fn redirect(
+    linked: &Linked<'_>,
+    host: &mut Host<'_>,
+    module_count: &mut usize,
+    wrapper: &mut Plan<'_>,
+) {
+    let pending = pending_module_ids(host);
     host.rename(
-        |symbol| is_pending(symbol, naming::NV_REGISTRATION),
+        |symbol| has_id_among(symbol, naming::NV_REGISTRATION, &pending),
         |_| linked.name(naming::OWN_REGISTRATION),
     );
-    let mut number = *modules;
+
+    let mut number = *module_count;
     host.rename(
-        |symbol| is_pending(symbol, naming::NV_WRAPPER),
+        |symbol| has_id_among(symbol, naming::NV_WRAPPER, &pending),
         |_| {
             number += 1;
-            let anchor =
-                [linked.name(naming::OWN_ANCHOR), format!("_{number}").into_bytes()].concat();
+            let anchor = linked.anchor(number);
             wrapper.push(Step::RequireSymbol(anchor.clone()));
             anchor
         },
     );
-    *modules += pending.len();
+    *module_count += pending.len();
+
+    hide_from_nvlink(host);
+}
+
+/// Returns the ids of the compilations in `host` that wait for a device link. An object that
+/// `ld -r` has merged may also hold others, which are linked already.
+fn pending_module_ids(host: &Host<'_>) -> HashSet<Vec<u8>> {
+    let undefined = host.symbols.iter().filter(|symbol| !symbol.is_defined());
+    undefined
+        .filter_map(|symbol| symbol.name.strip_prefix(naming::NV_REGISTRATION.as_bytes()))
+        .map(<[u8]>::to_vec)
+        .collect()
+}
+
+fn has_id_among(symbol: &Symbol<'_>, prefix: &str, ids: &HashSet<Vec<u8>>) -> bool {
+    symbol.name.strip_prefix(prefix.as_bytes()).is_some_and(|id| ids.contains(id))
+}
+
+/// Renames the sections in which a later nvlink would find the code again.
+fn hide_from_nvlink(host: &mut Host<'_>) {
+    let mut renames = naming::NV_LINK_SECTIONS.to_vec();
     // cuobjdump crashes on an object that has this section and no fatbin that it knows.
-    let has_finished = host.elf.section_named(naming::NV_FAT_BINARY_SECTION.as_bytes()).is_some();
-    let renames = || {
-        naming::NV_LINK_SECTIONS
-            .into_iter()
-            .chain((!has_finished).then_some(naming::NV_WRAPPER_SECTION))
-    };
+    if host.elf.section_named(naming::NV_FAT_BINARY_SECTION.as_bytes()).is_none() {
+        renames.push(naming::NV_WRAPPER_SECTION);
+    }
+
     for (index, section) in host.elf.sections.iter().enumerate() {
-        let hidden = renames().find(|(name, _)| *section.name == *name.as_bytes());
-        host.plan.steps.extend(hidden.map(|(_, name)| Step::RenameSection(index, name.into())));
+        if let Some(&(_, new)) = renames.iter().find(|(old, _)| *section.name == *old.as_bytes()) {
+            host.plan.push(Step::RenameSection(index, new.into()));
+        }
     }
 }
 
-/// If nvlink took in libcudadevrt, the group's own copy of its host half, which registers its
-/// kernels and variables.
-fn device_runtime(
+/// If nvlink took in libcudadevrt, returns the group's own copy of its host half, which registers
+/// its kernels and variables.
+fn copy_device_runtime(
     session: &Session<'_>,
     linked: &Linked<'_>,
-    owners: &[(&Unit<'_>, Host<'_>)],
-    modules: &mut usize,
+    owners: &[Owner<'_, '_>],
+    module_count: &mut usize,
     wrapper: &mut Plan<'_>,
 ) -> Result<Vec<Wrapper>> {
     let Some(path) = session.cuda.device_runtime()? else { return Ok(Vec::new()) };
-    let is_own = |symbol: &Symbol<'_>| {
-        symbol.is_defined()
-            && symbol.bind == object::elf::STB_GLOBAL
-            && Role::of(&symbol.name).is_none()
-    };
-    let mut unregistered = HashSet::new();
-    for image in &linked.images {
-        unregistered.extend(
-            Elf::parse(image)?.symbols()?.into_iter().filter(is_own).map(|symbol| symbol.name),
-        );
-    }
-    for symbol in
-        owners.iter().flat_map(|(_, host)| &host.symbols).filter(|symbol| symbol.is_defined())
-    {
-        unregistered.remove(&*symbol.name);
-    }
-    let (library, mut copies) = (Input::open(&path)?, Vec::new());
+    let unregistered = unregistered_definitions(linked, owners)?;
+
+    let library = Input::open(&path)?;
+    let mut copies = Vec::new();
     for member in library.members()? {
         let elf = Elf::parse(member.data).within(|| member)?;
-        let mut host =
-            Host { symbols: elf.symbols().within(|| member)?, elf, plan: Plan::default() };
-        if !host.symbols.iter().any(|symbol| is_own(symbol) && unregistered.contains(&*symbol.name))
-        {
+        let symbols = elf.symbols().within(|| member)?;
+        let is_needed = symbols
+            .iter()
+            .any(|symbol| is_ordinary_definition(symbol) && unregistered.contains(&*symbol.name));
+        if !is_needed {
             continue;
         }
-        if host.elf.header.e_machine != owners[0].1.elf.header.e_machine {
+        if elf.header.e_machine != owners[0].host.elf.header.e_machine {
             bail!(
                 "{} is for another host machine; give --cuda a toolkit for that of the objects",
                 show_path(&path)
             );
         }
-        claim(linked, &mut host, modules, wrapper);
-        host.rename(is_own, |symbol| [&symbol.name[..], &linked.name("")].concat());
-        let data = host.plan.apply(&host.elf).within(|| member)?.data.to_vec();
+
+        let mut host = Host { elf, symbols, plan: Plan::default() };
+        redirect(linked, &mut host, module_count, wrapper);
+        host.rename(is_ordinary_definition, |symbol| [&symbol.name[..], &linked.name("")].concat());
         copies.push(Wrapper {
             name: format!("fatsaw-{}-cudadevrt-{}.o", linked.tag, copies.len()),
-            data,
+            data: host.plan.apply(&host.elf).within(|| member)?.data.to_vec(),
         });
     }
     Ok(copies)
+}
+
+/// Returns the names that the images define and no host object of the group does.
+fn unregistered_definitions<'l>(
+    linked: &'l Linked<'_>,
+    owners: &[Owner<'_, '_>],
+) -> Result<HashSet<Cow<'l, [u8]>>> {
+    let mut names = HashSet::new();
+    for image in &linked.images {
+        let symbols = Elf::parse(image)?.symbols()?.into_iter();
+        names.extend(symbols.filter(is_ordinary_definition).map(|symbol| symbol.name));
+    }
+    for symbol in owners.iter().flat_map(|owner| &owner.host.symbols) {
+        if symbol.is_defined() {
+            names.remove(&*symbol.name);
+        }
+    }
+    Ok(names)
+}
+
+/// Whether `symbol` is a strong definition that plays no part in registration.
+fn is_ordinary_definition(symbol: &Symbol<'_>) -> bool {
+    symbol.is_defined() && symbol.bind == abi::STB_GLOBAL && Role::of(&symbol.name).is_none()
 }

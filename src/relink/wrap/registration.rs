@@ -2,8 +2,9 @@
 //! names.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use super::Linked;
+use super::linked::Linked;
 use crate::Result;
 use crate::device_link::{Argument, Batch, Recipe};
 use crate::edit::{Plan, Step};
@@ -11,7 +12,7 @@ use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
 use crate::naming;
 use crate::relink::session::Session;
-use crate::toolchain::{self, LlvmTool};
+use crate::toolchain::{self, LlvmTool, Tool};
 
 /// What every source calls its group's fat binary.
 const FAT_BINARY_PLACEHOLDER: &[u8] = b"fatsaw_fat_binary";
@@ -20,14 +21,25 @@ const FAT_BINARY_PLACEHOLDER: &[u8] = b"fatsaw_fat_binary";
 pub(super) struct Registration {
     pub source: &'static str,
     pub macros: Vec<String>,
-    /// Symbols of the source, and what they become.
-    pub names: Vec<(Vec<u8>, Vec<u8>)>,
+    pub names: Vec<Rename>,
+}
+
+/// A symbol of the source, and the name that it gets in one wrapper.
+pub(super) struct Rename {
+    pub placeholder: Vec<u8>,
+    pub name: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Compilation {
+    source: &'static str,
+    flags: Vec<String>,
 }
 
 pub(super) struct Compiler<'r> {
     session: &'r Session<'r>,
-    /// By source and flags. The many groups of a split library differ only in names.
-    compiled: HashMap<(&'static str, Vec<String>), Vec<u8>>,
+    /// The many groups of a split library differ only in names, so they share one compilation.
+    compiled: HashMap<Compilation, Vec<u8>>,
 }
 
 impl<'r> Compiler<'r> {
@@ -35,7 +47,7 @@ impl<'r> Compiler<'r> {
         Self { session, compiled: HashMap::new() }
     }
 
-    /// The wrapper of `linked`, for the machine of `host`, with `additions` made to it.
+    /// Returns the wrapper of `linked`, for the machine of `host`, with `additions` made to it.
     pub fn wrapper(
         &mut self,
         linked: &Linked<'_>,
@@ -43,69 +55,93 @@ impl<'r> Compiler<'r> {
         mut registration: Registration,
         additions: Plan<'_>,
     ) -> Result<Vec<u8>> {
-        registration
-            .names
-            .push((FAT_BINARY_PLACEHOLDER.into(), linked.name(naming::OWN_FAT_BINARY)));
+        registration.names.push(Rename {
+            placeholder: FAT_BINARY_PLACEHOLDER.into(),
+            name: linked.name(naming::OWN_FAT_BINARY),
+        });
         let llvm_version = linked.group.owners().map(|unit| unit.llvm_version).max().unwrap_or(0);
-        let elf = Elf::parse(self.compile(&registration, host, llvm_version)?)?;
+        let elf = Elf::parse(self.compile_once(&registration, host, llvm_version)?)?;
+
         let mut plan = Plan::default();
         for (index, symbol) in elf.symbols()?.iter().enumerate() {
-            let name =
-                registration.names.iter().find(|(placeholder, _)| *symbol.name == **placeholder);
-            plan.steps.extend(name.map(|(_, name)| Step::RenameSymbol(index, name.clone())));
+            let mut renames = registration.names.iter();
+            if let Some(rename) = renames.find(|rename| *symbol.name == *rename.placeholder) {
+                plan.push(Step::RenameSymbol(index, rename.name.clone()));
+            }
         }
         plan.steps.extend(additions.steps);
         Ok(plan.apply(&elf)?.data.to_vec())
     }
 
-    fn compile(
+    fn compile_once(
         &mut self,
         registration: &Registration,
         host: &Elf<'_>,
         llvm_version: u32,
     ) -> Result<&[u8]> {
-        const OUTPUT: &str = "registration.o";
         let triple = host_triple(host)?;
         let mut flags: Vec<String> =
             registration.macros.iter().map(|definition| format!("-D{definition}")).collect();
         // Code without these marks would turn the protection off for the whole program.
-        flags.extend(match host.header.e_machine {
-            abi::EM_X86_64 => Some("-fcf-protection=full".to_owned()),
-            abi::EM_AARCH64 => Some("-mbranch-protection=standard".to_owned()),
-            _ => None,
-        });
-        let key = (registration.source, flags);
-        if !self.compiled.contains_key(&key) {
-            let mut arguments: Vec<Argument> =
-                ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(Argument::from).into();
-            // Any compiler will do, so the objects' own is only preferred. Users of nvcc may have
-            // no clang.
-            let clang = |version| self.session.llvm.find(LlvmTool::Clang, version);
-            let compiler = match clang(llvm_version).or_else(|error| clang(0).map_err(|_| error)) {
-                Ok(clang) => {
-                    arguments.push(format!("--target={triple}").into());
-                    Ok(clang)
-                }
-                Err(error) => {
-                    toolchain::system_compiler().filter(|_| is_this_machine(triple)).ok_or(error)
-                }
-            };
-            let mut recipe = Recipe::new("compiling the registration code".to_owned(), OUTPUT);
-            let source = recipe.add_file(
-                b"registration",
-                "c",
-                "registration.c",
-                registration.source.as_bytes(),
-            );
-            arguments.extend(key.1.iter().map(Argument::from));
-            arguments.extend([Argument::file(&source), "-o".into(), Argument::file(OUTPUT)]);
-            recipe.add_step(
-                compiler.within(|| "the registration code needs a C compiler")?,
-                arguments,
-            );
-            self.compiled.insert(key.clone(), self.session.executor.run_one(Batch::Local, recipe)?);
+        match host.header.e_machine {
+            abi::EM_X86_64 => flags.push("-fcf-protection=full".to_owned()),
+            abi::EM_AARCH64 => flags.push("-mbranch-protection=standard".to_owned()),
+            _ => {}
         }
-        Ok(&self.compiled[&key])
+
+        let compilation = Compilation { source: registration.source, flags };
+        if !self.compiled.contains_key(&compilation) {
+            let object = self.compile(&compilation, triple, llvm_version)?;
+            self.compiled.insert(compilation.clone(), object);
+        }
+        Ok(&self.compiled[&compilation])
+    }
+
+    fn compile(
+        &self,
+        compilation: &Compilation,
+        triple: &str,
+        llvm_version: u32,
+    ) -> Result<Vec<u8>> {
+        const OUTPUT: &str = "registration.o";
+        let (compiler, target_flag) = self
+            .find_compiler(triple, llvm_version)
+            .within(|| "the registration code needs a C compiler")?;
+
+        let mut recipe = Recipe::new("compiling the registration code".to_owned(), OUTPUT);
+        let text = compilation.source.as_bytes();
+        let source = recipe.add_file(b"registration", "c", "registration.c", text);
+
+        let mut arguments: Vec<Argument> =
+            ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(Argument::from).into();
+        arguments.extend(target_flag);
+        arguments.extend(compilation.flags.iter().map(Argument::from));
+        arguments.extend([Argument::file(&source), "-o".into(), Argument::file(OUTPUT)]);
+        recipe.add_step(compiler, arguments);
+        self.session.executor.run_one(Batch::Local, recipe)
+    }
+
+    /// Returns a C compiler, and the flag that it needs to compile for `triple`. Any compiler will
+    /// do, so the objects' own is only preferred. Users of nvcc may have no clang at all.
+    fn find_compiler(
+        &self,
+        triple: &str,
+        llvm_version: u32,
+    ) -> Result<(Arc<Tool>, Option<Argument>)> {
+        let target_flag = Some(format!("--target={triple}").into());
+        let error = match self.session.llvm.find(LlvmTool::Clang, llvm_version) {
+            Ok(clang) => return Ok((clang, target_flag)),
+            Err(error) => error,
+        };
+        if let Ok(any_clang) = self.session.llvm.find(LlvmTool::Clang, 0) {
+            return Ok((any_clang, target_flag));
+        }
+        if is_this_machine(triple)
+            && let Some(gcc) = toolchain::system_compiler()
+        {
+            return Ok((gcc, None));
+        }
+        Err(error)
     }
 }
 

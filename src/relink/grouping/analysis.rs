@@ -1,131 +1,42 @@
-//! Decides which units go into one image.
-//!
-//! Each image has its own copy of all that is in it, and images cannot call each other. So two
-//! units are joined if the code that one needs refers to a definition in the other. The exception
-//! is an inline function or a template, of which each unit may keep its own copy.
+//! Walks the bitcode for one device from its entry points, to find which units need each other.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use super::device::Device;
-use super::unit::{Flavour, Unit};
-use crate::device_graph::{DisjointSets, Graph, NodeId, NodeMap, Reason, Scope, Walker};
+use super::ties::{Demands, Tie, UnitId, Use, with_ids};
+use crate::Result;
+use crate::device_graph::{Graph, NodeId, NodeMap, Reason, Scope, Walker};
 use crate::error::bail;
 use crate::format::bitcode::{Entity, Linkage};
+use crate::relink::device::Device;
+use crate::relink::unit::Unit;
 use crate::text::demangle;
-use crate::{Result, parallel};
 
-/// A unit's position among those that are grouped.
-pub(super) type UnitIndex = usize;
+pub(super) fn demands_of<'f>(units: &'f [Unit<'f>], device: &Device) -> Result<Demands<'f>> {
+    let mut analysis = Analysis::new(units, device);
+    analysis.refuse_duplicates()?;
 
-/// The unit `from` needs the unit `to`, because of `symbol`.
-#[derive(Clone, Copy)]
-pub(super) struct Tie<'f> {
-    pub reason: Reason,
-    pub symbol: &'f [u8],
-    pub from: UnitIndex,
-    pub to: UnitIndex,
+    analysis.find_unreadable();
+    analysis.find_copies();
+    analysis.walk_from_roots();
+
+    analysis.tie_function_pointers();
+    analysis.tie_users_of_undefined();
+    analysis.tie_dynamic_lds();
+    analysis.tie_unreached_references();
+    Ok(analysis.demands)
 }
 
-/// A symbol, and the unit whose code uses it.
-#[derive(Clone, Copy)]
-pub(super) struct Use<'f> {
-    pub symbol: &'f [u8],
-    pub unit: UnitIndex,
+/// Returns the units that need an image whatever the walk finds. Code that is not bitcode is among
+/// them, since only a linker can link it or refuse it.
+pub(super) fn always_linked<'f>(units: &'f [Unit<'f>]) -> impl Iterator<Item = UnitId> {
+    with_ids(units).filter(|(_, unit)| unit.registers || !unit.is_all_bitcode()).map(|(id, _)| id)
 }
 
-/// The units of one fat binary.
-pub(super) struct Members<'f> {
-    pub units: Vec<UnitIndex>,
-    /// One for each unit but the first.
-    pub ties: Vec<Tie<'f>>,
-    /// For each device, what the units need and no input defines.
-    pub undefined: Vec<Vec<Use<'f>>>,
-}
-
-/// What the code for one device demands.
-#[derive(Default)]
-struct Demands<'f> {
-    ties: Vec<Tie<'f>>,
-    undefined: Vec<Use<'f>>,
-    /// The units that have kernels, constructors or variables for the host.
-    with_entry_points: Vec<UnitIndex>,
-    /// The first unit of each flavour whose references cannot all be read, with the cause.
-    unreadable: BTreeMap<Flavour, Use<'f>>,
-}
-
-/// Groups `units`, which are of one kind. Without `split`, all of one flavour stay together. Units
-/// that no kernel needs are in no group.
-pub(super) fn group<'f>(
-    units: &'f [Unit<'f>],
-    devices: &[Device],
-    split: bool,
-) -> Result<Vec<Members<'f>>> {
-    let demands = parallel::try_map(devices, |device| Ok(Analysis::new(units, device)?.run()))?;
-
-    let mut sets = DisjointSets::new(units.len());
-    let mut ties = Vec::new();
-    if split {
-        ties.extend(inseparable(units, &demands));
-    } else {
-        let mut first_of_flavour = HashMap::new();
-        for (index, unit) in units.iter().enumerate() {
-            sets.unite(index, *first_of_flavour.entry(unit.flavour).or_insert(index));
-        }
-    }
-    ties.extend(demands.iter().flat_map(|demands| &demands.ties));
-    // Only the first tie between two sets is reported, and a call says the least about them.
-    ties.sort_by_key(|tie| tie.reason == Reason::Call);
-    ties.retain(|tie| sets.unite(tie.from, tie.to));
-
-    let mut groups = BTreeMap::new();
-    let entry_points = demands.iter().flat_map(|demands| &demands.with_entry_points).copied();
-    for unit in entry_points.chain((0..units.len()).filter(|&unit| needs_image(&units[unit]))) {
-        groups.entry(sets.find(unit)).or_insert_with(|| Members {
-            units: Vec::new(),
-            ties: Vec::new(),
-            undefined: vec![Vec::new(); devices.len()],
-        });
-    }
-    for unit in 0..units.len() {
-        groups.entry(sets.find(unit)).and_modify(|group| group.units.push(unit));
-    }
-    for tie in ties {
-        groups.entry(sets.find(tie.from)).and_modify(|group| group.ties.push(tie));
-    }
-    for (device, demands) in demands.iter().enumerate() {
-        for &used in &demands.undefined {
-            groups.entry(sets.find(used.unit)).and_modify(|it| it.undefined[device].push(used));
-        }
-    }
-    Ok(groups.into_values().collect())
-}
-
-/// What the graph says nothing about must reach a linker, which links it or refuses it.
-fn needs_image(unit: &Unit<'_>) -> bool {
-    unit.registers || !unit.is_all_bitcode()
-}
-
-/// The ties that hold whatever the code refers to.
-fn inseparable<'f>(units: &'f [Unit<'f>], demands: &[Demands<'f>]) -> Vec<Tie<'f>> {
-    let (mut ties, mut first_with_two_languages) = (Vec::new(), HashMap::new());
-    for (from, unit) in units.iter().enumerate() {
-        let unreadable = demands.iter().find_map(|demands| demands.unreadable.get(&unit.flavour));
-        if let Some(&Use { symbol, unit: to }) = unreadable {
-            ties.push(Tie { reason: Reason::Unreadable, symbol, from, to });
-        } else if let Some(section) = unit.shared_entry_section() {
-            let to = *first_with_two_languages.entry(unit.flavour).or_insert(from);
-            ties.push(Tie { reason: Reason::SharedEntries, symbol: section.as_bytes(), from, to });
-        }
-    }
-    ties
-}
-
-/// The walk over all bitcode for one device.
 struct Analysis<'f> {
     units: &'f [Unit<'f>],
     graph: Graph<'f>,
-    /// For each module of the graph.
-    unit_of_module: Vec<UnitIndex>,
+    /// The unit of each module of the graph.
+    unit_of_module: Vec<UnitId>,
     /// For each prevailing definition, those of the same symbol that other units may keep instead.
     copies: NodeMap<Vec<NodeId>>,
     indirect_callers: Vec<Use<'f>>,
@@ -134,29 +45,20 @@ struct Analysis<'f> {
 }
 
 impl<'f> Analysis<'f> {
-    fn new(units: &'f [Unit<'f>], device: &Device) -> Result<Self> {
+    fn new(units: &'f [Unit<'f>], device: &Device) -> Self {
         // Units of different flavours never share an image, so each prefers definitions of its own.
         let (mut modules, mut unit_of_module) = (Vec::new(), Vec::new());
         let mut first_of_flavour = HashMap::new();
-        for (index, unit) in units.iter().enumerate() {
-            let scope = Scope(*first_of_flavour.entry(unit.flavour).or_insert(index));
-            for facts in unit.parts_for(device).into_iter().flat_map(|part| &part.facts) {
-                modules.push((facts, scope));
-                unit_of_module.push(index);
+        for (id, unit) in with_ids(units) {
+            let scope = Scope(*first_of_flavour.entry(unit.flavour).or_insert(id.0));
+            for module in unit.parts_for(device).into_iter().flat_map(|part| &part.bitcode) {
+                modules.push((module, scope));
+                unit_of_module.push(id);
             }
         }
 
         let graph = Graph::new(modules);
-        if let Some(&[first, second, ..]) = graph.duplicates().next() {
-            let [a, b] =
-                [first, second].map(|it| units[unit_of_module[graph.module_of(it).0]].label());
-            bail!(
-                "the device symbol {} is defined by both {a} and {b}; remove one definition, or \
-                 make both inline or static",
-                demangle(graph.global(first).name)
-            );
-        }
-        Ok(Self {
+        Self {
             units,
             copies: graph.node_map(Vec::new()),
             graph,
@@ -164,13 +66,23 @@ impl<'f> Analysis<'f> {
             indirect_callers: Vec::new(),
             addresses_taken: Vec::new(),
             demands: Demands::default(),
-        })
+        }
     }
 
-    fn run(mut self) -> Demands<'f> {
-        self.find_unreadable();
-        self.find_copies();
+    fn refuse_duplicates(&self) -> Result<()> {
+        if let Some(&[first, second, ..]) = self.graph.duplicates().next() {
+            bail!(
+                "the device symbol {} is defined by both {} and {}; remove one definition, or \
+                 make both inline or static",
+                demangle(self.graph.global(first).name),
+                self.units[self.unit_of(first)].label(),
+                self.units[self.unit_of(second)].label()
+            );
+        }
+        Ok(())
+    }
 
+    fn walk_from_roots(&mut self) {
         let mut roots = Vec::new();
         for module in self.graph.modules() {
             let of_module = self.graph.roots(module);
@@ -180,15 +92,9 @@ impl<'f> Analysis<'f> {
             roots.extend(of_module);
         }
         Walker::new(&self.graph).walk(roots, |node, pending| self.visit(node, pending));
-
-        self.tie_function_pointers();
-        self.tie_users_of_undefined();
-        self.tie_dynamic_lds();
-        self.tie_unreached_references();
-        self.demands
     }
 
-    fn unit_of(&self, node: NodeId) -> UnitIndex {
+    fn unit_of(&self, node: NodeId) -> UnitId {
         self.unit_of_module[self.graph.module_of(node).0]
     }
 
@@ -196,16 +102,16 @@ impl<'f> Analysis<'f> {
         Use { symbol: self.graph.global(node).name, unit: self.unit_of(node) }
     }
 
-    fn tie(&mut self, reason: Reason, from: UnitIndex, to: Use<'f>) {
+    fn tie(&mut self, reason: Reason, from: UnitId, to: Use<'f>) {
         if from != to.unit {
             self.demands.ties.push(Tie { reason, symbol: to.symbol, from, to: to.unit });
         }
     }
 
     fn find_unreadable(&mut self) {
-        let not_bitcode = (0..self.units.len())
-            .filter(|&unit| !self.units[unit].is_all_bitcode())
-            .map(|unit| (unit, "device code that is not bitcode"));
+        let not_bitcode = with_ids(self.units)
+            .filter(|(_, unit)| !unit.is_all_bitcode())
+            .map(|(id, _)| (id, "device code that is not bitcode"));
         let with_hidden_references = self.graph.modules().filter_map(|module| {
             Some((self.unit_of_module[module.0], self.graph.hidden_references(module)?))
         });
@@ -268,18 +174,22 @@ impl<'f> Analysis<'f> {
         if self.graph.has_body(node) {
             self.visit_body(node);
         }
-        let first = self.graph.global(definition);
-        let reason = if first.is_state() {
+        let reason = self.reason_to_share(node, definition);
+        self.tie(reason, self.unit_of(node), self.use_of(definition));
+    }
+
+    /// Says why `node` must be in the image of the `definition` that it resolves to.
+    fn reason_to_share(&self, node: NodeId, definition: NodeId) -> Reason {
+        let (own, prevailing) = (self.graph.global(node), self.graph.global(definition));
+        if prevailing.is_state() {
             Reason::SharedVariable
-        } else if first.entity == Entity::Kernel {
+        } else if prevailing.entity == Entity::Kernel {
             Reason::Kernel
-        } else if first.linkage == Linkage::Weak && self.graph.global(node).is_exported_definition()
-        {
+        } else if prevailing.linkage == Linkage::Weak && own.is_exported_definition() {
             Reason::WeakDefinition
         } else {
             Reason::Call
-        };
-        self.tie(reason, self.unit_of(node), self.use_of(definition));
+        }
     }
 
     /// Finds where the code of `node` treats a function or a constant as more than its contents.
@@ -346,27 +256,29 @@ impl<'f> Analysis<'f> {
                     && self.graph.global(node).linkage == Linkage::Undefined
                     && self.graph.scope_of(definition) == self.graph.scope_of(node)
                 {
-                    needs[self.unit_of(node)].push(self.use_of(definition));
+                    needs[self.unit_of(node).0].push(self.use_of(definition));
                 }
             }
         }
 
         let mut linked = self.demands.with_entry_points.clone();
-        linked.extend((0..self.units.len()).filter(|&unit| needs_image(&self.units[unit])));
+        linked.extend(always_linked(self.units));
         linked.extend(self.demands.ties.iter().flat_map(|tie| [tie.from, tie.to]));
         while let Some(unit) = linked.pop() {
-            for needed in std::mem::take(&mut needs[unit]) {
+            for needed in std::mem::take(&mut needs[unit.0]) {
                 self.tie(Reason::Call, unit, needed);
                 linked.push(needed.unit);
             }
         }
     }
 
-    /// A library that the linker adds may define such a symbol, and nothing is known about it.
+    /// A library that the linker adds may define an undefined symbol. That could be a variable, so
+    /// all its users share an image.
     fn tie_users_of_undefined(&mut self) {
         let mut first_users = HashMap::new();
         for used in self.demands.undefined.clone() {
-            self.tie(Reason::Undefined, used.unit, *first_users.entry(used.symbol).or_insert(used));
+            let first = *first_users.entry(used.symbol).or_insert(used);
+            self.tie(Reason::Undefined, used.unit, first);
         }
     }
 }

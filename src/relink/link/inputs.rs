@@ -1,0 +1,72 @@
+//! What one image is linked from, and what the linkers of all vendors ask about that.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::device_link::Recipe;
+use crate::error::Within;
+use crate::format::bitcode;
+use crate::relink::device::Device;
+use crate::relink::group::{Group, PlannedImage};
+use crate::relink::session::Session;
+use crate::relink::unit::{Unit, UnitPart};
+use crate::toolchain::{LlvmTool, Tool};
+
+/// What the linked image is called in the work folder.
+pub(super) const OUTPUT: &str = "image";
+
+pub(super) struct Inputs<'r, 'f> {
+    pub group: &'r Group<'f>,
+    pub image: &'r PlannedImage<'f>,
+    pub device: &'r Device,
+    /// In the order of the link.
+    pub parts: &'r [UnitPart<'f>],
+}
+
+impl<'f> Inputs<'_, 'f> {
+    /// Names the image in messages.
+    pub fn subject(&self) -> String {
+        format!("{} for {}", self.group.label(), self.device)
+    }
+
+    pub fn empty_recipe(&self) -> Recipe<'f> {
+        Recipe::new(format!("the device link of {}", self.subject()), OUTPUT)
+    }
+
+    pub fn bitcode_modules(&self) -> impl Iterator<Item = &'f bitcode::Module<'f>> {
+        self.parts.iter().filter_map(|input| input.part.bitcode.as_ref())
+    }
+
+    /// Whether a module needs a symbol that is `wanted`, and that no module defines.
+    pub fn needs_any(&self, wanted: impl Fn(&[u8]) -> bool) -> bool {
+        let symbols = self.parts.iter().flat_map(|input| input.part.symbols());
+        let (mut defined, mut needed) = (HashSet::new(), HashSet::new());
+        for symbol in symbols.filter(|symbol| wanted(symbol.name)) {
+            if symbol.defined {
+                defined.insert(symbol.name);
+            } else {
+                needed.insert(symbol.name);
+            }
+        }
+        !needed.is_subset(&defined)
+    }
+
+    /// Finds an LLVM tool that reads all the bitcode, and is its producer's own if possible.
+    pub fn llvm_tool(&self, session: &Session<'_>, tool: LlvmTool) -> Result<Arc<Tool>> {
+        let newest = self.newest_unit();
+        let release = newest.bitcode_modules().find_map(|module| module.release.as_deref());
+        session.llvm.find_release(tool, newest.llvm_version, release).within(|| newest.label())
+    }
+
+    /// The first unit from the newest LLVM, which decides what tools are new enough.
+    pub fn newest_unit(&self) -> &'f Unit<'f> {
+        let mut newest = self.parts[0].unit;
+        for input in self.parts {
+            if input.unit.llvm_version > newest.llvm_version {
+                newest = input.unit;
+            }
+        }
+        newest
+    }
+}
