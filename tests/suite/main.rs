@@ -5,6 +5,7 @@
 mod stored;
 mod support;
 
+mod architecture;
 mod bench;
 mod build_systems;
 mod checks;
