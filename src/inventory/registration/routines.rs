@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Location, View};
+use super::view::{Location, TABLE_OF_CONTENTS, View};
 use crate::Result;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Home, Symbol, abi};
@@ -27,12 +27,13 @@ const LISTERS: [&str; 5] = [
 
 /// The registration code of one compilation.
 pub(super) struct Routine<'a> {
-    /// In the order of the constructor's code, and then of its lister's.
+    /// What the constructor refers to, in the order of its code, and then what its lister does.
     pub references: Vec<Location<'a>>,
     /// Whether all its code was found and understood.
     pub is_complete: bool,
+    /// It takes its names from an entry section.
     pub walks_entries: bool,
-    /// Empty unless it is x86-64 code.
+    /// The calls are read only from x86-64 code.
     pub calls: Vec<Call<'a>>,
 }
 
@@ -43,80 +44,131 @@ pub(super) struct Call<'a> {
     pub constants: Constants,
 }
 
+/// A constructor or a lister.
 struct Function<'a> {
     start: Spot,
     size: u64,
-    /// Counts the file symbols before it.
-    source_file: usize,
+    source_file: SourceFile,
     is_constructor: bool,
     walks_entries: bool,
-    references: Option<Vec<Location<'a>>>,
-    /// Where in the function each of its references is.
-    offsets: Vec<u64>,
+    /// It is `None` if the code could not be read.
+    references: Option<Vec<Reference<'a>>>,
 }
 
-pub(super) fn routines<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
-    let mut functions = functions(view);
+/// The number of `STT_FILE` symbols in front of a symbol. It tells compilations apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SourceFile(usize);
+
+struct Reference<'a> {
+    /// Where in its function the reference is.
+    offset: u64,
+    to: Location<'a>,
+}
+
+impl<'a> Routine<'a> {
+    /// Returns the places in its own file that it refers to.
+    pub fn spots(&self) -> impl Iterator<Item = Spot> {
+        self.references.iter().filter_map(Location::spot)
+    }
+
+    /// Returns the global symbols that it refers to. Only the code of an object has any.
+    pub fn symbols(&self) -> impl Iterator<Item = &[u8]> {
+        self.references.iter().filter_map(|location| match location {
+            Location::Symbol(name) => Some(&**name),
+            Location::Here(_) => None,
+        })
+    }
+
+    fn of_constructor(view: &View<'_, 'a>, constructor: &Function<'a>) -> Self {
+        let mut routine = Self {
+            references: Vec::new(),
+            is_complete: true,
+            walks_entries: constructor.walks_entries,
+            calls: Vec::new(),
+        };
+        routine.add(view, constructor);
+        routine
+    }
+
+    fn add(&mut self, view: &View<'_, 'a>, function: &Function<'a>) {
+        self.is_complete &= function.references.is_some();
+        self.calls.extend(calls(view, function));
+        self.references.extend(function.references().map(|reference| reference.to.clone()));
+    }
+}
+
+impl<'a> Function<'a> {
+    fn references(&self) -> impl Iterator<Item = &Reference<'a>> {
+        self.references.iter().flatten()
+    }
+
+    fn contains(&self, spot: Spot) -> bool {
+        spot.section == self.start.section
+            && spot.offset.checked_sub(self.start.offset).is_some_and(|offset| offset < self.size)
+    }
+}
+
+pub(super) fn read<'a>(view: &View<'_, 'a>) -> Result<Vec<Routine<'a>>> {
+    let mut functions = find_functions(view);
     if view.elf.is_relocatable() {
         read_relocations(view, &mut functions)?;
     } else {
         for function in &mut functions {
-            if let Some((offsets, references)) = read_instructions(view, function) {
-                (function.offsets, function.references) = (offsets, Some(references));
-            }
+            function.references = read_instructions(view, function);
         }
     }
-    let (constructors, listers): (Vec<_>, Vec<_>) =
-        functions.into_iter().partition(|function| function.is_constructor);
-    let (mut user_of, mut in_file) = (HashMap::new(), HashMap::<usize, Vec<usize>>::new());
-    for (index, constructor) in constructors.iter().enumerate() {
-        user_of.extend(
-            constructor.references.iter().flatten().map(|location| (location.clone(), index)),
-        );
-        in_file.entry(constructor.source_file).or_default().push(index);
-    }
-    let routine = |function: Function<'a>| Routine {
-        calls: calls(view, &function),
-        is_complete: function.references.is_some(),
-        walks_entries: function.walks_entries,
-        references: function.references.unwrap_or_default(),
-    };
-    let mut routines: Vec<Routine<'a>> = constructors.into_iter().map(routine).collect();
-    for lister in listers {
-        // A call within a section has no relocation.
-        let only_one_beside =
-            in_file.get(&lister.source_file).filter(|beside| beside.len() == 1).map(|one| one[0]);
-        match user_of.get(&Location::Here(lister.start)).copied().or(only_one_beside) {
-            Some(user) => {
-                routines[user].is_complete &= lister.references.is_some();
-                routines[user].calls.extend(calls(view, &lister));
-                routines[user].references.extend(lister.references.into_iter().flatten());
-            }
-            None => {
-                let suspects = in_file.remove(&lister.source_file).unwrap_or_default();
-                suspects.into_iter().for_each(|suspect| routines[suspect].is_complete = false);
-            }
-        }
-    }
-    Ok(routines)
+    Ok(join_listers_to_constructors(view, &functions))
 }
 
-/// Sorted by where they lie.
-fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
-    let (mut functions, mut source_file) = (Vec::new(), 0);
+fn join_listers_to_constructors<'a>(
+    view: &View<'_, 'a>,
+    functions: &[Function<'a>],
+) -> Vec<Routine<'a>> {
+    // The maps hold positions in `routines`.
+    let mut routines = Vec::new();
+    let mut user_of = HashMap::new();
+    let mut in_file: HashMap<SourceFile, Vec<usize>> = HashMap::new();
+    for constructor in functions.iter().filter(|function| function.is_constructor) {
+        for spot in constructor.references().filter_map(|reference| reference.to.spot()) {
+            user_of.insert(spot, routines.len());
+        }
+        in_file.entry(constructor.source_file).or_default().push(routines.len());
+        routines.push(Routine::of_constructor(view, constructor));
+    }
+
+    for lister in functions.iter().filter(|function| !function.is_constructor) {
+        if let Some(&user) = user_of.get(&lister.start) {
+            routines[user].add(view, lister);
+        } else if let Some(&[only]) = in_file.get(&lister.source_file).map(Vec::as_slice) {
+            // A call within one section has no relocation, but no other constructor can make it.
+            routines[only].add(view, lister);
+        } else {
+            // Any constructor of the source file may be the one that lacks these names.
+            for suspect in in_file.remove(&lister.source_file).unwrap_or_default() {
+                routines[suspect].is_complete = false;
+            }
+        }
+    }
+    routines
+}
+
+/// Returns the constructors and the listers, sorted by where they lie.
+fn find_functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
+    let mut functions = Vec::new();
+    let mut source_file = SourceFile(0);
     for symbol in view.symbols {
-        source_file += usize::from(symbol.kind == abi::STT_FILE);
+        if symbol.kind == abi::STT_FILE {
+            source_file.0 += 1;
+        }
         if symbol.kind != abi::STT_FUNC {
             continue;
         }
-        // nvcc's are static C++ functions. Link-time optimisation appends numbers.
-        let mangled = symbol.name.strip_prefix(b"_ZL");
-        let name = mangled.map_or(&*symbol.name, |rest| rest.get(2..).unwrap_or_default());
-        let is_among =
-            |names: &[&str]| names.iter().any(|known| name.starts_with(known.as_bytes()));
-        let walks_entries = is_among(&WALKING_CONSTRUCTORS);
-        let is_constructor = walks_entries || is_among(&CONSTRUCTORS);
-        if let Some(start) = view.spot_of(symbol).filter(|_| is_constructor || is_among(&LISTERS)) {
+
+        let walks_entries = is_among(&symbol.name, &WALKING_CONSTRUCTORS);
+        let is_constructor = walks_entries || is_among(&symbol.name, &CONSTRUCTORS);
+        if (is_constructor || is_among(&symbol.name, &LISTERS))
+            && let Some(start) = view.spot_of(symbol)
+        {
             functions.push(Function {
                 start,
                 size: symbol.size,
@@ -124,7 +176,6 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
                 is_constructor,
                 walks_entries,
                 references: None,
-                offsets: Vec::new(),
             });
         }
     }
@@ -133,12 +184,19 @@ fn functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
     functions
 }
 
+/// Only the start of `symbol` counts, since link-time optimisation appends numbers. nvcc's
+/// functions are static C++ functions, whose names follow `_ZL` and a length of two digits.
+fn is_among(symbol: &[u8], names: &[&str]) -> bool {
+    let unmangled = match symbol.strip_prefix(b"_ZL") {
+        Some(rest) => rest.get(2..).unwrap_or_default(),
+        None => symbol,
+    };
+    names.iter().any(|name| unmangled.starts_with(name.as_bytes()))
+}
+
 fn code_of<'v>(view: &'v View<'_, '_>, function: &Function<'_>) -> Option<&'v [u8]> {
-    let start = function.start;
-    view.elf.sections[start.section]
-        .data
-        .get(start.offset as usize..)?
-        .get(..function.size as usize)
+    let section = &view.elf.sections[function.start.section];
+    section.data.get(function.start.offset as usize..)?.get(..function.size as usize)
 }
 
 fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
@@ -147,15 +205,14 @@ fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
         return calls;
     }
 
-    let locations = function.references.iter().flatten().cloned();
-    let mut references = function.offsets.iter().copied().zip(locations).peekable();
+    let mut references = function.references().peekable();
     for site in x86_64::calls(code_of(view, function).unwrap_or_default()) {
         let mut call = Call { callee: None, operands: Vec::new(), constants: site.constants };
-        while let Some((offset, location)) = references.next_if(|it| it.0 < site.range.end) {
-            if site.range.contains(&offset) {
-                call.callee = Some(location);
+        while let Some(reference) = references.next_if(|it| it.offset < site.range.end) {
+            if site.range.contains(&reference.offset) {
+                call.callee = Some(reference.to.clone());
             } else {
-                call.operands.push(location);
+                call.operands.push(reference.to.clone());
             }
         }
         calls.push(call);
@@ -163,23 +220,26 @@ fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
     calls
 }
 
-/// Returns the function's references, and where in it each one is.
+/// A linked file has no relocations for its code, so the instructions have to be decoded.
 fn read_instructions<'a>(
     view: &View<'_, 'a>,
     function: &Function<'a>,
-) -> Option<(Vec<u64>, Vec<Location<'a>>)> {
-    let (header, start) = (&view.elf.header, function.start);
-    let code = code_of(view, function)?;
-    let used = instructions::addresses(
-        header.e_machine,
-        code,
-        view.address(start),
-        header.e_type == abi::ET_EXEC,
-    )?;
-    let found = used.into_iter().filter_map(|(at, address)| Some((at, view.map.find(address)?)));
-    Some(found.map(|(at, spot)| (at, Location::Here(spot))).unzip())
+) -> Option<Vec<Reference<'a>>> {
+    let header = &view.elf.header;
+    let (code, start) = (code_of(view, function)?, view.address(function.start));
+    let has_fixed_address = header.e_type == abi::ET_EXEC;
+    let addresses = instructions::addresses(header.e_machine, code, start, has_fixed_address)?;
+
+    let mut references = Vec::new();
+    for (offset, address) in addresses {
+        if let Some(spot) = view.map.find(address) {
+            references.push(Reference { offset, to: Location::Here(spot) });
+        }
+    }
+    Some(references)
 }
 
+/// Gives each of the sorted `functions` of an object the references that its relocations make.
 fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> Result<()> {
     let elf = view.elf;
     for table in elf.sections.iter().filter(|section| section.is_relocations()) {
@@ -191,27 +251,31 @@ fn read_relocations<'a>(view: &View<'_, 'a>, functions: &mut [Function<'a>]) -> 
         relocations.sort_by_key(|relocation| relocation.r_offset);
         for relocation in relocations {
             let at = Spot { section, offset: relocation.r_offset };
-            let before = functions.partition_point(|function| function.start <= at);
-            let contains = |function: &&mut Function<'a>| {
-                function.start.section == section
-                    && at.offset - function.start.offset < function.size
-            };
-            let Some(function) = functions[..before].last_mut().filter(contains) else { continue };
+            let Some(function) = function_at(functions, at) else { continue };
             let Some(symbol) = view.symbols.get(relocation.r_sym as usize) else { continue };
+
             let addend = match table.header.sh_type {
                 abi::SHT_REL => elf.word(at).unwrap_or(0) as i32 as u64,
                 _ => relocation.r_addend as u64,
             };
             let addend = addend
                 .wrapping_add_signed(distance_to_origin(elf.header.e_machine, relocation.r_type));
+
             let references = function.references.get_or_insert_default();
-            if let Some(location) = location(view, symbol, addend) {
-                references.push(location);
-                function.offsets.push(at.offset - function.start.offset);
+            if let Some(to) = location(view, symbol, addend) {
+                references.push(Reference { offset: at.offset - function.start.offset, to });
             }
         }
     }
     Ok(())
+}
+
+fn function_at<'f, 'a>(
+    functions: &'f mut [Function<'a>],
+    at: Spot,
+) -> Option<&'f mut Function<'a>> {
+    let count_before = functions.partition_point(|function| function.start <= at);
+    functions[..count_before].last_mut().filter(|function| function.contains(at))
 }
 
 /// A relative operand counts from the start or the end of its instruction, which its addend makes
@@ -225,20 +289,27 @@ fn distance_to_origin(machine: abi::Machine, kind: abi::RelocationType) -> i64 {
     }
 }
 
+/// Returns what a relocation against `symbol` leads to.
 fn location<'a>(view: &View<'_, 'a>, symbol: &Symbol<'a>, addend: u64) -> Option<Location<'a>> {
     let Home::Section(section) = symbol.home else {
-        return (!symbol.name.is_empty()).then(|| Location::Symbol(symbol.name.clone()));
+        if symbol.name.is_empty() {
+            return None;
+        }
+        return Some(Location::Symbol(symbol.name.clone()));
     };
     if !symbol.is_local() {
         return Some(Location::Symbol(symbol.name.clone()));
     }
     let spot = Spot { section, offset: symbol.value.wrapping_add(addend) };
-    if *view.elf.sections[section].name != *super::TABLE_OF_CONTENTS {
+    if *view.elf.sections[section].name != *TABLE_OF_CONTENTS {
         return Some(Location::Here(spot));
     }
+
+    // POWER code refers to a slot of the table of contents, which holds the address that it wants.
     let pointer = view.pointers.get(&spot)?;
-    view.global_behind(pointer).map(Location::Symbol).or(match pointer.to {
-        Pointee::Here(spot) => Some(Location::Here(spot)),
-        _ => None,
-    })
+    if let Some(global) = view.global_behind(pointer) {
+        return Some(Location::Symbol(global));
+    }
+    let Pointee::Here(spot) = pointer.to else { return None };
+    Some(Location::Here(spot))
 }

@@ -6,27 +6,21 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
+use super::registrar::VariableSizes;
 use super::routines::Routine;
-use super::{Location, Name, View};
-use crate::format::elf::pointer::{Source, Spot};
+use super::view::{Location, View};
 use crate::format::elf::{Symbol, abi};
-use crate::format::instructions::x86_64::{self, Constants};
-
-/// The registered variables whose sizes are known, each with its size.
-pub(crate) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
+use crate::format::instructions::x86_64::Constants;
 
 /// For HIP, the symbol of a managed variable is a pointer. Its data has this after its name.
 pub(crate) const MANAGED_SUFFIX: &[u8] = b".managed";
 
-/// No linker makes longer entries in the procedure linkage table.
-const PLT_ENTRY_SIZE: usize = 16;
-
 pub(super) struct SizeReader<'v, 'e, 'a> {
     view: &'v View<'e, 'a>,
-    slots: OnceCell<HashMap<Spot, Symbol<'a>>>,
     shadows: OnceCell<Shadows<'e>>,
 }
 
+/// A compiler gives each device variable a twin on the host, which is called its shadow.
 #[derive(Default)]
 struct Shadows<'e> {
     /// The size of each host variable, or `None` if variables of one name differ in size.
@@ -39,7 +33,7 @@ struct Shadows<'e> {
 
 impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
     pub fn new(view: &'v View<'e, 'a>) -> Self {
-        Self { view, slots: OnceCell::new(), shadows: OnceCell::new() }
+        Self { view, shadows: OnceCell::new() }
     }
 
     /// Returns the sizes of those `names` that `routine` registers as variables.
@@ -48,11 +42,11 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
         let mut understood = HashSet::new();
         let wanted: HashSet<&[u8]> = names.iter().copied().collect();
         for call in &routine.calls {
-            let [name] = self.view.names(&call.operands)[..] else { continue };
+            let [name] = self.view.registered_names(&call.operands)[..] else { continue };
             if !wanted.contains(name) {
                 continue;
             }
-            let Some(callee) = call.callee.as_ref().and_then(|it| self.callee_name(it)) else {
+            let Some(callee) = call.callee.as_ref().and_then(|it| self.view.callee_name(it)) else {
                 continue;
             };
             if callee.ends_with(b"RegisterFunction") {
@@ -96,28 +90,6 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
         }
     }
 
-    /// A linked file calls a function directly, through a slot of the global offset table, or
-    /// through an entry of the procedure linkage table that jumps through such a slot.
-    pub(super) fn callee_name(&self, callee: &Location<'a>) -> Option<Name<'a>> {
-        let view = self.view;
-        let spot = match callee {
-            Location::Here(spot) if !view.elf.is_relocatable() => *spot,
-            _ => return view.name_of(callee),
-        };
-
-        let section = &view.elf.sections[spot.section].name;
-        let slot = if section.starts_with(b".plt") {
-            let entry = view.bytes_from(spot)?;
-            let entry = &entry[..entry.len().min(PLT_ENTRY_SIZE)];
-            view.map.find(x86_64::jump_slot(entry, view.address(spot))?)?
-        } else if section.starts_with(b".got") {
-            spot
-        } else {
-            return view.name_of(callee);
-        };
-        Some(self.slots.get_or_init(|| slots(view)).get(&slot)?.name.clone())
-    }
-
     fn shadows(&self) -> &Shadows<'e> {
         self.shadows.get_or_init(|| Shadows::new(self.view.symbols))
     }
@@ -155,23 +127,6 @@ fn size_argument(callee: &[u8], constants: &Constants) -> Option<u64> {
         b"__hipRegisterManagedVar" => constants.fifth,
         _ => None,
     }
-}
-
-/// Returns the symbol whose address the dynamic linker writes to each slot.
-fn slots<'a>(view: &View<'_, 'a>) -> HashMap<Spot, Symbol<'a>> {
-    // Damage leaves the callees unknown, and with them the sizes.
-    let symbols = view.elf.dynamic_symbols().unwrap_or_default();
-    let pointers = view.elf.pointers(|section| section.name.starts_with(b".got"));
-
-    let mut slots = HashMap::new();
-    for pointer in pointers.unwrap_or_default() {
-        if let Source::Relocation { symbol, .. } = pointer.source
-            && let Some(symbol) = symbols.get(symbol)
-        {
-            slots.insert(pointer.at, symbol.clone());
-        }
-    }
-    slots
 }
 
 impl<'e> Shadows<'e> {

@@ -1,0 +1,54 @@
+//! The description of one piece of registration code.
+
+use super::view::{Location, Name};
+use crate::Kind;
+
+/// The registered variables whose sizes are known, each with its size.
+pub(crate) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
+
+/// Code that registers kernels and variables with one fat binary.
+pub(crate) struct Registrar<'a> {
+    pub kind: Kind,
+    pub route: Route<'a>,
+    /// Where it keeps the runtime's handle. It registers its fat binary only if that is still
+    /// empty.
+    pub handle: Option<Location<'a>>,
+    /// The kernels and variables that its own code names.
+    pub names: Vec<&'a [u8]>,
+    pub sizes: VariableSizes<'a>,
+    /// The entry section whose names it registers.
+    pub walks: Option<Name<'a>>,
+    /// Whether all its code was read, so that `handle`, `names` and `walks` are complete.
+    pub is_understood: bool,
+    /// Its fat binary comes from a device link, and not from a compilation without rdc.
+    pub is_device_link: bool,
+}
+
+/// How a registrar finds its fat binary.
+pub(crate) enum Route<'a> {
+    /// By position in the same member. OpenMP has one for each target.
+    Here(Vec<usize>),
+    /// By a symbol that another member defines.
+    Symbol(Name<'a>),
+    /// Through the function of nvcc's device link that has this name.
+    Stub(Name<'a>),
+    /// It lies in a section that is not known to hold any.
+    Unlisted,
+    /// It points to something else.
+    Broken,
+}
+
+impl<'a> Registrar<'a> {
+    pub fn new(kind: Kind, route: Route<'a>) -> Self {
+        Self {
+            kind,
+            route,
+            handle: None,
+            names: Vec::new(),
+            sizes: VariableSizes::new(),
+            walks: None,
+            is_understood: false,
+            is_device_link: false,
+        }
+    }
+}
