@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::checks::{self, Occasion, Probe, Request, Row};
+use super::checks::table::{Occasion, Probe, ROWS, Row};
 use super::model::{Model, Part};
+use super::request::Request;
 use super::verdict::Verdict;
 use super::wording::listed;
 use super::{Check, Code, Finding, Report, Severity, Skipped, effects, logged_errors, relink_fix};
@@ -54,7 +55,7 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
 }
 
 fn rows_to_run(model: &Model<'_>) -> Vec<&'static Row> {
-    let mut rows = Vec::from_iter(checks::TABLE.iter().filter(|row| match row.occasion {
+    let mut rows = Vec::from_iter(ROWS.iter().filter(|row| match row.occasion {
         Occasion::Always => true,
         Occasion::Explain => model.is_one_link,
         Occasion::OnRequest(request) => request(model) != Request::Absent,

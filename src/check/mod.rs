@@ -4,10 +4,12 @@
 //! and runs the checks that apply to it. `docs/checks.md` describes them.
 
 mod checks;
+mod code;
 mod command;
 mod effects;
 mod engine;
 mod explain;
+mod file_links;
 mod finding;
 mod fix;
 mod junit;
@@ -18,12 +20,13 @@ mod packaged;
 mod relink_fix;
 mod relink_output;
 mod report;
+mod request;
 mod target_names;
 mod verdict;
 mod verify;
 mod wording;
 
-pub use self::checks::Code;
+pub use self::code::Code;
 pub use self::explain::explain;
 pub use self::finding::{Finding, Place, Severity};
 pub use self::options::Options;

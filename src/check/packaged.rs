@@ -3,8 +3,9 @@
 
 use super::command::line::Line;
 use super::command::log::Log;
+use super::file_links::links_of;
 use super::model::{self, Model, Part, SavedList};
-use super::{Options, Report, engine, verify};
+use super::{Options, Report, engine};
 use crate::Result;
 use crate::package::{self, Duty, FileCode, Package, PackageCode, PackagedFile};
 
@@ -65,7 +66,7 @@ fn judge_file(
         options: &options,
         inputs: &inputs,
         parts: &parts,
-        links: verify::links_of(&parts, unreadable.is_empty(), &line, &log, &options),
+        links: links_of(&parts, unreadable.is_empty(), &line, &log, &options),
         libraries: Vec::new(),
         packages: &[],
         log: &log,
@@ -78,7 +79,9 @@ fn judge_file(
     let mut report = engine::judge(&model, Vec::new());
     if file.is_in_wheel() {
         // No command can reach a file inside a wheel.
-        report.findings.iter_mut().chain(&mut report.allowed).for_each(|it| it.fix = None);
+        for finding in report.findings.iter_mut().chain(&mut report.allowed) {
+            finding.fix = None;
+        }
     }
     Ok(report)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::command::line::Line;
 use super::command::log::Log;
-use super::model::{self, Command, Link, LinkId, Model, Part};
+use super::file_links::links_of;
+use super::model::{self, Model, Part};
 use super::{Options, Report, engine, packaged, target_names};
 use crate::error::bail;
 use crate::package::{Form, Package};
@@ -74,37 +75,4 @@ pub(super) fn verify_inputs(
         report.deny_skipped_checks(&options.allowed);
     }
     Ok(report)
-}
-
-pub(super) fn links_of<'p>(
-    parts: &'p [Part<'p>],
-    has_all_parts: bool,
-    line: &'p Line,
-    log: &'p Log,
-    options: &'p Options,
-) -> Vec<Link<'p>> {
-    let mut links = Vec::new();
-    for (index, offered) in split_into_links(parts, options).into_iter().enumerate() {
-        let mut command = Command::of_unknown_link(&offered, options);
-        command.is_complete &= has_all_parts;
-        let taken = offered.clone();
-        links.push(Link::new(LinkId(index), offered, taken, command, line, log, options));
-    }
-    links
-}
-
-/// Each linked file stands alone. All objects go into one link, or those of each file into one.
-fn split_into_links<'p>(parts: &'p [Part<'p>], options: &Options) -> Vec<Vec<&'p Part<'p>>> {
-    let mut links: Vec<Vec<&Part<'_>>> = vec![Vec::new()];
-    for file in parts.chunk_by(|a, b| a.file == b.file) {
-        let (linked, objects): (Vec<_>, Vec<_>) = file.iter().partition(|part| part.is_linked());
-        links.extend(linked.into_iter().map(|part| vec![part]));
-        if options.separately {
-            links.push(objects);
-        } else {
-            links[0].extend(objects);
-        }
-    }
-    links.retain(|link| !link.is_empty());
-    links
 }

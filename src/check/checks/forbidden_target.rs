@@ -1,8 +1,8 @@
 //! There is code for a forbidden target.
 
-use super::Request;
 use super::common::selected;
 use crate::check::model::{Model, Part};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};

@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Request;
 use super::common::waiting;
 use crate::check::command::line::{DeviceLink, Named};
 use crate::check::model::scope::{Driver, Waiting};
 use crate::check::model::{Fact, Link, Model, Part};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::Request;
 use super::common::loose_sets;
 use crate::check::command::line::DeviceLink;
 use crate::check::finding::Cause;
 use crate::check::model::nvcc_links::image_for_nvlink;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};

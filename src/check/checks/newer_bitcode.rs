@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Request;
 use super::mixed_code_object_versions::skip_unread_bitcode;
 use crate::Format;
 use crate::check::command::log::Log;
 use crate::check::model::{Fact, Link, Model};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};

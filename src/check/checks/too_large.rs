@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Request;
 use super::common::selected;
 use crate::check::model::Model;
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::size;
 use crate::check::{Code, Finding, Place};

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Request;
 use super::common::host_symbols::{is_of_gpu_runtime, relation_to_offloading};
 use crate::check::finding::Cause;
 use crate::check::model::{Fact, Link, Model, Part};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};

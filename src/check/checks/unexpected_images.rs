@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Request;
 use super::common::selected;
 use crate::check::model::{Model, SavedList};
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::naming::NV_LINK_SECTIONS;

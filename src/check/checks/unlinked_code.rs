@@ -1,7 +1,7 @@
 //! There is relocatable device code.
 
-use super::Request;
 use crate::check::model::Model;
+use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, subject};
 use crate::check::{Code, Finding};

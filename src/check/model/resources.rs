@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 pub(in crate::check) use super::calls::Route;
 use super::calls::{Calls, LinkedCode};
 use super::device_links::{Module, TargetLink};
-use super::nvlink::HostReferences;
+use super::host_references::HostReferences;
 use super::part::Part;
 use crate::device_graph::{Graph, NodeId};
 use crate::format::bitcode::{CONSTANT_ADDRESS_SPACE, Entity, Global, Linkage};

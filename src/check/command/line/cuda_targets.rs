@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::Line;
+use super::parsed::{Line, UnnamedTargets};
 use crate::format::elf::Elf;
 use crate::format::ptx;
 use crate::target::nvidia;
@@ -13,15 +13,6 @@ use crate::{Format, Target};
 const FIRST_ABI_WITH_TOOLKIT_NOTE: u8 = 8;
 const TOOLKIT_NOTE_TEXT: &[u8] = b"Cuda compilation tools, release ";
 const E_VERSION: std::ops::Range<usize> = 20..24;
-
-/// The ways to leave the choice of GPUs to nvcc.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum UnnamedTargets {
-    Default,
-    /// `-arch=all` or `-arch=all-major`.
-    All,
-    Native,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::check) struct CudaRelease {

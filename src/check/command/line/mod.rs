@@ -4,127 +4,22 @@ mod cuda_targets;
 mod export_options;
 mod hipcc;
 mod libraries;
+mod linker;
 mod nvcc;
 mod options;
+mod parsed;
 mod program;
 mod script;
 mod words;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-pub(in crate::check) use self::cuda_targets::{CudaRelease, UnnamedTargets};
-use self::export_options::ExportOptions;
+pub(in crate::check) use self::cuda_targets::CudaRelease;
+pub(in crate::check) use self::linker::Linker;
+pub(in crate::check) use self::parsed::{DeviceLink, Item, Line, Named};
 use self::program::{Driver, Program};
+use crate::Result;
 use crate::response_file::Expander;
-use crate::{Result, Target};
-
-/// A program like `clang++-19` or `ld.lld-19`, or one in a folder like `llvm-19/bin`.
-static VERSIONED_PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
-    let programs = r"(?:clang|clang\+\+|flang|flang-new|lld)";
-    Regex::new(&format!(r"{programs}-([0-9]+)$|llvm-([0-9]+)[0-9.]*/bin/(?:ld\.)?{programs}$"))
-        .expect("the pattern is constant")
-});
-
-/// The device link that a compiler does within a link. Each serves the objects of one driver.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum DeviceLink {
-    Absent,
-    /// `--hip-link` alone, which links no device code before clang 23.
-    HipWithoutRdc,
-    Hip,
-    Offload,
-    Nvcc,
-}
-
-/// How a link line names a file, which decides whether clang's old driver sees its device code.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum Named {
-    ByPath,
-    AsLibrary,
-    ToLinkerOnly,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum Linker {
-    Bfd,
-    Gold,
-    Lld,
-    Mold,
-}
-
-/// All paths but `program` are relative to the current folder, wherever the command runs.
-#[derive(Default)]
-pub(in crate::check) struct Line {
-    /// The compiler or linker, as it was typed.
-    pub program: Option<PathBuf>,
-    pub output: Option<PathBuf>,
-    pub items: Vec<Item>,
-    /// What follows each `-l`, whether or not the library was found.
-    pub library_names: Vec<Vec<u8>>,
-    /// The symbols that `-u` asks for.
-    pub roots: Vec<Vec<u8>>,
-    pub linker: Option<Linker>,
-    /// The linker that the program usually runs, for when neither an option nor a log names one.
-    pub usual_linker: Option<Linker>,
-    /// None where the options ask for several sorts, and the compiler's version decides.
-    pub device_link: Option<DeviceLink>,
-    pub targets: Vec<Target>,
-    /// The GPUs that nvcc chooses. `explain` adds them to `targets` once it has read the inputs.
-    pub unnamed_targets: Option<UnnamedTargets>,
-    /// It names a language and its GPUs, for which clang 22 then looks into archives.
-    pub asks_archives: bool,
-    /// The program is clang itself, and no wrapper that may unpack archives for it.
-    pub is_clang: bool,
-    /// An input that may matter is left out.
-    pub is_incomplete: bool,
-    /// It makes a shared library.
-    pub is_shared: bool,
-    /// It has `-r`, and makes an object for a later link.
-    pub is_partial: bool,
-    pub exports: ExportOptions,
-    /// It is nvcc's `-dlink`, which makes an object and links no host code.
-    pub is_only_device_link: bool,
-    /// The last of `-flto` and `-fno-lto`. With neither, GCC optimises the objects that allow it.
-    pub wants_lto: Option<bool>,
-    /// The device code is linked with nvcc's `-dlto`.
-    pub has_device_lto: bool,
-    /// The compiler adds no device runtime, as with `-nogpulib` or `-cudadevrt none`.
-    pub omits_device_runtime: bool,
-    pub has_script: bool,
-    pub allows_duplicates: bool,
-    /// The device link drops the sections that nothing refers to.
-    pub collects_device_sections: bool,
-    pub notes: Vec<String>,
-}
-
-pub(in crate::check) struct Item {
-    pub path: PathBuf,
-    pub is_whole: bool,
-    /// Items with the same number are searched again and again, as between `--start-group` and
-    /// `--end-group`.
-    pub group: usize,
-    pub named: Named,
-}
-
-impl Linker {
-    /// Recognises a linker by its name, or by the path of its program.
-    pub fn named(name: &[u8]) -> Option<Self> {
-        let name = name.rsplit(|&byte| byte == b'/').next()?;
-        let name = name.strip_prefix(b"ld.").unwrap_or(name);
-        let known =
-            [("bfd", Self::Bfd), ("gold", Self::Gold), ("lld", Self::Lld), ("mold", Self::Mold)];
-        known.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|known| known.1)
-    }
-
-    /// Whether it takes members from archives that stand before the reference.
-    pub fn looks_back(self) -> bool {
-        matches!(self, Self::Lld | Self::Mold)
-    }
-}
 
 impl Line {
     pub fn parse(arguments: &[OsString]) -> Result<Self> {
@@ -149,20 +44,5 @@ impl Line {
         let mut line = options::read(&words, program.as_ref(), &folder)?;
         line.notes.append(&mut notes);
         Ok(line)
-    }
-
-    /// Returns the major release of LLVM, if the name of the program shows it.
-    pub fn llvm_release(&self) -> Option<u32> {
-        let program = self.program.as_ref()?.to_string_lossy();
-        VERSIONED_PROGRAM.captures(&program)?.iter().skip(1).flatten().next()?.as_str().parse().ok()
-    }
-
-    pub fn makes_program(&self) -> bool {
-        !self.is_shared && !self.is_only_device_link
-    }
-
-    /// Whether `targets` holds only nvcc's default, which says nothing about the user's GPUs.
-    pub fn has_default_target(&self) -> bool {
-        self.unnamed_targets == Some(UnnamedTargets::Default)
     }
 }

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::cuda_targets::{Architectures, UnnamedTargets};
+use super::cuda_targets::Architectures;
+use super::libraries;
+use super::linker::Linker;
+use super::parsed::{DeviceLink, Item, Line, Named, UnnamedTargets};
 use super::program::{Driver, Program};
 use super::words::{
     Word, as_path, comma_separated, ends_with_any, is_among, name_and_value, starts_with_any,
 };
-use super::{DeviceLink, Item, Line, Linker, Named, libraries};
 use crate::error::{Within, error};
 use crate::text::show;
 use crate::{Result, Target};

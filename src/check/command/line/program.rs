@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Linker;
+use super::linker::Linker;
 use super::words::{as_path, ends_with_any, is_among};
 use crate::response_file::Words;
 

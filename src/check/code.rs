@@ -1,0 +1,70 @@
+//! The names of the checks.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::checks::with_rows;
+use crate::error::bail;
+use crate::{Error, Result};
+
+macro_rules! define_code {
+    ($(
+        $(#[$summary:meta])*
+        $variant:ident = $name:literal, $occasion:ident, $probe:ident($module:ident);
+    )*) => {
+        /// What a finding is about. Each has a section in `docs/checks.md`.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[serde(into = "&str")]
+        #[non_exhaustive]
+        pub enum Code {
+            $($(#[$summary])* $variant,)*
+        }
+
+        impl Code {
+            pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its stable name, such as `shared-handle`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+with_rows!(define_code);
+
+impl From<Code> for &str {
+    fn from(code: Code) -> Self {
+        code.name()
+    }
+}
+
+impl FromStr for Code {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        if let Some(&code) = Self::ALL.iter().find(|code| code.name() == name) {
+            return Ok(code);
+        }
+        bail!(
+            "the codes are {}",
+            Vec::from_iter(Self::ALL.iter().map(|code| code.name())).join(", ")
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_a_section_for_each_code_and_for_no_other() {
+        let manual = include_str!("../../docs/checks.md");
+        let (_, codes) = manual.split_once("\n## Codes\n").unwrap();
+        let sections: Vec<&str> =
+            codes.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+        assert_eq!(sections, Code::ALL.iter().map(|code| code.name()).collect::<Vec<_>>());
+    }
+}
