@@ -46,8 +46,8 @@ impl Manifest {
 
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE_NAME);
-        Self::parse(&std::fs::read(&path).within(|| format!("cannot read {}", show_path(&path)))?)
-            .within(|| show_path(&path))
+        let text = std::fs::read(&path).within(|| format!("cannot read {}", show_path(&path)))?;
+        Self::parse(&text).within(|| show_path(&path))
     }
 
     fn parse(text: &[u8]) -> Result<Self> {
@@ -60,12 +60,10 @@ impl Manifest {
     }
 }
 
-/// The file in `folder` that a manifest calls `path`.
+/// Returns the file in `folder` that a manifest calls `path`.
 pub(crate) fn resolve(folder: &Path, path: &str) -> Result<PathBuf> {
-    if !Path::new(path)
-        .components()
-        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    {
+    let mut parts = Path::new(path).components();
+    if !parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         bail!(
             "{}: the path {} leads out of the folder",
             show_path(folder.join(FILE_NAME)),
@@ -75,7 +73,7 @@ pub(crate) fn resolve(folder: &Path, path: &str) -> Result<PathBuf> {
     Ok(folder.join(path))
 }
 
-/// Whether `extract` has written `folder`. Other software has files of that name too.
+/// Whether `extract` has written `folder`. Other software has files called `manifest.json` too.
 pub(crate) fn is_in(folder: &Path) -> bool {
     folder.join(FILE_NAME).is_file() && Manifest::read(folder).is_ok()
 }

@@ -3,10 +3,10 @@
 //! A linker takes each object that it is given, but of an archive only the members that something
 //! refers to. An object that only registers itself from a constructor would thus be lost.
 
-use super::Event;
 use super::session::Session;
 use super::source::Object;
 use crate::Result;
+use crate::device_link::Event;
 use crate::edit::{Plan, Step};
 use crate::error::Within;
 use crate::format::Magic;

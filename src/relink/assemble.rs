@@ -1,12 +1,14 @@
 //! Puts the edited objects and the wrappers together as an archive or as one object.
 
-use std::path::Path;
+use std::sync::Arc;
 
+use super::group::Group;
+use super::lto_copies;
+use super::options::Emit;
 use super::session::Session;
 use super::source::Object;
+use super::unit::Unit;
 use super::wrap::Wrapped;
-use super::{Emit, lto_copies};
-use crate::Result;
 use crate::device_link::{Argument, Batch, Recipe};
 use crate::edit::{Edited, Plan, Step, archive_member};
 use crate::error::{Within, bail};
@@ -14,37 +16,59 @@ use crate::format::archive::{self, Dialect, Stamp};
 use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
 use crate::format::{Magic, bitcode};
-use crate::text::show_path;
-use crate::toolchain::{self, LlvmTool};
+use crate::toolchain::{self, LlvmTool, Tool};
+use crate::{Kind, Result};
 
-impl Emit {
-    pub(super) fn for_path(path: &Path) -> Result<Self> {
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("a") => Ok(Self::Archive),
-            Some("o") => Ok(Self::Object),
-            Some("hipfb") => Ok(Self::FatBinary),
-            _ => bail!(
-                "{}: end the output's name in .a, .o or .hipfb, or say what to write with --emit",
-                show_path(path)
-            ),
-        }
+const MERGE_PURPOSE: &str = "merging the objects";
+
+pub(super) fn assemble<'a>(
+    session: &Session<'_>,
+    emit: Emit,
+    objects: &'a [Object<'a>],
+    units: &[Unit<'_>],
+    wrapped: &'a Wrapped<'a>,
+) -> Result<Rope<'a>> {
+    if emit == Emit::Archive {
+        return write_archive(objects, wrapped);
     }
+    let llvm_version = units.iter().map(|unit| unit.llvm_version).max().unwrap_or(0);
+    merge(session, objects, wrapped, llvm_version).map(Rope::of)
 }
 
-pub(super) fn archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Rope<'a>> {
-    let mut members: Vec<_> = objects
-        .iter()
-        .zip(wrapped.edited(objects)?)
-        .map(|(object, edited)| archive_member(object.member_name, object.stamp, edited))
-        .collect();
+fn write_archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Rope<'a>> {
+    let mut members = Vec::new();
+    for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
+        members.push(archive_member(object.member_name, object.stamp, edited));
+    }
     for wrapper in &wrapped.wrappers {
-        members.push(archive_member(
-            wrapper.name.as_bytes(),
-            Stamp::DETERMINISTIC,
-            Edited::unchanged(&wrapper.data)?,
-        ));
+        let data = Edited::unchanged(&wrapper.data)?;
+        members.push(archive_member(wrapper.name.as_bytes(), Stamp::DETERMINISTIC, data));
     }
     archive::write(Dialect::Gnu, members)
+}
+
+/// Merges all into one object with `ld -r`. `llvm_version` is that of the device links.
+fn merge<'a>(
+    session: &Session<'_>,
+    objects: &'a [Object<'a>],
+    wrapped: &'a Wrapped<'a>,
+    llvm_version: u32,
+) -> Result<Vec<u8>> {
+    const OUTPUT: &str = "merged.o";
+    let mut recipe = Recipe::new(MERGE_PURPOSE.to_owned(), OUTPUT);
+    let mut arguments = vec!["-r".into(), "-o".into(), Argument::file(OUTPUT)];
+    for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
+        let data = without_lto_copy(object, edited).within(|| &object.label)?;
+        let file = recipe.add_rope(object.member_name, "o", &object.label, data);
+        arguments.push(Argument::file(&file));
+    }
+    for wrapper in &wrapped.wrappers {
+        let file = recipe.add_file(wrapper.name.as_bytes(), "o", &wrapper.name, &wrapper.data);
+        arguments.push(Argument::file(&file));
+    }
+
+    recipe.add_step(find_linker(session, objects, llvm_version)?, arguments);
+    session.executor.run_one(Batch::Uncached, recipe)
 }
 
 /// A link with `-flto` would take the copy that one member has for the whole merged object. Members
@@ -58,45 +82,53 @@ fn without_lto_copy<'a>(object: &'a Object<'a>, edited: Edited<'a>) -> Result<Ro
     Ok(plan.apply(&elf)?.data)
 }
 
-/// Merges with lld, which links for every host machine. `llvm_version` is that of the device links.
-pub(super) fn object<'a>(
+/// Prefers lld, which links for every host machine.
+fn find_linker(
     session: &Session<'_>,
-    objects: &'a [Object<'a>],
-    wrapped: &'a Wrapped<'a>,
+    objects: &[Object<'_>],
     llvm_version: u32,
-) -> Result<Vec<u8>> {
-    let mut recipe = Recipe::new("merging the objects".to_owned(), "merged.o");
-    let mut arguments = vec!["-r".into(), "-o".into(), Argument::file("merged.o")];
-    for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
-        let data = without_lto_copy(object, edited).within(|| &object.label)?;
-        arguments.push(Argument::file(&recipe.add_rope(
-            object.member_name,
-            "o",
-            &object.label,
-            data,
-        )));
-    }
-    for wrapper in &wrapped.wrappers {
-        arguments.push(Argument::file(&recipe.add_file(
-            wrapper.name.as_bytes(),
-            "o",
-            &wrapper.name,
-            &wrapper.data,
-        )));
-    }
+) -> Result<Arc<Tool>> {
     // lld compiles the members that are plain bitcode, so it must be new enough for them too.
     let producers = objects.iter().filter_map(|object| {
         Some((bitcode::File::parse(&object.host).ok()?.producer_version()?, &*object.label))
     });
-    let (version, reason) = producers
-        .chain([(llvm_version, "merging the objects")])
+    let (version, needed_for) = producers
+        .chain([(llvm_version, MERGE_PURPOSE)])
         .max_by_key(|(version, _)| *version)
         .unwrap_or_default();
+
+    let lld = session.llvm.find(LlvmTool::Lld, version);
     // Users of nvcc may have no LLVM at all.
-    let fallback = |error| toolchain::system_linker().filter(|_| version == 0).ok_or(error);
-    recipe.add_step(
-        session.llvm.find(LlvmTool::Lld, version).or_else(fallback).within(|| reason)?,
-        arguments,
-    );
-    session.executor.run_one(Batch::Uncached, recipe)
+    if lld.is_err()
+        && version == 0
+        && let Some(linker) = toolchain::system_linker()
+    {
+        return Ok(linker);
+    }
+    lld.within(|| needed_for)
+}
+
+/// A fat binary that goes out alone must serve the host objects as they are.
+pub(super) fn check_lone_fat_binary(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> {
+    if let Some(object) = objects.iter().find(|object| !object.changed_ids.is_empty()) {
+        bail!(
+            "{}: an earlier object has the same compilation id, which only an output with host \
+             code can repair; write a .a or a .o",
+            object.label
+        );
+    }
+    match groups {
+        [only] if only.flavour().kind == Kind::Hip => Ok(()),
+        [] => bail!("no input has HIP kernels or variables to put into a fat binary"),
+        [only] => bail!(
+            "{}: a .hipfb holds HIP code, and this is {}; write a .a or a .o",
+            only.label(),
+            only.flavour().kind.name()
+        ),
+        [first, second, ..] => bail!(
+            "{} and {} were compiled differently and cannot share a fat binary; write a .a or a .o",
+            first.label(),
+            second.label()
+        ),
+    }
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 use memchr::memmem;
 
 use super::group::Group;
-use super::source::Object;
+use super::source::{DeviceModule, IdChange, Object};
 use crate::error::{Within, bail};
 use crate::format::bitcode;
 use crate::format::bytes::offset_in;
@@ -19,85 +19,83 @@ use crate::naming::{ID_MARKERS, NV_WRAPPER, Role};
 use crate::text::show;
 use crate::{Format, Kind, Result, parallel};
 
-/// What stands in front of the id in a name.
-const MARKERS: [&[u8]; 4] = [b"__hip_cuid_", ID_MARKERS[0], ID_MARKERS[1], ID_MARKERS[2]];
+const CUID_PREFIX: &[u8] = b"__hip_cuid_";
+/// What stands in front of the id in a HIP name.
+const HIP_MARKERS: [&[u8]; 4] = [CUID_PREFIX, ID_MARKERS[0], ID_MARKERS[1], ID_MARKERS[2]];
+/// The same for CUDA, whose names cannot have dots.
+const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
+const SHORTEST_ID: usize = 8;
 
+/// Gives a new id to each HIP object that has the id of an earlier one.
 pub(super) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
     let ids = parallel::try_map(objects, |object| ids_of(object).within(|| &object.label))?;
-    let mut earlier_users: HashMap<Vec<u8>, u64> = HashMap::new();
+    let mut user_counts: HashMap<Vec<u8>, u64> = HashMap::new();
     for (object, ids) in objects.iter_mut().zip(ids) {
         for id in ids {
-            let count = earlier_users.entry(id.clone()).or_default();
-            if *count > 0 {
-                let digest = blake3::Hasher::new()
-                    .update(&id)
-                    .update(&count.to_le_bytes())
-                    .finalize()
-                    .to_hex();
-                let fresh = digest.bytes().cycle().take(id.len()).collect();
-                object.changed_ids.push((id, fresh));
+            let earlier_users = user_counts.entry(id.clone()).or_default();
+            if *earlier_users > 0 {
+                object.changed_ids.push(IdChange { new: new_id(&id, *earlier_users), old: id });
             }
-            *count += 1;
+            *earlier_users += 1;
         }
-        for module in object.modules.iter_mut().filter(|module| {
-            module.image.format == Format::Bitcode && !object.changed_ids.is_empty()
-        }) {
-            let names = bitcode::File::parse(&module.data)?.string_table()?;
-            if let (Some(start), Some(changed)) =
-                (offset_in(&module.data, names), with_ids_changed(names, &object.changed_ids))
-            {
-                module.data.to_mut()[start..start + changed.len()].copy_from_slice(&changed);
+
+        for module in &mut object.modules {
+            if module.image.format == Format::Bitcode && !object.changed_ids.is_empty() {
+                change_ids_in_bitcode(module, &object.changed_ids)?;
             }
         }
     }
     Ok(())
 }
 
-/// The ids in cubins cannot be changed, and nvlink would silently take one twin's static kernels
-/// for the other's.
-pub(super) fn refuse_shared_cuda_ids(group: &Group<'_>) -> Result<()> {
-    const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
-    let holds_id = |name: &[u8]| match Role::of(name) {
-        Some(Role::Entry) => CUDA_MARKERS.iter().any(|marker| memmem::find(name, marker).is_some()),
-        _ => name.starts_with(NV_WRAPPER.as_bytes()),
-    };
-    let mut owners = HashMap::new();
-    for unit in group.owners().filter(|unit| !unit.object.has_bitcode_host()) {
-        let symbols =
-            Elf::parse(&unit.object.host).and_then(|elf| elf.symbols()).within(|| unit.label())?;
-        for symbol in
-            symbols.into_iter().filter(|symbol| symbol.is_defined() && holds_id(&symbol.name))
-        {
-            if let Some(first) = owners.insert(symbol.name, unit.label()) {
-                bail!(
-                    "{first} and {} have the same compilation id, so their static kernels and variables cannot be told apart; \
-                     relink them apart, or compile them from different files",
-                    unit.label()
-                );
-            }
-        }
+/// Derives an id of the same length, which is the same in every run.
+fn new_id(old: &[u8], earlier_users: u64) -> Vec<u8> {
+    let digest = blake3::Hasher::new().update(old).update(&earlier_users.to_le_bytes()).finalize();
+    digest.to_hex().bytes().cycle().take(old.len()).collect()
+}
+
+fn change_ids_in_bitcode(module: &mut DeviceModule<'_>, changes: &[IdChange]) -> Result<()> {
+    let names = bitcode::File::parse(&module.data)?.string_table()?;
+    if let Some(start) = offset_in(&module.data, names)
+        && let Some(changed) = with_ids_changed(names, changes)
+    {
+        module.data.to_mut()[start..start + changed.len()].copy_from_slice(&changed);
     }
     Ok(())
 }
 
+/// Returns `data` with each old id in a name replaced by its new one, or `None` if it has no such
+/// name.
+pub(super) fn with_ids_changed(data: &[u8], changes: &[IdChange]) -> Option<Vec<u8>> {
+    let mut changed = None;
+    for IdChange { old, new } in changes {
+        for at in memmem::find_iter(data, old) {
+            if ends_with_marker(&data[..at]) {
+                let copy = changed.get_or_insert_with(|| data.to_vec());
+                copy[at..at + new.len()].copy_from_slice(new);
+            }
+        }
+    }
+    changed
+}
+
+/// Returns the ids of the HIP compilations in `object`. It has several if `ld -r` has made it.
 fn ids_of(object: &Object<'_>) -> Result<BTreeSet<Vec<u8>>> {
     let mut targets_by_id: HashMap<&[u8], Vec<_>> = HashMap::new();
-    for module in object
-        .modules
-        .iter()
-        .filter(|module| module.image.kind == Kind::Hip && module.image.format == Format::Bitcode)
-    {
+    for module in &object.modules {
+        if module.image.kind != Kind::Hip || module.image.format != Format::Bitcode {
+            continue;
+        }
+
         let symbols = bitcode::File::parse(&module.data)?.linker_symbols()?;
-        for id in symbols
-            .iter()
-            .filter(|symbol| symbol.defined)
-            .filter_map(|symbol| id_in(symbol.name))
-            .collect::<BTreeSet<_>>()
-        {
+        let defined = symbols.iter().filter(|symbol| symbol.defined);
+        let ids: BTreeSet<&[u8]> = defined.filter_map(|symbol| id_in(symbol.name)).collect();
+        for id in ids {
             let targets = targets_by_id.entry(id).or_default();
             if targets.contains(&&module.image.target) {
                 bail!(
-                    "it was merged from two objects with the compilation id {}; relink those objects instead",
+                    "it was merged from two objects with the compilation id {}; relink those \
+                     objects instead",
                     show(id)
                 );
             }
@@ -108,24 +106,46 @@ fn ids_of(object: &Object<'_>) -> Result<BTreeSet<Vec<u8>>> {
 }
 
 fn id_in(name: &[u8]) -> Option<&[u8]> {
-    const SHORTEST_ID: usize = 8;
-    let length = name.iter().rev().take_while(|&&byte| byte != b'.').count();
-    let id = name.strip_prefix(MARKERS[0]).or_else(|| {
-        let (start, id) = name.split_at(name.len() - length);
-        MARKERS.iter().any(|marker| start.ends_with(marker)).then_some(id)
-    });
-    id.filter(|id| id.len() >= SHORTEST_ID)
+    let id = name.strip_prefix(CUID_PREFIX).or_else(|| id_after_last_dot(name))?;
+    if id.len() >= SHORTEST_ID { Some(id) } else { None }
 }
 
-/// `data` with each old id in a name replaced by its new one, if it has any.
-pub(super) fn with_ids_changed(data: &[u8], changes: &[(Vec<u8>, Vec<u8>)]) -> Option<Vec<u8>> {
-    let mut changed = None;
-    for (old, new) in changes {
-        for at in memmem::find_iter(data, old)
-            .filter(|&at| MARKERS.iter().any(|marker| data[..at].ends_with(marker)))
-        {
-            changed.get_or_insert_with(|| data.to_vec())[at..at + new.len()].copy_from_slice(new);
+fn id_after_last_dot(name: &[u8]) -> Option<&[u8]> {
+    let (start, id) = name.split_at(memchr::memrchr(b'.', name)? + 1);
+    if ends_with_marker(start) { Some(id) } else { None }
+}
+
+fn ends_with_marker(text: &[u8]) -> bool {
+    HIP_MARKERS.iter().any(|marker| text.ends_with(marker))
+}
+
+/// The ids in cubins cannot be changed, and nvlink would silently take the static kernels of one
+/// object for those of another with the same id.
+pub(super) fn refuse_shared_cuda_ids(group: &Group<'_>) -> Result<()> {
+    let mut definers = HashMap::new();
+    for unit in group.owners().filter(|unit| !unit.object.has_bitcode_host()) {
+        let symbols = Elf::parse(&unit.object.host).and_then(|elf| elf.symbols());
+        for symbol in symbols.within(|| unit.label())? {
+            if symbol.is_defined()
+                && holds_cuda_id(&symbol.name)
+                && let Some(first) = definers.insert(symbol.name, unit.label())
+            {
+                bail!(
+                    "{first} and {} have the same compilation id, so their static kernels and \
+                     variables cannot be told apart; relink them apart, or compile them from \
+                     different files",
+                    unit.label()
+                );
+            }
         }
     }
-    changed
+    Ok(())
+}
+
+fn holds_cuda_id(name: &[u8]) -> bool {
+    if Role::of(name) == Some(Role::Entry) {
+        CUDA_MARKERS.iter().any(|marker| memmem::find(name, marker).is_some())
+    } else {
+        name.starts_with(NV_WRAPPER.as_bytes())
+    }
 }

@@ -13,10 +13,19 @@ pub(super) fn rule(output: &Path, inputs: impl IntoIterator<Item = PathBuf>) -> 
     // Standard input and pipes have no date to compare.
     let files: BTreeSet<PathBuf> = inputs.into_iter().filter(|input| input.is_file()).collect();
     let names: Vec<Vec<u8>> = files.iter().map(|file| escaped(file)).collect::<Result<_>>()?;
-    let mut text = [&escaped(output)?[..], b":"].concat();
-    names.iter().for_each(|name| text.extend([b" \\\n  ", &name[..]].concat()));
+
+    let mut text = escaped(output)?;
+    text.push(b':');
+    for name in &names {
+        text.extend(b" \\\n  ");
+        text.extend(name);
+    }
     text.push(b'\n');
-    names.iter().for_each(|name| text.extend([&name[..], b":\n"].concat()));
+
+    for name in &names {
+        text.extend(name);
+        text.extend(b":\n");
+    }
     Ok(text)
 }
 

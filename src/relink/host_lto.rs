@@ -1,10 +1,9 @@
 //! Objects from `-flto` hold their host code as bitcode, which has no sections or symbols to edit.
 
-use super::Event;
 use super::session::Session;
 use super::source::Object;
 use crate::Result;
-use crate::device_link::{Argument, Batch, Job, Recipe};
+use crate::device_link::{Argument, Batch, Event, Job, Recipe};
 use crate::error::Within;
 use crate::format::bitcode;
 use crate::text::count;
@@ -19,15 +18,17 @@ pub(super) fn compile_hosts(session: &Session<'_>, objects: &mut [Object<'_>]) -
     if jobs.is_empty() {
         return Ok(());
     }
+
     session.notify(Event::Note(&format!(
-        "compiling the host code of {} built with -flto; it takes no part in the link-time optimisation of the program",
+        "compiling the host code of {} built with -flto; it takes no part in the \
+         link-time optimisation of the program",
         count(jobs.len(), "object")
     )));
     let compiled = session.executor.run(Batch::Local, &Vec::from_iter(&jobs))?;
     drop(jobs);
-    for (object, done) in
-        objects.iter_mut().filter(|object| object.has_bitcode_host()).zip(compiled)
-    {
+
+    let with_bitcode = objects.iter_mut().filter(|object| object.has_bitcode_host());
+    for (object, done) in with_bitcode.zip(compiled) {
         object.host = done.data.into();
     }
     Ok(())
@@ -38,13 +39,13 @@ fn recipe<'a>(session: &Session<'_>, object: &'a Object<'_>) -> Result<Recipe<'a
     let clang = session.llvm.find(LlvmTool::Clang, file.producer_version().unwrap_or(0))?;
     let mut recipe = Recipe::new(format!("compiling the host code of {}", object.label), "host.o");
     let source = recipe.add_file(object.member_name, "bc", &object.label, file.data);
+
     let mut arguments: Vec<Argument> =
         ["-c", "-fPIC", "-ffunction-sections", "-fdata-sections", "-w"].map(Argument::from).into();
-    // The level is meant for device code. Functions that were compiled with -O0 say so themselves.
-    arguments.extend([
-        format!("--target={}", file.outline()?.triple).into(),
-        format!("-O{}", session.options.optimisation.max(2)).into(),
-    ]);
+    arguments.push(format!("--target={}", file.outline()?.triple).into());
+    // The user's level is meant for device code, so the host gets at least -O2. Functions that were
+    // compiled with -O0 say so themselves.
+    arguments.push(format!("-O{}", session.options.optimisation.max(2)).into());
     arguments.extend([Argument::file(&source), "-o".into(), Argument::file("host.o")]);
     recipe.add_step(clang, arguments);
     Ok(recipe)

@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::time::Instant;
 
-use super::Event;
 use super::group::Group;
 use super::link;
 use super::report::{JobSummary, PieceSummary, Summary};
 use super::session::Session;
 use crate::Result;
-use crate::device_link::{self, Image, Link};
+use crate::device_link::{self, Event, Image, Link};
 use crate::text::{show, show_path};
 
 pub(super) struct LinkPlan<'f> {

@@ -3,10 +3,11 @@
 //! fatsaw can only edit machine code. So it compiles host bitcode, and drops the second copy of the
 //! code that a fat LTO object has. That is harmless unless the optimiser relies on seeing all code.
 
+use super::options::Emit;
 use super::session::Session;
 use super::source::Object;
-use super::{Emit, Event};
 use crate::Result;
+use crate::device_link::Event;
 use crate::error::{Within, bail};
 use crate::format::bitcode::{self, Module, Visibility};
 use crate::format::elf::Elf;
@@ -52,7 +53,7 @@ fn check_object(session: &Session<'_>, object: &Object<'_>) -> Result<()> {
         return check_bitcode(session, object, &bitcode::File::parse(&object.host)?.module()?);
     }
 
-    // What is no ELF file has no copy, and is judged when the output is put together.
+    // Only an ELF file can hold a copy. Other files are judged when the output is put together.
     let Ok(elf) = Elf::parse(&object.host) else { return Ok(()) };
     for index in sections(&elf) {
         if *elf.sections[index].name == *LLVM_COPY {

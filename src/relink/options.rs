@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::device_link::{DEFAULT_PIECE_SIZE, Settings, is_partitions_option};
-use crate::{Compress, Selection};
+use crate::error::bail;
+use crate::text::show_path;
+use crate::{Compress, Result, Selection};
 
 /// How to relink. The default needs no changes.
 #[derive(Debug, Clone)]
@@ -111,7 +113,8 @@ impl Options {
     }
 
     pub(super) fn asks_for_partitions(&self) -> bool {
-        self.lto_partitions > 1 || self.linker_arguments.iter().any(|it| is_partitions_option(it))
+        self.lto_partitions > 1
+            || self.linker_arguments.iter().any(|argument| is_partitions_option(argument))
     }
 }
 
@@ -125,6 +128,20 @@ pub enum Emit {
     Object,
     /// Only a HIP fat binary, with one image for each target.
     FatBinary,
+}
+
+impl Emit {
+    pub(super) fn for_path(path: &Path) -> Result<Self> {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("a") => Ok(Self::Archive),
+            Some("o") => Ok(Self::Object),
+            Some("hipfb") => Ok(Self::FatBinary),
+            _ => bail!(
+                "{}: end the output's name in .a, .o or .hipfb, or say what to write with --emit",
+                show_path(path)
+            ),
+        }
+    }
 }
 
 /// Whether HIP code may be spread over several images, and compiled in pieces.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::{Event, Options};
-use crate::device_link::Executor;
+use super::options::Options;
+use crate::device_link::{Event, Executor};
 use crate::toolchain::{Cuda, Llvm};
 use crate::{Result, output};
 

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Within, bail, error};
+use crate::error::{Within, bail};
 use crate::format::archive::Stamp;
 use crate::format::{Magic, bitcode, nv_fatbin};
 use crate::input::Contents;
-use crate::inventory::{Host, format_of};
+use crate::inventory::{FatBinary, Host, format_of};
 use crate::manifest::{self, Manifest};
 use crate::text::{raw, show, show_path};
 use crate::{
@@ -17,15 +17,29 @@ use crate::{
 /// An input, open for as long as its objects are in use.
 pub(super) enum Source {
     File(Input),
-    /// What `extract --host` wrote, and its manifest.
-    Folder(Vec<Extracted>, PathBuf),
+    Folder(Folder),
 }
 
-pub(super) struct Extracted {
+/// What `extract --host` wrote.
+pub(super) struct Folder {
+    objects: Vec<ExtractedObject>,
+    manifest_path: PathBuf,
+}
+
+struct ExtractedObject {
     name: String,
+    host: OpenFile,
+    modules: Vec<ExtractedModule>,
+}
+
+struct ExtractedModule {
+    image: Image,
+    file: OpenFile,
+}
+
+struct OpenFile {
     path: PathBuf,
-    host: Contents,
-    modules: Vec<(Image, PathBuf, Contents)>,
+    contents: Contents,
 }
 
 pub(super) struct Object<'a> {
@@ -42,8 +56,14 @@ pub(super) struct Object<'a> {
     pub host: Cow<'a, [u8]>,
     /// Empty if the object passes through unchanged.
     pub modules: Vec<DeviceModule<'a>>,
-    /// Parts of device symbols' names that were changed, and which the host must change too.
-    pub changed_ids: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The compilation ids that were changed in its modules, and which the host must change too.
+    pub changed_ids: Vec<IdChange>,
+}
+
+/// Both ids have the same length.
+pub(super) struct IdChange {
+    pub old: Vec<u8>,
+    pub new: Vec<u8>,
 }
 
 pub(super) struct DeviceModule<'a> {
@@ -55,46 +75,18 @@ pub(super) struct DeviceModule<'a> {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.is_dir() {
-            return Input::open(path).map(Self::File);
+        if path.is_dir() {
+            Folder::open(path).map(Self::Folder)
+        } else {
+            Input::open(path).map(Self::File)
         }
-        let manifest = Manifest::read(path)?;
-        let hosts = manifest.hosts.ok_or_else(|| {
-            error!("{}: it has no host objects; extract it with --host", show_path(path))
-        })?;
-        let read = |name: &str| {
-            let file = manifest::resolve(path, name)?;
-            Contents::of(&file)
-                .within(|| format!("cannot read {}", show_path(&file)))
-                .map(|contents| (file, contents))
-        };
-        let mut objects = Vec::new();
-        for host in hosts {
-            let (path, contents) = read(&host.path)?;
-            objects.push(Extracted { name: host.name, path, host: contents, modules: Vec::new() });
-        }
-        for extracted in manifest.images.into_iter().filter(|extracted| !extracted.image.linked) {
-            let (file, contents) = read(&extracted.path)?;
-            let owner = extracted.host.and_then(|host| objects.get_mut(host));
-            owner
-                .ok_or_else(|| {
-                    error!("{}: the manifest gives it no host object", show_path(&file))
-                })?
-                .modules
-                .push((extracted.image, file, contents));
-        }
-        Ok(Self::Folder(objects, path.join(manifest::FILE_NAME)))
     }
 
-    /// All files that were read.
+    /// Returns all files that were read.
     pub fn files(&self) -> Vec<&PathBuf> {
         match self {
             Self::File(input) => input.files().collect(),
-            Self::Folder(objects, manifest) => {
-                let modules =
-                    objects.iter().flat_map(|object| &object.modules).map(|(_, path, _)| path);
-                objects.iter().map(|object| &object.path).chain(modules).chain([manifest]).collect()
-            }
+            Self::Folder(folder) => folder.files(),
         }
     }
 
@@ -103,10 +95,49 @@ impl Source {
             Self::File(input) => {
                 parallel::try_map(&input.members()?, |member| from_member(member, selection))
             }
-            Self::Folder(objects, _) => {
-                objects.iter().map(|object| from_folder(object, selection)).collect()
+            Self::Folder(folder) => {
+                folder.objects.iter().map(|object| from_folder(object, selection)).collect()
             }
         }
+    }
+}
+
+impl Folder {
+    fn open(path: &Path) -> Result<Self> {
+        let manifest = Manifest::read(path)?;
+        let Some(hosts) = manifest.hosts else {
+            bail!("{}: it has no host objects; extract it with --host", show_path(path));
+        };
+
+        let mut objects = Vec::new();
+        for host in hosts {
+            let file = OpenFile::in_folder(path, &host.path)?;
+            objects.push(ExtractedObject { name: host.name, host: file, modules: Vec::new() });
+        }
+
+        for extracted in manifest.images.into_iter().filter(|extracted| !extracted.image.linked) {
+            let file = OpenFile::in_folder(path, &extracted.path)?;
+            let Some(owner) = extracted.host.and_then(|host| objects.get_mut(host)) else {
+                bail!("{}: the manifest gives it no host object", show_path(&file.path));
+            };
+            owner.modules.push(ExtractedModule { image: extracted.image, file });
+        }
+        Ok(Self { objects, manifest_path: path.join(manifest::FILE_NAME) })
+    }
+
+    fn files(&self) -> Vec<&PathBuf> {
+        let hosts = self.objects.iter().map(|object| &object.host.path);
+        let modules = self.objects.iter().flat_map(|object| &object.modules);
+        hosts.chain(modules.map(|module| &module.file.path)).chain([&self.manifest_path]).collect()
+    }
+}
+
+impl OpenFile {
+    fn in_folder(folder: &Path, name: &str) -> Result<Self> {
+        let path = manifest::resolve(folder, name)?;
+        let contents =
+            Contents::of(&path).within(|| format!("cannot read {}", show_path(&path)))?;
+        Ok(Self { path, contents })
     }
 }
 
@@ -131,41 +162,13 @@ impl<'a> Object<'a> {
 
 fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<'a>> {
     let inventory = Inventory::of(member)?;
+    check_is_relocatable(member, &inventory)?;
+
     let mut object = Object::without_modules(member);
-    match &inventory.host {
-        Host::Elf(elf) if !elf.is_relocatable() => {
-            bail!(
-                "{member}: it is a shared library or an executable, whose device code is linked already; relink takes objects and archives"
-            )
-        }
-        Host::None if !inventory.fat_binaries.is_empty() => {
-            bail!(
-                "{member}: it is device code with no host object; relink takes objects, archives and the folders of `extract --host`"
-            )
-        }
-        _ => {}
-    }
-    let unlinked = || inventory.images().filter(|image| !image.linked);
-    if unlinked().any(|image| image.is_unread_container)
-        && selection.has_member(member)
-        && let Some(unsupported) = inventory.unsupported()
-    {
-        bail!("{member}: {}", unsupported.reason);
-    }
-    let selected = unlinked().filter(|image| selection.has_image_for_any_target(image)).count();
-    if selected == 0 || !selection.has_member(member) {
+    if !is_selected(member, &inventory, selection)? {
         return Ok(object);
     }
-    if selected < unlinked().count() {
-        bail!(
-            "{member}: the selection takes only some of its device code, but an object is relinked whole or not at all"
-        );
-    }
-    for fat_binary in inventory
-        .fat_binaries
-        .iter()
-        .filter(|fat_binary| fat_binary.images.iter().any(|image| !image.linked))
-    {
+    for fat_binary in inventory.fat_binaries.iter().filter(|found| has_unlinked_image(found)) {
         let modules =
             fat_binary.images.iter().cloned().zip(fat_binary.image_data().within(|| member)?);
         let mut entries = match fat_binary.stored {
@@ -186,33 +189,81 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
     Ok(object)
 }
 
-fn from_folder<'a>(extracted: &'a Extracted, selection: &Selection) -> Result<Object<'a>> {
+fn has_unlinked_image(fat_binary: &FatBinary<'_>) -> bool {
+    fat_binary.images.iter().any(|image| !image.linked)
+}
+
+fn check_is_relocatable(member: &Member<'_>, inventory: &Inventory<'_>) -> Result<()> {
+    match &inventory.host {
+        Host::Elf(elf) if !elf.is_relocatable() => bail!(
+            "{member}: it is a shared library or an executable, whose device code is linked \
+             already; relink takes objects and archives"
+        ),
+        Host::None if !inventory.fat_binaries.is_empty() => bail!(
+            "{member}: it is device code with no host object; relink takes objects, archives and \
+             the folders of `extract --host`"
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Whether `selection` takes the unlinked device code of `member`. It must take all or none.
+fn is_selected(
+    member: &Member<'_>,
+    inventory: &Inventory<'_>,
+    selection: &Selection,
+) -> Result<bool> {
+    if !selection.has_member(member) {
+        return Ok(false);
+    }
+
+    let unlinked = Vec::from_iter(inventory.images().filter(|image| !image.linked));
+    if unlinked.iter().any(|image| image.is_unread_container)
+        && let Some(unsupported) = inventory.unsupported()
+    {
+        bail!("{member}: {}", unsupported.reason);
+    }
+
+    let selected =
+        unlinked.iter().filter(|image| selection.has_image_for_any_target(image)).count();
+    if selected > 0 && selected < unlinked.len() {
+        bail!(
+            "{member}: the selection takes only some of its device code, but an object is \
+             relinked whole or not at all"
+        );
+    }
+    Ok(selected > 0)
+}
+
+fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Result<Object<'a>> {
+    let host = &extracted.host;
     let member = Member {
         name: Some(extracted.name.as_bytes()),
-        ..Member::whole(&extracted.path, &extracted.host)
+        ..Member::whole(&host.path, &host.contents)
     };
-    let mut object =
-        Object { label: show_path(&extracted.path), ..Object::without_modules(&member) };
+    let mut object = Object { label: show_path(&host.path), ..Object::without_modules(&member) };
     if !selection.has_member(&member)
-        || !extracted.modules.iter().all(|(image, ..)| selection.has_image_for_any_target(image))
+        || !extracted.modules.iter().all(|module| selection.has_image_for_any_target(&module.image))
     {
         bail!(
             "{}: only --target can narrow a folder, whose host objects have lost their device code",
             object.label
         );
     }
-    for (image, path, contents) in &extracted.modules {
+
+    for ExtractedModule { image, file: OpenFile { path, contents } } in &extracted.modules {
         // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
         let format = if image.innermost_container() == Container::NvFatbin {
             image.format
         } else {
             format_of(contents).0
         };
-        match format {
-            Format::Bitcode => check_processor(image, contents).within(|| show_path(path))?,
-            _ if format == image.format => {}
-            _ => bail!("{}: it should be {}, and is not", show_path(path), image.format.name()),
+        if format == Format::Bitcode {
+            check_processor(image, contents).within(|| show_path(path))?;
+        } else if format != image.format {
+            bail!("{}: it should be {}, and is not", show_path(path), image.format.name());
         }
+
         object.modules.push(DeviceModule {
             image: Image { format, ..image.clone() },
             data: Cow::Borrowed(contents),

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use super::group::{Group, UndefinedUse};
 use super::link::MOST_UNDEFINED_SHOWN;
+use super::options::Options;
 use super::session::Session;
 use super::source::Source;
 use super::unit::Unit;
-use super::{Event, Options, Reason};
+use crate::device_graph::Reason;
+use crate::device_link::{self, Event};
 use crate::error::bail;
 use crate::format::open_ends::OpenEnd;
 use crate::text::{count, demangle, show};
-use crate::{Kind, Result, Unsupported, device_link};
+use crate::{Kind, Result, Unsupported};
 
 /// How many symbols a warning about sealing names.
 const MOST_SEALED_SHOWN: usize = 5;
@@ -22,10 +24,10 @@ pub(super) fn warn(
     groups: &[Group<'_>],
     has_unsupported_code: bool,
 ) -> Result<()> {
-    no_work(session, units, groups, has_unsupported_code)?;
+    nothing_to_link(session, units, groups, has_unsupported_code)?;
     unused_partitions(session, groups);
     unwritten_ptx(session);
-    uncut_images(session, groups);
+    images_not_in_pieces(session, groups);
     undefined_symbols(session, groups);
     if session.options.warn_of_sealing {
         sealing(session, groups);
@@ -49,7 +51,7 @@ pub(super) fn unsupported_code(
 ) -> bool {
     let files = sources.iter().filter_map(|source| match source {
         Source::File(input) => Some(input),
-        Source::Folder(..) => None,
+        Source::Folder(_) => None,
     });
     let unsupported = Unsupported::find(files, &options.selection);
     for warning in Unsupported::warnings(&unsupported) {
@@ -58,7 +60,7 @@ pub(super) fn unsupported_code(
     !unsupported.is_empty()
 }
 
-fn no_work(
+fn nothing_to_link(
     session: &Session<'_>,
     units: &[Unit<'_>],
     groups: &[Group<'_>],
@@ -98,7 +100,7 @@ fn unused_partitions(session: &Session<'_>, groups: &[Group<'_>]) {
     }
 }
 
-fn uncut_images(session: &Session<'_>, groups: &[Group<'_>]) {
+fn images_not_in_pieces(session: &Session<'_>, groups: &[Group<'_>]) {
     let pieces = groups.iter().flat_map(|group| &group.images).flat_map(|image| &image.plan.pieces);
     let large = pieces.filter(|piece| piece.cost > session.options.piece_size);
     if let Some(tie) =
@@ -112,8 +114,8 @@ fn uncut_images(session: &Session<'_>, groups: &[Group<'_>]) {
     }
 }
 
-/// Only lld can call these errors, since optimisation may remove the use. But it may take long to
-/// get there. The device links of other languages add libraries that define more.
+/// These are only warnings, since optimisation may remove the use. They come early because lld may
+/// take long to fail. Only HIP gets them: the links of other languages add libraries.
 fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
     if session.options.linker_arguments.iter().any(|argument| device_link::adds_code(argument)) {
         return;
@@ -134,7 +136,8 @@ fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
     }
 }
 
-/// These programs link and run after a relink, and do something else than before.
+/// Device code that is linked later can neither override nor be called from a relinked image. A
+/// program that relies on that still links and runs, but behaves differently.
 fn sealing(session: &Session<'_>, groups: &[Group<'_>]) {
     let (mut weak, mut indirect) = (BTreeSet::new(), BTreeSet::new());
     for end in groups.iter().flat_map(Group::open_ends) {
@@ -144,21 +147,22 @@ fn sealing(session: &Session<'_>, groups: &[Group<'_>]) {
         };
     }
 
-    for (symbols, effect) in [
-        (weak, "an application cannot override these weak device functions"),
-        (
-            indirect,
-            "an application must not pass its own device function pointers, or objects with \
-             virtual functions, to the indirect calls in",
-        ),
-    ] {
-        if !symbols.is_empty() {
-            session.notify(Event::Warning(&format!(
-                "the output is sealed, so {effect}: {}. If it needs to, relink its objects together \
-                 with these. --no-seal-warnings says that it does not",
-                listed(&symbols)
-            )));
-        }
+    warn_of_sealed(session, &weak, "an application cannot override these weak device functions");
+    warn_of_sealed(
+        session,
+        &indirect,
+        "an application must not pass its own device function pointers, or objects with virtual \
+         functions, to the indirect calls in",
+    );
+}
+
+fn warn_of_sealed(session: &Session<'_>, symbols: &BTreeSet<&[u8]>, effect: &str) {
+    if !symbols.is_empty() {
+        session.notify(Event::Warning(&format!(
+            "the output is sealed, so {effect}: {}. If it needs to, relink its objects together \
+             with these. --no-seal-warnings says that it does not",
+            listed(symbols)
+        )));
     }
 }
 

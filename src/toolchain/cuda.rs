@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Tool, children, folders_in, is_program};
+use super::folders::{children, folders_in, is_program};
+use super::tool::Tool;
 use crate::Result;
 use crate::error::{bail, error};
 use crate::text::show_path;
@@ -84,37 +85,43 @@ impl Cuda {
         Ok(self.program_folder()?.parent().unwrap_or(Path::new("/")).to_owned())
     }
 
+    /// Finds the toolkit's `bin`. The nvlink on PATH may be a link, so this follows it.
     fn program_folder(&self) -> Result<PathBuf> {
-        let below = |prefix: PathBuf| [prefix.join("bin"), prefix];
-        let folders: Vec<PathBuf> = match &self.prefix {
-            Some(prefix) => below(prefix.clone()).into(),
-            None => {
-                let homes =
-                    HOME_VARIABLES.iter().filter_map(|variable| folders_in(variable)).flatten();
-                let path = folders_in("PATH").unwrap_or_default();
-                homes.flat_map(below).chain(path).chain(below(USUAL_PLACE.into())).collect()
-            }
-        };
-        let nvlink = folders
-            .iter()
-            .map(|folder| folder.join(CudaTool::Nvlink.name()))
-            .find(|path| is_program(path));
-        match (
-            nvlink.and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned())),
-            &self.prefix,
-        ) {
-            (Some(folder), _) => Ok(folder),
-            (None, Some(prefix)) => {
-                bail!(
-                    "found no nvlink in {}; give --cuda the folder of a CUDA toolkit",
-                    show_path(prefix)
-                )
-            }
-            (None, None) => {
-                bail!(
-                    "found no nvlink in CUDA_HOME, on PATH or in {USUAL_PLACE}; give --cuda the folder of a CUDA toolkit"
-                )
-            }
+        let folders = self.searched_folders();
+        let mut paths = folders.iter().map(|folder| folder.join(CudaTool::Nvlink.name()));
+        if let Some(nvlink) = paths.find(|path| is_program(path))
+            && let Ok(real) = nvlink.canonicalize()
+            && let Some(folder) = real.parent()
+        {
+            return Ok(folder.to_owned());
+        }
+
+        match &self.prefix {
+            Some(prefix) => bail!(
+                "found no nvlink in {}; give --cuda the folder of a CUDA toolkit",
+                show_path(prefix)
+            ),
+            None => bail!(
+                "found no nvlink in CUDA_HOME, on PATH or in {USUAL_PLACE}; give --cuda the folder \
+                 of a CUDA toolkit"
+            ),
         }
     }
+
+    fn searched_folders(&self) -> Vec<PathBuf> {
+        if let Some(prefix) = &self.prefix {
+            return program_folders(prefix.clone()).into();
+        }
+
+        let homes = HOME_VARIABLES.iter().filter_map(|variable| folders_in(variable)).flatten();
+        let mut folders = Vec::from_iter(homes.flat_map(program_folders));
+        folders.extend(folders_in("PATH").unwrap_or_default());
+        folders.extend(program_folders(USUAL_PLACE.into()));
+        folders
+    }
+}
+
+/// Users name either the toolkit or its `bin`.
+fn program_folders(prefix: PathBuf) -> [PathBuf; 2] {
+    [prefix.join("bin"), prefix]
 }

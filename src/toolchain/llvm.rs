@@ -7,10 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Command, Tool, children, folders_in, is_program, number_after};
-use crate::Result;
-use crate::error::bail;
+use super::folders::{children, folders_in, is_program};
+use super::process::Command;
+use super::tool::{Tool, number_after};
+use crate::error::error;
 use crate::text::show_path;
+use crate::{Error, Result};
 
 /// Replaces [`USUAL_PLACES`].
 const PLACES_VARIABLE: &str = "FATSAW_LLVM_DIRS";
@@ -48,12 +50,11 @@ impl LlvmTool {
     }
 
     pub fn probe(self, path: &Path) -> Option<Tool> {
+        // lld takes its flavour from its name, and must be told if that does not say.
+        let names_flavour =
+            path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld."));
         match self {
-            Self::Lld
-                if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld.")) =>
-            {
-                Tool::probe(path, &[], &["LLD "])
-            }
+            Self::Lld if names_flavour => Tool::probe(path, &[], &["LLD "]),
             Self::Lld => Tool::probe(path, &["-flavor", "gnu"], &["LLD "]),
             Self::Clang => Tool::probe(path, &[], &["clang version "]),
             Self::Link => Tool::probe(path, &[], &["LLVM version "]),
@@ -73,6 +74,34 @@ struct Wanted {
     tool: LlvmTool,
     version: u32,
     release: Option<String>,
+}
+
+impl Wanted {
+    fn accepts_release_of(&self, found: &Tool) -> bool {
+        self.release.as_ref().is_none_or(|release| *release == found.release)
+    }
+}
+
+/// Folders that are searched together. Listing them takes time, so it waits for their turn.
+enum Stage<'a> {
+    Prefix(&'a Path),
+    RocmPath,
+    PathAndUsualPlaces,
+    Rust,
+}
+
+impl Stage<'_> {
+    fn folders(&self, tool: LlvmTool) -> Vec<PathBuf> {
+        match self {
+            Self::Prefix(prefix) => program_folders([prefix.to_path_buf()]),
+            Self::RocmPath => program_folders(folders_in("ROCM_PATH").unwrap_or_default()),
+            Self::PathAndUsualPlaces => {
+                [folders_in("PATH").unwrap_or_default(), program_folders(installations())].concat()
+            }
+            Self::Rust if tool == LlvmTool::Lld => rust_folders(),
+            Self::Rust => Vec::new(),
+        }
+    }
 }
 
 impl Llvm {
@@ -105,86 +134,79 @@ impl Llvm {
         Ok(best)
     }
 
-    fn search(&self, &Wanted { tool, version, ref release }: &Wanted) -> Result<Tool> {
-        let stages: &[&dyn Fn() -> Vec<PathBuf>] = match &self.prefix {
-            Some(prefix) => &[&|| program_folders([prefix.clone()])],
-            None => &[
-                &|| program_folders(folders_in("ROCM_PATH").unwrap_or_default()),
-                &|| {
-                    [folders_in("PATH").unwrap_or_default(), program_folders(installations())]
-                        .concat()
-                },
-                &|| if tool == LlvmTool::Lld { rust_folders() } else { Vec::new() },
-            ],
+    fn search(&self, wanted: &Wanted) -> Result<Tool> {
+        let stages = match &self.prefix {
+            Some(prefix) => vec![Stage::Prefix(prefix)],
+            None => vec![Stage::RocmPath, Stage::PathAndUsualPlaces, Stage::Rust],
         };
 
         let (mut too_old, mut of_other_release) = (Vec::new(), None);
-        for folders in stages {
+        for stage in stages {
             let mut newer = Vec::new();
-            for found in
-                candidates(tool, version, &folders()).iter().filter_map(|it| tool.probe(it))
-            {
-                match found.major_version.cmp(&version) {
+            for path in candidates(wanted.tool, wanted.version, &stage.folders(wanted.tool)) {
+                let Some(found) = wanted.tool.probe(&path) else { continue };
+                match found.major_version.cmp(&wanted.version) {
                     Ordering::Less => too_old.push(found),
                     Ordering::Greater => newer.push(found),
-                    Ordering::Equal if release.as_ref().is_none_or(|it| *it == found.release) => {
-                        return Ok(found);
-                    }
+                    Ordering::Equal if wanted.accepts_release_of(&found) => return Ok(found),
                     Ordering::Equal => of_other_release = of_other_release.or(Some(found)),
                 }
             }
-            if let Some(closest) = newer.into_iter().min_by_key(|found| found.major_version)
-                && of_other_release.is_none()
+
+            // Another release of the wanted version is better than a newer version.
+            if of_other_release.is_none()
+                && let Some(closest) = newer.into_iter().min_by_key(|found| found.major_version)
             {
                 return Ok(closest);
             }
         }
-        if let Some(found) = of_other_release {
-            return Ok(found);
-        }
+        of_other_release.ok_or_else(|| self.not_found(wanted, &too_old))
+    }
 
-        let name = tool.names()[0];
+    fn not_found(&self, wanted: &Wanted, too_old: &[Tool]) -> Error {
+        let (name, version) = (wanted.tool.names()[0], wanted.version);
         let advice = format!("give --llvm the folder of LLVM {version} or newer");
-        match (too_old.iter().max_by_key(|found| found.major_version), &self.prefix) {
-            (Some(old), _) => bail!(
+        if let Some(old) = too_old.iter().max_by_key(|found| found.major_version) {
+            error!(
                 "{} is version {}, too old for the bitcode of LLVM {version}; {advice}",
                 show_path(&old.path),
                 old.major_version
-            ),
-            (None, Some(prefix)) => {
-                bail!("found no working {name} in {}; {advice}", show_path(prefix))
-            }
-            (None, None) => {
-                bail!(
-                    "found no {name} in ROCM_PATH, on PATH or in the usual places; install it, or {advice}"
-                )
-            }
+            )
+        } else if let Some(prefix) = &self.prefix {
+            error!("found no working {name} in {}; {advice}", show_path(prefix))
+        } else {
+            error!(
+                "found no {name} in ROCM_PATH, on PATH or in the usual places; install it, or \
+                 {advice}"
+            )
         }
     }
 }
 
-/// Each program once, those first whose paths suggest the version, since asking one takes 20 ms.
+/// Returns each program once. Asking one for its version takes 20 ms, so those whose paths suggest
+/// another version come last.
 fn candidates(tool: LlvmTool, version: u32, folders: &[PathBuf]) -> Vec<PathBuf> {
-    let suffixed = (version..=version.saturating_add(SUFFIXES_AHEAD))
-        .map(|suffix| format!("{}-{suffix}", tool.names()[0]));
-    let names: Vec<String> =
-        tool.names().iter().map(|&name| name.to_owned()).chain(suffixed).collect();
+    let mut names = Vec::from_iter(tool.names().iter().map(|&name| name.to_owned()));
+    for suffix in version..=version.saturating_add(SUFFIXES_AHEAD) {
+        names.push(format!("{}-{suffix}", tool.names()[0]));
+    }
+    let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+
     let mut seen = HashSet::new();
-    let mut found = Vec::new();
-    for path in folders
-        .iter()
-        .flat_map(|folder| names.iter().map(|name| folder.join(name)))
-        .filter(|path| is_program(path))
-    {
+    let (mut likely, mut unlikely) = (Vec::new(), Vec::new());
+    for path in paths.filter(|path| is_program(path)) {
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        let is_another_version =
-            number_after(&real.to_string_lossy(), "llvm-").is_some_and(|hint| hint != version);
-        if seen.insert(real) {
-            found.push((is_another_version, path));
+        let suggested_version = number_after(&real.to_string_lossy(), "llvm-");
+        if !seen.insert(real) {
+            continue;
+        }
+        if suggested_version.is_none_or(|suggested| suggested == version) {
+            likely.push(path);
+        } else {
+            unlikely.push(path);
         }
     }
-    found.sort_by_key(|(is_another_version, _)| *is_another_version);
-    found.into_iter().map(|(_, path)| path).collect()
+    [likely, unlikely].concat()
 }
 
 fn program_folders(installations: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
@@ -195,10 +217,10 @@ fn program_folders(installations: impl IntoIterator<Item = PathBuf>) -> Vec<Path
 }
 
 fn installations() -> Vec<PathBuf> {
-    let usual = || {
-        USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect()
-    };
-    folders_in(PLACES_VARIABLE).unwrap_or_else(usual)
+    if let Some(folders) = folders_in(PLACES_VARIABLE) {
+        return folders;
+    }
+    USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect()
 }
 
 /// Rust ships a whole lld, with the AMDGPU back end.
