@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::edit::{Plan, Step};
+use crate::edit::Plan;
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
 use crate::interrupt::{self, Temporary, mappings};
@@ -24,12 +24,18 @@ pub struct ExtractOptions {
     pub scan: bool,
 }
 
-/// The selected images of one fat binary, with their file names.
+/// The selected images of one fat binary, which is opened only once for all of them.
 struct Batch<'r, 'a> {
     inventory: &'r Inventory<'a>,
+    /// The index of `inventory`, and so of its host object in the manifest.
+    host_index: usize,
     fat_binary: &'r FatBinary<'a>,
-    files: Vec<(&'r Image, String)>,
-    host: usize,
+    files: Vec<ImageFile<'r>>,
+}
+
+struct ImageFile<'r> {
+    image: &'r Image,
+    name: String,
 }
 
 /// Writes the selected images of `inputs` into `folder`, inflated, with a `manifest.json`, and
@@ -46,104 +52,134 @@ pub fn extract_and_warn(
     options: &ExtractOptions,
     warn: impl FnOnce(&[Unsupported]),
 ) -> Result<usize> {
-    let (selection, with_hosts) = (&options.selection, options.hosts);
-    let mut inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
-    if options.scan {
-        inventories = inventories.into_iter().map(Inventory::scanned).collect::<Result<_>>()?;
-    }
+    let inventories = read_inventories(inputs, options)?;
     let unsupported = parallel::map(&inventories, Inventory::unsupported);
     warn(&Vec::from_iter(unsupported.into_iter().flatten()));
 
-    let mut names = Names::default();
-    let mut batches = Vec::new();
-    for (host, inventory) in inventories.iter().enumerate() {
-        for fat_binary in &inventory.fat_binaries {
-            let selected = fat_binary.images.iter().filter(|image| selection.has_image(image));
-            let files: Vec<_> =
-                selected.map(|image| (image, names.for_image(inventory, image))).collect();
-            batches.extend((!files.is_empty()).then_some(Batch {
-                inventory,
-                fat_binary,
-                files,
-                host,
-            }));
-        }
-    }
+    let mut names = FileNames::default();
+    let batches = select_images(&inventories, &options.selection, &mut names)?;
     let total = batches.iter().map(|batch| batch.files.len()).sum();
-    if total == 0 {
-        let any = inventories.iter().any(|inventory| inventory.images().next().is_some());
-        bail!(
-            "{}",
-            if any {
-                "no image matches the selection; `fatsaw list` shows what there is"
-            } else {
-                "there is no device code to extract that fatsaw can read"
-            }
-        );
-    }
+
     if output::is_standard_output(folder) {
-        if total > 1 || with_hosts {
+        if total > 1 || options.hosts {
             bail!(
-                "`-o -` takes one image and no host object, but the selection has {}; narrow it with --target or --member",
+                "`-o -` takes one image and no host object, but the selection has {}; narrow it \
+                 with --target or --member",
                 count(total, "image")
             );
         }
-        return batches[0]
-            .write(|_, contents| output::write_file(folder, contents))
-            .map(|()| total);
+        batches[0].write(|_, contents| output::write_file(folder, contents))?;
+        return Ok(total);
     }
 
-    let stage = Stage::new(folder)?;
+    let stage = StagedFolder::new(folder)?;
     parallel::try_map(&batches, |batch| batch.write(|name, contents| stage.write(name, contents)))?;
-    let hosts = with_hosts
-        .then(|| {
-            inventories.iter().map(|inventory| write_host(inventory, &mut names, &stage)).collect()
-        })
-        .transpose()?;
-    let images = batches.iter().flat_map(|batch| {
-        let host = with_hosts.then_some(batch.host);
-        batch.files.iter().map(move |(image, path)| ExtractedImage {
-            path: path.clone(),
-            image: (*image).clone(),
-            host,
-        })
-    });
-    let json =
-        crate::text::json(&Manifest::new(images.collect(), hosts)).map_err(crate::Error::new)?;
-    stage.write(manifest::FILE_NAME, &Rope::of(json.into_bytes()))?;
+    let mut hosts = None;
+    if options.hosts {
+        hosts = Some(write_hosts(&inventories, &mut names, &stage)?);
+    }
+    write_manifest(&batches, hosts, &stage)?;
+
     mappings::check_unchanged()?;
-    stage.commit(&names.in_order).map(|()| total)
+    stage.commit(&names.in_order)?;
+    Ok(total)
+}
+
+fn read_inventories<'a>(
+    inputs: &'a [Input],
+    options: &ExtractOptions,
+) -> Result<Vec<Inventory<'a>>> {
+    let inventories = Inventory::of_all(inputs, |member| options.selection.has_member(member))?;
+    if options.scan {
+        return inventories.into_iter().map(Inventory::scanned).collect();
+    }
+    Ok(inventories)
+}
+
+/// Gives each selected image a file name. It is an error if there is none.
+fn select_images<'r, 'a>(
+    inventories: &'r [Inventory<'a>],
+    selection: &Selection,
+    names: &mut FileNames,
+) -> Result<Vec<Batch<'r, 'a>>> {
+    let mut batches = Vec::new();
+    for (host_index, inventory) in inventories.iter().enumerate() {
+        for fat_binary in &inventory.fat_binaries {
+            let mut files = Vec::new();
+            for image in fat_binary.images.iter().filter(|image| selection.has_image(image)) {
+                files.push(ImageFile { image, name: names.for_image(inventory, image) });
+            }
+            if !files.is_empty() {
+                batches.push(Batch { inventory, host_index, fat_binary, files });
+            }
+        }
+    }
+
+    if batches.is_empty() {
+        if inventories.iter().any(|inventory| inventory.images().next().is_some()) {
+            bail!("no image matches the selection; `fatsaw list` shows what there is");
+        }
+        bail!("there is no device code to extract that fatsaw can read");
+    }
+    Ok(batches)
 }
 
 impl Batch<'_, '_> {
+    /// Calls `write` with the file name and the inflated contents of each image.
     fn write(&self, write: impl Fn(&str, &Rope<'_>) -> Result<()> + Sync) -> Result<()> {
-        let opened = self.fat_binary.open().within(|| self.inventory.member)?;
-        let written = parallel::try_map(&self.files, |(image, name)| {
-            let data = opened.image(image).within(|| {
-                format!("{}: the image for {}", self.inventory.member, image.target_name())
-            })?;
+        let member = self.inventory.member;
+        let opened = self.fat_binary.open().within(|| member)?;
+        parallel::try_map(&self.files, |ImageFile { image, name }| {
+            let data = opened
+                .image(image)
+                .within(|| format!("{member}: the image for {}", image.target_name()))?;
             // A fatbin holds PTX as a C string, and a text file has no NUL.
-            write(
-                name,
-                &Rope::of(if image.format == Format::Ptx { until_nul(&data) } else { &data }),
-            )
-        });
-        written.map(drop)
+            let contents = if image.format == Format::Ptx { until_nul(&data) } else { &data };
+            write(name, &Rope::of(contents))
+        })?;
+        Ok(())
     }
+}
+
+fn write_manifest(
+    batches: &[Batch<'_, '_>],
+    hosts: Option<Vec<ExtractedHost>>,
+    stage: &StagedFolder<'_>,
+) -> Result<()> {
+    let mut images = Vec::new();
+    for batch in batches {
+        let host = hosts.is_some().then_some(batch.host_index);
+        for file in &batch.files {
+            images.push(ExtractedImage {
+                path: file.name.clone(),
+                image: file.image.clone(),
+                host,
+            });
+        }
+    }
+
+    let json = crate::text::json(&Manifest::new(images, hosts)).map_err(crate::Error::new)?;
+    stage.write(manifest::FILE_NAME, &Rope::of(json.into_bytes()))
+}
+
+fn write_hosts(
+    inventories: &[Inventory<'_>],
+    names: &mut FileNames,
+    stage: &StagedFolder<'_>,
+) -> Result<Vec<ExtractedHost>> {
+    inventories.iter().map(|inventory| write_host(inventory, names, stage)).collect()
 }
 
 /// Writes a member without the device code that `relink` will take from the folder.
 fn write_host(
     inventory: &Inventory<'_>,
-    names: &mut Names,
-    stage: &Stage<'_>,
+    names: &mut FileNames,
+    stage: &StagedFolder<'_>,
 ) -> Result<ExtractedHost> {
     let member = &inventory.member;
     let contents = match &inventory.host {
         Host::Elf(elf) => {
-            let plan = Plan {
-                steps: inventory.unlinked_sections().into_iter().map(Step::RemoveSection).collect(),
-            };
+            let plan = Plan::removing_sections(inventory.unlinked_sections());
             plan.apply(elf).within(|| member)?.data
         }
         Host::Bitcode(bitcode) => Rope::of(&**bitcode),
@@ -161,12 +197,13 @@ fn stem(inventory: &Inventory<'_>) -> String {
 
 /// Hands out file names that differ, even on a file system that ignores case.
 #[derive(Default)]
-struct Names {
+struct FileNames {
+    /// The names so far, in lower case.
     taken: HashSet<String>,
     in_order: Vec<String>,
 }
 
-impl Names {
+impl FileNames {
     fn for_image(&mut self, inventory: &Inventory<'_>, image: &Image) -> String {
         let target = file_name(image.target_name().replace('/', "_").as_bytes());
         self.unique(&format!("{}.{target}", stem(inventory)), image.format.extension())
@@ -174,7 +211,8 @@ impl Names {
 
     fn unique(&mut self, stem: &str, extension: &str) -> String {
         let mut name = format!("{stem}.{extension}");
-        // The position among all files is free nearly always, so thousands of twins cost no search.
+        // Numbering starts at the count of all files so far. That number is nearly always free, so
+        // thousands of members with one name do not cause a quadratic search.
         let mut number = self.in_order.len();
         while !self.taken.insert(name.to_lowercase()) {
             number += 1;
@@ -186,20 +224,19 @@ impl Names {
 }
 
 /// A hidden folder that is filled first, so that a failure leaves the real one as it was.
-struct Stage<'r> {
+struct StagedFolder<'r> {
     folder: &'r Path,
     temporary: Temporary,
 }
 
-impl<'r> Stage<'r> {
+impl<'r> StagedFolder<'r> {
     fn new(folder: &'r Path) -> Result<Self> {
         let nearest =
             folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
-        let temporary = Temporary::folder_in(nearest, ".fatsaw-").map_err(|error| error.kind());
-        Ok(Self {
-            folder,
-            temporary: temporary.within(|| format!("cannot write into {}", show_path(nearest)))?,
-        })
+        let temporary = Temporary::folder_in(nearest, ".fatsaw-")
+            .map_err(|error| error.kind())
+            .within(|| format!("cannot write into {}", show_path(nearest)))?;
+        Ok(Self { folder, temporary })
     }
 
     fn write(&self, name: &str, contents: &Rope<'_>) -> Result<()> {
@@ -213,10 +250,12 @@ impl<'r> Stage<'r> {
         let _uninterrupted = interrupt::leftovers();
         std::fs::create_dir_all(self.folder)
             .within(|| format!("cannot create {}", show_path(self.folder)))?;
-        names.iter().map(String::as_str).chain([manifest::FILE_NAME]).try_for_each(|name| {
+
+        for name in names.iter().map(String::as_str).chain([manifest::FILE_NAME]) {
             let destination = self.folder.join(name);
             std::fs::rename(self.temporary.path().join(name), &destination)
-                .within(|| format!("cannot write {}", show_path(&destination)))
-        })
+                .within(|| format!("cannot write {}", show_path(&destination)))?;
+        }
+        Ok(())
     }
 }

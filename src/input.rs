@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::error::{Within, bail, error};
+use crate::error::{Within, bail};
 use crate::format::archive::{self, Dialect, Stamp};
 use crate::format::{Magic, bytes};
 use crate::interrupt::mappings::Mapping;
@@ -25,7 +25,8 @@ pub(crate) enum Contents {
 }
 
 impl Contents {
-    /// For a path that an input names: reading a device or a pipe might never end.
+    /// Reads a regular file. A path that comes from an input must go through this, because
+    /// reading a device or a pipe might never end.
     pub(crate) fn of(path: &Path) -> std::io::Result<Self> {
         if path.metadata()?.is_file() {
             Self::of_any(path)
@@ -49,7 +50,8 @@ impl Contents {
 
     fn read(source: &mut impl Read) -> std::io::Result<Self> {
         let mut data = Vec::new();
-        source.read_to_end(&mut data).map(|_| Self::Read(data))
+        source.read_to_end(&mut data)?;
+        Ok(Self::Read(data))
     }
 }
 
@@ -70,7 +72,21 @@ pub struct Input {
     contents: Contents,
     /// The part of the file that a URI asked for, or all of it.
     range: Range<usize>,
-    thin_members: Vec<(PathBuf, Contents)>,
+    /// The files that a thin archive refers to, in the order of its members.
+    thin_members: Vec<ThinMember>,
+}
+
+struct ThinMember {
+    path: PathBuf,
+    contents: Contents,
+}
+
+/// A file, or a range of bytes in it.
+struct FileRange {
+    path: PathBuf,
+    offset: u64,
+    /// None stands for the rest of the file.
+    size: Option<u64>,
 }
 
 /// One member of an archive, or the whole of any other input.
@@ -94,40 +110,23 @@ impl Input {
     }
 
     fn load(given: &Path) -> Result<Self> {
-        let (path, offset, size) = match given.as_os_str().as_bytes().strip_prefix(b"file://") {
-            Some(uri) => parse_uri(uri)?,
-            None => (given.to_owned(), 0, None),
-        };
+        let FileRange { path, offset, size } =
+            match given.as_os_str().as_bytes().strip_prefix(b"file://") {
+                Some(uri) => parse_uri(uri)?,
+                None => FileRange { path: given.to_owned(), offset: 0, size: None },
+            };
         let contents = if path == Path::new("-") {
             Contents::read(&mut std::io::stdin())
         } else {
             Contents::of_any(&path)
         };
         let contents = contents.within(|| "cannot read it")?;
+
         let size = size.unwrap_or((contents.len() as u64).saturating_sub(offset));
         let data = bytes::slice(&contents, offset, size, "the range of the URI")?;
-        let mut thin_members = Vec::new();
-        match Magic::of(data) {
-            Magic::Archive if data.starts_with(archive::THIN_MAGIC) => {
-                for member in archive::parse(data)?.members {
-                    let source = path.with_file_name("").join(OsStr::from_bytes(member.name));
-                    let contents = Contents::of(&source)
-                        .within(|| format!("cannot read its member {}", show_path(&source)))?;
-                    thin_members.push((source, contents));
-                }
-            }
-            Magic::LinkerScript => {
-                bail!(
-                    "it is a linker script, not a library: give the files that it names in INPUT or GROUP instead"
-                )
-            }
-            Magic::Unknown if data.is_empty() => bail!("the file is empty"),
-            // A URI may name an image of any format.
-            Magic::Unknown if data.len() == contents.len() => {
-                bail!("it is no ELF file, archive, bitcode, offload container or device image")
-            }
-            _ => {}
-        }
+        check_format(data, data.len() == contents.len())?;
+        let thin_members = open_thin_members(&path, data)?;
+
         Ok(Self { path, range: offset as usize..(offset + size) as usize, contents, thin_members })
     }
 
@@ -143,7 +142,7 @@ impl Input {
 
     /// Its own file, and those of a thin archive's members.
     pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.path).chain(self.thin_members.iter().map(|(path, _)| path))
+        std::iter::once(&self.path).chain(self.thin_members.iter().map(|member| &member.path))
     }
 
     pub(crate) fn data(&self) -> &[u8] {
@@ -157,33 +156,69 @@ impl Input {
 
     /// [`Self::members`], with the dialect if it is an archive.
     pub(crate) fn layout(&self) -> Result<(Option<Dialect>, Vec<Member<'_>>)> {
-        let (offset_in_source, contents) = (self.range.start as u64, Some(&self.contents));
-        let whole = Member { offset_in_source, contents, ..Member::whole(&self.path, self.data()) };
+        let whole = Member {
+            offset_in_source: self.range.start as u64,
+            contents: Some(&self.contents),
+            ..Member::whole(&self.path, self.data())
+        };
         if Magic::of(whole.data) != Magic::Archive {
             return Ok((None, vec![whole]));
         }
+
         let archive = archive::parse(whole.data).within(|| whole)?;
-        let members = archive.members.iter().enumerate().map(|(index, member)| {
-            let (source, data) = self
-                .thin_members
-                .get(index)
-                .map_or((&self.path, member.data), |(source, data)| (source, data));
-            let offset_in_source = bytes::offset_in(&self.contents, data).unwrap_or(0) as u64;
-            Member {
+        let mut members = Vec::with_capacity(archive.members.len());
+        for (index, member) in archive.members.iter().enumerate() {
+            let (source, data) = match self.thin_members.get(index) {
+                Some(thin) => (&thin.path, &*thin.contents),
+                None => (&self.path, member.data),
+            };
+            members.push(Member {
                 name: Some(member.name),
                 stamp: member.stamp,
                 data,
                 source,
-                offset_in_source,
+                offset_in_source: bytes::offset_in(&self.contents, data).unwrap_or(0) as u64,
                 ..whole
-            }
-        });
-        Ok((Some(archive.dialect), members.collect()))
+            });
+        }
+        Ok((Some(archive.dialect), members))
     }
 }
 
+fn check_format(data: &[u8], is_whole_file: bool) -> Result<()> {
+    match Magic::of(data) {
+        Magic::LinkerScript => bail!(
+            "it is a linker script, not a library: give the files that it names in INPUT or GROUP \
+             instead"
+        ),
+        Magic::Unknown if data.is_empty() => bail!("the file is empty"),
+        // A part of a file passes, because a URI may name an image of any format.
+        Magic::Unknown if is_whole_file => {
+            bail!("it is no ELF file, archive, bitcode, offload container or device image")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Opens the files that `data` refers to, if it is a thin archive. Their names are relative to the
+/// folder of the archive.
+fn open_thin_members(archive_path: &Path, data: &[u8]) -> Result<Vec<ThinMember>> {
+    if !data.starts_with(archive::THIN_MAGIC) {
+        return Ok(Vec::new());
+    }
+
+    let mut members = Vec::new();
+    for member in archive::parse(data)?.members {
+        let path = archive_path.with_file_name("").join(OsStr::from_bytes(member.name));
+        let contents = Contents::of(&path)
+            .within(|| format!("cannot read its member {}", show_path(&path)))?;
+        members.push(ThinMember { path, contents });
+    }
+    Ok(members)
+}
+
 impl<'a> Member<'a> {
-    /// `data` as a file of its own.
+    /// Treats `data` as a file of its own.
     pub(crate) fn whole(file: &'a Path, data: &'a [u8]) -> Self {
         Self {
             file,
@@ -196,8 +231,8 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Stops `part` from counting as resident memory. Reading one header maps up to 2 MiB around
-    /// it.
+    /// Stops `part` from counting as resident memory. This matters because the kernel maps up to
+    /// 2 MiB around each header that is read.
     pub(crate) fn release(&self, part: &[u8]) {
         if let Some(Contents::Mapped(map)) = self.contents
             && let Some(offset) = bytes::offset_in(map, part)
@@ -229,16 +264,8 @@ impl<'a> Member<'a> {
     /// The URI of `size` bytes at `offset` in this member, in the form that ROCm's tools use.
     pub(crate) fn uri(&self, offset: u64, size: u64) -> String {
         let path = std::path::absolute(self.source).unwrap_or_else(|_| self.source.to_owned());
-        let mut uri = String::from("file://");
-        for &byte in path.as_os_str().as_bytes() {
-            let plain = byte.is_ascii_alphanumeric() || b"/_.~-".contains(&byte);
-            let _ = if plain {
-                write!(uri, "{}", char::from(byte))
-            } else {
-                write!(uri, "%{byte:02X}")
-            };
-        }
-        format!("{uri}#offset={}&size={size}", self.offset_in_source + offset)
+        let path = percent_encode(path.as_os_str().as_bytes());
+        format!("file://{path}#offset={}&size={size}", self.offset_in_source + offset)
     }
 }
 
@@ -246,36 +273,65 @@ impl<'a> Member<'a> {
 impl fmt::Display for Member<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&show_path(self.file))?;
-        self.name.map_or(Ok(()), |name| write!(f, "({})", show(name)))
+        if let Some(name) = self.name {
+            write!(f, "({})", show(name))?;
+        }
+        Ok(())
     }
 }
 
 /// Takes apart what follows `file://`.
-fn parse_uri(uri: &[u8]) -> Result<(PathBuf, u64, Option<u64>)> {
-    let (mut encoded, range) = uri.split_at(memchr::memchr2(b'#', b'?', uri).unwrap_or(uri.len()));
+fn parse_uri(uri: &[u8]) -> Result<FileRange> {
+    let (path, fields) = match memchr::memchr2(b'#', b'?', uri) {
+        Some(separator) => (&uri[..separator], &uri[separator + 1..]),
+        None => (uri, &[][..]),
+    };
+    let path = OsStr::from_bytes(&percent_decode(path)).into();
+
+    let mut range = FileRange { path, offset: 0, size: None };
+    for field in show(fields).split_terminator('&') {
+        let (key, value) = field.split_once('=').unwrap_or_default();
+        match (key, parse_number(value)) {
+            ("offset", Some(offset)) => range.offset = offset,
+            ("size", Some(size)) => range.size = Some(size),
+            _ => bail!("`{field}` is neither offset=N nor size=N"),
+        }
+    }
+    Ok(range)
+}
+
+fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+fn percent_encode(path: &[u8]) -> String {
+    let mut encoded = String::new();
+    for &byte in path {
+        if byte.is_ascii_alphanumeric() || b"/_.~-".contains(&byte) {
+            encoded.push(char::from(byte));
+        } else {
+            let _ = write!(encoded, "%{byte:02X}");
+        }
+    }
+    encoded
+}
+
+/// A `%` that is not followed by two hexadecimal digits stands for itself.
+fn percent_decode(mut encoded: &[u8]) -> Vec<u8> {
     let mut path = Vec::new();
     while let Some(&byte) = encoded.split_off_first() {
-        match encoded.get(..2).filter(|_| byte == b'%').and_then(|digits| hex::decode(digits).ok())
+        if byte == b'%'
+            && let Some((digits, rest)) = encoded.split_at_checked(2)
+            && let Ok(decoded) = hex::decode(digits)
         {
-            Some(decoded) => {
-                path.extend(decoded);
-                encoded = &encoded[2..];
-            }
-            None => path.push(byte),
+            path.extend(decoded);
+            encoded = rest;
+        } else {
+            path.push(byte);
         }
     }
-    let (mut offset, mut size) = (0, None);
-    for field in show(range.get(1..).unwrap_or_default()).split_terminator('&') {
-        let number = |text: &str| {
-            text.strip_prefix("0x")
-                .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
-                .ok()
-        };
-        match field.split_once('=').and_then(|(key, value)| Some((key, number(value)?))) {
-            Some(("offset", value)) => offset = value,
-            Some(("size", value)) => size = Some(value),
-            _ => return Err(error!("`{field}` is neither offset=N nor size=N")),
-        }
-    }
-    Ok((OsStr::from_bytes(&path).into(), offset, size))
+    path
 }

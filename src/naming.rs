@@ -20,10 +20,15 @@ pub(crate) const HIP_FAT_BINARY_SECTION: &str = ".hip_fatbin";
 pub(crate) const NV_FAT_BINARY_SECTION: &str = ".nv_fatbin";
 pub(crate) const OPENMP_FAT_BINARY_SECTION: &str = ".omp_fatbin";
 pub(crate) const NV_RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+/// What `__nv_relfatbin` is called once fatsaw has linked its device code.
+pub(crate) const NV_PRELINKED_SECTION: &str = ".fatsaw.nv_prelinked";
+pub(crate) const NV_MODULE_ID_SECTION: &str = "__nv_module_id";
 /// The sections that nvlink reads, and what they are called once they are linked.
-pub(crate) const NV_LINK_SECTIONS: [(&str, &str); 2] =
-    [(NV_RELOCATABLE_SECTION, ".fatsaw.nv_prelinked"), ("__nv_module_id", ".fatsaw.nv_module_id")];
-/// The same for the section that points to the fatbins.
+pub(crate) const NV_LINK_SECTIONS: [(&str, &str); 2] = [
+    (NV_RELOCATABLE_SECTION, NV_PRELINKED_SECTION),
+    (NV_MODULE_ID_SECTION, ".fatsaw.nv_module_id"),
+];
+/// The section that points to nvcc's fatbins, and what it is called once they are linked.
 pub(crate) const NV_WRAPPER_SECTION: (&str, &str) = (".nvFatBinSegment", ".fatsaw.nv_wrappers");
 pub(crate) const STACK_NOTE_SECTION: &str = ".note.GNU-stack";
 
@@ -54,13 +59,13 @@ pub enum Role {
     Anchor,
 }
 
-/// By prefix; the first match counts.
+/// The role of each prefix. The first that matches counts, so `None` makes an exception.
 const ROLES: &[(&str, Option<Role>)] = &[
     ("__hip_fatbin_wrapper", None),
-    ("__hip_fatbin", Some(Role::FatBinary)),
+    (HIP_FAT_BINARY, Some(Role::FatBinary)),
     ("__fatbinwrap_", Some(Role::FatBinary)),
     (OWN_FAT_BINARY, Some(Role::FatBinary)),
-    ("__hip_gpubin_handle", Some(Role::Handle)),
+    (HIP_HANDLE, Some(Role::Handle)),
     (OWN_HANDLE, Some(Role::Handle)),
     ("__hip_cuid_", Some(Role::Cuid)),
     (OWN_CUID, Some(Role::Cuid)),
@@ -77,7 +82,8 @@ impl Role {
         if let Some(section) = bounded_section(symbol) {
             return EntrySection::of(section).map(|_| Self::Bound);
         }
-        ROLES.iter().find(|(prefix, _)| symbol.starts_with(prefix.as_bytes()))?.1
+        let (_, role) = ROLES.iter().find(|(prefix, _)| symbol.starts_with(prefix.as_bytes()))?;
+        *role
     }
 }
 
@@ -102,29 +108,41 @@ pub(crate) const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
 /// What stands before the compilation id in the name of a static HIP kernel or variable.
 pub(crate) const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
 
+/// How clang's names for a fat binary and its handle begin. Newer versions append an id.
+pub(crate) const HIP_FAT_BINARY: &str = "__hip_fatbin";
+pub(crate) const HIP_HANDLE: &str = "__hip_gpubin_handle";
+
 /// The fat binary and the handle of clang 15 and 16, which have no id in their names.
-pub(crate) const FIRST_HIP_NAMES: [&str; 2] = ["__hip_fatbin", "__hip_gpubin_handle"];
+pub(crate) const FIRST_HIP_NAMES: [&str; 2] = [HIP_FAT_BINARY, HIP_HANDLE];
 
 /// How the names that may end in an id begin: clang's, and fatsaw's own for the same thing.
 const STEMS: [(&str, &str); 4] = [
-    (FIRST_HIP_NAMES[0], OWN_FAT_BINARY),
-    (FIRST_HIP_NAMES[1], OWN_HANDLE),
+    (HIP_FAT_BINARY, OWN_FAT_BINARY),
+    (HIP_HANDLE, OWN_HANDLE),
     ("__hip_cuid", OWN_CUID),
     (OWN_ANCHOR, OWN_ANCHOR),
 ];
 
-/// Fatsaw's own stem for `symbol`, and what follows the stem that it has.
+/// Returns fatsaw's own stem for `symbol`, and what follows the stem that it has now.
 pub(crate) fn own_stem(symbol: &[u8]) -> Option<(&'static str, &[u8])> {
-    let id = |stem: &str| symbol.strip_prefix(stem.as_bytes());
-    STEMS.iter().find_map(|&(clang, own)| Some((own, id(clang).or_else(|| id(own))?)))
+    for (clang_stem, own_stem) in STEMS {
+        for stem in [clang_stem, own_stem] {
+            if let Some(id) = symbol.strip_prefix(stem.as_bytes()) {
+                return Some((own_stem, id));
+            }
+        }
+    }
+    None
 }
 
-/// The name of the handle that goes with the fat binary `symbol`.
+/// Returns the name of the handle that goes with the fat binary `symbol`.
 pub(crate) fn handle_of(symbol: &[u8]) -> Option<Vec<u8>> {
-    let pairs = [FIRST_HIP_NAMES, [OWN_FAT_BINARY, OWN_HANDLE]];
-    pairs.iter().find_map(|[stem, handle]| {
-        Some([handle.as_bytes(), symbol.strip_prefix(stem.as_bytes())?].concat())
-    })
+    for (fat_binary, handle) in [(HIP_FAT_BINARY, HIP_HANDLE), (OWN_FAT_BINARY, OWN_HANDLE)] {
+        if let Some(id) = symbol.strip_prefix(fat_binary.as_bytes()) {
+            return Some([handle.as_bytes(), id].concat());
+        }
+    }
+    None
 }
 
 /// Whether every device link of some compiler uses this very name, for a symbol or an entry
@@ -136,7 +154,9 @@ pub(crate) fn is_common_to_all_links(name: &[u8]) -> bool {
 }
 
 /// The prefixes of the symbols that linkers define at the two ends of a section.
-pub(crate) const BOUNDS: [&[u8]; 2] = [b"__start_", b"__stop_"];
+pub(crate) const BOUNDS: [&[u8]; 2] = [START_PREFIX, STOP_PREFIX];
+pub(crate) const START_PREFIX: &[u8] = b"__start_";
+const STOP_PREFIX: &[u8] = b"__stop_";
 
 /// The section whose end `symbol` stands for, if it is a `__start_` or `__stop_` symbol.
 pub(crate) fn bounded_section(symbol: &[u8]) -> Option<&[u8]> {
@@ -156,9 +176,9 @@ pub(crate) enum EntryLayout {
 /// A section in which the new driver lists what the wrapper must register.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct EntrySection {
-    /// As the compiler writes it. Early links append a suffix.
+    /// The name as the compiler writes it. Early links append a suffix.
     pub name: &'static str,
-    /// None if all kinds share it. A long entry names its kind itself.
+    /// None if all kinds share the section. An entry in the long layout states its own kind.
     pub kind: Option<Kind>,
 }
 
@@ -172,13 +192,13 @@ const ENTRY_SECTIONS: [EntrySection; 4] = [
 ];
 
 impl EntrySection {
-    /// A section that can hold the entries of `kind` in either layout.
+    /// Returns a section that can hold the entries of `kind` in either layout.
     pub(crate) fn own_of(kind: Kind) -> &'static Self {
         let [own @ .., shared] = &ENTRY_SECTIONS;
         own.iter().find(|known| known.kind == Some(kind)).unwrap_or(shared)
     }
 
-    /// The section, if it holds entries of `kind` that no early link has claimed yet.
+    /// Recognizes a section that holds entries of `kind` that no early link has claimed yet.
     pub(crate) fn pending(section: &[u8], kind: Kind) -> Option<&'static Self> {
         Self::of(section).filter(|known| {
             known.name.as_bytes() == section && known.kind.is_none_or(|own| own == kind)

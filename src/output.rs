@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Seek};
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use memmap2::MmapMut;
+use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+use rustix::stdio::raw_stdout;
 
 use crate::error::{Within, bail};
 use crate::format::Magic;
@@ -17,7 +19,7 @@ use crate::interrupt::{self, Temporary, mappings};
 use crate::text::show_path;
 use crate::{Result, parallel};
 
-/// As many as Linux follows.
+/// Linux follows this many symbolic links in one path.
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
 const TEMPORARY_PREFIX: &str = ".fatsaw-";
@@ -25,6 +27,11 @@ const TEMPORARY_PREFIX: &str = ".fatsaw-";
 /// Smaller files are not worth the threads.
 const SMALLEST_MAPPED_OUTPUT: u64 = 16 << 20;
 const COPY_CHUNK: usize = 4 << 20;
+
+/// The values of `f_type` in `statfs`, from Linux's `magic.h`.
+const EXT4_SUPER_MAGIC: u32 = 0xef53;
+const XFS_SUPER_MAGIC: u32 = 0x5846_5342;
+const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 /// What an output is to hold.
 #[derive(Clone, Copy)]
@@ -93,13 +100,15 @@ impl Staged {
             Self::write_checked(&folder.path().join("output"), contents, check)?;
             return Self::write(destination, contents, None);
         }
+
         let staged = Self::write(destination, contents, None)?;
-        let path = staged.path();
-        check(Contents::of(path).within(|| format!("cannot read {}", show_path(destination)))?)?;
+        let written = Contents::of(staged.path())
+            .within(|| format!("cannot read {}", show_path(destination)))?;
+        check(written)?;
         Ok(staged)
     }
 
-    /// An empty folder, to be filled through [`Self::path`].
+    /// Stages an empty folder, to be filled through [`Self::path`].
     pub fn folder(destination: &Path) -> Result<Self> {
         let real = destination.canonicalize().unwrap_or_else(|_| follow_links(destination));
         let temporary = Temporary::folder_in(folder_of(&real), TEMPORARY_PREFIX)
@@ -135,27 +144,21 @@ impl Staged {
         body: Body<'_>,
         permissions: Option<Permissions>,
     ) -> io::Result<Self> {
-        let unstaged = |()| Self { destination: destination.to_owned(), temporary: None };
+        // Descriptors, pipes and devices cannot be replaced, so they are written directly.
         if let Some(descriptor) = descriptor_of(destination) {
-            return write_to_descriptor(descriptor, body).map(unstaged);
+            write_to_descriptor(descriptor, body)?;
+            return Ok(Self { destination: destination.to_owned(), temporary: None });
         }
         if destination.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return body
-                .write_to(&mut File::options().write(true).open(destination)?)
-                .map(unstaged);
+            body.write_to(&mut File::options().write(true).open(destination)?)?;
+            return Ok(Self { destination: destination.to_owned(), temporary: None });
         }
+
         let destination = follow_links(destination);
-        let (mut file, temporary) = Temporary::new(|| {
-            let mut builder = tempfile::Builder::new();
-            // A private file stays private while it is written.
-            let mode = if permissions.is_some() { 0o600 } else { 0o666 };
-            builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode));
-            // The error would name a temporary file that the user never asked for.
-            let file = builder
-                .tempfile_in(folder_of(&destination))
-                .map_err(|error| io::Error::from(error.kind()))?;
-            Ok(file.keep()?)
-        })?;
+        // The permissions to inherit may be private, so nobody else may read until they are set.
+        let mode = if permissions.is_some() { 0o600 } else { 0o666 };
+        let (mut file, temporary) = create_temporary_beside(&destination, mode)?;
+
         if let Body::Bytes(contents) = body
             && let Some(mut map) = mapped_for_writing(&file, contents.len())
         {
@@ -163,13 +166,29 @@ impl Staged {
         } else {
             body.write_to(&mut file)?;
         }
-        permissions.map_or(Ok(()), |permissions| take_over(&file, &destination, permissions))?;
+
+        if let Some(permissions) = permissions {
+            set_owner_and_permissions(&file, &destination, permissions)?;
+        }
         close(file)?;
         Ok(Self { destination, temporary: Some(temporary) })
     }
 }
 
-/// NFS reports a full disk only when a file is closed, which a drop would ignore.
+fn create_temporary_beside(destination: &Path, mode: u32) -> io::Result<(File, Temporary)> {
+    Temporary::new(|| {
+        let file = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder_of(destination))
+            // The full error would name a temporary file that the user never asked for.
+            .map_err(|error| io::Error::from(error.kind()))?;
+        Ok(file.keep()?)
+    })
+}
+
+/// NFS reports a full disk only when a file is closed. A drop ignores that error, and so does
+/// rustix's `close`.
 pub(crate) fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is ours.
     if unsafe { libc::close(file.into_raw_fd()) } != 0 {
@@ -183,32 +202,39 @@ pub(crate) fn permissions_of_copy(original: &Metadata) -> Permissions {
     Permissions::from_mode(original.mode() & 0o777)
 }
 
-/// Writes to one file take turns, and stores into a mapping do not. But a store that finds the disk
-/// full is a crash, and network file systems map slowly. So this is only for the local ones that
-/// really reserve the room.
+/// Maps a large new file, so that several threads can fill it. The kernel would serialize their
+/// `write` calls.
+///
+/// A store into a mapping crashes if the disk is full, and network file systems map slowly. So this
+/// returns None except on the local file systems on which `fallocate` really reserves the room.
 fn mapped_for_writing(file: &File, size: u64) -> Option<MmapMut> {
-    const EXT4_XFS_AND_TMPFS: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
-    let length = libc::off_t::try_from(size).ok().filter(|_| size >= SMALLEST_MAPPED_OUTPUT)?;
-    // SAFETY: the calls get an open descriptor and room for their answer, and no other process
-    // knows of this file.
-    unsafe {
-        let mut system: libc::statfs = std::mem::zeroed();
-        let is_local = libc::fstatfs(file.as_raw_fd(), &mut system) == 0
-            && EXT4_XFS_AND_TMPFS.contains(&(system.f_type as u32));
-        (is_local && libc::fallocate(file.as_raw_fd(), 0, 0, length) == 0)
-            .then(|| MmapMut::map_mut(file).ok())?
+    if size < SMALLEST_MAPPED_OUTPUT {
+        return None;
     }
+    let file_system = fstatfs(file).ok()?.f_type as u32;
+    if !matches!(file_system, EXT4_SUPER_MAGIC | XFS_SUPER_MAGIC | TMPFS_MAGIC) {
+        return None;
+    }
+
+    fallocate(file, FallocateFlags::empty(), 0, size).ok()?;
+    // SAFETY: no other process knows of this file.
+    unsafe { MmapMut::map_mut(file) }.ok()
 }
 
 fn copy_on_all_cores(contents: &Rope<'_>, destination: &mut [u8], chunk_size: usize) {
     let parts = contents.chunks();
-    let starts: Vec<usize> =
-        parts.iter().scan(0, |at, part| Some(std::mem::replace(at, *at + part.len()))).collect();
+    let mut starts = Vec::with_capacity(parts.len());
+    let mut next_start = 0;
+    for part in parts.iter() {
+        starts.push(next_start);
+        next_start += part.len();
+    }
+
     parallel::fill_chunks(destination, chunk_size, |offset, mut chunk| {
         let first = starts.partition_point(|&start| start <= offset) - 1;
         let later = parts[first + 1..].iter().map(|part| &**part);
         for part in std::iter::once(&parts[first][offset - starts[first]..]).chain(later) {
-            // A slice takes as much as fits, and is left as its rest.
+            // Writing to a slice copies what fits and advances the slice. It fails when it is full.
             if io::Write::write_all(&mut chunk, part).is_err() {
                 break;
             }
@@ -216,8 +242,14 @@ fn copy_on_all_cores(contents: &Rope<'_>, destination: &mut [u8], chunk_size: us
     });
 }
 
+/// Gives `file` the owner of the file that it replaces, if there is one, and `permissions`.
+///
 /// Only root can give a file away. Anyone else keeps at least the group, if they are in it.
-fn take_over(file: &File, replaced: &Path, permissions: Permissions) -> io::Result<()> {
+fn set_owner_and_permissions(
+    file: &File,
+    replaced: &Path,
+    permissions: Permissions,
+) -> io::Result<()> {
     const SET_ID_BITS: u32 = 0o6000;
     let Ok(old) = replaced.metadata() else { return file.set_permissions(permissions) };
     if fchown(file, Some(old.uid()), Some(old.gid())).is_ok() {
@@ -265,7 +297,8 @@ fn is_stream(destination: &Path) -> bool {
         || destination.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
-/// For a report or a script, whose name is easily forgotten so that the next input takes its place.
+/// Refuses to overwrite code with a report or a script. If a user forgets the file name after such
+/// an option, the next input takes its place.
 pub(crate) fn check_holds_no_code(destination: &Path) -> Result<()> {
     let magic = Contents::of(destination).map_or(Magic::Unknown, |contents| Magic::of(&contents));
     if !matches!(magic, Magic::Unknown | Magic::LinkerScript) {
@@ -279,17 +312,21 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The same for all paths under which one file would be written.
+/// Returns the same path for all paths under which one file would be written.
 pub(crate) fn identity(path: &Path) -> PathBuf {
     if is_standard_output(path) {
         return "-".into();
     }
     let path = follow_links(path);
-    let real = || Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?));
-    real().unwrap_or(path)
+    if let Some(name) = path.file_name()
+        && let Ok(folder) = folder_of(&path).canonicalize()
+    {
+        return folder.join(name);
+    }
+    path
 }
 
-/// The first of `paths` for each file.
+/// Leaves out each path that leads to the same file as an earlier one.
 pub(crate) fn distinct(paths: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
     let mut seen = HashSet::new();
     paths.iter().filter(move |path| seen.insert(identity(path)))
@@ -300,7 +337,7 @@ fn follow_links(path: &Path) -> PathBuf {
     links_from(path).last().unwrap_or_default()
 }
 
-/// `path`, and each path that following it leads to.
+/// Yields `path`, and then the target of each symbolic link in the chain that starts there.
 fn links_from(path: &Path) -> impl Iterator<Item = PathBuf> {
     let hops = std::iter::successors(Some(path.to_owned()), |link| {
         Some(folder_of(link).join(link.read_link().ok()?))
@@ -310,21 +347,26 @@ fn links_from(path: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Whether `path` is `-`, or another name for standard output such as `/dev/stdout`.
 pub fn is_standard_output(path: &Path) -> bool {
-    descriptor_of(path) == Some(libc::STDOUT_FILENO)
+    descriptor_of(path) == Some(raw_stdout())
 }
 
 /// The open descriptor that `path` stands for. It may lead to a file that the shell appends to, or
 /// that other commands write to as well, so it must be neither replaced nor opened anew.
 fn descriptor_of(path: &Path) -> Option<RawFd> {
     if path == Path::new("-") {
-        return Some(libc::STDOUT_FILENO);
+        return Some(raw_stdout());
     }
-    links_from(path).find_map(|link| {
-        let descriptor = link.file_name()?.to_str()?.parse().ok()?;
-        let own_descriptors = Path::new("/proc/self/fd").canonicalize().ok()?;
-        (link.is_symlink() && folder_of(&link).canonicalize().ok()? == own_descriptors)
-            .then_some(descriptor)
-    })
+    links_from(path).find_map(|link| descriptor_in_proc(&link))
+}
+
+/// Returns N if `link` is `/proc/self/fd/N`, by whichever name its folder is reached.
+fn descriptor_in_proc(link: &Path) -> Option<RawFd> {
+    let descriptor = link.file_name()?.to_str()?.parse().ok()?;
+    let own_descriptors = Path::new("/proc/self/fd").canonicalize().ok()?;
+    if !link.is_symlink() || folder_of(link).canonicalize().ok()? != own_descriptors {
+        return None;
+    }
+    Some(descriptor)
 }
 
 fn write_to_descriptor(descriptor: RawFd, body: Body<'_>) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::job::{Job, Object};
 use super::names::{Mapping, Names};
-use super::{Plan, Step};
+use super::plan::{Plan, Step};
 use crate::Result;
 use crate::error::bail;
 use crate::format::binding::Binding;
@@ -18,160 +18,226 @@ use crate::text::{count, demangle, show, show_path};
 
 const MAX_DUPLICATES_SHOWN: usize = 20;
 
+/// How many hexadecimal digits of a hash end each new name.
+const HASH_DIGITS: usize = 16;
+
 /// The members that one device link has served.
-struct Group<'m, 'a> {
+struct EarlyLink<'m, 'a> {
     /// Their positions in the job.
     positions: Vec<usize>,
     members: Vec<&'m Names<'a>>,
 }
 
-pub(super) fn dedupe(job: &mut Job<'_>) -> Result<()> {
-    let members = job.survey(|object| {
-        if object.elf().is_some_and(|elf| !elf.is_relocatable()) {
-            bail!("{}: it is linked already, so its names are resolved; dedupe the inputs of that link", object.member);
-        }
-        Names::of(object)
-    })?;
-    let groups = find_groups(&members)?;
-    let mut owners: HashMap<&[u8], usize> = HashMap::new();
-    for name in groups.iter().flat_map(Group::claims) {
-        *owners.entry(name).or_default() += 1;
-    }
+/// For each offload name, how many early links claim it.
+type ClaimCounts<'m> = HashMap<&'m [u8], usize>;
 
-    let mut taken: HashSet<Vec<u8>> = owners.keys().map(|name| name.to_vec()).collect();
-    let (mut mappings, mut group_of) = (Vec::new(), vec![0; members.len()]);
-    for (index, group) in groups.iter().enumerate() {
-        group.positions.iter().for_each(|&position| group_of[position] = index);
-        mappings.push(group.mapping(&owners, &mut taken));
-    }
-    let mapping_of = |position: usize| &mappings[group_of[position]];
+/// The renames of all early links.
+struct Mappings {
+    of_links: Vec<Mapping>,
+    /// For each member's position in the job, its index in `of_links`.
+    link_of_member: Vec<usize>,
+}
+
+struct Rename<'m> {
+    old: &'m [u8],
+    new: Vec<u8>,
+    /// [`Role::Bound`] means that the names are those of an entry section.
+    role: Role,
+}
+
+pub(super) fn dedupe(job: &mut Job<'_>) -> Result<()> {
+    let members = job.survey(names_of_relocatable)?;
+    let links = find_early_links(&members)?;
+    let mappings = Mappings::choose(&links, members.len());
+
     warn_of_unlinked_files(job, &members);
-    warn_of_duplicates(job, &members, mapping_of);
+    warn_of_duplicates(job, &members, &mappings);
 
     let notes = job.apply(|object| {
-        let mapping = mapping_of(object.position);
-        let mut plan = mapping.plan(object)?;
         let is_wrapper = members[object.position].has_finished_image;
-        let note = object.elf().and_then(|elf| {
-            keep_entries(elf, mapping, &mut plan);
-            seal_images(elf, &mut plan);
-            is_wrapper.then(|| protect_stack(object, elf, mapping, &mut plan))?
-        });
-        Ok((plan, note))
+        plan(object, mappings.of_member(object.position), is_wrapper)
     })?;
     job.report.notes.extend(notes.into_iter().flatten());
     Ok(())
 }
 
-/// Each file is one group, except that an archive may hold several whole early links with the same
-/// names.
-fn find_groups<'m, 'a>(members: &'m [Names<'a>]) -> Result<Vec<Group<'m, 'a>>> {
-    let group = |positions: Vec<usize>| Group {
-        members: positions.iter().map(|&at| &members[at]).collect(),
-        positions,
-    };
-    let positions: Vec<usize> = (0..members.len()).collect();
-    let mut groups = Vec::new();
-    for file in positions.chunk_by(|&a, &b| members[a].file == members[b].file) {
-        let (wrappers, others): (Vec<usize>, Vec<usize>) =
-            file.iter().partition(|&&at| members[at].has_finished_image);
-        let wrappers: Vec<_> = wrappers.into_iter().map(|position| group(vec![position])).collect();
-        let mut claimed = HashSet::new();
-        let contested =
-            wrappers.iter().flat_map(Group::claims).filter(|&name| !claimed.insert(name)).count()
-                > 0;
-        if !contested {
-            groups.push(group(file.to_vec()));
-            continue;
-        }
-        let others = group(others);
-        for names in &others.members {
-            let needs = names
-                .symbols
-                .iter()
-                .filter(|(_, binding)| *binding == Binding::Undefined)
-                .map(|(name, _)| name);
-            if let Some(name) = needs.chain(&names.sections).find(|name| claimed.contains(&***name))
-            {
-                bail!(
-                    "{}: the archive holds several early links, and which of them {} belongs to is unknown; give each group as a file of its own",
-                    names.member,
-                    show(name)
-                );
-            }
-        }
-        groups.extend(wrappers.into_iter().chain([others]));
+fn names_of_relocatable<'a>(object: &Object<'a>) -> Result<Names<'a>> {
+    if object.elf().is_some_and(|elf| !elf.is_relocatable()) {
+        bail!(
+            "{}: it is linked already, so its names are resolved; dedupe the inputs of that link",
+            object.member
+        );
     }
-    Ok(groups)
+    Names::of(object)
 }
 
-impl<'m> Group<'m, '_> {
-    fn symbols(&self) -> impl Iterator<Item = (&'m [u8], Role, Binding)> {
+/// Each file is one early link, except that an archive may hold several whole early links with the
+/// same names. Each of those is then a single member, and the remaining members form one more.
+fn find_early_links<'m, 'a>(members: &'m [Names<'a>]) -> Result<Vec<EarlyLink<'m, 'a>>> {
+    let positions: Vec<usize> = (0..members.len()).collect();
+    let mut links = Vec::new();
+    for file in positions.chunk_by(|&a, &b| members[a].file == members[b].file) {
+        let (wrappers, others): (Vec<usize>, Vec<usize>) =
+            file.iter().partition(|&&position| members[position].has_finished_image);
+        let wrappers: Vec<_> =
+            wrappers.into_iter().map(|position| EarlyLink::new(members, vec![position])).collect();
+
+        let claims = count_claims(&wrappers);
+        if claims.values().all(|&count| count == 1) {
+            links.push(EarlyLink::new(members, file.to_vec()));
+            continue;
+        }
+
+        let others = EarlyLink::new(members, others);
+        for names in &others.members {
+            refuse_use_of_claimed_names(names, &claims)?;
+        }
+        links.extend(wrappers);
+        links.push(others);
+    }
+    Ok(links)
+}
+
+fn count_claims<'m>(links: &[EarlyLink<'m, '_>]) -> ClaimCounts<'m> {
+    let mut counts = ClaimCounts::new();
+    for name in links.iter().flat_map(EarlyLink::claims) {
+        *counts.entry(name).or_default() += 1;
+    }
+    counts
+}
+
+/// If the wrappers in one archive share names, nothing tells which of them another member means.
+fn refuse_use_of_claimed_names(names: &Names<'_>, claims: &ClaimCounts<'_>) -> Result<()> {
+    let undefined = names.symbols.iter().filter(|(_, binding)| *binding == Binding::Undefined);
+    let mut used = undefined.map(|(name, _)| &**name).chain(names.section_names());
+    if let Some(name) = used.find(|&name| claims.contains_key(name)) {
+        bail!(
+            "{}: the archive holds several early links, and which of them {} belongs to is \
+             unknown; give each group as a file of its own",
+            names.member,
+            show(name)
+        );
+    }
+    Ok(())
+}
+
+impl Mappings {
+    fn choose(links: &[EarlyLink<'_, '_>], member_count: usize) -> Self {
+        let claim_counts = count_claims(links);
+        let mut taken: HashSet<Vec<u8>> = claim_counts.keys().map(|name| name.to_vec()).collect();
+
+        let mut of_links = Vec::new();
+        let mut link_of_member = vec![0; member_count];
+        for (index, link) in links.iter().enumerate() {
+            for &position in &link.positions {
+                link_of_member[position] = index;
+            }
+            of_links.push(link.mapping(&claim_counts, &mut taken));
+        }
+        Self { of_links, link_of_member }
+    }
+
+    fn of_member(&self, position: usize) -> &Mapping {
+        &self.of_links[self.link_of_member[position]]
+    }
+}
+
+impl<'m, 'a> EarlyLink<'m, 'a> {
+    fn new(all_members: &'m [Names<'a>], positions: Vec<usize>) -> Self {
+        let members = positions.iter().map(|&position| &all_members[position]).collect();
+        Self { positions, members }
+    }
+
+    fn offload_symbols(&self) -> impl Iterator<Item = (&'m [u8], Role, Binding)> {
         let all = self.members.iter().flat_map(|names| &names.symbols);
         all.filter_map(|(name, binding)| Some((&**name, Role::of(name)?, *binding)))
     }
 
-    /// The offload symbols that it defines for a linker, and the entry sections that it has or
-    /// walks.
+    /// Returns the offload symbols that the members define for a linker, and the entry sections
+    /// that they have or walk.
     fn claims(&self) -> HashSet<&'m [u8]> {
-        let symbols = self.symbols().filter_map(|(name, role, binding)| match role {
+        let symbols = self.offload_symbols().filter_map(|(name, role, binding)| match role {
             Role::Bound => bounded_section(name),
             Role::Entry => None,
             _ => binding.is_exported().then_some(name),
         });
-        let sections = self.members.iter().flat_map(|names| &names.sections).map(|name| &**name);
+        let sections = self.members.iter().flat_map(|&names| names.section_names());
         symbols.chain(sections.filter(|name| EntrySection::of(name).is_some())).collect()
     }
 
-    fn mapping(&self, owners: &HashMap<&[u8], usize>, taken: &mut HashSet<Vec<u8>>) -> Mapping {
+    /// Chooses new names that are not in `taken`, and adds them to it.
+    fn mapping(&self, claim_counts: &ClaimCounts<'_>, taken: &mut HashSet<Vec<u8>>) -> Mapping {
         let mut mapping = Mapping::default();
         if !self.members.iter().any(|names| names.has_finished_image) {
             return mapping;
         }
-        let claims = self.claims();
-        // Its handle belongs with a fat binary that a later link will define.
-        let awaits_a_link = self.symbols().any(|(name, role, binding)| {
-            role == Role::FatBinary && binding == Binding::Undefined && !claims.contains(name)
-        });
-        let to_rename = self.symbols().filter_map(|(name, role, binding)| match role {
-            Role::Bound => Some((bounded_section(name)?, role)),
-            Role::Handle if awaits_a_link => None,
-            Role::Entry | Role::Registration => None,
-            _ => binding.is_exported().then_some((name, role)),
-        });
-        let to_rename: BTreeMap<&[u8], Role> = to_rename
-            .filter(|(name, _)| {
-                naming::is_common_to_all_links(name)
-                    || owners.get(name).is_some_and(|&count| count > 1)
-            })
-            .collect();
-        if to_rename.is_empty() {
+        let clashing = self.clashing_names(claim_counts);
+        if clashing.is_empty() {
             return mapping;
         }
 
-        // The names follow from the contents, so groups that are deduped in separate runs differ
-        // too.
-        let mut contents = blake3::Hasher::new();
-        self.members.iter().for_each(|names| _ = contents.update(names.member.data));
-        let renamed = loop {
-            let rename = |(&old, &role): (&&'m [u8], &Role)| {
-                Some((old, role, new_name(old, role, &contents)?))
-            };
-            let renamed: Vec<_> = to_rename.iter().filter_map(rename).collect();
-            if !renamed.iter().any(|(_, _, new)| taken.contains(new)) {
-                break renamed;
-            }
-            // An identical group came first.
-            contents.update(b"+");
-        };
-        for (old, role, new) in renamed {
+        for Rename { old, new, role } in self.choose_new_names(&clashing, taken) {
             taken.insert(new.clone());
-            match role {
-                Role::Bound => mapping.move_section(old, new),
-                _ => _ = mapping.symbols.insert(old.to_vec(), new),
+            if role == Role::Bound {
+                mapping.move_section(old, new);
+            } else {
+                mapping.symbols.insert(old.to_vec(), new);
             }
         }
         mapping
+    }
+
+    /// Returns the symbols and entry sections that another link has too, or may have later.
+    fn clashing_names(&self, claim_counts: &ClaimCounts<'_>) -> BTreeMap<&'m [u8], Role> {
+        // If a later link is to define a fat binary, the handle belongs with that one and stays.
+        let claims = self.claims();
+        let awaits_a_link = self.offload_symbols().any(|(name, role, binding)| {
+            role == Role::FatBinary && binding == Binding::Undefined && !claims.contains(name)
+        });
+
+        let mut clashing = BTreeMap::new();
+        for (symbol, role, binding) in self.offload_symbols() {
+            let renamable = match role {
+                Role::Bound => bounded_section(symbol),
+                Role::Handle if awaits_a_link => None,
+                Role::Entry | Role::Registration => None,
+                _ => binding.is_exported().then_some(symbol),
+            };
+            let Some(name) = renamable else { continue };
+
+            let is_claimed_twice = claim_counts.get(name).is_some_and(|&count| count > 1);
+            if is_claimed_twice || naming::is_common_to_all_links(name) {
+                clashing.insert(name, role);
+            }
+        }
+        clashing
+    }
+
+    /// The names follow from the members' contents, so that early links which are deduped in
+    /// separate runs get different names too.
+    fn choose_new_names(
+        &self,
+        clashing: &BTreeMap<&'m [u8], Role>,
+        taken: &HashSet<Vec<u8>>,
+    ) -> Vec<Rename<'m>> {
+        let mut contents = blake3::Hasher::new();
+        for names in &self.members {
+            contents.update(names.member.data);
+        }
+
+        loop {
+            let mut renames = Vec::new();
+            for (&old, &role) in clashing {
+                if let Some(new) = new_name(old, role, &contents) {
+                    renames.push(Rename { old, new, role });
+                }
+            }
+            if !renames.iter().any(|rename| taken.contains(&rename.new)) {
+                return renames;
+            }
+            // An identical early link came first, so try another hash.
+            contents.update(b"+");
+        }
     }
 }
 
@@ -183,11 +249,26 @@ fn new_name(old: &[u8], role: Role, contents: &blake3::Hasher) -> Option<Vec<u8>
         _ => naming::own_stem(old).map(|(stem, id)| (stem.as_bytes(), id))?,
     };
     let hash = contents.clone().update(id).finalize().to_hex();
-    Some([stem, b"_", &hash.as_bytes()[..16]].concat())
+    Some([stem, b"_", &hash.as_bytes()[..HASH_DIGITS]].concat())
+}
+
+/// Returns the plan for one member, and perhaps a note for the user.
+fn plan<'a>(
+    object: &Object<'a>,
+    mapping: &Mapping,
+    is_wrapper: bool,
+) -> Result<(Plan<'a>, Option<String>)> {
+    let mut plan = mapping.plan(object)?;
+    let Some(elf) = object.elf() else { return Ok((plan, None)) };
+
+    retain_renamed_sections(elf, mapping, &mut plan);
+    hide_images_from_offload_links(elf, &mut plan);
+    let note = if is_wrapper { protect_stack(object, elf, mapping, &mut plan) } else { None };
+    Ok((plan, note))
 }
 
 /// lld's `--gc-sections` drops a section that only `__start_` and `__stop_` refer to.
-fn keep_entries(elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>) {
+fn retain_renamed_sections(elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if mapping.new_section(&section.name).is_some() && !section.has_flag(abi::SHF_GNU_RETAIN) {
             plan.push(Step::AddSectionFlags(index, abi::SHF_GNU_RETAIN));
@@ -195,8 +276,9 @@ fn keep_entries(elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>) {
     }
 }
 
-/// The next offload link would take a finished image of this type for one of its inputs.
-fn seal_images(elf: &Elf<'_>, plan: &mut Plan<'_>) {
+/// The next offload link would take a finished image in a section of type `SHT_LLVM_OFFLOADING` for
+/// one of its inputs.
+fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut Plan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if section.header.sh_type == SHT_LLVM_OFFLOADING && section.has_flag(abi::SHF_ALLOC) {
             plan.push(Step::MakePlainData(index));
@@ -218,22 +300,28 @@ fn protect_stack(
         plan.push(Step::AddSection(note));
         return None;
     };
+
     let note = &elf.sections[index];
     let is_from_old_clang =
         naming::FIRST_HIP_NAMES.iter().any(|name| mapping.new_symbol(name.as_bytes()).is_some());
-    (is_from_old_clang && note.has_flag(abi::SHF_EXECINSTR)).then(|| {
-        plan.push(Step::SetSectionFlags(index, abi::SectionFlags(note.header.sh_flags.0 & !abi::SHF_EXECINSTR.0)));
-        format!(
-            "{}: it no longer asks for an executable stack, as clang 15 and 16 make it do; if its own code needs one, link with -z execstack",
-            object.member
-        )
-    })
+    if !is_from_old_clang || !note.has_flag(abi::SHF_EXECINSTR) {
+        return None;
+    }
+
+    let flags = abi::SectionFlags(note.header.sh_flags.0 & !abi::SHF_EXECINSTR.0);
+    plan.push(Step::SetSectionFlags(index, flags));
+    Some(format!(
+        "{}: it no longer asks for an executable stack, as clang 15 and 16 make it do; if its own \
+         code needs one, link with -z execstack",
+        object.member
+    ))
 }
 
 fn warn_of_unlinked_files(job: &mut Job<'_>, members: &[Names<'_>]) {
-    let offloads = |names: &Names<'_>| names.symbol_names().any(|name| Role::of(name).is_some());
     for file in members.chunk_by(|a, b| a.file == b.file) {
-        if file.iter().any(offloads) && !file.iter().any(|names| names.has_finished_image) {
+        let has_offload_symbols =
+            file.iter().flat_map(Names::symbol_names).any(|name| Role::of(name).is_some());
+        if has_offload_symbols && !file.iter().any(|names| names.has_finished_image) {
             let path = show_path(file[0].member.file);
             job.warn(format_args!(
                 "{path} is not early-linked, so its names stay; `fatsaw relink` links it"
@@ -242,34 +330,26 @@ fn warn_of_unlinked_files(job: &mut Job<'_>, members: &[Names<'_>]) {
     }
 }
 
-fn warn_of_duplicates<'m>(
-    job: &mut Job<'_>,
-    members: &'m [Names<'_>],
-    mapping_of: impl Fn(usize) -> &'m Mapping,
-) {
-    let (mut first_seen, mut duplicates) = (HashMap::new(), Vec::new());
+/// Warns of the strong symbols that two inputs still both define after the renames.
+fn warn_of_duplicates(job: &mut Job<'_>, members: &[Names<'_>], mappings: &Mappings) {
+    let mut first_definers = HashMap::new();
+    let mut duplicates = Vec::new();
     for (position, names) in members.iter().enumerate() {
         for (name, _) in names.symbols.iter().filter(|(_, binding)| *binding == Binding::Strong) {
-            let first = *first_seen
-                .entry(mapping_of(position).new_symbol(name).unwrap_or(name))
-                .or_insert(names);
-            duplicates.extend((first.file != names.file).then_some((
-                name,
-                first.member,
-                names.member,
-            )));
+            let final_name = mappings.of_member(position).new_symbol(name).unwrap_or(name);
+            let first = *first_definers.entry(final_name).or_insert(names);
+            if first.file != names.file {
+                duplicates.push((name, first.member, names.member));
+            }
         }
     }
+
     for (name, first, second) in duplicates.iter().take(MAX_DUPLICATES_SHOWN) {
-        job.warn(format_args!(
-            "{first} and {second} both define {}, which is left alone",
-            demangle(name)
-        ));
+        let name = demangle(name);
+        job.warn(format_args!("{first} and {second} both define {name}, which is left alone"));
     }
     if duplicates.len() > MAX_DUPLICATES_SHOWN {
-        job.warn(format_args!(
-            "and {}",
-            count(duplicates.len() - MAX_DUPLICATES_SHOWN, "more duplicate symbol")
-        ));
+        let rest = count(duplicates.len() - MAX_DUPLICATES_SHOWN, "more duplicate symbol");
+        job.warn(format_args!("and {rest}"));
     }
 }

@@ -5,7 +5,6 @@ use std::fs::Permissions;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::EditReport;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
 use crate::output::{self, Body, Staged};
@@ -53,31 +52,34 @@ impl Destination {
     }
 
     pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
-        let is_whole_file = |input: &&Input| {
-            !is_standard_stream(input.path())
-                && input
-                    .path()
-                    .metadata()
-                    .is_ok_and(|file| file.is_file() && file.len() == input.data().len() as u64)
-        };
         self.check_count(inputs.len())?;
-        match (self, inputs.iter().find(|input| !is_whole_file(input))) {
-            (Self::File(_), _) | (_, None) => Ok(()),
-            (_, Some(input)) => {
-                bail!(
-                    "{}: a pipe, or a part of a file, has no place or name for its result; use -o",
-                    show_path(input.path())
-                )
-            }
+        if matches!(self, Self::File(_)) {
+            return Ok(());
         }
+        if let Some(input) = inputs.iter().find(|input| !is_whole_file(input)) {
+            bail!(
+                "{}: a pipe, or a part of a file, has no place or name for its result; use -o",
+                show_path(input.path())
+            );
+        }
+        Ok(())
     }
+}
+
+fn is_whole_file(input: &Input) -> bool {
+    if is_standard_stream(input.path()) {
+        return false;
+    }
+    let size = input.data().len() as u64;
+    input.path().metadata().is_ok_and(|file| file.is_file() && file.len() == size)
 }
 
 fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Makes the folder of `destination` for `write`, and takes a new one away if that fails.
+/// Calls `write` once the folder of `destination` exists. If `write` fails, a folder that was made
+/// for it is removed again.
 pub(super) fn with_folder(
     destination: Option<&Destination>,
     write: impl FnOnce() -> Result<()>,
@@ -92,16 +94,16 @@ pub(super) fn with_folder(
     }
 }
 
-/// Where one output goes, and what it takes over.
+/// Where one output goes, and what it inherits from its input.
 pub(super) struct OutputFile {
     path: PathBuf,
     permissions: Option<Permissions>,
-    /// How many other names the file has that this one replaces in place.
+    /// In an edit in place, how many other hard links keep the old contents.
     other_links: u64,
 }
 
 impl OutputFile {
-    /// For what became of the file `source`, with its mode.
+    /// Describes the result of the file `source`, which gets the same mode.
     pub fn for_result(source: &Path, destination: &Destination) -> Result<Self> {
         let path = destination.path_for(source)?;
         let (permissions, other_links) = match source.metadata() {
@@ -152,12 +154,12 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    pub fn write(&self, destination: &Destination, report: &mut EditReport) -> Result<()> {
+    pub fn write(&self, destination: &Destination, warnings: &mut Vec<String>) -> Result<()> {
         let outputs = self.distinct()?;
         with_folder(Some(destination), || {
             let mut staged = Vec::new();
             for Output { file, contents } in outputs {
-                staged.push(file.stage(Body::Bytes(contents), &mut report.warnings)?);
+                staged.push(file.stage(Body::Bytes(contents), warnings)?);
             }
             output::commit(&staged)
         })
@@ -168,9 +170,10 @@ impl<'a> Outputs<'a> {
         self.0.pop().map(|output| output.contents)
     }
 
-    /// One output for each file, however many paths lead to it.
+    /// Returns one output for each file, however many paths lead to it.
     fn distinct(&self) -> Result<Vec<&Output<'a>>> {
-        let (mut seen, mut distinct) = (HashMap::new(), Vec::new());
+        let mut seen = HashMap::new();
+        let mut distinct = Vec::new();
         for output in &self.0 {
             match seen.insert(output::identity(&output.file.path), output) {
                 None => distinct.push(output),

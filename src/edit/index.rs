@@ -1,24 +1,15 @@
 //! The names under which an archive's index must list a member.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
-use super::plan::Edited;
 use crate::Result;
 use crate::error::bail;
-use crate::format::archive::{NewMember, Stamp};
 use crate::format::binding::gcc_lto_symbols;
 use crate::format::elf::{Elf, Symbol};
 use crate::format::{Magic, bitcode};
 
-pub(crate) fn archive_member<'a>(
-    name: impl Into<Cow<'a, [u8]>>,
-    stamp: Stamp,
-    edited: Edited<'a>,
-) -> NewMember<'a> {
-    NewMember { name: name.into(), stamp, data: edited.data, symbols: edited.symbols }
-}
-
-/// What a member of any format defines.
+/// Returns the global symbols that a member of any format defines.
 pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
     match Magic::of(data) {
         Magic::Elf => {
@@ -27,11 +18,8 @@ pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
         }
         Magic::Bitcode => {
             let symbols = bitcode::File::parse(data)?.linker_symbols()?;
-            Ok(symbols
-                .iter()
-                .filter(|symbol| symbol.defined)
-                .map(|symbol| symbol.name.into())
-                .collect())
+            let defined = symbols.iter().filter(|symbol| symbol.defined);
+            Ok(defined.map(|symbol| symbol.name.into()).collect())
         }
         Magic::Foreign(format) => {
             bail!("it is a {format} file, whose symbols fatsaw cannot put in an archive's index")
@@ -40,6 +28,7 @@ pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
     }
 }
 
+/// Returns the global definitions among `symbols`, and those in GCC's LTO symbol tables of `elf`.
 pub(super) fn elf_definitions<'a: 's, 's>(
     elf: &Elf<'a>,
     symbols: impl Iterator<Item = &'s Symbol<'a>>,
@@ -48,13 +37,18 @@ pub(super) fn elf_definitions<'a: 's, 's>(
         .filter(|symbol| symbol.is_defined() && !symbol.is_local())
         .map(|symbol| symbol.name.clone())
         .collect();
+
     let in_lto_tables = gcc_lto_symbols(elf)?;
     if !in_lto_tables.is_empty() {
         // A fat LTO object has each name in both places.
-        let mut seen: std::collections::HashSet<_> = names.iter().cloned().collect();
-        let defined = in_lto_tables.into_iter().filter(|(_, binding)| binding.is_exported());
-        names.extend(defined.map(|(name, _)| name).filter(|name| seen.insert(name.clone())));
+        let mut seen: HashSet<_> = names.iter().cloned().collect();
+        for (name, binding) in in_lto_tables {
+            if binding.is_exported() && seen.insert(name.clone()) {
+                names.push(name);
+            }
+        }
     }
+
     names.shrink_to_fit();
     Ok(names)
 }

@@ -1,36 +1,47 @@
 //! Edits. Each turns a member into a [`Plan`], which is printable data, and one writer applies it.
+//!
+//! A `job` opens the inputs and asks the edit for a `plan` for each member. The `writer` applies
+//! the plans in memory, `edited_input` puts the archives together again, and `destination` writes
+//! all results in one commit. `packages` does this file by file for folders and wheels.
 
 mod dedupe;
 mod destination;
+mod edited;
+mod edited_input;
 mod index;
 mod job;
 mod names;
 mod objcopy;
+mod options;
 mod packages;
 mod plan;
 mod rename;
 mod renames;
+mod report;
 mod shrink;
 mod stepwise;
 mod strip;
 mod wildcard;
+mod writer;
 
 use std::path::PathBuf;
 
 pub use self::destination::Destination;
-pub(crate) use self::index::archive_member;
+pub(crate) use self::edited::{Edited, archive_member};
 use self::job::Job;
 pub use self::objcopy::Objcopy;
-pub(crate) use self::plan::{Edited, Plan, Step};
+pub use self::options::EditOptions;
+pub(crate) use self::plan::{Plan, Step};
 pub use self::renames::Renames;
+use self::report::with_warnings;
+pub use self::report::{EditReport, Resized};
 pub use self::shrink::compress::Compress;
 pub use self::shrink::place::Placement;
 pub use self::shrink::prune::Prune;
 pub use self::shrink::replace::Replace;
 use self::stepwise::Stepwise;
-use crate::error::error;
 use crate::package::work::is_folder_or_wheel;
-use crate::{Input, Result, Selection, Unsupported};
+use crate::{Input, Result, Unsupported};
 
 /// What to change.
 #[derive(Debug, Clone)]
@@ -56,59 +67,6 @@ pub enum Edit {
     Place(Placement),
 }
 
-/// How to go about an [`Edit`].
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct EditOptions {
-    /// Where the results go. `None` makes a dry run, which writes nothing and reports the plan.
-    pub destination: Option<Destination>,
-    /// Members outside it stay as they are. Edits of device code also heed its targets, kinds and
-    /// sections.
-    pub selection: Selection,
-    /// Accepts an edit that names something which no input has.
-    pub allow_missing: bool,
-}
-
-/// What an [`Edit`] came to.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct EditReport {
-    /// How many objects and archive members change.
-    pub changed: usize,
-    /// After a dry run, one line for each change.
-    pub plan: Vec<String>,
-    /// What is likely to go wrong with the results.
-    pub warnings: Vec<String>,
-    /// What was done beyond the obvious.
-    pub notes: Vec<String>,
-    /// For each input of an edit that changes images, in a dry run too.
-    pub sizes: Vec<Resized>,
-}
-
-impl EditReport {
-    fn append(&mut self, other: Self) {
-        self.changed += other.changed;
-        self.plan.extend(other.plan);
-        self.warnings.extend(other.warnings);
-        self.notes.extend(other.notes);
-        self.sizes.extend(other.sizes);
-    }
-}
-
-/// The size of one input and of its result, in bytes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Resized {
-    /// The input.
-    pub path: PathBuf,
-    /// A thin archive counts with its members.
-    pub before: u64,
-    /// Likewise.
-    pub after: u64,
-    /// Whether these are the inflated sizes of a file in a wheel, which has sizes of its own.
-    pub is_in_wheel: bool,
-}
-
 /// Like [`edit`], but it opens the inputs itself. For [`Edit::Prune`] and [`Edit::Compress`] they
 /// may be folders and wheels, whose files without device code stay as they are.
 pub fn edit_paths(paths: &[PathBuf], change: &Edit, options: &EditOptions) -> Result<EditReport> {
@@ -116,7 +74,10 @@ pub fn edit_paths(paths: &[PathBuf], change: &Edit, options: &EditOptions) -> Re
     match change {
         Edit::Prune(prune) if has_package => packages::edit(paths, prune, options),
         Edit::Compress(compress) if has_package => packages::edit(paths, compress, options),
-        _ => edit(&paths.iter().map(Input::open).collect::<Result<Vec<_>>>()?, change, options),
+        _ => {
+            let inputs: Vec<Input> = paths.iter().map(Input::open).collect::<Result<_>>()?;
+            edit(&inputs, change, options)
+        }
     }
 }
 
@@ -129,21 +90,12 @@ pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<Edit
     with_warnings(run(inputs, edit, options), unsupported)
 }
 
-/// An error gets the warnings too: the code that the edit misses may be code that it passed over.
-fn with_warnings(outcome: Result<EditReport>, passed_over: Vec<String>) -> Result<EditReport> {
-    match outcome {
-        Ok(report) => {
-            Ok(EditReport { warnings: [passed_over, report.warnings].concat(), ..report })
-        }
-        Err(error) if passed_over.is_empty() => Err(error),
-        Err(error) => Err(error!("{error}\n{}", passed_over.join("\n"))),
-    }
-}
-
 fn run(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
+    // The job borrows from the image that `replace` puts in, so that must outlive the job.
     let new_image;
     let mut job = Job::new(inputs, options)?;
     job.reports_sizes = matches!(edit, Edit::Prune(_) | Edit::Compress(_) | Edit::Replace(_));
+
     match edit {
         Edit::Strip => strip::strip(&mut job),
         Edit::Rename(renames) => rename::sections(&mut job, renames),

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::job::Object;
-use super::{Plan, Step};
+use super::plan::{Plan, Step};
 use crate::error::{Within, bail};
 use crate::format::binding::{Binding, NamedBinding, gcc_lto_symbols};
 use crate::format::bitcode;
-use crate::format::elf::abi;
+use crate::format::elf::{Elf, Symbol, abi};
 use crate::inventory::{self, Host};
 use crate::naming::{self, BOUNDS, Role};
 use crate::text::show;
@@ -16,6 +16,7 @@ use crate::{Member, Result};
 
 /// The names in one member.
 pub(super) struct Names<'a> {
+    /// The index of the input that the member comes from.
     pub file: usize,
     pub member: Member<'a>,
     pub sections: Vec<Cow<'a, [u8]>>,
@@ -30,58 +31,68 @@ impl<'a> Names<'a> {
             names.sections.extend(elf.sections.iter().skip(1).map(|section| section.name.clone()));
             names.has_finished_image = elf.sections.iter().any(inventory::holds_finished_code);
             let symbols = elf.symbols().within(|| object.member)?;
-            let named = symbols.into_iter().filter(|symbol| !symbol.name.is_empty());
-            names
-                .symbols
-                .extend(named.map(|symbol| (symbol.name.clone(), Binding::of(elf, &symbol))));
+            names.add_symbols(elf, &symbols);
         }
         Ok(names)
     }
 
-    /// The names that cannot be changed: those in intermediate code, and those that the loader
-    /// reads.
+    /// Returns the names that cannot be changed: those in intermediate code, and those that the
+    /// loader reads.
     fn fixed(object: &Object<'a>) -> Result<Self> {
-        let (mut sections, mut symbols) = (Vec::new(), Vec::new());
-        let mut read = || {
-            match &object.host {
-                Host::Elf(elf) => {
-                    symbols = gcc_lto_symbols(elf)?;
-                    if !symbols.is_empty() {
-                        // A link with LTO would compile the code again, into sections of the old
-                        // names.
-                        let loaded =
-                            elf.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
-                        sections.extend(loaded.map(|section| section.name.clone()));
-                    }
-                    let dynamic =
-                        elf.dynamic_symbols()?.into_iter().filter(|symbol| !symbol.name.is_empty());
-                    symbols.extend(
-                        dynamic.map(|symbol| (symbol.name.clone(), Binding::of(elf, &symbol))),
-                    );
-                }
-                Host::Bitcode(data) => {
-                    let file = bitcode::File::parse(data)?;
-                    sections.extend(file.outline()?.section_names.into_iter().map(Cow::Owned));
-                    for symbol in file.linker_symbols()? {
-                        let defined = if symbol.weak { Binding::Weak } else { Binding::Strong };
-                        symbols.push((
-                            symbol.name.to_vec().into(),
-                            if symbol.defined { defined } else { Binding::Undefined },
-                        ));
-                    }
-                }
-                Host::None => {}
-            }
-            Result::Ok(())
-        };
-        read().within(|| object.member)?;
-        Ok(Self {
+        let mut names = Self {
             file: object.file,
             member: object.member,
-            sections,
-            symbols,
+            sections: Vec::new(),
+            symbols: Vec::new(),
             has_finished_image: false,
-        })
+        };
+        let added = match &object.host {
+            Host::Elf(elf) => names.add_fixed_elf_names(elf),
+            Host::Bitcode(bitcode) => names.add_bitcode_names(bitcode),
+            Host::None => Ok(()),
+        };
+        added.within(|| object.member)?;
+        Ok(names)
+    }
+
+    fn add_fixed_elf_names(&mut self, elf: &Elf<'a>) -> Result<()> {
+        let lto_symbols = gcc_lto_symbols(elf)?;
+        if !lto_symbols.is_empty() {
+            // A link with LTO would compile the code again, into sections of the old names.
+            let loaded = elf.sections.iter().filter(|section| section.has_flag(abi::SHF_ALLOC));
+            self.sections.extend(loaded.map(|section| section.name.clone()));
+        }
+        self.symbols.extend(lto_symbols);
+        self.add_symbols(elf, &elf.dynamic_symbols()?);
+        Ok(())
+    }
+
+    fn add_bitcode_names(&mut self, bitcode: &[u8]) -> Result<()> {
+        let file = bitcode::File::parse(bitcode)?;
+        self.sections.extend(file.outline()?.section_names.into_iter().map(Cow::Owned));
+        for symbol in file.linker_symbols()? {
+            let binding = if !symbol.defined {
+                Binding::Undefined
+            } else if symbol.weak {
+                Binding::Weak
+            } else {
+                Binding::Strong
+            };
+            self.symbols.push((symbol.name.to_vec().into(), binding));
+        }
+        Ok(())
+    }
+
+    fn add_symbols(&mut self, elf: &Elf<'a>, symbols: &[Symbol<'a>]) {
+        for symbol in symbols {
+            if !symbol.name.is_empty() {
+                self.symbols.push((symbol.name.clone(), Binding::of(elf, symbol)));
+            }
+        }
+    }
+
+    pub fn section_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.sections.iter().map(|name| &**name)
     }
 
     pub fn symbol_names(&self) -> impl Iterator<Item = &[u8]> {
@@ -89,7 +100,7 @@ impl<'a> Names<'a> {
     }
 }
 
-/// Old names to new ones. All change at once, so two names may be swapped.
+/// Maps old names to new ones. All change at once, so two names may be swapped.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Mapping {
     pub sections: HashMap<Vec<u8>, Vec<u8>>,
@@ -99,7 +110,9 @@ pub(super) struct Mapping {
 impl Mapping {
     /// Renames a section together with its `__start_` and `__stop_` symbols.
     pub fn move_section(&mut self, old: &[u8], new: Vec<u8>) {
-        self.symbols.extend(BOUNDS.map(|bound| ([bound, old].concat(), [bound, &new].concat())));
+        for prefix in BOUNDS {
+            self.symbols.insert([prefix, old].concat(), [prefix, &new].concat());
+        }
         self.sections.insert(old.to_vec(), new);
     }
 
@@ -118,63 +131,71 @@ impl Mapping {
         }
         self.refuse_fixed_names(object)?;
         let Some(elf) = object.elf() else { return Ok(plan) };
+
         for (index, section) in elf.sections.iter().enumerate().skip(1) {
-            plan.steps.extend(
-                self.new_section(&section.name).map(|new| Step::RenameSection(index, new.to_vec())),
-            );
+            if let Some(new) = self.new_section(&section.name) {
+                plan.push(Step::RenameSection(index, new.to_vec()));
+            }
         }
         for (index, symbol) in elf.symbols().within(|| object.member)?.iter().enumerate().skip(1) {
-            plan.steps.extend(
-                self.new_symbol(&symbol.name).map(|new| Step::RenameSymbol(index, new.to_vec())),
-            );
+            if let Some(new) = self.new_symbol(&symbol.name) {
+                plan.push(Step::RenameSymbol(index, new.to_vec()));
+            }
         }
         Ok(plan)
     }
 
     fn refuse_fixed_names(&self, object: &Object<'_>) -> Result<()> {
         let fixed = Names::fixed(object)?;
-        let symbol = fixed
-            .symbol_names()
-            .find(|name| self.new_symbol(name).is_some())
-            .map(|name| ("symbol", name));
-        let section = || fixed.sections.iter().find(|name| self.new_section(name).is_some());
-        let Some((noun, name)) = symbol.or_else(|| Some(("section", section()?))) else {
-            return Ok(());
-        };
-        let reason = match object.elf() {
-            None => "this is LLVM bitcode; compile it without -flto",
-            Some(elf) if elf.is_relocatable() => {
-                "it is also in GCC's LTO code; compile it without -flto"
-            }
-            Some(_) => {
-                "it is a dynamic symbol of a linked file, which the loader and other files find by name"
-            }
-        };
-        bail!("{}: cannot rename the {noun} {}: {reason}", object.member, show(name))
+        let member = object.member;
+        if let Some(name) = fixed.symbol_names().find(|name| self.new_symbol(name).is_some()) {
+            bail!("{member}: cannot rename the symbol {}: {}", show(name), why_fixed(object));
+        }
+        if let Some(name) = fixed.section_names().find(|name| self.new_section(name).is_some()) {
+            bail!("{member}: cannot rename the section {}: {}", show(name), why_fixed(object));
+        }
+        Ok(())
     }
 
-    /// Warnings for each fat binary that gets a new name while its handle keeps the old one.
+    /// Returns a warning for each fat binary that gets a new name while its handle keeps the old
+    /// one.
     pub fn handles_left_behind(&self, members: &[Names<'_>]) -> Vec<String> {
-        let shared = members
-            .iter()
-            .flat_map(|names| &names.symbols)
-            .filter(|(_, binding)| *binding != Binding::Local);
-        let handles: HashSet<&[u8]> = shared
-            .map(|(name, _)| &**name)
-            .filter(|name| Role::of(name) == Some(Role::Handle))
-            .collect();
-        let mut seen = HashSet::new();
-        let left_behind = |name: &[u8]| {
-            let handle = self.new_symbol(name).and_then(|_| naming::handle_of(name))?;
-            (handles.contains(&*handle) && self.new_symbol(&handle).is_none() && seen.insert(handle.clone())).then(|| {
-                format!(
-                    "{} is renamed but {} is not. Groups that share a handle register only the first group's image, \
-                     so the program links and then runs the wrong kernels. Rename both, or use `fatsaw dedupe`",
+        let mut unreported_handles: HashSet<&[u8]> = HashSet::new();
+        for (name, binding) in members.iter().flat_map(|names| &names.symbols) {
+            if *binding != Binding::Local && Role::of(name) == Some(Role::Handle) {
+                unreported_handles.insert(name);
+            }
+        }
+
+        let mut warnings = Vec::new();
+        for name in members.iter().flat_map(Names::symbol_names) {
+            if self.new_symbol(name).is_some()
+                && let Some(handle) = naming::handle_of(name)
+                && self.new_symbol(&handle).is_none()
+                && unreported_handles.remove(handle.as_slice())
+            {
+                warnings.push(format!(
+                    "{} is renamed but {} is not. Groups that share a handle register only the \
+                     first group's image, so the program links and then runs the wrong kernels. \
+                     Rename both, or use `fatsaw dedupe`",
                     show(name),
                     show(&handle)
-                )
-            })
-        };
-        members.iter().flat_map(Names::symbol_names).filter_map(left_behind).collect()
+                ));
+            }
+        }
+        warnings
+    }
+}
+
+/// Says why the names of [`Names::fixed`] cannot be changed in `object`.
+fn why_fixed(object: &Object<'_>) -> &'static str {
+    match object.elf() {
+        None => "this is LLVM bitcode; compile it without -flto",
+        Some(elf) if elf.is_relocatable() => {
+            "it is also in GCC's LTO code; compile it without -flto"
+        }
+        Some(_) => {
+            "it is a dynamic symbol of a linked file, which the loader and other files find by name"
+        }
     }
 }

@@ -1,14 +1,15 @@
-//! `objcopy`: the same steps, with objcopy's syntax and meaning.
+//! `objcopy`: removes, renames and dumps, with objcopy's syntax and meaning.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::job::{Job, Object};
 use super::names::{Mapping, Names};
+use super::plan::{Plan, Step};
+use super::renames::Renames;
 use super::wildcard::Wildcard;
-use super::{Plan, Renames, Step};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
@@ -46,6 +47,7 @@ pub struct Objcopy {
     dumps: Vec<(Vec<u8>, PathBuf)>,
 }
 
+/// What the words after `--rename-section OLD=NEW` ask for.
 #[derive(Debug, Clone, Copy)]
 struct NewFlags {
     flags: u64,
@@ -68,25 +70,9 @@ impl Objcopy {
         let equals = memchr::memchr(b'=', rule).unwrap_or(rule.len());
         let end = memchr::memchr(b',', &rule[equals..]).map_or(rule.len(), |comma| equals + comma);
         self.sections.add_pair(&rule[..end])?;
-        let Some(words) = rule.get(end + 1..) else { return Ok(()) };
-        let mut new = NewFlags { flags: 0, wants_contents: false };
-        for word in words.split(|&byte| byte == b',') {
-            let Some((word, flag)) =
-                FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
-            else {
-                bail!(
-                    "`{}` is no section flag; they are {}",
-                    show(word),
-                    FLAG_WORDS.map(|(word, _)| word).join(", ")
-                )
-            };
-            new.flags |= flag;
-            new.wants_contents |= ["load", "contents"].contains(word);
+        if let Some(words) = rule.get(end + 1..) {
+            self.flags.insert(rule[..equals].to_vec(), NewFlags::parse(words)?);
         }
-        self.flags.insert(
-            rule[..equals].to_vec(),
-            NewFlags { flags: new.flags ^ abi::SHF_WRITE.0, ..new },
-        );
         Ok(())
     }
 
@@ -106,13 +92,18 @@ impl Objcopy {
     }
 
     pub(super) fn run(&self, job: &mut Job<'_>) -> Result<()> {
-        let pairs = |renames: &Renames| renames.pairs.iter().cloned().collect();
-        let mapping = Mapping { sections: pairs(&self.sections), symbols: pairs(&self.symbols) };
+        let mapping = Mapping {
+            sections: self.sections.pairs.iter().cloned().collect(),
+            symbols: self.symbols.pairs.iter().cloned().collect(),
+        };
         if mapping.symbols.keys().any(|name| Role::of(name) == Some(Role::FatBinary)) {
             let members = job.survey(Names::of)?;
             job.report.warnings.extend(mapping.handles_left_behind(&members));
         }
-        self.dumps.iter().try_for_each(|(section, path)| dump(job, section, path))?;
+
+        for (section, path) in &self.dumps {
+            dump(job, section, path)?;
+        }
         job.apply(|object| Ok((self.plan(object, &mapping)?, ()))).map(drop)
     }
 
@@ -128,12 +119,13 @@ impl Objcopy {
             }
             return Ok(plan);
         };
+
         for (index, section) in elf.sections.iter().enumerate().skip(1) {
             if self.removes(&section.name) {
                 plan.push(Step::RemoveSection(index));
             } else if let Some(new) = self.flags.get(&*section.name) {
                 let flags = new
-                    .of(elf, section)
+                    .applied_to(elf, section)
                     .within(|| format!("{}: {}", object.member, section.place()))?;
                 plan.push(Step::SetSectionFlags(index, flags));
             }
@@ -148,36 +140,55 @@ impl Objcopy {
 }
 
 impl NewFlags {
-    /// The flags that no word stands for stay as they are.
-    fn of(self, elf: &Elf<'_>, section: &Section<'_>) -> Result<abi::SectionFlags> {
-        let foreign = if elf.header.e_machine == abi::EM_X86_64 { 0 } else { SHF_X86_64_LARGE.0 };
-        if self.flags & foreign != 0 {
-            bail!("the flag `large` is only for x86-64");
+    fn parse(words: &[u8]) -> Result<Self> {
+        let mut flags = 0;
+        let mut wants_contents = false;
+        for word in words.split(|&byte| byte == b',') {
+            let Some((known, flag)) =
+                FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
+            else {
+                let all = FLAG_WORDS.map(|(known, _)| known).join(", ");
+                bail!("`{}` is no section flag; they are {all}", show(word))
+            };
+            flags |= flag;
+            wants_contents |= ["load", "contents"].contains(known);
         }
-        if section.header.sh_type == abi::SHT_NOBITS
-            && (self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0)
-        {
+
+        // A section is writable unless the words include `readonly`.
+        Ok(Self { flags: flags ^ abi::SHF_WRITE.0, wants_contents })
+    }
+
+    /// Returns the new flags of `section`. Those that no word stands for stay as they are.
+    fn applied_to(self, elf: &Elf<'_>, section: &Section<'_>) -> Result<abi::SectionFlags> {
+        let mut settable = FLAG_WORDS.iter().fold(0, |all, (_, flag)| all | flag);
+        if elf.header.e_machine != abi::EM_X86_64 {
+            if self.flags & SHF_X86_64_LARGE.0 != 0 {
+                bail!("the flag `large` is only for x86-64");
+            }
+            settable &= !SHF_X86_64_LARGE.0;
+        }
+
+        let needs_contents = self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0;
+        if section.header.sh_type == abi::SHT_NOBITS && needs_contents {
             bail!("these flags would give it contents, which fatsaw does not do");
         }
-        let named = FLAG_WORDS.iter().fold(0, |all, (_, flag)| all | flag) & !foreign;
-        Ok(abi::SectionFlags(section.header.sh_flags.0 & !named | self.flags))
+        Ok(abi::SectionFlags((section.header.sh_flags.0 & !settable) | self.flags))
     }
 }
 
 /// In an archive, objcopy writes the file once for each member, so the last one that has the
 /// section stays.
-fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()> {
+fn dump(job: &mut Job<'_>, section: &[u8], path: &Path) -> Result<()> {
     let found = job.survey(|object| {
-        let Some((elf, index)) =
-            object.elf().and_then(|elf| Some((elf, elf.section_named(section)?)))
-        else {
-            return Ok(None);
-        };
+        let Some(elf) = object.elf() else { return Ok(None) };
+        let Some(index) = elf.section_named(section) else { return Ok(None) };
         let has_contents = elf.sections[index].header.sh_type != abi::SHT_NOBITS;
         Ok(has_contents.then_some((object.member, elf.contents(index)?)))
     })?;
     let found: Vec<_> = found.into_iter().flatten().collect();
-    let (section, file) = (show(section), show_path(path));
+
+    let section = show(section);
+    let file = show_path(path);
     let Some(&(member, contents)) = found.last() else {
         job.warn(format_args!(
             "there is no section {section} with contents, so {file} is not written"
@@ -190,10 +201,8 @@ fn dump(job: &mut Job<'_>, section: &[u8], path: &std::path::Path) -> Result<()>
             found.len()
         ));
     }
-    job.also_write(
-        path,
-        Rope::of(contents),
-        format!("{member}: write section {section} to {file}"),
-    );
+
+    let description = format!("{member}: write section {section} to {file}");
+    job.also_write(path, Rope::of(contents), description);
     Ok(())
 }

@@ -6,10 +6,11 @@ use std::fs::{File, Metadata};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::destination::{self, OutputFile};
+use super::destination::{self, Destination, OutputFile};
 use super::job::Job;
+use super::options::EditOptions;
+use super::report::{EditReport, Resized, with_warnings};
 use super::stepwise::Stepwise;
-use super::{Destination, EditOptions, EditReport, Resized};
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::bytes::Rope;
@@ -24,7 +25,8 @@ use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Result, Unsupported};
 
-struct Run<'r, E: Stepwise> {
+/// The state of one edit, as it goes from file to file.
+struct PackageEdit<'r, E: Stepwise> {
     edit: &'r E,
     options: &'r EditOptions,
     findings: E::Findings,
@@ -44,14 +46,15 @@ pub(super) fn edit<E: Stepwise>(
     options: &EditOptions,
 ) -> Result<EditReport> {
     let paths = distinct_arguments(paths, options.destination.as_ref())?;
-    let (mut arguments, mut passed_over) = (Vec::new(), Vec::new());
+    let mut arguments = Vec::new();
+    let mut passed_over = Vec::new();
     for path in paths {
         arguments.push(work::find(path, &mut passed_over)?);
     }
 
     let items = arguments.iter().flat_map(|argument| &argument.items);
     let files = Vec::from_iter(items.flat_map(|item| &item.files));
-    let mut run = Run {
+    let mut run = PackageEdit {
         edit,
         options,
         findings: E::Findings::default(),
@@ -62,13 +65,14 @@ pub(super) fn edit<E: Stepwise>(
         staged: Vec::new(),
         sources: Vec::new(),
     };
+
     let outcome = destination::with_folder(options.destination.as_ref(), || {
         let outcome = run.edit_all(&arguments, &files);
-        // After a failure, a new folder can only go once it is empty.
+        // After a failure, a new folder can only be removed once the staged files in it are gone.
         run.staged.clear();
         outcome
     });
-    super::with_warnings(outcome.map(|()| run.report), run.passed_over)
+    with_warnings(outcome.map(|()| run.report), run.passed_over)
 }
 
 /// Leaves out what another argument covers, and refuses a destination that cannot take them all.
@@ -81,31 +85,40 @@ fn distinct_arguments<'p>(
         Some(Destination::ThroughThinArchives) => {
             bail!("--write-through takes no folder or wheel; name the thin archives themselves")
         }
-        None | Some(Destination::InPlace) => {
-            let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-            let all = HashSet::<PathBuf>::from_iter(paths.iter().map(|path| real(path)));
-            let mut seen = HashSet::new();
-            paths.retain(|path| {
-                let real = real(path);
-                let is_covered = real.ancestors().skip(1).any(|it| all.contains(it));
-                (!is_covered || work::is_zip_that_walks_miss(&real)) && seen.insert(real)
-            });
-        }
-        Some(destination) => {
-            destination.check_count(paths.len())?;
-            let mut results = HashSet::new();
-            for path in &paths {
-                let result = destination.path_for(path)?;
-                if !results.insert(result.clone()) {
-                    bail!("two different results would be written to {}", show_path(result));
-                }
-            }
-        }
+        None | Some(Destination::InPlace) => drop_covered_paths(&mut paths),
+        Some(destination) => check_results_differ(&paths, destination)?,
     }
     Ok(paths)
 }
 
-impl<E: Stepwise> Run<'_, E> {
+/// Drops each path that repeats an earlier one, or that the walk of another will reach.
+fn drop_covered_paths(paths: &mut Vec<&PathBuf>) {
+    let all: HashSet<PathBuf> = paths.iter().map(|path| real_path(path)).collect();
+    let mut seen = HashSet::new();
+    paths.retain(|path| {
+        let real = real_path(path);
+        let is_covered = real.ancestors().skip(1).any(|ancestor| all.contains(ancestor));
+        (!is_covered || work::is_zip_that_walks_miss(&real)) && seen.insert(real)
+    });
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+fn check_results_differ(paths: &[&PathBuf], destination: &Destination) -> Result<()> {
+    destination.check_count(paths.len())?;
+    let mut results = HashSet::new();
+    for path in paths {
+        let result = destination.path_for(path)?;
+        if !results.insert(result.clone()) {
+            bail!("two different results would be written to {}", show_path(result));
+        }
+    }
+    Ok(())
+}
+
+impl<E: Stepwise> PackageEdit<'_, E> {
     fn edit_all(&mut self, arguments: &[Argument], files: &[&PackagedFile]) -> Result<()> {
         if E::NEEDS_SURVEY {
             self.survey(files)?;
@@ -114,13 +127,15 @@ impl<E: Stepwise> Run<'_, E> {
             if argument.is_folder {
                 self.edit_folder(argument)?;
             } else {
-                argument.items.iter().try_for_each(|item| self.edit_named_item(item))?;
+                for item in &argument.items {
+                    self.edit_named_item(item)?;
+                }
             }
         }
         self.conclude()?;
 
-        for (path, then) in &self.sources {
-            mappings::check_same(path, then)?;
+        for (path, metadata_before) in &self.sources {
+            mappings::check_same(path, metadata_before)?;
         }
         output::commit(&self.staged)
     }
@@ -128,15 +143,16 @@ impl<E: Stepwise> Run<'_, E> {
     fn survey(&mut self, files: &[&PackagedFile]) -> Result<()> {
         for file in files.iter().filter(|file| !is_linked_file_in_wheel(file)) {
             let input = file.open()?;
-            self.edit.survey(&Job::of_part(Some(&input), self.options)?, &mut self.findings)?;
+            let job = Job::for_packaged_file(Some(&input), self.options)?;
+            self.edit.survey(&job, &mut self.findings)?;
         }
         Ok(())
     }
 
     fn conclude(&mut self) -> Result<()> {
-        let mut job = Job::of_part(None, self.options)?;
+        let mut job = Job::for_packaged_file(None, self.options)?;
         if !self.has_selected_member {
-            job.miss_named_members()?;
+            job.report_no_selected_member()?;
         }
         self.edit.conclude(&mut job, std::mem::take(&mut self.findings))?;
         self.report.append(job.report);
@@ -153,7 +169,9 @@ impl<E: Stepwise> Run<'_, E> {
                 Goal::CopyAt(&copy)
             }
         };
-        let (mut folder, mut warnings) = (NewFolder::new(&argument.path, goal)?, Vec::new());
+
+        let mut folder = NewFolder::new(&argument.path, goal)?;
+        let mut warnings = Vec::new();
         for item in &argument.items {
             self.edit_item(item, |body| folder.replace(&item.name, body, &mut warnings))?;
         }
@@ -162,20 +180,27 @@ impl<E: Stepwise> Run<'_, E> {
         Ok(())
     }
 
+    /// Edits a file or wheel that is an argument itself, and not part of a folder.
     fn edit_named_item(&mut self, item: &Item) -> Result<()> {
         let Some(destination) = &self.options.destination else {
             return self.edit_item(item, |_| Ok(()));
         };
-        let (mut staged, mut warnings) = (None, Vec::new());
         let output = OutputFile::for_result(&item.path, destination)?;
-        let mut stage = |body: Body<'_>| output.stage(body, &mut warnings);
         if !destination.is_in_place() {
             output::check_writable(&destination.path_for(&item.path)?)?;
         }
-        self.edit_item(item, |body| stage(body).map(|file| staged = Some(file)))?;
+
+        let mut staged = None;
+        let mut warnings = Vec::new();
+        self.edit_item(item, |body| {
+            staged = Some(output.stage(body, &mut warnings)?);
+            Ok(())
+        })?;
+
+        // A file that does not change is copied to its destination.
         if staged.is_none() && !destination.is_in_place() {
             let file = File::open(&item.path).within(|| show_path(&item.path))?;
-            staged = Some(stage(Body::File(&file))?);
+            staged = Some(output.stage(Body::File(&file), &mut warnings)?);
         }
         self.staged.extend(staged);
         self.report.warnings.extend(warnings);
@@ -190,23 +215,27 @@ impl<E: Stepwise> Run<'_, E> {
     ) -> Result<()> {
         let Some(first) = item.files.first() else { return Ok(()) };
         let metadata = item.path.metadata().within(|| show_path(&item.path))?;
-        let (before, sizes_so_far) = (metadata.len(), self.report.sizes.len());
+        let before = metadata.len();
         self.sources.push((item.path.clone(), metadata));
         let Source::InWheel { wheel, .. } = &first.source else {
             return self.edit_file(first, |contents| write(Body::Bytes(contents)));
         };
 
+        let sizes_so_far = self.report.sizes.len();
         let mut new_wheel = NewWheel::new(wheel)?;
         for file in &item.files {
             if let Source::InWheel { entry, .. } = file.source {
                 self.edit_file(file, |contents| new_wheel.replace(entry, contents))?;
             }
         }
+
         let mut after = before;
         if let Some(file) = new_wheel.finish(&mut self.report.warnings)? {
             after = file.metadata().within(|| show_path(&item.path))?.len();
             write(Body::File(&file))?;
         }
+
+        // The sizes of the wheel are reported only if those of a file in it are.
         if self.report.sizes.len() > sizes_so_far {
             let path = item.path.clone();
             self.report.sizes.push(Resized { path, before, after, is_in_wheel: false });
@@ -223,11 +252,12 @@ impl<E: Stepwise> Run<'_, E> {
         let unsupported = Unsupported::find([&input], &self.options.selection);
         self.passed_over.extend(Unsupported::warnings(&unsupported));
 
-        let mut job = Job::of_part(Some(&input), self.options)?;
+        let mut job = Job::for_packaged_file(Some(&input), self.options)?;
         self.has_selected_member |= job.has_selected_member();
         let has_images = self.edit.apply(&mut job, &mut self.findings)?;
         let (mut report, result) = job.into_result()?;
         if let Some(contents) = result {
+            // If another process has cut the input short, that is the cause to report.
             let written = write(&contents);
             mappings::check_unchanged()?;
             written?;
@@ -247,10 +277,12 @@ impl<E: Stepwise> Run<'_, E> {
 
 /// Such a file takes part in no device link, so it need not be inflated for the survey as well.
 fn is_linked_file_in_wheel(file: &PackagedFile) -> bool {
-    const E_TYPE: usize = 16;
+    const E_TYPE_OFFSET: usize = 16;
     let Source::InWheel { wheel, entry } = &file.source else { return false };
-    let (mut archive, mut head) = (wheel.archive(), [0; E_TYPE + 2]);
-    let is_read = archive.by_index(*entry).is_ok_and(|mut it| it.read_exact(&mut head).is_ok());
-    let e_type = abi::FileType(u16::from_le_bytes([head[E_TYPE], head[E_TYPE + 1]]));
+
+    let mut archive = wheel.archive();
+    let mut head = [0; E_TYPE_OFFSET + size_of::<u16>()];
+    let is_read = archive.by_index(*entry).is_ok_and(|mut file| file.read_exact(&mut head).is_ok());
+    let e_type = abi::FileType(u16::from_le_bytes([head[E_TYPE_OFFSET], head[E_TYPE_OFFSET + 1]]));
     is_read && Magic::of(&head) == Magic::Elf && matches!(e_type, abi::ET_DYN | abi::ET_EXEC)
 }

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Renames;
 use super::job::Job;
 use super::names::{Mapping, Names};
-use super::renames::is_identifier;
+use super::renames::{Renames, is_identifier};
 use crate::Result;
 use crate::error::bail;
 use crate::naming::{EntrySection, Role, bounded_section};
@@ -17,43 +16,36 @@ pub(super) fn sections(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
     for (old, new) in resolve(job, renames, "section", section_names(&members))? {
         mapping.move_section(old, new);
     }
-    finish(job, renames, &members, mapping)
+    check_and_apply(job, renames, &members, mapping)
 }
 
 pub(super) fn symbols(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
     let members = job.survey(Names::of)?;
     let renamed = resolve(job, renames, "symbol", members.iter().flat_map(Names::symbol_names))?;
     let symbols = renamed.into_iter().map(|(old, new)| (old.to_vec(), new)).collect();
-    finish(job, renames, &members, Mapping { symbols, ..Mapping::default() })
+    check_and_apply(job, renames, &members, Mapping { symbols, ..Mapping::default() })
 }
 
-/// A member that only walks a section knows it too.
+/// Also counts a section that a member only refers to through `__start_` and `__stop_` symbols.
 fn section_names<'m>(members: &'m [Names<'_>]) -> impl Iterator<Item = &'m [u8]> {
     members.iter().flat_map(|names| {
-        names
-            .sections
-            .iter()
-            .map(|name| &**name)
-            .chain(names.symbol_names().filter_map(bounded_section))
+        names.section_names().chain(names.symbol_names().filter_map(bounded_section))
     })
 }
 
-/// The new names of those `names` that a rule matches. Each rule must match one.
+/// Returns the new names of those `names` that a rule matches. Each rule must match one.
 fn resolve<'m>(
     job: &Job<'_>,
     renames: &Renames,
     noun: &str,
     names: impl Iterator<Item = &'m [u8]>,
 ) -> Result<HashMap<&'m [u8], Vec<u8>>> {
-    if renames.pairs.is_empty()
-        && renames.patterns.is_empty()
-        && renames.entry_suffix.is_none()
-        && !job.options.allow_missing
-    {
+    if renames.is_empty() && !job.options.allow_missing {
         bail!("no rename is given; is the map file empty? --allow-missing accepts that");
     }
+
     let mut renamed = HashMap::new();
-    let mut is_used = vec![false; renames.pairs.len() + renames.patterns.len()];
+    let mut is_used = vec![false; renames.rule_count()];
     for name in names {
         let Some((rule, new)) = renames.apply(name) else { continue };
         if new.is_empty() {
@@ -62,31 +54,27 @@ fn resolve<'m>(
         is_used[rule] = true;
         renamed.insert(name, new);
     }
-    let pairs = renames.pairs.iter().map(|(old, _)| format!("the {noun} {}", show(old)));
-    let patterns = renames
-        .patterns
-        .iter()
-        .map(|(regex, _)| format!("a {noun} that `{}` renames", show(regex.as_str())));
-    let unused: Vec<_> = pairs
-        .chain(patterns)
-        .zip(is_used)
-        .filter(|(_, used)| !used)
-        .map(|(rule, _)| rule)
-        .collect();
+
+    let mut unused = Vec::new();
+    for (rule, is_used) in is_used.into_iter().enumerate() {
+        if !is_used {
+            unused.push(renames.describe_match(rule, noun));
+        }
+    }
     if !unused.is_empty() {
         job.missing(unused.join(", nor "))?;
     }
     Ok(renamed)
 }
 
-fn finish(
+fn check_and_apply(
     job: &mut Job<'_>,
     renames: &Renames,
     members: &[Names<'_>],
     mut mapping: Mapping,
 ) -> Result<()> {
     if let Some(suffix) = &renames.entry_suffix {
-        add_entries(job, members, suffix, &mut mapping)?;
+        add_entry_suffix(job, members, suffix, &mut mapping)?;
     }
     check_bounds(job, members, &mapping)?;
     check_collisions(members, &mapping)?;
@@ -94,7 +82,8 @@ fn finish(
     job.apply(|object| Ok((mapping.plan(object)?, ()))).map(drop)
 }
 
-fn add_entries(
+/// Adds `suffix` to all offload entry sections, and to the dummy entries that belong to them.
+fn add_entry_suffix(
     job: &Job<'_>,
     members: &[Names<'_>],
     suffix: &str,
@@ -113,7 +102,8 @@ fn add_entries(
             entries.symbols.insert(name.to_vec(), with_suffix(name));
         }
     }
-    // A name that the user chose comes first.
+
+    // A name that the user chose overrides the one with the suffix.
     entries.sections.extend(mapping.sections.drain());
     entries.symbols.extend(mapping.symbols.drain());
     *mapping = entries;
@@ -126,17 +116,21 @@ fn check_bounds(job: &mut Job<'_>, members: &[Names<'_>], mapping: &Mapping) -> 
         members.iter().flat_map(Names::symbol_names).filter_map(bounded_section).collect();
     for old in mapping.sections.keys().collect::<BTreeSet<_>>() {
         let Some(new) = mapping.new_section(old) else { continue };
-        let (is_walked, holds_entries) = (walked.contains(&**old), EntrySection::of(old).is_some());
+        let is_walked = walked.contains(&**old);
+        let holds_entries = EntrySection::of(old).is_some();
+
         if (is_walked || holds_entries) && !is_identifier(new) {
             bail!(
-                "cannot rename the section {} to {}: linkers define __start_ and __stop_ symbols only for a name that is a C identifier",
+                "cannot rename the section {} to {}: linkers define __start_ and __stop_ symbols \
+                 only for a name that is a C identifier",
                 show(old),
                 show(new)
             );
         }
         if holds_entries && !is_walked {
             job.warn(format_args!(
-                "no input registers the entries of {0}, and the wrapper of a later device link will not find them in {1}",
+                "no input registers the entries of {}, and the wrapper of a later device link will \
+                 not find them in {}",
                 show(old),
                 show(new)
             ));

@@ -14,8 +14,9 @@ use crate::text::{show, show_path};
 #[derive(Debug, Clone, Default)]
 pub struct Renames {
     pub(super) pairs: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The index in `pairs` of each old name.
     positions: HashMap<Vec<u8>, usize>,
-    pub(super) patterns: Vec<(Regex, String)>,
+    patterns: Vec<(Regex, String)>,
     pub(super) entry_suffix: Option<String>,
 }
 
@@ -69,15 +70,19 @@ impl Renames {
         let lines = crate::user_text::decode(text)?
             .split(|&byte| byte == b'\n')
             .flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
+
         for (number, line) in (1..).zip(lines) {
-            let added = words(line).and_then(|words| match &words[..] {
-                [] => Ok(()),
-                [old, new] => self.add(old, new),
-                _ => bail!("expected an old and a new name, found `{}`", show(line)),
-            });
-            added.within(|| format!("line {number}"))?;
+            self.add_line(line).within(|| format!("line {number}"))?;
         }
         Ok(())
+    }
+
+    fn add_line(&mut self, line: &[u8]) -> Result<()> {
+        match words(line)?[..] {
+            [] => Ok(()),
+            [old, new] => self.add(old, new),
+            _ => bail!("expected an old and a new name, found `{}`", show(line)),
+        }
     }
 
     /// Appends `_SUFFIX` to the names of all offload entry sections and of the symbols that belong
@@ -85,7 +90,8 @@ impl Renames {
     pub fn add_entry_suffix(&mut self, suffix: &str) -> Result<()> {
         if suffix.is_empty() || !is_identifier(format!("_{suffix}").as_bytes()) {
             bail!(
-                "the suffix `{}` must be letters, digits and underscores, or the sections could have no __start_ and __stop_ symbols",
+                "the suffix `{}` must be letters, digits and underscores, or the sections could \
+                 have no __start_ and __stop_ symbols",
                 show(suffix)
             );
         }
@@ -93,17 +99,37 @@ impl Renames {
         Ok(())
     }
 
-    /// The new name, and which rule gave it, counting the pairs and then the patterns.
+    pub(super) fn is_empty(&self) -> bool {
+        self.rule_count() == 0 && self.entry_suffix.is_none()
+    }
+
+    /// The rules are numbered from 0: first the pairs, and then the patterns.
+    pub(super) fn rule_count(&self) -> usize {
+        self.pairs.len() + self.patterns.len()
+    }
+
+    /// Returns the number of the first rule that matches `name`, and the new name.
     pub(super) fn apply(&self, name: &[u8]) -> Option<(usize, Vec<u8>)> {
         if let Some(&position) = self.positions.get(name) {
-            return Some((position, self.pairs[position].1.clone()));
+            let (_, new) = &self.pairs[position];
+            return Some((position, new.clone()));
         }
-        let (position, (regex, replacement)) =
-            self.patterns.iter().enumerate().find(|(_, (regex, _))| regex.is_match(name))?;
-        Some((
-            self.pairs.len() + position,
-            regex.replace(name, replacement.as_bytes()).into_owned(),
-        ))
+        for (position, (regex, replacement)) in self.patterns.iter().enumerate() {
+            if regex.is_match(name) {
+                let new = regex.replace(name, replacement.as_bytes()).into_owned();
+                return Some((self.pairs.len() + position, new));
+            }
+        }
+        None
+    }
+
+    /// Says what the rule with this number would match. `noun` is "section" or "symbol".
+    pub(super) fn describe_match(&self, rule: usize, noun: &str) -> String {
+        if let Some((old, _)) = self.pairs.get(rule) {
+            return format!("the {noun} {}", show(old));
+        }
+        let (regex, _) = &self.patterns[rule - self.pairs.len()];
+        format!("a {noun} that `{}` renames", show(regex.as_str()))
     }
 }
 
@@ -113,18 +139,20 @@ pub(super) fn is_identifier(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
 }
 
-/// The regex crate would take `$1_old` for a group called `1_old`, and put nothing for it.
+/// Rewrites each reference to a group as `${GROUP}`. The regex crate would take `$1_old` for a
+/// group called `1_old`, and put nothing for it.
 fn with_braces(replacement: &str, regex: &Regex) -> Result<String> {
     let reference =
         regex::Regex::new(r"\$\$|[$\\]([0-9]+)|\$\{([^}]*)\}|\$(\w+)").within(|| "a pattern")?;
-    let (mut braced, mut copied) = (String::new(), 0);
+
+    let mut braced = String::new();
+    let mut copied = 0;
     for found in reference.captures_iter(replacement) {
+        // `$$` captures nothing, and stays as it is.
         let Some(group) = found.iter().skip(1).flatten().next().map(|group| group.as_str()) else {
             continue;
         };
-        let by_name = || regex.capture_names().any(|name| name == Some(group));
-        if !group.parse().map_or_else(|_| by_name(), |number: usize| number < regex.captures_len())
-        {
+        if !has_group(regex, group) {
             bail!("the pattern has no group {}", show(group));
         }
         let _ = write!(braced, "{}${{{group}}}", &replacement[copied..found.get_match().start()]);
@@ -133,34 +161,43 @@ fn with_braces(replacement: &str, regex: &Regex) -> Result<String> {
     Ok(braced + &replacement[copied..])
 }
 
-/// The names on one line of a map file.
-fn words(mut line: &[u8]) -> Result<Vec<&[u8]>> {
-    /// Joined files have a byte order mark in the middle, and pasted text has no-break spaces.
-    const BLANKS: [&str; 7] = [" ", "\t", "=", ",", ";", "\u{feff}", "\u{a0}"];
-    let blank = |text: &[u8]| {
-        BLANKS.iter().find(|blank| text.starts_with(blank.as_bytes())).map(|blank| blank.len())
-    };
-    let mut words = Vec::new();
-    loop {
-        line = match (line, blank(line)) {
-            ([] | [b'#', ..], _) => return Ok(words),
-            (_, Some(length)) => &line[length..],
-            ([quote @ (b'"' | b'\''), rest @ ..], _) => {
-                let Some(end) = memchr::memchr(*quote, rest) else {
-                    bail!("a {} is opened and never closed", char::from(*quote))
-                };
-                words.push(&rest[..end]);
-                &rest[end + 1..]
-            }
-            _ => {
-                let end =
-                    (0..line.len()).find(|&at| line[at] == b'#' || blank(&line[at..]).is_some());
-                let (word, rest) = line.split_at(end.unwrap_or(line.len()));
-                words.push(word);
-                rest
-            }
-        };
+fn has_group(regex: &Regex, number_or_name: &str) -> bool {
+    match number_or_name.parse::<usize>() {
+        Ok(number) => number < regex.captures_len(),
+        Err(_) => regex.capture_names().any(|name| name == Some(number_or_name)),
     }
+}
+
+/// Splits one line of a map file into names.
+fn words(mut line: &[u8]) -> Result<Vec<&[u8]>> {
+    let mut words = Vec::new();
+    while let Some((&first, rest)) = line.split_first()
+        && first != b'#'
+    {
+        if let Some(length) = separator_length(line) {
+            line = &line[length..];
+        } else if matches!(first, b'"' | b'\'') {
+            let Some(end) = memchr::memchr(first, rest) else {
+                bail!("a {} is opened and never closed", char::from(first))
+            };
+            words.push(&rest[..end]);
+            line = &rest[end + 1..];
+        } else {
+            let end = (0..line.len())
+                .find(|&at| line[at] == b'#' || separator_length(&line[at..]).is_some())
+                .unwrap_or(line.len());
+            words.push(&line[..end]);
+            line = &line[end..];
+        }
+    }
+    Ok(words)
+}
+
+/// Returns the length of the separator that `text` starts with, if it starts with one.
+fn separator_length(text: &[u8]) -> Option<usize> {
+    /// Joined files have a byte order mark in the middle, and pasted text has no-break spaces.
+    const SEPARATORS: [&str; 7] = [" ", "\t", "=", ",", ";", "\u{feff}", "\u{a0}"];
+    SEPARATORS.into_iter().find(|separator| text.starts_with(separator.as_bytes())).map(str::len)
 }
 
 #[cfg(test)]

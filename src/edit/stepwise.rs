@@ -3,8 +3,8 @@
 use super::job::Job;
 use crate::Result;
 
-/// What must hold for all inputs together, such as that one of them serves a GPU, is gathered as
-/// findings and judged at the end.
+/// An edit that sees its inputs in turn. Some conditions concern all inputs together, such as that
+/// one of them serves a GPU. The edit gathers findings for those, and judges them at the end.
 pub(super) trait Stepwise {
     type Findings: Default;
 
@@ -16,9 +16,10 @@ pub(super) trait Stepwise {
         Ok(())
     }
 
-    /// Returns whether the job's inputs have a selected image.
+    /// Edits the job's inputs, and returns whether they have a selected image.
     fn apply(&self, job: &mut Job<'_>, findings: &mut Self::Findings) -> Result<bool>;
 
+    /// Judges the findings after the last input. The job takes the report, and may have no inputs.
     fn conclude(&self, job: &mut Job<'_>, findings: Self::Findings) -> Result<()>;
 
     /// Takes all steps for a job that has all inputs.
