@@ -11,6 +11,7 @@ use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, pull};
 use super::{Options, Report, engine, target_names};
 use crate::error::bail;
 use crate::format::Magic;
+use crate::format::container::Container;
 use crate::format::elf::abi;
 use crate::input::Contents;
 use crate::text::show_path;
@@ -118,7 +119,9 @@ fn is_link_input(path: &Path) -> bool {
     match Magic::of(&data) {
         // One byte of `e_type` is zero, whichever order the two are in.
         Magic::Elf => data.get(16..18).is_some_and(|it| u16::from(it[0] | it[1]) == abi::ET_REL.0),
-        magic => matches!(magic, Magic::Archive | Magic::Bitcode | Magic::Bundle),
+        magic => {
+            matches!(magic, Magic::Archive | Magic::Bitcode | Magic::Container(Container::Bundle))
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
+use crate::format::container::Container;
 use crate::format::elf::Elf;
 use crate::format::{Magic, archive, bitcode, nv_fatbin};
 use crate::input::Contents;
@@ -247,7 +248,7 @@ fn check_whole(output: &[u8]) -> Result<()> {
             (0..elf.sections.len()).try_for_each(|index| elf.contents(index).map(drop))
         }
         Magic::Bitcode => bitcode::File::parse(output).map(drop),
-        Magic::NvFatbin => nv_fatbin::parse(output).map(drop),
+        Magic::Container(Container::NvFatbin) => nv_fatbin::parse(output).map(drop),
         _ => bail!("it is no ELF file, bitcode or fatbin"),
     }
 }

@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod bytes;
 pub mod code_object_notes;
 pub mod compressed;
+pub mod container;
 pub mod cubin;
 pub mod cubin_symbols;
 pub mod device_elf;
@@ -21,16 +22,15 @@ pub mod offload_binary;
 pub mod open_ends;
 pub mod ptx;
 
+use self::container::Container;
+
 /// What a run of bytes is, judged by how it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Magic {
     Elf,
     Archive,
     Bitcode,
-    Bundle,
-    CompressedBundle,
-    OffloadBinary,
-    NvFatbin,
+    Container(Container),
     SpirV,
     Ptx,
     LinkerScript,
@@ -44,10 +44,10 @@ const MAGIC_NUMBERS: &[(&[u8], Magic)] = &[
     (archive::MAGIC, Magic::Archive),
     (archive::THIN_MAGIC, Magic::Archive),
     (bitcode::MAGIC, Magic::Bitcode),
-    (bundle::MAGIC, Magic::Bundle),
-    (compressed::MAGIC, Magic::CompressedBundle),
-    (offload_binary::MAGIC, Magic::OffloadBinary),
-    (nv_fatbin::MAGIC, Magic::NvFatbin),
+    (bundle::MAGIC, Magic::Container(Container::Bundle)),
+    (compressed::MAGIC, Magic::Container(Container::CompressedBundle)),
+    (offload_binary::MAGIC, Magic::Container(Container::OffloadBinary)),
+    (nv_fatbin::MAGIC, Magic::Container(Container::NvFatbin)),
     (b"\x03\x02\x23\x07", Magic::SpirV),
     (b"MZ", Magic::Foreign("PE/COFF")),
     (b"\x64\x86", Magic::Foreign("COFF")),

@@ -118,10 +118,10 @@ impl Site<'_, '_> {
     /// Reads the container that `data` starts with, and takes each entry for one image.
     pub fn read_outermost<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         match Magic::of(data) {
-            Magic::Bundle => self.bundle(data),
-            Magic::CompressedBundle => self.compressed_bundle(data),
-            Magic::OffloadBinary => self.offload_binary(data),
-            Magic::NvFatbin => self.nv_fatbin(data),
+            Magic::Container(Container::Bundle) => self.bundle(data),
+            Magic::Container(Container::CompressedBundle) => self.compressed_bundle(data),
+            Magic::Container(Container::OffloadBinary) => self.offload_binary(data),
+            Magic::Container(Container::NvFatbin) => self.nv_fatbin(data),
             _ => bail!(
                 "expected a bundle, an OffloadBinary or a fatbin, found the bytes {}",
                 hex::encode(&data[..data.len().min(8)])

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nested::InnerPlace;
 use crate::format::compressed::Compression;
+use crate::format::container::Container;
 use crate::target::Offer;
 use crate::{Kind, Target};
 
@@ -77,25 +78,6 @@ pub enum Format {
     Object,
     /// None of these.
     Unknown,
-}
-
-/// What wraps an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Container {
-    /// A section of its own in an rdc object of clang's old driver.
-    BundleSection,
-    /// A clang offload bundle.
-    Bundle,
-    /// A compressed clang offload bundle.
-    CompressedBundle,
-    /// LLVM's OffloadBinary.
-    OffloadBinary,
-    /// NVIDIA's fatbin.
-    NvFatbin,
-    /// Nothing: the file is the image.
-    Bare,
 }
 
 impl Image {

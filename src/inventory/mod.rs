@@ -23,7 +23,7 @@ pub(crate) use self::alternatives::{Alternatives, alternatives};
 use self::fat_binary::Site;
 pub(crate) use self::fat_binary::{FatBinary, format_of};
 pub use self::host::{OffloadSection, OffloadSymbol};
-pub use self::image::{Container, Format, Image};
+pub use self::image::{Format, Image};
 pub use self::kernel::Kernel;
 pub(crate) use self::nested::starts_container;
 pub use self::select::Selection;
@@ -31,6 +31,7 @@ pub use self::unsupported::Unsupported;
 use crate::error::{Within, bail};
 use crate::format::bytes::offset_in;
 use crate::format::compressed::Compression;
+pub use crate::format::container::Container;
 use crate::format::elf::{Elf, SHT_LLVM_OFFLOADING, Section, abi};
 use crate::format::{Magic, bitcode, bundle};
 use crate::{Input, Member, Result, naming, parallel};
@@ -151,7 +152,7 @@ fn read<'a>(member: &Member<'a>) -> Result<(Host<'a>, Vec<FatBinary<'a>>)> {
             }
             Ok((Host::Bitcode(data.into()), fat_binaries))
         }
-        Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin => {
+        Magic::Container(_) => {
             let mut fat_binaries = whole.read_all(data)?;
             let host = fat_binaries
                 .first_mut()

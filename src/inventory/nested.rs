@@ -43,10 +43,7 @@ pub(crate) struct InnerPlace {
 }
 
 pub(crate) fn starts_container(data: &[u8]) -> bool {
-    matches!(
-        Magic::of(data),
-        Magic::Bundle | Magic::CompressedBundle | Magic::OffloadBinary | Magic::NvFatbin
-    )
+    matches!(Magic::of(data), Magic::Container(_))
 }
 
 impl Image {

@@ -84,7 +84,7 @@ pub(crate) enum SetInMember {
 
 impl SetInMember {
     pub fn of(image: &Image) -> Self {
-        if matches!(image.container, Container::BundleSection | Container::OffloadBinary) {
+        if image.container.holds_one_image() {
             Self::Language { kind: image.kind, is_linked: image.linked }
         } else {
             Self::FatBinary(image.fat_binary)

@@ -253,7 +253,7 @@ fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Res
 
     for ExtractedModule { image, file: OpenFile { path, contents } } in &extracted.modules {
         // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
-        let format = if image.innermost_container() == Container::NvFatbin {
+        let format = if image.innermost_container().header_decides_format() {
             image.format
         } else {
             format_of(contents).0

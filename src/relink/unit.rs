@@ -4,8 +4,9 @@
 use super::device::Device;
 use super::source::{DeviceModule, Object};
 use crate::format::bitcode::{LinkerSymbol, Module};
+use crate::format::container::Producer;
 use crate::naming::{EntryLayout, SHARED_ENTRY_SECTION};
-use crate::{Container, Format, Kind, Target};
+use crate::{Format, Kind, Target};
 
 /// What made the object, which decides how its host code finds the image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,10 +70,10 @@ pub(super) struct UnitPart<'f> {
 }
 
 pub(super) fn driver_of(module: &DeviceModule<'_>) -> Driver {
-    match module.image.container {
-        Container::OffloadBinary => Driver::New,
-        Container::NvFatbin => Driver::Nvcc,
-        _ => Driver::Old,
+    match module.image.container.producer() {
+        Producer::NewDriver => Driver::New,
+        Producer::Nvcc => Driver::Nvcc,
+        Producer::OldDriver | Producer::Unknown => Driver::Old,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::common::waiting::{self, LINK_LEFT_THEM_OUT, Oversight};
+use crate::Kind;
 use crate::check::command::line::DeviceLink;
 use crate::check::model::scope::{Driver, Waiting};
 use crate::check::model::{Fact, FileId, Link};
@@ -10,7 +11,6 @@ use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, Verb, listed_symbols, subject};
 use crate::check::{Code, Finding};
 use crate::naming::EntryLayout;
-use crate::{Container, Kind};
 
 const CODE: Code = Code::EntryWithoutImage;
 const LISTS: Verb = ["lists", "list"];
@@ -108,7 +108,7 @@ fn left_in_archives(link: &Link<'_>, mut objects: Vec<&Waiting<'_>>) -> Option<F
     }
     let mut started_triples = HashSet::new();
     for part in link.scope.parts.iter().filter(|part| link.command.takes_unasked(part)) {
-        let images = part.unlinked_images().filter(|it| it.container == Container::OffloadBinary);
+        let images = part.unlinked_images().filter(|it| it.container.is_of_new_driver());
         started_triples.extend(images.map(|image| &image.triple));
     }
 

@@ -27,10 +27,11 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 fn is_merged(part: &Part<'_>) -> bool {
     let mut nvcc_modules = 0;
     for fat_binary in &part.inventory.fat_binaries {
-        match fat_binary.container {
-            Container::BundleSection if fat_binary.images.len() > 1 => return true,
-            Container::NvFatbin if part.is_link_input(fat_binary) => nvcc_modules += 1,
-            _ => {}
+        if fat_binary.container == Container::BundleSection && fat_binary.images.len() > 1 {
+            return true;
+        }
+        if fat_binary.container.is_of_nvcc() && part.is_link_input(fat_binary) {
+            nvcc_modules += 1;
         }
     }
     nvcc_modules > 1

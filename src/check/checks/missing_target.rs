@@ -15,7 +15,7 @@ use crate::check::{Code, Finding};
 use crate::inventory::served::Service;
 use crate::target::Vendor;
 use crate::text::show;
-use crate::{Container, Format, Image, Target};
+use crate::{Format, Image, Target};
 
 /// An image set, and the modes of one GPU in which that can load nothing from it.
 struct Unserved<'l, 'p> {
@@ -168,7 +168,7 @@ fn vendors_of(images: &[&Image]) -> HashSet<Vendor> {
 }
 
 fn is_nvccs(set: &ImageSet<'_>) -> bool {
-    set.images().all(|image| image.container == Container::NvFatbin)
+    set.images().all(|image| image.container.is_of_nvcc())
 }
 
 fn is_judged<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {

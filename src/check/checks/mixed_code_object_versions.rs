@@ -13,7 +13,7 @@ use crate::check::wording::{HAS, subject};
 use crate::check::{Code, Finding};
 use crate::format::bitcode::{self, CODE_OBJECT_VERSION_FLAG, FlagValue};
 use crate::text::show;
-use crate::{Container, Format, Kind, parallel};
+use crate::{Format, Kind, parallel};
 
 /// These repeat the target id, so the images for one processor may differ in them.
 const TARGET_ID_FLAGS: [&[u8]; 2] = [b"amdgpu.xnack", b"amdgpu.sramecc"];
@@ -189,7 +189,7 @@ fn mixed_target_settings(link: &Link<'_>, modules: &[&Module<'_>]) -> Option<Fin
     for &module in modules {
         let is_taken = !logged.is_empty() || link.device_link_takes(module);
         let image = module.image;
-        if is_taken && image.kind == Kind::Hip && image.container == Container::OffloadBinary {
+        if is_taken && image.kind == Kind::Hip && image.container.is_of_new_driver() {
             by_processor.entry(DeviceKey::of(module)).or_default().push(module);
         }
     }

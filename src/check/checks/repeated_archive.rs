@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use crate::Image;
 use crate::check::command::line::DeviceLink;
 use crate::check::command::log::{self, Complaint};
 use crate::check::model::modules::Module;
@@ -14,7 +15,6 @@ use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::format::bitcode::Linkage;
 use crate::text::{demangle, show_path};
-use crate::{Container, Image};
 
 /// Earlier versions take a member only for symbols that the link does not have yet.
 const FIRST_LLVM_TO_TAKE_ALL_MEMBERS: u32 = 21;
@@ -54,7 +54,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 }
 
 fn is_of_new_driver(image: &Image) -> bool {
-    image.container == Container::OffloadBinary
+    image.container.is_of_new_driver()
 }
 
 fn repeated_offload_archives(link: &Link<'_>) -> HashMap<FileId, Mentions> {

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use crate::Container;
 use crate::check::model::{Fact, Link, Part};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, subject};
@@ -18,7 +17,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut stale = Vec::new();
     for &(part, kind) in &link.scope.device_linked {
         // nvcc's objects keep their relocatable code, for the driver.
-        let mut left_over = part.unlinked_images().filter(|it| it.container != Container::NvFatbin);
+        let mut left_over = part.unlinked_images().filter(|it| !it.container.is_of_nvcc());
         if !waiting.contains(part) && left_over.any(|image| image.kind == kind) {
             stale.push(part);
         }

@@ -9,6 +9,7 @@ use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
 use crate::check::{Code, Finding, fix};
 use crate::format::archive::THIN_MAGIC;
+use crate::format::container::Container;
 use crate::format::{Magic, bytes};
 use crate::inventory::Host;
 use crate::text::show_path;
@@ -124,7 +125,7 @@ fn compare<'p>(file: &File<'p>, index: &Index<'p>) -> Differences<'p> {
 /// Archivers differ on device code, and on host bitcode that lies in a bundle.
 fn is_indexed_alike_by_all_archivers(part: &Part<'_>) -> bool {
     !matches!(part.inventory.host, Host::None)
-        && Magic::of(part.member.data) != Magic::Bundle
+        && Magic::of(part.member.data) != Magic::Container(Container::Bundle)
         && !part.is_linked()
 }
 

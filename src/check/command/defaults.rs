@@ -1,9 +1,9 @@
 //! What a compiler chooses where its link line is silent, as far as the inputs show it.
 
 use super::line::{CudaRelease, Line};
+use crate::Format;
 use crate::check::model::scope::Scope;
 use crate::check::model::{Mention, Part, pull};
-use crate::{Container, Format};
 
 pub(in crate::check) fn fill_in(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]) {
     if line.linker.is_none() && line.usual_linker.is_some() {
@@ -45,7 +45,7 @@ fn objects_for_nvlink<'p>(
 ) -> Vec<&'p Part<'p>> {
     let scope = Scope::new(taken_parts(line, parts, mentions));
     let mut objects = Vec::from_iter(scope.waiting.iter().map(|waiting| waiting.part));
-    objects.retain(|part| part.unlinked_images().any(|it| it.container == Container::NvFatbin));
+    objects.retain(|part| part.unlinked_images().any(|it| it.container.is_of_nvcc()));
     objects
 }
 

@@ -51,7 +51,7 @@ fn wrong_format(image: &Image, found: Format) -> Option<String> {
     }
     // Other vendors, and future entries of NVIDIA's fatbins, may have any format.
     let may_be_unknown =
-        vendor == Vendor::Other || image.innermost_container() == Container::NvFatbin;
+        vendor == Vendor::Other || image.innermost_container().header_decides_format();
     match (vendor, found) {
         (_, Format::Unknown) if image.format == Format::Unknown && may_be_unknown => None,
         (_, Format::Unknown) => Some("is no device code of any known format".to_owned()),

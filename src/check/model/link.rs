@@ -12,7 +12,7 @@ use super::scope::{ImageSet, Scope, Waiting};
 use crate::check::Options;
 use crate::check::command::line::{DeviceLink, Line};
 use crate::check::command::log::Log;
-use crate::{Container, naming};
+use crate::naming;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::check) struct LinkId(pub usize);
@@ -132,10 +132,7 @@ impl<'p> Link<'p> {
         if self.scope.has_part(module.part) {
             return true;
         }
-        let is_of_old_driver = matches!(
-            module.image.container,
-            Container::BundleSection | Container::Bundle | Container::CompressedBundle
-        );
+        let is_of_old_driver = module.image.container.is_of_old_driver();
         let takes_all_members = matches!(self.command.device_link, None | Some(DeviceLink::Hip))
             || self.files_with_waiting_objects.contains(&module.part.file);
         is_of_old_driver && takes_all_members

@@ -12,7 +12,7 @@ use crate::inventory::FatBinary;
 use crate::inventory::registration::Route;
 use crate::naming::NV_WRAPPER;
 use crate::target::Offer;
-use crate::{Container, Format, Image, Kind, Result, Target};
+use crate::{Format, Image, Kind, Result, Target};
 
 /// The source file of libcudadevrt.a's only member, as its module id spells it.
 const DEVICE_RUNTIME_SOURCE: &[u8] = b"_cuda_device_runtime_";
@@ -99,7 +99,7 @@ pub(in crate::check) fn pending_modules<'p>(link: &Link<'p>) -> Vec<NvccModule<'
 /// Returns the modules of `part`, also those that a relink has hidden from later device links.
 fn modules_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = NvccModule<'p>> {
     let all = part.inventory.fat_binaries.iter().chain(&part.unlisted);
-    let of_nvcc = all.filter(|it| it.container == Container::NvFatbin);
+    let of_nvcc = all.filter(|it| it.container.is_of_nvcc());
     let unlinked = of_nvcc.filter(|it| part.is_link_input(it));
     unlinked.map(move |fat_binary| NvccModule { part, fat_binary })
 }

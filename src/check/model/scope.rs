@@ -9,7 +9,7 @@ use crate::format::binding::Binding;
 use crate::inventory::FatBinary;
 use crate::inventory::registration::{Entries, Registrar, Route, VariableSizes};
 use crate::naming::{EntryLayout, Role};
-use crate::{Container, Image, Kind};
+use crate::{Image, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::check) struct ImageSetId(pub usize);
@@ -175,10 +175,8 @@ impl<'p> Scope<'p> {
         let (mut known, mut ids) = (HashMap::new(), Vec::new());
         for (position, fat_binary) in part.inventory.fat_binaries.iter().enumerate() {
             let mut first = first_of.get(&position).copied();
-            // These containers hold one image each, so that all of one language make a set.
-            let holds_one_image =
-                matches!(fat_binary.container, Container::BundleSection | Container::OffloadBinary);
-            if first.is_none() && !holds_one_image {
+            // Where containers hold one image each, all of one language make a set.
+            if first.is_none() && !fat_binary.container.holds_one_image() {
                 first = Some(position);
             }
 

@@ -163,10 +163,10 @@ impl Compress {
         let bundle =
             |plain: &[u8], version| compressed::write(plain, self.method, self.level, version);
         Ok(match Magic::of(stored) {
-            Magic::Bundle if self.method != Compression::None => {
+            Magic::Container(Container::Bundle) if self.method != Compression::None => {
                 Some(Rope::of(bundle(stored, self.bundle_version)?))
             }
-            Magic::CompressedBundle => {
+            Magic::Container(Container::CompressedBundle) => {
                 let old = compressed::parse(stored)?;
                 // Version 1 crashes the first runtime that reads compressed bundles.
                 let version = self.bundle_version.unwrap_or(old.version.max(2));
@@ -178,7 +178,7 @@ impl Compress {
                     _ => Some(Rope::of(bundle(&old.inflate()?, Some(version))?)),
                 }
             }
-            Magic::NvFatbin => {
+            Magic::Container(Container::NvFatbin) => {
                 let entries: Vec<_> =
                     nv_fatbin::parse(stored)?.entries.into_iter().enumerate().collect();
                 let new = parallel::try_map(&entries, |(index, entry)| {
@@ -214,16 +214,16 @@ impl Compress {
     /// Who can load a container that this has written, and that begins with `start`.
     fn runtimes(&self, start: &[u8]) -> &'static str {
         match (Magic::of(start), self.method) {
-            (Magic::NvFatbin, Compression::Zstd) => {
+            (Magic::Container(Container::NvFatbin), Compression::Zstd) => {
                 "fatbins with zstd need a driver for CUDA 12.4 or later; --method lz4 suits older ones"
             }
-            (Magic::NvFatbin, _) => {
+            (Magic::Container(Container::NvFatbin), _) => {
                 "the images that were rewritten need no newer CUDA driver than their code does"
             }
-            (Magic::CompressedBundle, _) if start.get(4) == Some(&2) => {
+            (Magic::Container(Container::CompressedBundle), _) if start.get(4) == Some(&2) => {
                 "compressed bundles of version 2 load on ROCm 6.2 and later"
             }
-            (Magic::CompressedBundle, _) => {
+            (Magic::Container(Container::CompressedBundle), _) => {
                 "compressed bundles of version 3 load on ROCm 7.2 and later; --bundle-version 2 suits ROCm 6.2"
             }
             _ => "plain bundles load on every ROCm that knows their code",

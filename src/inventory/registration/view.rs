@@ -94,7 +94,7 @@ impl<'e, 'a> View<'e, 'a> {
 
     pub fn starts_container(&self, spot: Spot) -> bool {
         let magic = self.bytes_from(spot).map(Magic::of);
-        matches!(magic, Some(Magic::Bundle | Magic::CompressedBundle | Magic::NvFatbin))
+        matches!(magic, Some(Magic::Container(container)) if !container.holds_one_image())
     }
 
     pub fn pointee(&self, at: Spot) -> Pointee<'a> {

@@ -14,7 +14,7 @@ use crate::naming::{self, Role};
 use crate::relink::session::Session;
 use crate::relink::source::Object;
 use crate::text::show_path;
-use crate::{Container, Input, Result};
+use crate::{Input, Result};
 
 const SOURCE: &str = include_str!("nvcc.c");
 const FUNCTION_PLACEHOLDER: &[u8] = b"fatsaw_register";
@@ -25,7 +25,7 @@ pub(in crate::relink) fn drop_device_links(
     note: impl Fn(&str),
 ) -> Result<()> {
     let is_nvcc = |object: &&Object<'_>| {
-        object.modules.iter().any(|module| module.image.container == Container::NvFatbin)
+        object.modules.iter().any(|module| module.image.container.is_of_nvcc())
     };
     let mut needed = HashSet::new();
     for object in objects.iter().filter(is_nvcc) {
