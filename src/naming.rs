@@ -32,10 +32,6 @@ pub(crate) const NV_LINK_SECTIONS: [(&str, &str); 2] = [
 pub(crate) const NV_WRAPPER_SECTION: (&str, &str) = (".nvFatBinSegment", ".fatsaw.nv_wrappers");
 pub(crate) const STACK_NOTE_SECTION: &str = ".note.GNU-stack";
 
-/// How the names of the sections that hold containers begin, after their dots and underscores.
-pub(crate) const CONTAINER_SECTIONS: [&str; 5] =
-    ["hip_fatbin", "nv_fatbin", "nv_relfatbin", "omp_fatbin", "llvm.offloading"];
-
 /// What a host symbol does for offloading.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]

@@ -14,6 +14,7 @@ pub mod device_elf;
 pub mod device_symbols;
 pub mod elf;
 pub mod gcc_lto;
+pub mod image_format;
 pub mod instructions;
 pub mod kernels;
 pub mod message_pack;
@@ -44,10 +45,6 @@ const MAGIC_NUMBERS: &[(&[u8], Magic)] = &[
     (archive::MAGIC, Magic::Archive),
     (archive::THIN_MAGIC, Magic::Archive),
     (bitcode::MAGIC, Magic::Bitcode),
-    (bundle::MAGIC, Magic::Container(Container::Bundle)),
-    (compressed::MAGIC, Magic::Container(Container::CompressedBundle)),
-    (offload_binary::MAGIC, Magic::Container(Container::OffloadBinary)),
-    (nv_fatbin::MAGIC, Magic::Container(Container::NvFatbin)),
     (b"\x03\x02\x23\x07", Magic::SpirV),
     (b"MZ", Magic::Foreign("PE/COFF")),
     (b"\x64\x86", Magic::Foreign("COFF")),
@@ -70,6 +67,9 @@ impl Magic {
     pub const TELLING_BYTES: usize = 4096;
 
     pub fn of(data: &[u8]) -> Self {
+        if let Some(container) = Container::starting(data) {
+            return Self::Container(container);
+        }
         match MAGIC_NUMBERS.iter().find(|(magic, _)| data.starts_with(magic)) {
             Some(&(_, magic)) => magic,
             None => Self::of_text(&data[..data.len().min(Self::TELLING_BYTES)]),

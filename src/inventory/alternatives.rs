@@ -2,42 +2,40 @@
 
 use std::collections::BTreeMap;
 
-use super::{Container, Image, Inventory};
+use super::{Image, Inventory};
+use crate::format::container::SetExtent;
 
 pub(crate) type Alternatives<'i> = Vec<&'i Image>;
 
-/// A bundle or a fatbin is one set. Bundle sections and OffloadBinaries have a container for each
-/// image; where `ld -r` has joined several objects, a new set starts when a target comes again.
+/// Returns the sets in the order of their first images.
 pub(crate) fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
     let mut sets: Vec<Alternatives<'i>> = Vec::new();
-    let mut open = BTreeMap::new();
-    for fat_binary in
-        inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.images.is_empty())
-    {
-        let section = match fat_binary.container {
-            Container::BundleSection => None,
-            Container::OffloadBinary => Some(fat_binary.section),
-            _ => {
+    // This has the position of the latest set for each section, or the whole object, and language.
+    let mut latest = BTreeMap::new();
+    for fat_binary in inventory.fat_binaries.iter().filter(|it| !it.images.is_empty()) {
+        let extent = fat_binary.container.definition().set_extent;
+        let section = match extent {
+            SetExtent::Container => {
                 sets.push(fat_binary.images.iter().collect());
                 continue;
             }
+            SetExtent::Section => Some(fat_binary.section),
+            SetExtent::Object => None,
         };
+
         for image in &fat_binary.images {
-            let at = open.entry((section, image.kind)).or_insert(sets.len());
-            if section.is_some() && sets.get(*at).is_some_and(|set| has_twin(set, image)) {
-                *at = sets.len();
+            let position = latest.entry((section, image.kind)).or_insert(sets.len());
+            // Where `ld -r` has joined several objects, a new set starts when a target comes again.
+            if extent == SetExtent::Section
+                && sets.get(*position).is_some_and(|set| set.iter().any(|it| it.is_twin_of(image)))
+            {
+                *position = sets.len();
             }
-            match sets.get_mut(*at) {
+            match sets.get_mut(*position) {
                 Some(set) => set.push(image),
                 None => sets.push(vec![image]),
             }
         }
     }
     sets
-}
-
-fn has_twin(set: &[&Image], image: &Image) -> bool {
-    set.iter().any(|other| {
-        (other.format, &other.triple, &other.target) == (image.format, &image.triple, &image.target)
-    })
 }

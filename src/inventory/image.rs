@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::nested::InnerPlace;
 use crate::format::compressed::Compression;
 use crate::format::container::Container;
+use crate::format::image_format::Format;
 use crate::target::Offer;
+use crate::text::show;
 use crate::{Kind, Target};
 
 /// Device code for one target.
@@ -32,7 +33,8 @@ pub struct Image {
     pub linked: bool,
     /// In bytes, inflated.
     pub size: u64,
-    /// In bytes, in the file. The images of a compressed bundle share its size by their own.
+    /// In bytes, in the file. A bundle is compressed as a whole, so its compressed size is divided
+    /// among its images in proportion to their inflated sizes.
     pub stored_size: u64,
     /// How it, or its container, is compressed.
     pub compression: Compression,
@@ -57,48 +59,38 @@ pub struct Image {
     pub(crate) version_in_header: Option<u64>,
 }
 
-/// What an image's bytes are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Format {
-    /// LLVM bitcode.
-    Bitcode,
-    /// An AMD GPU's ELF file.
-    CodeObject,
-    /// An NVIDIA GPU's ELF file.
-    Cubin,
-    /// NVIDIA's assembly language.
-    Ptx,
-    /// NVIDIA's input for link-time optimisation.
-    LtoIr,
-    /// SPIR-V.
-    Spirv,
-    /// An ELF file for a CPU that acts as a device.
-    Object,
-    /// None of these.
-    Unknown,
+/// Some bytes of an opened fat binary.
+#[derive(Debug, Clone)]
+pub(super) struct Span {
+    /// Buffer 0 is the outermost container, and the inflated inner ones follow in their order.
+    pub buffer: usize,
+    pub range: Range<usize>,
+}
+
+/// Where an image of an inner container lies.
+#[derive(Debug, Clone)]
+pub(crate) struct InnerPlace {
+    /// The position of the outermost container's entry that holds it.
+    pub(super) entry: usize,
+    pub(super) span: Span,
+    /// How its own bytes are compressed, whatever is compressed around them.
+    pub(super) compression: Compression,
 }
 
 impl Image {
     /// `file(member)`, safe to print.
     #[doc(hidden)]
     pub fn place(&self) -> String {
-        crate::text::show(
-            self.member
-                .as_ref()
-                .map_or_else(|| self.file.clone(), |member| format!("{}({member})", self.file)),
-        )
+        match &self.member {
+            Some(member) => show(format!("{}({member})", self.file)),
+            None => show(&self.file),
+        }
     }
 
     /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
     #[doc(hidden)]
     pub fn target_name(&self) -> String {
-        crate::text::show(if self.names_processor() {
-            self.target.to_string()
-        } else {
-            self.triple.clone()
-        })
+        if self.names_processor() { show(self.target.to_string()) } else { show(&self.triple) }
     }
 
     /// What [`Target::choose`] needs to know of it.
@@ -115,33 +107,48 @@ impl Image {
     pub(crate) fn names_processor(&self) -> bool {
         !matches!(self.target.processor(), "" | "generic")
     }
-}
 
-impl Format {
-    /// The name that JSON output uses.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bitcode => "bitcode",
-            Self::CodeObject => "code-object",
-            Self::Cubin => "cubin",
-            Self::Ptx => "ptx",
-            Self::LtoIr => "lto-ir",
-            Self::Spirv => "spirv",
-            Self::Object => "object",
-            Self::Unknown => "unknown",
+    /// Whether `other` has the same format and target, so that nothing tells which of the two a
+    /// runtime takes.
+    pub(crate) fn is_twin_of(&self, other: &Self) -> bool {
+        self.format == other.format && self.triple == other.triple && self.target == other.target
+    }
+
+    /// Whether its container's header gives it a type that fatsaw does not know. Such an entry may
+    /// be no code at all.
+    pub(crate) fn is_of_unknown_entry_type(&self) -> bool {
+        self.container.header_decides_format() && self.format == Format::Unknown
+    }
+
+    /// The container that holds it directly.
+    pub(crate) fn innermost_container(&self) -> Container {
+        self.inner_containers.last().copied().unwrap_or(self.container)
+    }
+
+    /// Where its stored bytes are.
+    pub(super) fn span(&self) -> Span {
+        match &self.inner_place {
+            Some(place) => place.span.clone(),
+            None => Span { buffer: 0, range: self.range.clone() },
         }
     }
 
-    pub(crate) fn extension(self) -> &'static str {
-        match self {
-            Self::Bitcode => "bc",
-            Self::CodeObject => "hsaco",
-            Self::Cubin => "cubin",
-            Self::Ptx => "ptx",
-            Self::LtoIr => "ltoir",
-            Self::Spirv => "spv",
-            Self::Object => "o",
-            Self::Unknown => "bin",
+    /// How the bytes of its span are compressed.
+    pub(super) fn own_compression(&self) -> Compression {
+        match &self.inner_place {
+            Some(place) => place.compression,
+            None if self.container.is_compressed_whole() => Compression::None,
+            None => self.compression,
         }
+    }
+
+    /// Whether it lies in an inner container, or is one that was not read.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.is_unread_container || self.inner_place.is_some()
+    }
+
+    /// Whether it is nested and may be code for any GPU, so that no edit drops it unasked.
+    pub(crate) fn is_unknown_and_nested(&self) -> bool {
+        self.is_nested() && self.format == Format::Unknown
     }
 }

@@ -8,11 +8,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::fat_binary::{Site, share_stored_size};
+use super::fat_binary::share_stored_size;
+use super::image::{InnerPlace, Span};
+use super::site::Site;
 use super::{Container, FatBinary, Format, Image, Inventory};
 use crate::error::Within;
-use crate::format::Magic;
-use crate::format::compressed::{self, Compression};
+use crate::format::compressed::Compression;
 use crate::text::count;
 use crate::{Kind, Result, Target};
 
@@ -22,77 +23,7 @@ const MAX_DEPTH: usize = 4;
 /// cost any time and memory. These limits apply to each outermost container.
 const MAX_INNER_IMAGES: usize = 4096;
 const MAX_GROWTH: u64 = 1024;
-const LEAST_BUDGET: u64 = 1 << 20;
-
-/// Some bytes of an opened fat binary.
-#[derive(Debug, Clone)]
-pub(super) struct Span {
-    /// 0 is the outermost container, and the inflated inner bundles follow in their order.
-    pub buffer: usize,
-    pub range: Range<usize>,
-}
-
-/// Where an image of an inner container lies.
-#[derive(Debug, Clone)]
-pub(crate) struct InnerPlace {
-    /// The position of the outermost container's entry that holds it.
-    entry: usize,
-    span: Span,
-    /// That of its own bytes, whatever is compressed around them.
-    compression: Compression,
-}
-
-pub(crate) fn starts_container(data: &[u8]) -> bool {
-    matches!(Magic::of(data), Magic::Container(_))
-}
-
-impl Image {
-    /// The container that holds it directly.
-    pub(crate) fn innermost_container(&self) -> Container {
-        self.inner_containers.last().copied().unwrap_or(self.container)
-    }
-
-    /// Where its stored bytes are.
-    pub(super) fn span(&self) -> Span {
-        match &self.inner_place {
-            Some(place) => place.span.clone(),
-            None => Span { buffer: 0, range: self.range.clone() },
-        }
-    }
-
-    /// How the bytes of its span are compressed. Only fatbins compress single images.
-    pub(super) fn own_compression(&self) -> Compression {
-        match &self.inner_place {
-            Some(place) => place.compression,
-            None if self.container == Container::NvFatbin => self.compression,
-            None => Compression::None,
-        }
-    }
-
-    /// Whether it lies in an inner container, or is one that was not read.
-    pub(crate) fn is_nested(&self) -> bool {
-        self.is_unread_container || self.inner_place.is_some()
-    }
-
-    /// Whether it is nested and may be code for any GPU, so that no edit drops it unasked.
-    pub(crate) fn is_unknown_and_nested(&self) -> bool {
-        self.is_nested() && self.format == Format::Unknown
-    }
-}
-
-impl FatBinary<'_> {
-    pub fn has_unread_containers(&self) -> bool {
-        self.images.iter().any(|image| image.is_unread_container)
-    }
-
-    /// Its images, in one run for each entry of the outermost container.
-    pub fn entries(&self) -> impl Iterator<Item = &[Image]> {
-        self.images.chunk_by(|a, b| match (&a.inner_place, &b.inner_place) {
-            (Some(a), Some(b)) => a.entry == b.entry,
-            _ => false,
-        })
-    }
-}
+const MIN_BUDGET: u64 = 1 << 20;
 
 impl Inventory<'_> {
     /// An inner container goes whole or not at all. This takes the images out of `unwanted` that
@@ -138,12 +69,12 @@ pub(super) fn flatten<'d>(site: &Site<'_, '_>, mut outer: FatBinary<'d>) -> Resu
     }
     let mut reader = Reader {
         site,
-        bytes_left: (outer.stored.len() as u64).saturating_mul(MAX_GROWTH).max(LEAST_BUDGET),
+        bytes_left: (outer.stored.len() as u64).saturating_mul(MAX_GROWTH).max(MIN_BUDGET),
         images_left: MAX_INNER_IMAGES,
-        inner_bundles: Vec::new(),
+        inflated_containers: Vec::new(),
     };
     let entries = std::mem::take(&mut outer.images);
-    let is_affordable = reader.pays_for_inflating(&outer.stored)?;
+    let is_affordable = reader.try_spend_on_inflating(&outer.stored)?;
     let contents = if is_affordable { Some(outer.contents()?) } else { None };
 
     let mut images = Vec::new();
@@ -152,29 +83,34 @@ pub(super) fn flatten<'d>(site: &Site<'_, '_>, mut outer: FatBinary<'d>) -> Resu
             InnerPlace { entry: position, span: entry.span(), compression: Compression::None };
         match &contents {
             Some(contents) => images.extend(reader.images_of(entry, contents, place)?),
-            None => images.push(without_claims(entry)),
+            None => images.push(without_label(entry)),
         }
     }
-    Ok(FatBinary { images, inner_bundles: reader.inner_bundles, ..outer })
+    Ok(FatBinary { images, inflated_containers: reader.inflated_containers, ..outer })
 }
 
+/// Reads the containers inside one outermost container, within the limits.
 struct Reader<'s> {
     site: &'s Site<'s, 's>,
     bytes_left: u64,
     images_left: usize,
-    inner_bundles: Vec<Span>,
+    inflated_containers: Vec<(Container, Span)>,
 }
 
 impl Reader<'_> {
-    fn pays(&mut self, bytes: u64) -> bool {
+    /// Takes `bytes` from the budget, unless too little is left.
+    fn try_spend(&mut self, bytes: u64) -> bool {
         let Some(left) = self.bytes_left.checked_sub(bytes) else { return false };
         self.bytes_left = left;
         true
     }
 
-    fn pays_for_inflating(&mut self, container: &[u8]) -> Result<bool> {
-        Ok(!container.starts_with(compressed::MAGIC)
-            || self.pays(compressed::parse(container)?.inflated_size))
+    /// Does the same with what it costs to inflate the container that `data` starts with.
+    fn try_spend_on_inflating(&mut self, data: &[u8]) -> Result<bool> {
+        match Container::starting(data).and_then(|it| it.definition().inflater.as_ref()) {
+            Some(inflater) => Ok(self.try_spend((inflater.inflated_size)(data)?)),
+            None => Ok(true),
+        }
     }
 
     /// Returns the images inside `entry`, which lies at `place` in `buffer`, or else the entry.
@@ -183,16 +119,16 @@ impl Reader<'_> {
             return Ok(vec![entry]);
         }
         let depth = 1 + entry.inner_containers.len();
-        if depth == MAX_DEPTH || !self.pays(entry.size) {
-            return Ok(vec![without_claims(entry)]);
+        if depth == MAX_DEPTH || !self.try_spend(entry.size) {
+            return Ok(vec![without_label(entry)]);
         }
         let found = self
             .read_containers(&entry, buffer, place)
             .within(|| format!("the container inside the entry for {}", entry.target_name()))?;
-        let Some(mut images) = found else { return Ok(vec![without_claims(entry)]) };
+        let Some(mut images) = found else { return Ok(vec![without_label(entry)]) };
         if images.is_empty() {
             // Each entry needs an image, or an edit would take one entry for another.
-            return Ok(vec![Image { is_unread_container: false, ..without_claims(entry) }]);
+            return Ok(vec![Image { is_unread_container: false, ..without_label(entry) }]);
         }
         if entry.stored_size != entry.size {
             share_stored_size(&mut images, entry.stored_size);
@@ -211,7 +147,7 @@ impl Reader<'_> {
         let mut images = Vec::new();
         while let Some(padding) = buffer[start..end].iter().position(|&byte| byte != 0) {
             start += padding;
-            if !self.pays_for_inflating(&buffer[start..end])? {
+            if !self.try_spend_on_inflating(&buffer[start..end])? {
                 return Ok(None);
             }
             let inner = self.site.read_outermost(&buffer[start..end])?;
@@ -222,42 +158,51 @@ impl Reader<'_> {
 
             let span = Span { buffer: place.span.buffer, range: start..start + inner.stored.len() };
             start = span.range.end;
-            let (contents, buffer_index, offset) = self.open(&inner, buffer, span)?;
+            let InnerBuffer { data, index, offset } = self.open(&inner, buffer, span)?;
             for image in &inner.images {
                 let range = offset + image.range.start..offset + image.range.end;
                 let place = InnerPlace {
                     entry: place.entry,
-                    span: Span { buffer: buffer_index, range },
+                    span: Span { buffer: index, range },
                     compression: image.own_compression(),
                 };
-                let image = inside(entry, image.clone(), place.clone());
-                images.extend(self.images_of(image, &contents, place)?);
+                let image = as_part_of(entry, image.clone(), place.clone());
+                images.extend(self.images_of(image, &data, place)?);
             }
         }
         Ok(Some(images))
     }
 
-    /// Returns the buffer that holds the images of `inner`, its index, and where their offsets
-    /// count from. `inner` itself lies at `span` in `buffer`.
+    /// Returns the buffer that holds the images of `inner`, which itself lies at `span` in `buffer`.
     fn open<'b>(
         &mut self,
         inner: &'b FatBinary<'_>,
         buffer: &'b [u8],
         span: Span,
-    ) -> Result<(Cow<'b, [u8]>, usize, usize)> {
-        if inner.container != Container::CompressedBundle {
-            return Ok((buffer.into(), span.buffer, span.range.start));
+    ) -> Result<InnerBuffer<'b>> {
+        if !inner.container.is_compressed_whole() {
+            let offset = span.range.start;
+            return Ok(InnerBuffer { data: buffer.into(), index: span.buffer, offset });
         }
-        self.inner_bundles.push(span);
-        let contents =
-            if inner.has_unread_containers() { inner.contents()? } else { Cow::default() };
-        Ok((contents, self.inner_bundles.len(), 0))
+        self.inflated_containers.push((inner.container, span));
+        let data = if inner.has_unread_containers() { inner.contents()? } else { Cow::default() };
+        Ok(InnerBuffer { data, index: self.inflated_containers.len(), offset: 0 })
     }
+}
+
+/// The buffer that holds the images of an inner container.
+struct InnerBuffer<'b> {
+    /// This is left empty if inflating it would reveal no further container.
+    data: Cow<'b, [u8]>,
+    /// Its number, for [`Span::buffer`].
+    index: usize,
+    /// The ranges of the container's images count from here.
+    offset: usize,
 }
 
 /// Describes `image` as a part of `entry`. The language is the entry's, since that decides which
 /// runtime loads it, and the target is the image's own.
-fn inside(entry: &Image, mut image: Image, place: InnerPlace) -> Image {
+fn as_part_of(entry: &Image, mut image: Image, place: InnerPlace) -> Image {
     if entry.kind != Kind::None {
         image.kind = entry.kind;
     }
@@ -279,8 +224,9 @@ fn inside(entry: &Image, mut image: Image, place: InnerPlace) -> Image {
     }
 }
 
-/// The label of a container without known images must not count as code for a GPU.
-fn without_claims(entry: Image) -> Image {
+/// Removes the format and the target from an entry that is a container without known images, so
+/// that it does not count as code for a GPU.
+fn without_label(entry: Image) -> Image {
     if !entry.is_unread_container {
         return entry;
     }

@@ -8,7 +8,7 @@ use crate::edit::job::Job;
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
-use crate::format::{Magic, compressed, nv_fatbin};
+use crate::format::container::{Compressor, Recompression};
 use crate::inventory::FatBinary;
 use crate::{Compression, Container, Image, Inventory, Result, Selection, naming, parallel};
 
@@ -99,7 +99,7 @@ impl Compress {
                 continue;
             }
             effects.is_selected = true;
-            if is_compressible(fat_binary.container) {
+            if fat_binary.container.is_compressible() {
                 work.push((index, selected));
             } else {
                 effects.left_out = Some(inventory.member.to_string());
@@ -117,7 +117,10 @@ impl Compress {
         })?;
         for ((index, _), new) in work.into_iter().zip(results) {
             if let Some(new) = new {
-                effects.runtimes.push((index, self.runtimes(new.start())));
+                if let Some(compressor) = compressor_for(new.start()) {
+                    let note = (compressor.runtimes_note)(new.start(), self.method);
+                    effects.runtimes.push((index, note));
+                }
                 changes[index] = Some(new);
             }
         }
@@ -144,8 +147,8 @@ impl Compress {
             && self.method != Compression::None
         {
             job.report.notes.push(format!(
-                "{member}: rdc sections, OffloadBinaries and bare images have no compressed form, \
-                 and stay as they are"
+                "{member}: {} have no compressed form, and stay as they are",
+                Container::incompressible_in_words()
             ));
         }
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
@@ -160,79 +163,20 @@ impl Compress {
         if let Some(version) = self.bundle_version.filter(|version| !matches!(version, 2 | 3)) {
             bail!("fatsaw writes compressed bundles of version 2 or 3, not {version}");
         }
-        let bundle =
-            |plain: &[u8], version| compressed::write(plain, self.method, self.level, version);
-        Ok(match Magic::of(stored) {
-            Magic::Container(Container::Bundle) if self.method != Compression::None => {
-                Some(Rope::of(bundle(stored, self.bundle_version)?))
-            }
-            Magic::Container(Container::CompressedBundle) => {
-                let old = compressed::parse(stored)?;
-                // Version 1 crashes the first runtime that reads compressed bundles.
-                let version = self.bundle_version.unwrap_or(old.version.max(2));
-                match self.method {
-                    Compression::None => Some(Rope::of(old.inflate()?)),
-                    _ if (old.method, old.version, self.level) == (self.method, version, None) => {
-                        None
-                    }
-                    _ => Some(Rope::of(bundle(&old.inflate()?, Some(version))?)),
-                }
-            }
-            Magic::Container(Container::NvFatbin) => {
-                let entries: Vec<_> =
-                    nv_fatbin::parse(stored)?.entries.into_iter().enumerate().collect();
-                let new = parallel::try_map(&entries, |(index, entry)| {
-                    if is_selected(*index) { self.nv_entry(entry) } else { Ok(None) }
-                })?;
-                new.iter().any(Option::is_some).then(|| {
-                    let mut out = Rope::default();
-                    for ((_, old), new) in entries.iter().zip(new) {
-                        out.append(new.map_or(Rope::of(old.stored), Rope::of));
-                    }
-                    nv_fatbin::write(out)
-                })
-            }
-            _ => None,
-        })
-    }
-
-    fn nv_entry(&self, old: &nv_fatbin::Entry<'_>) -> Result<Option<Vec<u8>>> {
-        let is_done = old.compression == self.method
-            && (self.level.is_none() || self.method != Compression::Zstd);
-        if is_done || !matches!(old.kind, nv_fatbin::KIND_PTX | nv_fatbin::KIND_CUBIN) {
-            return Ok(None);
-        }
-        let image = old
-            .compression
-            .inflate(old.payload, old.inflated_size)
-            .within(|| format!("the image for {}", old.target))?;
-        let new = nv_fatbin::write_entry(old.header, &image, self.method, self.level)?;
-        Ok(Some(new)
-            .filter(|new| old.compression != Compression::None || new.len() < old.stored.len()))
-    }
-
-    /// Who can load a container that this has written, and that begins with `start`.
-    fn runtimes(&self, start: &[u8]) -> &'static str {
-        match (Magic::of(start), self.method) {
-            (Magic::Container(Container::NvFatbin), Compression::Zstd) => {
-                "fatbins with zstd need a driver for CUDA 12.4 or later; --method lz4 suits older ones"
-            }
-            (Magic::Container(Container::NvFatbin), _) => {
-                "the images that were rewritten need no newer CUDA driver than their code does"
-            }
-            (Magic::Container(Container::CompressedBundle), _) if start.get(4) == Some(&2) => {
-                "compressed bundles of version 2 load on ROCm 6.2 and later"
-            }
-            (Magic::Container(Container::CompressedBundle), _) => {
-                "compressed bundles of version 3 load on ROCm 7.2 and later; --bundle-version 2 suits ROCm 6.2"
-            }
-            _ => "plain bundles load on every ROCm that knows their code",
-        }
+        let Some(compressor) = compressor_for(stored) else { return Ok(None) };
+        let wanted = Recompression {
+            method: self.method,
+            level: self.level,
+            bundle_version: self.bundle_version,
+            is_selected: &is_selected,
+        };
+        (compressor.recompress)(stored, &wanted)
     }
 }
 
-fn is_compressible(container: Container) -> bool {
-    matches!(container, Container::Bundle | Container::CompressedBundle | Container::NvFatbin)
+/// Returns the compressor of the container that `data` starts with.
+fn compressor_for(data: &[u8]) -> Option<&'static Compressor> {
+    Container::starting(data)?.definition().compressor.as_ref()
 }
 
 /// Only `prune` reaches the relocatable code that `relink` has hidden.

@@ -11,7 +11,7 @@ use crate::format::elf::{Elf, Home, Symbol, abi};
 use crate::inventory::holds_containers;
 use crate::naming::Role;
 use crate::text::{demangle, show};
-use crate::{Container, Inventory, Result};
+use crate::{Inventory, Result};
 
 /// How far the place that an instruction's relocation names may lie before the place that it means.
 const OPERAND_SLACK: u64 = 8;
@@ -216,7 +216,7 @@ impl<'a> Holds<'a> {
                 let images = fat_binary
                     .images
                     .iter()
-                    .filter(|_| fat_binary.container != Container::CompressedBundle);
+                    .filter(|_| !fat_binary.container.is_compressed_whole());
                 let offsets = images.map(|image| image.range.start as u64).chain([0]);
                 starts.extend(
                     offsets.map(|offset| header.sh_addr.wrapping_add(slot.stored.start + offset)),

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::compress::{Compress, Effects};
-use super::container::{self, Fate};
+use super::container;
 use super::repack::{Remarks, repack};
 use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
+use crate::format::container::EntryEdit;
 use crate::format::elf::abi;
 use crate::inventory::{Alternatives, alternatives, unlinked_sections};
 use crate::target::Vendor;
@@ -173,7 +174,7 @@ impl Prune {
                     (kept.format, &kept.triple, &kept.target)
                         == (image.format, &image.triple, &image.target)
                 }) || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
-                    || (image.container == Container::NvFatbin && image.format == Format::Unknown)
+                    || image.is_of_unknown_entry_type()
                     || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
                     || !selection.has_image(image)
             };
@@ -194,12 +195,15 @@ impl Prune {
             dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
         let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
         let mut changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
-            let fates: Vec<_> = fat_binary
+            let edits: Vec<_> = fat_binary
                 .images
                 .iter()
-                .map(|image| if goes(image) { Fate::Goes } else { Fate::Stays })
+                .map(|image| if goes(image) { EntryEdit::Remove } else { EntryEdit::Keep })
                 .collect();
-            fates.contains(&Fate::Goes).then(|| container::rebuild(fat_binary, &fates)).transpose()
+            edits
+                .contains(&EntryEdit::Remove)
+                .then(|| container::rebuild(fat_binary, &edits))
+                .transpose()
         })?;
         if let Some(compress) = &self.compress {
             (changes, outcome.compression) =
@@ -310,7 +314,7 @@ fn device(image: &Image) -> Device {
 }
 
 fn is_for_clang_to_link(image: &Image) -> bool {
-    !image.linked && matches!(image.container, Container::BundleSection | Container::OffloadBinary)
+    !image.linked && image.container.holds_one_image()
 }
 
 /// Nobody expects an AMD GPU to load a fatbin of NVIDIA's.
@@ -321,9 +325,7 @@ fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
 /// A link may ask for LTO-IR or for machine code, so the best of each counts. So does what only
 /// some releases of CUDA would load.
 fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
-    let known = set
-        .iter()
-        .filter(|image| image.container != Container::NvFatbin || image.format != Format::Unknown);
+    let known = set.iter().filter(|image| !image.is_of_unknown_entry_type());
     let (for_lto, others): (Vec<&Image>, Vec<&Image>) =
         known.partition(|image| image.format == Format::LtoIr);
     let choose = |images: Vec<&'i Image>| {

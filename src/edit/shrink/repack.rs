@@ -17,7 +17,7 @@ use crate::format::{bundle, nv_fatbin};
 use crate::inventory::nvcc_lto::NvccLto;
 use crate::inventory::{FatBinary, holds_unlinked_code};
 use crate::text::count;
-use crate::{Container, Inventory, Result};
+use crate::{Inventory, Result};
 
 /// What each fat binary of a member becomes; None for one that stays as it is.
 pub(super) type Changes<'a> = Vec<Option<Rope<'a>>>;
@@ -266,10 +266,7 @@ fn lay_out<'a>(
 /// No more than it had, and than its readers expect: cuobjdump takes padding for the end of the
 /// section.
 fn alignment(fat_binary: &FatBinary<'_>, old_offset: u64, section_alignment: u64) -> u64 {
-    let most = match fat_binary.container {
-        Container::Bundle | Container::CompressedBundle => bundle::ALIGNMENT,
-        _ => nv_fatbin::ALIGNMENT,
-    };
+    let most = fat_binary.container.definition().alignment;
     1 << (most | old_offset | section_alignment.max(nv_fatbin::ALIGNMENT)).trailing_zeros()
 }
 

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::container::{self, Fate};
+use super::container;
 use super::repack::repack;
 use crate::edit::Plan;
 use crate::edit::job::Job;
 use crate::error::{Within, bail, error};
+use crate::format::container::EntryEdit;
 use crate::format::kernels;
 use crate::inventory::format_of;
 use crate::text::{count, demangle, show_path};
@@ -70,13 +71,17 @@ impl Replace {
                 }
                 let is_old =
                     |image: &Image| (&image.range, &image.target) == (&old.range, &old.target);
-                let fates: Vec<_> = fat_binary
+                let edits: Vec<_> = fat_binary
                     .images
                     .iter()
-                    .map(|image| if is_old(image) { Fate::Becomes(data) } else { Fate::Stays })
+                    .map(
+                        |image| {
+                            if is_old(image) { EntryEdit::Replace(data) } else { EntryEdit::Keep }
+                        },
+                    )
                     .collect();
                 let mut changes = vec![None; inventory.fat_binaries.len()];
-                changes[old.fat_binary] = Some(container::rebuild(fat_binary, &fates)?);
+                changes[old.fat_binary] = Some(container::rebuild(fat_binary, &edits)?);
                 let (plan, mut remarks) = repack(&inventory, changes)?;
                 if let Some(user) = remarks.held.get(&old.fat_binary) {
                     bail!(
@@ -157,7 +162,7 @@ fn fits(new: &Image, old: &Image, selection: &Selection) -> bool {
     };
     let has_same_state = new.linked == old.linked
         || new.format == Format::Ptx
-        || (old.container == Container::NvFatbin && !new.linked);
+        || (old.container.header_decides_format() && !new.linked);
     new.format == old.format && has_same_target && has_same_state
 }
 

@@ -1,43 +1,92 @@
-//! The containers of all vendors, and what callers ask about them.
+//! The containers of all vendors behind one interface.
+//!
+//! Each container has a file with its [`Definition`], and a row in the table below. Other modules
+//! ask a [`Container`] for a property, and name a variant only where they mean that very format.
+
+mod bare;
+mod bundle;
+mod bundle_section;
+mod compressed_bundle;
+mod definition;
+mod nv_fatbin;
+mod offload_binary;
 
 use serde::{Deserialize, Serialize};
 
-/// What wraps an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Container {
-    /// A section of its own in an rdc object of clang's old driver.
-    BundleSection,
-    /// A clang offload bundle.
-    Bundle,
-    /// A compressed clang offload bundle.
-    CompressedBundle,
-    /// LLVM's OffloadBinary.
-    OffloadBinary,
-    /// NVIDIA's fatbin.
-    NvFatbin,
-    /// Nothing: the file is the image.
-    Bare,
+pub use self::bundle_section::read as read_bundle_section;
+pub use self::definition::{
+    Compressor, Contents, Definition, Entry, EntryEdit, Origin, Producer, Reader, Recompression,
+    SetExtent,
+};
+
+/// Makes the enum, the list of its variants and the way to their definitions from one table, so
+/// that none of the three can lack a container.
+macro_rules! containers {
+    ($($(#[$doc:meta])* $variant:ident => $file:ident,)*) => {
+        /// What wraps an image.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        #[non_exhaustive]
+        pub enum Container {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Container {
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn definition(self) -> &'static Definition {
+                match self {
+                    $(Self::$variant => &$file::DEFINITION,)*
+                }
+            }
+        }
+    };
 }
 
-/// The compiler driver that writes a container.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Producer {
-    OldDriver,
-    NewDriver,
-    Nvcc,
-    Unknown,
+containers! {
+    /// A section of its own in an rdc object of clang's old driver.
+    BundleSection => bundle_section,
+    /// A clang offload bundle.
+    Bundle => bundle,
+    /// A compressed clang offload bundle.
+    CompressedBundle => compressed_bundle,
+    /// LLVM's OffloadBinary.
+    OffloadBinary => offload_binary,
+    /// NVIDIA's fatbin.
+    NvFatbin => nv_fatbin,
+    /// Nothing: the file is the image.
+    Bare => bare,
 }
 
 impl Container {
+    /// Returns the containers that start with a magic number, each with its reader.
+    pub(crate) fn readers() -> impl Iterator<Item = (Self, &'static Reader)> {
+        Self::ALL.iter().filter_map(|&it| Some((it, it.definition().reader.as_ref()?)))
+    }
+
+    /// Returns the container whose magic number `data` starts with, and its reader.
+    pub(crate) fn reader_for(data: &[u8]) -> Option<(Self, &'static Reader)> {
+        Self::readers().find(|(_, reader)| data.starts_with(reader.magic))
+    }
+
+    /// Returns the container whose magic number `data` starts with.
+    pub(crate) fn starting(data: &[u8]) -> Option<Self> {
+        Self::reader_for(data).map(|(container, _)| container)
+    }
+
+    /// Lists the containers with a magic number for a message, as in "a bundle or a fatbin".
+    pub(crate) fn readable_in_words() -> String {
+        list_in_words(Self::readers().map(|(_, reader)| reader.singular).collect(), "or")
+    }
+
+    /// Lists the containers that have no compressed form for a message.
+    pub(crate) fn incompressible_in_words() -> String {
+        let incompressible = Self::ALL.iter().filter(|container| !container.is_compressible());
+        list_in_words(incompressible.map(|it| it.definition().plural).collect(), "and")
+    }
+
     pub(crate) fn producer(self) -> Producer {
-        match self {
-            Self::BundleSection | Self::Bundle | Self::CompressedBundle => Producer::OldDriver,
-            Self::OffloadBinary => Producer::NewDriver,
-            Self::NvFatbin => Producer::Nvcc,
-            Self::Bare => Producer::Unknown,
-        }
+        self.definition().producer
     }
 
     pub(crate) fn is_of_old_driver(self) -> bool {
@@ -52,11 +101,31 @@ impl Container {
         self.producer() == Producer::Nvcc
     }
 
+    /// Whether a compiler writes one such container for each target, and not one for all targets.
     pub(crate) fn holds_one_image(self) -> bool {
-        matches!(self, Self::BundleSection | Self::OffloadBinary)
+        self.definition().set_extent != SetExtent::Container
     }
 
+    /// See [`Definition::header_decides_format`].
     pub(crate) fn header_decides_format(self) -> bool {
-        self == Self::NvFatbin
+        self.definition().header_decides_format
     }
+
+    /// Whether its images exist only once all of it has been inflated.
+    pub(crate) fn is_compressed_whole(self) -> bool {
+        self.definition().inflater.is_some()
+    }
+
+    pub(crate) fn is_compressible(self) -> bool {
+        self.definition().compressor.is_some()
+    }
+}
+
+fn list_in_words(mut names: Vec<&str>, conjunction: &str) -> String {
+    names.dedup();
+    let last = names.pop().unwrap_or_default();
+    if names.is_empty() {
+        return last.to_owned();
+    }
+    format!("{} {conjunction} {last}", names.join(", "))
 }

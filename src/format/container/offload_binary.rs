@@ -1,0 +1,84 @@
+//! LLVM's OffloadBinary as a container. `format/offload_binary.rs` gives its layout.
+
+use super::definition::{
+    Contents, Definition, Entry, EntryEdit, FIELD_ALIGNMENT, Origin, Producer, Reader, SetExtent,
+};
+use crate::error::bail;
+use crate::format::bytes::Rope;
+use crate::format::image_format::Format;
+use crate::format::offload_binary;
+use crate::text::raw;
+use crate::{Kind, Result};
+
+pub const DEFINITION: Definition = Definition {
+    plural: "OffloadBinaries",
+    producer: Producer::NewDriver,
+    set_extent: SetExtent::Section,
+    header_decides_format: false,
+    alignment: FIELD_ALIGNMENT,
+    reader: Some(Reader {
+        singular: "an OffloadBinary",
+        magic: offload_binary::MAGIC,
+        sections: &["omp_fatbin", "llvm.offloading"],
+        read,
+    }),
+    inflater: None,
+    rebuild,
+    compressor: None,
+};
+
+fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
+    let binary = offload_binary::parse(data)?;
+    let mut entries = Vec::new();
+    for entry in &binary.entries {
+        let kind = Kind::of_offload_binary(entry.offload_kind);
+        let triple = raw(entry.string("triple"));
+        let target = with_modes(raw(entry.string("arch")), &raw(entry.string("feature")));
+        entries.push(Entry {
+            stated_format: format_of_image_kind(entry.image_kind),
+            ..Entry::new(data, entry.data, kind, triple, target)
+        });
+    }
+    Ok(Contents { size: binary.size, entries, host: None })
+}
+
+fn format_of_image_kind(image_kind: u16) -> Format {
+    match image_kind {
+        offload_binary::IMAGE_OBJECT => Format::Object,
+        offload_binary::IMAGE_BITCODE => Format::Bitcode,
+        offload_binary::IMAGE_CUBIN => Format::Cubin,
+        offload_binary::IMAGE_PTX => Format::Ptx,
+        offload_binary::IMAGE_SPIRV => Format::Spirv,
+        _ => Format::Unknown,
+    }
+}
+
+/// Clang 17 gives only the processor as `arch`, and the modes of the target id among `features`, a
+/// list like `+xnack,+wavefrontsize64`.
+fn with_modes(mut arch: String, features: &str) -> String {
+    if !arch.starts_with("gfx") || arch.contains(':') {
+        return arch;
+    }
+    for mode in ["sramecc", "xnack"] {
+        let mut settings = features.split(',').filter_map(|feature| feature.strip_suffix(mode));
+        if let Some(sign) = settings.rfind(|sign| matches!(*sign, "+" | "-")) {
+            arch += &format!(":{mode}{sign}");
+        }
+    }
+    arch
+}
+
+/// Each entry that stays becomes a container of version 1. Without any, the result is empty.
+fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
+    let mut out = Rope::default();
+    for (entry, edit) in offload_binary::parse(stored)?.entries.into_iter().zip(edits) {
+        if entry.strings.iter().any(|(_, value)| value.contains(&0)) {
+            bail!("an OffloadBinary of version 2 has binary attributes, which fatsaw cannot write");
+        }
+        if let Some(data) = edit.apply(entry.data) {
+            let (container, _) = offload_binary::write(&offload_binary::Entry { data, ..entry });
+            out.push(container);
+        }
+    }
+    Ok(out)
+}

@@ -1,0 +1,64 @@
+//! The inventory of one member.
+
+use std::borrow::Cow;
+
+use super::sections::unlinked_sections;
+use super::{FatBinary, Image};
+use crate::Member;
+use crate::format::bytes::offset_in;
+use crate::format::compressed::Compression;
+use crate::format::elf::Elf;
+
+/// The device code, offload sections and offload symbols of one [`Member`].
+pub struct Inventory<'a> {
+    pub(crate) member: Member<'a>,
+    pub(crate) host: Host<'a>,
+    pub(crate) fat_binaries: Vec<FatBinary<'a>>,
+}
+
+pub(crate) enum Host<'a> {
+    Elf(Elf<'a>),
+    /// Compiled with `-flto`.
+    Bitcode(Cow<'a, [u8]>),
+    /// A bare container or image, or an archive member that is no code.
+    None,
+}
+
+impl<'a> Inventory<'a> {
+    /// Its images, in the order of the file.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.fat_binaries.iter().flat_map(|fat_binary| &fat_binary.images)
+    }
+
+    /// Where one of its images lies, as a URI that [`Input::open`](crate::Input::open) takes. For a
+    /// compressed image that is its container; in host bitcode an image has no address of its own.
+    pub fn uri(&self, image: &Image) -> Option<String> {
+        let stored = &*self.fat_binaries.get(image.fat_binary)?.stored;
+        let part = if image.compression == Compression::None {
+            stored.get(image.span().range)?
+        } else {
+            stored
+        };
+        Some(self.member.uri(offset_in(self.member.data, part)? as u64, part.len() as u64))
+    }
+
+    pub(crate) fn elf(&self) -> Option<&Elf<'a>> {
+        if let Host::Elf(elf) = &self.host { Some(elf) } else { None }
+    }
+
+    /// The sections that hold nothing but device code for a later device link, and that no host
+    /// code uses.
+    pub(crate) fn unlinked_sections(&self) -> Vec<usize> {
+        self.elf().map(unlinked_sections).unwrap_or_default()
+    }
+
+    /// Tells each image the position of its fat binary.
+    pub(super) fn numbered(mut self) -> Self {
+        for (position, fat_binary) in self.fat_binaries.iter_mut().enumerate() {
+            for image in &mut fat_binary.images {
+                image.fat_binary = position;
+            }
+        }
+        self
+    }
+}

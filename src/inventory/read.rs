@@ -1,0 +1,169 @@
+//! Finds the host code and the containers of a member.
+
+use super::member::Host;
+use super::nested::flatten;
+use super::sections::{holds_containers, is_device_link_input};
+use super::site::{Site, format_of};
+use super::{FatBinary, Format, Inventory, kpack};
+use crate::error::{Within, bail};
+use crate::format::elf::Elf;
+use crate::format::{Magic, bitcode, bundle};
+use crate::{Input, Member, Result, naming, parallel};
+
+/// The limit for the name of a section with device code. Each of its images carries a copy.
+const MAX_SECTION_NAME_SIZE: usize = 1024;
+/// This much of a section stays mapped behind the container that is being read.
+const MAX_RESIDENT_SIZE: usize = 32 << 20;
+const GPU_TRIPLE_PREFIXES: [&str; 3] = ["amdg", "nvptx", "spir"];
+
+impl<'a> Inventory<'a> {
+    /// Reads the headers of `member` and of all containers in it.
+    pub fn of(member: &Member<'a>) -> Result<Self> {
+        Ok(read_member(member).within(|| member)?.numbered())
+    }
+
+    /// The inventories of all members of `inputs` that are `wanted`, in order.
+    pub(crate) fn of_all(
+        inputs: &'a [Input],
+        wanted: impl Fn(&Member<'a>) -> bool,
+    ) -> Result<Vec<Self>> {
+        let mut members = Vec::new();
+        for input in inputs {
+            members.extend(input.members()?.into_iter().filter(&wanted));
+        }
+        parallel::try_map(&members, Self::of)
+    }
+
+    /// Also reads the fatbins that `relink` has hidden from later device links. They take room like
+    /// any other.
+    pub(crate) fn with_prelinked(member: &Member<'a>) -> Result<Self> {
+        let mut inventory = Self::of(member)?;
+        if let Host::Elf(elf) = &inventory.host
+            && let Some(index) = elf.section_named(naming::NV_LINK_SECTIONS[0].1.as_bytes())
+        {
+            let section = &elf.sections[index];
+            let site = Site { member, section: Some((index, &section.name)), is_link_input: true };
+            let found = elf.contents(index).and_then(|data| read_containers(&site, data));
+            let found = found.within(|| format!("{member}: {}", section.place()))?;
+            inventory.fat_binaries.extend(found);
+        }
+        Ok(inventory.numbered())
+    }
+}
+
+fn read_member<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
+    match Magic::of(member.data) {
+        Magic::Elf => read_elf(member),
+        Magic::Bitcode => read_bitcode(member),
+        Magic::Container(_) => read_file_of_containers(member),
+        Magic::Foreign(format) => bail!("it is a {format} file; fatsaw reads only ELF"),
+        Magic::Archive => {
+            bail!("it is an archive inside an archive, which no linker reads; unpack it first")
+        }
+        // An archive may hold anything beside its objects.
+        Magic::Unknown | Magic::LinkerScript if member.name.is_some() => {
+            Ok(Inventory { member: *member, host: Host::None, fat_binaries: Vec::new() })
+        }
+        Magic::Ptx | Magic::SpirV | Magic::Unknown | Magic::LinkerScript => read_bare_image(member),
+    }
+}
+
+fn read_bare_image<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
+    let fat_binary = Site::whole(member).read_bare(member.data)?;
+    Ok(Inventory { member: *member, host: Host::None, fat_binaries: vec![fat_binary] })
+}
+
+fn read_elf<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
+    if matches!(format_of(member.data).0, Format::CodeObject | Format::Cubin) {
+        return read_bare_image(member);
+    }
+    let elf = Elf::parse(member.data)?;
+    let fat_binaries = read_sections(member, &elf)?;
+    Ok(Inventory { member: *member, host: Host::Elf(elf), fat_binaries })
+}
+
+fn read_bitcode<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
+    let module = bitcode::File::parse(member.data)?.outline()?;
+    if GPU_TRIPLE_PREFIXES.iter().any(|prefix| module.triple.starts_with(prefix)) {
+        return read_bare_image(member);
+    }
+
+    let mut fat_binaries = Vec::new();
+    for (section, object) in &module.embedded_objects {
+        let site = Site { is_link_input: !section.ends_with(b"_fatbin"), ..Site::whole(member) };
+        let found = read_containers(&site, object).within(|| "an embedded object")?;
+        fat_binaries.extend(found.into_iter().map(FatBinary::into_owned));
+    }
+    Ok(Inventory { member: *member, host: Host::Bitcode(member.data.into()), fat_binaries })
+}
+
+fn read_file_of_containers<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
+    let mut fat_binaries = read_containers(&Site::whole(member), member.data)?;
+    let host = match fat_binaries.first_mut().and_then(|first| first.host.take()) {
+        Some(code) if Magic::of(&code) == Magic::Bitcode => Host::Bitcode(code),
+        _ => Host::None,
+    };
+    Ok(Inventory { member: *member, host, fat_binaries })
+}
+
+fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary<'a>>> {
+    let is_moved_to_kpack = kpack::has_all_bundles_of(elf);
+    let mut fat_binaries = Vec::new();
+    let mut unread_size = elf.data.len();
+    for (index, section) in elf.sections.iter().enumerate() {
+        let is_left_over = is_moved_to_kpack && *section.name == *kpack::FORMER_SECTION;
+        if is_left_over || !holds_containers(section) {
+            continue;
+        }
+        if section.name.len() > MAX_SECTION_NAME_SIZE {
+            bail!(
+                "section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes"
+            );
+        }
+        // Sections that overlap would let a small file cost any time.
+        if section.data.len() > unread_size {
+            bail!("damaged ELF file: its sections with device code overlap");
+        }
+        unread_size -= section.data.len();
+
+        let is_link_input = is_device_link_input(section);
+        let site = Site { member, section: Some((index, &section.name)), is_link_input };
+        let data = elf.contents(index)?;
+        if let Some(id) = section.name.strip_prefix(bundle::MAGIC) {
+            let found = site.read_bundle_section(id, data).and_then(|it| flatten(&site, it));
+            let fat_binary = found.within(|| section.place())?;
+            // The section with the host's id has no image, and is no fat binary.
+            if !fat_binary.images.is_empty() {
+                fat_binaries.push(fat_binary);
+            }
+        } else {
+            fat_binaries.extend(read_containers(&site, data).within(|| section.place())?);
+        }
+    }
+    Ok(fat_binaries)
+}
+
+/// Reads containers that follow each other with nothing but padding between them.
+fn read_containers<'d>(site: &Site<'_, '_>, data: &'d [u8]) -> Result<Vec<FatBinary<'d>>> {
+    let mut found = Vec::new();
+    let mut offset = 0;
+    let mut released = 0;
+    while let Some(padding) = data[offset..].iter().position(|&byte| byte != 0) {
+        offset += padding;
+        let fat_binary =
+            read_container(site, &data[offset..]).within(|| format!("offset {offset}"))?;
+        offset += fat_binary.stored.len();
+        found.push(fat_binary);
+
+        if offset - released > MAX_RESIDENT_SIZE {
+            site.member.release(&data[released..offset]);
+            released = offset;
+        }
+    }
+    Ok(found)
+}
+
+/// Reads the container that `data` starts with, and those inside it.
+pub(super) fn read_container<'d>(site: &Site<'_, '_>, data: &'d [u8]) -> Result<FatBinary<'d>> {
+    flatten(site, site.read_outermost(data)?)
+}
