@@ -51,18 +51,21 @@ int atexit(void (*)(void));
 void **RUNTIME(RegisterFatBinary)(void *wrapper);
 void RUNTIME(RegisterFatBinaryEnd)(void **handle);
 void RUNTIME(UnregisterFatBinary)(void **handle);
-void RUNTIME(RegisterFunction)(void **handle, void *address, const char *, const char *name, int thread_limit,
-                               void *, void *, void *, void *, void *);
-void RUNTIME(RegisterVar)(void **handle, void *address, const char *, const char *name, int is_extern, size_t size,
-                          int is_constant, int is_global);
-void RUNTIME(RegisterManagedVar)(void **handle, void *pointer, void *initial_value, const char *name, size_t size,
-                                 unsigned alignment);
-MAY_BE_ABSENT void RUNTIME(RegisterSurface)(void **handle, void *address, const char *, const char *name, int type,
-                                            int is_extern);
-MAY_BE_ABSENT void RUNTIME(RegisterTexture)(void **handle, void *address, const char *, const char *name, int type,
-                                            int is_normalized, int is_extern);
+void RUNTIME(RegisterFunction)(void **handle, void *address, const char *, const char *name,
+                               int thread_limit, void *, void *, void *, void *, void *);
+void RUNTIME(RegisterVar)(void **handle, void *address, const char *, const char *name,
+                          int is_extern, size_t size, int is_constant, int is_global);
+void RUNTIME(RegisterManagedVar)(void **handle, void *pointer, void *initial_value,
+                                 const char *name, size_t size, unsigned alignment);
+MAY_BE_ABSENT void RUNTIME(RegisterSurface)(void **handle, void *address, const char *,
+                                            const char *name, int type, int is_extern);
+MAY_BE_ABSENT void RUNTIME(RegisterTexture)(void **handle, void *address, const char *,
+                                            const char *name, int type, int is_normalized, int is_extern);
 
-enum { VARIABLE, MANAGED, SURFACE, TEXTURE, TYPE_MASK = 7, EXTERN = 8, CONSTANT = 16, NORMALIZED = 32 };
+enum {
+    VARIABLE, MANAGED, SURFACE, TEXTURE,
+    TYPE_MASK = 7, EXTERN = 8, CONSTANT = 16, NORMALIZED = 32
+};
 
 __attribute__((section(WRAPPER_SECTION), aligned(8))) static struct {
     uint32_t magic, version;
@@ -86,18 +89,21 @@ static void register_entry(const struct entry *entry) {
     }
     switch (entry->flags & TYPE_MASK) {
     case VARIABLE:
-        RUNTIME(RegisterVar)(handle, address, name, name, is_extern, entry->size, !!(entry->flags & CONSTANT), 0);
+        RUNTIME(RegisterVar)(handle, address, name, name, is_extern, entry->size,
+                             !!(entry->flags & CONSTANT), 0);
         break;
 #if defined(FATSAW_LONG_ENTRIES) && defined(FATSAW_HIP)
     case MANAGED:
-        RUNTIME(RegisterManagedVar)(handle, entry->managed_pointer, address, name, entry->size, entry->data);
+        RUNTIME(RegisterManagedVar)(handle, entry->managed_pointer, address, name, entry->size,
+                                    entry->data);
         break;
 #endif
     case SURFACE:
         RUNTIME(RegisterSurface)(handle, address, name, name, entry->data, is_extern);
         break;
     case TEXTURE:
-        RUNTIME(RegisterTexture)(handle, address, name, name, entry->data, !!(entry->flags & NORMALIZED), is_extern);
+        RUNTIME(RegisterTexture)(handle, address, name, name, entry->data,
+                                 !!(entry->flags & NORMALIZED), is_extern);
         break;
     }
 }

@@ -25,7 +25,8 @@ static struct {
 } descriptor = {sizeof images / sizeof *images, images, ENTRIES};
 
 #ifdef FATSAW_SHARED_ENTRIES
-/* The section also has entries of other languages, on which libomptarget crashes. They are all long. */
+/* The section also has entries of other languages, on which libomptarget crashes. They are all
+ * long. */
 static char *copy_entries(char *to, const char *from, const char *end) {
     enum { OPENMP = 1 };
     struct entry {
@@ -47,8 +48,9 @@ static char *copy_entries(char *to, const char *from, const char *end) {
 }
 #endif
 
-/* libomptarget tells libraries apart by where their entries start. An empty section starts where the next one does,
- * and then takes that one's images. So it gets a copy, whose address no section has, whichever of the two is empty. */
+/* libomptarget tells libraries apart by where their entries start. An empty section starts where
+ * the next one does, and then takes that one's images. So it gets a copy, whose address no section
+ * has, whichever of the two is empty. */
 static void move_entries(void) {
     const char *start = descriptor.entries_start, *end = descriptor.entries_end;
     char *copy = __builtin_malloc(end - start + 1);
@@ -61,10 +63,12 @@ static void move_entries(void) {
 
 static void unregister_images(void) { __tgt_unregister_lib(&descriptor); }
 
-/* Before the first priority that users have, so that all their constructors can run target regions. */
+/* Before the first priority that users have, so that all their constructors can run target
+ * regions. */
 __attribute__((constructor(100))) static void register_images(void) {
 #ifdef FATSAW_KEEP_LIBOMP
-    /* libomptarget needs libomp but does not say so. Without a reference, --as-needed would drop it. */
+    /* libomptarget needs libomp but does not say so. Without a reference, --as-needed would drop
+     * it. */
     int __kmpc_global_thread_num(void *);
     __asm__ volatile("" : : "r"(__kmpc_global_thread_num));
 #endif
