@@ -60,7 +60,8 @@ void RUNTIME(RegisterManagedVar)(void **handle, void *pointer, void *initial_val
 MAY_BE_ABSENT void RUNTIME(RegisterSurface)(void **handle, void *address, const char *,
                                             const char *name, int type, int is_extern);
 MAY_BE_ABSENT void RUNTIME(RegisterTexture)(void **handle, void *address, const char *,
-                                            const char *name, int type, int is_normalized, int is_extern);
+                                            const char *name, int type, int is_normalized,
+                                            int is_extern);
 
 enum {
     VARIABLE, MANAGED, SURFACE, TEXTURE,
