@@ -102,7 +102,7 @@ pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Input>> {
     paths.iter().map(Input::open).collect()
 }
 
-/// A number of bytes, with K, M, G or T for powers of 1024.
+/// Parses a number of bytes, with K, M, G or T for powers of 1024.
 pub fn parse_size(text: &str) -> std::result::Result<u64, String> {
     let upper = text.to_ascii_uppercase();
     let short = upper.strip_suffix("IB").or_else(|| upper.strip_suffix('B')).unwrap_or(&upper);

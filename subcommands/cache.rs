@@ -4,8 +4,9 @@ use fatsaw::{Error, Result, run};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use crate::render;
 use crate::running::CacheArguments;
-use crate::{Status, render};
+use crate::status::Status;
 
 /// Show the size of the cache of compiled pieces, or clear it
 ///

@@ -1,8 +1,9 @@
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use fatsaw::Result;
 
-use crate::{Cli, Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// Print the completion script for a shell
 #[derive(Args)]
@@ -17,9 +18,10 @@ Examples:
   fatsaw completions bash > ~/.local/share/bash-completion/completions/fatsaw";
 
 impl Arguments {
-    pub fn run(self) -> Result<Status> {
+    pub fn run(self, mut fatsaw: Command) -> Result<Status> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "fatsaw", &mut script);
-        render::print(script).map(|()| Status::Fine)
+        clap_complete::generate(self.shell, &mut fatsaw, "fatsaw", &mut script);
+        render::print(script)?;
+        Ok(Status::Fine)
     }
 }

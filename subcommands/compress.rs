@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum, value_parser};
 use fatsaw::{Compress, Compression, Edit, Result};
 
-use crate::Status;
 use crate::arguments::SelectionArguments;
 use crate::editing::EditArguments;
+use crate::status::Status;
 
 /// Compress fat binaries, or inflate them
 ///
@@ -45,7 +45,8 @@ pub struct CompressionArguments {
 impl CompressionArguments {
     pub fn resolve(&self) -> Compress {
         let mut compress = Compress::default();
-        (compress.level, compress.bundle_version) = (self.level, self.bundle_version);
+        compress.level = self.level;
+        compress.bundle_version = self.bundle_version;
         compress.method = match self.method {
             Method::Zstd => Compression::Zstd,
             Method::Lz4 => Compression::Lz4,

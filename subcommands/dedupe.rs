@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Edit, Result, Selection};
 
-use crate::Status;
 use crate::editing::EditArguments;
+use crate::status::Status;
 
 /// Give early-linked objects and archives offload names of their own
 ///

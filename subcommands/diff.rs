@@ -10,7 +10,8 @@ use fatsaw::diff::{self, Options};
 use fatsaw::{Error, Result};
 
 use crate::arguments::SelectionArguments;
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// The rows of each table for a reader, who wants the largest changes and no more.
 const DEFAULT_ROWS: usize = 25;
@@ -73,10 +74,12 @@ impl Arguments {
         for problem in report.old.problems.iter().chain(&report.new.problems) {
             render::error(&Error::new(problem));
         }
-        Ok(match (report.complete, report.differs) {
-            (false, _) => Status::Failed,
-            (true, true) => Status::FoundErrors,
-            (true, false) => Status::Fine,
-        })
+        if !report.complete {
+            Ok(Status::Failed)
+        } else if report.differs {
+            Ok(Status::FoundErrors)
+        } else {
+            Ok(Status::Fine)
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The arguments and the report that all editing verbs share.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,8 @@ use clap::Args;
 use fatsaw::text::show_path;
 use fatsaw::{Destination, Edit, EditOptions, EditReport, Error, Renames, Result, Selection};
 
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -43,7 +44,7 @@ impl EditArguments {
         print(&report)
     }
 
-    /// The folder of the result of `input`, if results have a place.
+    /// Returns the folder that the result of `input` goes into, if a destination is given.
     pub fn folder<'p>(&'p self, input: &'p Path) -> Option<&'p Path> {
         let file = self.output.as_deref().or(self.in_place.then_some(input));
         self.out_dir.as_deref().or(file.and_then(Path::parent))
@@ -56,27 +57,38 @@ impl EditArguments {
 
     pub fn edit(self, files: &[PathBuf], edit: &Edit, selection: Selection) -> Result<EditReport> {
         let mut options = EditOptions::default();
-        (options.selection, options.allow_missing) = (selection, self.allow_missing);
-        options.destination = match (self.output, self.out_dir) {
-            _ if self.dry_run => None,
-            (Some(file), _) => Some(Destination::File(file)),
-            (_, Some(folder)) => Some(Destination::Folder(folder)),
-            _ if self.write_through => Some(Destination::ThroughThinArchives),
-            _ if self.in_place => Some(Destination::InPlace),
-            _ => {
-                return Err(Error::new(
-                    "say where the result goes: -o FILE, --out-dir DIR or --in-place",
-                ));
-            }
-        };
+        options.selection = selection;
+        options.allow_missing = self.allow_missing;
+        if !self.dry_run {
+            options.destination = Some(self.into_destination()?);
+        }
         fatsaw::edit_paths(files, edit, &options)
+    }
+
+    fn into_destination(self) -> Result<Destination> {
+        if let Some(file) = self.output {
+            Ok(Destination::File(file))
+        } else if let Some(folder) = self.out_dir {
+            Ok(Destination::Folder(folder))
+        } else if self.write_through {
+            Ok(Destination::ThroughThinArchives)
+        } else if self.in_place {
+            Ok(Destination::InPlace)
+        } else {
+            Err(Error::new("say where the result goes: -o FILE, --out-dir DIR or --in-place"))
+        }
     }
 }
 
 pub fn print(report: &EditReport) -> Result<Status> {
-    report.notes.iter().for_each(render::note);
-    report.warnings.iter().for_each(render::warning);
+    for note in &report.notes {
+        render::note(note);
+    }
+    for warning in &report.warnings {
+        render::warning(warning);
+    }
     render::print(report.plan.iter().map(|line| format!("{line}\n")).collect::<String>())?;
+
     for sizes in &report.sizes {
         print_sizes(&show_path(&sizes.path), sizes.before, sizes.after);
     }
@@ -112,35 +124,38 @@ pub struct RenameArguments {
 }
 
 impl RenameArguments {
-    /// A word with `=` in it is a rule, unless there is such a file.
     pub fn resolve(self, has_other_rules: bool) -> Result<(Vec<PathBuf>, Renames, Selection)> {
-        let is_rule = |word: &OsString| {
-            word.as_bytes().contains(&b'=')
-                && !word.as_bytes().starts_with(b"file://")
-                && !Path::new(word).exists()
-        };
-        let (rules, files): (Vec<_>, Vec<_>) = self.words.into_iter().partition(is_rule);
+        let (rules, files): (Vec<_>, Vec<_>) =
+            self.words.into_iter().partition(|word| is_rule(word));
         if files.is_empty() {
             return Err(Error::new("give at least one file"));
         }
         if rules.is_empty() && self.map.is_empty() && !has_other_rules {
             return Err(Error::new("give at least one rename, as OLD=NEW"));
         }
+
         let mut renames = Renames::default();
         for rule in &rules {
-            match (self.regex, rule.to_str()) {
-                (false, _) => renames.add_pair(rule.as_bytes())?,
-                (true, Some(rule)) => renames.add_pattern(rule)?,
-                (true, None) => {
-                    return Err(Error::new(format_args!(
-                        "the pattern {} is not UTF-8",
-                        show_path(rule)
-                    )));
-                }
+            if !self.regex {
+                renames.add_pair(rule.as_bytes())?;
+            } else if let Some(pattern) = rule.to_str() {
+                renames.add_pattern(pattern)?;
+            } else {
+                let pattern = show_path(rule);
+                return Err(Error::new(format_args!("the pattern {pattern} is not UTF-8")));
             }
         }
-        self.map.iter().try_for_each(|path| renames.add_map(path))?;
+        for path in &self.map {
+            renames.add_map(path)?;
+        }
+
         let selection = Selection::new(Vec::new(), Vec::new(), self.member.as_deref(), None)?;
         Ok((files.into_iter().map(PathBuf::from).collect(), renames, selection))
     }
+}
+
+/// A word with `=` in it is a rule, unless it is a URI or there is such a file.
+fn is_rule(word: &OsStr) -> bool {
+    let bytes = word.as_bytes();
+    bytes.contains(&b'=') && !bytes.starts_with(b"file://") && !Path::new(word).exists()
 }

@@ -7,9 +7,9 @@ use clap::{Arg, Args, Command};
 use fatsaw::text::show_path;
 use fatsaw::{Error, Result, check, response_file};
 
-use crate::Status;
 use crate::arguments::TargetList;
 use crate::findings::ReportArguments;
+use crate::status::Status;
 
 /// Say why a link fails or would misbehave, and give the command that fixes it
 ///
@@ -57,10 +57,10 @@ fn own_options() -> Command {
     command
 }
 
-/// Returns the option of `explain` itself that `argument` is.
+/// Looks `argument` up among the options of `explain` itself.
 fn own_option<'c>(options: &'c Command, argument: &OsStr, is_in_line: bool) -> Option<&'c Arg> {
     let name = argument.as_bytes().split(|&byte| byte == b'=').next()?.strip_prefix(b"--")?;
-    // Within a command, clang's option of the same name gives the host.
+    // Within a link command, `--target=x86_64-linux-gnu` is clang's option and names the host.
     if is_in_line && name == b"target" && argument.to_string_lossy().contains("-linux") {
         return None;
     }
@@ -97,8 +97,8 @@ pub fn expand_own_files(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     Ok(expanded)
 }
 
-/// The order of a link's options matters, and most are none of ours. So all but our own go behind a
-/// `--`.
+/// Moves all arguments but the options of `explain` itself behind a `--`. clap then neither refuses
+/// the link's options nor loses their order, which matters.
 pub fn with_link_line_last(arguments: Vec<OsString>) -> Vec<OsString> {
     if !is_explain(&arguments) {
         return arguments;

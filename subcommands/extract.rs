@@ -5,7 +5,8 @@ use fatsaw::text::{count, show_path};
 use fatsaw::{ExtractOptions, Result};
 
 use crate::arguments::{SelectionArguments, open_all};
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// Write device images to a folder, inflated, with a manifest.json
 ///
@@ -38,8 +39,10 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = ExtractOptions::default();
-        (options.selection, options.hosts, options.scan) =
-            (self.selection.resolve()?, self.host, self.scan);
+        options.selection = self.selection.resolve()?;
+        options.hosts = self.host;
+        options.scan = self.scan;
+
         let inputs = open_all(&self.files)?;
         let images =
             fatsaw::extract_and_warn(&inputs, &self.output, &options, render::unsupported)?;

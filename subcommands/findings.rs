@@ -1,6 +1,5 @@
 //! The arguments and the output that `verify` and `explain` share.
 
-use std::fmt::Write;
 use std::io;
 use std::path::PathBuf;
 
@@ -9,9 +8,11 @@ use fatsaw::check::{Code, Finding, Options, Report, Severity, Skipped};
 use fatsaw::text::{count, show};
 use fatsaw::{Error, Result};
 
-use crate::{Status, packages, render};
+use crate::packages;
+use crate::render::{self, Colour};
+use crate::status::Status;
 
-/// A line names this many skipped checks, and counts more.
+/// A line names up to this many skipped checks. If there are more, it gives only their number.
 const MOST_CODES: usize = 5;
 
 #[derive(Args)]
@@ -59,100 +60,138 @@ impl ReportArguments {
         if self.json {
             render::json(report)?;
         } else {
-            report.notes.iter().for_each(render::note);
-            if !self.prints_junit() {
-                render::print(text(report))?;
-            }
-            report.packages.iter().for_each(packages::summarize);
-            render::say(summary(report));
-            if !report.denied.is_empty() {
-                let codes = Vec::from_iter(report.denied.iter().map(|code| code.name()));
-                render::say(format!("fatsaw: --deny-skipped fails on {}", codes.join(", ")));
-            }
+            self.print_text(report)?;
         }
         if let Some(path) = &self.junit {
             report.write_junit(path, &format!("fatsaw {verb}"), self.deny_warnings)?;
         }
+
         let has_failed = report.count(Severity::Error) > 0
             || (self.deny_warnings && !report.findings.is_empty())
             || !report.denied.is_empty();
-        let status = if has_failed { Status::FoundErrors } else { Status::Fine };
-        Ok(report.unreadable.iter().fold(status, |_, error| render::error(error)))
+        let mut status = if has_failed { Status::FoundErrors } else { Status::Fine };
+        for error in &report.unreadable {
+            status = render::error(error);
+        }
+        Ok(status)
+    }
+
+    fn print_text(&self, report: &Report) -> Result<()> {
+        for note in &report.notes {
+            render::note(note);
+        }
+        if !self.prints_junit() {
+            render::print(describe_report(report))?;
+        }
+
+        for package in &report.packages {
+            packages::summarize(package);
+        }
+        render::say(summary(report));
+        if !report.denied.is_empty() {
+            let codes = Vec::from_iter(report.denied.iter().map(|code| code.name()));
+            render::say(format!("fatsaw: --deny-skipped fails on {}", codes.join(", ")));
+        }
+        Ok(())
     }
 }
 
-fn painted(label: &str, colour: u8) -> String {
-    if render::wants_colour(&io::stdout()) {
-        format!("\x1b[1;{colour}m{label}\x1b[0m")
-    } else {
-        label.to_owned()
-    }
+fn painted(label: &str, colour: Colour) -> String {
+    if render::wants_colour(&io::stdout()) { colour.paint(label) } else { label.to_owned() }
 }
 
-fn text(report: &Report) -> String {
-    let mut blocks: Vec<String> = report.findings.iter().map(block).collect();
+/// Returns a paragraph for each finding, and one for all skipped checks.
+fn describe_report(report: &Report) -> String {
+    let mut paragraphs: Vec<String> = report.findings.iter().map(describe_finding).collect();
+
     let mut skipped: Vec<&Skipped> = report.skipped.iter().collect();
     skipped.sort_by_key(|skipped| (&skipped.file, skipped.reason));
-    let lines = skipped
-        .chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members))
-        .map(|same| {
-            let codes: Vec<&str> = same.iter().map(|skipped| skipped.code.name()).collect();
-            let codes = if codes.len() > MOST_CODES {
-                count(codes.len(), "check")
-            } else {
-                codes.join(", ")
-            };
-            let Skipped { file, members, reason, .. } = same[0];
-            let others = if members.len() > 1 {
-                format!(" and {}", count(members.len() - 1, "other member"))
-            } else {
-                String::new()
-            };
-            let place = show(render::place(file, members.first().map(String::as_str)));
-            format!("{}: {place}{others}: {reason}\n", painted(&format!("skipped[{codes}]"), 36))
-        });
-    blocks.extend(Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()));
-    blocks.join("\n")
+    if !skipped.is_empty() {
+        let lines = skipped
+            .chunk_by(|a, b| (&a.file, a.reason, &a.members) == (&b.file, b.reason, &b.members))
+            .map(describe_skipped);
+        paragraphs.push(lines.collect());
+    }
+    paragraphs.join("\n")
 }
 
-fn block(finding: &Finding) -> String {
-    let (severity, colour) =
-        if finding.severity == Severity::Error { ("error", 31) } else { ("warning", 33) };
-    let mut text = format!(
-        "{}: {}\n",
-        painted(&format!("{severity}[{}]", finding.code.name()), colour),
-        finding.message
-    );
-    let mut line = |label: &str, content: &str| _ = writeln!(text, "  {label}{content}");
-    // The message names only a few. The details of some findings list them all, with more facts.
-    let places = finding
-        .places
-        .iter()
-        .map(|place| (place.role, show(render::place(&place.file, place.member.as_deref()))));
-    let is_listed =
-        |place: &String| finding.details.iter().take(1).any(|detail| detail.contains(place));
-    if places.clone().any(|(_, place)| !finding.message.contains(&place))
-        && !places.clone().any(|(_, place)| is_listed(&place))
-    {
-        places.for_each(|(role, place)| line(&format!("{role}: "), &place));
+/// Returns one line for checks that were skipped in the same members for the same reason.
+fn describe_skipped(checks: &[&Skipped]) -> String {
+    let codes = if checks.len() > MOST_CODES {
+        count(checks.len(), "check")
+    } else {
+        Vec::from_iter(checks.iter().map(|skipped| skipped.code.name())).join(", ")
+    };
+    let label = painted(&format!("skipped[{codes}]"), Colour::Cyan);
+
+    let Skipped { file, members, reason, .. } = checks[0];
+    let mut place = show(render::place(file, members.first().map(String::as_str)));
+    if members.len() > 1 {
+        place += &format!(" and {}", count(members.len() - 1, "other member"));
     }
-    finding.details.iter().chain(&finding.advice).for_each(|content| line("", content));
-    finding.fix.iter().for_each(|fix| line(&painted("fix: ", 32), fix));
+    format!("{label}: {place}: {reason}\n")
+}
+
+fn describe_finding(finding: &Finding) -> String {
+    let (severity, colour) = if finding.severity == Severity::Error {
+        ("error", Colour::Red)
+    } else {
+        ("warning", Colour::Yellow)
+    };
+    let label = painted(&format!("{severity}[{}]", finding.code.name()), colour);
+
+    let mut lines = place_lines(finding);
+    lines.extend(finding.details.iter().chain(&finding.advice).cloned());
+    if let Some(fix) = &finding.fix {
+        lines.push(format!("{}{fix}", painted("fix: ", Colour::Green)));
+    }
+
+    let mut text = format!("{label}: {}\n", finding.message);
+    for line in lines {
+        text += &format!("  {line}\n");
+    }
     text
 }
 
+/// Returns a line for each place of a finding, unless the reader learns of them anyway. A message
+/// names only a few places. The details of some findings list them all, with more facts.
+fn place_lines(finding: &Finding) -> Vec<String> {
+    let mut names = Vec::new();
+    for place in &finding.places {
+        names.push(show(render::place(&place.file, place.member.as_deref())));
+    }
+
+    let are_in_message = names.iter().all(|name| finding.message.contains(name));
+    let are_in_details = finding
+        .details
+        .first()
+        .is_some_and(|detail| names.iter().any(|name| detail.contains(name)));
+    if are_in_message || are_in_details {
+        return Vec::new();
+    }
+    finding
+        .places
+        .iter()
+        .zip(names)
+        .map(|(place, name)| format!("{}: {name}", place.role))
+        .collect()
+}
+
 fn summary(report: &Report) -> String {
-    let outcomes = |outcome| report.checks.iter().filter(|check| check.outcome == outcome).count();
-    let mut parts = vec![
+    let mut findings = vec![
         count(report.count(Severity::Error), "error"),
         count(report.count(Severity::Warning), "warning"),
     ];
-    parts.extend((!report.allowed.is_empty()).then(|| format!("{} allowed", report.allowed.len())));
+    if !report.allowed.is_empty() {
+        findings.push(format!("{} allowed", report.allowed.len()));
+    }
+
+    let passed = report.checks.iter().filter(|check| check.outcome == "passed").count();
+    let skipped = report.checks.iter().filter(|check| check.outcome == "skipped").count();
     format!(
-        "fatsaw: {} in {}; {} passed, {} skipped",
-        parts.join(", "),
+        "fatsaw: {} in {}; {} passed, {skipped} skipped",
+        findings.join(", "),
         count(report.images, "image"),
-        count(outcomes("passed"), "check"),
-        outcomes("skipped")
+        count(passed, "check")
     )
 }

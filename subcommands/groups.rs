@@ -10,7 +10,8 @@ use fatsaw::{Input, Kind, Result, Unsupported};
 use serde::Serialize;
 
 use crate::arguments::{GroupArguments, SelectionArguments};
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// From this many members on, a group's joins are summed up by symbol.
 const LARGE_GROUP: usize = 4;
@@ -55,10 +56,13 @@ impl Arguments {
         for path in self.groups.inputs.iter().filter(|path| path.is_file()) {
             render::unsupported(&Unsupported::find([&Input::open(path)?], &options.selection));
         }
+
         let pieces = Vec::from_iter(groups.iter().flat_map(|group| &group.pieces));
         if self.json {
-            return render::json(Report { groups: &groups, pieces }).map(|()| Status::Fine);
+            render::json(Report { groups: &groups, pieces })?;
+            return Ok(Status::Fine);
         }
+
         if groups.is_empty() {
             render::note("found no kernels or variables that need a device link");
         }
@@ -69,7 +73,8 @@ impl Arguments {
         } else {
             list(&mut text, &groups, &pieces, &options)
         };
-        render::print(text).map(|()| Status::Fine)
+        render::print(text)?;
+        Ok(Status::Fine)
     }
 }
 
@@ -94,16 +99,17 @@ fn cause(join: &Join) -> String {
 fn advice(reason: Reason) -> Option<&'static str> {
     Some(match reason {
         Reason::FunctionPointer => {
-            "All kernels that reach an indirect or virtual call, or take a function's address, share \
-             a piece. Call directly, with a switch or a template, or keep such calls out of helpers \
-             that many kernels use."
+            "All kernels that reach an indirect or virtual call, or take a function's address, \
+             share a piece. Call directly, with a switch or a template, or keep such calls out of \
+             helpers that many kernels use."
         }
         Reason::FunctionAddress | Reason::Kernel => {
             "Take the address in one kernel, and pass it to the others in a writable variable."
         }
         Reason::CostlyCopy => {
             "Every piece needs its own copy of the functions that it calls. Make these smaller, or \
-             call them from fewer kernels: assertions and error reports can be left out with -DNDEBUG."
+             call them from fewer kernels: assertions and error reports can be left out with \
+             -DNDEBUG."
         }
         Reason::CannotCopy => "All device constructors share a piece. Use constant initializers.",
         Reason::Undefined => "Call printf through the HIP headers.",
@@ -133,9 +139,12 @@ fn list(
 }
 
 fn describe_group(out: &mut String, index: usize, group: &GroupSummary) -> fmt::Result {
-    let (kind, targets) = (group.kind.name(), group.targets.join(", "));
-    let (members, size) = (count(group.members.len(), "member"), group.instructions);
+    let kind = group.kind.name();
+    let targets = group.targets.join(", ");
+    let members = count(group.members.len(), "member");
+    let size = group.instructions;
     writeln!(out, "group {index}: {kind} for {targets}, {members}, about {size} instructions")?;
+
     for member in &group.members {
         writeln!(out, "  member    {}", show(member))?;
     }
@@ -150,19 +159,23 @@ fn describe_group(out: &mut String, index: usize, group: &GroupSummary) -> fmt::
             writeln!(out, "  held by   {}: {times} of {all}", cause(join))?;
         }
     }
+
     for pieces in group.pieces.chunk_by(|a, b| a.target == b.target) {
-        let kernels = count(pieces.iter().map(|piece| piece.kernels).sum(), "kernel");
-        let sizes = pieces.iter().map(|piece| piece.instructions);
-        let (smallest, largest) = (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0));
-        let sizes = if pieces.len() == 1 {
-            largest.to_string()
-        } else {
-            format!("{smallest} to {largest}")
-        };
-        let (target, pieces) = (&pieces[0].target, count(pieces.len(), "piece"));
-        writeln!(out, "  pieces    {target}: {kernels} in {pieces} of {sizes} instructions")?;
+        describe_pieces_of_target(out, pieces)?;
     }
     Ok(())
+}
+
+fn describe_pieces_of_target(out: &mut String, pieces: &[PlannedPiece]) -> fmt::Result {
+    let smallest = pieces.iter().map(|piece| piece.instructions).min().unwrap_or(0);
+    let largest = pieces.iter().map(|piece| piece.instructions).max().unwrap_or(0);
+    let sizes =
+        if pieces.len() == 1 { largest.to_string() } else { format!("{smallest} to {largest}") };
+
+    let target = &pieces[0].target;
+    let kernels = count(pieces.iter().map(|piece| piece.kernels).sum(), "kernel");
+    let pieces = count(pieces.len(), "piece");
+    writeln!(out, "  pieces    {target}: {kernels} in {pieces} of {sizes} instructions")
 }
 
 fn describe_largest(
@@ -198,6 +211,7 @@ fn describe_largest(
         };
         writeln!(out, "  held by   {}{extent}", cause(join))?;
     }
+
     let mut changes = Vec::new();
     for change in causes.iter().filter_map(|(join, _)| advice(join.reason)) {
         if !changes.contains(&change) {
@@ -207,12 +221,16 @@ fn describe_largest(
     if causes.is_empty() {
         changes.push("Most of it is one kernel with what that calls. Split that kernel.");
     }
-    changes.iter().try_for_each(|change| writeln!(out, "  change    {change}"))
+    for change in changes {
+        writeln!(out, "  change    {change}")?;
+    }
+    Ok(())
 }
 
 /// One join for each of the commonest causes, with the number of joins that have this cause.
 fn commonest<'j>(joins: impl Iterator<Item = &'j Join>) -> Vec<(&'j Join, usize)> {
-    let (mut causes, mut positions) = (Vec::new(), HashMap::new());
+    let mut causes = Vec::new();
+    let mut positions = HashMap::new();
     for join in joins {
         let key = (&join.symbol, discriminant(&join.reason));
         let position = *positions.entry(key).or_insert(causes.len());
@@ -227,26 +245,27 @@ fn commonest<'j>(joins: impl Iterator<Item = &'j Join>) -> Vec<(&'j Join, usize)
 }
 
 fn graph(out: &mut String, groups: &[GroupSummary]) -> fmt::Result {
-    let quoted =
-        |text: &str| format!("\"{}\"", show(text).replace('\\', r"\\").replace('"', "\\\""));
     writeln!(out, "digraph groups {{\n  node [shape=box];")?;
     for (index, group) in groups.iter().enumerate() {
-        // A name may stand in several groups, since archives repeat names.
-        let node = |name: &str| quoted(&format!("{index}:{name}"));
         writeln!(out, "  subgraph cluster_{index} {{\n    label=\"group {index}\";")?;
-        group.members.iter().try_for_each(|member| {
-            writeln!(out, "    {} [label={}];", node(member), quoted(member))
-        })?;
-        group.joins.iter().try_for_each(|join| {
-            writeln!(
-                out,
-                "    {} -> {} [label={}];",
-                node(&join.from),
-                node(&join.to),
-                quoted(&demangle(&join.symbol))
-            )
-        })?;
+        for member in &group.members {
+            writeln!(out, "    {} [label={}];", dot_node(index, member), dot_string(member))?;
+        }
+        for join in &group.joins {
+            let from = dot_node(index, &join.from);
+            let to = dot_node(index, &join.to);
+            writeln!(out, "    {from} -> {to} [label={}];", dot_string(&demangle(&join.symbol)))?;
+        }
         writeln!(out, "  }}")?;
     }
     writeln!(out, "}}")
+}
+
+/// The id includes the group, since an archive may have several members of one name.
+fn dot_node(group: usize, member: &str) -> String {
+    dot_string(&format!("{group}:{member}"))
+}
+
+fn dot_string(text: &str) -> String {
+    format!("\"{}\"", show(text).replace('\\', r"\\").replace('"', "\\\""))
 }

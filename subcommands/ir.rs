@@ -4,7 +4,8 @@ use clap::Args;
 use fatsaw::{Result, Unsupported};
 
 use crate::arguments::{SelectionArguments, open_all};
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// Print device bitcode as text (needs the cargo feature `llvm`)
 #[derive(Args)]
@@ -27,8 +28,10 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let (inputs, selection) = (open_all(&self.inputs)?, self.selection.resolve()?);
+        let inputs = open_all(&self.inputs)?;
+        let selection = self.selection.resolve()?;
         render::unsupported(&Unsupported::find(&inputs, &selection));
-        render::print(fatsaw::ir(&inputs, &selection, self.link)?).map(|()| Status::Fine)
+        render::print(fatsaw::ir(&inputs, &selection, self.link)?)?;
+        Ok(Status::Fine)
     }
 }

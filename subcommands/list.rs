@@ -8,8 +8,9 @@ use fatsaw::{Kernel, OffloadSection, OffloadSymbol, Result};
 use serde::Serialize;
 
 use crate::arguments::SelectionArguments;
+use crate::packages;
 use crate::render::{self, Table};
-use crate::{Status, packages};
+use crate::status::Status;
 
 /// Show the device code in files, one row for each image
 ///
@@ -81,13 +82,13 @@ struct Output {
 #[derive(Default, Serialize)]
 struct Total {
     name: String,
-    /// Of a target's images, which tells its PTX from its cubins.
+    /// With `--by target`, the format of the images. It tells a target's PTX from its cubins.
     #[serde(skip_serializing_if = "Option::is_none")]
     format: Option<&'static str>,
     images: usize,
-    /// Inflated.
+    /// The inflated size.
     size: u64,
-    /// What the share is of.
+    /// The bytes that `share` counts: the stored size of images, or the code size of a kernel.
     bytes: u64,
     share: f64,
 }
@@ -104,13 +105,8 @@ impl Arguments {
         };
         let mut listing = Listing::of(&self.files, &options);
         render::unsupported(&listing.unsupported);
-        let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
-        if listing.kernels.is_some() && unread > 0 {
-            render::note(format_args!(
-                "left out {} without GPU machine code, such as PTX or bitcode",
-                count(unread, "image")
-            ));
-        }
+        note_images_without_kernels(&listing);
+
         let totals = self.by.map(|by| totals(&listing, by));
         if !self.kernels {
             listing.kernels = None;
@@ -121,47 +117,68 @@ impl Arguments {
             render::json(&output)?;
         } else {
             self.print(&output, options.selection.is_everything())?;
-            output.listing.packages.iter().for_each(packages::summarize);
+            for package in &output.listing.packages {
+                packages::summarize(package);
+            }
         }
-        Ok(output.listing.errors.iter().fold(Status::Fine, |_, error| render::error(error)))
+
+        let mut status = Status::Fine;
+        for error in &output.listing.errors {
+            status = render::error(error);
+        }
+        Ok(status)
     }
 
-    fn print(&self, Output { listing, totals }: &Output, selects_all: bool) -> Result<()> {
-        let is_complete = listing.errors.is_empty() && listing.unsupported.is_empty();
+    fn print(&self, output: &Output, selects_all: bool) -> Result<()> {
+        let is_complete = output.listing.errors.is_empty() && output.listing.unsupported.is_empty();
+        for (position, (subject, table)) in self.tables(output).iter().enumerate() {
+            if table.is_empty() && is_complete {
+                let limit = if selects_all { "" } else { " that the selection matches" };
+                render::note(format_args!("found no {subject}{limit}"));
+            }
+            if position > 0 {
+                render::print("\n")?;
+            }
+            table.print()?;
+        }
+        Ok(())
+    }
+
+    /// Returns the tables that the flags ask for, each with the words for what it lists.
+    fn tables(&self, Output { listing, totals }: &Output) -> Vec<(&'static str, Table)> {
         let mut tables = Vec::new();
         if self.uri {
             tables.push(("device code", uri_table(&listing.images)));
         }
-        tables.extend(
-            listing
-                .sections
-                .as_deref()
-                .map(|sections| ("offload sections", section_table(sections))),
-        );
-        tables.extend(
-            listing.symbols.as_deref().map(|symbols| ("offload symbols", symbol_table(symbols))),
-        );
-        tables.extend(listing.kernels.as_deref().map(|kernels| ("kernels", kernel_table(kernels))));
-        if let Some((by, totals)) = self.by.zip(totals.as_deref()) {
-            tables.push((
-                if by == By::Kernel { "kernels" } else { "device code" },
-                total_table(totals, by),
-            ));
+        if let Some(sections) = &listing.sections {
+            tables.push(("offload sections", section_table(sections)));
         }
+        if let Some(symbols) = &listing.symbols {
+            tables.push(("offload symbols", symbol_table(symbols)));
+        }
+        if let Some(kernels) = &listing.kernels {
+            tables.push(("kernels", kernel_table(kernels)));
+        }
+        if let (Some(by), Some(totals)) = (self.by, totals) {
+            let subject = if by == By::Kernel { "kernels" } else { "device code" };
+            tables.push((subject, total_table(totals, by)));
+        }
+
         if tables.is_empty() {
             tables.push(("device code", image_table(&listing.images)));
         }
-        for (position, (subject, table)) in tables.iter().enumerate() {
-            if table.is_empty() && is_complete {
-                render::note(format_args!(
-                    "found no {subject}{}",
-                    if selects_all { "" } else { " that the selection matches" }
-                ));
-            }
-            render::print(if position == 0 { "" } else { "\n" })?;
-            table.print()?;
-        }
-        Ok(())
+        tables
+    }
+}
+
+/// Kernels are read only from machine code, so a list of them may miss some images.
+fn note_images_without_kernels(listing: &Listing) {
+    let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
+    if listing.kernels.is_some() && unread > 0 {
+        render::note(format_args!(
+            "left out {} without GPU machine code, such as PTX or bitcode",
+            count(unread, "image")
+        ));
     }
 }
 
@@ -247,7 +264,8 @@ fn kernel_table(kernels: &[Kernel]) -> Table {
         ">CODE",
         "KERNEL",
     ]);
-    let mut readable = BTreeMap::new();
+    // A kernel appears once for each target, and demangling is slow.
+    let mut demangled = BTreeMap::new();
     for kernel in kernels {
         table.row([
             &render::place(&kernel.file, kernel.member.as_deref()),
@@ -257,46 +275,49 @@ fn kernel_table(kernels: &[Kernel]) -> Table {
             &kernel.shared.to_string(),
             &kernel.scratch.to_string(),
             &render::size(kernel.code_size),
-            readable.entry(&kernel.name).or_insert_with(|| demangle(&kernel.name)),
+            demangled.entry(&kernel.name).or_insert_with(|| demangle(&kernel.name)),
         ]);
     }
     table
 }
 
+impl Total {
+    fn add(&mut self, size: u64, bytes: u64) {
+        self.images += 1;
+        self.size = self.size.saturating_add(size);
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+}
+
+/// Returns the rows of `--by`, the largest first.
 fn totals(listing: &Listing, by: By) -> Vec<Total> {
-    let mut sums: BTreeMap<_, Total> = BTreeMap::new();
-    let mut add = |name: String, format, size: u64, bytes: u64| {
-        let sum = sums.entry((name, format)).or_default();
-        (sum.images, sum.size, sum.bytes) =
-            (sum.images + 1, sum.size.saturating_add(size), sum.bytes.saturating_add(bytes));
-    };
-    let images = listing.images.iter().map(|row| &row.image);
+    let mut sums: BTreeMap<(String, Option<&'static str>), Total> = BTreeMap::new();
     match by {
-        By::Target => images.for_each(|image| {
-            add(image.target_name(), Some(image.format.name()), image.size, image.stored_size)
-        }),
-        By::Member => images.for_each(|image| {
-            add(
-                render::place(&image.file, image.member.as_deref()),
-                None,
-                image.size,
-                image.stored_size,
-            )
-        }),
+        By::Target => {
+            for ListedImage { image, .. } in &listing.images {
+                let key = (image.target_name(), Some(image.format.name()));
+                sums.entry(key).or_default().add(image.size, image.stored_size);
+            }
+        }
+        By::Member => {
+            for ListedImage { image, .. } in &listing.images {
+                let key = (render::place(&image.file, image.member.as_deref()), None);
+                sums.entry(key).or_default().add(image.size, image.stored_size);
+            }
+        }
         By::Kernel => {
-            listing.kernels.iter().flatten().for_each(|kernel| {
-                add(kernel.name.clone(), None, kernel.code_size, kernel.code_size)
-            })
+            for kernel in listing.kernels.iter().flatten() {
+                let key = (kernel.name.clone(), None);
+                sums.entry(key).or_default().add(kernel.code_size, kernel.code_size);
+            }
         }
     }
-    let whole = sums.values().map(|sum| sum.bytes as f64).sum::<f64>().max(1.0);
-    let total = |((name, format), sum): (_, Total)| Total {
-        name,
-        format,
-        share: sum.bytes as f64 / whole,
-        ..sum
-    };
-    let mut totals: Vec<Total> = sums.into_iter().map(total).collect();
+
+    let all_bytes = sums.values().map(|sum| sum.bytes as f64).sum::<f64>().max(1.0);
+    let mut totals = Vec::new();
+    for ((name, format), sum) in sums {
+        totals.push(Total { name, format, share: sum.bytes as f64 / all_bytes, ..sum });
+    }
     totals.sort_by_key(|total| std::cmp::Reverse(total.bytes));
     totals
 }
@@ -308,10 +329,11 @@ fn total_table(totals: &[Total], by: By) -> Table {
         By::Kernel => &[">IMAGES", ">CODE", ">SHARE", "BAR", "KERNEL"],
     });
     for total in totals {
-        let (images, size, bytes) =
-            (total.images.to_string(), render::size(total.size), render::size(total.bytes));
-        let (share, bar) =
-            (format!("{:.1}%", 100.0 * total.share), render::bar(total.bytes, totals[0].bytes));
+        let images = total.images.to_string();
+        let size = render::size(total.size);
+        let bytes = render::size(total.bytes);
+        let share = format!("{:.1}%", 100.0 * total.share);
+        let bar = render::bar(total.bytes, totals[0].bytes);
         match by {
             By::Target => table.row([
                 &total.name,

@@ -28,6 +28,7 @@ mod replace;
 mod run;
 mod running;
 mod stand_in;
+mod status;
 mod strip;
 mod verify;
 
@@ -35,8 +36,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use fatsaw::text::show;
+
+use crate::status::Status;
 
 /// Inspect, edit and early-link the GPU code in ELF objects, archives and shared libraries
 ///
@@ -82,27 +85,27 @@ enum Verb {
     Completions(completions::Arguments),
 }
 
-/// How a verb ended. A verb that returns `Failed` has printed its errors.
-#[derive(Clone, Copy)]
-enum Status {
-    Fine = 0,
-    FoundErrors = 1,
-    Failed = 2,
+fn parse(arguments: impl Iterator<Item = OsString>) -> Cli {
+    Cli::try_parse_from(arguments).unwrap_or_else(|error| with_escaped_arguments(error).exit())
 }
 
-/// A usage error repeats the offending argument, which may be a name from anywhere.
-fn parse(arguments: impl Iterator<Item = OsString>) -> Cli {
-    Cli::try_parse_from(arguments).unwrap_or_else(|mut error| {
-        let texts = error.context().filter_map(|(kind, value)| match value {
-            ContextValue::String(text) if show(text) != *text => Some((kind, show(text))),
-            _ => None,
-        });
-        for (kind, shown) in texts.collect::<Vec<_>>() {
-            error.insert(kind, ContextValue::String(shown));
-            error.remove(ContextKind::Suggested);
+/// A usage error repeats the offending argument. That may be a name from anywhere, so it must not
+/// reach the terminal with control characters in it.
+fn with_escaped_arguments(mut error: clap::Error) -> clap::Error {
+    let mut escaped = Vec::new();
+    for (kind, value) in error.context() {
+        if let ContextValue::String(text) = value
+            && show(text) != *text
+        {
+            escaped.push((kind, show(text)));
         }
-        error.exit()
-    })
+    }
+
+    for (kind, text) in escaped {
+        error.insert(kind, ContextValue::String(text));
+        error.remove(ContextKind::Suggested);
+    }
+    error
 }
 
 fn run() -> fatsaw::Result<Status> {
@@ -120,6 +123,7 @@ fn run() -> fatsaw::Result<Status> {
             parse(arguments.into_iter().map(relink::with_long_options))
         }
     };
+
     fatsaw::clean_up_on_signals();
     fatsaw::progress::enable();
     match cli.verb {
@@ -142,10 +146,11 @@ fn run() -> fatsaw::Result<Status> {
         Verb::Replace(arguments) => arguments.run(),
         Verb::Place(arguments) => arguments.run(),
         Verb::Ir(arguments) => arguments.run(),
-        Verb::Completions(arguments) => arguments.run(),
+        Verb::Completions(arguments) => arguments.run(Cli::command()),
     }
 }
 
 fn main() -> ExitCode {
-    ExitCode::from(run().unwrap_or_else(|error| render::error(&error)) as u8)
+    let status = run().unwrap_or_else(|error| render::error(&error));
+    ExitCode::from(status as u8)
 }

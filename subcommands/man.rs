@@ -7,6 +7,7 @@ use clap::{Command, CommandFactory};
 
 const UPDATE: &str = "FATSAW_UPDATE_MAN";
 
+/// Returns the file name and the text of the page for `command`.
 fn page(command: &Command) -> (String, String) {
     let help = command.get_after_long_help().map(ToString::to_string).unwrap_or_default();
     let examples = help
@@ -17,19 +18,16 @@ fn page(command: &Command) -> (String, String) {
         .manual("fatsaw manual");
     let mut text = Vec::new();
     man.render(&mut text).unwrap();
-    let lines: String = examples
-        .lines()
-        .map(|line| {
-            format!(
-                "\\&{}\n",
-                line.trim().replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq")
-            )
-        })
-        .collect();
-    (
-        man.get_filename(),
-        format!("{}.SH EXAMPLES\n.nf\n{lines}.fi\n", String::from_utf8(text).unwrap()),
-    )
+
+    let mut page = String::from_utf8(text).unwrap() + ".SH EXAMPLES\n.nf\n";
+    for line in examples.lines() {
+        page += &format!("\\&{}\n", escape_for_roff(line.trim()));
+    }
+    (man.get_filename(), page + ".fi\n")
+}
+
+fn escape_for_roff(text: &str) -> String {
+    text.replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq")
 }
 
 #[test]
@@ -38,17 +36,22 @@ fn man_pages_are_current() {
     command.build();
     let wanted: BTreeMap<String, String> =
         std::iter::once(&command).chain(command.get_subcommands()).map(page).collect();
+
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("man");
     if std::env::var_os(UPDATE).is_some() {
         let _ = std::fs::remove_dir_all(&folder);
         std::fs::create_dir(&folder).unwrap();
-        wanted.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
+        for (name, text) in &wanted {
+            std::fs::write(folder.join(name), text).unwrap();
+        }
     }
-    let read = |entry: std::fs::DirEntry| {
-        (entry.file_name().into_string().unwrap(), std::fs::read_to_string(entry.path()).unwrap())
-    };
-    let committed: BTreeMap<String, String> =
-        std::fs::read_dir(&folder).unwrap().map(|entry| read(entry.unwrap())).collect();
+
+    let mut committed = BTreeMap::new();
+    for entry in std::fs::read_dir(&folder).unwrap() {
+        let entry = entry.unwrap();
+        let text = std::fs::read_to_string(entry.path()).unwrap();
+        committed.insert(entry.file_name().into_string().unwrap(), text);
+    }
     assert!(
         committed == wanted,
         "man/ is stale; run `{UPDATE}=1 cargo test --bin fatsaw man_pages`"

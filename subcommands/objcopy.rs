@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fatsaw::{Destination, Edit, EditOptions, Input, Objcopy, Renames, Result};
 
-use crate::{Status, editing};
+use crate::editing;
+use crate::status::Status;
 
 /// Remove, rename and dump sections and rename symbols, with objcopy's flags
 ///
@@ -48,25 +49,47 @@ Examples:
 
 impl Arguments {
     pub fn run(self) -> Result<Status> {
-        let (mut objcopy, mut symbols) = (Objcopy::default(), Renames::default());
-        self.remove_section
-            .iter()
-            .try_for_each(|pattern| objcopy.remove_section(pattern.as_bytes()))?;
-        self.rename_section.iter().try_for_each(|rule| objcopy.rename_section(rule.as_bytes()))?;
-        self.dump_section.iter().try_for_each(|rule| objcopy.dump_section(rule.as_bytes()))?;
-        self.redefine_sym.iter().try_for_each(|pair| symbols.add_pair(pair.as_bytes()))?;
-        self.redefine_syms.iter().try_for_each(|path| symbols.add_map(path))?;
-        objcopy.redefine_symbols(symbols);
-
-        let output =
-            self.output.or_else(|| (self.input == Path::new("-")).then(|| self.input.clone()));
+        let edit = Edit::Objcopy(self.rules()?.into());
         let mut options = EditOptions::default();
-        options.destination =
-            (!self.dry_run).then(|| output.map_or(Destination::InPlace, Destination::File));
-        editing::print(&fatsaw::edit(
-            &[Input::open(&self.input)?],
-            &Edit::Objcopy(objcopy.into()),
-            &options,
-        )?)
+        if !self.dry_run {
+            options.destination = Some(self.destination());
+        }
+
+        let report = fatsaw::edit(&[Input::open(&self.input)?], &edit, &options)?;
+        editing::print(&report)
+    }
+
+    fn rules(&self) -> Result<Objcopy> {
+        let mut objcopy = Objcopy::default();
+        for pattern in &self.remove_section {
+            objcopy.remove_section(pattern.as_bytes())?;
+        }
+        for rule in &self.rename_section {
+            objcopy.rename_section(rule.as_bytes())?;
+        }
+        for rule in &self.dump_section {
+            objcopy.dump_section(rule.as_bytes())?;
+        }
+
+        let mut symbols = Renames::default();
+        for pair in &self.redefine_sym {
+            symbols.add_pair(pair.as_bytes())?;
+        }
+        for path in &self.redefine_syms {
+            symbols.add_map(path)?;
+        }
+        objcopy.redefine_symbols(symbols);
+        Ok(objcopy)
+    }
+
+    fn destination(&self) -> Destination {
+        if let Some(output) = &self.output {
+            Destination::File(output.clone())
+        } else if self.input == Path::new("-") {
+            // Standard input cannot be replaced, so its result goes to standard output.
+            Destination::File(self.input.clone())
+        } else {
+            Destination::InPlace
+        }
     }
 }

@@ -2,11 +2,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use fatsaw::text::{quote, show_path};
-use fatsaw::{Edit, Error, Placement, Result};
+use fatsaw::{Edit, Error, Placement, Result, Selection};
 
 use crate::arguments::SelectionArguments;
 use crate::editing::EditArguments;
-use crate::{Status, render};
+use crate::render;
+use crate::status::Status;
 
 /// Move fat binaries out of relocation range, so that a link past 2 GiB succeeds
 ///
@@ -50,52 +51,68 @@ Examples:
   fatsaw place libbig.a --linker bfd --script big.ld && c++ main.o libbig.a -Wl,-T,big.ld";
 
 impl Arguments {
-    pub fn run(mut self) -> Result<Status> {
+    pub fn run(self) -> Result<Status> {
         let selection = self.selection.resolve()?;
-        if matches!(self.linker, Linker::Lld) {
-            if self.script.is_some() {
-                return Err(Error::new(
-                    "--linker lld writes no script; lld also takes that of --linker bfd",
-                ));
-            }
-            let status =
-                self.editing.run(&self.files, &Edit::Place(Placement::LargeFlag), selection)?;
-            render::note(
-                "an executable that is not position-independent also needs -Wl,-z,lrodata-after-bss",
-            );
-            return Ok(status);
+        match self.linker {
+            Linker::Lld => self.mark_sections_large(selection),
+            Linker::Bfd => self.write_script(selection),
         }
-        let is_script = |path: &mut PathBuf| {
-            path.extension().is_some_and(|extension| extension == "ld" || extension == "lds")
-        };
-        let named = self.script.or_else(|| self.editing.output.take_if(is_script));
-        let (script, place): (PathBuf, fn(PathBuf) -> Placement) =
-            match (named, self.editing.folder(&self.files[0])) {
-                (Some(script), None) => {
-                    // No input is written, so this only lets the run go ahead.
-                    self.editing.in_place = true;
-                    (script, Placement::OnlyScript)
-                }
-                (None, None) if !self.editing.uses_stdout() => {
-                    return Err(Error::new("say where the linker script goes: --script FILE"));
-                }
-                (named, folder) => (
-                    named.unwrap_or_else(|| folder.unwrap_or(Path::new("")).join(SCRIPT_NAME)),
-                    Placement::Script,
-                ),
-            };
-        let flag = format!("-Wl,-T,{}", quote(&script));
+    }
+
+    fn mark_sections_large(self, selection: Selection) -> Result<Status> {
+        if self.script.is_some() {
+            return Err(Error::new(
+                "--linker lld writes no script; lld also takes that of --linker bfd",
+            ));
+        }
+
+        let status =
+            self.editing.run(&self.files, &Edit::Place(Placement::LargeFlag), selection)?;
+        render::note(
+            "an executable that is not position-independent also needs -Wl,-z,lrodata-after-bss",
+        );
+        Ok(status)
+    }
+
+    fn write_script(mut self, selection: Selection) -> Result<Status> {
+        let (script, placement) = self.choose_script()?;
         let prints_flag = !self.editing.uses_stdout() && !fatsaw::is_standard_output(&script);
-        let report =
-            self.editing.edit(&self.files, &Edit::Place(place(script.clone())), selection)?;
+
+        let report = self.editing.edit(&self.files, &Edit::Place(placement), selection)?;
         crate::editing::print(&report)?;
         if prints_flag {
-            render::note(format_args!(
-                "wrote {}; the link needs the flag that follows",
-                show_path(&script)
-            ));
-            render::print(flag + "\n")?;
+            let path = show_path(&script);
+            render::note(format_args!("wrote {path}; the link needs the flag that follows"));
+            render::print(format!("-Wl,-T,{}\n", quote(&script)))?;
         }
         Ok(Status::Fine)
     }
+
+    /// Returns where the script goes, and whether the inputs are edited too. `-o FILE.ld` names the
+    /// script, so it is then taken out of the arguments for the results.
+    fn choose_script(&mut self) -> Result<(PathBuf, Placement)> {
+        let named = match &self.script {
+            Some(script) => Some(script.clone()),
+            None => self.editing.output.take_if(|output| is_linker_script(output)),
+        };
+
+        let script = match (named, self.editing.folder(&self.files[0])) {
+            (Some(script), None) => {
+                // An edit needs a destination, although this one writes no input.
+                self.editing.in_place = true;
+                return Ok((script.clone(), Placement::OnlyScript(script)));
+            }
+            (Some(script), Some(_)) => script,
+            (None, Some(folder)) => folder.join(SCRIPT_NAME),
+            (None, None) if self.editing.uses_stdout() => PathBuf::from(SCRIPT_NAME),
+            (None, None) => {
+                return Err(Error::new("say where the linker script goes: --script FILE"));
+            }
+        };
+        Ok((script.clone(), Placement::Script(script)))
+    }
+}
+
+fn is_linker_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "ld" || extension == "lds")
 }

@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Edit, Prune, Result};
 
-use super::compress::CompressionArguments;
-use crate::Status;
 use crate::arguments::{SelectionArguments, TargetList};
+use crate::compress::CompressionArguments;
 use crate::editing::EditArguments;
+use crate::status::Status;
 
 /// Drop the images that your GPUs would not load
 ///
@@ -54,8 +54,9 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut prune = Prune::default();
-        (prune.keep, prune.keep_portable, prune.allow_empty) =
-            (TargetList::join(&self.keep), self.keep_ptx, self.allow_empty);
+        prune.keep = TargetList::join(&self.keep);
+        prune.keep_portable = self.keep_ptx;
+        prune.allow_empty = self.allow_empty;
         if self.compress {
             prune.compress = Some(self.compression.resolve());
         }

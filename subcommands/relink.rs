@@ -10,8 +10,9 @@ use fatsaw::text::{count, show_path};
 use fatsaw::{Error, Result};
 
 use crate::arguments::{GroupArguments, SelectionArguments};
+use crate::render;
 use crate::running::Running;
-use crate::{Status, render};
+use crate::status::Status;
 
 /// Link the device code of a library once, so that any host linker can use it
 ///
@@ -37,7 +38,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
     /// Define SYMBOL, so that a link with -u SYMBOL takes each input that was not in an archive
-    #[arg(long, value_name = "SYMBOL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "SYMBOL")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     anchor: Option<String>,
     /// Compress the HIP and CUDA fat binaries with zstd, which needs ROCm 6.2 or a driver for CUDA
     /// 12.4
@@ -79,7 +81,8 @@ pub struct Arguments {
 #[command(next_help_heading = "Device link")]
 struct Linking {
     /// The optimisation level
-    #[arg(short = 'O', value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(0..=3), overrides_with = "optimisation")]
+    #[arg(short = 'O', value_name = "N", default_value_t = 2, overrides_with = "optimisation")]
+    #[arg(value_parser = value_parser!(u8).range(0..=3))]
     optimisation: u8,
     /// The LLVM or ROCm installation to use, or its bin folder
     #[arg(long, value_name = "DIR")]
@@ -88,7 +91,8 @@ struct Linking {
     #[arg(long, value_name = "DIR")]
     cuda: Option<PathBuf>,
     /// Above 1, compile HIP code in pieces even with --split none; lld's own partitions are unsafe
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     lto_partitions: u32,
     /// Pass ARG to every device link; also spelled -Xdevice-linker
     #[arg(long = "Xdevice-linker", value_name = "ARG", allow_hyphen_values = true)]
@@ -124,7 +128,9 @@ impl Arguments {
         let outcome = relink::relink(&self.groups.inputs, &self.output, &options, &|event| {
             self.show(event, &progress)
         });
+        // The progress bar must be gone before the summary or an error is printed.
         drop(progress);
+
         let summary = outcome?;
         if self.json {
             render::json(&summary)?;
@@ -154,7 +160,10 @@ impl Arguments {
         options.verify = !self.no_verify;
         options.dry_run = self.dry_run;
         options.warn_of_sealing = !self.no_seal_warnings;
-        options.compress = self.compress.then(fatsaw::Compress::default);
+        if self.compress {
+            options.compress = Some(fatsaw::Compress::default());
+        }
+
         options.optimisation = linking.optimisation;
         options.llvm.clone_from(&linking.llvm);
         options.cuda.clone_from(&linking.cuda);

@@ -1,8 +1,8 @@
 use clap::Args;
 use fatsaw::{Edit, Result};
 
-use crate::Status;
 use crate::editing::{EditArguments, RenameArguments};
+use crate::status::Status;
 
 /// Rename sections, with their __start_ and __stop_ symbols
 ///

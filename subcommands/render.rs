@@ -1,31 +1,32 @@
 //! Tables, JSON and messages. A terminal gets borders and colour, and a pipe plain aligned columns.
 
+mod stream;
 mod table;
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::io::{self, Write};
 
 use fatsaw::{Error, Result, Unsupported};
 use serde::Serialize;
 
+use self::stream::{IS_TERMINAL, TERMINAL_WIDTH};
+pub use self::stream::{print, wants_colour};
 pub use self::table::Table;
-use crate::Status;
+use crate::status::Status;
 
-/// Of standard output. Asking is a system call, too slow for each cell of a table.
-static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
-/// The columns of standard output, if it is a terminal that knows them.
-static TERMINAL_WIDTH: LazyLock<Option<usize>> =
-    LazyLock::new(|| Some(terminal_size::terminal_size_of(io::stdout())?.0.0.into()));
+/// The colours of labels, by their ANSI codes.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
 
-/// Writes to standard output. A closed pipe is no error: its reader has seen enough.
-pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(format_args!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
+impl Colour {
+    /// Returns `text` in bold and in this colour.
+    pub fn paint(self, text: impl Display) -> String {
+        format!("\x1b[1;{}m{text}\x1b[0m", self as u8)
     }
 }
 
@@ -40,33 +41,32 @@ pub fn json(body: impl Serialize) -> Result<()> {
     print(fatsaw::text::json(&Document { schema: 1, body }).map_err(Error::new)?)
 }
 
-pub fn wants_colour(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// Writes a line to standard error, where a failure to write has nobody left to tell.
+/// Writes a line to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn say(line: impl Display) {
     let _ = fatsaw::progress::suspend(|| writeln!(io::stderr(), "{line}"));
 }
 
-fn labelled(label: &str, colour: u8, message: impl Display) {
-    match wants_colour(&io::stderr()) {
-        true => say(format_args!("fatsaw: \x1b[1;{colour}m{label}:\x1b[0m {message}")),
-        false => say(format_args!("fatsaw: {label}: {message}")),
+fn labelled(label: &str, colour: Colour, message: impl Display) {
+    let mut label = format!("{label}:");
+    if wants_colour(&io::stderr()) {
+        label = colour.paint(label);
     }
+    say(format_args!("fatsaw: {label} {message}"));
 }
 
 pub fn error(error: &Error) -> Status {
-    labelled("error", 31, error);
+    labelled("error", Colour::Red, error);
     Status::Failed
 }
 
 pub fn warning(message: impl Display) {
-    labelled("warning", 33, message);
+    labelled("warning", Colour::Yellow, message);
 }
 
 pub fn unsupported(all: &[Unsupported]) {
-    Unsupported::warnings(all).iter().for_each(warning);
+    for message in Unsupported::warnings(all) {
+        warning(message);
+    }
 }
 
 pub fn timing(phase: &str, seconds: f64) {
@@ -74,12 +74,15 @@ pub fn timing(phase: &str, seconds: f64) {
 }
 
 pub fn note(message: impl Display) {
-    labelled("note", 36, message);
+    labelled("note", Colour::Cyan, message);
 }
 
-/// `file(member)`.
+/// Returns `file(member)`, as linkers name a member of an archive.
 pub fn place(file: &str, member: Option<&str>) -> String {
-    member.map_or_else(|| file.to_owned(), |member| format!("{file}({member})"))
+    match member {
+        Some(member) => format!("{file}({member})"),
+        None => file.to_owned(),
+    }
 }
 
 /// A size for people on a terminal, and the exact number for scripts.

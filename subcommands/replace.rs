@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Edit, Replace, Result};
 
-use crate::Status;
 use crate::arguments::SelectionArguments;
 use crate::editing::EditArguments;
+use crate::status::Status;
 
 /// Swap one device image for another
 ///
@@ -36,7 +36,8 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut replace = Replace::default();
-        (replace.image, replace.fat_binary) = (self.with, self.fat_binary);
+        replace.image = self.with;
+        replace.fat_binary = self.fat_binary;
         self.editing.run(&[self.file], &Edit::Replace(replace), self.selection.resolve()?)
     }
 }

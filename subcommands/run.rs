@@ -8,7 +8,8 @@ use fatsaw::text::{count, quote};
 
 use crate::arguments::PieceArguments;
 use crate::running::{PIECE_SIZE, Running, absolute};
-use crate::{Status, render, stand_in};
+use crate::status::Status;
+use crate::{render, stand_in};
 
 /// Run a build with faster AMDGPU device links, and no other change
 ///

@@ -63,10 +63,18 @@ impl CacheArguments {
         if self.cache_dir.is_some() {
             return self.given_folder();
         }
-        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let users = named.filter(|folder| folder.is_absolute());
-        Some(users.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("fatsaw"))
+        Some(user_cache_folder()?.join("fatsaw"))
     }
+}
+
+/// The XDG specification says to ignore a relative path in the variable.
+fn user_cache_folder() -> Option<PathBuf> {
+    if let Some(folder) = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from)
+        && folder.is_absolute()
+    {
+        return Some(folder);
+    }
+    Some(std::env::home_dir()?.join(".cache"))
 }
 
 impl Running {
@@ -85,7 +93,9 @@ impl Running {
 
     /// The same settings for the children of a build, which run in other folders.
     pub fn as_variables(&self) -> Result<Vec<(&'static str, OsString)>> {
+        // A bad setting is reported once, here, and not by each link of the build.
         self.apply(&mut Options::default())?;
+
         let cache_dir = self.cache.folder_or_default().map(absolute).transpose()?;
         let variables = [
             (JOBS, self.jobs.map(|jobs| jobs.to_string().into())),

@@ -10,8 +10,9 @@ use fatsaw::run::{Invocation, Outcome};
 use fatsaw::{Error, Result};
 
 use crate::arguments::PieceArguments;
+use crate::render;
 use crate::running::Running;
-use crate::{Status, render};
+use crate::status::Status;
 
 pub const VERBOSE: &str = "FATSAW_VERBOSE";
 
@@ -25,7 +26,7 @@ struct Settings {
 }
 
 pub fn run(name: &OsStr, arguments: Vec<OsString>) -> Result<Status> {
-    // What cannot be read here is for the real linker to judge.
+    // If a response file cannot be read here, the link passes through to the real linker.
     let words = if arguments.iter().any(|argument| is_response_stream(argument)) {
         Vec::new()
     } else {

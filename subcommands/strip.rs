@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Edit, Result};
 
-use crate::Status;
 use crate::arguments::SelectionArguments;
 use crate::editing::EditArguments;
+use crate::status::Status;
 
 /// Remove the device code that is not linked yet
 ///

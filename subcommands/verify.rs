@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use clap::Args;
 use fatsaw::{Result, check};
 
-use crate::Status;
 use crate::arguments::{SelectionArguments, TargetList, parse_size};
 use crate::findings::ReportArguments;
+use crate::status::Status;
 
 /// Find, without a GPU, what would link cleanly and then fail on one
 ///
@@ -57,11 +57,14 @@ Examples:
 impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = self.report.options()?;
-        (options.required_targets, options.forbidden_targets) =
-            (TargetList::join(&self.require_target), TargetList::join(&self.forbid_target));
-        (options.no_rdc, options.max_size, options.expected) =
-            (self.no_rdc, self.max_size, self.expect);
-        (options.separately, options.selection) = (self.separately, self.selection.resolve()?);
+        options.required_targets = TargetList::join(&self.require_target);
+        options.forbidden_targets = TargetList::join(&self.forbid_target);
+        options.no_rdc = self.no_rdc;
+        options.max_size = self.max_size;
+        options.expected = self.expect;
+        options.separately = self.separately;
+        options.selection = self.selection.resolve()?;
+
         self.report.conclude("verify", &check::verify(&self.files, &options)?)
     }
 }

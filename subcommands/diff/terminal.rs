@@ -20,10 +20,13 @@ struct Terminal {
 pub fn print(report: &Report, most_rows: usize) -> Result<()> {
     let mut page = Terminal { blocks: Vec::new(), most_rows };
     contents::write(report, &mut page);
-    page.blocks.iter().try_for_each(|block| match block {
-        Block::Text(text) => render::print(text),
-        Block::Table(table) => table.print(),
-    })
+    for block in &page.blocks {
+        match block {
+            Block::Text(text) => render::print(text)?,
+            Block::Table(table) => table.print()?,
+        }
+    }
+    Ok(())
 }
 
 impl Page for Terminal {

@@ -9,7 +9,7 @@ use fatsaw::text::show;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::{IS_TERMINAL, TERMINAL_WIDTH, print, wants_colour};
+use super::stream::{IS_TERMINAL, TERMINAL_WIDTH, print, wants_colour};
 
 /// No column is shortened below this, so a target id such as `gfx942:sramecc+:xnack-` stays whole.
 const LEAST_NAME_WIDTH: usize = 24;
@@ -59,9 +59,9 @@ struct Column {
     index: usize,
     title: &'static str,
     is_numeric: bool,
-    /// That of its widest cell, without the title.
+    /// The width of its widest cell, without the title.
     cell_width: usize,
-    /// What it takes on a line.
+    /// The width that it gets on a line.
     width: usize,
 }
 
