@@ -9,16 +9,35 @@
 //! and writes `#1/N` for a name that takes the first N bytes of the data.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::bytes::{Rope, slice, until_nul};
-use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::show;
+use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"!<arch>\n";
 pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
+
 const HEADER_SIZE: u64 = 60;
-/// As long as a path can be.
+/// The fields of a member's header, named as in `ar.h`.
+const AR_NAME: Range<usize> = 0..16;
+const AR_DATE_TO_MODE: Range<usize> = 16..48;
+const AR_SIZE: Range<usize> = 48..58;
+const ARFMAG: &[u8] = b"`\n";
+
+const GNU_INDEX: &[u8] = b"/";
+const GNU_INDEX_64: &[u8] = b"/SYM64/";
+const GNU_LONG_NAMES: &[u8] = b"//";
+const BSD_INDEX: &[u8] = b"__.SYMDEF";
+const BSD_INDEX_64: &[u8] = b"__.SYMDEF_64";
+const BSD_NAME_PREFIX: &[u8] = b"#1/";
+
+/// The bytes of each number in an index. The wide form is for archives past 4 GiB.
+const NARROW: usize = 4;
+const WIDE: usize = 8;
+
+/// A name may be as long as a path.
 const MAX_NAME_SIZE: usize = 4096;
 const MAX_MEMBER_SIZE: u64 = 9_999_999_999;
 
@@ -51,69 +70,104 @@ pub struct Archive<'a> {
     pub members: Vec<Member<'a>>,
 }
 
+/// A member as it is stored, which may be one of the archive's own tables.
+struct StoredMember<'a> {
+    member: Member<'a>,
+    name_field: &'a [u8],
+    has_bsd_name: bool,
+    /// The offset of the next member's header.
+    end: u64,
+}
+
 pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
-    let dialect = if data.starts_with(THIN_MAGIC) { Dialect::Thin } else { Dialect::Gnu };
-    let mut archive = Archive { dialect, members: Vec::new() };
+    let is_thin = data.starts_with(THIN_MAGIC);
+    let mut dialect = if is_thin { Dialect::Thin } else { Dialect::Gnu };
+    let mut members = Vec::new();
     let mut long_names: &[u8] = &[];
     let mut offset = MAGIC.len() as u64;
     while offset < data.len() as u64 {
-        let header = slice(data, offset, HEADER_SIZE, "a member's header")?;
-        let damaged = |what| error!("damaged archive: the member at offset {offset} has {what}");
-        let size = number(&header[48..58])
-            .filter(|_| header.ends_with(b"`\n"))
-            .ok_or_else(|| damaged("no valid header"))?;
-        let field = header[..16].trim_ascii_end();
-        let is_table = matches!(field, b"/" | b"//" | b"/SYM64/");
-        let stored = if dialect == Dialect::Thin && !is_table { 0 } else { size };
-        let mut name = match field.strip_prefix(b"/").filter(|_| !is_table) {
-            Some(at) if at.contains(&b':') => {
-                bail!(
-                    "a thin archive that holds another archive is not supported; flatten it with llvm-ar"
-                )
-            }
-            Some(at) => {
-                long_name(long_names, at).ok_or_else(|| damaged("a name outside the name table"))?
-            }
-            None => field.strip_suffix(b"/").unwrap_or(field),
-        };
-        let mut body = slice(data, offset + HEADER_SIZE, stored, "its data")
-            .within(|| format!("member {}", show(name)))?;
-        if let Some(length) =
-            field.strip_prefix(b"#1/").and_then(number).filter(|_| dialect != Dialect::Thin)
-        {
-            let split = body
-                .split_at_checked(length as usize)
-                .ok_or_else(|| damaged("a name longer than itself"))?;
-            (name, body) = (until_nul(split.0), split.1);
-            archive.dialect = Dialect::Bsd;
+        let StoredMember { member, name_field, has_bsd_name, end } =
+            read_member(data, offset, is_thin, long_names)?;
+        let is_bsd_index = members.is_empty() && member.name.starts_with(BSD_INDEX);
+        if has_bsd_name || is_bsd_index {
+            dialect = Dialect::Bsd;
         }
-        if name.len() > MAX_NAME_SIZE {
-            return Err(damaged("a name that is over the limit of 4096 bytes"));
-        } else if field == b"//" {
-            long_names = body;
-        } else if is_table {
-            check_last_indexed_member(body, if field == b"/" { 4 } else { 8 }, data)?;
-        } else if name.starts_with(b"__.SYMDEF") && archive.members.is_empty() {
-            archive.dialect = Dialect::Bsd;
-        } else {
-            let mut stamp = Stamp::BLANK;
-            stamp.0.copy_from_slice(&header[16..48]);
-            archive.members.push(Member { name, stamp, data: body });
+        match name_field {
+            GNU_LONG_NAMES => long_names = member.data,
+            GNU_INDEX => check_last_indexed_member(member.data, NARROW, data)?,
+            GNU_INDEX_64 => check_last_indexed_member(member.data, WIDE, data)?,
+            _ if is_bsd_index => {}
+            _ => members.push(member),
         }
-        offset = (offset + HEADER_SIZE + stored).next_multiple_of(2);
+        offset = end;
     }
-    Ok(archive)
+    Ok(Archive { dialect, members })
 }
 
-/// An archive that is cut between two members looks whole, but for its index.
+fn read_member<'a>(
+    archive: &'a [u8],
+    offset: u64,
+    is_thin: bool,
+    long_names: &'a [u8],
+) -> Result<StoredMember<'a>> {
+    let header = slice(archive, offset, HEADER_SIZE, "a member's header")?;
+    let size = match number(&header[AR_SIZE]) {
+        Some(size) if header.ends_with(ARFMAG) => size,
+        _ => return Err(damaged(offset, "no valid header")),
+    };
+    let mut stamp = Stamp::BLANK;
+    stamp.0.copy_from_slice(&header[AR_DATE_TO_MODE]);
+
+    let name_field = header[AR_NAME].trim_ascii_end();
+    let is_table = matches!(name_field, GNU_INDEX | GNU_INDEX_64 | GNU_LONG_NAMES);
+    let mut name = name_field.strip_suffix(b"/").unwrap_or(name_field);
+    if !is_table && let Some(name_at) = name_field.strip_prefix(b"/") {
+        if name_at.contains(&b':') {
+            bail!(
+                "a thin archive that holds another archive is not supported; flatten it with \
+                 llvm-ar"
+            );
+        }
+        name = long_name(long_names, name_at)
+            .ok_or_else(|| damaged(offset, "a name outside the name table"))?;
+    }
+
+    let stored_size = if is_thin && !is_table { 0 } else { size };
+    let mut data = slice(archive, offset + HEADER_SIZE, stored_size, "its data")
+        .within(|| format!("member {}", show(name)))?;
+
+    let mut has_bsd_name = false;
+    if !is_thin && let Some(length) = name_field.strip_prefix(BSD_NAME_PREFIX).and_then(number) {
+        let Some((padded_name, rest)) = data.split_at_checked(length as usize) else {
+            return Err(damaged(offset, "a name longer than itself"));
+        };
+        (name, data) = (until_nul(padded_name), rest);
+        has_bsd_name = true;
+    }
+    if name.len() > MAX_NAME_SIZE {
+        return Err(damaged(offset, "a name that is over the limit of 4096 bytes"));
+    }
+
+    let end = (offset + HEADER_SIZE + stored_size).next_multiple_of(2);
+    Ok(StoredMember { member: Member { name, stamp, data }, name_field, has_bsd_name, end })
+}
+
+fn damaged(offset: u64, fault: &str) -> Error {
+    error!("damaged archive: the member at offset {offset} has {fault}")
+}
+
+/// Only the index reveals that an archive was cut off between two members.
 fn check_last_indexed_member(index: &[u8], width: usize, archive: &[u8]) -> Result<()> {
-    let mut numbers = index
-        .chunks_exact(width)
-        .map(|bytes| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
+    let mut numbers = index.chunks_exact(width).map(big_endian);
     let count = numbers.next().unwrap_or(0);
-    numbers.take(count as usize).max().map_or(Ok(()), |last| {
-        slice(archive, last, HEADER_SIZE, "a member that the index names").map(drop)
-    })
+    if let Some(last) = numbers.take(count as usize).max() {
+        slice(archive, last, HEADER_SIZE, "a member that the index names")?;
+    }
+    Ok(())
+}
+
+fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 fn number(field: &[u8]) -> Option<u64> {
@@ -122,10 +176,16 @@ fn number(field: &[u8]) -> Option<u64> {
 
 fn long_name<'a>(table: &'a [u8], at: &[u8]) -> Option<&'a [u8]> {
     // GNU ar can leave the slash of a 15-character name at the end of the field.
-    let rest = table.get(usize::try_from(number(at.strip_suffix(b"/").unwrap_or(at))?).ok()?..)?;
-    let near = &rest[..rest.len().min(MAX_NAME_SIZE + 2)];
-    let end = memchr::memmem::find(near, b"/\n").or_else(|| memchr::memchr2(b'\n', 0, near));
-    end.or((near.len() < rest.len()).then_some(near.len())).map(|end| &near[..end])
+    let at = number(at.strip_suffix(b"/").unwrap_or(at))?;
+    let rest = table.get(usize::try_from(at).ok()?..)?;
+
+    let near = &rest[..rest.len().min(MAX_NAME_SIZE + b"/\n".len())];
+    match memchr::memmem::find(near, b"/\n").or_else(|| memchr::memchr2(b'\n', 0, near)) {
+        Some(end) => Some(&near[..end]),
+        // The caller refuses this name as too long.
+        None if near.len() < rest.len() => Some(near),
+        None => None,
+    }
 }
 
 pub struct NewMember<'a> {
@@ -147,12 +207,7 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> 
         let size = member.data.len();
         if dialect == Dialect::Bsd {
             body.push(bsd_header(name, member.stamp, size)?);
-        } else if dialect == Dialect::Thin
-            || name.len() > 15
-            || name.contains(&b'/')
-            || name.is_empty()
-            || name == b"#1"
-        {
+        } else if dialect == Dialect::Thin || !fits_in_gnu_header(name) {
             body.push(header(format!("/{}", long_names.len()).as_bytes(), member.stamp, size)?);
             long_names.extend([name, b"/\n"].concat());
         } else {
@@ -163,19 +218,30 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> 
             body.push(&b"\n"[..size as usize % 2]);
         }
     }
+
     if !long_names.is_empty() {
         long_names.resize(long_names.len().next_multiple_of(2), b'\n');
-        long_names = [header(b"//", Stamp::BLANK, long_names.len() as u64)?, long_names].concat();
+        long_names =
+            [header(GNU_LONG_NAMES, Stamp::BLANK, long_names.len() as u64)?, long_names].concat();
     }
 
     let mut out = Rope::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
     if body.len() > 0 {
-        let with_width = |width| index(dialect, &symbols, width, long_names.len()).transpose();
-        out.push(with_width(4).or_else(|| with_width(8)).transpose()?.unwrap_or_default());
+        for width in [NARROW, WIDE] {
+            if let Some(index) = index(dialect, &symbols, width, long_names.len())? {
+                out.push(index);
+                break;
+            }
+        }
     }
     out.push(long_names);
     out.append(body);
     Ok(out)
+}
+
+/// A slash ends the name in the header, so an empty name and `#1` would read as something else.
+fn fits_in_gnu_header(name: &[u8]) -> bool {
+    name.len() < AR_NAME.len() && !name.contains(&b'/') && !matches!(name, b"" | b"#1")
 }
 
 fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
@@ -183,13 +249,14 @@ fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
         bail!("a member of {size} bytes is too large for an archive");
     }
     let mut header = name.to_vec();
-    header.resize(16, b' ');
+    header.resize(AR_NAME.len(), b' ');
     header.extend(stamp.0);
     header.extend(format!("{size:<10}`\n").into_bytes());
     Ok(header)
 }
 
 fn bsd_header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
+    // The header and the padded name together take a multiple of 8 bytes.
     let length = (name.len() + 4).next_multiple_of(8) - 4;
     let mut out = header(format!("#1/{length}").as_bytes(), stamp, size + length as u64)?;
     out.extend(name);
@@ -208,50 +275,69 @@ fn index(
     width: usize,
     gap: usize,
 ) -> Result<Option<Vec<u8>>> {
-    let bsd = dialect == Dialect::Bsd;
-    let symbols =
-        || members.iter().flat_map(|(names, offset)| names.iter().map(move |name| (name, offset)));
-    let (count, names_size) =
-        symbols().fold((0, 0), |(count, size), (name, _)| (count + 1, size + name.len() + 1));
+    let is_bsd = dialect == Dialect::Bsd;
+    let count = symbols_of(members).count();
+    let names_size: usize = symbols_of(members).map(|(name, _)| name.len() + 1).sum();
     // Some linkers reject an index without a string table.
-    let names_size = usize::max(names_size, 4).next_multiple_of(if bsd { 8 } else { 2 });
-    let size = (count + 1) * width * if bsd { 2 } else { 1 } + names_size;
-    let mut out = match (bsd, width) {
-        (true, 4) => bsd_header(b"__.SYMDEF", Stamp::INDEX, size as u64),
-        (true, _) => bsd_header(b"__.SYMDEF_64", Stamp::INDEX, size as u64),
-        (false, 4) => header(b"/", Stamp::INDEX, size as u64),
-        (false, _) => header(b"/SYM64/", Stamp::INDEX, size as u64),
-    }?;
+    let names_size = names_size.max(4).next_multiple_of(if is_bsd { 8 } else { 2 });
+    let numbers_per_symbol = if is_bsd { 2 } else { 1 };
+    let size = (count + 1) * numbers_per_symbol * width + names_size;
+
+    let mut out = if is_bsd {
+        let name = if width == NARROW { BSD_INDEX } else { BSD_INDEX_64 };
+        bsd_header(name, Stamp::INDEX, size as u64)?
+    } else {
+        let name = if width == NARROW { GNU_INDEX } else { GNU_INDEX_64 };
+        header(name, Stamp::INDEX, size as u64)?
+    };
     let end = out.len() + size;
-    let start = (MAGIC.len() + end + gap) as u64;
-    if width == 4
-        && symbols().next_back().is_some_and(|(_, offset)| start + offset > u32::MAX.into())
+    let members_at = (MAGIC.len() + end + gap) as u64;
+    if width == NARROW
+        && let Some((_, last)) = symbols_of(members).next_back()
+        && members_at + last > u32::MAX.into()
     {
         return Ok(None);
     }
+
     out.reserve_exact(size);
-    let mut put = |number: u64| match bsd {
-        true => out.extend(&number.to_le_bytes()[..width]),
-        false => out.extend(&number.to_be_bytes()[8 - width..]),
-    };
-    put((count * if bsd { 2 * width } else { 1 }) as u64);
-    let mut name_at = 0;
-    for (name, offset) in symbols() {
-        if bsd {
-            put(name_at);
+    if is_bsd {
+        // BSD has the size of its table, the offsets of each name and of its member, and the size
+        // of the names.
+        push_little_endian(&mut out, (count * numbers_per_symbol * width) as u64, width);
+        let mut name_at = 0;
+        for (name, offset) in symbols_of(members) {
+            push_little_endian(&mut out, name_at, width);
+            push_little_endian(&mut out, members_at + offset, width);
+            name_at += name.len() as u64 + 1;
         }
-        put(start + offset);
-        name_at += name.len() as u64 + 1;
+        push_little_endian(&mut out, names_size as u64, width);
+    } else {
+        // GNU has the number of symbols, and the offset of each one's member.
+        push_big_endian(&mut out, count as u64, width);
+        for (_, offset) in symbols_of(members) {
+            push_big_endian(&mut out, members_at + offset, width);
+        }
     }
-    if bsd {
-        put(names_size as u64);
-    }
-    for (name, _) in symbols() {
-        out.extend(&**name);
+
+    for (name, _) in symbols_of(members) {
+        out.extend(name);
         out.push(0);
     }
     out.resize(end, 0);
     Ok(Some(out))
+}
+
+/// Returns each name with the offset of its member.
+fn symbols_of<'m>(members: &'m [Indexed<'m>]) -> impl DoubleEndedIterator<Item = (&'m [u8], u64)> {
+    members.iter().flat_map(|(names, offset)| names.iter().map(|name| (&**name, *offset)))
+}
+
+fn push_little_endian(out: &mut Vec<u8>, number: u64, width: usize) {
+    out.extend(&number.to_le_bytes()[..width]);
+}
+
+fn push_big_endian(out: &mut Vec<u8>, number: u64, width: usize) {
+    out.extend(&number.to_be_bytes()[WIDE - width..]);
 }
 
 #[cfg(test)]

@@ -18,11 +18,16 @@ pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 /// The HIP runtime maps images where they lie, so they start on a page.
 pub const ALIGNMENT: u64 = 4096;
 
+/// The magic and the count.
+const HEADER_SIZE: u64 = 32;
+/// The three numbers that precede an entry's id.
+const ROW_SIZE: u64 = 24;
+
 /// A table is one entry for each target, and runtimes read only its first page.
 const MAX_ENTRIES: u64 = 1024;
 const MAX_ID_SIZE: u64 = 1024;
 /// No table that [`table`] accepts is larger.
-pub const MAX_TABLE_SIZE: u64 = 32 + MAX_ENTRIES * (24 + MAX_ID_SIZE);
+pub const MAX_TABLE_SIZE: u64 = HEADER_SIZE + MAX_ENTRIES * (ROW_SIZE + MAX_ID_SIZE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
@@ -40,7 +45,7 @@ pub struct Bundle<'a> {
 pub struct Table<'a> {
     /// Each id, and where its image lies.
     pub rows: Vec<(&'a [u8], Range<usize>)>,
-    /// Of the whole bundle.
+    /// The size of the whole bundle.
     pub size: usize,
 }
 
@@ -53,39 +58,42 @@ pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
             "damaged bundle: it claims {count} entries, which is over the limit of {MAX_ENTRIES}"
         );
     }
+
     let mut rows = Vec::new();
     for _ in 0..count {
         let (offset, size, id_size) = (table.u64()?, table.u64()?, table.u64()?);
         if id_size > MAX_ID_SIZE {
             bail!(
-                "damaged bundle: it claims an id of {id_size} bytes, which is over the limit of {MAX_ID_SIZE}"
+                "damaged bundle: it claims an id of {id_size} bytes, which is over the limit of \
+                 {MAX_ID_SIZE}"
             );
         }
         let id = table.bytes(id_size)?;
         if offset.checked_add(size).is_none_or(|end| end > room) {
             bail!(
-                "truncated or damaged: a bundle entry ({size} bytes at offset {offset}) does not fit in {room} bytes"
+                "truncated or damaged: a bundle entry ({size} bytes at offset {offset}) does not \
+                 fit in {room} bytes"
             );
         }
         rows.push((id, offset as usize..(offset + size) as usize));
     }
-    Ok(Table {
-        size: rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max),
-        rows,
-    })
+
+    let size = rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max);
+    Ok(Table { rows, size })
 }
 
 /// Reads the bundle that `data` starts with.
 pub fn parse(data: &[u8]) -> Result<Bundle<'_>> {
     let Table { rows, size } = table(data, data.len() as u64)?;
-    let starts =
-        rows.iter().filter(|(_, range)| !range.is_empty()).map(|(_, range)| range.start as u64);
-    let alignment = 1 << starts.fold(ALIGNMENT, |all, start| all | start).trailing_zeros();
-    Ok(Bundle {
-        entries: rows.into_iter().map(|(id, range)| Entry { id, data: &data[range] }).collect(),
-        size,
-        alignment,
-    })
+    let mut alignment = ALIGNMENT;
+    let mut entries = Vec::new();
+    for (id, range) in rows {
+        while !range.is_empty() && !(range.start as u64).is_multiple_of(alignment) {
+            alignment /= 2;
+        }
+        entries.push(Entry { id, data: &data[range] });
+    }
+    Ok(Bundle { entries, size, alignment })
 }
 
 pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
@@ -94,8 +102,9 @@ pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
 
 /// [`write`] with any alignment, and without copying the images.
 pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Rope<'a> {
-    let table_size =
-        (MAGIC.len() + 8 + entries.iter().map(|entry| 24 + entry.id.len()).sum::<usize>()) as u64;
+    let rows_size: u64 = entries.iter().map(|entry| ROW_SIZE + entry.id.len() as u64).sum();
+    let table_size = HEADER_SIZE + rows_size;
+
     let mut table = [MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
     let mut images = Rope::default();
     for entry in entries {
@@ -111,6 +120,8 @@ pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Rope<'a> {
     out
 }
 
+const TARGET_PREFIXES: [&str; 4] = ["-gfx", "-sm_", "-amdgcnspirv", "-generic"];
+
 /// An entry's id, `<kind>-<arch>-<vendor>-<os>[-<environment>][-<target>]`, taken apart.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Id {
@@ -125,16 +136,19 @@ impl Id {
         let (kind, rest) = id.split_once('-').unwrap_or((&id, ""));
         // The environment is absent, empty or named, and targets hold dashes too, so
         // counting dashes cannot find the target.
-        let start = ["-gfx", "-sm_", "-amdgcnspirv", "-generic"]
-            .iter()
-            .filter_map(|start| rest.find(start))
-            .min();
-        let (triple, target) = start.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));
-        let triple = triple.trim_end_matches('-');
-        let triple = triple
-            .strip_suffix("-unknown")
-            .filter(|short| short.matches('-').count() == 2)
-            .unwrap_or(triple);
+        let dash = TARGET_PREFIXES.iter().filter_map(|prefix| rest.find(prefix)).min();
+        let (triple, target) = match dash {
+            Some(at) => (&rest[..at], &rest[at + 1..]),
+            None => (rest, ""),
+        };
+
+        // An empty or unknown environment means the same as none.
+        let mut triple = triple.trim_end_matches('-');
+        if let Some(without_environment) = triple.strip_suffix("-unknown")
+            && without_environment.matches('-').count() == 2
+        {
+            triple = without_environment;
+        }
         Self { kind: kind.to_owned(), triple: triple.to_owned(), target: target.to_owned() }
     }
 

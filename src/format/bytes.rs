@@ -5,16 +5,20 @@ use std::io;
 use std::ops::Range;
 
 use crate::Result;
-use crate::error::error;
+use crate::error::bail;
 
 /// The `size` bytes at `offset`, or an error that calls them `what`.
 #[inline]
 pub fn slice<'a>(data: &'a [u8], offset: u64, size: u64, what: &str) -> Result<&'a [u8]> {
-    let range =
-        || Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?);
-    range().and_then(|range| data.get(range)).ok_or_else(|| {
-        error!("truncated or damaged: {what} ({size} bytes at offset {offset}) does not fit in {} bytes", data.len())
-    })
+    if let Some(end) = offset.checked_add(size)
+        && end <= data.len() as u64
+    {
+        return Ok(&data[offset as usize..end as usize]);
+    }
+    bail!(
+        "truncated or damaged: {what} ({size} bytes at offset {offset}) does not fit in {} bytes",
+        data.len()
+    )
 }
 
 #[inline]
@@ -135,37 +139,19 @@ impl<'a> Rope<'a> {
         self.push_zeros((start + self.len).next_multiple_of(alignment.max(1)) - start - self.len);
     }
 
-    /// These bytes with each range replaced. None if the ranges overlap or pass the end.
+    /// Returns these bytes with each range replaced, or `None` if ranges overlap or pass the end.
     pub fn spliced(self, mut splices: Vec<(Range<u64>, Self)>) -> Option<Self> {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
-        splices.push((self.len..self.len, Self::default()));
+        let mut old =
+            RopeReader { chunks: self.chunks.into_iter(), chunk: Cow::Borrowed(&[]), used: 0 };
         let (mut new, mut position) = (Self::default(), 0);
-        let mut chunks = self.chunks.into_iter();
-        let (mut chunk, mut used) = (Cow::Borrowed(&[][..]), 0);
         for (range, replacement) in splices {
-            if range.start < position {
-                return None;
-            }
-            while position < range.end {
-                if used == chunk.len() {
-                    (chunk, used) = (chunks.next()?, 0);
-                }
-                let is_kept = position < range.start;
-                let wanted = if is_kept { range.start } else { range.end } - position;
-                let part = used..used + wanted.min((chunk.len() - used) as u64) as usize;
-                (position, used) = (position + part.len() as u64, part.end);
-                match &mut chunk {
-                    _ if !is_kept => {}
-                    Cow::Borrowed(data) => new.push(&(*data)[part]),
-                    Cow::Owned(data) if part.len() == data.len() => {
-                        new.push(std::mem::take(data));
-                        used = 0;
-                    }
-                    Cow::Owned(data) => new.push(data[part].to_vec()),
-                }
-            }
+            old.move_to(&mut new, range.start.checked_sub(position)?)?;
+            old.skip(range.end.checked_sub(range.start)?)?;
             new.append(replacement);
+            position = range.end;
         }
+        old.move_to(&mut new, self.len - position)?;
         Some(new)
     }
 
@@ -199,6 +185,51 @@ impl<'a> Rope<'a> {
 
     pub fn to_vec(&self) -> Vec<u8> {
         self.chunks.concat()
+    }
+}
+
+/// Takes a rope apart from its start. Its methods return `None` if the rope ends too early.
+struct RopeReader<'a> {
+    chunks: std::vec::IntoIter<Cow<'a, [u8]>>,
+    chunk: Cow<'a, [u8]>,
+    /// How many bytes of `chunk` have been passed.
+    used: usize,
+}
+
+impl<'a> RopeReader<'a> {
+    /// Passes up to `most` bytes of one chunk, and returns where they lie in it.
+    fn advance(&mut self, most: u64) -> Option<Range<usize>> {
+        if self.used == self.chunk.len() {
+            self.chunk = self.chunks.next()?;
+            self.used = 0;
+        }
+        let start = self.used;
+        self.used += most.min((self.chunk.len() - start) as u64) as usize;
+        Some(start..self.used)
+    }
+
+    fn skip(&mut self, mut count: u64) -> Option<()> {
+        while count > 0 {
+            count -= self.advance(count)?.len() as u64;
+        }
+        Some(())
+    }
+
+    /// Only a part of an owned chunk has to be copied.
+    fn move_to(&mut self, new: &mut Rope<'a>, mut count: u64) -> Option<()> {
+        while count > 0 {
+            let part = self.advance(count)?;
+            count -= part.len() as u64;
+            match &mut self.chunk {
+                Cow::Borrowed(data) => new.push(&(*data)[part]),
+                Cow::Owned(data) if part.len() == data.len() => {
+                    new.push(std::mem::take(data));
+                    self.used = 0;
+                }
+                Cow::Owned(data) => new.push(data[part].to_vec()),
+            }
+        }
+        Some(())
     }
 }
 

@@ -15,18 +15,23 @@ use crate::text::show;
 
 const OWNER: &[u8] = b"AMDGPU";
 const NT_AMDGPU_METADATA: u32 = 32;
+const NOTE_ALIGNMENT: u64 = 4;
 pub const KERNELS: &[u8] = b"amdhsa.kernels";
 const PRINTF_FORMATS: &[u8] = b"amdhsa.printf";
 
 /// The MessagePack data of each metadata note in `section`.
 pub fn metadata_in<'a>(section: &'a Section<'_>) -> Result<Vec<&'a [u8]>> {
+    if section.header.sh_type != abi::SHT_NOTE {
+        return Ok(Vec::new());
+    }
+
     let (mut found, mut offset) = (Vec::new(), 0);
-    while section.header.sh_type == abi::SHT_NOTE && offset < section.data.len() as u64 {
+    while offset < section.data.len() as u64 {
         let mut note = Fields::at(&section.data, offset, "a note");
         let (owner_size, size, kind) = (note.u32()?, note.u32()?, note.u32()?);
-        let owner = until_nul(note.bytes(u64::from(owner_size).next_multiple_of(4))?);
+        let owner = until_nul(note.bytes(u64::from(owner_size).next_multiple_of(NOTE_ALIGNMENT))?);
         let contents = note.bytes(size.into())?;
-        offset = note.offset().next_multiple_of(4);
+        offset = note.offset().next_multiple_of(NOTE_ALIGNMENT);
         if (owner, kind) == (OWNER, NT_AMDGPU_METADATA) {
             found.push(contents);
         }
@@ -60,7 +65,7 @@ fn note_of(metadata: &[u8]) -> Vec<u8> {
     let mut note = header.map(u32::to_le_bytes).concat();
     for part in [&[OWNER, b"\0"].concat()[..], metadata] {
         note.extend(part);
-        note.resize(note.len().next_multiple_of(4), 0);
+        note.resize(note.len().next_multiple_of(NOTE_ALIGNMENT as usize), 0);
     }
     note
 }

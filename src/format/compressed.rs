@@ -19,6 +19,13 @@ use crate::error::{Within, bail, error};
 use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"CCOB";
+const V2_HEADER_SIZE: usize = 24;
+const V3_HEADER_SIZE: usize = 32;
+const HASH_SIZE: usize = 8;
+
+/// From `compression::Format` in LLVM's `Compression.h`.
+const METHOD_ZLIB: u16 = 0;
+const METHOD_ZSTD: u16 = 1;
 
 /// The most that one container may claim to inflate to. The largest vendor bundles hold under 2
 /// GiB.
@@ -28,6 +35,15 @@ const MAX_INFLATED_SIZE: u64 = 16 << 30;
 /// last image's start.
 const MAX_SIZE_HASHED_IN_PASSING: u64 = 64 << 20;
 
+/// No LZ4 block inflates by more than this factor, and little real code does in any codec.
+const MAX_PLAUSIBLE_RATIO: u64 = 255;
+/// zstd refuses windows over 128 MiB unless it is told otherwise. This is its largest, 2 GiB.
+const ZSTD_WINDOWLOG_MAX: u32 = 31;
+/// Above this size, zstd must search far back: a bundle's images repeat each other megabytes apart.
+const LONG_DISTANCE_SIZE: usize = 1 << 20;
+
+const DEFAULT_ZLIB_LEVEL: u8 = 6;
+const BEST_ZLIB_LEVEL: u8 = 9;
 pub const DEFAULT_ZSTD_LEVEL: u8 = 9;
 /// Higher levels need much memory for little gain.
 pub const BEST_ZSTD_LEVEL: u8 = 19;
@@ -62,8 +78,7 @@ impl Compression {
     pub(crate) fn inflate(self, data: &[u8], size: u64) -> Result<Vec<u8>> {
         check_size(size)?;
         let mut out = Vec::new();
-        // No LZ4 block inflates further than this, and little real code does in any codec.
-        let plausible = size.min(data.len() as u64 * 255) as usize;
+        let plausible = size.min(data.len() as u64 * MAX_PLAUSIBLE_RATIO) as usize;
         out.try_reserve_exact(plausible).within(|| format!("cannot inflate to {size} bytes"))?;
         let outcome = match self {
             Self::None => data.take(size).read_to_end(&mut out),
@@ -74,7 +89,7 @@ impl Compression {
             Self::Zstd if plausible as u64 == size => zstd::bulk::Decompressor::new()
                 .and_then(|mut zstd| zstd.decompress_to_buffer(data, &mut out)),
             Self::Zstd => zstd::Decoder::with_buffer(data).and_then(|mut zstd| {
-                zstd.window_log_max(31)?;
+                zstd.window_log_max(ZSTD_WINDOWLOG_MAX)?;
                 zstd.take(size + 1).read_to_end(&mut out)
             }),
             Self::Lz4 => {
@@ -100,26 +115,27 @@ impl Compression {
     pub(crate) fn deflate(self, data: &[u8], level: Option<u8>) -> Result<Vec<u8>> {
         let deflated = match self {
             Self::None => Ok(data.to_vec()),
-            Self::Zlib => {
-                let level = flate2::Compression::new(level.unwrap_or(6).min(9).into());
-                let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), level);
-                zlib.write_all(data).and_then(|()| zlib.finish())
-            }
-            Self::Zstd => {
-                zstd::bulk::Compressor::new(level.unwrap_or(DEFAULT_ZSTD_LEVEL).into()).and_then(
-                    |mut zstd| {
-                        // The images of one bundle repeat each other, megabytes apart.
-                        zstd.long_distance_matching(data.len() > 1 << 20)?;
-                        zstd.compress(data)
-                    },
-                )
-            }
+            Self::Zlib => deflate_zlib(data, level.unwrap_or(DEFAULT_ZLIB_LEVEL)),
+            Self::Zstd => deflate_zstd(data, level.unwrap_or(DEFAULT_ZSTD_LEVEL)),
             Self::Lz4 => Ok(lz4_flex::block::compress(data)),
         };
         let mut deflated = deflated.within(|| format!("cannot compress with {}", self.name()))?;
         deflated.shrink_to_fit();
         Ok(deflated)
     }
+}
+
+fn deflate_zlib(data: &[u8], level: u8) -> std::io::Result<Vec<u8>> {
+    let level = flate2::Compression::new(level.min(BEST_ZLIB_LEVEL).into());
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), level);
+    zlib.write_all(data)?;
+    zlib.finish()
+}
+
+fn deflate_zstd(data: &[u8], level: u8) -> std::io::Result<Vec<u8>> {
+    let mut zstd = zstd::bulk::Compressor::new(level.into())?;
+    zstd.long_distance_matching(data.len() > LONG_DISTANCE_SIZE)?;
+    zstd.compress(data)
 }
 
 fn check_size(size: u64) -> Result<()> {
@@ -136,9 +152,9 @@ pub struct Compressed<'a> {
     pub version: u16,
     pub method: Compression,
     pub inflated_size: u64,
-    /// With the header.
+    /// This includes the header.
     pub size: usize,
-    hash: [u8; 8],
+    hash: [u8; HASH_SIZE],
     payload: &'a [u8],
 }
 
@@ -147,8 +163,8 @@ pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the compressed bundle's header");
     let version = header.u16()?;
     let method = match header.u16()? {
-        0 => Compression::Zlib,
-        1 => Compression::Zstd,
+        METHOD_ZLIB => Compression::Zlib,
+        METHOD_ZSTD => Compression::Zstd,
         other => bail!("compressed bundle with unknown method {other}"),
     };
     let (total, inflated_size) = match version {
@@ -159,6 +175,7 @@ pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
     };
     let hash = header.array()?;
     check_size(inflated_size)?;
+
     let start = header.offset() as usize;
     let size = match total {
         Some(total) => slice(data, 0, total, "the compressed bundle")?.len(),
@@ -192,26 +209,30 @@ pub fn write(
     version: Option<u16>,
 ) -> Result<Vec<u8>> {
     let method_number: u16 = match method {
-        Compression::Zlib => 0,
-        Compression::Zstd => 1,
+        Compression::Zlib => METHOD_ZLIB,
+        Compression::Zstd => METHOD_ZSTD,
         _ => bail!(
             "a bundle cannot be compressed with {}; its methods are zstd and zlib",
             method.name()
         ),
     };
     let payload = method.deflate(plain, level)?;
-    let narrow = u32::try_from(24 + payload.len()).ok().zip(u32::try_from(plain.len()).ok());
+
+    let narrow =
+        u32::try_from(V2_HEADER_SIZE + payload.len()).ok().zip(u32::try_from(plain.len()).ok());
     let version = version.unwrap_or(if narrow.is_some() { 2 } else { 3 });
     let sizes = match (version, narrow) {
         (1, Some((_, inflated))) => inflated.to_le_bytes().to_vec(),
         (2, Some((total, inflated))) => [total, inflated].map(u32::to_le_bytes).concat(),
-        (3, _) => [32 + payload.len() as u64, plain.len() as u64].map(u64::to_le_bytes).concat(),
+        (3, _) => [(V3_HEADER_SIZE + payload.len()) as u64, plain.len() as u64]
+            .map(u64::to_le_bytes)
+            .concat(),
         _ => bail!(
             "a compressed bundle of version {version} cannot hold {} bytes; version 3 can",
             plain.len()
         ),
     };
-    let hash = &Md5::digest(plain)[..8];
+    let hash = &Md5::digest(plain)[..HASH_SIZE];
     Ok([MAGIC, &version.to_le_bytes(), &method_number.to_le_bytes(), &sizes, hash, &payload]
         .concat())
 }
@@ -227,7 +248,7 @@ impl Compressed<'_> {
     /// The plain bundle inside, checked against its hash.
     pub fn inflate(&self) -> Result<Vec<u8>> {
         if self.inflated_size > MAX_SIZE_HASHED_IN_PASSING {
-            // What is no bundle should not get the memory first.
+            // Check that this is a bundle before giving it so much memory.
             self.glimpse(|_| 0)?;
         }
         let plain = self.method.inflate(self.payload, self.inflated_size)?;
@@ -237,7 +258,7 @@ impl Compressed<'_> {
     }
 
     fn check_hash(&self, digest: &[u8]) -> Result<()> {
-        if digest[..8] != self.hash {
+        if digest[..HASH_SIZE] != self.hash {
             bail!("damaged compressed bundle: its content does not match the hash in its header");
         }
         Ok(())
@@ -245,56 +266,69 @@ impl Compressed<'_> {
 
     /// Reads the entries from a stream, and keeps of each no more than `wanted` says for its id.
     pub fn glimpse(&self, wanted: impl Fn(&[u8]) -> usize) -> Result<Vec<Glimpse>> {
-        let damaged = || format!("damaged {} data", self.method.name());
-        let stream: Box<dyn Read> = match self.method {
-            Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(self.payload)),
-            _ => {
-                let mut zstd = zstd::Decoder::with_buffer(self.payload).within(damaged)?;
-                zstd.window_log_max(31).within(damaged)?;
-                Box::new(zstd)
-            }
-        };
-        let mut stream = stream.take(self.inflated_size + 1);
-        let mut next = |block: &mut Vec<u8>| {
-            block.clear();
-            stream.by_ref().take(bundle::MAX_TABLE_SIZE).read_to_end(block).within(damaged)
-        };
+        let mut stream = self.stream()?;
         let mut block = Vec::new();
-        next(&mut block)?;
+        self.read_block(&mut stream, &mut block)?;
         check_magic(&block)?;
-        let table = bundle::table(&block, self.inflated_size)?;
-        let mut entries: Vec<(Glimpse, usize)> = Vec::new();
-        for (id, range) in table.rows {
-            let end = range.start + wanted(id).min(range.len());
-            entries.push((Glimpse { id: id.to_vec(), range, start: Vec::new() }, end));
+
+        let mut glimpses = Vec::new();
+        let mut wanted_ranges = Vec::new();
+        for (id, range) in bundle::table(&block, self.inflated_size)?.rows {
+            wanted_ranges.push(range.start..range.start + wanted(id).min(range.len()));
+            glimpses.push(Glimpse { id: id.to_vec(), range, start: Vec::new() });
         }
-        let mut hasher = (self.inflated_size <= MAX_SIZE_HASHED_IN_PASSING).then(Md5::new);
-        let needed = entries
-            .iter()
-            .filter(|(entry, end)| *end > entry.range.start)
-            .map(|(_, end)| *end)
-            .max();
-        let mut at = 0;
+        let ends = wanted_ranges.iter().filter(|range| !range.is_empty()).map(|range| range.end);
+        let last_wanted_end = ends.max().unwrap_or(0);
+
+        let checks_hash = self.inflated_size <= MAX_SIZE_HASHED_IN_PASSING;
+        let mut hasher = Md5::new();
+        let mut block_at = 0;
         while !block.is_empty() {
-            let inside = |offset: usize| offset.clamp(at, at + block.len()) - at;
-            for (entry, end) in &mut entries {
-                entry.start.extend(&block[inside(entry.range.start)..inside(*end)]);
+            let block_end = block_at + block.len();
+            for (glimpse, range) in glimpses.iter_mut().zip(&wanted_ranges) {
+                let start = range.start.clamp(block_at, block_end) - block_at;
+                let end = range.end.clamp(block_at, block_end) - block_at;
+                glimpse.start.extend(&block[start..end]);
             }
-            at += block.len();
-            match &mut hasher {
-                Some(hasher) => hasher.update(&block),
-                None if needed.is_none_or(|needed| at >= needed) => {
-                    return Ok(entries.into_iter().map(|entry| entry.0).collect());
-                }
-                None => {}
+            if checks_hash {
+                hasher.update(&block);
+            } else if block_end >= last_wanted_end {
+                return Ok(glimpses);
             }
-            next(&mut block)?;
+            block_at = block_end;
+            self.read_block(&mut stream, &mut block)?;
         }
-        if at as u64 != self.inflated_size {
+
+        if block_at as u64 != self.inflated_size {
             return Err(self.method.wrong_size(self.inflated_size));
         }
-        hasher.map_or(Ok(()), |hasher| self.check_hash(&hasher.finalize()))?;
-        Ok(entries.into_iter().map(|entry| entry.0).collect())
+        if checks_hash {
+            self.check_hash(&hasher.finalize())?;
+        }
+        Ok(glimpses)
+    }
+
+    /// The stream ends one byte after the size in the header, so that longer data is noticed.
+    fn stream(&self) -> Result<impl Read> {
+        let stream: Box<dyn Read> = if self.method == Compression::Zlib {
+            Box::new(flate2::bufread::ZlibDecoder::new(self.payload))
+        } else {
+            let mut zstd = zstd::Decoder::with_buffer(self.payload).within(|| self.damaged())?;
+            zstd.window_log_max(ZSTD_WINDOWLOG_MAX).within(|| self.damaged())?;
+            Box::new(zstd)
+        };
+        Ok(stream.take(self.inflated_size + 1))
+    }
+
+    /// Blocks are so large that the first holds the whole table.
+    fn read_block(&self, stream: &mut impl Read, block: &mut Vec<u8>) -> Result<()> {
+        block.clear();
+        stream.take(bundle::MAX_TABLE_SIZE).read_to_end(block).within(|| self.damaged())?;
+        Ok(())
+    }
+
+    fn damaged(&self) -> String {
+        format!("damaged {} data", self.method.name())
     }
 }
 

@@ -18,6 +18,9 @@ const EIATTR_REGCOUNT: u8 = 0x2f;
 /// The form of an attribute that has data after its size.
 const EIFMT_SVAL: u8 = 4;
 
+/// The top byte of a code section's `sh_info` is the function's number of registers.
+const SH_INFO_REGISTERS_SHIFT: u32 = 24;
+
 /// The bank of `__constant__` variables. The others hold parameters and the compiler's constants.
 const USER_BANK: &[u8] = b".nv.constant3";
 
@@ -47,7 +50,7 @@ pub enum Class {
 pub struct Symbol<'a> {
     pub elf: elf::Symbol<'a>,
     pub class: Class,
-    /// What its own code uses. It is 0 for anything but a defined function.
+    /// The registers that its own code uses. This is 0 for anything but a defined function.
     pub registers: u32,
     /// The most registers that its launch bounds or `-maxrregcount` allow a kernel.
     pub register_limit: Option<u32>,
@@ -120,6 +123,7 @@ fn class_of(symbol: &elf::Symbol<'_>, elf: &Elf<'_>) -> Class {
     }
 }
 
+/// Gives each relocation to the last symbol that starts at or before the place that it patches.
 fn read_relocations(elf: &Elf<'_>, symbols: &mut [Symbol<'_>]) -> Result<()> {
     let mut starts = BTreeMap::new();
     for (index, symbol) in symbols.iter().enumerate() {
@@ -225,7 +229,7 @@ impl Attributes {
 
     /// Older cubins have the count only in the header of the function's section.
     pub fn registers(&self, symbol: u32, code: &elf::Section<'_>) -> u32 {
-        self.get(EIATTR_REGCOUNT, symbol).unwrap_or(code.header.sh_info >> 24)
+        self.get(EIATTR_REGCOUNT, symbol).unwrap_or(code.header.sh_info >> SH_INFO_REGISTERS_SHIFT)
     }
 }
 

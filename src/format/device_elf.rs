@@ -5,22 +5,37 @@ use crate::target::amd::Processor;
 
 pub const EM_CUDA: abi::Machine = abi::Machine(190);
 
-/// A relocatable cubin has types of its own for global, local, shared and reserved shared memory,
-/// which take no room in the file.
+// These names are those of LLVM's `ELF.h`.
+const ELFABIVERSION_CUDA_V2: u8 = 8;
+const EF_CUDA_SM: u32 = 0xff;
+const EF_CUDA_SM_OFFSET: u32 = 8;
+const EF_CUDA_ACCELERATORS_V1: u32 = 0x800;
+const EF_CUDA_ACCELERATORS: u32 = 0x8;
+
+const ELFABIVERSION_AMDGPU_HSA_V4: u8 = 2;
+const EF_AMDGPU_FEATURE_XNACK_V4: u32 = 0x300;
+const EF_AMDGPU_FEATURE_XNACK_OFF_V4: u32 = 0x200;
+const EF_AMDGPU_FEATURE_XNACK_ON_V4: u32 = 0x300;
+const EF_AMDGPU_FEATURE_SRAMECC_V4: u32 = 0xc00;
+const EF_AMDGPU_FEATURE_SRAMECC_OFF_V4: u32 = 0x800;
+const EF_AMDGPU_FEATURE_SRAMECC_ON_V4: u32 = 0xc00;
+
+/// A relocatable cubin has section types of its own for the memory that takes no room in the file.
 pub fn is_cuda_no_bits(kind: abi::SectionType) -> bool {
-    matches!(kind.0, 0x7000_0007 | 0x7000_0009 | 0x7000_000a | 0x7000_0015)
+    const SHT_CUDA_GLOBAL: u32 = 0x7000_0007;
+    const SHT_CUDA_LOCAL: u32 = 0x7000_0009;
+    const SHT_CUDA_SHARED: u32 = 0x7000_000a;
+    const SHT_CUDA_RESERVED_SHARED: u32 = 0x7000_0015;
+    matches!(kind.0, SHT_CUDA_GLOBAL | SHT_CUDA_LOCAL | SHT_CUDA_SHARED | SHT_CUDA_RESERVED_SHARED)
 }
 
 /// The target id of a device image; empty for any other ELF file and for a processor not known
 /// here.
 pub fn target(elf: &Elf<'_>) -> String {
     let flags = elf.header.e_flags.0;
-    let suffix = |arch_specific: u32| if flags & arch_specific != 0 { "a" } else { "" };
     match elf.header.e_machine {
         abi::EM_AMDGPU => amd_target(flags, elf.header.abi_version).unwrap_or_default(),
-        // The architecture moved up a byte with the ABI of Blackwell.
-        EM_CUDA if elf.header.abi_version >= 8 => format!("sm_{}{}", flags >> 8 & 0xff, suffix(8)),
-        EM_CUDA => format!("sm_{}{}", flags & 0xff, suffix(0x800)),
+        EM_CUDA => nvidia_target(flags, elf.header.abi_version),
         _ => String::new(),
     }
 }
@@ -36,16 +51,30 @@ pub fn code_object_version(header: &[u8]) -> Option<u64> {
     }
 }
 
+fn nvidia_target(flags: u32, abi_version: u8) -> String {
+    // The architecture moved up a byte with the ABI of Blackwell.
+    let (number, arch_specific) = if abi_version >= ELFABIVERSION_CUDA_V2 {
+        (flags >> EF_CUDA_SM_OFFSET & EF_CUDA_SM, EF_CUDA_ACCELERATORS)
+    } else {
+        (flags & EF_CUDA_SM, EF_CUDA_ACCELERATORS_V1)
+    };
+    let suffix = if flags & arch_specific != 0 { "a" } else { "" };
+    format!("sm_{number}{suffix}")
+}
+
 fn amd_target(flags: u32, abi_version: u8) -> Option<String> {
-    const ABI_OF_CODE_OBJECT_V4: u8 = 2;
     let mut id = Processor::of_machine(flags as u8)?.name.to_owned();
-    for (name, shift) in [("sramecc", 10), ("xnack", 8)] {
-        match flags >> shift & 3 {
-            setting @ (2 | 3) if abi_version >= ABI_OF_CODE_OBJECT_V4 => {
-                id += &format!(":{name}{}", if setting == 3 { '+' } else { '-' })
-            }
-            _ => {}
-        }
+    if abi_version >= ELFABIVERSION_AMDGPU_HSA_V4 {
+        id += match flags & EF_AMDGPU_FEATURE_SRAMECC_V4 {
+            EF_AMDGPU_FEATURE_SRAMECC_ON_V4 => ":sramecc+",
+            EF_AMDGPU_FEATURE_SRAMECC_OFF_V4 => ":sramecc-",
+            _ => "",
+        };
+        id += match flags & EF_AMDGPU_FEATURE_XNACK_V4 {
+            EF_AMDGPU_FEATURE_XNACK_ON_V4 => ":xnack+",
+            EF_AMDGPU_FEATURE_XNACK_OFF_V4 => ":xnack-",
+            _ => "",
+        };
     }
     Some(id)
 }

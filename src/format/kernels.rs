@@ -10,20 +10,24 @@ use super::{Magic, code_object_notes, cubin_symbols};
 use crate::Result;
 use crate::error::bail;
 
+const ELFABIVERSION_AMDGPU_HSA_V2: u8 = 0;
+/// A cubin gives this stack size where recursion leaves the size open.
+const UNKNOWN_STACK_SIZE: u32 = u32::MAX;
+
 #[derive(Debug, Default)]
 pub struct Kernel {
     pub name: Vec<u8>,
-    /// Of each thread. On AMD these are the vector registers.
+    /// The registers of each thread. On AMD these are the vector registers.
     pub registers: u64,
     pub scalar_registers: Option<u64>,
     /// LDS or shared memory, in bytes, without what a launch adds.
     pub shared: u64,
-    /// In bytes for each thread.
+    /// The private memory of each thread, in bytes.
     pub scratch: u64,
     pub code_size: u64,
 }
 
-/// Empty for any other image: its registers are not assigned yet.
+/// Returns nothing for an image that is no machine code, since its registers are not assigned yet.
 pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
     if Magic::of(image) != Magic::Elf {
         return Ok(Vec::new());
@@ -37,7 +41,7 @@ pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
-    if elf.header.abi_version == 0 {
+    if elf.header.abi_version == ELFABIVERSION_AMDGPU_HSA_V2 {
         bail!("it is a code object of version 2 or older, whose kernels fatsaw does not read");
     }
     let mut kernels = described_by_metadata(elf)?;
@@ -71,27 +75,31 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
             bail!("damaged metadata: its kernels are no list")
         };
         for _ in 0..count {
-            let mut kernel = Kernel::default();
-            reader.map(|reader, key| {
-                match (key, reader.value()?) {
-                    (b".symbol", Token::Text(name)) => {
-                        kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec()
-                    }
-                    (b".vgpr_count", Token::Number(count)) => kernel.registers = count,
-                    (b".sgpr_count", Token::Number(count)) => kernel.scalar_registers = Some(count),
-                    (b".group_segment_fixed_size", Token::Number(size)) => kernel.shared = size,
-                    (b".private_segment_fixed_size", Token::Number(size)) => kernel.scratch = size,
-                    _ => {}
-                }
-                Ok(())
-            })?;
-            if kernel.name.is_empty() {
-                bail!("damaged metadata: a kernel has no symbol");
-            }
-            kernels.push(kernel);
+            kernels.push(amd_kernel(reader)?);
         }
         Ok(())
     })
+}
+
+fn amd_kernel(reader: &mut Reader<'_>) -> Result<Kernel> {
+    let mut kernel = Kernel::default();
+    reader.map(|reader, key| {
+        match (key, reader.value()?) {
+            (b".symbol", Token::Text(name)) => {
+                kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec()
+            }
+            (b".vgpr_count", Token::Number(count)) => kernel.registers = count,
+            (b".sgpr_count", Token::Number(count)) => kernel.scalar_registers = Some(count),
+            (b".group_segment_fixed_size", Token::Number(size)) => kernel.shared = size,
+            (b".private_segment_fixed_size", Token::Number(size)) => kernel.scratch = size,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    if kernel.name.is_empty() {
+        bail!("damaged metadata: a kernel has no symbol");
+    }
+    Ok(kernel)
 }
 
 /// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
@@ -105,7 +113,11 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
         if symbol.kind != abi::STT_FUNC || !cubin_symbols::is_kernel(symbol) {
             continue;
         }
-        let stack_size = attributes.get(EIATTR_MIN_STACK_SIZE, index as u32);
+
+        let stack_size = match attributes.get(EIATTR_MIN_STACK_SIZE, index as u32) {
+            Some(UNKNOWN_STACK_SIZE) | None => 0,
+            Some(size) => u64::from(size),
+        };
         let size_of =
             |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
         let code = &elf.sections[code];
@@ -114,9 +126,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
             registers: attributes.registers(index as u32, code).into(),
             scalar_registers: None,
             shared: size_of(b".nv.shared."),
-            // All bits are set where recursion leaves the size open.
-            scratch: size_of(b".nv.local.")
-                .saturating_add(stack_size.filter(|&size| size != u32::MAX).unwrap_or(0).into()),
+            scratch: size_of(b".nv.local.").saturating_add(stack_size),
             code_size: code.header.sh_size,
         });
     }

@@ -2,10 +2,7 @@
 //!
 //! ```text
 //! header  u32 0xBA55ED50  u16 version  u16 header size  u64 size of the entries
-//! entry    0 u16 kind             4 u32 header size    8 u64 padded payload size
-//!         16 u32 compressed size 20 u32 offset of { u32 offset, u32 size } of its options
-//!         24 u16 minor, major    28 u32 architecture
-//!         32 u32 name offset, length                  40 u64 flags   56 u64 inflated size
+//! entry   a header with the fields of `field_at`, and a payload
 //! ```
 
 use super::bytes::{Fields, Rope, slice};
@@ -14,6 +11,7 @@ use crate::Result;
 use crate::error::{Within, bail};
 
 pub const MAGIC: &[u8] = b"\x50\xed\x55\xba";
+const VERSION: u16 = 1;
 const HEADER_SIZE: u16 = 16;
 const MIN_ENTRY_HEADER_SIZE: u32 = 64;
 const MAX_ENTRIES: usize = 1 << 16;
@@ -28,12 +26,34 @@ const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_ARCH_SPECIFIC: u64 = 0x10_0000;
 const FLAG_FAMILY_SPECIFIC: u64 = 0x20_0000;
 
+/// The offsets of the fields in an entry's header.
+mod field_at {
+    /// A u16.
+    pub const KIND: u64 = 0;
+    /// A u32.
+    pub const HEADER_SIZE: u64 = 4;
+    /// A u64, the size of the payload with its padding.
+    pub const PADDED_SIZE: u64 = 8;
+    /// A u32, which is 0 without compression.
+    pub const COMPRESSED_SIZE: u64 = 16;
+    /// A u32, the offset of two more that give the offset and the size of the options.
+    pub const OPTIONS: u64 = 20;
+    /// Two u16, the minor and then the major version.
+    pub const VERSION: u64 = 24;
+    /// A u32, such as 90 for `sm_90`. The offset and the length of a name follow, as two u32.
+    pub const ARCHITECTURE: u64 = 28;
+    /// A u64.
+    pub const FLAGS: u64 = 40;
+    /// A u64, which is 0 without compression.
+    pub const INFLATED_SIZE: u64 = 56;
+}
+
 pub struct Entry<'a> {
     pub kind: u16,
-    /// Like `sm_90a`, for PTX too.
+    /// A name such as `sm_90a`, which has that form for PTX too.
     pub target: String,
     pub compression: Compression,
-    /// Without the padding that follows compressed data.
+    /// This excludes the padding that follows compressed data.
     pub payload: &'a [u8],
     pub inflated_size: u64,
     pub header: &'a [u8],
@@ -50,11 +70,13 @@ pub struct Fatbin<'a> {
 pub fn parse(data: &[u8]) -> Result<Fatbin<'_>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the fatbin's header");
     let (version, header_size, entries_size) = (header.u16()?, header.u16()?, header.u64()?);
-    if (version, header_size) != (1, HEADER_SIZE) {
+    if (version, header_size) != (VERSION, HEADER_SIZE) {
         bail!(
-            "fatbin of version {version} with a header of {header_size} bytes; fatsaw reads version 1"
+            "fatbin of version {version} with a header of {header_size} bytes; fatsaw reads \
+             version 1"
         );
     }
+
     let mut rest = slice(data, header.offset(), entries_size, "the fatbin")?;
     let size = usize::from(HEADER_SIZE) + rest.len();
     let mut entries = Vec::new();
@@ -70,41 +92,66 @@ pub fn parse(data: &[u8]) -> Result<Fatbin<'_>> {
 }
 
 fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
-    let field = |offset| Fields::at(data, offset, "a fatbin entry's header");
-    let (kind, header_size, flags) = (field(0).u16()?, field(4).u32()?, field(40).u64()?);
+    let kind = field(data, field_at::KIND).u16()?;
+    let header_size = field(data, field_at::HEADER_SIZE).u32()?;
+    let flags = field(data, field_at::FLAGS).u64()?;
     if header_size < MIN_ENTRY_HEADER_SIZE {
         bail!("damaged fatbin: an entry's header claims {header_size} bytes");
     }
-    let padded = slice(data, header_size.into(), field(8).u64()?, "a fatbin entry")?;
-    let compression = match flags {
-        // LTO-IR has an encoding of its own, whatever its flags say.
-        _ if kind == KIND_LTO_IR => Compression::None,
-        _ if flags & FLAG_ZSTD != 0 => Compression::Zstd,
-        _ if flags & FLAG_LZ4 != 0 => Compression::Lz4,
-        _ => Compression::None,
+
+    let padded_size = field(data, field_at::PADDED_SIZE).u64()?;
+    let padded = slice(data, header_size.into(), padded_size, "a fatbin entry")?;
+    let compression = compression_of(kind, flags);
+    let (payload, inflated_size) = if compression == Compression::None {
+        (padded, padded_size)
+    } else {
+        let size = field(data, field_at::COMPRESSED_SIZE).u32()?;
+        let payload = slice(padded, 0, size.into(), "a fatbin entry's compressed data")?;
+        (payload, field(data, field_at::INFLATED_SIZE).u64()?)
     };
-    let (payload, inflated_size) = match compression {
-        Compression::None => (padded, padded.len() as u64),
-        _ => (
-            slice(padded, 0, field(16).u32()?.into(), "a fatbin entry's compressed data")?,
-            field(56).u64()?,
-        ),
-    };
-    let suffix = match flags {
-        _ if flags & FLAG_ARCH_SPECIFIC != 0 => "a",
-        _ if flags & FLAG_FAMILY_SPECIFIC != 0 => "f",
-        _ => "",
-    };
-    let target = format!("sm_{}{suffix}", field(28).u32()?);
-    let (header, stored) =
-        (&data[..header_size as usize], &data[..header_size as usize + padded.len()]);
+
+    let architecture = field(data, field_at::ARCHITECTURE).u32()?;
+    let target = format!("sm_{architecture}{}", target_suffix(flags));
+    let header = &data[..header_size as usize];
+    let stored = &data[..header.len() + padded.len()];
     Ok(Entry { kind, target, compression, payload, inflated_size, header, stored })
+}
+
+fn compression_of(kind: u16, flags: u64) -> Compression {
+    if kind == KIND_LTO_IR {
+        // LTO-IR has an encoding of its own, whatever its flags say.
+        Compression::None
+    } else if flags & FLAG_ZSTD != 0 {
+        Compression::Zstd
+    } else if flags & FLAG_LZ4 != 0 {
+        Compression::Lz4
+    } else {
+        Compression::None
+    }
+}
+
+fn target_suffix(flags: u64) -> &'static str {
+    if flags & FLAG_ARCH_SPECIFIC != 0 {
+        "a"
+    } else if flags & FLAG_FAMILY_SPECIFIC != 0 {
+        "f"
+    } else {
+        ""
+    }
+}
+
+fn field(header: &[u8], offset: u64) -> Fields<'_> {
+    Fields::at(header, offset, "a fatbin entry's header")
+}
+
+fn set_field(header: &mut [u8], offset: u64, value: &[u8]) {
+    header[offset as usize..][..value.len()].copy_from_slice(value);
 }
 
 /// A fatbin of whole entries.
 pub fn write(entries: Rope<'_>) -> Rope<'_> {
     let header =
-        [MAGIC, &1u16.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()]
+        [MAGIC, &VERSION.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()]
             .concat();
     let mut out = Rope::of(header);
     out.append(entries);
@@ -130,27 +177,30 @@ pub fn write_entry(
     let padded = (payload.len() as u64).next_multiple_of(ALIGNMENT);
     let (deflated, inflated) = if flag == 0 { (0, 0) } else { (payload.len(), image.len() as u64) };
     let deflated = u32::try_from(deflated).within(|| "the image is too large to be compressed")?;
-    let flags =
-        Fields::at(header, 40, "a fatbin entry's header").u64()? & !(FLAG_LZ4 | FLAG_ZSTD) | flag;
+    let flags = field(header, field_at::FLAGS).u64()? & !(FLAG_LZ4 | FLAG_ZSTD) | flag;
+
     let mut out = [header, &payload].concat();
-    out[16..20].copy_from_slice(&deflated.to_le_bytes());
-    for (offset, field) in [(8, padded), (40, flags), (56, inflated)] {
-        out[offset..][..8].copy_from_slice(&field.to_le_bytes());
-    }
+    set_field(&mut out, field_at::PADDED_SIZE, &padded.to_le_bytes());
+    set_field(&mut out, field_at::COMPRESSED_SIZE, &deflated.to_le_bytes());
+    set_field(&mut out, field_at::FLAGS, &flags.to_le_bytes());
+    set_field(&mut out, field_at::INFLATED_SIZE, &inflated.to_le_bytes());
     out.resize(header.len() + padded as usize, 0);
     Ok(out)
 }
 
 /// Sets the version of PTX, or of the cubin ABI, that an entry's header announces.
 pub fn set_version(header: &mut [u8], major: u16, minor: u16) {
-    header[24..28].copy_from_slice([minor, major].map(u16::to_le_bytes).as_flattened());
+    set_field(header, field_at::VERSION, [minor, major].map(u16::to_le_bytes).as_flattened());
 }
 
 /// The options in an entry's header. From sm_100 on, a cubin's are a copy of its `.nv.compat`
 /// section.
 pub fn options(header: &mut [u8]) -> Option<&mut [u8]> {
-    let at = Fields::at(header, 20, "").u32().ok().filter(|&at| at >= MIN_ENTRY_HEADER_SIZE)?;
-    let mut place = Fields::at(header, at.into(), "");
+    let at = field(header, field_at::OPTIONS).u32().ok()?;
+    if at < MIN_ENTRY_HEADER_SIZE {
+        return None;
+    }
+    let mut place = field(header, at.into());
     let (start, size) = (place.u32().ok()? as usize, place.u32().ok()? as usize);
     header.get_mut(start..start + size)
 }

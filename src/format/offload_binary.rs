@@ -14,14 +14,19 @@ use crate::error::bail;
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const HEADER_SIZE: u64 = 32;
 const ENTRY_SIZE: u64 = 40;
+const V1_STRING_ENTRY_SIZE: u64 = 16;
+const ALIGNMENT: u64 = 8;
+
 const MAX_ENTRIES: u64 = 1024;
-/// LLVM writes three or four.
+/// LLVM writes three or four strings for an entry.
 const MAX_STRINGS: u64 = 256;
-/// Of a key, a triple or a target.
+/// This limits a key, a triple or a target.
 const MAX_NAME_SIZE: usize = 1024;
 
+/// From `OffloadKind` in LLVM's `OffloadBinary.h`.
 pub const OFFLOAD_OPENMP: u16 = 1;
 
+/// From `ImageKind` there.
 pub const IMAGE_OBJECT: u16 = 1;
 pub const IMAGE_BITCODE: u16 = 2;
 pub const IMAGE_CUBIN: u16 = 3;
@@ -58,11 +63,16 @@ pub fn parse(data: &[u8]) -> Result<OffloadBinary<'_>> {
         (header.u32()?, header.u64()?, header.u64()?, header.u64()?);
     let data = slice(data, 0, size, "the OffloadBinary")?;
     slice(data, 0, HEADER_SIZE, "the OffloadBinary's header")?;
+
     let count = match version {
-        1 => slice(data, entries_at, size_or_count, "the OffloadBinary's entry").map(|_| 1)?,
+        1 => {
+            slice(data, entries_at, size_or_count, "the OffloadBinary's entry")?;
+            1
+        }
         2 if size_or_count > MAX_ENTRIES => {
             bail!(
-                "an OffloadBinary claims {size_or_count} entries, which is over the limit of {MAX_ENTRIES}"
+                "an OffloadBinary claims {size_or_count} entries, which is over the limit of \
+                 {MAX_ENTRIES}"
             )
         }
         2 => size_or_count,
@@ -80,45 +90,57 @@ fn parse_entry<'a>(data: &'a [u8], entry: &mut Fields<'a>, version: u32) -> Resu
     let count = entry.u64()?;
     if count > MAX_STRINGS {
         bail!(
-            "an OffloadBinary entry claims {count} strings, which is over the limit of {MAX_STRINGS}"
+            "an OffloadBinary entry claims {count} strings, which is over the limit of \
+             {MAX_STRINGS}"
         );
     }
+
     let mut strings = Vec::new();
     for _ in 0..count {
-        let key_at = table.u64()?;
-        let near_key =
-            data.get(..(key_at as usize).saturating_add(MAX_NAME_SIZE + 1)).unwrap_or(data);
-        let key = c_string(near_key, key_at, "an OffloadBinary key")?;
-        let value = match version {
-            1 => c_string(data, table.u64()?, "an OffloadBinary value")?,
-            _ => slice(data, table.u64()?, table.u64()?, "an OffloadBinary value")?,
-        };
-        if key.len() > MAX_NAME_SIZE
-            || (matches!(key, b"triple" | b"arch") && value.len() > MAX_NAME_SIZE)
-        {
-            bail!(
-                "an OffloadBinary has a key, triple or target that is over the limit of {MAX_NAME_SIZE} bytes"
-            );
-        }
-        strings.push((key, value));
+        strings.push(parse_string(data, &mut table, version)?);
     }
     let data = slice(data, entry.u64()?, entry.u64()?, "the OffloadBinary's image")?;
     Ok(Entry { image_kind, offload_kind, flags, strings, data })
 }
 
+/// Returns the key and the value of the next row of an entry's string table.
+fn parse_string<'a>(
+    data: &'a [u8],
+    table: &mut Fields<'a>,
+    version: u32,
+) -> Result<(&'a [u8], &'a [u8])> {
+    // Searching further than the limit for the end of each key would take quadratic time.
+    let key_at = table.u64()?;
+    let near_key = data.get(..(key_at as usize).saturating_add(MAX_NAME_SIZE + 1)).unwrap_or(data);
+    let key = c_string(near_key, key_at, "an OffloadBinary key")?;
+    let value = match version {
+        1 => c_string(data, table.u64()?, "an OffloadBinary value")?,
+        _ => slice(data, table.u64()?, table.u64()?, "an OffloadBinary value")?,
+    };
+
+    let is_name = matches!(key, b"triple" | b"arch");
+    if key.len() > MAX_NAME_SIZE || (is_name && value.len() > MAX_NAME_SIZE) {
+        bail!(
+            "an OffloadBinary has a key, triple or target that is over the limit of \
+             {MAX_NAME_SIZE} bytes"
+        );
+    }
+    Ok((key, value))
+}
+
 /// A version 1 container for `entry`, which every LLVM reads, and the image's offset in it.
 pub fn write(entry: &Entry<'_>) -> (Vec<u8>, usize) {
     let table_at = HEADER_SIZE + ENTRY_SIZE;
-    let text_at = table_at + 16 * entry.strings.len() as u64;
+    let text_at = table_at + V1_STRING_ENTRY_SIZE * entry.strings.len() as u64;
     let (mut table, mut text) = (Vec::new(), vec![0]);
     for string in entry.strings.iter().flat_map(|&(key, value)| [key, value]) {
         table.extend((text_at + text.len() as u64).to_le_bytes());
         text.extend(string);
         text.push(0);
     }
-    let image_at = (text_at + text.len() as u64).next_multiple_of(8);
+    let image_at = (text_at + text.len() as u64).next_multiple_of(ALIGNMENT);
     let image_size = entry.data.len() as u64;
-    let size = (image_at + image_size).next_multiple_of(8);
+    let size = (image_at + image_size).next_multiple_of(ALIGNMENT);
 
     let mut out = [MAGIC, &1u32.to_le_bytes()].concat();
     out.extend([size, HEADER_SIZE, ENTRY_SIZE].map(u64::to_le_bytes).as_flattened());

@@ -8,9 +8,12 @@ use crate::Result;
 use crate::format::bytes::until_nul;
 use crate::text::raw;
 
+/// From `AttributeKindCodes` in LLVM's `LLVMBitCodes.h`.
 const ALWAYS_INLINE: u64 = 2;
 const NO_INLINE: u64 = 14;
-/// In place of a parameter's number, for attributes of the function itself.
+/// An attribute of this form has a key and no value.
+const ENUM_ATTRIBUTE: u64 = 0;
+/// This stands in place of a parameter's number, for the attributes of the function itself.
 const WHOLE_FUNCTION: u64 = 0xffff_ffff;
 
 #[derive(Default)]
@@ -36,8 +39,8 @@ impl Attributes {
             let [group, WHOLE_FUNCTION, ref attributes @ ..] = cursor.operands[..] else {
                 continue;
             };
-            // Attributes without a value come first, each as a 0 and its key.
-            for pair in attributes.chunks(2).take_while(|pair| pair[0] == 0) {
+            // Attributes without a value come first, each as its form and its key.
+            for pair in attributes.chunks(2).take_while(|pair| pair[0] == ENUM_ATTRIBUTE) {
                 match pair.get(1) {
                     Some(&ALWAYS_INLINE) => self.groups.insert(group, Inlining::Always),
                     Some(&NO_INLINE) => self.groups.insert(group, Inlining::Never),
@@ -57,29 +60,36 @@ impl Attributes {
     }
 
     pub fn inlining(&self, list: u64) -> Inlining {
-        let groups = list.checked_sub(1).and_then(|index| self.lists.get(index as usize));
-        groups
-            .into_iter()
-            .flatten()
-            .find_map(|group| self.groups.get(group).copied())
-            .unwrap_or_default()
+        let Some(groups) = list.checked_sub(1).and_then(|index| self.lists.get(index as usize))
+        else {
+            return Inlining::default();
+        };
+        groups.iter().find_map(|group| self.groups.get(group).copied()).unwrap_or_default()
     }
 }
 
 fn ptx_version_in(attributes: &[u8]) -> Option<u32> {
-    let rest = &attributes[memchr::memmem::find(attributes, b"+ptx")? + 4..];
-    raw(&rest[..rest.iter().take_while(|byte| byte.is_ascii_digit()).count()]).parse().ok()
+    let rest = after(b"+ptx", attributes)?;
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    raw(&rest[..digits]).parse().ok()
 }
 
 /// The keys and values of a group's attributes end in NUL.
 fn value_of(key: &[u8], attributes: &[u8]) -> Option<String> {
-    Some(raw(until_nul(&attributes[memchr::memmem::find(attributes, key)? + key.len()..])))
+    Some(raw(until_nul(after(key, attributes)?)))
 }
 
+fn after<'a>(text: &[u8], attributes: &'a [u8]) -> Option<&'a [u8]> {
+    Some(&attributes[memchr::memmem::find(attributes, text)? + text.len()..])
+}
+
+/// Returns a target id such as `gfx90a:xnack+`.
 fn target_in(attributes: &[u8], features: &str) -> Option<String> {
-    let settings = features.split(',').filter_map(|feature| feature.split_at_checked(1));
-    let in_id = settings.filter(|(_, name)| ["sramecc", "xnack"].contains(name));
-    Some(in_id.fold(value_of(b"target-cpu\0", attributes)?, |id, (sign, name)| {
-        format!("{id}:{name}{sign}")
-    }))
+    let mut id = value_of(b"target-cpu\0", attributes)?;
+    for feature in features.split(',') {
+        if let Some((sign, name @ ("sramecc" | "xnack"))) = feature.split_at_checked(1) {
+            id += &format!(":{name}{sign}");
+        }
+    }
+    Some(id)
 }

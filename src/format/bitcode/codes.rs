@@ -1,4 +1,4 @@
-//! The numbers of the module block, named as in LLVM's `LLVMBitCodes.h` and `BitcodeReader.cpp`.
+//! The numbers in a module, named as in LLVM's `LLVMBitCodes.h` and `BitcodeReader.cpp`.
 
 pub mod block {
     pub const MODULE: u64 = 8;
@@ -123,6 +123,108 @@ pub mod calling_convention {
     pub const PTX_KERNEL: u64 = 71;
     pub const SPIR_KERNEL: u64 = 76;
     pub const AMDGPU_KERNEL: u64 = 91;
+}
+
+/// The records of the type table, from `TypeCodes`.
+pub mod type_code {
+    pub const NUMENTRY: u64 = 1;
+    pub const VOID: u64 = 2;
+    pub const FLOAT: u64 = 3;
+    pub const DOUBLE: u64 = 4;
+    pub const LABEL: u64 = 5;
+    pub const INTEGER: u64 = 7;
+    pub const POINTER: u64 = 8;
+    pub const HALF: u64 = 10;
+    pub const ARRAY: u64 = 11;
+    pub const VECTOR: u64 = 12;
+    pub const X86_FP80: u64 = 13;
+    pub const FP128: u64 = 14;
+    pub const PPC_FP128: u64 = 15;
+    pub const METADATA: u64 = 16;
+    pub const STRUCT_ANON: u64 = 18;
+    pub const STRUCT_NAME: u64 = 19;
+    pub const STRUCT_NAMED: u64 = 20;
+    pub const FUNCTION: u64 = 21;
+    pub const BFLOAT: u64 = 23;
+    pub const OPAQUE_POINTER: u64 = 25;
+}
+
+/// The records of a constants block, from `ConstantsCodes`. `CE` means a constant expression.
+pub mod constant {
+    pub const SETTYPE: u64 = 1;
+    pub const NULL: u64 = 2;
+    pub const UNDEF: u64 = 3;
+    pub const INTEGER: u64 = 4;
+    pub const WIDE_INTEGER: u64 = 5;
+    pub const FLOAT: u64 = 6;
+    pub const AGGREGATE: u64 = 7;
+    pub const STRING: u64 = 8;
+    pub const CSTRING: u64 = 9;
+    pub const CE_BINOP: u64 = 10;
+    pub const CE_CAST: u64 = 11;
+    pub const CE_GEP_OLD: u64 = 12;
+    pub const CE_SELECT: u64 = 13;
+    pub const CE_EXTRACTELT: u64 = 14;
+    pub const CE_INSERTELT: u64 = 15;
+    pub const CE_SHUFFLEVEC: u64 = 16;
+    pub const CE_CMP: u64 = 17;
+    pub const INLINEASM_OLD: u64 = 18;
+    pub const CE_SHUFVEC_EX: u64 = 19;
+    pub const CE_INBOUNDS_GEP: u64 = 20;
+    pub const BLOCKADDRESS: u64 = 21;
+    pub const DATA: u64 = 22;
+    pub const INLINEASM_OLD2: u64 = 23;
+    pub const CE_GEP_WITH_INRANGE_INDEX_OLD: u64 = 24;
+    pub const CE_UNOP: u64 = 25;
+    pub const POISON: u64 = 26;
+    pub const DSO_LOCAL_EQUIVALENT: u64 = 27;
+    pub const INLINEASM_OLD3: u64 = 28;
+    pub const NO_CFI_VALUE: u64 = 29;
+    pub const INLINEASM: u64 = 30;
+    pub const CE_GEP_WITH_INRANGE: u64 = 31;
+    pub const CE_GEP: u64 = 32;
+}
+
+/// The records of a function's body, from `FunctionCodes`.
+pub mod instruction {
+    pub const DECLAREBLOCKS: u64 = 1;
+    pub const BINOP: u64 = 2;
+    pub const CAST: u64 = 3;
+    pub const EXTRACTELT: u64 = 6;
+    pub const INSERTELT: u64 = 7;
+    pub const SHUFFLEVEC: u64 = 8;
+    pub const RET: u64 = 10;
+    pub const BR: u64 = 11;
+    pub const SWITCH: u64 = 12;
+    pub const INVOKE: u64 = 13;
+    pub const UNREACHABLE: u64 = 15;
+    pub const PHI: u64 = 16;
+    pub const ALLOCA: u64 = 19;
+    pub const LOAD: u64 = 20;
+    pub const VAARG: u64 = 23;
+    pub const EXTRACTVAL: u64 = 26;
+    pub const INSERTVAL: u64 = 27;
+    pub const CMP2: u64 = 28;
+    pub const VSELECT: u64 = 29;
+    pub const INDIRECTBR: u64 = 31;
+    pub const DEBUG_LOC_AGAIN: u64 = 33;
+    pub const CALL: u64 = 34;
+    pub const DEBUG_LOC: u64 = 35;
+    pub const FENCE: u64 = 36;
+    pub const ATOMICRMW_OLD: u64 = 38;
+    pub const RESUME: u64 = 39;
+    pub const LOADATOMIC: u64 = 41;
+    pub const GEP: u64 = 43;
+    pub const STORE: u64 = 44;
+    pub const STOREATOMIC: u64 = 45;
+    pub const CMPXCHG: u64 = 46;
+    pub const OPERAND_BUNDLE: u64 = 55;
+    pub const UNOP: u64 = 56;
+    pub const FREEZE: u64 = 58;
+    pub const ATOMICRMW: u64 = 59;
+    pub const BLOCKADDR_USERS: u64 = 60;
+    pub const DEBUG_RECORD_VALUE: u64 = 61;
+    pub const DEBUG_RECORD_DECLARE_VALUE: u64 = 66;
 }
 
 /// Where a kind of global has the fields that all kinds have, though in different places.

@@ -2,11 +2,9 @@
 
 use std::collections::HashSet;
 
+use super::codes::constant::*;
 use super::stream::Cursor;
 use crate::Result;
-
-const SET_TYPE: u64 = 1;
-const STRING: u64 = 8;
 
 pub enum Value {
     Global(u32),
@@ -26,12 +24,20 @@ pub struct Values {
     pub has_unknown: bool,
 }
 
+/// What some values are made of.
+pub struct Contents {
+    /// The indices of the globals among them, sorted.
+    pub globals: Vec<u32>,
+    /// The number of their other elements.
+    pub elements: u64,
+}
+
 impl Values {
-    /// Reads a constants block. Only strings whose numbers are in `wanted` keep their bytes.
+    /// Reads a constants block. Only strings whose numbers pass `is_wanted` keep their bytes.
     pub fn read(&mut self, mut cursor: Cursor<'_>, is_wanted: impl Fn(u64) -> bool) -> Result<()> {
         while let Some(code) = cursor.next_record()? {
             let value = match code {
-                SET_TYPE => continue,
+                SETTYPE => continue,
                 STRING if is_wanted(self.table.len() as u64) => Some(Value::Bytes(cursor.text())),
                 _ => decode(code, &cursor.operands),
             };
@@ -45,8 +51,8 @@ impl Values {
         self.table.get(usize::try_from(id).ok()?)
     }
 
-    /// The globals inside the values `pending`, sorted, and how many elements those values have.
-    pub fn globals_in(&self, mut pending: Vec<u64>) -> (Vec<u32>, u64) {
+    /// Looks through the aggregates and expressions among the values with the ids `pending`.
+    pub fn contents_of(&self, mut pending: Vec<u64>) -> Contents {
         let (mut globals, mut elements) = (Vec::new(), 0);
         let mut seen = HashSet::new();
         while let Some(id) = pending.pop() {
@@ -59,51 +65,58 @@ impl Values {
         }
         globals.sort_unstable();
         globals.dedup();
-        (globals, elements)
+        Contents { globals, elements }
     }
 }
 
-/// The codes are those of `ConstantsCodes` in LLVM's `LLVMBitCodes.h`.
+/// Returns `None` for a kind of constant that is not known here, or for a record that is too short.
 fn decode(code: u64, operands: &[u64]) -> Option<Value> {
-    let pick = |positions: &[usize]| {
-        positions
-            .iter()
-            .map(|&at| operands.get(at).copied())
-            .collect::<Option<_>>()
-            .map(Value::Compound)
-    };
-    // Address arithmetic ends in pairs of a type and a value.
-    let pairs_from = |start: usize| {
-        Some(Value::Compound(operands.get(start..)?.iter().skip(1).step_by(2).copied().collect()))
-    };
     match code {
-        2 => Some(Value::Integer(0)),
-        4 => Some(Value::Integer(operands.first()? >> 1)),
-        // undef, wide integer, float, strings, data, poison
-        3 | 5 | 6 | 8 | 9 | 22 | 26 => Some(Value::Data(operands.len() as u64)),
-        // aggregate, select, shuffle
-        7 | 13 | 16 => Some(Value::Compound(operands.to_vec())),
-        // binary operator, comparison
-        10 | 17 => pick(&[1, 2]),
-        // cast
-        11 => pick(&[2]),
-        // extract element, insert element, shuffle with a type
-        14 => pick(&[1, 3]),
-        15 => pick(&[0, 1, 3]),
-        19 => pick(&[1, 2, 3]),
-        // block address, unary operator, dso_local_equivalent, no_cfi
-        21 | 25 | 27 | 29 => pick(&[1]),
-        // getelementptr: without flags, with them, and with a range of one word
-        12 | 20 => pairs_from(operands.len() % 2),
-        24 | 32 => pairs_from(2),
-        31 if *operands.get(2)? <= 64 => pairs_from(5),
-        // inline assembly: the text follows its length, after the flags and, lately, a type
-        18 | 23 | 28 | 30 => {
-            let (&length, rest) = operands.get(if code == 30 { 2 } else { 1 }..)?.split_first()?;
-            Some(Value::Assembly(
-                rest.get(..usize::try_from(length).ok()?)?.iter().map(|&byte| byte as u8).collect(),
-            ))
+        NULL => Some(Value::Integer(0)),
+        // The lowest bit is the sign.
+        INTEGER => Some(Value::Integer(operands.first()? >> 1)),
+        UNDEF | WIDE_INTEGER | FLOAT | STRING | CSTRING | DATA | POISON => {
+            Some(Value::Data(operands.len() as u64))
         }
+        AGGREGATE | CE_SELECT | CE_SHUFFLEVEC => Some(Value::Compound(operands.to_vec())),
+        CE_BINOP | CE_CMP => values_at(operands, &[1, 2]),
+        CE_CAST => values_at(operands, &[2]),
+        CE_EXTRACTELT => values_at(operands, &[1, 3]),
+        CE_INSERTELT => values_at(operands, &[0, 1, 3]),
+        CE_SHUFVEC_EX => values_at(operands, &[1, 2, 3]),
+        BLOCKADDRESS | CE_UNOP | DSO_LOCAL_EQUIVALENT | NO_CFI_VALUE => values_at(operands, &[1]),
+
+        // The type that the address points to may come first.
+        CE_GEP_OLD | CE_INBOUNDS_GEP => typed_values_from(operands, operands.len() % 2),
+        // That type and flags come first.
+        CE_GEP_WITH_INRANGE_INDEX_OLD | CE_GEP => typed_values_from(operands, 2),
+        // A range follows them: its width, and two bounds of one operand each if they fit.
+        CE_GEP_WITH_INRANGE if *operands.get(2)? <= u64::BITS.into() => {
+            typed_values_from(operands, 5)
+        }
+
+        // Flags precede the text, and in the newest form a type precedes them.
+        INLINEASM_OLD | INLINEASM_OLD2 | INLINEASM_OLD3 => assembly_at(operands, 1),
+        INLINEASM => assembly_at(operands, 2),
         _ => None,
     }
+}
+
+/// The operands at the other positions are types and opcodes.
+fn values_at(operands: &[u64], positions: &[usize]) -> Option<Value> {
+    let values = positions.iter().map(|&at| operands.get(at).copied());
+    Some(Value::Compound(values.collect::<Option<_>>()?))
+}
+
+/// Reads pairs of a type and a value, up to the end of the record.
+fn typed_values_from(operands: &[u64], start: usize) -> Option<Value> {
+    let pairs = operands.get(start..)?.as_chunks().0;
+    Some(Value::Compound(pairs.iter().map(|&[_type, value]| value).collect()))
+}
+
+/// Reads a length, and a text of that length.
+fn assembly_at(operands: &[u64], start: usize) -> Option<Value> {
+    let (&length, rest) = operands.get(start..)?.split_first()?;
+    let text = rest.get(..usize::try_from(length).ok()?)?;
+    Some(Value::Assembly(text.iter().map(|&byte| byte as u8).collect()))
 }

@@ -1,7 +1,5 @@
 //! What fatsaw knows about a module: its globals, and what each of them refers to.
 
-use super::LinkerSymbol;
-
 /// The address space of `__shared__` memory, called LDS on AMD GPUs.
 pub const SHARED_ADDRESS_SPACE: u32 = 3;
 /// The address space of `__constant__` memory.
@@ -30,7 +28,7 @@ pub struct Module<'a> {
     pub is_thin: bool,
     /// The newest PTX that one of its functions is compiled for, such as 85.
     pub ptx_version: Option<u32>,
-    /// In the order that references count in.
+    /// A reference to a global is its index in this list.
     pub globals: Vec<Global<'a>>,
     /// The sections that its globals ask for.
     pub section_names: Vec<Vec<u8>>,
@@ -39,13 +37,13 @@ pub struct Module<'a> {
     /// The containers that host bitcode carries, each with the name of the section that it asks
     /// for.
     pub embedded_objects: Vec<(Vec<u8>, Vec<u8>)>,
-    /// What it holds that may hide references. If set, they are incomplete.
+    /// Names a construct that may hide references. If this is set, the references are incomplete.
     pub unreadable: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Flag<'a> {
-    /// As today's LLVM calls it.
+    /// A flag that LLVM has renamed has its newest name here.
     pub name: &'a [u8],
     pub value: FlagValue<'a>,
     /// LLVM refuses to merge modules that give it different values.
@@ -121,6 +119,14 @@ pub enum Linkage {
     Appending,
     Undefined,
     WeakUndefined,
+}
+
+/// A name that a file offers to a linker, or needs from it.
+#[derive(Clone, Copy)]
+pub struct LinkerSymbol<'a> {
+    pub name: &'a [u8],
+    pub defined: bool,
+    pub weak: bool,
 }
 
 /// Of all visibilities that a symbol is given in a link, the greatest counts.
@@ -232,15 +238,16 @@ impl<'a> Module<'a> {
     }
 
     pub fn linker_symbols(&self) -> Vec<LinkerSymbol<'a>> {
-        let visible = self
-            .globals
-            .iter()
-            .filter(|global| global.linkage != Linkage::Local && !global.is_builtin());
-        let symbol = |global: &Global<'a>| LinkerSymbol {
-            name: global.symbol_name(),
-            defined: global.is_exported_definition(),
-            weak: matches!(global.linkage, Linkage::Weak | Linkage::WeakUndefined),
-        };
-        visible.map(symbol).collect()
+        let mut symbols = Vec::new();
+        for global in &self.globals {
+            if global.linkage != Linkage::Local && !global.is_builtin() {
+                symbols.push(LinkerSymbol {
+                    name: global.symbol_name(),
+                    defined: global.is_exported_definition(),
+                    weak: matches!(global.linkage, Linkage::Weak | Linkage::WeakUndefined),
+                });
+            }
+        }
+        symbols
     }
 }

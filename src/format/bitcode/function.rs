@@ -7,49 +7,23 @@
 use std::collections::HashSet;
 
 use super::codes::block;
+use super::codes::instruction::*;
 use super::constants::{Value, Values};
 use super::facts::Global;
-use super::sizes::Extent;
 use super::stream::{BlockInfo, Cursor, Item};
+use super::types::Type;
 use crate::Result;
 use crate::error::{bail, error};
 
-pub enum Type {
-    Void,
-    /// A label or metadata: an argument of this type is not numbered among the values.
-    NoValue,
-    Function {
-        result: u64,
-        parameters: Vec<u64>,
-    },
-    Sized(Extent),
-    Other,
-}
+/// The bit of a call's calling convention that says that fast-math flags follow.
+const CALL_FMF: u64 = 1 << 17;
 
-/// Reads the type table.
-pub fn read_types(mut cursor: Cursor<'_>) -> Result<Vec<Type>> {
-    let mut types = Vec::new();
-    while let Some(code) = cursor.next_record()? {
-        types.push(match (code, &cursor.operands[..]) {
-            // The number of types, and a structure's name.
-            (1 | 19, _) => continue,
-            (2, _) => Type::Void,
-            (5 | 16, _) => Type::NoValue,
-            (21, [_, result, parameters @ ..]) => {
-                Type::Function { result: *result, parameters: parameters.to_vec() }
-            }
-            (_, operands) => {
-                Extent::of_record(code, operands, &types).map_or(Type::Other, Type::Sized)
-            }
-        });
-    }
-    Ok(types)
-}
-
+/// How an instruction stores one of its operands.
 #[derive(Clone, Copy)]
 enum Field {
-    /// No value: a type, a block, flags.
+    /// Something other than a value, such as a type, a basic block or flags.
     Skip,
+    /// A value whose type follows from the instruction.
     Plain,
     /// A value, followed by its type if it is defined further down.
     Typed,
@@ -57,50 +31,34 @@ enum Field {
     AllTyped,
 }
 
-const CALL: u64 = 34;
-const INVOKE: u64 = 13;
-const PHI: u64 = 16;
-const OPERAND_BUNDLE: u64 = 55;
-
-/// An instruction's operands up to its last value, and whether it has a result.
-/// The codes are those of `FunctionCodes` in LLVM's `LLVMBitCodes.h`.
+/// Returns an instruction's operands up to its last value, and whether it has a result.
 fn shape(code: u64, operand_count: usize) -> Option<(&'static [Field], bool)> {
     use Field::{AllTyped, Plain, Skip, Typed};
     Some(match code {
-        // cast, load, extractvalue, atomic load, unary operator, freeze
-        3 | 20 | 26 | 41 | 56 | 58 => (&[Typed], true),
-        // binary operator, comparison, atomicrmw before LLVM 13
-        2 | 28 | 38 => (&[Typed, Plain], true),
-        // extractelement, insertvalue, atomicrmw
-        6 | 27 | 59 => (&[Typed, Typed], true),
-        // insertelement, shufflevector, select
-        7 | 8 | 29 => (&[Typed, Plain, Plain], true),
-        // cmpxchg
-        46 => (&[Typed, Typed, Plain], true),
-        // getelementptr
-        43 => (&[Skip, Skip, AllTyped], true),
-        // alloca, whose size is an integer
-        19 => (&[], true),
-        // va_arg
-        23 => (&[Skip, Plain], true),
-        // store, atomic store
-        44 | 45 => (&[Typed, Typed], false),
-        // ret, resume
-        10 | 39 => (&[AllTyped], false),
-        // conditional branch
-        11 if operand_count == 3 => (&[Skip, Skip, Plain], false),
-        // switch, indirectbr
-        12 | 31 => (&[Skip, Plain], false),
-        // branch, unreachable, fence
-        11 | 15 | 36 => (&[], false),
+        CAST | LOAD | EXTRACTVAL | LOADATOMIC | UNOP | FREEZE => (&[Typed], true),
+        BINOP | CMP2 | ATOMICRMW_OLD => (&[Typed, Plain], true),
+        EXTRACTELT | INSERTVAL | ATOMICRMW => (&[Typed, Typed], true),
+        INSERTELT | SHUFFLEVEC | VSELECT => (&[Typed, Plain, Plain], true),
+        CMPXCHG => (&[Typed, Typed, Plain], true),
+        GEP => (&[Skip, Skip, AllTyped], true),
+        // Its only value is its size, which is an integer.
+        ALLOCA => (&[], true),
+        VAARG => (&[Skip, Plain], true),
+        STORE | STOREATOMIC => (&[Typed, Typed], false),
+        RET | RESUME => (&[AllTyped], false),
+        // A conditional branch has two destinations, and then its condition.
+        BR if operand_count == 3 => (&[Skip, Skip, Plain], false),
+        SWITCH | INDIRECTBR => (&[Skip, Plain], false),
+        BR | UNREACHABLE | FENCE => (&[], false),
         OPERAND_BUNDLE => (&[Skip, AllTyped], false),
         _ => return None,
     })
 }
 
-/// Block counts, block addresses and debug information.
+/// Whether the record only describes the instructions around it.
 fn is_annotation(code: u64) -> bool {
-    matches!(code, 1 | 33 | 35 | 60..=66)
+    matches!(code, DECLAREBLOCKS | DEBUG_LOC_AGAIN | DEBUG_LOC | BLOCKADDR_USERS)
+        || (DEBUG_RECORD_VALUE..=DEBUG_RECORD_DECLARE_VALUE).contains(&code)
 }
 
 struct Body<'r> {
@@ -134,8 +92,11 @@ pub fn read(
         callees: Vec::new(),
         assembly_seen: HashSet::new(),
     };
+
     let mut understood = true;
-    while let Some(item) = cursor.next_item()?.filter(|_| understood) {
+    while let Some(item) = cursor.next_item()?
+        && understood
+    {
         match item {
             Item::Block(block) if block.id == block::CONSTANTS => {
                 body.values.read(block.enter(info), |_| false)?;
@@ -148,10 +109,11 @@ pub fn read(
             }
         }
     }
+
     body.callees.sort_unstable();
     function.calls =
         body.callees.chunk_by(|a, b| a == b).map(|sites| (sites[0], sites.len() as u32)).collect();
-    function.mentions.extend(body.values.globals_in(body.mentioned).0);
+    function.mentions.extend(body.values.contents_of(body.mentioned).globals);
     values.table.truncate(module_values);
     Ok(understood)
 }
@@ -178,16 +140,7 @@ impl Body<'_> {
         let has_result = match code {
             CALL | INVOKE => self.call(code, operands, function)?,
             PHI => {
-                // After the type come pairs of a signed distance and a block; flags may end the
-                // record.
-                for pair in operands
-                    .get(1..)
-                    .unwrap_or_default()
-                    .chunks_exact(2)
-                    .filter(|pair| pair[0] & 1 == 0)
-                {
-                    self.mention(self.next_value.wrapping_sub((pair[0] >> 1) as u32));
-                }
+                self.phi(operands);
                 true
             }
             _ => {
@@ -204,17 +157,32 @@ impl Body<'_> {
         Ok(true)
     }
 
+    /// After the type come pairs of a signed distance and a basic block. Flags may end the record.
+    fn phi(&mut self, operands: &[u64]) {
+        for &[distance, _block] in operands.get(1..).unwrap_or_default().as_chunks().0 {
+            // The lowest bit is the sign. A value that is defined further down is no global.
+            if distance & 1 == 0 {
+                self.mention(self.next_value.wrapping_sub((distance >> 1) as u32));
+            }
+        }
+    }
+
     fn field(&mut self, field: Field, operands: &mut &[u64]) -> Result<()> {
         match field {
-            Field::Skip => take(operands).map(drop),
+            Field::Skip => {
+                take(operands)?;
+            }
             Field::AllTyped => {
                 while !operands.is_empty() {
                     self.field(Field::Typed, operands)?;
                 }
-                Ok(())
             }
-            _ => self.value(field, operands).map(|id| self.mention(id)),
+            Field::Plain | Field::Typed => {
+                let id = self.value(field, operands)?;
+                self.mention(id);
+            }
         }
+        Ok(())
     }
 
     fn value(&self, field: Field, operands: &mut &[u64]) -> Result<u32> {
@@ -233,12 +201,14 @@ impl Body<'_> {
 
     /// Returns whether the call has a result.
     fn call(&mut self, code: u64, mut operands: &[u64], function: &mut Global<'_>) -> Result<bool> {
-        const HAS_MATH_FLAGS: u64 = 1 << 17;
         let operands = &mut operands;
         let (_attributes, convention) = (take(operands)?, take(operands)?);
-        for _ in 0..if code == INVOKE { 2 } else { u8::from(convention & HAS_MATH_FLAGS != 0) } {
-            take(operands)?;
+        if code == INVOKE {
+            let (_normal_block, _unwind_block) = (take(operands)?, take(operands)?);
+        } else if convention & CALL_FMF != 0 {
+            let _fast_math_flags = take(operands)?;
         }
+
         let (result, parameters) = function_type(self.types, take(operands)?)?;
         let callee = self.value(Field::Typed, operands)?;
         match self.values.get(callee.into()) {
@@ -253,10 +223,12 @@ impl Body<'_> {
                 self.mention(callee);
             }
         }
+
         for &parameter in parameters {
             let is_value = !matches!(self.types.get(parameter as usize), Some(Type::NoValue));
             self.field(if is_value { Field::Plain } else { Field::Skip }, operands)?;
         }
+        // The rest are the extra arguments of a variadic function.
         self.field(Field::AllTyped, operands)?;
         Ok(!matches!(self.types.get(result as usize), Some(Type::Void)))
     }

@@ -8,6 +8,7 @@ use super::stream::{Bits, Cursor};
 use crate::Result;
 use crate::format::bytes::slice;
 
+/// From `MetadataCodes` in LLVM's `LLVMBitCodes.h`.
 const VALUE: u64 = 2;
 const NODE: u64 = 3;
 const NAME: u64 = 4;
@@ -20,60 +21,79 @@ const INDEX: u64 = 39;
 
 /// From `ModFlagBehavior` in LLVM's `Module.h`.
 const BEHAVIOUR_ERROR: u64 = 1;
-/// Before LLVM 19. Later versions rename it as they read it.
+/// LLVM 19 and later rename this flag as they read it.
 const OLD_CODE_OBJECT_VERSION_FLAG: &[u8] = b"amdgpu_code_object_version";
 
-/// The flags with numbers or strings as values in the module's metadata block.
+/// The width of the chunks in which the length of a string is stored.
+const STRING_LENGTH_WIDTH: u32 = 6;
+
+/// The metadata that a flag can be made of, by id. The strings have the first ids.
+#[derive(Default)]
+struct Metadata<'a> {
+    strings: Vec<&'a [u8]>,
+    integers: HashMap<u64, u64>,
+    /// The ids of the operands of each node that has three.
+    triples: HashMap<u64, [u64; 3]>,
+}
+
+/// Returns those flags of the module's metadata block whose values are numbers or strings.
 pub fn read_flags<'a>(mut cursor: Cursor<'a>, values: &Values) -> Result<Vec<Flag<'a>>> {
-    let mut strings = Vec::new();
-    let (mut integers, mut triples) = (HashMap::new(), HashMap::new());
-    let (mut next_id, mut names_flags) = (0, false);
+    let mut metadata = Metadata::default();
+    let mut next_id = 0;
+    let mut is_list_of_flags = false;
     while let Some(code) = cursor.next_record()? {
         match (code, &cursor.operands[..]) {
             (STRINGS, &[count, text_at]) => {
-                let (mut lengths, mut at) =
-                    (Bits::new(slice(cursor.blob, 0, text_at, "metadata strings")?), text_at);
-                for _ in 0..count {
-                    let string = slice(cursor.blob, at, lengths.vbr(6)?, "a metadata string")?;
-                    at += string.len() as u64;
-                    strings.push(string);
-                }
+                metadata.read_strings(cursor.blob, count, text_at)?;
                 next_id += count;
-                continue;
             }
-            (NAME, _) => {
-                names_flags = cursor.text() == b"llvm.module.flags";
-                continue;
+            (NAME, _) => is_list_of_flags = cursor.text() == b"llvm.module.flags",
+            (NAMED_NODE, nodes) if is_list_of_flags => {
+                return Ok(nodes.iter().filter_map(|&node| metadata.flag(node)).collect());
             }
-            (NAMED_NODE, nodes) if names_flags => {
-                let flag = |node| {
-                    let &[behaviour, key, value]: &[u64; 3] = triples.get(node)?;
-                    let name = match *strings.get(key as usize)? {
-                        OLD_CODE_OBJECT_VERSION_FLAG => CODE_OBJECT_VERSION_FLAG,
-                        name => name,
-                    };
-                    let value = match integers.get(&value) {
-                        Some(&number) => FlagValue::Number(number),
-                        None => FlagValue::Text(strings.get(value as usize)?),
-                    };
-                    let must_match = integers.get(&behaviour) == Some(&BEHAVIOUR_ERROR);
-                    Some(Flag { name, value, must_match })
-                };
-                return Ok(nodes.iter().filter_map(flag).collect());
-            }
-            (KIND | NAMED_NODE | GLOBAL_ATTACHMENT | INDEX_OFFSET | INDEX, _) => continue,
-            (VALUE, &[_, value]) => {
+            // These records take no id.
+            (KIND | NAMED_NODE | GLOBAL_ATTACHMENT | INDEX_OFFSET | INDEX, _) => {}
+            (VALUE, &[_type, value]) => {
                 if let Some(&Value::Integer(integer)) = values.get(value) {
-                    integers.insert(next_id, integer);
+                    metadata.integers.insert(next_id, integer);
                 }
+                next_id += 1;
             }
             // A node's operands count from 1, since 0 means none.
             (NODE, &[behaviour @ (1..), key @ (1..), value @ (1..)]) => {
-                triples.insert(next_id, [behaviour - 1, key - 1, value - 1]);
+                metadata.triples.insert(next_id, [behaviour - 1, key - 1, value - 1]);
+                next_id += 1;
             }
-            _ => {}
+            _ => next_id += 1,
         }
-        next_id += 1;
     }
     Ok(Vec::new())
+}
+
+impl<'a> Metadata<'a> {
+    /// The blob holds the lengths of all strings, and from `text_at` on their text.
+    fn read_strings(&mut self, blob: &'a [u8], count: u64, text_at: u64) -> Result<()> {
+        let mut lengths = Bits::new(slice(blob, 0, text_at, "metadata strings")?);
+        let mut at = text_at;
+        for _ in 0..count {
+            let string = slice(blob, at, lengths.vbr(STRING_LENGTH_WIDTH)?, "a metadata string")?;
+            at += string.len() as u64;
+            self.strings.push(string);
+        }
+        Ok(())
+    }
+
+    fn flag(&self, node: u64) -> Option<Flag<'a>> {
+        let &[behaviour, key, value] = self.triples.get(&node)?;
+        let name = match *self.strings.get(key as usize)? {
+            OLD_CODE_OBJECT_VERSION_FLAG => CODE_OBJECT_VERSION_FLAG,
+            name => name,
+        };
+        let value = match self.integers.get(&value) {
+            Some(&number) => FlagValue::Number(number),
+            None => FlagValue::Text(self.strings.get(value as usize)?),
+        };
+        let must_match = self.integers.get(&behaviour) == Some(&BEHAVIOUR_ERROR);
+        Some(Flag { name, value, must_match })
+    }
 }

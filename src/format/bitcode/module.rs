@@ -6,14 +6,17 @@ use super::attributes::Attributes;
 use super::codes::{self, Layout, alias, block, comdat, global, record, variable};
 use super::constants::{Value, Values};
 use super::facts::{Entity, Global, Linkage, Module, Visibility};
-use super::function::{self, Type};
-use super::metadata;
-use super::sizes::Extent;
 use super::stream::{Block, BlockInfo, Cursor, Item};
+use super::types::{Extent, Type, read_types};
+use super::{function, metadata};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bytes::slice;
 
+/// The version in which names are in a string table, and operands are relative.
+const MODULE_VERSION: u64 = 2;
+
+/// How much of a module to read. Each depth includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     Outline,
@@ -32,6 +35,7 @@ struct Reader<'a> {
     comdats: Vec<Option<&'a [u8]>>,
     /// Globals with the values that they hold: an initializer, an aliasee, a personality.
     held: Vec<(usize, u64)>,
+    /// The section of each initializer that holds containers, by the id of its value.
     embedded: HashMap<u64, Vec<u8>>,
     /// The functions whose bodies are still to come, with their types.
     bodies: VecDeque<(usize, u64)>,
@@ -65,7 +69,7 @@ impl<'a> Reader<'a> {
             (block::CONSTANTS, _) => {
                 self.values.read(cursor, |id| self.embedded.contains_key(&id))?
             }
-            (block::TYPE, Depth::References) => self.types = function::read_types(cursor)?,
+            (block::TYPE, Depth::References) => self.types = read_types(cursor)?,
             (block::METADATA, Depth::Flags | Depth::References) => {
                 self.module.flags.extend(metadata::read_flags(cursor, &self.values)?)
             }
@@ -88,7 +92,7 @@ impl<'a> Reader<'a> {
 
     fn record(&mut self, code: u64, record: &Cursor<'_>, names: &'a [u8]) -> Result<()> {
         match code {
-            record::VERSION if record.operand(0)? != 2 => {
+            record::VERSION if record.operand(0)? != MODULE_VERSION => {
                 bail!("its module has version {}; fatsaw reads version 2", record.operand(0)?)
             }
             record::TRIPLE => self.module.triple = crate::text::raw(record.text()),
@@ -197,18 +201,20 @@ impl<'a> Reader<'a> {
     fn finish(mut self) -> Module<'a> {
         for (index, id) in self.held {
             let global = &mut self.module.globals[index];
-            let (mentions, elements) = self.values.globals_in(vec![id]);
-            global.mentions.extend(mentions);
-            global.size += elements;
+            let contents = self.values.contents_of(vec![id]);
+            global.mentions.extend(contents.globals);
+            global.size += contents.elements;
             if let (Entity::Variable { value, .. }, Some(&Value::Integer(integer))) =
                 (&mut global.entity, self.values.get(id))
             {
                 *value = Some(integer);
             }
         }
+
         if self.values.has_unknown {
             self.module.unreadable = Some("a constant that fatsaw does not know");
         }
+
         let strings = (0..).zip(self.values.table).filter_map(|(id, value)| match value {
             Value::Bytes(bytes) => Some((self.embedded.remove(&id)?, bytes)),
             _ => None,

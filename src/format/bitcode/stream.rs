@@ -7,9 +7,12 @@ use std::rc::Rc;
 use self::abbreviation_id::*;
 use crate::Result;
 use crate::error::{bail, error};
+use crate::format::bytes::slice;
 
 const BLOCK_INFO: u64 = 0;
-/// LLVM's longest has about twenty.
+/// This record of the block info names the block id that the next abbreviations are for.
+const BLOCKINFO_CODE_SETBID: u64 = 1;
+/// LLVM's longest abbreviation has about twenty operands.
 const MAX_ABBREVIATION_OPERANDS: u64 = 256;
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
 
@@ -29,6 +32,28 @@ pub mod encoding {
     pub const ARRAY: u64 = 3;
     pub const CHAR6: u64 = 4;
     pub const BLOB: u64 = 5;
+}
+
+/// The widths of the stream's own fields in bits. For a VBR field, this is the width of a chunk.
+pub mod width {
+    /// An abbreviation id outside of any block.
+    pub const TOP_LEVEL_ID: u32 = 2;
+    pub const BLOCK_ID: u32 = 8;
+    /// The field that gives the width of a block's abbreviation ids.
+    pub const CODE_LEN: u32 = 4;
+    pub const BLOCK_SIZE: u32 = 32;
+    /// The code and the operands of a record that has no abbreviation.
+    pub const UNABBREVIATED: u32 = 6;
+    /// The length of a record, an array or a blob.
+    pub const LENGTH: u32 = 6;
+    pub const CHAR6: u32 = 6;
+
+    // These are the fields of an abbreviation's definition.
+    pub const OPERAND_COUNT: u32 = 5;
+    pub const IS_LITERAL: u32 = 1;
+    pub const LITERAL: u32 = 8;
+    pub const ENCODING: u32 = 3;
+    pub const ENCODING_DATA: u32 = 5;
 }
 
 pub struct Bits<'a> {
@@ -82,9 +107,10 @@ impl<'a> Bits<'a> {
         bail!("a number is too long")
     }
 
-    /// How many operands follow. Each takes a bit at least, which bounds what a lie can allocate.
+    /// Reads how many operands follow. Each takes at least one bit, which bounds the memory that a
+    /// damaged count can claim.
     fn count(&mut self) -> Result<u64> {
-        let count = self.vbr(6)?;
+        let count = self.vbr(width::LENGTH)?;
         if count > self.left() {
             bail!("a record is longer than the file");
         }
@@ -97,8 +123,7 @@ impl<'a> Bits<'a> {
 
     fn bytes(&mut self, size: u64) -> Result<&'a [u8]> {
         self.align();
-        let bytes =
-            crate::format::bytes::slice(self.data, self.position as u64 / 8, size, "a block")?;
+        let bytes = slice(self.data, self.position as u64 / 8, size, "a block")?;
         self.position += bytes.len() * 8;
         self.align();
         Ok(bytes)
@@ -107,12 +132,12 @@ impl<'a> Bits<'a> {
     /// Reads what follows the id that opens a block, and steps over the block.
     fn block(&mut self) -> Result<Block<'a>> {
         let id_position = self.position;
-        let (id, width) = (self.vbr(8)?, self.vbr(4)?);
+        let (id, width) = (self.vbr(width::BLOCK_ID)?, self.vbr(width::CODE_LEN)?);
         if !(2..=32).contains(&width) {
             bail!("a block has abbreviation ids of {width} bits");
         }
         self.align();
-        let words = self.fixed(32)?;
+        let words = self.fixed(width::BLOCK_SIZE)?;
         Ok(Block { id, id_position, width: width as u32, body: self.bytes(words * 4)? })
     }
 }
@@ -132,7 +157,7 @@ impl<'a> Block<'a> {
     /// The top-level block that `data` starts with, if one does, and its size with its header.
     pub fn top_level(data: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let mut bits = Bits::new(data);
-        if data.len() < 8 || bits.fixed(2)? != ENTER_SUBBLOCK {
+        if data.len() < 8 || bits.fixed(width::TOP_LEVEL_ID)? != ENTER_SUBBLOCK {
             return Ok(None);
         }
         Ok(Some((bits.block()?, bits.position / 8)))
@@ -144,7 +169,7 @@ impl<'a> Block<'a> {
             bits: Bits::new(self.body),
             width: self.width,
             abbreviations,
-            defines_for_others: false,
+            is_block_info: false,
             operands: Vec::new(),
             blob: &[],
         }
@@ -168,12 +193,12 @@ type Abbreviation = Rc<[Operand]>;
 pub struct BlockInfo(HashMap<u64, Vec<Abbreviation>>);
 
 impl BlockInfo {
-    /// Takes in `block` if it is the one that defines them.
+    /// Adds the abbreviations of `block` if it is a BLOCKINFO block, and ignores any other.
     pub fn absorb(&mut self, block: Block<'_>) -> Result<()> {
         if block.id != BLOCK_INFO {
             return Ok(());
         }
-        let mut cursor = Cursor { defines_for_others: true, ..block.enter(&Self::default()) };
+        let mut cursor = Cursor { is_block_info: true, ..block.enter(&Self::default()) };
         let mut subject = None;
         loop {
             let record = cursor.next_record()?;
@@ -181,7 +206,7 @@ impl BlockInfo {
                 self.0.entry(id).or_default().append(&mut cursor.abbreviations);
             }
             match record {
-                Some(1) => subject = cursor.operands.first().copied(),
+                Some(BLOCKINFO_CODE_SETBID) => subject = cursor.operands.first().copied(),
                 Some(_) => {}
                 None => return Ok(()),
             }
@@ -199,7 +224,8 @@ pub struct Cursor<'a> {
     bits: Bits<'a>,
     width: u32,
     abbreviations: Vec<Abbreviation>,
-    defines_for_others: bool,
+    /// The abbreviations that such a block defines are for other blocks, and not for its own use.
+    is_block_info: bool,
     pub operands: Vec<u64>,
     pub blob: &'a [u8],
 }
@@ -214,9 +240,9 @@ impl<'a> Cursor<'a> {
                 ENTER_SUBBLOCK => return Ok(Some(Item::Block(self.bits.block()?))),
                 DEFINE_ABBREV => self.define_abbreviation()?,
                 UNABBREV_RECORD => {
-                    let code = self.bits.vbr(6)?;
+                    let code = self.bits.vbr(width::UNABBREVIATED)?;
                     for _ in 0..self.bits.count()? {
-                        self.operands.push(self.bits.vbr(6)?);
+                        self.operands.push(self.bits.vbr(width::UNABBREVIATED)?);
                     }
                     return Ok(Some(Item::Record(code)));
                 }
@@ -250,23 +276,25 @@ impl<'a> Cursor<'a> {
     }
 
     fn define_abbreviation(&mut self) -> Result<()> {
-        let count = self.bits.vbr(5)?;
+        let count = self.bits.vbr(width::OPERAND_COUNT)?;
         if !(1..=MAX_ABBREVIATION_OPERANDS).contains(&count) {
             bail!("an abbreviation has {count} operands");
         }
         let mut operands = Vec::new();
         for _ in 0..count {
-            if self.bits.fixed(1)? == 1 {
-                operands.push(Operand::Literal(self.bits.vbr(8)?));
+            if self.bits.fixed(width::IS_LITERAL)? == 1 {
+                operands.push(Operand::Literal(self.bits.vbr(width::LITERAL)?));
                 continue;
             }
-            operands.push(match self.bits.fixed(3)? {
-                kind @ (encoding::FIXED | encoding::VBR) => match (kind, self.bits.vbr(5)?) {
-                    (_, 0) => Operand::Literal(0),
-                    (encoding::FIXED, width @ 1..=32) => Operand::Fixed(width as u32),
-                    (encoding::VBR, width @ 2..=32) => Operand::Vbr(width as u32),
-                    (_, width) => bail!("an abbreviation has a field of {width} bits"),
-                },
+            operands.push(match self.bits.fixed(width::ENCODING)? {
+                kind @ (encoding::FIXED | encoding::VBR) => {
+                    match (kind, self.bits.vbr(width::ENCODING_DATA)?) {
+                        (_, 0) => Operand::Literal(0),
+                        (encoding::FIXED, width @ 1..=32) => Operand::Fixed(width as u32),
+                        (encoding::VBR, width @ 2..=32) => Operand::Vbr(width as u32),
+                        (_, width) => bail!("an abbreviation has a field of {width} bits"),
+                    }
+                }
                 encoding::ARRAY => Operand::Array,
                 encoding::CHAR6 => Operand::Char6,
                 encoding::BLOB => Operand::Blob,
@@ -278,13 +306,10 @@ impl<'a> Cursor<'a> {
     }
 
     fn abbreviated_record(&mut self, id: u64) -> Result<u64> {
-        let abbreviation = self
-            .abbreviations
-            .get((id - FIRST_APPLICATION_ABBREV) as usize)
-            .filter(|_| !self.defines_for_others);
-        let mut fields = abbreviation
-            .ok_or_else(|| error!("a record uses the undefined abbreviation {id}"))?
-            .iter();
+        let mut fields = match self.abbreviations.get((id - FIRST_APPLICATION_ABBREV) as usize) {
+            Some(abbreviation) if !self.is_block_info => abbreviation.iter(),
+            _ => bail!("a record uses the undefined abbreviation {id}"),
+        };
         let code = scalar(&mut self.bits, fields.next())?;
         while let Some(field) = fields.next() {
             match field {
@@ -296,7 +321,7 @@ impl<'a> Cursor<'a> {
                     }
                 }
                 Operand::Blob => {
-                    let size = self.bits.vbr(6)?;
+                    let size = self.bits.vbr(width::LENGTH)?;
                     self.blob = self.bits.bytes(size)?;
                 }
                 _ => self.operands.push(scalar(&mut self.bits, Some(field))?),
@@ -312,7 +337,7 @@ fn scalar(bits: &mut Bits<'_>, operand: Option<&Operand>) -> Result<u64> {
         Some(&Operand::Literal(value)) => Ok(value),
         Some(&Operand::Fixed(width)) => bits.fixed(width),
         Some(&Operand::Vbr(width)) => bits.vbr(width),
-        Some(Operand::Char6) => Ok(CHAR6[bits.fixed(6)? as usize].into()),
+        Some(Operand::Char6) => Ok(CHAR6[bits.fixed(width::CHAR6)? as usize].into()),
         _ => bail!("an abbreviation is malformed"),
     }
 }

@@ -9,11 +9,11 @@ use std::collections::VecDeque;
 
 use super::codes::{self, Layout, alias, block, function, global, linkage, record, variable};
 use super::facts::{Linkage, Visibility};
-use super::function::{Type, read_types};
+use super::file::{DAMAGED, File, MAGIC};
 use super::module::{self, name_in};
 use super::stream::{Block, BlockInfo, Cursor, Item};
+use super::types::{Type, read_types};
 use super::writer::Writer;
-use super::{DAMAGED, File, MAGIC};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
@@ -122,20 +122,17 @@ impl<'a> Trimmer<'a> {
 
     /// The module with only the globals in `kept`, which is sorted by index, and LLVM's intrinsics.
     pub fn write(&self, kept: &[Kept<'_>]) -> Rope<'a> {
-        let find = |index: usize| {
-            kept.binary_search_by_key(&index, |kept| kept.index as usize).ok().map(|at| &kept[at])
-        };
         let (mut module, mut names) = (Writer::block_body(), Vec::new());
         for entry in &self.entries {
             match *entry {
                 Entry::Block(block) => module.copy_block(block),
                 Entry::Record { code, ref operands } => module.record(code, operands),
                 Entry::Global { index } => {
-                    let global = self.globals[index].trimmed(find(index), &mut names);
+                    let global = self.globals[index].trimmed(find(kept, index), &mut names);
                     module.record(global.code, &global.fields);
                 }
                 Entry::Body { global, block } => {
-                    if find(global).is_some_and(|kept| kept.form != Form::Declaration) {
+                    if find(kept, global).is_some_and(|kept| kept.form != Form::Declaration) {
                         module.copy_block(block);
                     }
                 }
@@ -151,6 +148,11 @@ impl<'a> Trimmer<'a> {
         file.new_block(block::STRTAB, string_table);
         file.finish()
     }
+}
+
+fn find<'k, 'n>(kept: &'k [Kept<'n>], index: usize) -> Option<&'k Kept<'n>> {
+    let at = kept.binary_search_by_key(&index, |kept| kept.index as usize).ok()?;
+    Some(&kept[at])
 }
 
 impl<'a> GlobalRecord<'a> {

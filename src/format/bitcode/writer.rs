@@ -1,12 +1,10 @@
 //! Writes LLVM's bitstream. A block's body starts and ends on a 32-bit boundary, so a block that
 //! was read can be written again without decoding or copying it.
 
-use super::stream::{Block, abbreviation_id, encoding};
+use super::stream::{Block, abbreviation_id, encoding, width};
 use crate::format::bytes::Rope;
 
-/// The width of abbreviation ids outside any block.
-const TOP_LEVEL_WIDTH: u32 = 2;
-/// The width in the blocks that are written here, which define at most one abbreviation.
+/// The width of abbreviation ids in the blocks written here, which define at most one abbreviation.
 const BLOCK_WIDTH: u32 = 3;
 
 pub struct Writer<'a> {
@@ -21,7 +19,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn file(magic: &'static [u8]) -> Self {
-        Self { earlier: Rope::of(magic), id_width: TOP_LEVEL_WIDTH, ..Self::block_body() }
+        Self { earlier: Rope::of(magic), id_width: width::TOP_LEVEL_ID, ..Self::block_body() }
     }
 
     /// The body of a new block, for [`Self::new_block`].
@@ -68,10 +66,10 @@ impl<'a> Writer<'a> {
 
     pub fn record(&mut self, code: u64, operands: &[u64]) {
         self.fixed(abbreviation_id::UNABBREV_RECORD, self.id_width);
-        self.vbr(code, 6);
-        self.vbr(operands.len() as u64, 6);
+        self.vbr(code, width::UNABBREVIATED);
+        self.vbr(operands.len() as u64, width::LENGTH);
         for &operand in operands {
-            self.vbr(operand, 6);
+            self.vbr(operand, width::UNABBREVIATED);
         }
     }
 
@@ -82,14 +80,14 @@ impl<'a> Writer<'a> {
         const IS_ENCODED: u64 = 0;
 
         self.fixed(abbreviation_id::DEFINE_ABBREV, self.id_width);
-        self.vbr(OPERAND_COUNT, 5);
-        self.fixed(IS_LITERAL, 1);
-        self.vbr(code, 8);
-        self.fixed(IS_ENCODED, 1);
-        self.fixed(encoding::BLOB, 3);
+        self.vbr(OPERAND_COUNT, width::OPERAND_COUNT);
+        self.fixed(IS_LITERAL, width::IS_LITERAL);
+        self.vbr(code, width::LITERAL);
+        self.fixed(IS_ENCODED, width::IS_LITERAL);
+        self.fixed(encoding::BLOB, width::ENCODING);
 
         self.fixed(abbreviation_id::FIRST_APPLICATION_ABBREV, self.id_width);
-        self.vbr(blob.len() as u64, 6);
+        self.vbr(blob.len() as u64, width::LENGTH);
         blob.resize(blob.len().next_multiple_of(4), 0);
         self.append(Rope::of(blob));
     }
@@ -105,10 +103,10 @@ impl<'a> Writer<'a> {
 
     fn block(&mut self, id: u64, id_width: u32, body: Rope<'a>) {
         self.fixed(abbreviation_id::ENTER_SUBBLOCK, self.id_width);
-        self.vbr(id, 8);
-        self.vbr(id_width.into(), 4);
+        self.vbr(id, width::BLOCK_ID);
+        self.vbr(id_width.into(), width::CODE_LEN);
         self.align();
-        self.fixed(body.len() / 4, 32);
+        self.fixed(body.len() / 4, width::BLOCK_SIZE);
         self.append(body);
     }
 

@@ -1,29 +1,44 @@
-//! The room that a type takes in memory. All 64-bit targets that run device code agree on it,
-//! except for the alignment of integers wider than 64 bits.
+//! The type table, and the room that each type takes in memory. All 64-bit targets that run device
+//! code agree on that, except for the alignment of integers wider than 64 bits.
 
-use super::function::Type;
-
-/// From `TypeCodes` in LLVM's `LLVMBitCodes.h`.
-mod code {
-    pub const FLOAT: u64 = 3;
-    pub const DOUBLE: u64 = 4;
-    pub const INTEGER: u64 = 7;
-    pub const POINTER: u64 = 8;
-    pub const HALF: u64 = 10;
-    pub const ARRAY: u64 = 11;
-    pub const VECTOR: u64 = 12;
-    pub const X86_FP80: u64 = 13;
-    pub const FP128: u64 = 14;
-    pub const PPC_FP128: u64 = 15;
-    pub const STRUCT_ANON: u64 = 18;
-    pub const STRUCT_NAMED: u64 = 20;
-    pub const BFLOAT: u64 = 23;
-    pub const OPAQUE_POINTER: u64 = 25;
-}
+use super::codes::type_code::*;
+use super::stream::Cursor;
+use crate::Result;
 
 /// The generic, global and constant address spaces. The others' width depends on the target.
 const WIDE_ADDRESS_SPACES: [u64; 3] = [0, 1, 4];
 const WIDEST_INTEGER_ALIGNMENT: u64 = 16;
+
+pub enum Type {
+    Void,
+    /// A label or metadata: an argument of this type is not numbered among the values.
+    NoValue,
+    Function {
+        result: u64,
+        parameters: Vec<u64>,
+    },
+    Sized(Extent),
+    Other,
+}
+
+/// Returns the types in the order of their ids.
+pub fn read_types(mut cursor: Cursor<'_>) -> Result<Vec<Type>> {
+    let mut types = Vec::new();
+    while let Some(code) = cursor.next_record()? {
+        types.push(match (code, &cursor.operands[..]) {
+            (NUMENTRY | STRUCT_NAME, _) => continue,
+            (VOID, _) => Type::Void,
+            (LABEL | METADATA, _) => Type::NoValue,
+            (FUNCTION, [_is_variadic, result, parameters @ ..]) => {
+                Type::Function { result: *result, parameters: parameters.to_vec() }
+            }
+            (_, operands) => {
+                Extent::of_record(code, operands, &types).map_or(Type::Other, Type::Sized)
+            }
+        });
+    }
+    Ok(types)
+}
 
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -33,8 +48,7 @@ pub struct Extent {
 
 impl Extent {
     /// Reads one record of the type table. Returns `None` for a type whose size is not known.
-    pub fn of_record(type_code: u64, operands: &[u64], earlier: &[Type]) -> Option<Self> {
-        use code::*;
+    fn of_record(type_code: u64, operands: &[u64], earlier: &[Type]) -> Option<Self> {
         match (type_code, operands) {
             (HALF | BFLOAT, _) => Self::self_aligned(2),
             (FLOAT, _) => Self::self_aligned(4),
