@@ -7,7 +7,7 @@ use std::path::Path;
 use super::command::defaults;
 use super::command::line::{DeviceLink, Item, Line, Named};
 use super::command::log::Log;
-use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, pull};
+use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, Part, pull};
 use super::{Options, Report, engine, target_names};
 use crate::error::bail;
 use crate::format::Magic;
@@ -37,7 +37,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     let parts = model::read_parts(&inputs, &mut unreadable);
     defaults::fill_in(&mut line, &parts, &mentions);
     let mut notes = std::mem::take(&mut line.notes);
-    target_names::check(options, &Vec::from_iter(parts.iter().flat_map(model::Part::all_images)))?;
+    target_names::check(options, &Vec::from_iter(parts.iter().flat_map(Part::all_images)))?;
     let members_in_log = if has_only_logged_inputs { Some(&log.members) } else { None };
     let pulled = pull::pull(&parts, &mentions, &line, members_in_log);
     if pulled.has_no_roots {
@@ -51,19 +51,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     command.shadowed = pulled.shadowed;
     let (shared_libraries, objects): (Vec<_>, Vec<_>) =
         parts.iter().partition(|part| part.is_linked());
-    let mut libraries = Vec::new();
-    for (index, &library) in shared_libraries.iter().enumerate() {
-        let (id, parts) = (LinkId(index + 1), vec![library]);
-        libraries.push(Link::new(
-            id,
-            parts.clone(),
-            parts,
-            Command::default(),
-            &line,
-            &log,
-            options,
-        ));
-    }
+    let libraries = links_of_libraries(&shared_libraries, &line, &log, options);
     let mut link = Link::new(LinkId(0), objects, pulled.objects, command, &line, &log, options);
     link.shared_libraries = shared_libraries;
     notes.extend(assumption_about(&link).map(str::to_owned));
@@ -84,6 +72,21 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
         is_incomplete: line.is_incomplete || has_only_logged_inputs,
     };
     Ok(engine::judge(&model, notes))
+}
+
+/// Their ids follow that of the link which is explained.
+fn links_of_libraries<'p>(
+    libraries: &[&'p Part<'p>],
+    line: &'p Line,
+    log: &'p Log,
+    options: &'p Options,
+) -> Vec<Link<'p>> {
+    let mut links = Vec::new();
+    for (index, &library) in libraries.iter().enumerate() {
+        let (id, command) = (LinkId(index + 1), Command::default());
+        links.push(Link::new(id, vec![library], vec![library], command, line, log, options));
+    }
+    links
 }
 
 /// Reads the log, and takes from it what `line` does not say.
@@ -176,7 +179,8 @@ fn assumption_about(link: &Link<'_>) -> Option<&'static str> {
         && !link.line.is_clang
     {
         Some(
-            "the link has no --offload-arch, so the target that the compiler chooses is not checked",
+            "the link has no --offload-arch, so the target that the compiler chooses is not \
+             checked",
         )
     } else if command.has_only_logged_inputs {
         Some("only the files that the log names were read; give all inputs for a surer fix")

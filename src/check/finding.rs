@@ -1,7 +1,6 @@
 //! One problem that a check found, and how a check puts it together.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Code;
@@ -116,12 +115,9 @@ impl Finding {
         role: &'static str,
         parts: impl IntoIterator<Item = &'a Part<'p>>,
     ) -> Self {
-        let mut seen = HashSet::new();
-        for part in parts {
-            if seen.insert(part.id) {
-                let (file, member) = part.member.json_names();
-                self.places.push(Place { file, member, role });
-            }
+        for part in parts.into_iter().unique_by(|part| part.id) {
+            let (file, member) = part.member.json_names();
+            self.places.push(Place { file, member, role });
         }
         self
     }
@@ -159,6 +155,11 @@ impl Finding {
     pub(super) fn explaining_nothing(mut self) -> Self {
         self.relations.explains_nothing = true;
         self
+    }
+
+    /// Unless it is certain, makes it a warning that hides no other finding.
+    pub(super) fn only_suspected_unless(self, is_certain: bool) -> Self {
+        if is_certain { self } else { self.error_if(false).explaining_nothing() }
     }
 
     /// Says that it explains these lines of the log, and shows the first of them.

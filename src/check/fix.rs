@@ -1,15 +1,20 @@
 //! Shell commands that repair inputs in place, so that the same link line works afterwards.
+//!
+//! Each function returns `None` if there is no such command, as for standard input.
 
-use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use itertools::Itertools;
 
 use super::model::Part;
 use crate::text::quote;
 
-pub(super) const OVERWRITES: &str = "The fix links several files into one of them and overwrites the others, which it keeps as NAME.before-relink. In a build, relink them into a new file.";
+pub(super) const OVERWRITES: &str = "The fix links several files into one of them and overwrites \
+                                     the others, which it keeps as NAME.before-relink. In a \
+                                     build, relink them into a new file.";
 
-/// `path` as one word that no program takes for an option. None for what is no file of its own.
+/// Returns `path` as one word that no program takes for an option, if it is a file of its own.
 pub(super) fn word(path: &Path) -> Option<String> {
     match path.as_os_str().as_bytes() {
         b"-" => None,
@@ -19,37 +24,40 @@ pub(super) fn word(path: &Path) -> Option<String> {
     }
 }
 
-/// One part for each of the files that `parts` are in.
+/// Returns the first of `parts` in each file, in the order of the files.
 pub(super) fn files_of<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Vec<&'p Part<'p>> {
-    let mut seen = HashSet::new();
-    let mut files: Vec<_> = parts.into_iter().filter(|part| seen.insert(part.file)).collect();
+    let mut files = Vec::from_iter(parts.into_iter().unique_by(|part| part.file));
     files.sort_by_key(|part| part.file);
     files
 }
 
+/// Returns the files of `parts` as the arguments of a command.
 fn words<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
-    Some(
-        files_of(parts).iter().map(|part| word(part.path())).collect::<Option<Vec<_>>>()?.join(" "),
-    )
+    let mut words = Vec::new();
+    for part in files_of(parts) {
+        words.push(word(part.path())?);
+    }
+    Some(words.join(" "))
 }
 
-/// `fatsaw VERB FILE… OPTIONS --in-place`.
+/// Returns `fatsaw VERB FILE… OPTIONS --in-place`.
 pub(super) fn in_place<'p>(
     verb: &str,
     parts: impl IntoIterator<Item = &'p Part<'p>>,
     options: &str,
 ) -> Option<String> {
-    Some(format!(
-        "fatsaw {verb} {} {options}{}--in-place",
-        words(parts)?,
-        if options.is_empty() { "" } else { " " }
-    ))
+    let files = words(parts)?;
+    let space = if options.is_empty() { "" } else { " " };
+    Some(format!("fatsaw {verb} {files} {options}{space}--in-place"))
 }
 
 /// Names are resolved in a linked file, so only its inputs can be deduped.
 pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
     let files = files_of(parts);
-    files.iter().all(|part| !part.is_linked()).then(|| in_place("dedupe", files, ""))?
+    if files.iter().any(|part| part.is_linked()) {
+        return None;
+    }
+    in_place("dedupe", files, "")
 }
 
 pub(super) fn prune<'p>(
@@ -71,42 +79,49 @@ fn overwrite(part: &Part<'_>, command: &str) -> Option<String> {
     Some(format!("mv {file} {file}.before-relink && {command} {file}"))
 }
 
-/// Where no edit in place would do.
+/// Returns the advice for when no edit in place would do.
 pub(super) fn relink_into_new_file<'p>(
     parts: impl IntoIterator<Item = &'p Part<'p>>,
 ) -> Option<String> {
+    let files = words(parts)?;
     Some(format!(
-        "In place of these files, link the output of: fatsaw relink {} -o relinked.a",
-        words(parts)?
+        "In place of these files, link the output of: fatsaw relink {files} -o relinked.a"
     ))
 }
 
-/// Relinks the files of `parts` together into the first. None for objects beside archives: one file
-/// cannot be linked whole and also member by member.
+/// Relinks the files of `parts` together into the first of them.
 pub(super) fn relink_together<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
     let files = files_of(parts);
-    let first = *files
-        .first()
-        .filter(|first| files.iter().all(|part| part.is_in_archive() == first.is_in_archive()))?;
-    let (extension, form) =
-        if first.is_in_archive() { ("a", " --emit archive") } else { ("o", " --emit object") };
-    let form = if first.path().extension().is_some_and(|own| own == extension) { "" } else { form };
-    let output = word(first.path())?;
-    let mut steps =
-        vec![Some(format!("fatsaw relink {} -o {output}{form}", words(files.iter().copied())?))];
-    for other in files.iter().filter(|part| part.file != first.file) {
-        // An object after the first archive may still need members of a later one.
-        steps.push(if first.is_in_archive() {
-            overwrite(other, &format!("cp {output}"))
-        } else {
-            empty(other)
-        });
+    let (first, others) = files.split_first()?;
+    let is_archive = first.is_in_archive();
+    // One file cannot be linked whole, as an object is, and also member by member.
+    if others.iter().any(|other| other.is_in_archive() != is_archive) {
+        return None;
     }
-    all(steps)
+
+    let (inputs, output) = (words(files.iter().copied())?, word(first.path())?);
+    let emit = emit_option(first.path(), is_archive);
+    let mut steps = vec![format!("fatsaw relink {inputs} -o {output}{emit}")];
+    for other in others {
+        if is_archive {
+            // An object after the first archive may still need members of a later one.
+            steps.push(overwrite(other, &format!("cp {output}"))?);
+        } else {
+            steps.push(empty(other)?);
+        }
+    }
+    Some(steps.join(" && "))
 }
 
-/// One command that runs `steps` in order, if each is known.
+/// `relink` needs the option only where the extension of `output` does not say what to write.
+fn emit_option(output: &Path, is_archive: bool) -> &'static str {
+    let (extension, option) =
+        if is_archive { ("a", " --emit archive") } else { ("o", " --emit object") };
+    if output.extension().is_some_and(|own| own == extension) { "" } else { option }
+}
+
+/// Returns one command that runs `steps` in order, if each is known.
 pub(super) fn all(steps: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    Some(steps.into_iter().collect::<Option<Vec<_>>>()?.join(" && "))
-        .filter(|command| !command.is_empty())
+    let steps: Vec<String> = steps.into_iter().collect::<Option<_>>()?;
+    if steps.is_empty() { None } else { Some(steps.join(" && ")) }
 }

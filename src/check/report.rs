@@ -1,7 +1,8 @@
 //! What the checks found, and what they could not look at.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Code, Finding, Place, Severity};
@@ -95,8 +96,8 @@ impl Report {
         all.findings.sort_by_key(|finding| finding.code);
         all.allowed.sort_by_key(|finding| finding.code);
         all.skipped.sort_by_key(|skipped| skipped.code);
-        let mut seen = HashSet::new();
-        all.notes.retain(|note| seen.insert(note.clone()));
+        all.notes = all.notes.into_iter().unique().collect();
+
         for (code, mut outcome) in outcomes {
             if outcome == "passed" && !all.unreadable.is_empty() {
                 outcome = "skipped";

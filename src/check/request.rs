@@ -10,6 +10,10 @@ pub(super) enum Request {
 }
 
 impl Request {
+    pub fn implied_if(is_implied: bool) -> Self {
+        if is_implied { Self::Implied } else { Self::Absent }
+    }
+
     pub fn made_if(is_made: bool, flag: &'static str) -> Self {
         if is_made { Self::Made(flag) } else { Self::Absent }
     }

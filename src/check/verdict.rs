@@ -2,6 +2,7 @@
 
 use super::Finding;
 use super::model::{Fact, Gap, Link, Model, Part, PartId};
+use crate::Image;
 
 /// A check passes only for the parts that its verdict lists as examined. The default lists none,
 /// so a check that returns early is reported as skipped.
@@ -35,8 +36,10 @@ impl Verdict {
     /// Starts the verdict of a check that looks at a program and its libraries together.
     pub fn of_process(model: &Model<'_>, gaps: &[Gap<'_>]) -> Self {
         let mut verdict = Self::default();
-        model.all_links().for_each(|link| verdict.examine_link(link, &[Fact::HostSymbols]));
-        gaps.iter().for_each(|gap| verdict.skip(gap.part, gap.reason));
+        for link in model.all_links() {
+            verdict.examine_link(link, &[Fact::HostSymbols]);
+        }
+        verdict.skip_gaps(gaps);
         verdict
     }
 
@@ -44,9 +47,7 @@ impl Verdict {
     pub fn examine_link(&mut self, link: &Link<'_>, facts: &[Fact]) {
         self.examined.extend(link.offered.iter().map(|part| part.id));
         for &fact in facts {
-            for gap in link.gaps(fact) {
-                self.skip(gap.part, gap.reason);
-            }
+            self.skip_gaps(&link.gaps(fact));
         }
     }
 
@@ -60,6 +61,21 @@ impl Verdict {
 
     pub fn skip(&mut self, part: &Part<'_>, reason: &'static str) {
         self.skipped.push(Skip { part: part.id, is_of_whole_file: false, reason });
+    }
+
+    pub fn skip_gaps(&mut self, gaps: &[Gap<'_>]) {
+        for gap in gaps {
+            self.skip(gap.part, gap.reason);
+        }
+    }
+
+    /// Skips the parts whose device code is not read in full, if one of their images `matters`.
+    pub fn skip_unread_modules(&mut self, link: &Link<'_>, matters: impl Fn(&Image) -> bool) {
+        for gap in link.modules().gaps() {
+            if gap.part.unlinked_images().any(&matters) {
+                self.skip(gap.part, gap.reason);
+            }
+        }
     }
 
     /// Skips the parts of `link` that may have device code.

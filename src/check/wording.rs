@@ -1,6 +1,6 @@
 //! Phrases that the messages of many checks need.
 
-use std::collections::HashSet;
+use itertools::Itertools;
 
 use crate::text::demangle;
 
@@ -16,9 +16,7 @@ pub(super) const NEEDS: Verb = ["needs", "need"];
 
 /// Returns `a`, `a and b`, or `a, b, c and 4 more`. An item that is repeated counts once.
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut seen = HashSet::new();
-    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    items.retain(|item| seen.insert(item.clone()));
+    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).unique());
     if items.len() > MOST_NAMED {
         let more = items.len() - MOST_NAMED;
         items.splice(MOST_NAMED.., [format!("{more} more")]);
@@ -39,8 +37,7 @@ pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, verb: Verb
 
 /// Like [`listed`], for symbols. Demangling is slow, so only the ones that are shown get it.
 pub(super) fn listed_symbols(symbols: &[&[u8]]) -> String {
-    let mut seen = HashSet::new();
-    let distinct = symbols.iter().filter(|symbol| seen.insert(**symbol)).enumerate();
+    let distinct = symbols.iter().unique().enumerate();
     listed(distinct.map(|(position, symbol)| {
         if position < MOST_NAMED { demangle(symbol) } else { position.to_string() }
     }))

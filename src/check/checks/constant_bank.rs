@@ -1,7 +1,7 @@
 //! The `__constant__` variables of one NVIDIA device link share a bank of 64 KiB. Each image has a
 //! bank of its own, so libraries that fit alone can be linked apart.
 
-use std::collections::HashSet;
+use itertools::Itertools;
 
 use super::common::kernel_excess::MOST_DETAILS;
 use crate::check::model::nvlink::{self, UnusedCode};
@@ -78,9 +78,7 @@ fn overflow_of<'m>(
 
 fn finding(link: &Link<'_>, overflow: &Overflow<'_>, log_lines: Vec<&str>) -> Finding {
     let (all, variables) = (link.modules().all(), &overflow.variables);
-    let mut holders: Vec<&Part<'_>> = variables.iter().map(|it| all[it.module].part).collect();
-    let mut seen = HashSet::new();
-    holders.retain(|part| seen.insert(part.id));
+    let holders: Vec<&Part<'_>> = variables.iter().map(|it| all[it.module].part).unique().collect();
     let message = format!(
         "the __constant__ variables of {} take {} bytes on {}, but one device link has room for \
          {CONSTANT_BANK_SIZE}",

@@ -155,11 +155,7 @@ fn check_finished(
         let is_harmful = has_empty_image || lost.iter().any(|name| registered.contains(&**name));
         let is_certain = links.is_made_from_all && is_harmful;
         let finding = finished_finding(links, target, &losers, &lost);
-        verdict.add(if is_certain {
-            finding
-        } else {
-            finding.error_if(false).explaining_nothing()
-        });
+        verdict.add(finding.only_suspected_unless(is_certain));
     } else {
         verdict.skip(links.part, "which of several device links serves an object is not recorded");
     }

@@ -44,7 +44,7 @@ pub(super) fn request(model: &Model<'_>) -> Request {
         link.command.device_link == Some(DeviceLink::Hip)
             && (link.line.llvm_release().is_some() || !findings(link).is_empty())
     };
-    if model.links.iter().any(can_judge) { Request::Implied } else { Request::Absent }
+    Request::implied_if(model.links.iter().any(can_judge))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {

@@ -145,7 +145,7 @@ fn hidden_in<'n>(
         .partition(|name| symbols[*name][0].starts_with(NV_WRAPPER.as_bytes()));
 
     let definitions = registered::in_images(library, &names);
-    definitions.gaps.iter().for_each(|gap| verdict.skip(gap.part, gap.reason));
+    verdict.skip_gaps(&definitions.gaps);
     let found = definitions.by_name.into_keys().chain(module_ids);
     let mut hidden = Vec::from_iter(found.flat_map(|name| &symbols[name]).copied());
     hidden.sort_unstable();

@@ -42,9 +42,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 
 /// Only the log tells which toolkit links. A newer one takes the objects of an older one.
 fn newer_toolkit(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
-    let lines_with =
-        |texts: &[&str]| Vec::from_iter(texts.iter().flat_map(|text| link.log.errors_with(text)));
-    let (mut lines, doubtful) = (lines_with(&NEWER_TOOLKIT), lines_with(&PERHAPS_NEWER_TOOLKIT));
+    let mut lines = link.log.errors_with_any(&NEWER_TOOLKIT);
+    let doubtful = link.log.errors_with_any(&PERHAPS_NEWER_TOOLKIT);
     if lines.is_empty() && doubtful.is_empty() {
         return None;
     }
@@ -226,11 +225,7 @@ fn collect_claims<'p>(
     if parts.is_empty() {
         return all;
     }
-    for gap in link.modules().gaps() {
-        if gap.part.unlinked_images().any(|image| image.kind == Kind::Cuda) {
-            verdict.skip(gap.part, gap.reason);
-        }
-    }
+    verdict.skip_unread_modules(link, |image| image.kind == Kind::Cuda);
 
     let modules = link.modules().all().iter().filter(|it| it.image.format == Format::Cubin);
     let targets = &link.line.targets;

@@ -40,7 +40,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     let mut definitions = Vec::new();
     for (unit, names) in process.units.iter().zip(&wanted) {
         let found = registered::in_images(unit.link, names);
-        found.gaps.iter().for_each(|gap| verdict.skip(gap.part, gap.reason));
+        verdict.skip_gaps(&found.gaps);
         definitions.push(found.by_name);
     }
 

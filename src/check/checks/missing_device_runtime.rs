@@ -119,7 +119,7 @@ fn finding(runtime: Runtime, need: &Need<'_>) -> Finding {
 }
 
 fn library_not_found(link: &Link<'_>) -> Option<Finding> {
-    let lines = Vec::from_iter(OPENMP_LIBRARIES.iter().flat_map(|it| link.log.errors_with(it)));
+    let lines = link.log.errors_with_any(&OPENMP_LIBRARIES);
     if lines.is_empty() {
         return None;
     }

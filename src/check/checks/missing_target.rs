@@ -25,16 +25,12 @@ struct Unserved<'l, 'p> {
 
 pub(super) fn request(model: &Model<'_>) -> Request {
     if !model.options.required_targets.is_empty() {
-        Request::Made(if model.is_one_link { "--target" } else { "--require-target" })
-    } else if model
-        .links
-        .iter()
-        .any(|link| !link.line.targets.is_empty() || uses_clangs_default(link))
-    {
-        Request::Implied
-    } else {
-        Request::Absent
+        return Request::Made(if model.is_one_link { "--target" } else { "--require-target" });
     }
+    let mut links = model.links.iter();
+    Request::implied_if(
+        links.any(|link| !link.line.targets.is_empty() || uses_clangs_default(link)),
+    )
 }
 
 /// Wrappers such as hipcc ask the machine for its GPU instead.
@@ -174,17 +170,14 @@ fn is_nvccs(set: &ImageSet<'_>) -> bool {
 fn is_judged<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {
     let selection = &link.options.selection;
     let is_left_out = !selection.is_everything() && selected(link, set).is_empty();
-    selection.has_member(&set.part.member) && !is_left_out && !has_been_linked(link, set)
-}
-
-fn has_been_linked<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {
-    set.is_link_input && (set.part.is_linked() || link.scope.is_device_linked(set.part, set.kind()))
+    selection.has_member(&set.part.member) && !is_left_out && !link.scope.is_spent_link_input(set)
 }
 
 /// On a GPU for which nvcc's device link has no image, the driver links the PTX of its objects.
 fn driver_can_link_ptx(link: &Link<'_>, gpu: &Target) -> bool {
     let sets = link.scope.image_sets.iter();
-    let inputs = Vec::from_iter(sets.filter(|set| has_been_linked(link, set) && is_nvccs(set)));
+    let inputs =
+        Vec::from_iter(sets.filter(|set| link.scope.is_spent_link_input(set) && is_nvccs(set)));
     !inputs.is_empty()
         && inputs.iter().all(|set| {
             let ptx = Vec::from_iter(set.images().filter(|image| image.format == Format::Ptx));

@@ -59,7 +59,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
             None => verdict.skip(module.part, "its device code is damaged"),
         }
     }
-    skip_unread_bitcode(link, &mut verdict);
+    verdict.skip_unread_modules(link, |image| image.format == Format::Bitcode);
 
     let conflicts = conflicts(&all);
     for (flag, by_value) in &conflicts {
@@ -69,15 +69,6 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         verdict.findings.extend(versions_only_in_log(link));
     }
     verdict
-}
-
-/// Gaps in PTX and machine code do not matter to the checks of bitcode.
-pub(super) fn skip_unread_bitcode(link: &Link<'_>, verdict: &mut Verdict) {
-    for gap in link.modules().gaps() {
-        if gap.part.unlinked_images().any(|image| image.format == Format::Bitcode) {
-            verdict.skip(gap.part, gap.reason);
-        }
-    }
 }
 
 impl<'m, 'p> Settings<'m, 'p> {

@@ -15,7 +15,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::ENTRIES]);
     let mut by_kind: BTreeMap<Kind, BTreeMap<_, Vec<&Waiting<'_>>>> = BTreeMap::new();
     for object in link.rdc_objects() {
-        // A wrapper reads one section, and clang 20 and 21 write the same entries to different ones.
+        // A wrapper reads one section, and clang 20 and 21 write the same entries to different
+        // sections.
         let is_in_shared_section =
             object.wants.starts_with(naming::SHARED_ENTRY_SECTION.as_bytes());
         let way = (object.driver, is_in_shared_section);

@@ -8,7 +8,6 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::mixed_code_object_versions::skip_unread_bitcode;
 use crate::Format;
 use crate::check::command::log::Log;
 use crate::check::model::{Fact, Link, Model};
@@ -36,11 +35,7 @@ struct Rejection<'l> {
 
 /// Without the link's release there is nothing to compare, so the check is not listed at all.
 pub(super) fn request(model: &Model<'_>) -> Request {
-    if model.links.iter().any(|link| release_of(link).is_some()) {
-        Request::Implied
-    } else {
-        Request::Absent
-    }
+    Request::implied_if(model.links.iter().any(|link| release_of(link).is_some()))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -63,7 +58,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
             None => verdict.skip(module.part, "its device bitcode does not name its compiler"),
         }
     }
-    skip_unread_bitcode(link, &mut verdict);
+    verdict.skip_unread_modules(link, |image| image.format == Format::Bitcode);
 
     let mut logged = Vec::from_iter(rejections.iter().map(|rejection| rejection.line));
     let holders = if parts.is_empty() {

@@ -1,10 +1,9 @@
 //! A kernel's launch bounds allow it fewer registers than a function needs that it calls. The
 //! compiler did not see both, so only nvlink notices. LLVM compiles AMD code as a whole instead.
 
-use std::collections::{BTreeMap, HashSet};
+use itertools::Itertools;
 
-use super::common::kernel_excess::{self, Failure, LoggedSymbols, MOST_DETAILS};
-use crate::check::model::nvlink::UnusedCode;
+use super::common::kernel_excess::{self, Failure, LoggedSymbols, MOST_DETAILS, Offenders};
 use crate::check::model::resources::RegisterExcess;
 use crate::check::model::{Link, Part};
 use crate::check::verdict::Verdict;
@@ -15,35 +14,13 @@ use crate::text::demangle;
 const OTHER_CURES: &str = "loosen the kernel's __launch_bounds__ or -maxrregcount, or let the \
                            compiler inline the function, with -dlto or by moving it to a header";
 
-/// The kernels that call too heavy a function in one object.
-#[derive(Default)]
-struct Callers<'m, 'l> {
-    calls: Vec<(Failure, &'m RegisterExcess)>,
-    log_lines: Vec<&'l str>,
-}
-
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = kernel_excess::relying_on_calls(link);
     let mut logged = LoggedSymbols::read(link, &["with max regcount of"], "ntry function");
-    let (all, calls) = (link.modules().all(), &link.modules().resources().registers);
-
-    let mut by_callee: BTreeMap<&Part<'_>, Callers<'_, '_>> = BTreeMap::new();
-    if !calls.is_empty() {
-        let unused = UnusedCode::in_link(link);
-        for call in calls {
-            let kernel = &call.excess.kernel;
-            let lines = logged.take(&kernel.name);
-            let mut failure = Failure::of(&call.excess, &all[kernel.module], link, unused);
-            if !lines.is_empty() {
-                failure = Failure::Certain;
-            }
-            if failure != Failure::None {
-                let callers = by_callee.entry(all[call.callee.module].part).or_default();
-                callers.calls.push((failure, call));
-                callers.log_lines.extend(lines);
-            }
-        }
-    }
+    let calls = &link.modules().resources().registers;
+    let by_callee = kernel_excess::offenders(link, calls, &mut logged, |call| {
+        (&call.excess, call.callee.module)
+    });
     for (part, callers) in by_callee {
         verdict.add(finding(link, part, callers));
     }
@@ -57,11 +34,14 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn finding(link: &Link<'_>, callee_part: &Part<'_>, mut callers: Callers<'_, '_>) -> Finding {
+fn finding(
+    link: &Link<'_>,
+    callee_part: &Part<'_>,
+    callers: Offenders<'_, '_, RegisterExcess>,
+) -> Finding {
     let all = link.modules().all();
-    callers.calls.sort_by_key(|&(failure, _)| std::cmp::Reverse(failure));
-    let (failure, first) = callers.calls[0];
-    let calls = Vec::from_iter(callers.calls.iter().map(|&(_, call)| call));
+    let (failure, first) = callers.kernels[0];
+    let calls = Vec::from_iter(callers.kernels.iter().map(|&(_, call)| call));
 
     let mut details = Vec::new();
     if failure == Failure::Possible {
@@ -70,12 +50,11 @@ fn finding(link: &Link<'_>, callee_part: &Part<'_>, mut callers: Callers<'_, '_>
     }
     details.extend(calls[1..].iter().take(MOST_DETAILS).map(|call| describe(link, call)));
 
-    let mut seen = HashSet::new();
     let symbols = calls.iter().flat_map(|call| [&call.excess.kernel.name, &call.callee.name]);
     let limit = calls.iter().map(|call| call.excess.limit).min().unwrap_or_default();
     Finding::error(Code::RegisterLimit, describe(link, first))
         .error_if(failure == Failure::Certain)
-        .about(symbols.filter(|&name| seen.insert(name)))
+        .about(symbols.unique())
         .at("needs", calls.iter().map(|call| all[call.excess.kernel.module].part))
         .at("defines", [callee_part])
         .quoting(callers.log_lines)

@@ -1,23 +1,15 @@
 //! Device code may pass a function to a relinked library, whose kernels have no budget for it.
 
 use super::common::seals::{self, Seal};
+use crate::check::model::Link;
 use crate::check::model::device_links::TargetLink;
-use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
 use crate::check::{Code, Finding};
 use crate::text::demangle;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
-    let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules]);
-    let mut seals = seals::of_link(link);
-    seals.retain(|seal| !seal.indirect_callers.is_empty());
-    if !seals.is_empty() {
-        verdict.findings = link.modules().with_graphs(|targets| {
-            seals::finish(targets.iter().flat_map(|it| calls(link, it, &seals)).collect())
-        });
-    }
-    verdict
+    seals::check(link, |seal| !seal.indirect_callers.is_empty(), calls)
 }
 
 fn calls(link: &Link<'_>, target: &TargetLink<'_>, seals: &[Seal<'_>]) -> Vec<Finding> {

@@ -1,12 +1,11 @@
 //! A kernel and the functions that it calls declare more `__shared__` memory than one block can
 //! have. AMD calls that memory LDS, and lld calls it local memory.
 
-use std::collections::{BTreeMap, HashSet};
+use itertools::Itertools;
 
-use super::common::kernel_excess::{self, Failure, LoggedSymbols};
-use crate::check::model::nvlink::UnusedCode;
+use super::common::kernel_excess::{self, Failure, LoggedSymbols, Offenders};
+use crate::check::model::Link;
 use crate::check::model::resources::SharedExcess;
-use crate::check::model::{Link, Part};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
 use crate::check::{Code, Finding};
@@ -19,13 +18,6 @@ const ADVICE: &str = "Make the __shared__ variables smaller, or let the function
                       buffer that the kernel passes to them. NVIDIA GPUs from sm_70 on also \
                       allow more as dynamic shared memory, after cudaFuncSetAttribute.";
 
-/// The kernels of one object that need too much.
-#[derive(Default)]
-struct Kernels<'m, 'l> {
-    all: Vec<(Failure, &'m SharedExcess)>,
-    log_lines: Vec<&'l str>,
-}
-
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = kernel_excess::relying_on_calls(link);
     let mut logged = LoggedSymbols::read(link, &COMPLAINTS, " function");
@@ -34,24 +26,10 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         verdict.skip(all[position].part, "the shared memory of its kernels could not be added up");
     }
 
-    let mut by_part: BTreeMap<&Part<'_>, Kernels<'_, '_>> = BTreeMap::new();
-    if !resources.shared_memory.is_empty() {
-        let unused = UnusedCode::in_link(link);
-        for shared in &resources.shared_memory {
-            let module = &all[shared.excess.kernel.module];
-            let lines = logged.take(&shared.excess.kernel.name);
-            let mut failure = Failure::of(&shared.excess, module, link, unused);
-            if !lines.is_empty() {
-                failure = Failure::Certain;
-            }
-            if failure != Failure::None {
-                let kernels = by_part.entry(module.part).or_default();
-                kernels.all.push((failure, shared));
-                kernels.log_lines.extend(lines);
-            }
-        }
-    }
-    verdict.findings.extend(by_part.into_values().map(|kernels| finding(link, kernels)));
+    let by_part = kernel_excess::offenders(link, &resources.shared_memory, &mut logged, |shared| {
+        (&shared.excess, shared.excess.kernel.module)
+    });
+    verdict.findings.extend(by_part.into_values().map(|offenders| finding(link, offenders)));
 
     let only_logged = logged.into_finding(link, Code::SharedMemoryLimit, |kernels| {
         format!("too much static shared memory is needed by {}", listed_symbols(kernels))
@@ -60,10 +38,9 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn finding(link: &Link<'_>, mut kernels: Kernels<'_, '_>) -> Finding {
+fn finding(link: &Link<'_>, offenders: Offenders<'_, '_, SharedExcess>) -> Finding {
     let all = link.modules().all();
-    kernels.all.sort_by_key(|&(failure, _)| std::cmp::Reverse(failure));
-    let (failure, SharedExcess { excess, variables }) = kernels.all[0];
+    let (failure, SharedExcess { excess, variables }) = offenders.kernels[0];
     let module = &all[excess.kernel.module];
     let message = format!(
         "the kernel {} in {} and the functions that it calls declare {} bytes of shared memory, \
@@ -80,9 +57,8 @@ fn finding(link: &Link<'_>, mut kernels: Kernels<'_, '_>) -> Finding {
         let (name, part) = (demangle(source_name(&variable.name)), all[variable.module].part);
         details.push(format!("{} bytes: {name} in {part}", variable.amount));
     }
-    let mut names = Vec::from_iter(kernels.all.iter().map(|(_, it)| &it.excess.kernel.name[..]));
-    let mut seen = HashSet::new();
-    names.retain(|&name| seen.insert(name));
+    let names = offenders.kernels.iter().map(|(_, it)| &it.excess.kernel.name[..]);
+    let names = Vec::from_iter(names.unique());
     if names.len() > 1 {
         details.push(format!("Also over the limit: {}.", listed_symbols(&names[1..])));
     }
@@ -95,7 +71,7 @@ fn finding(link: &Link<'_>, mut kernels: Kernels<'_, '_>) -> Finding {
         .about(names)
         .at("needs", [module.part])
         .at("defines", variables.iter().map(|variable| all[variable.module].part))
-        .quoting(kernels.log_lines)
+        .quoting(offenders.log_lines)
         .with_details(details)
         .advise(ADVICE)
 }

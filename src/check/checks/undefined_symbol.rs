@@ -18,11 +18,7 @@ use crate::text::{demangle, raw};
 pub(super) fn request(model: &Model<'_>) -> Request {
     let has_something_to_say =
         |link: &Link<'_>| link.log.has_failed() || !check(link).findings.is_empty();
-    if model.is_one_link && model.links.iter().any(has_something_to_say) {
-        Request::Implied
-    } else {
-        Request::Absent
-    }
+    Request::implied_if(model.is_one_link && model.links.iter().any(has_something_to_say))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {

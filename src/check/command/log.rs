@@ -273,6 +273,11 @@ impl Log {
         lines.filter(|line| line.contains(text)).collect()
     }
 
+    /// Returns what [`Self::errors_with`] does for each of `texts` in turn.
+    pub fn errors_with_any(&self, texts: &[&str]) -> Vec<&str> {
+        texts.iter().flat_map(|text| self.errors_with(text)).collect()
+    }
+
     /// Returns the first line that makes `complaint`.
     pub fn line_of(&self, complaint: &Complaint) -> Option<&str> {
         let error = self.errors.iter().find(|error| error.complaint == *complaint)?;

@@ -7,7 +7,7 @@ use std::fmt;
 use crate::Result;
 use crate::format::bytes::until_nul;
 use crate::format::cubin_symbols::{AddressSpace, address_space, is_managed};
-use crate::format::elf::{Elf, abi};
+use crate::format::elf::{Elf, Symbol, abi};
 use crate::text::show;
 
 /// It holds pairs of words: a symbol's index, and the offset of its prototype among the names.
@@ -35,19 +35,30 @@ pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<Declaration>> {
 
     let mut all = Vec::new();
     for (index, symbol) in elf.symbols()?.into_iter().enumerate() {
-        let nature = match (prototypes.get(&index), address_space(&symbol)) {
-            _ if symbol.is_local() => continue,
-            (Some(prototype), _) => Nature::Function(prototype.to_vec()),
-            _ if symbol.kind == abi::STT_FUNC => continue,
-            (None, AddressSpace::Global) if is_managed(&symbol) => Nature::Managed,
-            (None, AddressSpace::Global) => Nature::Device,
-            (None, AddressSpace::Constant) => Nature::Constant,
-            _ => continue,
+        if symbol.is_local() {
+            continue;
+        }
+        let nature = match prototypes.get(&index) {
+            Some(prototype) => Some(Nature::Function(prototype.to_vec())),
+            None => nature_of_variable(&symbol),
         };
+        let Some(nature) = nature else { continue };
         let is_definition = symbol.is_defined();
         all.push(Declaration { name: symbol.name.into_owned(), nature, is_definition });
     }
     Ok(all)
+}
+
+fn nature_of_variable(symbol: &Symbol<'_>) -> Option<Nature> {
+    if symbol.kind == abi::STT_FUNC {
+        return None;
+    }
+    match address_space(symbol) {
+        AddressSpace::Global if is_managed(symbol) => Some(Nature::Managed),
+        AddressSpace::Global => Some(Nature::Device),
+        AddressSpace::Constant => Some(Nature::Constant),
+        _ => None,
+    }
 }
 
 /// Returns the prototypes by the indices of their symbols.

@@ -49,13 +49,20 @@ fn wrong_format(image: &Image, found: Format) -> Option<String> {
     if matches!(image.format, Format::LtoIr | Format::Spirv) {
         return None;
     }
-    // Other vendors, and future entries of NVIDIA's fatbins, may have any format.
-    let may_be_unknown =
-        vendor == Vendor::Other || image.innermost_container().header_decides_format();
+
+    if found == Format::Unknown {
+        // Other vendors, and future entries of NVIDIA's fatbins, may have any format.
+        let may_be_unknown =
+            vendor == Vendor::Other || image.innermost_container().header_decides_format();
+        if image.format == Format::Unknown && may_be_unknown {
+            return None;
+        }
+        return Some("is no device code of any known format".to_owned());
+    }
+    if found != image.format {
+        return Some(format!("is really {}", found.name()));
+    }
     match (vendor, found) {
-        (_, Format::Unknown) if image.format == Format::Unknown && may_be_unknown => None,
-        (_, Format::Unknown) => Some("is no device code of any known format".to_owned()),
-        _ if found != image.format => Some(format!("is really {}", found.name())),
         (Vendor::Amd, Format::Cubin | Format::Ptx | Format::Object)
         | (Vendor::Nvidia, Format::CodeObject | Format::Object) => {
             Some("is code for another machine".to_owned())

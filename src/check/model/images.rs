@@ -232,10 +232,7 @@ fn is_static_of_external_function(name: &[u8]) -> bool {
     let is_nested = rest.iter().find(|&&byte| byte != b'Z') == Some(&b'N');
     rest = &rest[rest.iter().take_while(|byte| b"ZNKVRO".contains(byte)).count()..];
     // `L` before one of the function's names marks it as static.
-    while let Some(digits) = rest
-        .iter()
-        .position(|byte| !byte.is_ascii_digit())
-        .filter(|&digits| digits > 0 && is_nested)
+    while is_nested && let Some(digits @ 1..) = rest.iter().position(|byte| !byte.is_ascii_digit())
     {
         let length = String::from_utf8_lossy(&rest[..digits]).parse().unwrap_or(usize::MAX);
         rest = rest[digits..].get(length..).unwrap_or_default();

@@ -163,9 +163,11 @@ impl<'p> Link<'p> {
 
         let mut offers = Vec::new();
         for &part in self.offered.iter().filter(|part| part.code.registrars.is_empty()) {
-            let names = part.code.fat_binary_names.keys().map(|name| &**name);
-            offers
-                .extend(names.filter(|name| is_clangs_fat_binary_name(name)).map(|it| (part, it)));
+            for name in part.code.fat_binary_names.keys() {
+                if is_clangs_fat_binary_name(name) {
+                    offers.push((part, &**name));
+                }
+            }
         }
         if offers.is_empty() {
             return None;

@@ -86,11 +86,17 @@ impl<'a> Part<'a> {
             symbols.retain(|symbol| *symbol.name != *FATBIN_LABEL.as_bytes());
         }
 
-        let (unlisted, obstacle) = match unlisted_containers(&inventory) {
-            _ if damage.is_some() => (Vec::new(), Some("its containers are damaged")),
+        let search = if damage.is_some() {
+            Err("its containers are damaged")
+        } else {
+            unlisted_containers(&inventory)
+        };
+        let (unlisted, obstacle) = match search {
             Ok(unlisted) => (unlisted, None),
             Err(obstacle) => (Vec::new(), Some(obstacle)),
         };
+
+        // `read_parts` gives out the ids, once it knows which members could be read.
         let id = PartId(0);
         Ok(Self {
             id,
@@ -235,10 +241,12 @@ impl Hash for Part<'_> {
 
 /// Returns what is left of `member` if only its containers are damaged, and `damage` otherwise.
 fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventory<'a>> {
-    let host = match Magic::of(member.data) {
-        Magic::Elf => Host::Elf(Elf::parse(member.data).within(|| member)?),
-        _ if starts_container(member.data) => Host::None,
-        _ => return Err(damage.clone()),
+    let host = if Magic::of(member.data) == Magic::Elf {
+        Host::Elf(Elf::parse(member.data).within(|| member)?)
+    } else if starts_container(member.data) {
+        Host::None
+    } else {
+        return Err(damage.clone());
     };
     Ok(Inventory { member, host, fat_binaries: Vec::new() })
 }

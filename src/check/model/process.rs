@@ -62,10 +62,13 @@ impl<'m, 'p> Process<'m, 'p> {
 
         let has_program = !host_only_programs.is_empty()
             || process.units.iter().any(|unit| unit.exports.is_program);
-        let ranks = match model.is_one_link {
-            true if has_program => Vec::from_iter((0..process.units.len()).map(Some)),
-            true => Vec::new(),
-            false => process.ranks_by_needed_libraries(&host_only_programs),
+        let ranks = if !model.is_one_link {
+            process.ranks_by_needed_libraries(&host_only_programs)
+        } else if has_program {
+            // The loader searches the libraries in the order of the link line.
+            Vec::from_iter((0..process.units.len()).map(Some))
+        } else {
+            Vec::new()
         };
         for (unit, rank) in process.units.iter_mut().zip(ranks) {
             unit.rank = rank;
@@ -118,7 +121,9 @@ impl<'m, 'p> Process<'m, 'p> {
                 }
             }
         }
-        pairs.values_mut().for_each(|names| names.sort_unstable());
+        for names in pairs.values_mut() {
+            names.sort_unstable();
+        }
         pairs
     }
 }

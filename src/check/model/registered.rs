@@ -80,11 +80,7 @@ pub(in crate::check) fn in_images<'n, 'p>(
 
     // The inputs of a device link matter only until there is its result.
     let mut sets = Vec::from_iter(&link.scope.image_sets);
-    sets.retain(|set| {
-        let is_linked =
-            set.part.is_linked() || link.scope.device_linked.contains(&(set.part, set.kind()));
-        set.kind() != Kind::OpenMp && !(set.is_link_input && is_linked)
-    });
+    sets.retain(|set| set.kind() != Kind::OpenMp && !link.scope.is_spent_link_input(set));
     let selection = &link.options.selection;
     let results = parallel::map(&sets, |set| in_set(set, names, selection));
 

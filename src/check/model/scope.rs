@@ -130,8 +130,10 @@ impl<'p> Scope<'p> {
         self.parts.binary_search_by_key(&part.id, |own| own.id).is_ok()
     }
 
-    pub fn is_device_linked(&self, part: &'p Part<'p>, kind: Kind) -> bool {
-        self.device_linked.contains(&(part, kind))
+    /// Whether `set` is the input of a device link that has been done.
+    pub fn is_spent_link_input(&self, set: &ImageSet<'p>) -> bool {
+        set.is_link_input
+            && (set.part.is_linked() || self.device_linked.contains(&(set.part, set.kind())))
     }
 
     pub fn definitions_of(&self, symbol: &[u8]) -> &[Definition<'p>] {
@@ -365,8 +367,8 @@ impl<'p> ImageSet<'p> {
     }
 }
 
-/// Of `items`, which are in the order of their parts, returns the one in `user` itself, the first in
-/// its archive, or else the first of all.
+/// Of `items`, which are in the order of their parts, returns the one in `user` itself, the first
+/// in its archive, or else the first of all.
 fn nearest_to<'i, 'p, T>(
     user: &Part<'_>,
     items: &'i [T],

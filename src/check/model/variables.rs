@@ -28,7 +28,9 @@ pub(super) fn sizes_in<'p>(
     // The address sanitizer pads each variable.
     let mut names = code.symbols.iter().map(|symbol| &symbol.name);
     if !sizes.is_empty() && names.any(|name| OF_SANITIZER.iter().any(|it| name.starts_with(it))) {
-        sizes.values_mut().for_each(|size| *size = None);
+        for size in sizes.values_mut() {
+            *size = None;
+        }
     }
     sizes
 }

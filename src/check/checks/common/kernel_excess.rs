@@ -1,6 +1,7 @@
 //! What the checks of resources share: when a kernel over its limit fails a link, and the lines of
 //! the log that say so.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use crate::Format;
@@ -34,7 +35,7 @@ impl<'l> LoggedSymbols<'l> {
     /// Takes the errors that have one of `texts`. The symbol is in quotes after `introduction`.
     pub fn read(link: &Link<'l>, texts: &[&str], introduction: &str) -> Self {
         let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for line in texts.iter().flat_map(|text| link.log.errors_with(text)) {
+        for line in link.log.errors_with_any(texts) {
             let quoted =
                 line.split_once(introduction).and_then(|(_, rest)| rest.split('\'').nth(1));
             if let Some(symbol) = quoted {
@@ -111,7 +112,7 @@ pub(in crate::check::checks) enum Failure {
 
 impl Failure {
     /// Judges by the inputs alone. `module` holds the kernel.
-    pub fn of(excess: &Excess, module: &Module<'_>, link: &Link<'_>, unused: UnusedCode) -> Self {
+    fn of(excess: &Excess, module: &Module<'_>, link: &Link<'_>, unused: UnusedCode) -> Self {
         let is_cubin = module.image.format == Format::Cubin;
         let is_dropped = is_cubin && !excess.is_used && unused == UnusedCode::Dropped;
         let is_kept = excess.is_used || unused == UnusedCode::Kept;
@@ -123,6 +124,49 @@ impl Failure {
             Self::Possible
         }
     }
+}
+
+/// The kernels over a limit for which one object is to blame. `T` describes one kernel.
+pub(in crate::check::checks) struct Offenders<'m, 'l, T> {
+    /// There is at least one, and those whose failure is certain come first.
+    pub kernels: Vec<(Failure, &'m T)>,
+    pub log_lines: Vec<&'l str>,
+}
+
+/// Groups the `kernels` that may fail the link by the object that is to blame, and takes the lines
+/// about them out of `logged`. `blame` returns a kernel's excess and the position of the module.
+pub(in crate::check::checks) fn offenders<'m, 'l, 'p, T>(
+    link: &Link<'p>,
+    kernels: &'m [T],
+    logged: &mut LoggedSymbols<'l>,
+    blame: fn(&T) -> (&Excess, usize),
+) -> BTreeMap<&'p Part<'p>, Offenders<'m, 'l, T>> {
+    let mut by_part = BTreeMap::new();
+    if kernels.is_empty() {
+        return by_part;
+    }
+
+    let (modules, unused) = (link.modules().all(), UnusedCode::in_link(link));
+    for kernel in kernels {
+        let (excess, culprit) = blame(kernel);
+        let lines = logged.take(&excess.kernel.name);
+        let failure = if lines.is_empty() {
+            Failure::of(excess, &modules[excess.kernel.module], link, unused)
+        } else {
+            Failure::Certain
+        };
+        if failure != Failure::None {
+            let empty = Offenders { kernels: Vec::new(), log_lines: Vec::new() };
+            let offenders = by_part.entry(modules[culprit].part).or_insert(empty);
+            offenders.kernels.push((failure, kernel));
+            offenders.log_lines.extend(lines);
+        }
+    }
+
+    for offenders in by_part.values_mut() {
+        offenders.kernels.sort_by_key(|&(failure, _)| Reverse(failure));
+    }
+    by_part
 }
 
 /// Says why a kernel over its limit may link all the same.

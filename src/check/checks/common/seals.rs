@@ -1,8 +1,10 @@
 //! What `relink` has recorded about the places where other device code could change a library.
 
 use crate::check::Finding;
+use crate::check::model::device_links::TargetLink;
 use crate::check::model::modules::Module;
-use crate::check::model::{Link, Part};
+use crate::check::model::{Fact, Link, Part};
+use crate::check::verdict::Verdict;
 use crate::format::open_ends::{self, OpenEnd};
 
 const ADVICE: &str = "Give the library's rdc objects to the same device link as this code.";
@@ -14,15 +16,28 @@ pub struct Seal<'p> {
     pub indirect_callers: Vec<&'p [u8]>,
 }
 
-pub fn of_link<'p>(link: &Link<'p>) -> Vec<Seal<'p>> {
-    link.parts_with_finished_images().into_iter().filter_map(Seal::of).collect()
-}
+/// Runs `find` on the device link of each target, with the seals of the link that `matter`.
+pub fn check(
+    link: &Link<'_>,
+    matter: fn(&Seal<'_>) -> bool,
+    find: fn(&Link<'_>, &TargetLink<'_>, &[Seal<'_>]) -> Vec<Finding>,
+) -> Verdict {
+    let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules]);
+    let parts = link.parts_with_finished_images();
+    let seals = Vec::from_iter(parts.into_iter().filter_map(Seal::of).filter(matter));
+    if seals.is_empty() {
+        return verdict;
+    }
 
-/// Adds the advice, and drops what several targets have found alike.
-pub fn finish(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let mut findings = link.modules().with_graphs(|targets| {
+        Vec::from_iter(targets.iter().flat_map(|target| find(link, target, &seals)))
+    });
+
+    // Several targets usually have the same fault.
     findings.sort_by(|a, b| a.message.cmp(&b.message));
     findings.dedup_by(|a, b| a.message == b.message);
-    findings.into_iter().map(|finding| finding.advise(ADVICE)).collect()
+    verdict.findings.extend(findings.into_iter().map(|finding| finding.advise(ADVICE)));
+    verdict
 }
 
 impl<'p> Seal<'p> {

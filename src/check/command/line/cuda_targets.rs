@@ -1,5 +1,6 @@
 //! The GPUs of nvcc's device link. Where the line does not name them, they depend on its version.
 
+use itertools::Itertools;
 use memchr::memmem;
 
 use super::parsed::{Line, UnnamedTargets};
@@ -71,8 +72,7 @@ fn numbers_after<'n>(prefix: &str, names: &'n [String]) -> Vec<&'n str> {
 }
 
 fn add_targets(line: &mut Line, numbers: &[&str]) {
-    let mut seen = std::collections::HashSet::new();
-    for number in numbers.iter().filter(|&number| seen.insert(number)) {
+    for number in numbers.iter().unique() {
         line.targets.push(Target::from_input(&format!("sm_{number}")));
     }
 }

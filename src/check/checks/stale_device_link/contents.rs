@@ -1,27 +1,16 @@
-//! The result of `nvcc -dlink` was made from other objects than the ones that it is linked with.
-//! If only the code of a kernel has changed, the link succeeds and the old kernel runs.
-//!
-//! Time stamps are not consulted, since copying and archiving change them.
+//! Compares the functions and variables in the images of a device link with those of its objects.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::check::command::line::DeviceLink;
-use crate::check::finding::Cause;
 use crate::check::model::cubin_contents::{CubinContents, Definition};
-use crate::check::model::nvcc_links::{self, LinkedImage, NvccLinks, NvccModule};
-use crate::check::model::scope::{Driver, Waiting};
-use crate::check::model::{Fact, FileId, Link, Part};
+use crate::check::model::nvcc_links::{LinkedImage, NvccLinks, NvccModule};
+use crate::check::model::{Link, Part};
 use crate::check::verdict::Verdict;
-use crate::check::wording::{IS, listed, listed_symbols, subject};
+use crate::check::wording::{listed, listed_symbols};
 use crate::check::{Code, Finding};
-use crate::naming::{NV_REGISTRATION, NV_WRAPPER};
-use crate::text::{raw, show};
+use crate::text::show;
 use crate::{Format, Image, Result, Target};
 
-const ADVICE: &str = "Run `nvcc -dlink` again, and make its output depend on all its objects and \
-                      archives in the build.";
-
-const NO_OBJECTS: &str = "the device code that its device link was made from is not given";
 const NOT_COPIED: &str = "its device link does not hold copies of cubins, as when it compiles PTX \
                           or LTO-IR, so the code cannot be compared";
 const REGENERATED: &str = "its code differs from that of its objects, but nvlink may have \
@@ -30,138 +19,6 @@ const REGENERATED: &str = "its code differs from that of its objects, but nvlink
 /// Local names such as `$str` are in every object. Names with more copies than this are not
 /// compared, which keeps the work linear.
 const MOST_COPIES_COMPARED: usize = 64;
-
-pub(super) fn check(link: &Link<'_>) -> Verdict {
-    let mut verdict = Verdict::relying_on(link, &[Fact::Containers, Fact::HostSymbols]);
-    let all = nvcc_links::find(link);
-    if all.is_empty() {
-        return verdict;
-    }
-
-    check_module_ids(link, &all, &mut verdict);
-    for links in &all {
-        if !links.has_all_user_modules() {
-            verdict.skip(links.part, NO_OBJECTS);
-        }
-        check_contents(link, links, &mut verdict);
-    }
-    verdict
-}
-
-/// Compares the modules that each device link names with the objects at hand.
-fn check_module_ids(link: &Link<'_>, all: &[NvccLinks<'_, '_>], verdict: &mut Verdict) {
-    let mut unserved = Vec::from_iter(&link.scope.waiting);
-    unserved.retain(|it| it.driver == Driver::Nvcc && !nvcc_links::is_of_device_runtime(it.wants));
-    let mut by_source: HashMap<&[u8], &Waiting<'_>> = HashMap::new();
-    for &waiting in &unserved {
-        by_source.extend(source_in(waiting.wants, NV_REGISTRATION).map(|it| (it, waiting)));
-    }
-
-    let mut explained = HashSet::new();
-    for links in all.iter().filter(|links| !links.part.is_linked()) {
-        let mut removed = Vec::new();
-        for &symbol in links.absent.iter().filter(|it| !nvcc_links::is_of_device_runtime(it)) {
-            match source_in(symbol, NV_WRAPPER).and_then(|source| by_source.get(source)) {
-                Some(waiting) => {
-                    explained.insert(waiting.part);
-                    verdict.add(recompiled_object(link, links.part, symbol, waiting));
-                }
-                None if link.log.calls_undefined(symbol) => removed.push(symbol),
-                None => {}
-            }
-        }
-        if !removed.is_empty() {
-            verdict.add(removed_objects(links.part, &removed));
-        }
-    }
-
-    unserved.retain(|waiting| !explained.contains(waiting.part));
-    check_added_objects(link, all, &unserved, verdict);
-}
-
-/// Returns the part of a module id that stands for the source file: a hash of its path, and its
-/// name after its length, as in `_4bde4dab_4_a_cu`. The rest of the id changes with the contents.
-fn source_in<'s>(symbol: &'s [u8], prefix: &str) -> Option<&'s [u8]> {
-    let id = symbol.strip_prefix(prefix.as_bytes())?;
-    let mut fields = id.strip_prefix(b"_")?.splitn(3, |&byte| byte == b'_');
-    let (_hash, length, rest) = (fields.next()?, fields.next()?, fields.next()?);
-    let length: usize = str::from_utf8(length).ok()?.parse().ok()?;
-    Some(&id[..id.len() - rest.get(length..)?.len()])
-}
-
-fn recompiled_object(
-    link: &Link<'_>,
-    device_link: &Part<'_>,
-    old_symbol: &[u8],
-    object: &Waiting<'_>,
-) -> Finding {
-    let message = format!(
-        "{device_link} was device-linked from another compilation of the source of {}. It needs \
-         {}, and does not define {}",
-        object.part,
-        show(old_symbol),
-        show(object.wants),
-    );
-    // Otherwise an input that is not given may have the other compilation.
-    let is_certain = link.sees_all_inputs()
-        || link.log.calls_undefined(old_symbol)
-        || device_link.file == object.part.file;
-    let finding = Finding::error(Code::StaleDeviceLink, message).about([old_symbol, object.wants]);
-    let finding = finding.at("holds", [device_link]).at("needs", [object.part]).advise(ADVICE);
-    if is_certain { finding } else { finding.error_if(false).explaining_nothing() }
-}
-
-fn removed_objects(device_link: &Part<'_>, symbols: &[&[u8]]) -> Finding {
-    let message = format!(
-        "{device_link} was device-linked from an object that is not in this link, so {} undefined",
-        subject(symbols.iter().map(show), IS),
-    );
-    Finding::error(Code::StaleDeviceLink, message)
-        .about(symbols)
-        .at("needs", [device_link])
-        .effect_of(Cause::CodeAbout(Code::HiddenHandle, raw(symbols[0])))
-        .advise(format!("Add that object, if the program still has it. Otherwise: {ADVICE}"))
-}
-
-/// An object that lies beside a device link and is in none was probably added later.
-fn check_added_objects(
-    link: &Link<'_>,
-    all: &[NvccLinks<'_, '_>],
-    unserved: &[&Waiting<'_>],
-    verdict: &mut Verdict,
-) {
-    // Objects outside archives belong together only if the command has no device link for them.
-    let is_host_link = link.command.device_link == Some(DeviceLink::Absent);
-    let place_of = |part: &Part<'_>| -> Option<Option<FileId>> {
-        match (part.is_in_archive(), is_host_link) {
-            (true, _) => Some(Some(part.file)),
-            (false, true) => Some(None),
-            (false, false) => None,
-        }
-    };
-
-    let mut places: BTreeMap<_, (Vec<&Part<'_>>, Vec<&Part<'_>>)> = BTreeMap::new();
-    for links in all.iter().filter(|links| links.modules.iter().any(|it| it.part != links.part)) {
-        if let Some(place) = place_of(links.part) {
-            places.entry(place).or_default().0.push(links.part);
-        }
-    }
-    for waiting in unserved {
-        if let Some((_, added)) = place_of(waiting.part).and_then(|it| places.get_mut(&it)) {
-            added.push(waiting.part);
-        }
-    }
-
-    for (device_links, added) in places.into_values().filter(|(_, added)| !added.is_empty()) {
-        let message = format!(
-            "{} not in the device link {}, which may be older",
-            subject(&added, IS),
-            listed(&device_links),
-        );
-        let finding = Finding::warning(Code::StaleDeviceLink, message).explaining_nothing();
-        verdict.add(finding.at("holds", device_links).at("needs", added).advise(ADVICE));
-    }
-}
 
 /// What the objects have and the device link has not.
 #[derive(Default)]
@@ -173,7 +30,12 @@ struct Differences<'p> {
     targets: BTreeSet<String>,
 }
 
-fn check_contents<'p>(link: &Link<'p>, links: &NvccLinks<'_, 'p>, verdict: &mut Verdict) {
+/// Returns the finding, without advice, and adds to `verdict` what could not be compared.
+pub(super) fn check<'p>(
+    link: &Link<'p>,
+    links: &NvccLinks<'_, 'p>,
+    verdict: &mut Verdict,
+) -> Option<Finding> {
     let mut differences = Differences::default();
     for (target, images) in links.images(link) {
         match compare(links, target, &images, &mut differences) {
@@ -182,9 +44,10 @@ fn check_contents<'p>(link: &Link<'p>, links: &NvccLinks<'_, 'p>, verdict: &mut 
             Err(_) => verdict.skip(links.part, "one of its images cannot be read"),
         }
     }
-    if !differences.objects.is_empty() {
-        verdict.add(changed_contents(links.part, &differences));
+    if differences.objects.is_empty() {
+        return None;
     }
+    Some(changed_contents(links.part, &differences))
 }
 
 /// A function or variable of a linked image, and what the objects say about it.
@@ -198,6 +61,7 @@ struct Linked<'d, 'p> {
 }
 
 /// The linked images for one target, while the modules are compared with them one at a time.
+#[derive(Default)]
 struct Comparison<'d, 'p> {
     linked: HashMap<Vec<u8>, Vec<Linked<'d, 'p>>>,
     literals: HashSet<&'d [u8]>,
@@ -257,15 +121,18 @@ fn compare<'p>(
 
 impl<'d, 'p> Comparison<'d, 'p> {
     fn new(links: &NvccLinks<'_, 'p>, images: &'d [Vec<u8>]) -> Result<Self> {
-        let (linked, literals, registered, added) = Default::default();
-        let mut comparison = Self { linked, literals, registered, added };
+        let mut comparison = Self::default();
         for image in images {
             let contents = CubinContents::read(image)?;
             comparison.literals.extend(contents.literals.into_values().flatten());
             for definition in contents.definitions {
                 let copies = comparison.linked.entry(definition.name.clone()).or_default();
-                let (has_source, rival, may_be_regenerated) = Default::default();
-                copies.push(Linked { definition, has_source, rival, may_be_regenerated });
+                copies.push(Linked {
+                    definition,
+                    has_source: false,
+                    rival: None,
+                    may_be_regenerated: false,
+                });
             }
         }
         if links.is_made_from_all {
@@ -335,5 +202,4 @@ fn changed_contents(device_link: &Part<'_>, differences: &Differences<'_>) -> Fi
         .about(changed.iter().chain(&added))
         .at("holds", [device_link])
         .at("defines", objects)
-        .advise(ADVICE)
 }
