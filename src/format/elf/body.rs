@@ -45,6 +45,7 @@ impl<'a> Body<'a> {
         if let Some(start) = offset_in(self.input, &data) {
             return self.borrow(start..start + data.len());
         }
+
         let old_start = old_offset.min(self.input.len() as u64) as usize;
         let input = self.input;
         let blocks = data.chunks(BLOCK).zip((old_start..).step_by(BLOCK));
@@ -54,6 +55,7 @@ impl<'a> Body<'a> {
             self.end_run();
             return self.done.push(data);
         }
+
         let mut at = 0;
         for alike in is_old.chunk_by(bool::eq) {
             let end = data.len().min(at + alike.len() * BLOCK);
@@ -64,6 +66,13 @@ impl<'a> Body<'a> {
                 self.done.push(data[at..end].to_vec());
             }
             at = end;
+        }
+    }
+
+    /// Adds `contents` without comparing them with what the input has in their place.
+    pub fn append(&mut self, contents: Rope<'a>) {
+        for chunk in contents.into_chunks() {
+            self.push(chunk, u64::MAX);
         }
     }
 

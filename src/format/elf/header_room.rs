@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::holes::{Cut, SMALLEST_PAGE, file_range, overlap};
+use super::cut::{Cut, SMALLEST_PAGE, contains, file_range, overlap};
 use super::pointer::{Pointee, Spot};
 use super::{Elf, Home, Section, abi};
 use crate::Result;
@@ -72,7 +72,7 @@ pub struct HeaderRoom {
     pub(super) end: u64,
     /// Where [`FILLER_SECTION`] starts, if the file needs it. It goes up to `end`.
     filler_offset: Option<u64>,
-    /// The addresses there less their offsets.
+    /// An address in the table's segment is this much more than its file offset.
     load_bias: u64,
 }
 
@@ -179,8 +179,10 @@ impl HeaderRoom {
         let mut loads = 0;
         for segment in &elf.segments {
             let range = file_range(segment);
+            if !overlap(&range, &rewritten) {
+                continue;
+            }
             match segment.p_type {
-                _ if !overlap(&range, &rewritten) => {}
                 abi::PT_LOAD if contains(&range, &rewritten) => {
                     loads += 1;
                     self.load_bias = segment.p_vaddr.wrapping_sub(segment.p_offset);
@@ -267,10 +269,6 @@ fn range_of(section: &Section<'_>) -> Range<u64> {
     section.header.sh_offset..section.header.sh_offset + section.data.len() as u64
 }
 
-pub(super) fn contains(outer: &Range<u64>, inner: &Range<u64>) -> bool {
-    outer.start <= inner.start && inner.end <= outer.end
-}
-
 /// The sections that have a place in the file behind `offset`, in the file's order.
 fn sections_behind(elf: &Elf<'_>, offset: u64) -> Vec<usize> {
     let mut found = Vec::new();
@@ -304,7 +302,8 @@ fn loader_pointer(elf: &Elf<'_>, table: &Section<'_>) -> Option<Spot> {
     for offset in (0..).step_by(2 * elf.word_size() as usize) {
         let value = Spot { section, offset: offset + elf.word_size() };
         match elf.word(Spot { section, offset }) {
-            None | Some(0) => break,
+            None => break,
+            Some(tag) if tag == abi::DT_NULL.0 as u64 => break,
             Some(tag) if tag == wanted_tag.0 as u64 => found.push(value),
             Some(_) => {}
         }

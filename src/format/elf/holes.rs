@@ -9,11 +9,10 @@ use std::ops::Range;
 
 use object::write::elf::ProgramHeader;
 
+use super::cut::{Cut, SMALLEST_PAGE, file_range, overlap};
 use super::header_room::HeaderRoom;
 use super::{Elf, Section, abi};
 use crate::Result;
-
-pub(super) const SMALLEST_PAGE: u64 = 4096;
 
 /// Older kernels run no program whose header table is larger than a page, which holds 73. The rest
 /// is left to other tools.
@@ -24,31 +23,6 @@ pub struct Gap {
     pub section: usize,
     /// Offsets in the section.
     pub range: Range<u64>,
-}
-
-/// Unused bytes that leave the file.
-#[derive(Debug, Clone)]
-pub struct Cut {
-    pub section: usize,
-    /// Offsets in the input. None of these stays mapped.
-    pub(super) unused: Range<u64>,
-    /// Where the section goes on, if it does, as an offset in it.
-    pub(super) second_half: Option<u64>,
-    pub(super) splits_segment: bool,
-    /// The file gets smaller by a multiple of this, since the offsets and addresses of later
-    /// segments must stay equal modulo their alignment.
-    pub(super) granule: u64,
-}
-
-impl Cut {
-    /// How much smaller the file gets.
-    pub fn size(&self) -> u64 {
-        self.unused_size() / self.granule * self.granule
-    }
-
-    fn unused_size(&self) -> u64 {
-        self.unused.end - self.unused.start
-    }
 }
 
 /// Why unused bytes stay in a file.
@@ -146,14 +120,6 @@ fn needs_header(cut: &Cut) -> bool {
     cut.splits_segment && cut.size() > 0
 }
 
-pub(super) fn file_range(segment: &ProgramHeader) -> Range<u64> {
-    segment.p_offset..segment.p_offset.saturating_add(segment.p_filesz)
-}
-
-pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
-    one.start.max(other.start) < one.end.min(other.end)
-}
-
 /// The cut for `gap`, if just one segment maps it.
 fn cut_for(elf: &Elf<'_>, gap: &Gap) -> Option<Cut> {
     let header = &elf.sections[gap.section].header;
@@ -164,7 +130,9 @@ fn cut_for(elf: &Elf<'_>, gap: &Gap) -> Option<Cut> {
     let segment = holders.next()?;
     let address = segment.p_vaddr.checked_add(header.sh_offset.checked_sub(segment.p_offset)?)?;
     let memory_end = segment.p_offset.checked_add(segment.p_memsz)?;
+    // Later steps rely on the segment's addresses not wrapping around.
     segment.p_vaddr.checked_add(segment.p_memsz)?;
+
     let is_sound = segment.p_type == abi::PT_LOAD
         && address == header.sh_addr
         && end <= file_range(segment).end
@@ -187,7 +155,7 @@ fn cut_for(elf: &Elf<'_>, gap: &Gap) -> Option<Cut> {
     Some(Cut { section: gap.section, unused: start..end, second_half, splits_segment, granule })
 }
 
-/// Where the zeros from `start` on end that belong to nothing. An earlier edit may have left many.
+/// Returns the end of the zeros at `start` that nothing uses. An earlier edit may have left many.
 fn end_of_padding(elf: &Elf<'_>, segment: &ProgramHeader, start: u64) -> u64 {
     let mut limits = vec![elf.layout.e_phoff, elf.loaded_size()];
     limits.extend(elf.segments.iter().map(|other| other.p_offset));

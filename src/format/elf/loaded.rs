@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use object::write::elf::ProgramHeader;
 
-use super::header_room::{HeaderRoom, Move, contains};
-use super::holes::{Cut, Holes, file_range};
+use super::cut::{Cut, contains, file_range};
+use super::header_room::{HeaderRoom, Move};
+use super::holes::Holes;
 use super::{Elf, Section, abi};
 use crate::Result;
 use crate::error::{Within, bail};
@@ -95,7 +96,7 @@ impl<'a> Loaded<'a> {
             elf.segments.remove(index);
         }
 
-        // From the back, so that each cut still finds its section whole.
+        // Cuts are made from the back, so that each cut still finds its section whole.
         holes.cuts.sort_by_key(|cut| Reverse(cut.unused.start));
         let mut halves = Vec::new();
         for cut in &holes.cuts {
@@ -109,25 +110,33 @@ impl<'a> Loaded<'a> {
             bail!("no program header is spare for the second half of a segment");
         }
 
-        follow_room(elf, &holes.room);
-        let mut front = vec![(0, self.header_table(elf))];
-        for new in &holes.room.slid {
-            front.push((new.offset - old_table.start, self.move_section(elf, new)?));
-        }
-        for new in &holes.room.evicted {
-            let contents = self.move_section(elf, new)?;
-            self.rearrangements.push(overwriting(new.offset, contents));
-        }
-        let size = holes.room.end.max(old_table.end) - old_table.start;
-        let mut zeros = Rope::default();
-        zeros.push_zeros(size);
-        let front = front.into_iter().map(|(offset, bytes)| overwriting(offset, bytes));
-        let front = spliced(zeros, front.collect())?;
-        self.rearrangements.push(overwriting(old_table.start, front));
-
+        self.rewrite_header_table(elf, &holes.room, &old_table)?;
         elf.layout.e_phoff = self.new_offset(old_table.start);
         elf.layout.segment_num = header_count as u32;
         Ok(halves)
+    }
+
+    /// Writes the new program headers over `old_table`, and moves the sections that are in the way.
+    fn rewrite_header_table(
+        &mut self,
+        elf: &mut Elf<'a>,
+        room: &HeaderRoom,
+        old_table: &Range<u64>,
+    ) -> Result<()> {
+        follow_room(elf, room);
+        let mut parts = vec![overwriting(0, self.header_table(elf))];
+        for new in &room.slid {
+            parts.push(overwriting(new.offset - old_table.start, self.move_section(elf, new)?));
+        }
+        for new in &room.evicted {
+            let contents = self.move_section(elf, new)?;
+            self.rearrangements.push(overwriting(new.offset, contents));
+        }
+
+        let mut zeros = Rope::default();
+        zeros.push_zeros(room.end.max(old_table.end) - old_table.start);
+        self.rearrangements.push(overwriting(old_table.start, spliced(zeros, parts)?));
+        Ok(())
     }
 
     fn header_table(&self, elf: &Elf<'_>) -> Rope<'a> {

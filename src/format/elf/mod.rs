@@ -1,14 +1,19 @@
 //! ELF files of any class, byte order and machine, read into one native form.
 
 mod body;
+mod cut;
+mod draft;
 mod header_room;
 mod holes;
+mod layout;
 mod loaded;
 pub mod operand;
 pub mod pointer;
 mod read;
 pub mod relocation;
+mod renumber;
 mod strings;
+mod tables;
 mod write;
 
 use std::borrow::Cow;
@@ -17,14 +22,17 @@ pub use object::elf as abi;
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness};
 
+pub use self::draft::Draft;
 pub use self::holes::{Gap, Holes, Leftover};
-pub use self::write::Draft;
 use crate::text::show;
 
 pub const SHF_X86_64_LARGE: abi::SectionFlags = abi::SectionFlags(0x1000_0000);
 pub const SHT_LLVM_ADDRSIG: abi::SectionType = abi::SectionType(0x6fff_4c03);
 pub const SHT_LLVM_CALL_GRAPH_PROFILE: abi::SectionType = abi::SectionType(0x6fff_4c09);
 pub const SHT_LLVM_OFFLOADING: abi::SectionType = abi::SectionType(0x6fff_4c0b);
+
+/// The bits of `st_other` that hold the visibility.
+const STV_MASK: u8 = 3;
 
 #[derive(Clone)]
 pub struct Elf<'a> {
@@ -103,6 +111,10 @@ impl Elf<'_> {
         data.as_chunks().0.iter().map(|&word| self.endian.read_u32(word)).collect()
     }
 
+    fn encode_words(&self, words: &[u32]) -> Vec<u8> {
+        words.iter().flat_map(|&word| self.endian.write_u32(word)).collect()
+    }
+
     fn encoder(&self) -> Encoder<Endianness> {
         Encoder::new(self.endian, self.is_64, self.header.e_machine)
     }
@@ -136,6 +148,11 @@ impl<'a> Section<'a> {
         address.wrapping_sub(self.header.sh_addr) < self.header.sh_size
     }
 
+    /// Whether it holds the section numbers that do not fit into the symbol table `table`.
+    fn extends(&self, table: usize) -> bool {
+        self.header.sh_type == abi::SHT_SYMTAB_SHNDX && self.header.sh_link as usize == table
+    }
+
     pub fn is_relocations(&self) -> bool {
         matches!(self.header.sh_type, abi::SHT_REL | abi::SHT_RELA | abi::SHT_CREL)
     }
@@ -156,10 +173,10 @@ impl Symbol<'_> {
     }
 
     pub fn is_hidden(&self) -> bool {
-        [abi::STV_HIDDEN.0, abi::STV_INTERNAL.0].contains(&(self.other & 3))
+        [abi::STV_HIDDEN.0, abi::STV_INTERNAL.0].contains(&(self.other & STV_MASK))
     }
 
     pub fn hide(&mut self) {
-        self.other = self.other & !3 | abi::STV_HIDDEN.0;
+        self.other = self.other & !STV_MASK | abi::STV_HIDDEN.0;
     }
 }

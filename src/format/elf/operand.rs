@@ -32,6 +32,7 @@ impl Elf<'_> {
         let table = [&b".got.plt"[..], b".got"].iter().find_map(|name| self.section_named(name));
         let bases =
             Bases { is_fixed, table: table.map(|table| self.sections[table].header.sh_addr) };
+
         let mut found = Vec::new();
         for (index, section) in self.sections.iter().enumerate() {
             if !section.has_flag(abi::SHF_ALLOC)
@@ -61,22 +62,27 @@ impl Elf<'_> {
                     _ => {}
                 }
             } else if is_fixed && !describes_code(section) {
-                let size = self.word_size();
-                let offsets = (start.wrapping_neg() % size..).step_by(size as usize);
-                for (offset, word) in offsets
-                    .map_while(|offset| Some((offset, self.word(Spot { section: index, offset })?)))
-                {
-                    let is_text = || {
-                        word.to_le_bytes()
-                            .iter()
-                            .all(|byte| matches!(byte, 0 | b'\n' | b' '..=b'~'))
-                    };
-                    report(offset as usize, word, !section.has_flag(abi::SHF_WRITE) && is_text());
-                }
+                self.report_words(index, &mut report);
             }
         }
         found
     }
+
+    /// Reports the offset and the value of each aligned word, and whether it is doubtful.
+    fn report_words(&self, index: usize, report: &mut impl FnMut(usize, u64, bool)) {
+        let section = &self.sections[index];
+        let is_read_only = !section.has_flag(abi::SHF_WRITE);
+        let size = self.word_size();
+        let mut offset = section.header.sh_addr.wrapping_neg() % size;
+        while let Some(word) = self.word(Spot { section: index, offset }) {
+            report(offset as usize, word, is_read_only && looks_like_text(word));
+            offset += size;
+        }
+    }
+}
+
+fn looks_like_text(word: u64) -> bool {
+    word.to_le_bytes().iter().all(|byte| matches!(byte, 0 | b'\n' | b' '..=b'~'))
 }
 
 fn describes_code(section: &Section<'_>) -> bool {

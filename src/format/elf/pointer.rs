@@ -60,28 +60,39 @@ fn word_relocations(machine: abi::Machine) -> Option<[abi::RelocationType; 2]> {
 }
 
 /// Finds the section that a linked file has at an address.
-pub struct AddressMap(Vec<(u64, u64, usize)>);
+pub struct AddressMap(Vec<MappedSection>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct MappedSection {
+    address: u64,
+    size: u64,
+    index: usize,
+}
 
 impl AddressMap {
     pub fn of(elf: &Elf<'_>) -> Self {
-        let takes_room = |section: &Section<'_>| {
-            let is_template =
-                section.has_flag(abi::SHF_TLS) && section.header.sh_type == abi::SHT_NOBITS;
-            section.has_flag(abi::SHF_ALLOC) && section.header.sh_size > 0 && !is_template
-        };
-        let loaded = elf.sections.iter().enumerate().filter(|(_, section)| takes_room(section));
-        let mut ranges: Vec<_> = loaded
-            .map(|(index, section)| (section.header.sh_addr, section.header.sh_size, index))
-            .collect();
-        ranges.sort_unstable();
-        Self(ranges)
+        let mut sections = Vec::new();
+        for (index, section) in elf.sections.iter().enumerate() {
+            let header = &section.header;
+            // `.tbss` has an address, but takes no room there.
+            let is_tbss = section.has_flag(abi::SHF_TLS) && header.sh_type == abi::SHT_NOBITS;
+            if section.has_flag(abi::SHF_ALLOC) && header.sh_size > 0 && !is_tbss {
+                sections.push(MappedSection {
+                    address: header.sh_addr,
+                    size: header.sh_size,
+                    index,
+                });
+            }
+        }
+        sections.sort_unstable();
+        Self(sections)
     }
 
     /// The end of a section counts as part of it, unless another starts there.
     pub fn find(&self, address: u64) -> Option<Spot> {
-        let &(start, size, section) =
-            self.0[..self.0.partition_point(|range| range.0 <= address)].last()?;
-        (address - start <= size).then_some(Spot { section, offset: address - start })
+        let section = self.0[..self.0.partition_point(|it| it.address <= address)].last()?;
+        let offset = address - section.address;
+        if offset <= section.size { Some(Spot { section: section.index, offset }) } else { None }
     }
 
     pub fn pointee(&self, address: u64) -> Pointee<'static> {
@@ -98,10 +109,11 @@ impl<'a> Elf<'a> {
     pub fn word(&self, spot: Spot) -> Option<u64> {
         let bytes =
             self.sections.get(spot.section)?.data.get(usize::try_from(spot.offset).ok()?..)?;
-        Some(match self.is_64 {
-            true => self.endian.read_u64(*bytes.first_chunk()?),
-            false => self.endian.read_u32(*bytes.first_chunk()?).into(),
-        })
+        if self.is_64 {
+            Some(self.endian.read_u64(*bytes.first_chunk()?))
+        } else {
+            Some(self.endian.read_u32(*bytes.first_chunk()?).into())
+        }
     }
 
     /// The relocated places in those loaded sections that are `wanted`.
@@ -114,80 +126,14 @@ impl<'a> Elf<'a> {
         if !is_wanted.contains(&true) {
             return Ok(Vec::new());
         }
-        let is_object = self.is_relocatable();
-        let symbols = if is_object { self.symbols() } else { self.dynamic_symbols() }?;
-        let (map, word_types) = (AddressMap::of(self), word_relocations(self.header.e_machine));
-        let mut pointers = Vec::new();
-        for (table, section) in self.sections.iter().enumerate() {
-            let owner = section.header.sh_info as usize;
-            if !if is_object {
-                is_wanted.get(owner) == Some(&true)
-            } else {
-                section.has_flag(abi::SHF_ALLOC)
-            } {
-                continue;
-            }
-            let place = |offset| match is_object {
-                true => Some(Spot { section: owner, offset }),
-                false => map.find(offset).filter(|spot| is_wanted[spot.section]),
-            };
-            match section.header.sh_type {
-                abi::SHT_RELR | abi::SHT_ANDROID_RELR => pointers.extend(
-                    self.relr_addresses(table).into_iter().filter_map(place).filter_map(|at| {
-                        Some(Pointer {
-                            at,
-                            to: map.pointee(self.word(at)?),
-                            source: Source::Word,
-                            is_exact: true,
-                        })
-                    }),
-                ),
-                abi::SHT_ANDROID_REL | abi::SHT_ANDROID_RELA => {
-                    bail!(
-                        "{} holds relocations in Android's packed form, which fatsaw does not read",
-                        section.place()
-                    )
-                }
-                _ if section.is_relocations() => {
-                    for (index, relocation) in self.relocations(section)?.into_iter().enumerate() {
-                        let Some(at) = place(relocation.r_offset) else { continue };
-                        let is_exact =
-                            word_types.is_some_and(|types| types.contains(&relocation.r_type));
-                        let addend = match self.has_addends(section) {
-                            true => relocation.r_addend as u64,
-                            false => self.word(at).unwrap_or(0),
-                        };
-                        let symbol = relocation.r_sym as usize;
-                        let to = match symbols.get(symbol).filter(|_| symbol != 0) {
-                            None if is_object => Pointee::Nowhere,
-                            None => map.pointee(addend),
-                            Some(Symbol { home: Home::Undefined, name, .. }) => {
-                                Pointee::Undefined(name.clone())
-                            }
-                            Some(&Symbol { home: Home::Section(section), value, .. })
-                                if is_object =>
-                            {
-                                Pointee::Here(Spot { section, offset: value.wrapping_add(addend) })
-                            }
-                            Some(Symbol { home: Home::Section(_), value, kind, .. })
-                                if *kind != abi::STT_TLS =>
-                            {
-                                map.pointee(value.wrapping_add(addend))
-                            }
-                            Some(_) => Pointee::Nowhere,
-                        };
-                        pointers.push(Pointer {
-                            at,
-                            to,
-                            source: Source::Relocation { table, index, symbol },
-                            is_exact,
-                        });
-                    }
-                }
-                _ => {}
-            }
+
+        let symbols = if self.is_relocatable() { self.symbols() } else { self.dynamic_symbols() }?;
+        let map = AddressMap::of(self);
+        let mut reader = PointerReader { elf: self, is_wanted, symbols, map, pointers: Vec::new() };
+        for table in 0..self.sections.len() {
+            reader.read_table(table)?;
         }
-        Ok(pointers)
+        Ok(reader.pointers)
     }
 
     /// The new contents of each section that changes when every pointer in `moves` goes its
@@ -209,7 +155,7 @@ impl<'a> Elf<'a> {
                 is_in_word = symbol == 0 && word == Some(*addend as u64);
                 *addend = addend.wrapping_add(distance);
             }
-            if let Some(word) = word.filter(|_| is_in_word) {
+            if is_in_word && let Some(word) = word {
                 let section = &self.sections[pointer.at.section];
                 let data =
                     contents.entry(pointer.at.section).or_insert_with(|| section.data.to_vec());
@@ -227,17 +173,16 @@ impl<'a> Elf<'a> {
 
     /// Sets the size of the symbol `index` in the bytes of a symbol table.
     pub fn set_symbol_size(&self, table: &mut [u8], index: usize, size: u64) {
-        self.put_word(
-            &mut table
-                [index * self.encoder().sym_size() as usize + 2 * self.word_size() as usize..],
-            size,
-        );
+        // In both classes, `st_size` lies two words into a symbol.
+        let entry_at = index * self.encoder().sym_size() as usize;
+        self.put_word(&mut table[entry_at + 2 * self.word_size() as usize..], size);
     }
 
     pub(super) fn put_word(&self, place: &mut [u8], word: u64) {
-        match self.is_64 {
-            true => place[..8].copy_from_slice(&self.endian.write_u64(word)),
-            false => place[..4].copy_from_slice(&self.endian.write_u32(word as u32)),
+        if self.is_64 {
+            place[..8].copy_from_slice(&self.endian.write_u64(word));
+        } else {
+            place[..4].copy_from_slice(&self.endian.write_u32(word as u32));
         }
     }
 
@@ -256,5 +201,99 @@ impl<'a> Elf<'a> {
             }
         }
         addresses
+    }
+}
+
+/// Collects the pointers of one file from its relocation sections.
+struct PointerReader<'e, 'a> {
+    elf: &'e Elf<'a>,
+    /// For each section, whether the pointers in it are to be collected.
+    is_wanted: Vec<bool>,
+    symbols: Vec<Symbol<'a>>,
+    map: AddressMap,
+    pointers: Vec<Pointer<'a>>,
+}
+
+impl<'a> PointerReader<'_, 'a> {
+    /// Does nothing for a section that holds no relocations of wanted sections.
+    fn read_table(&mut self, table: usize) -> Result<()> {
+        let section = &self.elf.sections[table];
+        let may_apply = if self.elf.is_relocatable() {
+            self.is_wanted.get(section.header.sh_info as usize) == Some(&true)
+        } else {
+            section.has_flag(abi::SHF_ALLOC)
+        };
+        if !may_apply {
+            return Ok(());
+        }
+
+        match section.header.sh_type {
+            abi::SHT_REL | abi::SHT_RELA | abi::SHT_CREL => self.read_relocations(table)?,
+            abi::SHT_RELR | abi::SHT_ANDROID_RELR => self.read_relr(table),
+            abi::SHT_ANDROID_REL | abi::SHT_ANDROID_RELA => bail!(
+                "{} holds relocations in Android's packed form, which fatsaw does not read",
+                section.place()
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_relr(&mut self, table: usize) {
+        for address in self.elf.relr_addresses(table) {
+            if let Some(at) = self.place(table, address)
+                && let Some(word) = self.elf.word(at)
+            {
+                let to = self.map.pointee(word);
+                self.pointers.push(Pointer { at, to, source: Source::Word, is_exact: true });
+            }
+        }
+    }
+
+    fn read_relocations(&mut self, table: usize) -> Result<()> {
+        let section = &self.elf.sections[table];
+        let has_addends = self.elf.has_addends(section);
+        let word_types = word_relocations(self.elf.header.e_machine);
+        for (index, relocation) in self.elf.relocations(section)?.into_iter().enumerate() {
+            let Some(at) = self.place(table, relocation.r_offset) else { continue };
+            let addend = if has_addends {
+                relocation.r_addend as u64
+            } else {
+                self.elf.word(at).unwrap_or(0)
+            };
+            let symbol = relocation.r_sym as usize;
+            self.pointers.push(Pointer {
+                at,
+                to: self.pointee(symbol, addend),
+                source: Source::Relocation { table, index, symbol },
+                is_exact: word_types.is_some_and(|types| types.contains(&relocation.r_type)),
+            });
+        }
+        Ok(())
+    }
+
+    /// `r_offset` is an offset in the relocated section of an object, and otherwise an address.
+    fn place(&self, table: usize, r_offset: u64) -> Option<Spot> {
+        if self.elf.is_relocatable() {
+            let section = self.elf.sections[table].header.sh_info as usize;
+            return Some(Spot { section, offset: r_offset });
+        }
+        self.map.find(r_offset).filter(|spot| self.is_wanted[spot.section])
+    }
+
+    fn pointee(&self, symbol_index: usize, addend: u64) -> Pointee<'a> {
+        let is_object = self.elf.is_relocatable();
+        if symbol_index == 0 || symbol_index >= self.symbols.len() {
+            return if is_object { Pointee::Nowhere } else { self.map.pointee(addend) };
+        }
+
+        let symbol = &self.symbols[symbol_index];
+        let value = symbol.value.wrapping_add(addend);
+        match symbol.home {
+            Home::Undefined => Pointee::Undefined(symbol.name.clone()),
+            Home::Section(section) if is_object => Pointee::Here(Spot { section, offset: value }),
+            Home::Section(_) if symbol.kind != abi::STT_TLS => self.map.pointee(value),
+            Home::Section(_) | Home::Special(_) => Pointee::Nowhere,
+        }
     }
 }

@@ -10,12 +10,12 @@ use crate::error::{Within, bail, error};
 use crate::format::bytes::{c_string, slice};
 use crate::format::device_elf;
 
-const CLASS_OFFSET: usize = 4;
+const EI_CLASS: usize = 4;
 const DAMAGED: &str = "truncated or damaged ELF file";
 
 impl<'a> Elf<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
-        if data.get(CLASS_OFFSET) == Some(&abi::ELFCLASS32.0) {
+        if data.get(EI_CLASS) == Some(&abi::ELFCLASS32.0) {
             Self::parse_as::<abi::FileHeader32<Endianness>>(data)
         } else {
             Self::parse_as::<abi::FileHeader64<Endianness>>(data)
@@ -28,35 +28,34 @@ impl<'a> Elf<'a> {
         let layout = FileHeaderLayout::from_raw(endian, raw, data).within(|| DAMAGED)?;
         let segments = raw.program_headers(endian, data).within(|| DAMAGED)?;
         let headers = raw.section_headers(endian, data).within(|| DAMAGED)?;
-        let contents = |header: &SectionHeader| match header.sh_type {
-            abi::SHT_NOBITS | abi::SHT_NULL => Ok(&[][..]),
-            kind if raw.e_machine(endian) == device_elf::EM_CUDA
-                && device_elf::is_cuda_no_bits(kind) =>
-            {
-                Ok(&[][..])
-            }
-            _ => slice(data, header.sh_offset, header.sh_size, "its data"),
-        };
+        let header = FileHeader::from_raw(endian, raw);
+
         let names = match headers.get(layout.shstrtab_index as usize) {
-            Some(header) => {
-                contents(&SectionHeader::from_raw(endian, header)).within(|| "section names")?
+            Some(table) => {
+                let table = SectionHeader::from_raw(endian, table);
+                section_data(data, &table, header.e_machine).within(|| "section names")?
             }
             None => &[],
         };
-        let (mut names, mut sections) =
-            (Names::new(names, data), Vec::with_capacity(headers.len()));
-        for header in headers {
-            let header = SectionHeader::from_raw(endian, header);
-            let mut section =
-                Section { name: names.at(header.sh_name)?.into(), header, ..Section::default() };
-            section.data = contents(&section.header).within(|| section.place())?.into();
+        let mut names = Names::new(names, data);
+
+        let mut sections = Vec::with_capacity(headers.len());
+        for raw_section in headers {
+            let mut section = Section {
+                header: SectionHeader::from_raw(endian, raw_section),
+                ..Section::default()
+            };
+            section.name = names.at(section.header.sh_name)?.into();
+            let contents = section_data(data, &section.header, header.e_machine);
+            section.data = contents.within(|| section.place())?.into();
             sections.push(section);
         }
+
         Ok(Self {
             data,
             is_64: raw.is_type_64(),
             endian,
-            header: FileHeader::from_raw(endian, raw),
+            header,
             layout,
             segments: segments
                 .iter()
@@ -100,15 +99,11 @@ impl<'a> Elf<'a> {
             .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
         let mut names =
             Names::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
-        let extends = |section: &&Section<'_>| {
-            section.header.sh_type == abi::SHT_SYMTAB_SHNDX
-                && section.header.sh_link as usize == table
+        let extended = match self.sections.iter().find(|section| section.extends(table)) {
+            Some(section) => self.words(&section.data),
+            None => Vec::new(),
         };
-        let extended = self
-            .sections
-            .iter()
-            .find(extends)
-            .map_or_else(Vec::new, |section| self.words(&section.data));
+
         let mut symbols = Vec::with_capacity(raw.len());
         for (index, symbol) in raw.iter().enumerate() {
             let home = match symbol.st_shndx(self.endian) {
@@ -134,6 +129,19 @@ impl<'a> Elf<'a> {
         }
         Ok(symbols)
     }
+}
+
+fn section_data<'a>(
+    file: &'a [u8],
+    header: &SectionHeader,
+    machine: abi::Machine,
+) -> Result<&'a [u8]> {
+    let has_no_bits = matches!(header.sh_type, abi::SHT_NOBITS | abi::SHT_NULL)
+        || (machine == device_elf::EM_CUDA && device_elf::is_cuda_no_bits(header.sh_type));
+    if has_no_bits {
+        return Ok(&[]);
+    }
+    slice(file, header.sh_offset, header.sh_size, "its data")
 }
 
 /// A string table. Many entries may point at one long name, so what they add up to has a limit.

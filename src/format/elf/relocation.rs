@@ -8,7 +8,13 @@ use super::{Elf, Section, abi};
 use crate::Result;
 use crate::error::{Within, bail, error};
 
-const CREL_HAS_ADDENDS: u64 = 4;
+/// On every machine, this relocation type does nothing.
+pub const R_NONE: abi::RelocationType = abi::RelocationType(0);
+
+/// A CREL header is the count, this flag, and two bits that say how far the offsets are shifted.
+const CREL_HDR_ADDEND: u64 = 4;
+const CREL_COUNT_SHIFT: u32 = 3;
+const CREL_MAX_OFFSET_SHIFT: u32 = 3;
 
 impl Elf<'_> {
     pub fn relocations(&self, section: &Section<'_>) -> Result<Vec<Rel>> {
@@ -25,10 +31,13 @@ impl Elf<'_> {
 
     /// Whether the addends are in `section`, and not in the places that it relocates.
     pub fn has_addends(&self, section: &Section<'_>) -> bool {
-        let is_crel_with_addends =
-            || take_uleb(&mut &*section.data).is_ok_and(|header| header & CREL_HAS_ADDENDS != 0);
-        section.header.sh_type == abi::SHT_RELA
-            || (section.header.sh_type == abi::SHT_CREL && is_crel_with_addends())
+        match section.header.sh_type {
+            abi::SHT_RELA => true,
+            abi::SHT_CREL => {
+                take_uleb(&mut &*section.data).is_ok_and(|header| header & CREL_HDR_ADDEND != 0)
+            }
+            _ => false,
+        }
     }
 
     fn with_addends<R: RawRela<Endian = Endianness>>(&self, data: &[u8]) -> Result<Vec<Rel>> {
@@ -84,15 +93,17 @@ fn decode_crel(data: &[u8]) -> Result<Vec<Rel>> {
 
 /// Each entry is its offset's delta with flag bits below it, then the deltas of the flagged fields.
 fn encode_crel(relocations: &[Rel], has_addends: bool) -> Vec<u8> {
-    let shift =
-        relocations.iter().fold(8, |all, relocation| all | relocation.r_offset).trailing_zeros();
-    let flag_bits = if has_addends { 3 } else { 2 };
+    let zero_bits = relocations.iter().map(|relocation| relocation.r_offset.trailing_zeros());
+    let shift = zero_bits.fold(CREL_MAX_OFFSET_SHIFT, u32::min);
+    let mut header = (relocations.len() as u64) << CREL_COUNT_SHIFT | u64::from(shift);
+    if has_addends {
+        header |= CREL_HDR_ADDEND;
+    }
     let mut out = Vec::new();
-    let header = (relocations.len() as u64) << 3
-        | if has_addends { CREL_HAS_ADDENDS } else { 0 }
-        | u64::from(shift);
     put_uleb(&mut out, header.into());
-    let mut last = &Rel { r_offset: 0, r_sym: 0, r_type: abi::RelocationType(0), r_addend: 0 };
+
+    let flag_bits = if has_addends { 3 } else { 2 };
+    let mut last = &Rel { r_offset: 0, r_sym: 0, r_type: R_NONE, r_addend: 0 };
     for next in relocations {
         let deltas = [
             i64::from(next.r_sym.wrapping_sub(last.r_sym) as i32),

@@ -1,8 +1,22 @@
 //! Builds a string table in which names that shared bytes in the input still share them.
 
+use std::cmp::Reverse;
+
 use crate::Result;
 use crate::error::Within;
 use crate::format::bytes::offset_in;
+
+/// A table may keep this many unused bytes if that saves its names from moving.
+const TOLERATED_WASTE: usize = 512;
+
+/// Names sort so that each is followed by its suffixes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PlacedName {
+    /// Where it ends in the input. A new name gets a number of its own, past the input's end.
+    end: usize,
+    length: Reverse<usize>,
+    index: usize,
+}
 
 /// The table for `names` that takes the place of `old_table`, and each name's offset in it.
 ///
@@ -12,21 +26,23 @@ pub fn build(input: &[u8], old_table: &[u8], names: &[&[u8]]) -> Result<(Vec<u8>
     if let Some(kept) = keep_offsets(input, offset_in(input, old_table), names) {
         return Ok(kept);
     }
-    let end_of = |index: usize, name: &[u8]| {
-        offset_in(input, name).map_or(input.len() + 1 + index, |start| start + name.len())
-    };
-    let named = names.iter().enumerate().filter(|(_, name)| !name.is_empty());
-    let mut order: Vec<_> = named
-        .map(|(index, name)| (end_of(index, name), std::cmp::Reverse(name.len()), index))
-        .collect();
+
+    let mut order = Vec::new();
+    for (index, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+        let end = match offset_in(input, name) {
+            Some(start) => start + name.len(),
+            None => input.len() + 1 + index,
+        };
+        order.push(PlacedName { end, length: Reverse(name.len()), index });
+    }
     order.sort_unstable();
 
     let (mut table, mut offsets) = (vec![0], vec![0; names.len()]);
-    for sharing in order.chunk_by(|a, b| a.0 == b.0) {
-        table.extend(names[sharing[0].2]);
-        for &(_, length, index) in sharing {
+    for sharing in order.chunk_by(|a, b| a.end == b.end) {
+        table.extend(names[sharing[0].index]);
+        for &PlacedName { length: Reverse(length), index, .. } in sharing {
             offsets[index] =
-                u32::try_from(table.len() - length.0).within(|| "the string table is too large")?;
+                u32::try_from(table.len() - length).within(|| "the string table is too large")?;
         }
         table.push(0);
     }
@@ -40,25 +56,33 @@ fn keep_offsets(
     table_start: Option<usize>,
     names: &[&[u8]],
 ) -> Option<(Vec<u8>, Vec<u32>)> {
-    const TOLERATED_WASTE: usize = 512;
     let (mut first, mut end, mut total) = (usize::MAX, 0, 0);
     for name in names.iter().filter(|name| !name.is_empty()) {
         let start = offset_in(input, name)?;
-        (first, end, total) =
-            (first.min(start), end.max(start + name.len() + 1), total + name.len() + 1);
+        first = first.min(start);
+        end = end.max(start + name.len() + 1);
+        total += name.len() + 1;
     }
-    // Offset 0 is the empty name.
-    let base = table_start.filter(|&start| start < first)?;
-    let size = end
-        .checked_sub(base)
-        .filter(|&size| size <= total + TOLERATED_WASTE && u32::try_from(size).is_ok())?;
+
+    // Offset 0 is the empty name, so no other name may start there.
+    let base = table_start?;
+    let size = end.checked_sub(base)?;
+    if first <= base || size > total + TOLERATED_WASTE || u32::try_from(size).is_err() {
+        return None;
+    }
+
     let (mut table, mut offsets) = (vec![0; size], vec![0; names.len()]);
     for (name, offset) in names.iter().zip(&mut offsets).filter(|(name, _)| !name.is_empty()) {
         let start = offset_in(input, name)? - base;
         table[start..][..name.len()].copy_from_slice(name);
         *offset = start as u32;
     }
+
     // In a damaged file, one name may run on into another.
-    let ends = |(name, &offset): (&&[u8], &u32)| table[offset as usize + name.len()] == 0;
-    names.iter().zip(&offsets).all(ends).then_some((table, offsets))
+    for (name, &offset) in names.iter().zip(&offsets) {
+        if table[offset as usize + name.len()] != 0 {
+            return None;
+        }
+    }
+    Some((table, offsets))
 }
