@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Host, Image, Inventory, Selection};
+use super::wrapper::holds_wrappers;
+use super::{Host, Image, Inventory, Selection, holds_containers, holds_unlinked_code};
 use crate::Result;
 use crate::error::Within;
 use crate::format::bitcode;
-use crate::format::elf::{Home, Section, abi};
+use crate::format::elf::{Elf, Home, Section, abi};
 use crate::naming::{EntrySection, Role};
 use crate::text::raw;
 
@@ -55,97 +56,109 @@ pub struct OffloadSymbol {
 impl Inventory<'_> {
     /// Its selected offload sections. One with images is selected if one of them is.
     pub fn sections(&self, selection: &Selection) -> Vec<OffloadSection> {
-        let sections = self.elf().into_iter().flat_map(|elf| elf.sections.iter().enumerate());
-        let mut held: HashMap<usize, Vec<&Image>> = HashMap::new();
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let mut images_by_section: HashMap<usize, Vec<&Image>> = HashMap::new();
         for fat_binary in &self.fat_binaries {
             if let Some(index) = fat_binary.section {
-                held.entry(index).or_default().extend(&fat_binary.images);
+                images_by_section.entry(index).or_default().extend(&fat_binary.images);
             }
         }
-        let describe = |(index, section): (usize, &Section<'_>)| {
-            let role = section_role(section).filter(|_| selection.has_section(&section.name))?;
-            let images = held.get(&index).map_or(&[][..], Vec::as_slice);
-            let (file, member) = self.member.json_names();
-            let row = OffloadSection {
-                file,
-                member,
-                name: raw(&section.name),
-                role,
-                size: section.header.sh_size,
-                images: images.len(),
-            };
-            (images.is_empty() || images.iter().any(|image| selection.has_image(image)))
-                .then_some(row)
-        };
-        sections.filter_map(describe).collect()
+
+        let mut rows = Vec::new();
+        for (index, section) in elf.sections.iter().enumerate() {
+            let Some(role) = section_role(section) else { continue };
+            let images = images_by_section.remove(&index).unwrap_or_default();
+            let is_selected = selection.has_section(&section.name)
+                && (images.is_empty() || images.iter().any(|image| selection.has_image(image)));
+            if is_selected {
+                let (file, member) = self.member.json_names();
+                let (name, size) = (raw(&section.name), section.header.sh_size);
+                rows.push(OffloadSection { file, member, name, role, size, images: images.len() });
+            }
+        }
+        rows
     }
 
     /// Its offload symbols.
     pub fn symbols(&self) -> Result<Vec<OffloadSymbol>> {
-        self.read_symbols().within(|| self.member)
+        let symbols = match &self.host {
+            Host::Elf(elf) => self.symbols_of_elf(elf),
+            Host::Bitcode(data) => self.symbols_of_bitcode(data),
+            Host::None => Ok(Vec::new()),
+        };
+        symbols.within(|| self.member)
     }
 
-    fn read_symbols(&self) -> Result<Vec<OffloadSymbol>> {
-        let row = |name: &[u8], defined, binding| {
-            let role = Role::of(name)?;
-            let (file, member) = self.member.json_names();
-            Some(OffloadSymbol {
-                file,
-                member,
-                name: raw(name),
-                role,
-                defined,
-                binding,
-                hidden: false,
-                section: None,
-            })
-        };
-        match &self.host {
-            Host::Elf(elf) => {
-                let symbols = elf
-                    .symbols()
-                    .and_then(|all| if all.is_empty() { elf.dynamic_symbols() } else { Ok(all) })?;
-                let rows = symbols.iter().filter_map(|symbol| {
-                    let binding = match symbol.bind {
-                        abi::STB_LOCAL => "local",
-                        abi::STB_WEAK => "weak",
-                        _ => "global",
-                    };
-                    let row = row(&symbol.name, symbol.is_defined(), binding)?;
-                    let section = if let Home::Section(home) = symbol.home {
-                        Some(raw(&elf.sections[home].name))
-                    } else {
-                        None
-                    };
-                    Some(OffloadSymbol { hidden: symbol.is_hidden(), section, ..row })
-                });
-                Ok(rows.collect())
-            }
-            Host::Bitcode(data) => {
-                let symbols = bitcode::File::parse(data)?.linker_symbols()?;
-                Ok(symbols
-                    .iter()
-                    .filter_map(|symbol| {
-                        row(
-                            symbol.name,
-                            symbol.defined,
-                            if symbol.weak { "weak" } else { "global" },
-                        )
-                    })
-                    .collect())
-            }
-            Host::None => Ok(Vec::new()),
+    fn symbols_of_elf(&self, elf: &Elf<'_>) -> Result<Vec<OffloadSymbol>> {
+        let mut symbols = elf.symbols()?;
+        if symbols.is_empty() {
+            symbols = elf.dynamic_symbols()?;
         }
+
+        let mut rows = Vec::new();
+        for symbol in symbols {
+            let binding = match symbol.bind {
+                abi::STB_LOCAL => "local",
+                abi::STB_WEAK => "weak",
+                _ => "global",
+            };
+            let Some(mut row) = self.offload_symbol(&symbol.name, symbol.is_defined(), binding)
+            else {
+                continue;
+            };
+            row.hidden = symbol.is_hidden();
+            if let Home::Section(index) = symbol.home {
+                row.section = Some(raw(&elf.sections[index].name));
+            }
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+
+    fn symbols_of_bitcode(&self, data: &[u8]) -> Result<Vec<OffloadSymbol>> {
+        let mut rows = Vec::new();
+        for symbol in bitcode::File::parse(data)?.linker_symbols()? {
+            let binding = if symbol.weak { "weak" } else { "global" };
+            rows.extend(self.offload_symbol(symbol.name, symbol.defined, binding));
+        }
+        Ok(rows)
+    }
+
+    /// Describes the symbol `name`, if it has a role in offloading.
+    fn offload_symbol(
+        &self,
+        name: &[u8],
+        defined: bool,
+        binding: &'static str,
+    ) -> Option<OffloadSymbol> {
+        let role = Role::of(name)?;
+        let (file, member) = self.member.json_names();
+        let name = raw(name);
+        Some(OffloadSymbol {
+            file,
+            member,
+            name,
+            role,
+            defined,
+            binding,
+            hidden: false,
+            section: None,
+        })
     }
 }
 
 fn section_role(section: &Section<'_>) -> Option<&'static str> {
-    Some(match &*section.name {
-        _ if super::holds_unlinked_code(section) => "unlinked",
-        _ if super::holds_containers(section) => "fatbin",
-        _ if super::wrapper::holds_wrappers(section) => "wrapper",
-        name if EntrySection::of(name).is_some() => "entries",
-        name if name.starts_with(b"__nv_module_id") => "module-id",
-        _ => return None,
-    })
+    if holds_unlinked_code(section) {
+        Some("unlinked")
+    } else if holds_containers(section) {
+        Some("fatbin")
+    } else if holds_wrappers(section) {
+        Some("wrapper")
+    } else if EntrySection::of(&section.name).is_some() {
+        Some("entries")
+    } else if section.name.starts_with(b"__nv_module_id") {
+        Some("module-id")
+    } else {
+        None
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Image, Inventory, Selection};
+use super::{FatBinary, Format, Image, Inventory, Selection};
 use crate::error::Within;
 use crate::format::kernels;
 use crate::text::raw;
@@ -44,26 +44,25 @@ impl Image {
 impl Inventory<'_> {
     /// The kernels of its selected code objects and cubins, which are inflated for this.
     pub fn kernels(&self, selection: &Selection) -> Result<Vec<Kernel>> {
-        let found = parallel::try_map(&self.fat_binaries, |fat_binary| {
-            let images: Vec<&Image> = fat_binary
-                .images
-                .iter()
-                .filter(|image| image.has_machine_code() && selection.has_image(image))
-                .collect();
-            if images.is_empty() {
-                return Ok(Vec::new());
-            }
-            let opened = fat_binary.open()?;
-            parallel::try_map(&images, |image| {
-                let kernels = opened
-                    .image(image)
-                    .and_then(|data| kernels::read(&data))
-                    .within(|| format!("the image for {}", image.target_name()))?;
-                Ok(kernels.into_iter().map(|kernel| row(image, kernel)).collect::<Vec<_>>())
-            })
-        });
-        Ok(found.within(|| self.member)?.into_iter().flatten().flatten().collect())
+        let found = parallel::try_map(&self.fat_binaries, |it| kernels_in(it, selection));
+        Ok(found.within(|| self.member)?.into_iter().flatten().collect())
     }
+}
+
+fn kernels_in(fat_binary: &FatBinary<'_>, selection: &Selection) -> Result<Vec<Kernel>> {
+    let mut images = Vec::from_iter(&fat_binary.images);
+    images.retain(|image| image.has_machine_code() && selection.has_image(image));
+    if images.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let opened = fat_binary.open()?;
+    let by_image = parallel::try_map(&images, |image| {
+        let kernels = opened.image(image).and_then(|data| kernels::read(&data));
+        let kernels = kernels.within(|| format!("the image for {}", image.target_name()))?;
+        Ok(Vec::from_iter(kernels.into_iter().map(|kernel| row(image, kernel))))
+    })?;
+    Ok(by_image.into_iter().flatten().collect())
 }
 
 fn row(image: &Image, kernel: kernels::Kernel) -> Kernel {

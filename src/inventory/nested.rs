@@ -173,7 +173,7 @@ impl Reader<'_> {
         Ok(Some(images))
     }
 
-    /// Returns the buffer that holds the images of `inner`, which itself lies at `span` in `buffer`.
+    /// Returns the buffer with the images of `inner`, which itself lies at `span` in `buffer`.
     fn open<'b>(
         &mut self,
         inner: &'b FatBinary<'_>,

@@ -39,7 +39,7 @@ impl<'a> Inventory<'a> {
     pub(crate) fn with_prelinked(member: &Member<'a>) -> Result<Self> {
         let mut inventory = Self::of(member)?;
         if let Host::Elf(elf) = &inventory.host
-            && let Some(index) = elf.section_named(naming::NV_LINK_SECTIONS[0].1.as_bytes())
+            && let Some(index) = elf.section_named(naming::NV_PRELINKED_SECTION.as_bytes())
         {
             let section = &elf.sections[index];
             let site = Site { member, section: Some((index, &section.name)), is_link_input: true };

@@ -38,7 +38,7 @@ fn is_bundle_section(section: &Section<'_>) -> bool {
 }
 
 /// Whether `name` is that of some container's section, perhaps moved to large data or given a
-/// suffix. The section that `-fdata-sections` makes for a symbol like `__hip_fatbin_wrapper` is not.
+/// suffix. What `-fdata-sections` makes for a symbol like `__hip_fatbin_wrapper` is not.
 fn is_container_section(name: &[u8]) -> bool {
     let name = name.strip_prefix(b".lrodata").unwrap_or(name);
     let punctuation = name.iter().take_while(|byte| b"._".contains(byte)).count();

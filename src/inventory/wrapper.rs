@@ -43,76 +43,80 @@ impl<'a> Inventory<'a> {
     /// Its wrappers, in the order of the file. OpenMP has none: it describes each image instead.
     pub(crate) fn wrappers(&self) -> Result<Vec<Wrapper<'a>>> {
         let Some(elf) = self.elf() else { return Ok(Vec::new()) };
-        let mut relocated: HashMap<Spot, Pointer<'a>> = elf
-            .pointers(holds_wrappers)?
-            .into_iter()
-            .map(|pointer| (pointer.at, pointer))
+        let pointers = elf.pointers(holds_wrappers)?.into_iter();
+        let mut relocated: HashMap<Spot, Pointer<'a>> = pointers.map(|it| (it.at, it)).collect();
+        let fat_binary_at: HashMap<Spot, usize> = (0..self.fat_binaries.len())
+            .filter_map(|position| Some((self.start_of(position)?, position)))
             .collect();
-        let starts: HashMap<Spot, usize> = (0..self.fat_binaries.len())
-            .filter_map(|index| Some((self.start_of(index)?, index)))
-            .collect();
-        let map = AddressMap::of(elf);
-        let wrapper = |(at, kind, version): (Spot, Kind, u32)| {
-            let field = Spot { offset: at.offset + POINTER_OFFSET, ..at };
-            let pointer = relocated.remove(&field).unwrap_or_else(|| {
-                let address = elf.word(field).filter(|_| elf.header.e_type == abi::ET_EXEC);
-                let to = address.map_or(Pointee::Nowhere, |address| map.pointee(address));
-                Pointer { at: field, to, source: Source::Word, is_exact: true }
-            });
-            let fat_binary = if let Pointee::Here(spot) = &pointer.to {
-                starts.get(spot).copied()
-            } else {
-                None
+        let addresses = AddressMap::of(elf);
+
+        let mut wrappers = Vec::new();
+        for Header { at, magic, version } in headers(elf) {
+            let kind = match magic {
+                HIP_MAGIC => Kind::Hip,
+                CUDA_MAGIC => Kind::Cuda,
+                _ => continue,
             };
-            Wrapper { at, kind, version, pointer, fat_binary }
-        };
-        Ok(headers(elf).into_iter().map(wrapper).collect())
+            let field = Spot { offset: at.offset + POINTER_OFFSET, ..at };
+            let pointer = relocated
+                .remove(&field)
+                .unwrap_or_else(|| pointer_without_relocation(elf, &addresses, field));
+            let fat_binary = match &pointer.to {
+                Pointee::Here(spot) => fat_binary_at.get(spot).copied(),
+                _ => None,
+            };
+            wrappers.push(Wrapper { at, kind, version, pointer, fat_binary });
+        }
+        Ok(wrappers)
     }
 
     /// Where one of its fat binaries starts, if that is in a section.
     pub(crate) fn start_of(&self, fat_binary: usize) -> Option<Spot> {
         let fat_binary = &self.fat_binaries[fat_binary];
         let section = fat_binary.section?;
-        Some(Spot {
-            section,
-            offset: offset_in(&self.elf()?.sections[section].data, &fat_binary.stored)? as u64,
-        })
+        let offset = offset_in(&self.elf()?.sections[section].data, &fat_binary.stored)?;
+        Some(Spot { section, offset: offset as u64 })
     }
+}
+
+/// Only an executable at a fixed address can hold a pointer that no relocation fills in.
+fn pointer_without_relocation(elf: &Elf<'_>, addresses: &AddressMap, at: Spot) -> Pointer<'static> {
+    let to = match elf.word(at) {
+        Some(address) if elf.header.e_type == abi::ET_EXEC => addresses.pointee(address),
+        _ => Pointee::Nowhere,
+    };
+    Pointer { at, to, source: Source::Word, is_exact: true }
 }
 
 pub(super) fn has_magic(elf: &Elf<'_>, magic: u32) -> bool {
-    records(elf).iter().any(|&(_, found, _)| found == magic)
+    headers(elf).iter().any(|header| header.magic == magic)
 }
 
-/// The place, kind and version of each wrapper of a fat binary.
-fn headers(elf: &Elf<'_>) -> Vec<(Spot, Kind, u32)> {
-    let mut headers = Vec::new();
-    for (at, magic, version) in records(elf) {
-        match magic {
-            HIP_MAGIC => headers.push((at, Kind::Hip, version)),
-            CUDA_MAGIC => headers.push((at, Kind::Cuda, version)),
-            _ => {}
-        }
-    }
-    headers
+/// The place and the first two fields of a wrapper.
+struct Header {
+    at: Spot,
+    magic: u32,
+    version: u32,
 }
 
-/// The place, magic and version of each wrapper. Alignment may pad them apart.
-fn records(elf: &Elf<'_>) -> Vec<(Spot, u32, u32)> {
-    let size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
+fn headers(elf: &Elf<'_>) -> Vec<Header> {
+    let wrapper_size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
     let mut found = Vec::new();
-    for (section, held) in
-        elf.sections.iter().enumerate().filter(|(_, section)| holds_wrappers(section))
-    {
+    for (index, section) in elf.sections.iter().enumerate() {
+        if !holds_wrappers(section) {
+            continue;
+        }
         let mut offset = 0;
-        while let Some(record) = held.data.get(offset..offset + size) {
-            let [magic, version] =
-                [0, 1].map(|field| elf.endian.read_u32(record.as_chunks().0[field]));
+        while let Some(wrapper) = section.data.get(offset..offset + wrapper_size) {
+            let (fields, _) = wrapper.as_chunks();
+            let magic = elf.endian.read_u32(fields[0]);
             if matches!(magic, HIP_MAGIC | CUDA_MAGIC | KPACK_MAGIC) {
-                found.push((Spot { section, offset: offset as u64 }, magic, version));
-                offset += size;
+                let at = Spot { section: index, offset: offset as u64 };
+                found.push(Header { at, magic, version: elf.endian.read_u32(fields[1]) });
+                offset += wrapper_size;
             } else {
-                offset += 4;
+                // Alignment may pad the wrappers apart.
+                offset += size_of::<u32>();
             }
         }
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::container;
-use super::repack::{Changes, Remarks, repack};
+use super::layout::Changes;
+use super::remarks::Remarks;
+use super::repack::repack;
 use crate::edit::job::Job;
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
@@ -63,7 +65,9 @@ impl Stepwise for Compress {
             remarks.warnings.extend(inventory.left_whole(selected));
             Ok((plan, Outcome { effects, remarks }))
         })?;
-        outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
+        for outcome in &outcomes {
+            outcome.remarks.report(job);
+        }
         let has_images = outcomes.iter().any(|outcome| outcome.effects.is_selected);
         findings.extend(outcomes);
         Ok(has_images)
@@ -154,7 +158,7 @@ impl Compress {
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
     }
 
-    /// The container `stored` in the new form, unless it has that already or has no other.
+    /// Returns the container `stored` in the new form, unless it has that already or has no other.
     pub(crate) fn recompress<'a>(
         &self,
         stored: &'a [u8],
@@ -181,7 +185,7 @@ fn compressor_for(data: &[u8]) -> Option<&'static Compressor> {
 
 /// Only `prune` reaches the relocatable code that `relink` has hidden.
 fn is_prelinked(inventory: &Inventory<'_>, fat_binary: &FatBinary<'_>) -> bool {
-    let (_, name) = naming::NV_LINK_SECTIONS[0];
+    let name = naming::NV_PRELINKED_SECTION;
     let section = inventory.elf().zip(fat_binary.section);
     section.is_some_and(|(elf, index)| *elf.sections[index].name == *name.as_bytes())
 }

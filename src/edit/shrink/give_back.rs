@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::repack::Remarks;
+use super::remarks::Remarks;
 use crate::edit::{Plan, Step};
 use crate::format::elf::{Elf, Gap, Holes, Leftover, abi};
 use crate::inventory::holds_containers;

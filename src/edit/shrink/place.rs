@@ -17,6 +17,7 @@ use crate::inventory::{holds_containers, holds_finished_code};
 use crate::text::{show, show_path};
 use crate::{Result, Selection, naming};
 
+/// The suffix of a section whose fat binaries must stay within reach of the code.
 const NEAR: &str = ".near";
 /// Near fat binaries past this size leave too little of the 2 GiB to the program itself.
 const NEAR_LIMIT: u64 = 1 << 30;
@@ -54,7 +55,7 @@ impl Placement {
         if found.is_empty() {
             job.missing("a section of fat binaries that a link would load")?;
         }
-        let near: u64 = found.iter().filter(|found| found.is_near).map(|found| found.size).sum();
+
         match self {
             Self::Script(path) | Self::OnlyScript(path) => {
                 crate::output::check_holds_no_code(path)?;
@@ -64,11 +65,7 @@ impl Placement {
                     format!("write the linker script {}", show_path(path)),
                 );
             }
-            Self::LargeFlag if near > NEAR_LIMIT => job.warn(format_args!(
-                "code refers directly to {near} bytes of fat binaries, which therefore stay in its range; \
-                 the script of --linker bfd, which lld takes too, moves all but their start out of it"
-            )),
-            Self::LargeFlag => {}
+            Self::LargeFlag => warn_if_much_stays_near(job, &found),
         }
         if matches!(self, Self::OnlyScript(_)) {
             job.write_no_results();
@@ -87,109 +84,147 @@ impl Placement {
         if !elf.is_relocatable() {
             bail!("it is linked already; give the objects and archives of the link that overflows");
         }
-        let sections: Vec<_> = elf
-            .sections
-            .iter()
-            .enumerate()
-            .filter(|(_, section)| is_placed(section) && selection.has_section(&section.name))
-            .collect();
-        let used = if sections.is_empty() { HashSet::new() } else { used_by_code(elf, operands)? };
+
+        let mut sections = Vec::new();
+        for (index, section) in elf.sections.iter().enumerate() {
+            if is_placed(section) && selection.has_section(&section.name) {
+                sections.push((index, section));
+            }
+        }
+        if sections.is_empty() {
+            return Ok((plan, found));
+        }
+
+        let used = used_by_code(elf, operands)?;
         for (index, section) in sections {
-            let marked = section.name.strip_suffix(NEAR.as_bytes());
-            // nvlink finds its input by name.
-            let is_near =
-                marked.is_some() || (used.contains(&index) && holds_finished_code(section));
-            found.push(Found {
-                name: marked.unwrap_or(&section.name).to_vec(),
-                size: section.header.sh_size,
-                is_near,
-            });
-            match self {
-                _ if marked.is_some() => {}
-                Self::OnlyScript(_) if is_near => {
-                    bail!(
-                        "code refers directly to {}, so this input has to change too: give --in-place or --out-dir",
-                        section.place()
-                    )
-                }
-                _ if is_near => {
-                    plan.push(Step::RenameSection(index, [&section.name, NEAR.as_bytes()].concat()))
-                }
-                Self::LargeFlag if elf.header.e_machine != abi::EM_X86_64 => {
-                    bail!(
-                        "only x86-64 has the large-section flag; use --linker bfd, whose script lld takes too"
-                    )
-                }
-                Self::LargeFlag if !section.has_flag(SHF_X86_64_LARGE) => {
-                    plan.push(Step::AddSectionFlags(index, SHF_X86_64_LARGE))
-                }
-                _ => {}
+            let size = section.header.sh_size;
+            if let Some(name) = section.name.strip_suffix(NEAR.as_bytes()) {
+                // An earlier run has marked this section.
+                found.push(Found { name: name.to_vec(), size, is_near: true });
+                continue;
+            }
+
+            // Relocatable code is never renamed, since nvlink finds its input by name.
+            let is_near = used.contains(&index) && holds_finished_code(section);
+            found.push(Found { name: section.name.to_vec(), size, is_near });
+            if is_near {
+                plan.push(self.mark_as_near(index, section)?);
+            } else if *self == Self::LargeFlag {
+                mark_as_large(elf, index, &mut plan)?;
             }
         }
         Ok((plan, found))
+    }
+
+    fn mark_as_near<'a>(&self, index: usize, section: &Section<'_>) -> Result<Step<'a>> {
+        if matches!(self, Self::OnlyScript(_)) {
+            bail!(
+                "code refers directly to {}, so this input has to change too: give --in-place or \
+                 --out-dir",
+                section.place()
+            );
+        }
+        Ok(Step::RenameSection(index, [&section.name, NEAR.as_bytes()].concat()))
+    }
+}
+
+fn mark_as_large(elf: &Elf<'_>, index: usize, plan: &mut Plan<'_>) -> Result<()> {
+    if elf.header.e_machine != abi::EM_X86_64 {
+        bail!(
+            "only x86-64 has the large-section flag; use --linker bfd, whose script lld takes too"
+        );
+    }
+    if !elf.sections[index].has_flag(SHF_X86_64_LARGE) {
+        plan.push(Step::AddSectionFlags(index, SHF_X86_64_LARGE));
+    }
+    Ok(())
+}
+
+fn warn_if_much_stays_near(job: &mut Job<'_>, found: &[Found]) {
+    let near: u64 = found.iter().filter(|found| found.is_near).map(|found| found.size).sum();
+    if near > NEAR_LIMIT {
+        job.warn(format_args!(
+            "code refers directly to {near} bytes of fat binaries, which therefore stay in its \
+             range; the script of --linker bfd, which lld takes too, moves all but their start out \
+             of it"
+        ));
     }
 }
 
 fn is_placed(section: &Section<'_>) -> bool {
     section.has_flag(abi::SHF_ALLOC)
-        && (holds_containers(section) || *section.name == *naming::NV_LINK_SECTIONS[0].1.as_bytes())
+        && (holds_containers(section) || *section.name == *naming::NV_PRELINKED_SECTION.as_bytes())
 }
 
 fn is_code(section: &Section<'_>) -> bool {
     section.has_flag(abi::SHF_EXECINSTR)
 }
 
-/// The symbols of other objects that its instructions use.
+/// Returns the symbols of other objects that the instructions of `object` use.
 fn undefined_operands(object: &Object<'_>) -> Result<HashSet<Vec<u8>>> {
-    let pointers = object
-        .elf()
-        .filter(|elf| elf.is_relocatable())
-        .map(|elf| elf.pointers(is_code))
-        .transpose()?;
-    let names =
-        pointers.into_iter().flatten().filter(|pointer| !pointer.is_exact).filter_map(|pointer| {
-            match pointer.to {
-                Pointee::Undefined(name) => Some(name.into_owned()),
-                _ => None,
+    let mut names = HashSet::new();
+    if let Some(elf) = object.elf()
+        && elf.is_relocatable()
+    {
+        for pointer in elf.pointers(is_code)? {
+            if let Pointee::Undefined(name) = pointer.to
+                && !pointer.is_exact
+            {
+                names.insert(name.into_owned());
             }
-        });
-    Ok(names.collect())
+        }
+    }
+    Ok(names)
 }
 
-/// The sections that its own instructions use, or that define one of `operands`.
+/// Returns the sections that the instructions of `elf` use, or that define one of `operands`.
 fn used_by_code(elf: &Elf<'_>, operands: &HashSet<Vec<u8>>) -> Result<HashSet<usize>> {
-    let own = elf.pointers(is_code)?.into_iter().filter(|pointer| !pointer.is_exact);
-    let mut used: HashSet<usize> = own
-        .filter_map(
-            |pointer| if let Pointee::Here(to) = pointer.to { Some(to.section) } else { None },
-        )
-        .collect();
-    for symbol in elf
-        .symbols()?
-        .iter()
-        .filter(|symbol| !symbol.is_local() && operands.contains(&*symbol.name))
-    {
-        used.extend(if let Home::Section(home) = symbol.home { Some(home) } else { None });
+    let mut used = HashSet::new();
+    for pointer in elf.pointers(is_code)? {
+        if let Pointee::Here(to) = pointer.to
+            && !pointer.is_exact
+        {
+            used.insert(to.section);
+        }
+    }
+    for symbol in elf.symbols()? {
+        if let Home::Section(section) = symbol.home
+            && !symbol.is_local()
+            && operands.contains(&*symbol.name)
+        {
+            used.insert(section);
+        }
     }
     Ok(used)
 }
 
+/// The input sections of one name, as the link will join them.
+#[derive(Default)]
+struct OutputSection {
+    is_near: bool,
+    size: u64,
+}
+
 /// Sections with near fat binaries come first, the smallest before the others.
 fn script(found: &[Found]) -> Result<String> {
-    let mut sections: BTreeMap<&[u8], (bool, u64)> = BTreeMap::new();
-    for found in found {
-        let (is_near, size) = sections.entry(&found.name).or_default();
-        (*is_near, *size) = (*is_near || found.is_near, size.saturating_add(found.size));
+    let mut by_name: BTreeMap<&[u8], OutputSection> = BTreeMap::new();
+    for input in found {
+        let output = by_name.entry(&input.name).or_default();
+        output.is_near |= input.is_near;
+        output.size = output.size.saturating_add(input.size);
     }
-    let mut sections: Vec<_> = sections.into_iter().collect();
-    sections.sort_by_key(|&(_, (is_near, size))| (!is_near, size));
-    let mut script =
-        "/* Puts GPU code behind all other data. Link with -Wl,-T,THIS_FILE (GNU ld or lld). */\nSECTIONS\n{\n"
-            .to_owned();
+    let mut sections = Vec::from_iter(by_name);
+    sections.sort_by_key(|(_, section)| (!section.is_near, section.size));
+
+    let mut script = String::from(
+        "/* Puts GPU code behind all other data. Link with -Wl,-T,THIS_FILE (GNU ld or lld). */\n\
+         SECTIONS\n{\n",
+    );
     for (name, _) in sections {
         if !name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(byte)) {
             bail!(
-                "the section {} cannot be named in a linker script; `fatsaw rename` gives it a plain name",
+                "the section {} cannot be named in a linker script; `fatsaw rename` gives it a \
+                 plain name",
                 show(name)
             );
         }

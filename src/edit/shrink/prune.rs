@@ -1,10 +1,13 @@
 //! `prune`: keeps of each fat binary what some GPUs would load.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use super::compress::{Compress, Effects};
 use super::container;
-use super::repack::{Remarks, repack};
+use super::layout::Changes;
+use super::prune_report::{Coverage, Useless, list};
+use super::remarks::Remarks;
+use super::repack::repack;
 use crate::edit::Plan;
 use crate::edit::job::{Job, Object};
 use crate::edit::stepwise::Stepwise;
@@ -13,7 +16,6 @@ use crate::format::container::EntryEdit;
 use crate::format::elf::abi;
 use crate::inventory::{Alternatives, alternatives, unlinked_sections};
 use crate::target::Vendor;
-use crate::text::{count, show};
 use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
 
 /// Which images [`Edit::Prune`](crate::Edit::Prune) keeps.
@@ -31,29 +33,35 @@ pub struct Prune {
 }
 
 /// What pruning one member showed.
-#[derive(Default)]
 struct Outcome {
     remarks: Remarks,
     compression: Effects,
-    /// The GPUs that found an image somewhere.
-    served: BTreeSet<Target>,
-    /// For each GPU, the fat binaries without an image for it.
-    lacking: BTreeMap<Target, Vec<String>>,
-    /// For each GPU, the fat binaries whose image for it only newer releases of CUDA load.
-    doubtful: BTreeMap<Target, Vec<String>>,
-    useless: Vec<Useless>,
-    targets: BTreeSet<String>,
+    coverage: Coverage,
 }
 
-/// A fat binary without an image for any of the GPUs.
-struct Useless {
-    name: String,
-    fat_binary: usize,
-    size: u64,
-    is_emptied: bool,
+/// What goes from one member.
+struct Choice<'i> {
+    dropped: Vec<&'i Image>,
+    coverage: Coverage,
+    /// The warning about unwanted images that stay because they lie in an inner container.
+    nesting_warning: Option<String>,
 }
 
+/// The language, the triple and the target, by which clang gathers the inputs of a device link.
 type Device = (Kind, String, Target);
+
+/// Some images of one inventory, told apart by their addresses.
+struct ImageIds(HashSet<usize>);
+
+impl ImageIds {
+    fn of(images: &[&Image]) -> Self {
+        Self(images.iter().map(|&image| std::ptr::from_ref(image).addr()).collect())
+    }
+
+    fn contains(&self, image: &Image) -> bool {
+        self.0.contains(&std::ptr::from_ref(image).addr())
+    }
+}
 
 #[derive(Default)]
 pub(in crate::edit) struct Findings {
@@ -82,8 +90,10 @@ impl Stepwise for Prune {
             let inventory = Inventory::with_prelinked(&object.member)?;
             self.plan(&inventory, selection, wanted).within(|| object.member)
         })?;
-        outcomes.iter().for_each(|outcome| outcome.remarks.report(job));
-        let has_images = outcomes.iter().any(|outcome| !outcome.targets.is_empty());
+        for outcome in &outcomes {
+            outcome.remarks.report(job);
+        }
+        let has_images = outcomes.iter().any(|outcome| !outcome.coverage.targets.is_empty());
         findings.outcomes.extend(outcomes);
         Ok(has_images)
     }
@@ -93,11 +103,17 @@ impl Stepwise for Prune {
             let members = findings.outcomes.iter();
             compress.report(job, members.map(|member| (&member.compression, &member.remarks)));
         }
-        self.report_gaps(job, &findings.outcomes)
+
+        let mut coverage = Coverage::default();
+        for outcome in findings.outcomes {
+            coverage.merge(outcome.coverage);
+        }
+        coverage.report(job, &self.keep, self.allow_empty)
     }
 }
 
 impl Prune {
+    /// Returns the devices of the unlinked images that the GPUs choose from `object`.
     fn wanted_by_links(&self, object: &Object<'_>) -> Result<Vec<Device>> {
         if object.elf().is_none_or(|elf| unlinked_sections(elf).is_empty()) {
             return Ok(Vec::new());
@@ -109,79 +125,11 @@ impl Prune {
         Ok(chosen.filter(|image| is_for_clang_to_link(image)).map(device).collect())
     }
 
-    /// How many bytes less a link would load from one object.
+    /// Returns how many bytes less a link would load from one object.
     pub(crate) fn saving_in_link(&self, inventory: &Inventory<'_>) -> u64 {
-        let is_loaded = |image: &&Image| {
-            let section = inventory.elf().zip(inventory.fat_binaries[image.fat_binary].section);
-            section.is_some_and(|(elf, index)| elf.sections[index].has_flag(abi::SHF_ALLOC))
-        };
-        let (dropped, _) = self.choose(inventory, &Selection::default(), &HashSet::new());
-        dropped.into_iter().filter(is_loaded).map(|image| image.stored_size).sum()
-    }
-
-    /// The images that go.
-    fn choose<'i>(
-        &self,
-        inventory: &'i Inventory<'_>,
-        selection: &Selection,
-        wanted: &HashSet<Device>,
-    ) -> (Vec<&'i Image>, Outcome) {
-        let mut outcome = Outcome::default();
-        let mut dropped = Vec::new();
-        for set in alternatives(inventory)
-            .iter()
-            .filter(|set| set.iter().any(|image| selection.has_image(image)))
-        {
-            let targets: BTreeSet<String> = set.iter().map(|image| image.target_name()).collect();
-            let name = format!(
-                "fat binary {} of {} ({})",
-                set[0].fat_binary,
-                inventory.member,
-                list(&targets)
-            );
-            outcome.targets.extend(targets);
-            let loaded: Vec<Vec<&Image>> =
-                self.keep.iter().map(|gpu| loaded_by(gpu, set)).collect();
-            let is_useless = loaded.iter().all(Vec::is_empty);
-            for (gpu, images) in self.keep.iter().zip(&loaded) {
-                if !images.is_empty() {
-                    outcome.served.insert(gpu.clone());
-                    if gpu.needs_newer_cuda_for(images) {
-                        outcome.doubtful.entry(gpu.clone()).or_default().push(name.clone());
-                    }
-                } else if !is_useless && is_of_same_vendor(gpu, set) {
-                    outcome.lacking.entry(gpu.clone()).or_default().push(name.clone());
-                }
-            }
-            if is_useless {
-                let is_emptied = self.allow_empty
-                    && set[0].container != Container::Bare
-                    && !set.iter().any(|image| image.is_unknown_and_nested());
-                let size = set.iter().map(|image| image.stored_size).sum();
-                outcome.useless.push(Useless {
-                    name,
-                    fat_binary: set[0].fat_binary,
-                    size,
-                    is_emptied,
-                });
-                if !is_emptied {
-                    continue;
-                }
-            }
-            let stays = |image: &Image| {
-                // Twins stay together: nothing tells which of them a runtime takes.
-                loaded.iter().flatten().any(|kept| {
-                    (kept.format, &kept.triple, &kept.target)
-                        == (image.format, &image.triple, &image.target)
-                }) || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
-                    || image.is_of_unknown_entry_type()
-                    || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
-                    || !selection.has_image(image)
-            };
-            dropped.extend(set.iter().filter(|image| !stays(image)));
-        }
-        outcome.remarks.warnings.extend(inventory.spare_inner_containers(&mut dropped));
-        (dropped, outcome)
+        let dropped = self.choose(inventory, &Selection::default(), &HashSet::new()).dropped;
+        let loaded = dropped.into_iter().filter(|image| is_in_loaded_section(inventory, image));
+        loaded.map(|image| image.stored_size).sum()
     }
 
     fn plan<'a>(
@@ -190,123 +138,139 @@ impl Prune {
         selection: &Selection,
         wanted: &HashSet<Device>,
     ) -> Result<(Plan<'a>, Outcome)> {
-        let (dropped, mut outcome) = self.choose(inventory, selection, wanted);
-        let dropped: HashSet<usize> =
-            dropped.into_iter().map(|image| std::ptr::from_ref(image).addr()).collect();
-        let goes = |image: &Image| dropped.contains(&std::ptr::from_ref(image).addr());
-        let mut changes = parallel::try_map(&inventory.fat_binaries, |fat_binary| {
-            let edits: Vec<_> = fat_binary
-                .images
-                .iter()
-                .map(|image| if goes(image) { EntryEdit::Remove } else { EntryEdit::Keep })
-                .collect();
-            edits
-                .contains(&EntryEdit::Remove)
-                .then(|| container::rebuild(fat_binary, &edits))
-                .transpose()
-        })?;
+        let Choice { dropped, mut coverage, mut nesting_warning } =
+            self.choose(inventory, selection, wanted);
+        let dropped = ImageIds::of(&dropped);
+        let mut changes = rebuild_without(inventory, &dropped)?;
+
+        let mut compression = Effects::default();
         if let Some(compress) = &self.compress {
-            (changes, outcome.compression) =
-                compress.on_top_of(inventory, selection, changes, goes)?;
+            (changes, compression) =
+                compress.on_top_of(inventory, selection, changes, |it| dropped.contains(it))?;
             // Compression leaves every inner container alone, and not only those that were spared.
-            let kept = inventory.images().filter(|it| selection.has_image(it) && !goes(it));
-            outcome.remarks.warnings = Vec::from_iter(inventory.left_whole(kept));
+            let selected = inventory.images().filter(|image| selection.has_image(image));
+            nesting_warning = inventory.left_whole(selected.filter(|it| !dropped.contains(it)));
         }
+
         let (plan, mut remarks) = repack(inventory, changes)?;
-        remarks.warnings.append(&mut outcome.remarks.warnings);
-        for useless in &mut outcome.useless {
-            useless.is_emptied &= !remarks.held.contains_key(&useless.fat_binary);
-        }
-        for (index, fat_binary) in inventory
-            .fat_binaries
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !remarks.held.contains_key(index))
-        {
-            let gone = fat_binary.images.iter().filter(|image| goes(image));
-            let gone: Vec<String> = gone
-                .map(|image| format!("{} {}", image.target_name(), image.format.name()))
-                .collect();
-            if !gone.is_empty() {
-                remarks.plan.push(format!(
-                    "{}: drop {} from fat binary {index}",
-                    inventory.member,
-                    gone.join(", ")
-                ));
+        remarks.warnings.extend(nesting_warning);
+        describe_drops(inventory, &dropped, &mut remarks);
+        for useless in &mut coverage.useless {
+            if remarks.held.contains_key(&useless.fat_binary) {
+                useless.is_emptied = false;
             }
         }
-        Ok((plan, Outcome { remarks, ..outcome }))
+        Ok((plan, Outcome { remarks, compression, coverage }))
     }
 
-    fn report_gaps(&self, job: &mut Job<'_>, outcomes: &[Outcome]) -> Result<()> {
-        let targets: BTreeSet<String> =
-            outcomes.iter().flat_map(|outcome| outcome.targets.iter().cloned()).collect();
-        for gpu in &self.keep {
-            let name = show(gpu.to_string());
-            // A slip like `sm90` must not cost all the code.
-            let may_be_empty = self.allow_empty && Vendor::of("", gpu) != Vendor::Other;
-            let is_served = outcomes.iter().any(|outcome| outcome.served.contains(gpu));
-            if !is_served && !may_be_empty && !job.options.allow_missing {
-                let there = if targets.is_empty() {
-                    "no device code that fatsaw can read".to_owned()
-                } else {
-                    format!("only {}", list(&targets))
-                };
-                bail!(
-                    "no fat binary has an image that {name} would load: the inputs have {there}. \
-                     --allow-missing accepts that{}. What only `list --scan` finds cannot be pruned",
-                    if self.allow_empty {
-                        ""
-                    } else {
-                        ", and --allow-empty empties what serves no kept GPU"
-                    }
-                );
+    fn choose<'i>(
+        &self,
+        inventory: &'i Inventory<'_>,
+        selection: &Selection,
+        wanted: &HashSet<Device>,
+    ) -> Choice<'i> {
+        let mut coverage = Coverage::default();
+        let mut dropped = Vec::new();
+        for set in alternatives(inventory) {
+            if !set.iter().any(|image| selection.has_image(image)) {
+                continue;
             }
-            let lacking: Vec<&String> =
-                outcomes.iter().filter_map(|outcome| outcome.lacking.get(gpu)).flatten().collect();
-            if let Some(first) = lacking.first() {
-                job.warn(format_args!(
-                    "{name} would load nothing from {first}{}",
-                    and_others(lacking.len())
-                ));
+            let loaded = Vec::from_iter(self.keep.iter().map(|gpu| loaded_by(gpu, &set)));
+            self.note_coverage(inventory, &set, &loaded, &mut coverage);
+            if loaded.iter().all(Vec::is_empty) && !self.may_empty(&set) {
+                continue;
             }
-            let doubtful = outcomes.iter().filter_map(|outcome| outcome.doubtful.get(gpu));
-            let doubtful = Vec::from_iter(doubtful.flatten());
-            if let Some(first) = doubtful.first() {
-                job.warn(format_args!(
-                    "{name} cannot count on {first}{}: what was kept for it is another target's \
-                     code, which CUDA 12 does not accept for this Tegra GPU",
-                    and_others(doubtful.len())
-                ));
+
+            for image in set {
+                if selection.has_image(image) && !self.keeps(image, &loaded, wanted) {
+                    dropped.push(image);
+                }
             }
         }
-        let gpus = list(&self.keep.iter().map(|gpu| show(gpu.to_string())).collect());
-        for is_emptied in [true, false] {
-            let all = outcomes.iter().flat_map(|outcome| &outcome.useless);
-            let useless: Vec<&Useless> =
-                all.filter(|useless| useless.is_emptied == is_emptied).collect();
-            let Some(Useless { name, .. }) = useless.first() else { continue };
-            let bytes: u64 = useless.iter().map(|useless| useless.size).sum();
-            let fate = match (is_emptied, self.allow_empty) {
-                (true, _) => "emptied, as --allow-empty asks".to_owned(),
-                (false, true) => "left whole".to_owned(),
-                (false, false) => format!("left whole; --allow-empty drops those {bytes} bytes"),
-            };
-            job.warn(format_args!(
-                "nothing for {gpus} is in {name}{}: {fate}",
-                and_others(useless.len())
+        let nesting_warning = inventory.spare_inner_containers(&mut dropped);
+        Choice { dropped, coverage, nesting_warning }
+    }
+
+    /// `loaded` has, for each GPU that is kept, what it would load from the set of `image`.
+    fn keeps(&self, image: &Image, loaded: &[Vec<&Image>], wanted: &HashSet<Device>) -> bool {
+        loaded.iter().flatten().any(|kept| kept.is_twin_of(image))
+            || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
+            || image.is_of_unknown_entry_type()
+            || (is_for_clang_to_link(image) && wanted.contains(&device(image)))
+    }
+
+    fn may_empty(&self, set: &Alternatives<'_>) -> bool {
+        self.allow_empty
+            && set[0].container != Container::Bare
+            && !set.iter().any(|image| image.is_unknown_and_nested())
+    }
+
+    /// `loaded` has, for each GPU that is kept, what it would load from `set`.
+    fn note_coverage(
+        &self,
+        inventory: &Inventory<'_>,
+        set: &Alternatives<'_>,
+        loaded: &[Vec<&Image>],
+        coverage: &mut Coverage,
+    ) {
+        let fat_binary = set[0].fat_binary;
+        let targets = BTreeSet::from_iter(set.iter().map(|image| image.target_name()));
+        let description =
+            format!("fat binary {fat_binary} of {} ({})", inventory.member, list(&targets));
+        coverage.targets.extend(targets);
+
+        if loaded.iter().all(Vec::is_empty) {
+            let size = set.iter().map(|image| image.stored_size).sum();
+            let is_emptied = self.may_empty(set);
+            coverage.useless.push(Useless { description, fat_binary, size, is_emptied });
+            return;
+        }
+
+        for (gpu, images) in self.keep.iter().zip(loaded) {
+            if !images.is_empty() {
+                coverage.served.insert(gpu.clone());
+                if gpu.needs_newer_cuda_for(images) {
+                    coverage.doubtful.entry(gpu.clone()).or_default().push(description.clone());
+                }
+            } else if is_of_same_vendor(gpu, set) {
+                coverage.lacking.entry(gpu.clone()).or_default().push(description.clone());
+            }
+        }
+    }
+}
+
+fn rebuild_without<'a>(inventory: &Inventory<'a>, dropped: &ImageIds) -> Result<Changes<'a>> {
+    parallel::try_map(&inventory.fat_binaries, |fat_binary| {
+        let mut edits = Vec::new();
+        for image in &fat_binary.images {
+            edits.push(if dropped.contains(image) { EntryEdit::Remove } else { EntryEdit::Keep });
+        }
+        if !edits.contains(&EntryEdit::Remove) {
+            return Ok(None);
+        }
+        container::rebuild(fat_binary, &edits).map(Some)
+    })
+}
+
+/// Adds a line to the printed plan for each fat binary that loses images.
+fn describe_drops(inventory: &Inventory<'_>, dropped: &ImageIds, remarks: &mut Remarks) {
+    for (position, fat_binary) in inventory.fat_binaries.iter().enumerate() {
+        let gone = fat_binary.images.iter().filter(|image| dropped.contains(image));
+        let names = gone.map(|image| format!("{} {}", image.target_name(), image.format.name()));
+        let names = Vec::from_iter(names);
+        if !names.is_empty() && !remarks.held.contains_key(&position) {
+            remarks.plan.push(format!(
+                "{}: drop {} from fat binary {position}",
+                inventory.member,
+                names.join(", ")
             ));
         }
-        Ok(())
     }
 }
 
-fn list(names: &BTreeSet<String>) -> String {
-    Vec::from_iter(names.iter().map(String::as_str)).join(", ")
-}
-
-fn and_others(total: usize) -> String {
-    if total > 1 { format!(" or {}", count(total - 1, "other one")) } else { String::new() }
+fn is_in_loaded_section(inventory: &Inventory<'_>, image: &Image) -> bool {
+    let section = inventory.elf().zip(inventory.fat_binaries[image.fat_binary].section);
+    section.is_some_and(|(elf, index)| elf.sections[index].has_flag(abi::SHF_ALLOC))
 }
 
 fn device(image: &Image) -> Device {
@@ -322,16 +286,18 @@ fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
     set.iter().any(|image| Vendor::of(&image.triple, &image.target) == Vendor::of("", gpu))
 }
 
-/// A link may ask for LTO-IR or for machine code, so the best of each counts. So does what only
-/// some releases of CUDA would load.
+/// Returns the images of `set` that `gpu` may load. A link may ask for LTO-IR or for machine code,
+/// so the best of each counts.
 fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
     let known = set.iter().filter(|image| !image.is_of_unknown_entry_type());
     let (for_lto, others): (Vec<&Image>, Vec<&Image>) =
         known.partition(|image| image.format == Format::LtoIr);
-    let choose = |images: Vec<&'i Image>| {
-        let offers: Vec<_> = images.iter().map(|image| image.offer()).collect();
-        let certain = gpu.choose(&offers).into_iter().filter_map(|choice| choice.image);
-        certain.chain(gpu.choose_in_newer_cuda(&offers)).map(move |position| images[position])
-    };
-    choose(for_lto).chain(choose(others)).collect()
+    [best_for(gpu, &for_lto), best_for(gpu, &others)].concat()
+}
+
+/// Returns what `gpu` chooses in each of its modes, and what only some releases of CUDA would load.
+fn best_for<'i>(gpu: &Target, images: &[&'i Image]) -> Vec<&'i Image> {
+    let offers = Vec::from_iter(images.iter().map(|image| image.offer()));
+    let certain = gpu.choose(&offers).into_iter().filter_map(|choice| choice.image);
+    certain.chain(gpu.choose_in_newer_cuda(&offers)).map(|position| images[position]).collect()
 }

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::container;
+use super::remarks::Remarks;
 use super::repack::repack;
 use crate::edit::Plan;
 use crate::edit::job::Job;
-use crate::error::{Within, bail, error};
+use crate::error::{Within, bail};
 use crate::format::container::EntryEdit;
 use crate::format::kernels;
 use crate::inventory::format_of;
@@ -25,84 +26,118 @@ pub struct Replace {
     pub fat_binary: Option<usize>,
 }
 
+/// A selected image, and the position of the object that holds it.
+struct Candidate {
+    object: usize,
+    image: Image,
+}
+
 impl Replace {
     pub(in crate::edit) fn run<'a>(&self, job: &mut Job<'a>, with: &'a Input) -> Result<()> {
-        let (new, data) = (described(with)?, with.data());
-        let selection = &job.options.selection;
-        let selected = job.survey(|object| {
+        let new = describe_new_image(with)?;
+        let candidates = self.candidates(job)?;
+        if candidates.is_empty() {
+            return job.missing("an image that the selection matches");
+        }
+        let old = self.choose(&candidates, &new, &job.options.selection)?;
+
+        let outcomes = job.apply(|object| {
+            if object.position != old.object {
+                return Ok((Plan::default(), Remarks::default()));
+            }
             let inventory = Inventory::of(&object.member)?;
-            let images = inventory.images().filter(|image| self.selects(selection, image));
-            Ok(images.map(|image| (object.position, image.clone())).collect::<Vec<_>>())
+            self.plan(&inventory, &old.image, &new, with.data()).within(|| object.member)
         })?;
-        let selected: Vec<(usize, Image)> = selected.into_iter().flatten().collect();
-        let fitting: Vec<_> =
-            selected.iter().filter(|(_, old)| fits(&new, old, selection)).collect();
-        let (position, old) = match fitting[..] {
-            [one] => one,
-            [] if selected.is_empty() => return job.missing("an image that the selection matches"),
+        for remarks in outcomes {
+            remarks.report(job);
+        }
+        Ok(())
+    }
+
+    fn candidates(&self, job: &Job<'_>) -> Result<Vec<Candidate>> {
+        let selection = &job.options.selection;
+        let by_object = job.survey(|object| {
+            let mut candidates = Vec::new();
+            for image in Inventory::of(&object.member)?.images() {
+                if self.selects(selection, image) {
+                    candidates.push(Candidate { object: object.position, image: image.clone() });
+                }
+            }
+            Ok(candidates)
+        })?;
+        Ok(by_object.into_iter().flatten().collect())
+    }
+
+    /// Returns the only one of `candidates` whose place `new` can take.
+    fn choose<'c>(
+        &self,
+        candidates: &'c [Candidate],
+        new: &Image,
+        selection: &Selection,
+    ) -> Result<&'c Candidate> {
+        let fitting =
+            Vec::from_iter(candidates.iter().filter(|it| fits(new, &it.image, selection)));
+        match fitting[..] {
+            [only] => Ok(only),
             [] => bail!(
                 "{} is {} for {}, and no selected image is: there is {}",
                 show_path(&self.image),
                 new.format.name(),
                 new.target_name(),
-                some_of(selected.iter().map(|(_, image)| image))
+                describe_some(candidates.iter())
             ),
             _ => bail!(
-                "{} could be replaced: {}; choose one with --target, --member, --section or --fat-binary",
+                "{} could be replaced: {}; choose one with --target, --member, --section or \
+                 --fat-binary",
                 count(fitting.len(), "image"),
-                some_of(fitting.iter().map(|(_, image)| image))
+                describe_some(fitting.iter().copied())
             ),
-        };
-        let outcomes = job.apply(|object| {
-            if object.position != *position {
-                return Ok((Plan::default(), None));
-            }
-            let inventory = Inventory::of(&object.member)?;
-            let swap = || {
-                let fat_binary = &inventory.fat_binaries[old.fat_binary];
-                let opened = fat_binary.open()?;
-                let old_data = opened.image(old)?;
-                // A fatbin's header does not say whether its cubins are linked.
-                if format_of(&old_data) == (Format::Cubin, false) && !new.linked {
-                    bail!(
-                        "{} is relocatable, and the cubin that it would replace is finished",
-                        show_path(&self.image)
-                    );
-                }
-                let is_old =
-                    |image: &Image| (&image.range, &image.target) == (&old.range, &old.target);
-                let edits: Vec<_> = fat_binary
-                    .images
-                    .iter()
-                    .map(
-                        |image| {
-                            if is_old(image) { EntryEdit::Replace(data) } else { EntryEdit::Keep }
-                        },
-                    )
-                    .collect();
-                let mut changes = vec![None; inventory.fat_binaries.len()];
-                changes[old.fat_binary] = Some(container::rebuild(fat_binary, &edits)?);
-                let (plan, mut remarks) = repack(&inventory, changes)?;
-                if let Some(user) = remarks.held.get(&old.fat_binary) {
-                    bail!(
-                        "fat binary {} cannot change: {user}, which is no wrapper, refers to it",
-                        old.fat_binary
-                    );
-                }
-                remarks.plan.push(format!(
-                    "{}: replace the {} for {} in fat binary {}",
-                    object.member,
-                    old.format.name(),
-                    old.target_name(),
-                    old.fat_binary
-                ));
-                remarks.warnings.extend(self.lost_kernels(&old_data, data)?);
-                Ok((plan, Some(remarks)))
-            };
-            swap().within(|| object.member)
-        })?;
-        outcomes.iter().flatten().for_each(|remarks| remarks.report(job));
-        Ok(())
+        }
+    }
+
+    fn plan<'a>(
+        &self,
+        inventory: &Inventory<'a>,
+        old: &Image,
+        new: &Image,
+        new_data: &'a [u8],
+    ) -> Result<(Plan<'a>, Remarks)> {
+        let fat_binary = &inventory.fat_binaries[old.fat_binary];
+        let opened = fat_binary.open()?;
+        let old_data = opened.image(old)?;
+        // A fatbin's header does not say whether its cubins are linked.
+        let (old_format, old_needs_link) = format_of(&old_data);
+        if old_format == Format::Cubin && !old_needs_link && !new.linked {
+            bail!(
+                "{} is relocatable, and the cubin that it would replace is finished",
+                show_path(&self.image)
+            );
+        }
+
+        let mut edits = Vec::new();
+        for image in &fat_binary.images {
+            let is_old = image.range == old.range && image.target == old.target;
+            edits.push(if is_old { EntryEdit::Replace(new_data) } else { EntryEdit::Keep });
+        }
+        let mut changes = vec![None; inventory.fat_binaries.len()];
+        changes[old.fat_binary] = Some(container::rebuild(fat_binary, &edits)?);
+
+        let (plan, mut remarks) = repack(inventory, changes)?;
+        if let Some(user) = remarks.held.get(&old.fat_binary) {
+            bail!(
+                "fat binary {} cannot change: {user}, which is no wrapper, refers to it",
+                old.fat_binary
+            );
+        }
+        remarks.plan.push(format!(
+            "{}: replace the {} for {} in fat binary {}",
+            inventory.member,
+            old.format.name(),
+            old.target_name(),
+            old.fat_binary
+        ));
+        remarks.warnings.extend(self.lost_kernels(&old_data, new_data)?);
+        Ok((plan, remarks))
     }
 
     fn selects(&self, selection: &Selection, image: &Image) -> bool {
@@ -110,77 +145,76 @@ impl Replace {
             && self.fat_binary.is_none_or(|wanted| wanted == image.fat_binary)
     }
 
-    /// The host still registers them.
+    /// Returns a warning if `new` lacks kernels of `old`, since the host still registers them.
     fn lost_kernels(&self, old: &[u8], new: &[u8]) -> Result<Option<String>> {
-        let kept: HashSet<Vec<u8>> = kernels::read(new)
-            .within(|| show_path(&self.image))?
-            .into_iter()
-            .map(|kernel| kernel.name)
-            .collect();
-        // A damaged image is a good one to replace.
+        let new_kernels = kernels::read(new).within(|| show_path(&self.image))?;
+        let kept: HashSet<Vec<u8>> = new_kernels.into_iter().map(|kernel| kernel.name).collect();
+        // Damage in the old image is no error, since it is a good reason to replace it.
         let mut lost = kernels::read(old).unwrap_or_default();
         lost.retain(|kernel| !kept.contains(&kernel.name));
-        Ok(lost.first().map(|first| {
-            let (image, kernels) = (show_path(&self.image), count(lost.len(), "kernel"));
-            format!(
-                "{image} lacks {kernels} of the old image, such as {}; launching one will fail",
-                demangle(&first.name)
-            )
-        }))
+
+        let Some(first) = lost.first() else { return Ok(None) };
+        Ok(Some(format!(
+            "{} lacks {} of the old image, such as {}; launching one will fail",
+            show_path(&self.image),
+            count(lost.len(), "kernel"),
+            demangle(&first.name)
+        )))
     }
 }
 
-fn described(with: &Input) -> Result<Image> {
-    let not_an_image = || {
-        error!(
-            "{} is no single device image; `fatsaw extract` takes images out of containers",
-            show_path(with.path())
-        )
-    };
-    let [member] = with.members()?[..] else { return Err(not_an_image()) };
-    let inventory = Inventory::of(&member)?;
-    match inventory.images().next() {
-        Some(image) if image.container == Container::Bare && member.name.is_none() => {
-            Ok(image.clone())
-        }
-        _ => Err(not_an_image()),
+fn describe_new_image(input: &Input) -> Result<Image> {
+    if let [member] = input.members()?[..]
+        && let Some(image) = Inventory::of(&member)?.images().next()
+        && image.container == Container::Bare
+        && member.name.is_none()
+    {
+        return Ok(image.clone());
     }
+    bail!(
+        "{} is no single device image; `fatsaw extract` takes images out of containers",
+        show_path(input.path())
+    );
 }
 
 fn fits(new: &Image, old: &Image, selection: &Selection) -> bool {
-    let (theirs, ours) = (old.target.processor(), new.target.processor());
-    let has_same_target = match new.format {
-        _ if !new.names_processor() => true,
-        // A cubin's header does not show every suffix, and plain code suits them all.
-        Format::Cubin => theirs == ours || theirs.strip_suffix(['a', 'f']) == Some(ours),
-        // Code for either mode can stand in for code for one, if the user names that one.
-        _ => {
-            new.target == old.target
-                || (new.target.covers(&old.target)
-                    && (!selection.targets.is_empty() || new.format == Format::Bitcode))
-        }
-    };
+    // Where only a header describes `old`, it may be relocatable although it counts as linked.
     let has_same_state = new.linked == old.linked
         || new.format == Format::Ptx
         || (old.container.header_decides_format() && !new.linked);
-    new.format == old.format && has_same_target && has_same_state
+    new.format == old.format && has_same_state && has_fitting_target(new, old, selection)
 }
 
-fn some_of<'i>(images: impl Iterator<Item = &'i Image>) -> String {
-    const MOST: usize = 4;
-    let name = |image: &Image| {
-        let state = if image.linked { "" } else { "unlinked " };
-        format!(
-            "{state}{} for {} in fat binary {} of {}",
+fn has_fitting_target(new: &Image, old: &Image, selection: &Selection) -> bool {
+    if !new.names_processor() {
+        return true;
+    }
+    if new.format == Format::Cubin {
+        // A cubin's header does not show every suffix, and plain code suits them all.
+        let (old, new) = (old.target.processor(), new.target.processor());
+        return old == new || old.strip_suffix(['a', 'f']) == Some(new);
+    }
+    // Code for either mode can stand in for code for one, if the user names that one.
+    let may_stand_in = !selection.targets.is_empty() || new.format == Format::Bitcode;
+    new.target == old.target || (may_stand_in && new.target.covers(&old.target))
+}
+
+/// Lists the first few of `candidates` for a message.
+fn describe_some<'c>(mut candidates: impl Iterator<Item = &'c Candidate>) -> String {
+    const MOST_NAMED: usize = 4;
+    let mut names = Vec::new();
+    for Candidate { image, .. } in candidates.by_ref().take(MOST_NAMED) {
+        names.push(format!(
+            "{}{} for {} in fat binary {} of {}",
+            if image.linked { "" } else { "unlinked " },
             image.format.name(),
             image.target_name(),
             image.fat_binary,
             image.place()
-        )
-    };
-    let mut names: Vec<String> = images.take(MOST + 1).map(name).collect();
-    if let Some(last) = names.get_mut(MOST) {
-        "and more".clone_into(last);
+        ));
+    }
+    if candidates.next().is_some() {
+        names.push("and more".to_owned());
     }
     names.join(", ")
 }

@@ -1,0 +1,131 @@
+//! Tells the user of `prune` which GPUs find no code, and which fat binaries serve no GPU.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::edit::job::Job;
+use crate::error::bail;
+use crate::target::Vendor;
+use crate::text::{count, show};
+use crate::{Result, Target};
+
+/// How well the selected fat binaries serve the GPUs that are kept. Fat binaries are given by their
+/// descriptions.
+#[derive(Default)]
+pub(super) struct Coverage {
+    /// The targets of all images.
+    pub targets: BTreeSet<String>,
+    /// The GPUs that found an image somewhere.
+    pub served: BTreeSet<Target>,
+    /// For each GPU, the fat binaries without an image for it.
+    pub lacking: BTreeMap<Target, Vec<String>>,
+    /// For each GPU, the fat binaries whose image for it only newer releases of CUDA load.
+    pub doubtful: BTreeMap<Target, Vec<String>>,
+    pub useless: Vec<Useless>,
+}
+
+/// A fat binary without an image for any of the GPUs.
+pub(super) struct Useless {
+    pub description: String,
+    /// Its position among those of its member.
+    pub fat_binary: usize,
+    pub size: u64,
+    pub is_emptied: bool,
+}
+
+impl Coverage {
+    /// Adds the coverage of a later member.
+    pub fn merge(&mut self, other: Self) {
+        self.targets.extend(other.targets);
+        self.served.extend(other.served);
+        for (gpu, fat_binaries) in other.lacking {
+            self.lacking.entry(gpu).or_default().extend(fat_binaries);
+        }
+        for (gpu, fat_binaries) in other.doubtful {
+            self.doubtful.entry(gpu).or_default().extend(fat_binaries);
+        }
+        self.useless.extend(other.useless);
+    }
+
+    pub fn report(&self, job: &mut Job<'_>, gpus: &[Target], allow_empty: bool) -> Result<()> {
+        for gpu in gpus {
+            if !job.options.allow_missing {
+                self.check_is_served(gpu, allow_empty)?;
+            }
+            self.warn_of_gaps(job, gpu);
+        }
+        for is_emptied in [true, false] {
+            self.warn_of_useless(job, gpus, is_emptied, allow_empty);
+        }
+        Ok(())
+    }
+
+    fn check_is_served(&self, gpu: &Target, allow_empty: bool) -> Result<()> {
+        // A slip like `sm90` must not cost all the code, so the GPU has to be of a known vendor.
+        let may_be_empty = allow_empty && Vendor::of("", gpu) != Vendor::Other;
+        if may_be_empty || self.served.contains(gpu) {
+            return Ok(());
+        }
+
+        let present = if self.targets.is_empty() {
+            "no device code that fatsaw can read".to_owned()
+        } else {
+            format!("only {}", list(&self.targets))
+        };
+        let hint =
+            if allow_empty { "" } else { ", and --allow-empty empties what serves no kept GPU" };
+        bail!(
+            "no fat binary has an image that {} would load: the inputs have {present}. \
+             --allow-missing accepts that{hint}. What only `list --scan` finds cannot be pruned",
+            show(gpu.to_string())
+        );
+    }
+
+    fn warn_of_gaps(&self, job: &mut Job<'_>, gpu: &Target) {
+        let name = show(gpu.to_string());
+        if let Some([first, others @ ..]) = self.lacking.get(gpu).map(Vec::as_slice) {
+            let others = or_others(others.len());
+            job.warn(format_args!("{name} would load nothing from {first}{others}"));
+        }
+        if let Some([first, others @ ..]) = self.doubtful.get(gpu).map(Vec::as_slice) {
+            let others = or_others(others.len());
+            job.warn(format_args!(
+                "{name} cannot count on {first}{others}: what was kept for it is another target's \
+                 code, which CUDA 12 does not accept for this Tegra GPU"
+            ));
+        }
+    }
+
+    /// Warns of the useless fat binaries that were emptied, or else of those that were not.
+    fn warn_of_useless(
+        &self,
+        job: &mut Job<'_>,
+        gpus: &[Target],
+        is_emptied: bool,
+        allow_empty: bool,
+    ) {
+        let useless = Vec::from_iter(self.useless.iter().filter(|it| it.is_emptied == is_emptied));
+        let [first, others @ ..] = &useless[..] else { return };
+        let result = if is_emptied {
+            "emptied, as --allow-empty asks".to_owned()
+        } else if allow_empty {
+            "left whole".to_owned()
+        } else {
+            let bytes: u64 = useless.iter().map(|useless| useless.size).sum();
+            format!("left whole; --allow-empty drops those {bytes} bytes")
+        };
+        job.warn(format_args!(
+            "nothing for {} is in {}{}: {result}",
+            list(&gpus.iter().map(|gpu| show(gpu.to_string())).collect()),
+            first.description,
+            or_others(others.len())
+        ));
+    }
+}
+
+pub(super) fn list(names: &BTreeSet<String>) -> String {
+    Vec::from_iter(names.iter().map(String::as_str)).join(", ")
+}
+
+fn or_others(others: usize) -> String {
+    if others == 0 { String::new() } else { format!(" or {}", count(others, "other one")) }
+}

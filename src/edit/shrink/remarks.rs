@@ -1,0 +1,25 @@
+//! What an edit has to tell the user about one member.
+
+use std::collections::BTreeMap;
+
+use crate::edit::job::Job;
+
+#[derive(Default)]
+pub(super) struct Remarks {
+    /// The positions of the fat binaries that could not change, each with what uses it.
+    pub held: BTreeMap<usize, String>,
+    /// These lines are shown only in a dry run.
+    pub plan: Vec<String>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Remarks {
+    pub fn report(&self, job: &mut Job<'_>) {
+        if job.options.destination.is_none() {
+            job.report.plan.extend_from_slice(&self.plan);
+        }
+        job.report.notes.extend_from_slice(&self.notes);
+        job.report.warnings.extend_from_slice(&self.warnings);
+    }
+}
