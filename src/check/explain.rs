@@ -122,9 +122,9 @@ fn is_link_input(path: &Path) -> bool {
     match Magic::of(&data) {
         // One byte of `e_type` is zero, whichever order the two are in.
         Magic::Elf => data.get(16..18).is_some_and(|it| u16::from(it[0] | it[1]) == abi::ET_REL.0),
-        magic => {
-            matches!(magic, Magic::Archive | Magic::Bitcode | Magic::Container(Container::Bundle))
-        }
+        // An rdc object that was compiled with -flto is a bundle.
+        Magic::Container(Container::Bundle | Container::CompressedBundle) => true,
+        magic => matches!(magic, Magic::Archive | Magic::Bitcode),
     }
 }
 

@@ -1,5 +1,5 @@
-//! The MessagePack of an AMD code object's metadata, as a stream of `rmp`'s tokens. No tree is built,
-//! so that deep nesting costs no stack and a value can be copied as its bytes.
+//! The MessagePack of an AMD code object's metadata, as a stream of `rmp`'s tokens. No tree is
+//! built, so that deep nesting costs no stack and a value can be copied as its bytes.
 
 use std::collections::BTreeMap;
 

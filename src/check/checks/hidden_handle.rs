@@ -104,7 +104,7 @@ fn handles_left_undefined(
          same objects. Clang takes the handle for defined, and the host link then misses it",
         subject(objects.iter().map(|object| object.part), NEEDS)
     );
-    let lines = link.log.errors_with(naming::FIRST_HIP_NAMES[1]);
+    let lines = link.log.errors_with(naming::HIP_HANDLE);
     let finding = Finding::error(Code::HiddenHandle, message)
         .about(&handles)
         .about(objects.iter().map(|object| object.wants))

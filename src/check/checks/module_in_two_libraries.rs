@@ -16,7 +16,7 @@ use crate::check::model::process::{Process, Unit};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
-use crate::naming::{FIRST_HIP_NAMES, NV_WRAPPER, Role};
+use crate::naming::{HIP_FAT_BINARY, NV_WRAPPER, Role};
 use crate::text::show;
 
 const CODE: Code = Code::ModuleInTwoLibraries;
@@ -158,7 +158,7 @@ fn hip_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, names: &[&[u8]]) -> Finding {
     );
     let advice = format!(
         "Put each object into one device link only, or hide {}* in both with a version script.",
-        FIRST_HIP_NAMES[0]
+        HIP_FAT_BINARY
     );
     Finding::warning(CODE, message)
         .about(names)

@@ -9,7 +9,6 @@ use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
 use crate::check::{Code, Finding, fix};
 use crate::format::archive::THIN_MAGIC;
-use crate::format::container::Container;
 use crate::format::{Magic, bytes};
 use crate::inventory::Host;
 use crate::text::show_path;
@@ -125,7 +124,7 @@ fn compare<'p>(file: &File<'p>, index: &Index<'p>) -> Differences<'p> {
 /// Archivers differ on device code, and on host bitcode that lies in a bundle.
 fn is_indexed_alike_by_all_archivers(part: &Part<'_>) -> bool {
     !matches!(part.inventory.host, Host::None)
-        && Magic::of(part.member.data) != Magic::Container(Container::Bundle)
+        && !matches!(Magic::of(part.member.data), Magic::Container(_))
         && !part.is_linked()
 }
 

@@ -8,7 +8,7 @@ use crate::check::model::{Model, SavedList};
 use crate::check::request::Request;
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
-use crate::naming::NV_LINK_SECTIONS;
+use crate::naming::NV_PRELINKED_SECTION;
 use crate::text::{count, show, show_path};
 use crate::{Image, package};
 
@@ -73,8 +73,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
 }
 
 fn is_kept_input(image: &Image) -> bool {
-    let (_, after_relink) = NV_LINK_SECTIONS[0];
-    image.section.as_ref().is_some_and(|section| section.starts_with(after_relink))
+    image.section.as_ref().is_some_and(|section| section.starts_with(NV_PRELINKED_SECTION))
 }
 
 fn compare(actual: &[Entry<'_>], expected: &[Entry<'_>]) -> Surplus {

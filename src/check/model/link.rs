@@ -195,5 +195,5 @@ impl<'p> Link<'p> {
 }
 
 fn is_clangs_fat_binary_name(name: &[u8]) -> bool {
-    name.starts_with(naming::FIRST_HIP_NAMES[0].as_bytes())
+    name.starts_with(naming::HIP_FAT_BINARY.as_bytes())
 }

@@ -108,11 +108,15 @@ fn of_code_object(elf: &Elf<'_>) -> Result<Vec<Loss>> {
         return Ok(losses);
     }
 
+    // Clang makes a local kernel of each file's constructors.
+    let locals = statics.iter().filter(|symbol| symbol.is_local());
+    let local_names: HashSet<&[u8]> = locals.map(|symbol| &*symbol.name).collect();
     let mut without_descriptor = Vec::new();
     for kernel in kernels::described_by_metadata(elf)? {
         let descriptor = [&kernel.name, DESCRIPTOR_SUFFIX].concat();
-        if !in_statics.contains(&*descriptor) || is_finished && !in_dynamics.contains(&*descriptor)
-        {
+        let must_be_exported = is_finished && !local_names.contains(&*descriptor);
+        let is_exported = in_dynamics.contains(&*descriptor);
+        if !in_statics.contains(&*descriptor) || (must_be_exported && !is_exported) {
             without_descriptor.push(kernel.name);
         }
     }

@@ -12,7 +12,6 @@ pub(super) mod device_links;
 pub(super) mod device_runtimes;
 mod exports;
 mod gaps;
-mod host_references;
 mod identity;
 pub(super) mod images;
 mod inputs;

@@ -39,7 +39,7 @@ pub(in crate::check) fn registration_function(id: &[u8]) -> Vec<u8> {
 }
 
 fn listed_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
-    let (list_name, _) = naming::NV_LINK_SECTIONS[1];
+    let list_name = naming::NV_MODULE_ID_SECTION;
     let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
     let lists = sections.filter(move |section| section.name.starts_with(list_name.as_bytes()));
     lists.flat_map(|section| section.data.split(|&byte| byte == 0)).filter(|id| !id.is_empty())

@@ -2,9 +2,9 @@
 //! the kernels and variables that its host code uses, it drops what those do not reach.
 
 use super::device_links::Module;
-use super::host_references::{lists_of, patterns_of};
 use super::link::Link;
 use crate::Format;
+use crate::inventory::registration::host_references::{lists_of, patterns_of};
 
 /// What becomes of the kernels and variables that no host code is seen to use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,8 +19,9 @@ impl UnusedCode {
     /// do lists that are all empty.
     pub fn in_link(link: &Link<'_>) -> Self {
         let mut unlisted = link.offered.clone();
-        unlisted.retain(|part| lists_of(part).next().is_none());
-        let has_references = link.offered.iter().any(|part| patterns_of(part).next().is_some());
+        unlisted.retain(|part| part.inventory.elf().is_none_or(|elf| lists_of(elf).count() == 0));
+        let objects = link.offered.iter().filter_map(|part| part.inventory.elf());
+        let has_references = objects.flat_map(patterns_of).next().is_some();
 
         let has_device_link = link.command.links_device_code;
         if has_device_link && unlisted.iter().any(|part| !part.is_in_archive()) {

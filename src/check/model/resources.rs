@@ -8,11 +8,11 @@ use std::collections::{HashMap, HashSet};
 pub(in crate::check) use super::calls::Route;
 use super::calls::{Calls, LinkedCode};
 use super::device_links::{Module, TargetLink};
-use super::host_references::HostReferences;
 use super::part::Part;
 use crate::device_graph::{Graph, NodeId};
 use crate::format::bitcode::{CONSTANT_ADDRESS_SPACE, Entity, Global, Linkage};
 use crate::format::cubin::Cubin;
+use crate::inventory::registration::host_references::HostReferences;
 use crate::{Format, parallel};
 
 const KIB: u64 = 1024;
@@ -108,7 +108,8 @@ impl Resources {
             }
         }
 
-        let host = LazyCell::new(|| HostReferences::of(parts));
+        let host =
+            LazyCell::new(|| HostReferences::of(parts.iter().filter_map(|it| it.inventory.elf())));
         for link in links {
             let code = LinkedCode { link, cubins: &cubins };
             let survey = Survey {

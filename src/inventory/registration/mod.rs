@@ -5,6 +5,7 @@
 
 mod entries;
 mod host_code;
+pub(crate) mod host_references;
 mod nvcc_stubs;
 mod openmp;
 mod registrar;
@@ -15,7 +16,7 @@ mod wrappers;
 
 pub(crate) use self::entries::Entries;
 pub(crate) use self::host_code::HostCode;
-pub(crate) use self::nvcc_stubs::{HOST_REFERENCE_SECTIONS, is_prelinked};
+pub(crate) use self::nvcc_stubs::is_prelinked;
 pub(crate) use self::registrar::{Registrar, Route, VariableSizes};
 pub(crate) use self::sizes::MANAGED_SUFFIX;
 pub(crate) use self::view::{Location, Name};

@@ -4,22 +4,24 @@ use std::collections::{BTreeSet, HashMap};
 
 use memchr::memmem;
 
-use super::part::Part;
-use crate::format::elf::Section;
-use crate::inventory::registration::HOST_REFERENCE_SECTIONS;
+use crate::format::elf::{Elf, Section};
+
+/// How the names begin of the six sections in which nvcc lists the kernels, variables and constants
+/// that host code uses. nvlink drops the others.
+const HOST_REFERENCE_SECTIONS: &[u8] = b".nvHR";
 
 /// The names that host code uses. nvcc writes a `*` for each part of a name that it leaves open.
 #[derive(Default)]
-pub(super) struct HostReferences<'p> {
+pub(crate) struct HostReferences<'p> {
     /// What follows the start of each pattern, by the text in front of its first `*`.
     by_start: HashMap<&'p [u8], BTreeSet<&'p [u8]>>,
     start_lengths: BTreeSet<usize>,
 }
 
 impl<'p> HostReferences<'p> {
-    pub fn of(parts: &[&'p Part<'p>]) -> Self {
+    pub fn of(files: impl IntoIterator<Item = &'p Elf<'p>>) -> Self {
         let mut all = Self::default();
-        for pattern in parts.iter().flat_map(|part| patterns_of(part)) {
+        for pattern in files.into_iter().flat_map(patterns_of) {
             let length = memchr::memchr(b'*', pattern).unwrap_or(pattern.len());
             let (start, rest) = pattern.split_at(length);
             all.by_start.entry(start).or_default().insert(rest);
@@ -48,12 +50,22 @@ fn matches(pattern: &[u8], mut text: &[u8]) -> bool {
     text.ends_with(last)
 }
 
-pub(super) fn lists_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p Section<'p>> {
-    let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
-    sections.filter(|section| section.name.starts_with(HOST_REFERENCE_SECTIONS))
+pub(crate) fn lists_of<'p>(elf: &'p Elf<'p>) -> impl Iterator<Item = &'p Section<'p>> {
+    elf.sections.iter().filter(|section| section.name.starts_with(HOST_REFERENCE_SECTIONS))
 }
 
-pub(super) fn patterns_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
-    let patterns = lists_of(part).flat_map(|list| list.data.split(|&byte| byte == 0));
+pub(crate) fn patterns_of<'p>(elf: &'p Elf<'p>) -> impl Iterator<Item = &'p [u8]> {
+    let patterns = lists_of(elf).flat_map(|list| list.data.split(|&byte| byte == 0));
     patterns.filter(|pattern| !pattern.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_part_of_a_name() {
+        assert!(matches(b"*", b"IiEvPT_") && matches(b"*4step*Pi", b"2ns4stepEPi"));
+        assert!(!matches(b"*4step*Pi", b"2ns4stepEPf") && !matches(b"", b"v"));
+    }
 }
