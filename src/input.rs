@@ -18,6 +18,8 @@ use crate::text::{raw, show, show_path};
 /// Smaller files are read: a thin archive may have more members than a process may have mappings.
 const SMALLEST_MAPPED_FILE: u64 = 64 << 10;
 
+const VERBS_FOR_PACKAGES: &str = "`list`, `verify`, `diff`, `prune` and `compress`";
+
 /// The contents of a file.
 pub(crate) enum Contents {
     Mapped(Mapping),
@@ -117,6 +119,11 @@ impl Input {
             };
         let contents = if path == Path::new("-") {
             Contents::read(&mut std::io::stdin())
+        } else if path.is_dir() {
+            bail!(
+                "it is a folder; {VERBS_FOR_PACKAGES} take any folder, and `relink` takes one from \
+                 `extract --host`; name the files in it instead"
+            );
         } else {
             Contents::of_any(&path)
         };
@@ -185,6 +192,11 @@ impl Input {
     }
 }
 
+pub(crate) fn is_zip(head: &[u8]) -> bool {
+    // The second is a zip file without entries.
+    head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
+}
+
 fn check_format(data: &[u8], is_whole_file: bool) -> Result<()> {
     match Magic::of(data) {
         Magic::LinkerScript => bail!(
@@ -192,6 +204,10 @@ fn check_format(data: &[u8], is_whole_file: bool) -> Result<()> {
              instead"
         ),
         Magic::Unknown if data.is_empty() => bail!("the file is empty"),
+        Magic::Unknown if is_whole_file && is_zip(data) => bail!(
+            "it is a wheel or another zip file, which only {VERBS_FOR_PACKAGES} take, and only by \
+             its path; unpack it, and name the files in it instead"
+        ),
         // A part of a file passes, because a URI may name an image of any format.
         Magic::Unknown if is_whole_file => {
             bail!("it is no ELF file, archive, bitcode, offload container or device image")

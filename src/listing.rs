@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use self::saved::SavedListing;
 use crate::package::{self, FileCode, Form, Package, PackageCode, PackageSummary, PackagedFile};
+use crate::target::PresentTargets;
 use crate::text::raw;
 use crate::{
     Error, Image, Inventory, Kernel, Member, OffloadSection, OffloadSymbol, Result, Selection,
@@ -75,6 +76,11 @@ pub struct ListedImage {
 impl Listing {
     /// Lists files, folders and wheels. After one that fails, the rest are still listed.
     pub fn of(paths: &[PathBuf], options: &Options) -> Self {
+        Self::with_notes(paths, options).0
+    }
+
+    /// Like [`Self::of`], with a note on each selected target that is misspelt.
+    pub fn with_notes(paths: &[PathBuf], options: &Options) -> (Self, Vec<String>) {
         let mut listing = Self::empty(options);
         let mut packages = Vec::new();
         for path in paths {
@@ -83,8 +89,10 @@ impl Listing {
                 Err(error) => listing.errors.push(error),
             }
         }
-        listing.add_packages(&packages, options);
-        listing
+        let present = listing.add_packages(&packages, options);
+        let targets = options.selection.targets.iter();
+        let misspelt = targets.filter_map(|target| present.check_spelling(target).err());
+        (listing, misspelt.map(|error| error.to_string()).collect())
     }
 
     /// Lists one file, folder or wheel.
@@ -103,23 +111,26 @@ impl Listing {
         }
     }
 
-    fn add_packages(&mut self, packages: &[Package], options: &Options) {
+    fn add_packages(&mut self, packages: &[Package], options: &Options) -> PresentTargets {
         let files = Vec::from_iter(packages.iter().flat_map(|package| &package.files));
         let listings =
             package::few_at_a_time("reading", &files, |it| Self::with_code_of(it, options));
 
+        let mut present = PresentTargets::default();
         let mut listings = listings.into_iter();
         for package in packages {
             self.errors.extend_from_slice(&package.errors);
             let mut files = Vec::new();
-            for (listing, code) in listings.by_ref().take(package.files.len()) {
+            for (listing, mut code) in listings.by_ref().take(package.files.len()) {
                 self.append(listing);
+                present.merge(std::mem::take(&mut code.present));
                 files.push(code);
             }
             if package.form != Form::File {
                 self.packages.push(PackageCode { package, files }.summary(&options.selection));
             }
         }
+        present
     }
 
     fn append(&mut self, other: Self) {
@@ -131,8 +142,9 @@ impl Listing {
         append_if_listed(&mut self.kernels, other.kernels);
     }
 
-    pub(crate) fn of_file(file: &PackagedFile, options: &Options) -> Self {
-        Self::with_code_of(file, options).0
+    pub(crate) fn of_file(file: &PackagedFile, options: &Options) -> (Self, PresentTargets) {
+        let (listing, code) = Self::with_code_of(file, options);
+        (listing, code.present)
     }
 
     fn with_code_of(file: &PackagedFile, options: &Options) -> (Self, FileCode) {
@@ -175,6 +187,7 @@ impl Listing {
         if options.scan {
             inventory = inventory.scanned()?;
         }
+        code.present.merge(PresentTargets::of(inventory.images().map(Image::offer)));
         if file.name_in_package().is_some() {
             code.add_member(file, &inventory, &[], selection);
         }

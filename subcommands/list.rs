@@ -103,7 +103,8 @@ impl Arguments {
             symbols: self.symbols,
             kernels: self.kernels || self.by == Some(By::Kernel),
         };
-        let mut listing = Listing::of(&self.files, &options);
+        let (mut listing, notes) = Listing::with_notes(&self.files, &options);
+        notes.iter().for_each(render::note);
         render::unsupported(&listing.unsupported);
         note_images_without_kernels(&listing);
 

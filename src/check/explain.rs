@@ -8,7 +8,7 @@ use super::command::defaults;
 use super::command::line::{DeviceLink, Item, Line, Named};
 use super::command::log::Log;
 use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, Part, pull};
-use super::{Options, Report, engine, target_names};
+use super::{Options, Report, engine};
 use crate::error::bail;
 use crate::format::Magic;
 use crate::format::container::Container;
@@ -37,7 +37,7 @@ pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) ->
     let parts = model::read_parts(&inputs, &mut unreadable);
     defaults::fill_in(&mut line, &parts, &mentions);
     let mut notes = std::mem::take(&mut line.notes);
-    target_names::check(options, &Vec::from_iter(parts.iter().flat_map(Part::all_images)))?;
+    options.check_target_names(parts.iter().flat_map(Part::all_images))?;
     let members_in_log = if has_only_logged_inputs { Some(&log.members) } else { None };
     let pulled = pull::pull(&parts, &mentions, &line, members_in_log);
     if pulled.has_no_roots {

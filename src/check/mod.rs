@@ -21,7 +21,6 @@ mod relink_fix;
 mod relink_output;
 mod report;
 mod request;
-mod target_names;
 mod verdict;
 mod verify;
 mod wording;

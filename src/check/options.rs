@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::Code;
-use crate::{Selection, Target};
+use crate::target::PresentTargets;
+use crate::{Image, Result, Selection, Target};
 
 /// What to check beyond what is always checked. The default asks for nothing.
 ///
@@ -35,4 +36,15 @@ pub struct Options {
     /// does not matter.
     #[doc(hidden)]
     pub shuffle_seed: Option<u64>,
+}
+
+impl Options {
+    pub(super) fn check_target_names<'i>(
+        &self,
+        images: impl Iterator<Item = &'i Image>,
+    ) -> Result<()> {
+        let present = PresentTargets::of(images.map(Image::offer));
+        let named = [&self.required_targets, &self.forbidden_targets, &self.selection.targets];
+        named.into_iter().flatten().try_for_each(|target| present.check_spelling(target))
+    }
 }

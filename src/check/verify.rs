@@ -6,9 +6,10 @@ use super::command::line::Line;
 use super::command::log::Log;
 use super::file_links::links_of;
 use super::model::{self, Model, Part};
-use super::{Options, Report, engine, packaged, target_names};
+use super::{Options, Report, engine, packaged};
 use crate::error::bail;
 use crate::package::{Form, Package};
+use crate::text::show_path;
 use crate::{Error, Input, Result, output};
 
 /// Checks objects, archives, shared libraries, executables and bare containers, and the folders and
@@ -43,8 +44,7 @@ pub(super) fn verify_inputs(
     let parts = model::read_parts(inputs, &mut unreadable);
 
     let packaged_images = packages.iter().flat_map(|it| &it.files).flat_map(|file| &file.images);
-    let images = Vec::from_iter(parts.iter().flat_map(Part::all_images).chain(packaged_images));
-    target_names::check(options, &images)?;
+    options.check_target_names(parts.iter().flat_map(Part::all_images).chain(packaged_images))?;
 
     let (line, log) = (Line::default(), Log::default());
     let model = Model {
@@ -71,6 +71,13 @@ pub(super) fn verify_inputs(
 
     let mut report = Report::merged([engine::judge(&model, Vec::new()), of_packaged_files]);
     report.packages = packages.iter().map(|package| package.summary(selection)).collect();
+    for code in packages.iter().filter(|code| code.has_no_device_code(selection)) {
+        let path = show_path(&code.package.path);
+        let selected = if selection.is_everything() { "" } else { " that the selection matches" };
+        report.notes.push(format!(
+            "{path} has no device code{selected}, so the checks that passed say nothing about it"
+        ));
+    }
     if options.deny_skipped {
         report.deny_skipped_checks(&options.allowed);
     }

@@ -37,10 +37,15 @@ pub struct Options {
 pub fn diff(old: &Path, new: &Path, options: &Options) -> Result<Report> {
     let (old, new) = (Source::open(old)?, Source::open(new)?);
     let with_kernels = !options.skips_kernels && old.has_kernels() && new.has_kernels();
-    let old = old.read(&options.selection, with_kernels);
-    let new = new.read(&options.selection, with_kernels);
+    let mut old = old.read(&options.selection, with_kernels);
+    let mut new = new.read(&options.selection, with_kernels);
 
     // A misspelt target must not pass for two equal releases.
+    let mut present = std::mem::take(&mut old.present);
+    present.merge(std::mem::take(&mut new.present));
+    for target in &options.selection.targets {
+        present.check_spelling(target)?;
+    }
     if !options.selection.is_everything() && old.is_empty() && new.is_empty() {
         bail!("the selection matches no device code in either release");
     }

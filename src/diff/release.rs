@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Amount, Side};
 use crate::listing::{self, ListedImage, Listing};
 use crate::package::{self, Form, Package, PackagedFile};
+use crate::target::PresentTargets;
 use crate::text::raw;
 use crate::{Kernel, Unsupported};
 
@@ -21,6 +22,8 @@ pub(super) struct Release {
     pub may_lack_files: bool,
     /// The files that have, or may have, selected device code.
     pub files: Vec<ListedFile>,
+    /// Its targets, selected or not.
+    pub present: PresentTargets,
     pub problems: Vec<String>,
 }
 
@@ -47,8 +50,9 @@ impl Release {
 
         let listings =
             package::few_at_a_time("reading", &package.files, |it| Listing::of_file(it, options));
-        for (file, listing) in package.files.iter().zip(listings) {
+        for (file, (listing, present)) in package.files.iter().zip(listings) {
             release.add(file, listing);
+            release.present.merge(present);
         }
         release
     }

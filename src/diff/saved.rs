@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::release::{ListedFile, Release};
 use crate::listing::{ListedImage, SavedListing};
+use crate::target::PresentTargets;
 use crate::text::show;
 use crate::{Kernel, Selection};
 
@@ -21,6 +22,7 @@ pub(super) fn release(
         path: path.to_owned(),
         is_package: listing.images.iter().any(|it| it.path_in_package.is_some()),
         lacks_kernels: listing.kernels.is_none(),
+        present: PresentTargets::of(listing.images.iter().map(|it| it.image.offer())),
         ..Release::default()
     };
     let root = only_root(&listing.images).unwrap_or_default().to_owned();

@@ -234,6 +234,12 @@ impl<E: Stepwise> PackageEdit<'_, E> {
             after = file.metadata().within(|| show_path(&item.path))?.len();
             write(Body::File(&file))?;
         }
+        if after > before {
+            self.report.warnings.push(format!(
+                "{} grows from {before} to {after} bytes; a wheel is a compressed file already",
+                show_path(&item.path)
+            ));
+        }
 
         // The sizes of the wheel are reported only if those of a file in it are.
         if self.report.sizes.len() > sizes_so_far {

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Form, Package, PackagedFile};
 use crate::inventory::served::{ServedGpu, ServedGpus};
 use crate::inventory::{FatBinary, Host};
+use crate::target::PresentTargets;
 use crate::text::{raw, show_path};
 use crate::{Container, Format, Image, Inventory, Kind, Selection};
 
@@ -43,6 +44,8 @@ pub(crate) struct FileCode {
     pub name: String,
     /// The selected images, and those that are left out only for their targets.
     pub images: Vec<Image>,
+    /// The targets of all images of the selected members. Only a listing fills this in.
+    pub present: PresentTargets,
     pub duty: Duty,
     served: ServedGpus,
     /// Some of the images are in ordinary data sections.

@@ -25,6 +25,7 @@ pub use self::names::without_version;
 use self::wheel::Wheel;
 use crate::error::{Within, error};
 use crate::format::{Magic, bitcode, bundle, ptx};
+use crate::input::is_zip;
 use crate::manifest::{ExtractedImage, Manifest};
 use crate::progress::Progress;
 use crate::text::show_path;
@@ -198,9 +199,7 @@ pub(crate) fn few_at_a_time<'f, F: Sync, T: Send>(
 fn form_of(path: &Path) -> Form {
     if path.is_dir() {
         if manifest::is_in(path) { Form::ExtractedFolder } else { Form::Folder }
-    } else if path.is_file()
-        && File::open(path).and_then(head_of).is_ok_and(|it| wheel::is_zip(&it))
-    {
+    } else if path.is_file() && File::open(path).and_then(head_of).is_ok_and(|it| is_zip(&it)) {
         Form::Wheel
     } else {
         Form::File

@@ -26,11 +26,6 @@ pub(crate) struct Wheel {
     archive: ZipArchive<SharedFile>,
 }
 
-pub(super) fn is_zip(head: &[u8]) -> bool {
-    // The second is a zip file without entries.
-    head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
-}
-
 impl Wheel {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).within(|| "cannot read it")?;

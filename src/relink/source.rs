@@ -75,7 +75,7 @@ pub(super) struct DeviceModule<'a> {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() {
+        if path.join(manifest::FILE_NAME).exists() {
             Folder::open(path).map(Self::Folder)
         } else {
             Input::open(path).map(Self::File)

@@ -3,6 +3,7 @@
 
 pub(crate) mod amd;
 mod choice;
+mod names;
 pub(crate) mod nvidia;
 mod spelling;
 
@@ -13,6 +14,7 @@ use regex::RegexSet;
 
 use self::amd::MODES;
 pub(crate) use self::choice::Offer;
+pub(crate) use self::names::PresentTargets;
 use self::nvidia::Architecture;
 
 /// A processor, with the features that code for it requires to be on or off.
@@ -57,6 +59,10 @@ impl Target {
         if image.is_portable { !self.is_real_only } else { !self.is_virtual() }
     }
 
+    pub(crate) fn is_real_only(&self) -> bool {
+        self.is_real_only
+    }
+
     pub(crate) fn is_virtual(&self) -> bool {
         self.processor.starts_with("compute_")
     }
@@ -91,6 +97,14 @@ impl Target {
         let amd = amd::PROCESSORS.iter().filter(|processor| !processor.is_generic());
         let amd = amd.map(|processor| Self::from_input(processor.name));
         amd.chain(nvidia::GPUS.iter().map(nvidia::Gpu::target))
+    }
+
+    /// Whether its processor is in one of the vendors' tables.
+    fn is_in_tables(&self) -> bool {
+        match Architecture::parse(&self.processor) {
+            Some(it) => nvidia::GPUS.iter().any(|gpu| gpu.capability == it.capability),
+            None => amd::Processor::named(&self.processor).is_some(),
+        }
     }
 
     /// Whether it is shaped like the name of a GPU, present or future, or like a triple.

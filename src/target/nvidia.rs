@@ -10,7 +10,7 @@ type Release = (u32, u32);
 
 pub(super) struct Gpu {
     /// Ten times the compute capability, as in `sm_90`.
-    capability: u32,
+    pub capability: u32,
     /// The guide promises no binary compatibility between a Tegra GPU and any other.
     is_tegra: bool,
     /// The first release whose nvcc compiles for it, and the first that no longer does.

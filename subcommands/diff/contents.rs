@@ -1,6 +1,6 @@
 //! What a comparison tells its reader, on a terminal and in Markdown alike.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fatsaw::diff::{
     Amount, Change, FileChange, KernelChange, KernelChangeKind, KernelState, Report, Side,
@@ -101,8 +101,7 @@ fn verdict(report: &Report) -> String {
 fn counts(report: &Report) -> String {
     let mut counts = Vec::new();
     for (change, verb) in [(Change::Removed, "removed"), (Change::Added, "added")] {
-        let targets = report.targets.iter().filter(|it| it.change == change).count();
-        counts.push((targets, "target", verb));
+        counts.push((formats_by_target(&report.targets, change).len(), "target", verb));
     }
     for change in [Change::Removed, Change::Added, Change::Changed] {
         let files = report.files.iter().filter(|it| it.change == change).count();
@@ -115,6 +114,15 @@ fn counts(report: &Report) -> String {
     let phrases =
         counts.iter().map(|(number, noun, verb)| format!("{} {verb}", count(*number, noun)));
     Vec::from_iter(phrases).join(", ")
+}
+
+/// A target has one row for each format, such as its cubins and its PTX.
+fn formats_by_target(rows: &[TargetChange], change: Change) -> BTreeMap<&str, BTreeSet<&str>> {
+    let mut formats: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for row in rows.iter().filter(|row| row.change == change) {
+        formats.entry(row.target.as_str()).or_default().insert(row.format);
+    }
+    formats
 }
 
 fn sizes(old: u64, new: u64) -> String {
@@ -184,13 +192,16 @@ fn file_row(file: &FileChange) -> [Cell; 7] {
 fn details(file: &FileChange) -> String {
     let mut details = Vec::new();
     for (change, verb) in [(Change::Removed, "lost"), (Change::Added, "gained")] {
-        let targets = file.targets.iter().filter(|it| it.change == change);
-        let names = BTreeSet::from_iter(targets.map(|it| match it.format {
-            "cubin" | "code-object" => it.target.clone(),
-            format => format!("{} {format}", it.target),
-        }));
+        let mut names = Vec::new();
+        for (target, formats) in formats_by_target(&file.targets, change) {
+            names.push(match Vec::from_iter(formats).as_slice() {
+                ["cubin" | "code-object"] => target.to_owned(),
+                [format] => format!("{target} {format}"),
+                formats => format!("{target} ({})", formats.join(" and ")),
+            });
+        }
         if !names.is_empty() {
-            details.push(format!("{verb} {}", Vec::from_iter(names).join(", ")));
+            details.push(format!("{verb} {}", names.join(", ")));
         }
     }
 

@@ -194,10 +194,13 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
     );
     let mut details = Vec::new();
     if let [only] = unserved {
-        message += &format!(", which has code for {}", targets_of(only.set));
+        let has = missing_ptx(gpu, only.set);
+        let has = has.unwrap_or_else(|| format!("code for {}", targets_of(only.set.images(), gpu)));
+        message += &format!(", which has {has}");
     } else {
         for Unserved { set, .. } in unserved {
-            details.push(format!("{} has {}", set.label(), targets_of(set)));
+            let has = missing_ptx(gpu, set).unwrap_or_else(|| targets_of(set.images(), gpu));
+            details.push(format!("{} has {has}", set.label()));
         }
     }
 
@@ -211,9 +214,10 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
     let parts = Vec::from_iter(unserved.iter().map(|it| it.set.part));
     let finding = Finding::error(Code::MissingTarget, message).with_details(details);
     let finding = finding.at("holds", parts.clone());
+    let other_vendor = advice_on_other_vendor(link, gpu, unserved);
     let gpu = show(gpu.to_string().replace("-real", ""));
     if !link.command.links_device_code || !unserved[0].set.is_link_input {
-        return finding.advise(format!("Compile these for {gpu} too."));
+        return finding.advise(format!("Compile these for {gpu} too.{other_vendor}"));
     }
     if link.line.has_default_target() && link.options.required_targets.is_empty() {
         return finding.advise(format!(
@@ -226,7 +230,48 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
     ))
 }
 
-fn targets_of(set: &ImageSet<'_>) -> String {
-    let targets = BTreeSet::from_iter(set.images().map(Image::target_name));
+/// Each file is judged alone, so a package with files for both vendors fails for every GPU.
+fn advice_on_other_vendor(
+    link: &Link<'_>,
+    gpu: &Target,
+    unserved: &[Unserved<'_, '_>],
+) -> &'static str {
+    let vendors: HashSet<Vendor> =
+        unserved.iter().flat_map(|it| vendors_of(&selected(link, it.set))).collect();
+    let has_only = |vendor| vendors == HashSet::from([vendor]);
+    if !link.options.required_targets.contains(gpu) {
+        return "";
+    }
+    match Vendor::of("", gpu) {
+        Vendor::Amd if has_only(Vendor::Nvidia) => {
+            " If other files have the code for AMD's GPUs, check only those, with --kind hip."
+        }
+        Vendor::Nvidia if has_only(Vendor::Amd) => {
+            " If other files have the code for NVIDIA's GPUs, check only those, with --kind cuda."
+        }
+        _ => "",
+    }
+}
+
+/// Says what `set` has instead, if `gpu` asks for PTX.
+fn missing_ptx(gpu: &Target, set: &ImageSet<'_>) -> Option<String> {
+    if !gpu.is_virtual() {
+        return None;
+    }
+    let ptx = Vec::from_iter(set.images().filter(|image| image.format == Format::Ptx));
+    Some(if ptx.is_empty() {
+        format!("no PTX, only code for {}", targets_of(set.images(), gpu))
+    } else {
+        format!("no PTX for it, only PTX for {}", targets_of(ptx.into_iter(), gpu))
+    })
+}
+
+/// PTX is marked if `gpu` refuses it, or else the list might seem to have what `gpu` lacks.
+fn targets_of<'i>(images: impl Iterator<Item = &'i Image>, gpu: &Target) -> String {
+    let mut targets = BTreeSet::new();
+    for image in images {
+        let form = if gpu.is_real_only() && image.format == Format::Ptx { " as PTX" } else { "" };
+        targets.insert(image.target_name() + form);
+    }
     if targets.is_empty() { "nothing".to_owned() } else { Vec::from_iter(targets).join(", ") }
 }

@@ -15,7 +15,7 @@ use crate::error::{Within, bail};
 use crate::format::container::EntryEdit;
 use crate::format::elf::abi;
 use crate::inventory::{Alternatives, alternatives, unlinked_sections};
-use crate::target::Vendor;
+use crate::target::{PresentTargets, Vendor};
 use crate::{Container, Format, Image, Inventory, Kind, Result, Selection, Target, parallel};
 
 /// Which images [`Edit::Prune`](crate::Edit::Prune) keeps.
@@ -140,6 +140,7 @@ impl Prune {
     ) -> Result<(Plan<'a>, Outcome)> {
         let Choice { dropped, mut coverage, mut nesting_warning } =
             self.choose(inventory, selection, wanted);
+        coverage.present = PresentTargets::of(inventory.images().map(Image::offer));
         let dropped = ImageIds::of(&dropped);
         let mut changes = rebuild_without(inventory, &dropped)?;
 
@@ -229,6 +230,9 @@ impl Prune {
         for (gpu, images) in self.keep.iter().zip(loaded) {
             if !images.is_empty() {
                 coverage.served.insert(gpu.clone());
+                for mode in gpu.unserved_modes(set).into_iter().filter(|mode| mode != gpu) {
+                    coverage.lacking_modes.entry(mode).or_default().push(description.clone());
+                }
                 if gpu.needs_newer_cuda_for(images) {
                     coverage.doubtful.entry(gpu.clone()).or_default().push(description.clone());
                 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::edit::job::Job;
 use crate::error::bail;
-use crate::target::Vendor;
+use crate::target::PresentTargets;
 use crate::text::{count, show};
 use crate::{Result, Target};
 
@@ -14,10 +14,14 @@ use crate::{Result, Target};
 pub(super) struct Coverage {
     /// The targets of all images.
     pub targets: BTreeSet<String>,
+    /// The targets of the fat binaries that are not selected, too.
+    pub present: PresentTargets,
     /// The GPUs that found an image somewhere.
     pub served: BTreeSet<Target>,
     /// For each GPU, the fat binaries without an image for it.
     pub lacking: BTreeMap<Target, Vec<String>>,
+    /// For each mode of a GPU, the fat binaries that serve that GPU only in other modes.
+    pub lacking_modes: BTreeMap<Target, Vec<String>>,
     /// For each GPU, the fat binaries whose image for it only newer releases of CUDA load.
     pub doubtful: BTreeMap<Target, Vec<String>>,
     pub useless: Vec<Useless>,
@@ -36,9 +40,13 @@ impl Coverage {
     /// Adds the coverage of a later member.
     pub fn merge(&mut self, other: Self) {
         self.targets.extend(other.targets);
+        self.present.merge(other.present);
         self.served.extend(other.served);
         for (gpu, fat_binaries) in other.lacking {
             self.lacking.entry(gpu).or_default().extend(fat_binaries);
+        }
+        for (mode, fat_binaries) in other.lacking_modes {
+            self.lacking_modes.entry(mode).or_default().extend(fat_binaries);
         }
         for (gpu, fat_binaries) in other.doubtful {
             self.doubtful.entry(gpu).or_default().extend(fat_binaries);
@@ -49,20 +57,35 @@ impl Coverage {
     pub fn report(&self, job: &mut Job<'_>, gpus: &[Target], allow_empty: bool) -> Result<()> {
         for gpu in gpus {
             if !job.options.allow_missing {
-                self.check_is_served(gpu, allow_empty)?;
+                self.check_name(gpu, allow_empty)?;
+                if !allow_empty {
+                    self.check_is_served(gpu)?;
+                }
             }
             self.warn_of_gaps(job, gpu);
         }
+        self.warn_of_lacking_modes(job);
         for is_emptied in [true, false] {
             self.warn_of_useless(job, gpus, is_emptied, allow_empty);
         }
         Ok(())
     }
 
-    fn check_is_served(&self, gpu: &Target, allow_empty: bool) -> Result<()> {
-        // A slip like `sm90` must not cost all the code, so the GPU has to be of a known vendor.
-        let may_be_empty = allow_empty && Vendor::of("", gpu) != Vendor::Other;
-        if may_be_empty || self.served.contains(gpu) {
+    /// With `--allow-empty`, a slip like `gfx980` would cost all the code.
+    fn check_name(&self, gpu: &Target, allow_empty: bool) -> Result<()> {
+        let checked = if allow_empty {
+            self.present.check_is_known(gpu)
+        } else {
+            self.present.check_spelling(gpu)
+        };
+        if let Err(error) = checked {
+            bail!("{error} If the name is right, add --allow-missing");
+        }
+        Ok(())
+    }
+
+    fn check_is_served(&self, gpu: &Target) -> Result<()> {
+        if self.served.contains(gpu) {
             return Ok(());
         }
 
@@ -71,11 +94,10 @@ impl Coverage {
         } else {
             format!("only {}", list(&self.targets))
         };
-        let hint =
-            if allow_empty { "" } else { ", and --allow-empty empties what serves no kept GPU" };
         bail!(
             "no fat binary has an image that {} would load: the inputs have {present}. \
-             --allow-missing accepts that{hint}. What only `list --scan` finds cannot be pruned",
+             --allow-missing accepts that, and --allow-empty empties what serves no kept GPU. \
+             What only `list --scan` finds cannot be pruned",
             show(gpu.to_string())
         );
     }
@@ -91,6 +113,18 @@ impl Coverage {
             job.warn(format_args!(
                 "{name} cannot count on {first}{others}: what was kept for it is another target's \
                  code, which CUDA 12 does not accept for this Tegra GPU"
+            ));
+        }
+    }
+
+    fn warn_of_lacking_modes(&self, job: &mut Job<'_>) {
+        for (mode, fat_binaries) in &self.lacking_modes {
+            let [first, others @ ..] = &fat_binaries[..] else { continue };
+            job.warn(format_args!(
+                "{} would load nothing from {first}{}: the input has code for that GPU only in \
+                 another mode",
+                show(mode.to_string()),
+                or_others(others.len())
             ));
         }
     }

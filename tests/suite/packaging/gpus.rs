@@ -18,7 +18,7 @@ fn write_ptx(sandbox: &Sandbox, architecture: &str) -> String {
 }
 
 /// Makes a finished fatbin of `images`, in which `sm_90` is a cubin and `compute_90` is PTX.
-fn write_fatbin(sandbox: &Sandbox, name: &str, images: &str) {
+pub(super) fn write_fatbin(sandbox: &Sandbox, name: &str, images: &str) {
     let mut fatbinary = cuda_12(sandbox, "fatbinary").args(&format!("-64 --create={name}"));
     for image in images.split(' ') {
         let (form, number) = image.split_once('_').unwrap();

@@ -4,6 +4,7 @@ mod diff;
 mod editing;
 mod gpus;
 mod kpack;
+mod mistakes;
 mod nested;
 mod terminal;
 mod trees;
