@@ -9,7 +9,7 @@ use std::sync::mpsc;
 
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::{head_of, may_hold_device_code};
+use super::head::{head_of, may_hold_device_code};
 use crate::error::error;
 use crate::progress::Progress;
 use crate::text::show_path;

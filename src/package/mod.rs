@@ -5,6 +5,7 @@
 
 mod code;
 mod folder;
+mod head;
 mod names;
 pub(crate) mod new_folder;
 pub(crate) mod new_wheel;
@@ -14,17 +15,17 @@ pub(crate) mod work;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::code::PackageSummary;
 pub(crate) use self::code::{Duty, FileCode, PackageCode};
 use self::code::{LooseSet, SetInMember};
+use self::head::{head_of, may_hold_device_code};
 pub use self::names::without_version;
 use self::wheel::Wheel;
 use crate::error::{Within, error};
-use crate::format::{Magic, bitcode, bundle, ptx};
+use crate::format::Magic;
 use crate::input::is_zip;
 use crate::manifest::{ExtractedImage, Manifest};
 use crate::progress::Progress;
@@ -33,7 +34,6 @@ use crate::{Error, Input, Member, Result, manifest, parallel};
 
 /// Each open file of a wheel takes its inflated size in the temporary folder.
 const MOST_OPEN_FILES: usize = 8;
-const LONGEST_MAGIC_NUMBER: usize = bundle::MAGIC.len();
 
 /// One argument of a verb.
 pub struct Package {
@@ -204,28 +204,4 @@ fn form_of(path: &Path) -> Form {
     } else {
         Form::File
     }
-}
-
-/// Returns as much of a file's start as tells its format.
-fn head_of(file: impl Read) -> std::io::Result<Vec<u8>> {
-    let mut head = Vec::with_capacity(Magic::TELLING_BYTES);
-    file.take(Magic::TELLING_BYTES as u64).read_to_end(&mut head)?;
-    Ok(head)
-}
-
-/// Files for other systems, such as the Windows launchers in many wheels, are not ours to judge.
-fn may_hold_device_code(head: &[u8]) -> bool {
-    // Most files of an installation are text, and telling kinds of text apart is slow.
-    match Magic::of(&head[..head.len().min(LONGEST_MAGIC_NUMBER)]) {
-        Magic::Unknown | Magic::LinkerScript | Magic::Ptx => is_ptx(head),
-        Magic::Foreign(_) => false,
-        // The compiler's library `libdevice.10.bc`, which is in every CUDA toolkit, is this old.
-        Magic::Bitcode => !bitcode::predates_string_tables(head),
-        _ => true,
-    }
-}
-
-/// Source code that quotes PTX is no PTX, whose first directive must be `.version`.
-fn is_ptx(head: &[u8]) -> bool {
-    ptx::starts_with_version(head) && Magic::of(head) == Magic::Ptx
 }

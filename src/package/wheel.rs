@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use zip::ZipArchive;
 
-use super::{head_of, may_hold_device_code};
+use super::head::{head_of, may_hold_device_code};
 use crate::error::{Within, bail};
 use crate::format::archive::THIN_MAGIC;
 use crate::input::Contents;

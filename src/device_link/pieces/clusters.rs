@@ -7,7 +7,8 @@
 
 use std::collections::HashMap;
 
-use super::{Tie, is_data, is_only_declared};
+use super::nodes::{is_data, is_only_declared};
+use super::tie::Tie;
 use crate::device_graph::{DisjointSets, Graph, NodeId, NodeMap, Reason};
 use crate::format::bitcode::Entity;
 

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::{is_data, is_only_declared, source_name};
+use super::nodes::{is_data, is_only_declared, source_name};
 use crate::device_graph::{Graph, ModuleId, NodeId, NodeMap, Walker};
 use crate::format::bitcode::{Entity, Form, Kept, Linkage, Visibility, symbol_name};
 

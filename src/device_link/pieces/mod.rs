@@ -7,7 +7,9 @@
 mod clusters;
 mod contents;
 mod cost;
+mod nodes;
 mod partition;
+mod tie;
 
 use std::collections::BTreeSet;
 
@@ -15,8 +17,10 @@ use self::clusters::clusters_of;
 pub(crate) use self::contents::Contents;
 use self::contents::contents_of;
 use self::cost::Costs;
+use self::nodes::source_name;
 use self::partition::partition;
-use crate::device_graph::{Graph, ModuleId, NodeId, Reason, Scope};
+pub(crate) use self::tie::Tie;
+use crate::device_graph::{Graph, NodeId, Reason, Scope};
 use crate::format::bitcode::{Entity, Module};
 use crate::format::open_ends::OpenEnd;
 
@@ -38,15 +42,6 @@ pub(crate) struct Piece<'f> {
     pub cost: u64,
     /// What keeps it from being smaller.
     pub ties: Vec<Tie<'f>>,
-}
-
-/// Why the kernels or variables `from` and `to` are in one piece.
-#[derive(Clone, Copy)]
-pub(crate) struct Tie<'f> {
-    pub reason: Reason,
-    pub symbol: &'f [u8],
-    pub from: &'f [u8],
-    pub to: &'f [u8],
 }
 
 impl<'f> Plan<'f> {
@@ -124,23 +119,4 @@ fn obstacle<'f>(graph: &Graph<'f>) -> Option<Tie<'f>> {
         let file = source_name(graph, module);
         Some(Tie { reason: Reason::Unreadable, symbol: cause.as_bytes(), from: file, to: file })
     })
-}
-
-/// Whether `definition` is a variable that outlives a launch, or an alias of one.
-fn is_data(graph: &Graph<'_>, definition: NodeId) -> bool {
-    let referent = graph.referent(definition).map(|referent| graph.global(referent));
-    referent.is_some_and(|it| it.is_variable() && !it.is_shared_memory() && !it.is_builtin())
-}
-
-/// Whether `node` is a definition of which all pieces but its owner need only a declaration.
-fn is_only_declared(graph: &Graph<'_>, node: NodeId) -> bool {
-    let global = graph.global(node);
-    // LLVM has no way to show the optimiser an alias without emitting it.
-    let is_opaque = global.is_state() || global.entity == Entity::Alias;
-    is_opaque && graph.prevails(node) && is_data(graph, node)
-}
-
-/// The name of a module's source file. Its folder is left out, as it differs between checkouts.
-fn source_name<'f>(graph: &Graph<'f>, module: ModuleId) -> &'f [u8] {
-    graph.facts(module).source_file.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }

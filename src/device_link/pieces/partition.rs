@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use super::clusters::Cluster;
 use super::cost::Costs;
-use super::{Tie, is_only_declared, source_name};
+use super::nodes::{is_only_declared, source_name};
+use super::tie::Tie;
 use crate::device_graph::{Graph, NodeId, Reason, Walker};
 
 /// All pieces together may cost this many hundredths of one link. The estimate is rough, and the

@@ -1,0 +1,23 @@
+//! What all phases of the plan ask about a node of the device graph.
+
+use crate::device_graph::{Graph, ModuleId, NodeId};
+use crate::format::bitcode::Entity;
+
+/// Whether `definition` is a variable that outlives a launch, or an alias of one.
+pub(super) fn is_data(graph: &Graph<'_>, definition: NodeId) -> bool {
+    let referent = graph.referent(definition).map(|referent| graph.global(referent));
+    referent.is_some_and(|it| it.is_variable() && !it.is_shared_memory() && !it.is_builtin())
+}
+
+/// Whether `node` is a definition of which all pieces but its owner need only a declaration.
+pub(super) fn is_only_declared(graph: &Graph<'_>, node: NodeId) -> bool {
+    let global = graph.global(node);
+    // LLVM has no way to show the optimiser an alias without emitting it.
+    let is_opaque = global.is_state() || global.entity == Entity::Alias;
+    is_opaque && graph.prevails(node) && is_data(graph, node)
+}
+
+/// The name of a module's source file. Its folder is left out, as it differs between checkouts.
+pub(super) fn source_name<'f>(graph: &Graph<'f>, module: ModuleId) -> &'f [u8] {
+    graph.facts(module).source_file.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
