@@ -13,8 +13,11 @@ use crate::target::PresentTargets;
 use crate::text::raw;
 use crate::{
     Error, Image, Inventory, Kernel, Member, OffloadSection, OffloadSymbol, Result, Selection,
-    Unsupported,
+    Unsupported, parallel,
 };
+
+/// This many keep all cores busy, and their inventories take little memory.
+const MEMBERS_AT_A_TIME: usize = 512;
 
 /// What to list beside the images. The default asks for nothing more.
 #[derive(Default)]
@@ -163,13 +166,16 @@ impl Listing {
         code: &mut FileCode,
     ) -> Result<()> {
         let input = file.open()?;
-        let members = input.members()?;
+        let mut members = input.members()?;
         if file.is_for_other_system(&members) {
             return Ok(());
         }
-        for member in members.iter().filter(|member| options.selection.has_member(member)) {
-            if let Err(error) = self.add_member(file, member, options, code) {
-                self.errors.push(error);
+        members.retain(|member| options.selection.has_member(member));
+        for batch in members.chunks(MEMBERS_AT_A_TIME) {
+            for read in parallel::map(batch, |member| ReadMember::of(member, options)) {
+                if let Err(error) = read.and_then(|it| self.add_member(file, it, options, code)) {
+                    self.errors.push(error);
+                }
             }
         }
         Ok(())
@@ -178,22 +184,19 @@ impl Listing {
     fn add_member(
         &mut self,
         file: &PackagedFile,
-        member: &Member<'_>,
+        ReadMember { inventory, versions }: ReadMember<'_>,
         options: &Options,
         code: &mut FileCode,
     ) -> Result<()> {
         let selection = &options.selection;
-        let mut inventory = Inventory::of(member)?;
-        if options.scan {
-            inventory = inventory.scanned()?;
-        }
         code.present.merge(PresentTargets::of(inventory.images().map(Image::offer)));
         if file.name_in_package().is_some() {
             code.add_member(file, &inventory, &[], selection);
         }
 
         self.unsupported.extend(inventory.unsupported());
-        for (image, code_object_version) in inventory.code_object_versions(selection)? {
+        let images = inventory.images().filter(|image| selection.has_image(image));
+        for (image, code_object_version) in images.zip(versions?) {
             let has_uri = options.uris && !file.is_in_wheel();
             self.images.push(ListedImage {
                 image: image.clone(),
@@ -212,6 +215,25 @@ impl Listing {
             kernels.extend(inventory.kernels(selection)?);
         }
         Ok(())
+    }
+}
+
+/// What takes long to find out about a member, and so is done on all cores.
+struct ReadMember<'a> {
+    inventory: Inventory<'a>,
+    /// The code object version of each selected image.
+    versions: Result<Vec<Option<u64>>>,
+}
+
+impl<'a> ReadMember<'a> {
+    fn of(member: &Member<'a>, options: &Options) -> Result<Self> {
+        let mut inventory = Inventory::of(member)?;
+        if options.scan {
+            inventory = inventory.scanned()?;
+        }
+        let images = inventory.code_object_versions(&options.selection);
+        let versions = images.map(|images| images.into_iter().map(|(_, it)| it).collect());
+        Ok(Self { inventory, versions })
     }
 }
 

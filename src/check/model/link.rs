@@ -117,7 +117,12 @@ impl<'p> Link<'p> {
     /// the host link leaves out.
     pub fn modules(&self) -> &Modules<'p> {
         self.modules.get_or_init(|| {
-            let scope = Scope::new(self.offered.clone());
+            let wider_scope;
+            let mut scope = &self.scope;
+            if scope.parts.len() < self.offered.len() {
+                wider_scope = Scope::new(self.offered.clone());
+                scope = &wider_scope;
+            }
             let waiting: HashSet<_> = scope.waiting.iter().map(|waiting| waiting.part).collect();
             let linked: HashSet<_> = scope.device_linked.iter().map(|&(part, _)| part).collect();
             let mut pending = self.offered.clone();
