@@ -66,7 +66,8 @@ impl Progress {
             && shown.is_none()
             && let Ok(style) = ProgressStyle::with_template(&format!("{template}, {{elapsed}}"))
         {
-            let (painted, (sender, receiver)) = (bar.clone().with_style(style), mpsc::channel());
+            let painted = bar.clone().with_style(style);
+            let (sender, receiver) = mpsc::channel();
             if let Ok(thread) = thread::Builder::new().spawn(move || paint(&painted, &receiver)) {
                 painter = Some((sender, thread));
                 *shown = Some(bar.clone());

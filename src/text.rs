@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use itertools::Itertools;
+
 /// `name` for a terminal: control characters and bytes that are not UTF-8 become `\xNN`.
 pub fn show(name: impl AsRef<[u8]>) -> String {
     escape(name.as_ref(), is_control)
@@ -117,6 +119,19 @@ pub(crate) fn release_in(text: &str) -> Option<&str> {
 /// `1 image`, `2 images`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Returns `a, b and c`, and counts the items past the first `most`. A repeated item counts once.
+pub(crate) fn listed_up_to(most: usize, items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).unique());
+    if items.len() > most {
+        let more = items.len() - most;
+        items.splice(most.., [format!("{more} more")]);
+    }
+    match items.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
 }
 
 #[cfg(test)]

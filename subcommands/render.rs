@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::stream::{IS_TERMINAL, TERMINAL_WIDTH};
 pub use self::stream::{print, wants_colour};
-pub use self::table::Table;
+pub use self::table::{Table, shortened};
 use crate::status::Status;
 
 /// The colours of labels, by their ANSI codes.

@@ -31,7 +31,6 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
     // Run each check by itself.
     let mut findings = Vec::new();
     let mut notes_by_code = BTreeMap::new();
-    let mut codes_run = HashSet::new();
     for row in rows_to_run(model) {
         let mut verdict = run(row, model);
         if gate_of(row, model).is_some() && !model.is_one_link {
@@ -42,8 +41,8 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
         findings.extend(unchecked_request(row, &skipped, model));
         report.skipped.extend(skipped);
         notes_by_code.insert(row.code, verdict.notes);
-        codes_run.insert(row.code);
     }
+    let codes_run = HashSet::from_iter(notes_by_code.keys().copied());
     report.notes.extend(notes_by_code.into_values().flatten());
     findings.sort_by_key(|finding| finding.code);
     report.skipped.sort_by_key(|skipped| skipped.code);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::command::known_messages::KnownMessage;
-use super::command::log::{self, Complaint};
+use super::command::log::{self, Complaint, SymbolFault};
 use super::model::Link;
 use super::near_miss::{Side, Tracing};
 use super::symbol_findings::{known_symbol, request_for_inputs};
@@ -43,34 +43,32 @@ pub(super) fn account_for<'l>(
 ) -> Unexplained<'l> {
     let explanations = Explanations::of(shown.iter().chain(hidden));
     let shown_by_checks = shown.len();
+    let lacks_near_misses = Vec::from_iter(shown.iter().map(|it| it.near_misses.is_empty()));
     let mut unexplained = Unexplained::default();
     let mut known_lines: Vec<(&KnownMessage, Vec<&str>)> = Vec::new();
     let mut seen = HashSet::new();
 
     for error in link.log.errors.iter().filter(|error| error.complaint != Complaint::FollowUp) {
         let is_quoted = explanations.quoted_lines.contains(&error.line);
-        let is_duplicate = matches!(error.complaint, Complaint::Duplicate(_));
         match &error.complaint {
-            Complaint::Duplicate(symbol) | Complaint::Undefined(symbol)
-                if seen.insert(&error.complaint) =>
-            {
-                let trace =
-                    if is_duplicate { Tracing::of_duplicate } else { Tracing::of_undefined };
-                let tracing = trace(link, symbol, side_of(&error.line, link));
+            &Complaint::Symbol(fault, ref symbol) if seen.insert(&error.complaint) => {
+                let side = side_of(&error.line, link);
+                let tracing = match fault {
+                    SymbolFault::Duplicate => Tracing::of_duplicate(link, symbol, side),
+                    SymbolFault::Undefined => Tracing::of_undefined(link, symbol, side),
+                };
                 let mut spellings =
                     [log::without_spaces(symbol)].into_iter().chain(tracing.name.map(raw));
                 let explained_by = spellings.find_map(|it| explanations.symbols.get(&it).copied());
                 if let Some(position) = explained_by {
-                    if position < shown_by_checks && shown[position].near_misses.is_empty() {
-                        shown[position].near_misses = tracing.near_misses();
+                    if lacks_near_misses.get(position) == Some(&true) {
+                        shown[position].near_misses.extend(tracing.near_misses());
                     }
-                } else if !is_quoted && !explanations.has_cause_of(symbol, is_duplicate) {
-                    let describe = if is_duplicate {
-                        Tracing::duplicate_finding
-                    } else {
-                        Tracing::undefined_finding
-                    };
-                    shown.push(describe(&tracing, link, symbol));
+                } else if !is_quoted && !explanations.has_cause_of(symbol, fault) {
+                    shown.push(match fault {
+                        SymbolFault::Duplicate => tracing.duplicate_finding(link, symbol),
+                        SymbolFault::Undefined => tracing.undefined_finding(link, symbol),
+                    });
                 }
             }
             Complaint::Known(known)
@@ -131,11 +129,10 @@ impl Explanations {
     }
 
     /// One cause makes a linker complain of many generated symbols, and a finding names only some.
-    fn has_cause_of(&self, symbol: &str, is_duplicate: bool) -> bool {
-        if symbol.contains("__device_stub_") && is_duplicate {
+    fn has_cause_of(&self, symbol: &str, fault: SymbolFault) -> bool {
+        if symbol.contains("__device_stub_") && fault == SymbolFault::Duplicate {
             return self.located.contains_key(&Code::DuplicateDeviceSymbol);
         }
-        let fault = if is_duplicate { "duplicate" } else { "undefined" };
         let known = Role::of(symbol.as_bytes()).and(known_symbol(fault, Side::Host, symbol));
         known.is_some_and(|known| known.codes.iter().any(|code| self.located.contains_key(code)))
     }

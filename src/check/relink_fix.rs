@@ -24,7 +24,7 @@ pub(super) fn add(model: &Model<'_>, findings: &mut [Finding]) {
         }
         let mut sets = link.modules().linked_with(files).into_iter();
         match sets
-            .find_map(|set| refusals.entry(set[0].file).or_insert_with(|| refusal(&set)).clone())
+            .find_map(|set| refusals.entry(set[0].file).or_insert_with(|| refusal(set)).clone())
         {
             Some(error) => finding.details.push(format!("`fatsaw relink` cannot help: {error}")),
             None => by_link[link.id.0].push(finding),
@@ -55,7 +55,7 @@ fn add_for_link(link: &Link<'_>, curable: &mut [&mut Finding]) {
         first.details.push(SEALS_UNSEEN_CALLERS_OUT.to_owned());
     }
     if first.fix.is_none() {
-        first.details.extend(fix::relink_into_new_file(sets.into_iter().flatten()));
+        first.details.extend(fix::relink_into_new_file(sets.into_iter().flatten().copied()));
         return;
     }
 

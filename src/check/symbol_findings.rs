@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::checks::relation_to_offloading;
 use super::command::known_messages::KnownMessage;
+use super::command::log::SymbolFault;
 use super::finding::NearMiss;
 use super::model::Link;
 use super::near_miss::{Miss, Side, Tracing};
@@ -20,9 +21,17 @@ pub(super) fn request_for_inputs(link: &Link<'_>) -> Option<String> {
 }
 
 /// Returns the row of the table of messages that knows a symbol by its name.
-pub(super) fn known_symbol(fault: &str, side: Side, symbol: &str) -> Option<&'static KnownMessage> {
+pub(super) fn known_symbol(
+    fault: SymbolFault,
+    side: Side,
+    symbol: &str,
+) -> Option<&'static KnownMessage> {
     let is_on_device = side == Side::Device && Role::of(symbol.as_bytes()).is_none();
     let side = if is_on_device { "device " } else { "" };
+    let fault = match fault {
+        SymbolFault::Duplicate => "duplicate",
+        SymbolFault::Undefined => "undefined",
+    };
     KnownMessage::matching(&format!("{fault} {side}symbol: {symbol}"))
 }
 
@@ -41,7 +50,7 @@ impl Tracing<'_, '_> {
                 "Add the object or library that defines it, and compile both with -fgpu-rdc or nvcc's -rdc=true. A static or inline definition leaves no symbol for other files."
             }
         };
-        self.finding(link, code, "undefined", spelling, advice)
+        self.finding(link, code, SymbolFault::Undefined, spelling, advice)
     }
 
     pub fn duplicate_finding(&self, link: &Link<'_>, spelling: &str) -> Finding {
@@ -50,20 +59,26 @@ impl Tracing<'_, '_> {
         } else {
             Code::DuplicateDeviceSymbol
         };
-        self.finding(link, code, "duplicate", spelling, Miss::SeveralDefinitions.advice())
+        self.finding(
+            link,
+            code,
+            SymbolFault::Duplicate,
+            spelling,
+            Miss::SeveralDefinitions.advice(),
+        )
     }
 
     fn finding(
         &self,
         link: &Link<'_>,
         code: Code,
-        fault: &str,
+        fault: SymbolFault,
         spelling: &str,
         advice: &str,
     ) -> Finding {
         let name = self.name.unwrap_or(spelling.as_bytes());
         let device = if self.side == Side::Device { "the device symbol " } else { "" };
-        let state = if fault == "undefined" { fault } else { "defined twice" };
+        let state = if fault == SymbolFault::Undefined { "undefined" } else { "defined twice" };
         let mut message = format!("{device}{} is {state}", demangle(name));
         if !self.users.is_empty() {
             message += &format!(", and needed by {}", listed(&self.users));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::text::demangle;
+use crate::text::{demangle, listed_up_to};
 
 /// How many names a message spells out. The fields of a finding have all of them.
 const MOST_NAMED: usize = 3;
@@ -17,18 +17,6 @@ pub(super) const NEEDS: Verb = ["needs", "need"];
 /// Returns `a`, `a and b`, or `a, b, c and 4 more`. An item that is repeated counts once.
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     listed_up_to(MOST_NAMED, items)
-}
-
-pub(super) fn listed_up_to(most: usize, items: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).unique());
-    if items.len() > most {
-        let more = items.len() - most;
-        items.splice(most.., [format!("{more} more")]);
-    }
-    match items.split_last() {
-        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
-        _ => items.concat(),
-    }
 }
 
 /// Returns the [`listed`] items, followed by the form of the verb that suits their number.

@@ -19,6 +19,7 @@ use crate::error::{Within, bail, error};
 use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"CCOB";
+pub const ZSTD_MAGIC: &[u8] = &zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
 const V2_HEADER_SIZE: usize = 24;
 const V3_HEADER_SIZE: usize = 32;
 const HASH_SIZE: usize = 8;

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 
 use super::code_object_notes::{self, KernelFields};
 use super::elf::{Elf, Home};
+use super::kernels::DESCRIPTOR_SUFFIX;
 use super::message_pack::{self, Reader, Token};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::{demangle, show};
 
 const DESCRIPTOR_SIZE: usize = 64;
-const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 
 /// Bits of a descriptor, from "Kernel Descriptor" in LLVM's AMDGPUUsage.
 struct Field {

@@ -11,6 +11,9 @@ use super::{Magic, code_object_notes, cubin_symbols};
 use crate::Result;
 use crate::error::bail;
 
+/// An AMD kernel's descriptor has the kernel's name with this suffix.
+pub const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
+
 const ELFABIVERSION_AMDGPU_HSA_V2: u8 = 0;
 /// A cubin gives this stack size where recursion leaves the size open.
 const UNKNOWN_STACK_SIZE: u32 = u32::MAX;
@@ -161,7 +164,7 @@ fn amd_kernel(reader: &mut Reader<'_>) -> Result<Kernel> {
     reader.map(|reader, key| {
         match (key, reader.value()?) {
             (b".symbol", Token::Text(name)) => {
-                kernel.name = name.strip_suffix(b".kd").unwrap_or(name).to_vec()
+                kernel.name = name.strip_suffix(DESCRIPTOR_SUFFIX).unwrap_or(name).to_vec()
             }
             (b".vgpr_count", Token::Number(count)) => kernel.registers = count,
             (b".sgpr_count", Token::Number(count)) => kernel.scalar_registers = Some(count),

@@ -12,7 +12,7 @@
 //! then the stored size. The inflated size and all offsets count the header.
 
 use super::bytes::{Fields, c_string, slice};
-use super::compressed::Compression;
+use super::compressed::{Compression, ZSTD_MAGIC};
 use crate::Result;
 use crate::error::bail;
 
@@ -23,7 +23,6 @@ const ENTRY_SIZE: u64 = 40;
 const V1_STRING_ENTRY_SIZE: u64 = 16;
 const V2_STRING_ENTRY_SIZE: u64 = 24;
 const ALIGNMENT: u64 = 8;
-const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
 const MAX_ENTRIES: u64 = 1024;
 /// LLVM writes three or four strings for an entry.

@@ -9,6 +9,7 @@ use super::sections::holds_containers_on_windows;
 use super::site::Site;
 use super::{Container, FatBinary, Format, Host, Image, Inventory, format_of, holds_containers};
 use crate::error::{Within, bail};
+use crate::format::compressed::ZSTD_MAGIC;
 use crate::format::device_elf;
 use crate::format::elf::{Elf, Section, abi};
 use crate::format::windows::WindowsFile;
@@ -20,7 +21,6 @@ const BLOCK_SIZE: usize = 1 << 16;
 /// Each false start costs a parse. Real data has a handful.
 const MAX_FALSE_STARTS: usize = 4096;
 const ELF_MAGIC: &[u8] = b"\x7fELF";
-const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
 static MAGIC_FINDERS: LazyLock<Vec<Finder<'static>>> = LazyLock::new(|| {
     let magic_numbers = Container::embedded_readers().map(|reader| reader.magic);

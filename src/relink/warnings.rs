@@ -12,6 +12,7 @@ use crate::format::open_ends::OpenEnd;
 use crate::rdc::group::{Group, UndefinedUse};
 use crate::rdc::source::Source;
 use crate::rdc::unit::Unit;
+use crate::text::listed_up_to;
 use crate::text::{count, demangle, show};
 use crate::{Kind, Result, Unsupported};
 
@@ -165,15 +166,7 @@ fn warn_of_sealed(session: &Session<'_>, symbols: &BTreeSet<&[u8]>, effect: &str
         session.notify(Event::Warning(&format!(
             "the output is sealed, so {effect}: {}. If it needs to, relink its objects together \
              with these. --no-seal-warnings says that it does not",
-            listed(symbols)
+            listed_up_to(MOST_SEALED_SHOWN, symbols.iter().map(demangle))
         )));
-    }
-}
-
-fn listed(symbols: &BTreeSet<&[u8]>) -> String {
-    let shown = Vec::from_iter(symbols.iter().take(MOST_SEALED_SHOWN).map(demangle)).join(", ");
-    match symbols.len().saturating_sub(MOST_SEALED_SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

@@ -9,6 +9,7 @@ use super::outcome::{LinkStats, Linked};
 use crate::error::bail;
 use crate::format::device_elf;
 use crate::format::elf::{Elf, abi};
+use crate::format::kernels::DESCRIPTOR_SUFFIX;
 use crate::format::kernels::{self, Kernel};
 use crate::naming::HOST_REFERENCES;
 use crate::text::{demangle, show_path};
@@ -143,7 +144,7 @@ fn increases(by_linker: Needs, in_pieces: Needs) -> Vec<Increase> {
 fn exported_data(elf: &Elf<'_>) -> Result<Vec<Vec<u8>>> {
     let symbols = elf.dynamic_symbols()?.into_iter();
     let data = symbols.filter(|symbol| symbol.is_defined() && symbol.kind == abi::STT_OBJECT);
-    let names = data.map(|it| it.name.strip_suffix(b".kd").unwrap_or(&it.name).to_vec());
+    let names = data.map(|it| it.name.strip_suffix(DESCRIPTOR_SUFFIX).unwrap_or(&it.name).to_vec());
     // Only device code uses vtables and the list of host references.
     Ok(names.filter(|name| !name.starts_with(b"_ZT") && name != HOST_REFERENCES).collect())
 }

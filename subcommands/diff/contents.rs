@@ -12,6 +12,16 @@ use fatsaw::text::{count, demangle};
 pub trait Page {
     fn paragraph(&mut self, text: &str);
 
+    fn most_rows(&self) -> usize;
+
+    fn draw_table<const N: usize>(
+        &mut self,
+        heading: &str,
+        titles: &'static [&'static str],
+        rows: impl Iterator<Item = [Cell; N]>,
+        left_out: usize,
+    );
+
     /// A title that starts with `>` is that of a column of numbers. Rows past the page's limit are
     /// counted and never made, since demangling them all would take long.
     fn table<const N: usize>(
@@ -19,7 +29,12 @@ pub trait Page {
         heading: &str,
         titles: &'static [&'static str],
         rows: impl ExactSizeIterator<Item = [Cell; N]>,
-    );
+    ) {
+        if rows.len() > 0 {
+            let left_out = rows.len().saturating_sub(self.most_rows());
+            self.draw_table(heading, titles, rows.take(self.most_rows()), left_out);
+        }
+    }
 }
 
 pub enum Cell {

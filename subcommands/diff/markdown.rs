@@ -4,6 +4,7 @@ use fatsaw::diff::Report;
 use fatsaw::text::{count, show};
 
 use super::contents::{self, Cell, Page, human_size};
+use crate::render::shortened;
 
 /// GitHub takes 65,536 characters. The rest is left for what a CI step adds.
 const MOST_BYTES: usize = 60_000;
@@ -46,16 +47,17 @@ impl Page for Markdown {
         self.text += &format!("\n{}\n", text.replace('\n', "  \n").replace("->", "→"));
     }
 
-    fn table<const N: usize>(
+    fn most_rows(&self) -> usize {
+        self.most_rows
+    }
+
+    fn draw_table<const N: usize>(
         &mut self,
         heading: &str,
         titles: &'static [&'static str],
-        rows: impl ExactSizeIterator<Item = [Cell; N]>,
+        rows: impl Iterator<Item = [Cell; N]>,
+        left_out: usize,
     ) {
-        if rows.len() == 0 {
-            return;
-        }
-        let left_out = rows.len().saturating_sub(self.most_rows);
         self.text += &format!("\n#### {heading}\n\n");
         self.line(titles.iter().map(|title| {
             let (first, rest) = title.trim_start_matches('>').split_at(1);
@@ -63,7 +65,7 @@ impl Page for Markdown {
         }));
         self.line(titles.iter().map(|it| if it.starts_with('>') { "--:" } else { "---" }.into()));
 
-        for row in rows.take(self.most_rows) {
+        for row in rows {
             self.line(row.into_iter().map(|cell| match cell {
                 Cell::Name(name) => code_span(&name),
                 other => other.text(human_size).replace("->", " → "),
@@ -88,16 +90,6 @@ fn code_span(name: &str) -> String {
     if name.is_empty() {
         return String::new();
     }
-    let text = shortened(&show(name)).replace('`', r"\x60").replace(r"\|", r"\x5c|");
+    let text = shortened(&show(name), LONGEST_NAME).replace('`', r"\x60").replace(r"\|", r"\x5c|");
     format!("`{}`", text.replace('|', r"\|"))
-}
-
-fn shortened(name: &str) -> String {
-    let characters = Vec::from_iter(name.chars());
-    if characters.len() <= LONGEST_NAME {
-        return name.to_owned();
-    }
-    let start = LONGEST_NAME / 2;
-    let end = characters.len() - LONGEST_NAME / 2;
-    characters[..start].iter().chain(&['…']).chain(&characters[end..]).collect()
 }

@@ -35,18 +35,19 @@ impl Page for Terminal {
         self.blocks.push(Block::Text(format!("{gap}{text}\n")));
     }
 
-    fn table<const N: usize>(
+    fn most_rows(&self) -> usize {
+        self.most_rows
+    }
+
+    fn draw_table<const N: usize>(
         &mut self,
         heading: &str,
         titles: &'static [&'static str],
-        rows: impl ExactSizeIterator<Item = [Cell; N]>,
+        rows: impl Iterator<Item = [Cell; N]>,
+        left_out: usize,
     ) {
-        if rows.len() == 0 {
-            return;
-        }
-        let left_out = rows.len().saturating_sub(self.most_rows);
         let mut table = Table::new(titles);
-        for row in rows.take(self.most_rows) {
+        for row in rows {
             table.row(row.map(|cell| cell.text(render::size)).each_ref().map(String::as_str));
         }
 

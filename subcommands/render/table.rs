@@ -23,7 +23,7 @@ const ELLIPSIS: &str = "…";
 #[derive(Clone, Copy)]
 struct Layout {
     /// The spaces between two columns.
-    gap: usize,
+    gap: u16,
     /// The first column becomes a heading above the rows that share its value.
     has_headings: bool,
     /// The last column gets a line of its own below each row.
@@ -94,7 +94,7 @@ impl Table {
         print(if *IS_TERMINAL {
             self.fitted(TERMINAL_WIDTH.unwrap_or(usize::MAX), wants_colour(&io::stdout()))
         } else {
-            self.aligned(&self.columns(), Layout::PLAIN, usize::MAX, false)
+            self.unabridged()
         })
     }
 
@@ -118,7 +118,8 @@ impl Table {
         let columns = self.columns();
         let room_in_borders = line_width.saturating_sub(3 * columns.len() + 1);
         if let Some(columns) = narrowed(&columns, room_in_borders, GOOD_NAME_WIDTH) {
-            return self.bordered(&columns, has_colour);
+            let mut grid = self.grid(&columns, has_colour);
+            return format!("{}\n", grid.load_style(presets::UTF8_FULL_CONDENSED));
         }
         for least in [GOOD_NAME_WIDTH, LEAST_NAME_WIDTH] {
             for layout in Layout::ALL {
@@ -130,22 +131,41 @@ impl Table {
         self.one_cell_a_line(&columns, line_width)
     }
 
-    fn bordered(&self, columns: &[Column], has_colour: bool) -> String {
-        let emphasis = if has_colour { vec![Attribute::Bold] } else { Vec::new() };
-        let mut table = comfy_table::Table::new();
-        table.load_style(presets::UTF8_FULL_CONDENSED);
-        table.set_header(
-            columns.iter().map(|column| Cell::new(column.title).add_attributes(emphasis.clone())),
-        );
-        for row in &self.rows {
-            table.add_row(columns.iter().map(|column| shortened(&row[column.index], column.width)));
+    /// comfy-table wraps a cell of more than 65,535 columns, and a script needs each row on one line.
+    fn unabridged(&self) -> String {
+        let columns = self.columns();
+        let titles = Vec::from_iter(columns.iter().map(|column| column.title.to_owned()));
+        let gap = " ".repeat(Layout::PLAIN.gap.into());
+        let mut text = String::new();
+        for row in [&titles].into_iter().chain(&self.rows) {
+            for (column, cell) in columns.iter().zip(row) {
+                let padding = " ".repeat(column.width - cell.width());
+                let padded =
+                    if column.is_numeric { [&*padding, cell] } else { [&**cell, &padding] };
+                text.extend(padded);
+                text += &gap;
+            }
+            text.truncate(text.trim_end_matches(' ').len());
+            text.push('\n');
         }
-        for (drawn, column) in table.column_iter_mut().zip(columns) {
+        text
+    }
+
+    /// The cells are shortened first, since comfy-table would drop the end of a name.
+    fn grid(&self, columns: &[Column], has_bold_titles: bool) -> comfy_table::Table {
+        let emphasis = Vec::from_iter(has_bold_titles.then_some(Attribute::Bold));
+        let titles = columns.iter().map(|column| abbreviated(column.title, column.width));
+        let mut grid = comfy_table::Table::new();
+        grid.set_header(titles.map(|title| Cell::new(title).add_attributes(emphasis.clone())));
+        for row in &self.rows {
+            grid.add_row(columns.iter().map(|column| shortened(&row[column.index], column.width)));
+        }
+        for (drawn, column) in grid.column_iter_mut().zip(columns) {
             if column.is_numeric {
                 drawn.set_cell_alignment(CellAlignment::Right);
             }
         }
-        format!("{table}\n")
+        grid
     }
 
     /// `columns` are those that `layout` leaves side by side.
@@ -156,18 +176,22 @@ impl Table {
         line_width: usize,
         has_colour: bool,
     ) -> String {
-        let titles = line(columns, layout, |column| abbreviated(column.title, column.width));
+        let mut grid = self.grid(columns, false);
+        for column in grid.load_style(presets::NOTHING).column_iter_mut() {
+            column.set_padding((0, layout.gap));
+        }
+        let mut lines = grid.lines().map(|line| [layout.indent(), line.trim_end()].concat());
+        let titles = lines.next().unwrap_or_default();
         let mut text =
             if has_colour { format!("\x1b[1m{titles}\x1b[0m\n") } else { format!("{titles}\n") };
 
         let mut heading = None;
-        for row in &self.rows {
+        for (row, line) in self.rows.iter().zip(lines) {
             if layout.has_headings && heading != row.first() {
                 heading = row.first();
                 text.extend([&*shortened(&row[0], line_width - 1), ":\n"]);
             }
-            text += &line(columns, layout, |column| shortened(&row[column.index], column.width));
-            text.push('\n');
+            text.extend([&line, "\n"]);
             if layout.has_second_lines {
                 let room = line_width.saturating_sub(layout.indent().len() + INDENT.len());
                 text.extend([layout.indent(), INDENT, &shortened(&row[row.len() - 1], room), "\n"]);
@@ -215,7 +239,7 @@ fn arranged(
             column.width = column.width.min(column.cell_width.max(LEAST_TITLE_WIDTH));
         }
     }
-    let spaces = layout.indent().len() + layout.gap * columns.len().checked_sub(1)?;
+    let spaces = layout.indent().len() + usize::from(layout.gap) * columns.len().checked_sub(1)?;
     narrowed(&columns, line_width.checked_sub(spaces)?, least)
 }
 
@@ -234,28 +258,8 @@ fn narrowed(columns: &[Column], room: usize, least: usize) -> Option<Vec<Column>
     None
 }
 
-fn line<'c>(
-    columns: &[Column],
-    layout: Layout,
-    cell_of: impl Fn(&Column) -> Cow<'c, str>,
-) -> String {
-    let gap = " ".repeat(layout.gap);
-    let mut line = layout.indent().to_owned();
-    for column in columns {
-        let cell = cell_of(column);
-        let padding = " ".repeat(column.width.saturating_sub(cell.width()));
-        if column.is_numeric {
-            line.extend([&*padding, &cell, &gap]);
-        } else {
-            line.extend([&*cell, &padding, &gap]);
-        }
-    }
-    line.truncate(line.trim_end_matches(' ').len());
-    line
-}
-
 /// Drops the middle of `name`, since both ends of a path or a C++ name tell it from others.
-fn shortened(name: &str, width: usize) -> Cow<'_, str> {
+pub fn shortened(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {
         return name.into();
     }

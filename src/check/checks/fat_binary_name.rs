@@ -25,7 +25,7 @@ fn finding(MisnamedWrapper { wrapper, name, objects }: MisnamedWrapper<'_, '_>) 
     let finding = Finding::error(Code::FatBinaryName, message).about([name]);
     let finding = waiting::needed_by(finding.at("defines", [wrapper]), &objects);
     if objects.iter().all(|object| object.has_code) {
-        return waiting::with_relink(finding, &objects);
+        return finding.cured_by_relinking(waiting::parts(&objects));
     }
 
     let Some(handle) = naming::handle_of(name).filter(|handle| wrapper.defines(handle)) else {

@@ -36,10 +36,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         );
         let objects = Vec::from_iter(by_way.into_values().flatten());
         let finding = waiting::needed_by(Finding::error(Code::MixedDrivers, message), &objects);
-        verdict.add(waiting::with_relink(
-            finding.advise("Compile them with one compiler and one driver."),
-            &objects,
-        ));
+        let finding = finding.advise("Compile them with one compiler and one driver.");
+        verdict.add(finding.cured_by_relinking(waiting::parts(&objects)));
     }
     verdict
 }

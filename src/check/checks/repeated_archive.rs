@@ -85,7 +85,7 @@ fn triples_of_plain_objects<'p>(link: &Link<'p>) -> HashSet<&'p str> {
 fn logged_duplicates<'p>(link: &Link<'p>) -> HashMap<String, Vec<&'p str>> {
     let mut duplicates: HashMap<_, Vec<&str>> = HashMap::new();
     for error in &link.log.errors {
-        if let Complaint::Duplicate(symbol) = &error.complaint {
+        if let Complaint::Symbol(log::SymbolFault::Duplicate, symbol) = &error.complaint {
             duplicates.entry(log::without_spaces(symbol)).or_default().push(&error.line);
         }
     }

@@ -51,13 +51,18 @@ pub(in crate::check) struct LoggedError {
 /// spells them, which is mostly demangled.
 #[derive(PartialEq, Eq, Hash)]
 pub(in crate::check) enum Complaint {
-    Duplicate(String),
-    Undefined(String),
+    Symbol(SymbolFault, String),
     Known(&'static KnownMessage),
     /// A driver or a build system reports that a program has failed, and gives no cause.
     FollowUp,
     /// Any other error. The check that knows it finds it with [`Log::errors_with`].
     Other,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::check) enum SymbolFault {
+    Duplicate,
+    Undefined,
 }
 
 struct Patterns {
@@ -155,9 +160,9 @@ impl Patterns {
         }
 
         if let Some(symbol) = first_capture(&self.duplicate, line) {
-            Some(Complaint::Duplicate(symbol))
+            Some(Complaint::Symbol(SymbolFault::Duplicate, symbol))
         } else if let Some(symbol) = first_capture(&self.undefined, line) {
-            Some(Complaint::Undefined(symbol))
+            Some(Complaint::Symbol(SymbolFault::Undefined, symbol))
         } else if let Some(known) = KnownMessage::matching(&show(line)) {
             Some(Complaint::Known(known))
         } else if self.failure.is_match(line) || self.linker.is_match(line) {
@@ -217,7 +222,7 @@ impl Log {
 
     fn read_message(&mut self, line: &[u8], patterns: &Patterns) {
         if let Some(complaint) = patterns.complaint_in(line) {
-            if let Complaint::Undefined(symbol) = &complaint {
+            if let Complaint::Symbol(SymbolFault::Undefined, symbol) = &complaint {
                 self.undefined.insert(without_spaces(symbol));
             }
             self.errors.push(LoggedError { line: show(line), complaint });

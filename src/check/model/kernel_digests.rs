@@ -7,6 +7,7 @@ use crate::Result;
 use crate::format::bytes::{Fields, slice};
 use crate::format::code_object_notes;
 use crate::format::elf::{Elf, Home, Symbol, abi};
+use crate::format::kernels::DESCRIPTOR_SUFFIX;
 use crate::format::kernels::{self, Kernel};
 use crate::format::message_pack::{Reader, Token};
 
@@ -57,7 +58,7 @@ fn amd(elf: &Elf<'_>, kernels: Vec<Kernel>) -> Result<Digests> {
 
     let mut digests = Digests::new();
     for Kernel { name, .. } in kernels {
-        let descriptor_name = [&name[..], b".kd"].concat();
+        let descriptor_name = [&name[..], DESCRIPTOR_SUFFIX].concat();
         let mut digest = None;
         if let Some(code) = contents.get(&*name)
             && !code.is_empty()

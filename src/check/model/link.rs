@@ -130,7 +130,7 @@ impl<'p> Link<'p> {
             let linked: HashSet<_> = scope.device_linked.iter().map(|&(part, _)| part).collect();
             let mut pending = self.offered.clone();
             pending.retain(|part| waiting.contains(part) || !linked.contains(part));
-            Modules::read(&pending)
+            Modules::read(&pending, |module| self.device_link_compiles(module))
         })
     }
 

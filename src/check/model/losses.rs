@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use crate::format::device_elf::EM_CUDA;
 use crate::format::elf::{Elf, Home, Symbol, abi};
+use crate::format::kernels::DESCRIPTOR_SUFFIX;
 use crate::format::{code_object_notes, cubin_symbols, kernels};
 use crate::{Format, Image, Result};
 
-const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 const ELFOSABI_AMDGPU_HSA: u8 = 64;
 const ABI_OF_CODE_OBJECT_V2: u8 = 0;
 /// The bits of a cubin code section's `sh_info` that number its function's symbol.

@@ -2,7 +2,9 @@
 //! would find twice or not at all.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use itertools::Itertools;
 
 pub(in crate::check) use super::device_links::Module;
 use super::device_links::{self, MACHINE_CODE, TargetLink};
@@ -29,10 +31,14 @@ pub(in crate::check) struct Modules<'p> {
     duplicates: BTreeMap<(Kind, Vec<u8>), Vec<usize>>,
     /// What any module reaches and nothing defines.
     undefined: BTreeMap<Vec<u8>, Uses>,
+    /// The part of `undefined` that the modules of this link's own device links reach.
+    undefined_in_link: BTreeMap<Vec<u8>, Uses>,
     resources: Resources,
     variable_sizes: VariableSizes,
     runtime_uses: RuntimeUses,
     clusters: HashMap<FileId, Cluster>,
+    /// One part of each file of each cluster.
+    cluster_files: HashMap<Cluster, Vec<&'p Part<'p>>>,
     /// The clusters whose device link would fail.
     unlinkable: OnceCell<HashSet<Cluster>>,
 }
@@ -49,7 +55,7 @@ pub(in crate::check) struct Undefined<'m, 'p> {
 }
 
 impl<'p> Modules<'p> {
-    pub fn read(parts: &[&'p Part<'p>]) -> Self {
+    pub fn read(parts: &[&'p Part<'p>], is_in_link: impl Fn(&Module<'_>) -> bool) -> Self {
         let mut all = Vec::new();
         let mut gaps = Vec::new();
         for (&part, modules) in parts.iter().zip(parallel::map(parts, |part| modules_of(part))) {
@@ -67,8 +73,15 @@ impl<'p> Modules<'p> {
         let links = device_links::links_of(&all, &facts);
         let duplicates = find_duplicates(&all, &links);
         let undefined = undefined::find(&all, &links, |_| true);
+        let mut undefined_in_link = BTreeMap::new();
+        if !undefined.is_empty() {
+            undefined_in_link = undefined::find(&all, &links, is_in_link);
+            undefined_in_link.retain(|name, _| undefined.contains_key(name));
+        }
         let runtime_uses = device_runtimes::find_uses(&all, &links);
         let clusters = find_clusters(&all, &links);
+        let files = all.iter().map(|module| module.part).dedup_by(|a, b| a.file == b.file);
+        let cluster_files = files.into_group_map_by(|part| clusters[&part.file]);
         let resources = Resources::find(parts, &all, &links);
         let variable_sizes = VariableSizes::find(&links);
         Self {
@@ -76,10 +89,12 @@ impl<'p> Modules<'p> {
             gaps,
             duplicates,
             undefined,
+            undefined_in_link,
             resources,
             variable_sizes,
             runtime_uses,
             clusters,
+            cluster_files,
             unlinkable: OnceCell::new(),
         }
     }
@@ -112,24 +127,15 @@ impl<'p> Modules<'p> {
         self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))
     }
 
-    /// Returns what the modules that are `wanted` need and nothing defines, in the order of names.
-    pub fn undefined(&self, wanted: impl Fn(&Module<'_>) -> bool) -> Vec<Undefined<'_, 'p>> {
-        if self.undefined.is_empty() {
-            return Vec::new();
-        }
-        let needed = self.with_graphs(|links| undefined::find(&self.all, links, wanted));
-
-        let mut all = Vec::new();
-        for name in self.undefined.keys() {
-            let Some(uses) = needed.get(name) else { continue };
-            all.push(Undefined {
-                name,
-                users: self.modules_at(&uses.in_device_code),
-                is_certain: uses.is_certain,
-                host_users: self.modules_at(&uses.in_host_code),
-            });
-        }
-        all
+    /// Returns the symbols that the link's modules need and nothing defines, in the order of names.
+    pub fn undefined(&self) -> Vec<Undefined<'_, 'p>> {
+        let all = self.undefined_in_link.iter().map(|(name, uses)| Undefined {
+            name,
+            users: self.modules_at(&uses.in_device_code),
+            is_certain: uses.is_certain,
+            host_users: self.modules_at(&uses.in_host_code),
+        });
+        all.collect()
     }
 
     /// Returns each symbol that is left to a runtime of the compiler, with the modules that use it.
@@ -218,13 +224,9 @@ impl<'p> Modules<'p> {
     }
 
     /// Returns the sets of files that `files` must be relinked in, with one part for each file.
-    pub fn linked_with(&self, files: &[FileId]) -> Vec<Vec<&'p Part<'p>>> {
-        let mut sets: BTreeMap<Cluster, Vec<_>> =
-            files.iter().map(|file| (self.clusters[file], Vec::new())).collect();
-        for file in self.all.chunk_by(|a, b| a.part.file == b.part.file) {
-            sets.entry(self.cluster_of(&file[0])).and_modify(|set| set.push(file[0].part));
-        }
-        sets.into_values().collect()
+    pub fn linked_with(&self, files: &[FileId]) -> Vec<&[&'p Part<'p>]> {
+        let clusters = BTreeSet::from_iter(files.iter().map(|file| self.clusters[file]));
+        clusters.iter().map(|cluster| &self.cluster_files[cluster][..]).collect()
     }
 }
 
@@ -256,7 +258,7 @@ fn find_duplicates(
         for nodes in link.graph.duplicates() {
             let name = link.graph.global(nodes[0]).name;
             let definers = Vec::from_iter(nodes.iter().map(|&node| link.module_of(node)));
-            // Names with a compilation id clash with it, and are cured with it.
+            // `duplicate-cuid` reports these names, and its fix renames them.
             if !has_compilation_id(name) {
                 duplicates.entry((all[definers[0]].image.kind, name.to_vec())).or_insert(definers);
             }

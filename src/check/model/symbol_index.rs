@@ -1,5 +1,6 @@
 //! Every place where the inputs of a link have a symbol, in any form.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
@@ -10,12 +11,11 @@ use regex::{Captures, Regex};
 use super::{Link, Part, PartId, device};
 use crate::check::command::line::Named;
 use crate::check::command::log::without_spaces;
-use crate::check::wording::listed_up_to;
 use crate::device_graph::archive_members::{self, Candidate};
 use crate::format::binding::Binding;
 use crate::format::bitcode::LinkerSymbol;
 use crate::format::device_symbols::is_function_or_variable;
-use crate::text::{demangle, show, show_path};
+use crate::text::{demangle, listed_up_to, show, show_path};
 use crate::{Format, Image, Kind, Result, parallel};
 
 const MOST_INPUTS_NAMED: usize = 12;
@@ -42,6 +42,8 @@ pub(in crate::check) struct Occurrence<'p> {
     pub image: Option<&'p Image>,
     pub binding: Binding,
     pub is_hidden: bool,
+    /// The occurrence is a weak reference of device code, which takes no member from an archive.
+    is_weak_reference: bool,
     /// The occurrence is in a shared library or a finished image.
     pub is_linked: bool,
     /// The host link or the device link, whichever the code is for, takes the code.
@@ -65,7 +67,8 @@ pub(in crate::check) struct SymbolIndex<'p> {
     defined_by_stem: HashMap<String, Vec<usize>>,
     /// The symbols that are needed or defined twice, and whose names the log does not have.
     unlogged_by_stem: HashMap<String, Vec<usize>>,
-    digests: HashMap<PartId, blake3::Hash>,
+    /// The hashes of the parts that were compared, since two parts may share thousands of symbols.
+    digests: RefCell<HashMap<PartId, blake3::Hash>>,
     /// For each language, one part of each file that has finished images.
     pub sealed: HashMap<Kind, Vec<&'p Part<'p>>>,
 }
@@ -84,9 +87,6 @@ impl<'p> SymbolIndex<'p> {
             unread.extend((!is_whole).then(|| part.to_string()));
         }
         mark_taken(link, &mut all);
-        let digests =
-            parallel::map(&link.offered, |part| (part.id, blake3::hash(part.member.data)));
-        index.digests.extend(digests);
         for (title, names) in [
             ("Searched", Vec::from_iter(parts.iter().map(|part| show_path(part.path())))),
             ("Not found or left out", link.line.left_out.clone()),
@@ -136,7 +136,11 @@ impl<'p> SymbolIndex<'p> {
     }
 
     pub fn are_copies(&self, first: &Part<'_>, second: &Part<'_>) -> bool {
-        self.digests.get(&first.id) == self.digests.get(&second.id)
+        let mut digests = self.digests.borrow_mut();
+        let mut digest_of = |part: &Part<'_>| {
+            *digests.entry(part.id).or_insert_with(|| blake3::hash(part.member.data))
+        };
+        digest_of(first) == digest_of(second)
     }
 
     /// Returns the symbols whose plain or demangled name is `spelling`.
@@ -233,8 +237,15 @@ fn read<'p>(part: &'p Part<'p>) -> (Found<'p>, bool) {
 fn read_host<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<()> {
     let is_linked = part.is_linked();
     let mut add = |name: &[u8], binding, is_hidden| {
-        let occurrence =
-            Occurrence { part, image: None, binding, is_hidden, is_linked, is_taken: true };
+        let occurrence = Occurrence {
+            part,
+            image: None,
+            binding,
+            is_hidden,
+            is_weak_reference: false,
+            is_linked,
+            is_taken: true,
+        };
         found.push((name.to_vec(), occurrence));
     };
     let table = part.inventory.elf().map(|elf| elf.symbols()).transpose()?.unwrap_or_default();
@@ -274,6 +285,7 @@ fn read_images<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<bool> {
                     image,
                     binding,
                     is_hidden: false,
+                    is_weak_reference: symbol.is_weak && !symbol.is_defined,
                     is_linked,
                     is_taken: false,
                 };
@@ -310,7 +322,7 @@ fn mark_taken(link: &Link<'_>, all: &mut Found<'_>) {
             let symbols = shared.map(|(name, it)| LinkerSymbol {
                 name,
                 defined: it.binding.is_exported(),
-                weak: false,
+                weak: it.is_weak_reference,
             });
             Candidate::new(*is_lazy, Vec::from_iter(symbols))
         }));

@@ -11,12 +11,11 @@ use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bundle;
 use crate::format::bytes::slice;
-use crate::format::compressed::Compression;
+use crate::format::compressed::{Compression, ZSTD_MAGIC};
 use crate::format::elf::pointer::{AddressMap, Pointee, Spot};
 use crate::format::elf::{Elf, Section, abi};
 
 const TABLE_SECTION: &[u8] = b".tgtimg";
-const ZSTD_MAGIC: [u8; 4] = zstd_safe::MAGICNUMBER.to_le_bytes();
 const MAX_IMAGES: u64 = 1 << 20;
 
 pub const DEFINITION: Definition = Definition {
@@ -74,7 +73,7 @@ impl SyclTable {
         let mut entries = Vec::new();
         for &(offset, size) in self.0.get(&section).unwrap_or(&whole) {
             // For a zstd frame, the table may have the inflated size.
-            let rest = data.get(offset as usize..).filter(|rest| rest.starts_with(&ZSTD_MAGIC));
+            let rest = data.get(offset as usize..).filter(|rest| rest.starts_with(ZSTD_MAGIC));
             let frame_size = rest.and_then(|rest| zstd_safe::find_frame_compressed_size(rest).ok());
             let size = frame_size.map_or(size, |size| size as u64);
             let image = slice(data, offset, size, "an image that .tgtimg lists")?;

@@ -50,6 +50,22 @@ fn a_symbol_is_shown_for_each_side_and_target_by_any_of_its_names() {
 
 #[test]
 #[ignore = "needs scripts/install-tools"]
+fn a_weak_device_reference_takes_no_member() {
+    let sandbox = Sandbox::new();
+    let flags = "-fgpu-rdc --offload-new-driver --offload-arch=gfx90a";
+    sandbox.compile_hip(22, flags, "put.o", "__device__ int put() { return 1; }");
+    sandbox.run("ar rcs libcomm.a put.o");
+    for (attribute, expected) in [("", "true"), ("__attribute__((weak))", "false")] {
+        let caller = "__device__ int put(); __global__ void k(int *p) { *p = put(); }";
+        sandbox.compile_hip(22, flags, "app.o", &format!("{attribute} {caller}"));
+        let trace = sandbox.fatsaw("explain --symbol put clang++-22 -shared app.o libcomm.a");
+        let places = rows(&trace.args(flags).json()["symbols"][0]["places"], &["file", "taken"]);
+        assert_eq!(places, ["app.o true".to_owned(), format!("libcomm.a {expected}")]);
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/install-tools"]
 fn a_library_for_one_xnack_mode_does_not_serve_a_link_for_both() {
     let sandbox = Sandbox::new();
     sandbox.compile_hip(

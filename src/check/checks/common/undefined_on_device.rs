@@ -10,7 +10,7 @@ use crate::text::show;
 
 /// Returns what the link's device code, or only its host code, needs in vain.
 pub fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<Undefined<'l, 'p>> {
-    let mut undefined = link.modules().undefined(|module| link.device_link_compiles(module));
+    let mut undefined = link.modules().undefined();
     // With only a log we see just some of the inputs. If the linker did not report a symbol as
     // undefined, assume that an unseen file defines it.
     if link.command.has_only_logged_inputs {
@@ -22,6 +22,10 @@ pub fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<Undefined<'l, 'p>> {
 /// Reports the symbols that device code uses and whose near misses lead to `code`.
 pub fn check(link: &Link<'_>, code: Code) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules]);
+    // Only a finished image can seal a symbol, so most links need to trace each symbol only once.
+    if code == Code::SealedDeviceSymbol && link.parts_with_finished_images().is_empty() {
+        return verdict;
+    }
     for Undefined { name, users, is_certain, .. } in find(link) {
         let Some(user) = users.first() else { continue };
         let spelling = show(name);

@@ -55,14 +55,12 @@ pub fn needed_by(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
     finding.about(BTreeSet::from_iter(wanted(objects))).at("needs", parts(objects))
 }
 
-pub fn with_relink(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
-    finding.cured_by_relinking(parts(objects))
-}
-
 /// Completes a finding about rdc objects that a link leaves out. Among objects of several drivers,
 /// any link leaves some out.
 pub fn left_out(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
-    with_relink(needed_by(finding, objects), objects).effect_of(Cause::Code(Code::MixedDrivers))
+    needed_by(finding, objects)
+        .cured_by_relinking(parts(objects))
+        .effect_of(Cause::Code(Code::MixedDrivers))
 }
 
 /// Whether the link is known to have no device link of the sort that `waiting` needs.
@@ -87,7 +85,7 @@ pub fn without_device_code<'l, 'p>(link: &'l Link<'p>) -> Vec<Vec<&'l Waiting<'p
     by_file.into_values().collect()
 }
 
-/// Reports the objects that the old driver overlooks for the reason `reason`.
+/// Reports the objects that the old driver overlooks because of `reason`.
 pub fn overlooked(code: Code, link: &Link<'_>, reason: IgnoredInput) -> Vec<Finding> {
     if link.command.device_link != Some(DeviceLink::Hip) {
         return Vec::new();
