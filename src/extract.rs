@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::edit::Plan;
+use crate::edit::EditPlan;
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
 use crate::interrupt::{self, Temporary, mappings};
-use crate::inventory::{FatBinary, Host};
+use crate::inventory::{FatBinary, HostFile};
 use crate::manifest::{self, ExtractedHost, ExtractedImage, Manifest};
 use crate::text::{count, file_name, raw, show_path};
 use crate::{Format, Image, Input, Inventory, Result, Selection, Unsupported, output, parallel};
@@ -182,15 +182,15 @@ fn write_host(
 ) -> Result<ExtractedHost> {
     let member = &inventory.member;
     let contents = match &inventory.host {
-        Host::Elf(elf) => {
-            let plan = Plan::removing_sections(inventory.unlinked_sections());
+        HostFile::Elf(elf) => {
+            let plan = EditPlan::removing_sections(inventory.unlinked_sections());
             plan.apply(elf).within(|| member)?.data
         }
-        Host::Bitcode(bitcode) => Rope::of(&**bitcode),
-        Host::Windows(_) => {
+        HostFile::Bitcode(bitcode) => Rope::of(&**bitcode),
+        HostFile::Windows(_) => {
             bail!("{member}: --host takes no Windows file, since none can be relinked")
         }
-        Host::None => Rope::of(member.data),
+        HostFile::None => Rope::of(member.data),
     };
     let path = names.unique(&format!("{}.host", stem(inventory)), "o");
     stage.write(&path, &contents)?;

@@ -3,19 +3,23 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::format::bitcode::{DebugShare, File, Form, Kept, Trimmer};
+use crate::format::bitcode::{BitcodeFile, DebugShare, GlobalForm, Kept, Trimmer};
 use crate::format::elf::Elf;
 use crate::format::kernel_needs::RegisterFile;
 
 /// Trims the bitcode `data` to every other global. The result must be bitcode again.
 pub fn trim_bitcode(data: &[u8]) {
-    let Ok(file) = File::parse(data) else { return };
+    let Ok(file) = BitcodeFile::parse(data) else { return };
     let (Ok(module), Ok(trimmer)) = (file.module(), Trimmer::new(&file)) else { return };
     let kept = (0..).zip(&module.globals).step_by(2).map(|(index, global)| {
         let _ = module.types.export(global.type_id);
         Kept {
             index,
-            form: if global.is_declaration() { Form::Declaration } else { Form::Unchanged },
+            form: if global.is_declaration() {
+                GlobalForm::Declaration
+            } else {
+                GlobalForm::Unchanged
+            },
             name: global.name.into(),
             visibility: None,
             alignment: global.alignment,
@@ -25,7 +29,7 @@ pub fn trim_bitcode(data: &[u8]) {
     let kept = Vec::from_iter(kept);
     for is_home in [false, true] {
         if let Ok(trimmed) = trimmer.write(&kept, DebugShare { is_home, has_own_code: is_home }) {
-            assert!(File::parse(&trimmed.to_vec()).is_ok());
+            assert!(BitcodeFile::parse(&trimmed.to_vec()).is_ok());
         }
     }
 }

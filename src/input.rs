@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::error::{Within, bail};
-use crate::format::archive::{self, Dialect, Stamp};
+use crate::format::archive::{self, ArchiveDialect, Stamp};
 use crate::format::packing::{Packing, is_zip};
 use crate::format::{Magic, bytes};
-use crate::interrupt::mappings::Mapping;
+use crate::interrupt::mappings::MappedFile;
 use crate::text::{raw, show, show_path};
 
 /// Smaller files are read: a thin archive may have more members than a process may have mappings.
@@ -23,7 +23,7 @@ const VERBS_FOR_PACKAGES: &str = "`list`, `verify`, `diff`, `prune` and `compres
 
 /// The contents of a file.
 pub(crate) enum FileData {
-    Mapped(Mapping),
+    Mapped(MappedFile),
     Read(Vec<u8>),
 }
 
@@ -46,7 +46,7 @@ impl FileData {
     pub(crate) fn of_open(path: &Path, mut file: File) -> std::io::Result<Self> {
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() >= SMALLEST_MAPPED_FILE {
-            return Mapping::new(path, &file, metadata).map(Self::Mapped);
+            return MappedFile::new(path, &file, metadata).map(Self::Mapped);
         }
         Self::read(&mut file)
     }
@@ -163,7 +163,7 @@ impl Input {
     }
 
     /// [`Self::members`], with the dialect if it is an archive.
-    pub(crate) fn layout(&self) -> Result<(Option<Dialect>, Vec<Member<'_>>)> {
+    pub(crate) fn layout(&self) -> Result<(Option<ArchiveDialect>, Vec<Member<'_>>)> {
         let whole = Member {
             offset_in_source: self.range.start as u64,
             contents: Some(&self.contents),

@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use self::saved::SavedListing;
-use crate::package::{self, FileCode, Form, Package, PackageCode, PackageSummary, PackagedFile};
+use crate::package::{
+    self, FileCode, Package, PackageCode, PackageForm, PackageSummary, PackagedFile,
+};
 use crate::target::PresentTargets;
 use crate::text::raw;
 use crate::{
@@ -128,7 +130,7 @@ impl Listing {
                 present.merge(std::mem::take(&mut code.present));
                 files.push(code);
             }
-            if package.form != Form::File {
+            if package.form != PackageForm::File {
                 self.packages.push(PackageCode { package, files }.summary(&options.selection));
             }
         }

@@ -35,13 +35,13 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 /// What an output is to hold.
 #[derive(Clone, Copy)]
-pub(crate) enum Body<'b> {
+pub(crate) enum OutputBody<'b> {
     Bytes(&'b Rope<'b>),
     /// All of an open file, which is copied without being held in memory.
     File(&'b File),
 }
 
-impl Body<'_> {
+impl OutputBody<'_> {
     pub fn write_to(self, out: &mut File) -> io::Result<()> {
         match self {
             Self::Bytes(contents) => contents.write_to(out),
@@ -79,13 +79,13 @@ impl Staged {
         contents: &Rope<'_>,
         permissions: Option<Permissions>,
     ) -> Result<Self> {
-        Self::write_body(destination, Body::Bytes(contents), permissions)
+        Self::write_body(destination, OutputBody::Bytes(contents), permissions)
     }
 
     /// Like [`Self::write`], for any body.
     pub fn write_body(
         destination: &Path,
-        body: Body<'_>,
+        body: OutputBody<'_>,
         permissions: Option<Permissions>,
     ) -> Result<Self> {
         let written = Self::try_write(destination, body, permissions);
@@ -173,7 +173,7 @@ impl Staged {
 
     fn try_write(
         destination: &Path,
-        body: Body<'_>,
+        body: OutputBody<'_>,
         permissions: Option<Permissions>,
     ) -> io::Result<Self> {
         // Descriptors, pipes and devices cannot be replaced, so they are written directly.
@@ -191,7 +191,7 @@ impl Staged {
         let mode = if permissions.is_some() { 0o600 } else { 0o666 };
         let (mut file, temporary) = create_temporary_beside(&destination, mode)?;
 
-        if let Body::Bytes(contents) = body
+        if let OutputBody::Bytes(contents) = body
             && let Some(mut map) = mapped_for_writing(&file, contents.len())
         {
             copy_on_all_cores(contents, &mut map, COPY_CHUNK);
@@ -413,7 +413,7 @@ fn descriptor_in_proc(link: &Path) -> Option<RawFd> {
     Some(descriptor)
 }
 
-fn write_to_descriptor(descriptor: RawFd, body: Body<'_>) -> io::Result<()> {
+fn write_to_descriptor(descriptor: RawFd, body: OutputBody<'_>) -> io::Result<()> {
     // SAFETY: the descriptor is open, and it is only borrowed to make a copy.
     let mut stream =
         File::from(unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()?);

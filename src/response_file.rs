@@ -86,7 +86,7 @@ impl Expander {
 /// Returns the words of each line of a file.
 pub(crate) fn read_lines(path: &Path) -> Result<Vec<Words>> {
     let text = std::fs::read(path).within(|| "cannot read it");
-    text.and_then(|text| split_as(&text, Dialect::Gcc))
+    text.and_then(|text| split_as(&text, Quoting::Gcc))
         .within(|| format!("response file {}", show_path(path)))
 }
 
@@ -97,17 +97,17 @@ pub fn split(text: &[u8]) -> Result<Words> {
 
 /// Like [`split`], but keeps the words of each line apart. Blank lines are left out.
 pub(crate) fn split_lines(text: &[u8]) -> Result<Vec<Words>> {
-    split_as(text, Dialect::Shell)
+    split_as(text, Quoting::Shell)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Dialect {
+enum Quoting {
     Shell,
     /// A backslash escapes the next character within quotes of either kind, even a line's end.
     Gcc,
 }
 
-fn split_as(text: &[u8], dialect: Dialect) -> Result<Vec<Words>> {
+fn split_as(text: &[u8], dialect: Quoting) -> Result<Vec<Words>> {
     let mut bytes = crate::user_text::decode(text)?.iter().copied().peekable();
     let mut lines = Vec::new();
     let mut line = Vec::new();
@@ -115,7 +115,7 @@ fn split_as(text: &[u8], dialect: Dialect) -> Result<Vec<Words>> {
     let mut quote = None;
     while let Some(byte) = bytes.next() {
         match (byte, quote) {
-            (b'\\', Some(_)) if dialect == Dialect::Gcc => {
+            (b'\\', Some(_)) if dialect == Quoting::Gcc => {
                 bytes.next_if_eq(&b'\r');
                 word.get_or_insert_default().extend(bytes.next());
             }
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn only_in_a_response_file_a_backslash_escapes_within_single_quotes() {
         let text = b"\xef\xbb\xbf'a\\\\b' \"c\\\r\nd\"\r\n";
-        assert_eq!(split_as(text, Dialect::Gcc).unwrap(), [[&br"a\b"[..], b"c\nd"]]);
+        assert_eq!(split_as(text, Quoting::Gcc).unwrap(), [[&br"a\b"[..], b"c\nd"]]);
         assert_eq!(split(text).unwrap(), [&br"a\\b"[..], b"cd"]);
     }
 

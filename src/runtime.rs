@@ -34,7 +34,7 @@ const fn rocm(major: u32, minor: u32) -> Runtime {
 
 /// The oldest runtime that loads an image, and what in the image asks for it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Need {
+pub(crate) struct RuntimeNeed {
     pub runtime: Runtime,
     pub cause: String,
     /// How to do without it.
@@ -95,7 +95,7 @@ impl FromStr for Runtime {
     }
 }
 
-impl Need {
+impl RuntimeNeed {
     /// `data` is the inflated `image`. A device link repacks its inputs, and compiles their PTX.
     pub fn of(
         fat_binary: &FatBinary<'_>,
@@ -151,7 +151,11 @@ impl Need {
             }
             Format::CodeObject => device_elf::code_object_version(data)?,
             Format::Bitcode if image.triple.starts_with("amdg") => {
-                bitcode::File::parse(data).ok()?.outline_with_flags().ok()?.code_object_version()?
+                bitcode::BitcodeFile::parse(data)
+                    .ok()?
+                    .outline_with_flags()
+                    .ok()?
+                    .code_object_version()?
             }
             _ => return None,
         };

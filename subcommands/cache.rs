@@ -33,7 +33,7 @@ Examples:
   fatsaw cache --clear --cache-dir build/fatsaw-cache";
 
 #[derive(Serialize)]
-struct Usage {
+struct CacheUsage {
     folder: String,
     entries: usize,
     size: u64,
@@ -56,7 +56,7 @@ impl Arguments {
 
         let (entries, size) = run::cache_usage(&folder);
         let usage =
-            Usage { folder: show_path(folder), entries, size, limit: self.cache.cache_size };
+            CacheUsage { folder: show_path(folder), entries, size, limit: self.cache.cache_size };
         if self.json {
             render::json(usage)?;
         } else {

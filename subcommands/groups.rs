@@ -45,7 +45,7 @@ Examples:
   fatsaw groups libfoo.a --dot | dot -Tsvg > groups.svg";
 
 #[derive(Serialize)]
-struct Report<'r> {
+struct GroupsReport<'r> {
     groups: &'r [GroupSummary],
     pieces: Vec<&'r PlannedPiece>,
 }
@@ -65,7 +65,7 @@ impl Arguments {
 
         let pieces = Vec::from_iter(groups.iter().flat_map(|group| &group.pieces));
         if self.json {
-            render::json(Report { groups: &groups, pieces })?;
+            render::json(GroupsReport { groups: &groups, pieces })?;
             return Ok(Status::Fine);
         }
 

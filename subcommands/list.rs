@@ -64,7 +64,7 @@ Examples:
   fatsaw list --json --target gfx90a libfoo.so";
 
 #[derive(Serialize)]
-struct Output {
+struct JsonListing {
     #[serde(flatten)]
     listing: Listing,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +92,7 @@ impl Arguments {
             listing.kernels = None;
         }
 
-        let output = Output { listing, totals };
+        let output = JsonListing { listing, totals };
         if self.json {
             render::json(&output)?;
         } else {
@@ -109,7 +109,7 @@ impl Arguments {
         Ok(status)
     }
 
-    fn print(&self, output: &Output, selects_all: bool) -> Result<()> {
+    fn print(&self, output: &JsonListing, selects_all: bool) -> Result<()> {
         let Listing { errors, unsupported, packages, .. } = &output.listing;
         let is_complete = errors.is_empty()
             && unsupported.is_empty()
@@ -130,7 +130,7 @@ impl Arguments {
     }
 
     /// Returns the tables that the flags ask for, each with the words for what it lists.
-    fn tables(&self, Output { listing, totals }: &Output) -> Vec<(&'static str, Table)> {
+    fn tables(&self, JsonListing { listing, totals }: &JsonListing) -> Vec<(&'static str, Table)> {
         let mut tables = Vec::new();
         if self.uri {
             tables.push(("device code", uri_table(&listing.images)));

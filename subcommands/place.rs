@@ -24,7 +24,7 @@ pub struct Arguments {
     files: Vec<PathBuf>,
     /// The linker that will link them
     #[arg(long)]
-    linker: Linker,
+    linker: LinkerChoice,
     /// Where the script for bfd goes, also given as -o FILE.ld [default: fatsaw-place.ld beside the
     /// first result]
     #[arg(long, value_name = "FILE")]
@@ -36,7 +36,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Linker {
+enum LinkerChoice {
     /// GNU ld; lld takes its script too
     Bfd,
     /// lld 17 or later, on x86-64
@@ -54,8 +54,8 @@ impl Arguments {
     pub fn run(self) -> Result<Status> {
         let selection = self.selection.resolve()?;
         match self.linker {
-            Linker::Lld => self.mark_sections_large(selection),
-            Linker::Bfd => self.write_script(selection),
+            LinkerChoice::Lld => self.mark_sections_large(selection),
+            LinkerChoice::Bfd => self.write_script(selection),
         }
     }
 

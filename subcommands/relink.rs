@@ -33,7 +33,7 @@ pub struct Arguments {
     output: PathBuf,
     /// What to write, whatever the output is called
     #[arg(long, value_name = "FORM")]
-    emit: Option<Form>,
+    emit: Option<OutputForm>,
     /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
@@ -100,7 +100,7 @@ struct Linking {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Form {
+enum OutputForm {
     Archive,
     Object,
     Hipfb,
@@ -151,9 +151,9 @@ impl Arguments {
         let linking = &self.linking;
         let mut options = self.groups.resolve(&self.selection)?;
         options.emit = self.emit.map(|form| match form {
-            Form::Archive => Emit::Archive,
-            Form::Object => Emit::Object,
-            Form::Hipfb => Emit::FatBinary,
+            OutputForm::Archive => Emit::Archive,
+            OutputForm::Object => Emit::Object,
+            OutputForm::Hipfb => Emit::FatBinary,
         });
         options.depfile.clone_from(&self.depfile);
         options.anchor.clone_from(&self.anchor);

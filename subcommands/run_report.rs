@@ -1,11 +1,11 @@
 //! What `run` prints about the links of its command.
 
-use fatsaw::run::{Comparison, LinkStats, Linked, Report};
+use fatsaw::run::{FinishedLink, LinkComparison, LinkStats, RunReport};
 use fatsaw::text::count;
 
 use crate::piece_text;
 
-pub fn summary(report: &Report, has_succeeded: bool) -> String {
+pub fn summary(report: &RunReport, has_succeeded: bool) -> String {
     let mut passed = Vec::from_iter(
         report.declined.iter().map(|(reason, links)| format!("{links} with {reason}")),
     );
@@ -30,7 +30,7 @@ pub fn summary(report: &Report, has_succeeded: bool) -> String {
     line
 }
 
-fn why_none(report: &Report, has_succeeded: bool) -> &'static str {
+fn why_none(report: &RunReport, has_succeeded: bool) -> &'static str {
     if !has_succeeded {
         "the command failed before any"
     } else if report.host_links > 0 {
@@ -41,7 +41,7 @@ fn why_none(report: &Report, has_succeeded: bool) -> &'static str {
     }
 }
 
-fn own_work(report: &Report) -> String {
+fn own_work(report: &RunReport) -> String {
     if !report.compared.is_empty() {
         let worse: usize = report.compared.iter().map(|it| it.worse.len()).sum();
         let kernels = count(report.compared.iter().map(|it| it.kernels).sum(), "kernel");
@@ -75,8 +75,8 @@ fn cache_hits(stats: &LinkStats) -> String {
     format!("{} of {} from the cache", stats.cached, count(stats.pieces, "piece"))
 }
 
-pub fn comparison(comparison: &Comparison) -> String {
-    let Comparison { title, linker_seconds, in_pieces, worse, .. } = comparison;
+pub fn comparison(comparison: &LinkComparison) -> String {
+    let LinkComparison { title, linker_seconds, in_pieces, worse, .. } = comparison;
     let mut lines = vec![format!(
         "{title}: {linker_seconds:.2} s by the linker, {:.2} s in pieces ({}); {} of {} worse",
         in_pieces.seconds,
@@ -100,7 +100,10 @@ pub fn comparison(comparison: &Comparison) -> String {
     lines.join("\n")
 }
 
-pub fn timings(Linked { stats, details, .. }: &Linked, phases: &[(String, f64)]) -> String {
+pub fn timings(
+    FinishedLink { stats, details, .. }: &FinishedLink,
+    phases: &[(String, f64)],
+) -> String {
     let mut lines =
         vec![format!("{}: {:.2} s, {}", details.title, stats.seconds, cache_hits(stats))];
     lines.extend(phases.iter().map(|(phase, seconds)| format!("{seconds:9.3} s  {phase}")));

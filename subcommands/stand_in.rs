@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use clap::Parser;
 use fatsaw::relink::Event;
 use fatsaw::run::{
-    BundlerOutcome, Invocation, LinkOutcome, Linked, LogEntry, RunSettings, StandIn,
+    BundlerOutcome, FinishedLink, Invocation, LinkOutcome, LogEntry, RunSettings, StandIn,
 };
 use fatsaw::{Error, Result};
 
@@ -23,7 +23,7 @@ pub const COMPARE: &str = "FATSAW_COMPARE";
 
 /// A stand-in's arguments are lld's, so its own settings come only from the environment.
 #[derive(Parser)]
-struct Settings {
+struct StandInSettings {
     #[command(flatten)]
     pieces: PieceArguments,
     #[command(flatten)]
@@ -100,7 +100,7 @@ fn link(invocation: &Invocation, arguments: Vec<OsString>) -> Result<Status> {
     }
 }
 
-fn compare(invocation: &Invocation, linked: &Linked) -> Result<Status> {
+fn compare(invocation: &Invocation, linked: &FinishedLink) -> Result<Status> {
     let (status, comparison) = invocation.link_again_and_compare(linked)?;
     match comparison {
         Some(Ok(comparison)) => {
@@ -133,7 +133,7 @@ fn is_response_stream(argument: &OsStr) -> bool {
 }
 
 fn settings() -> Result<RunSettings> {
-    let settings = Settings::try_parse_from(["fatsaw"]).map_err(|error| {
+    let settings = StandInSettings::try_parse_from(["fatsaw"]).map_err(|error| {
         let message = error.to_string();
         let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
         Error::new(format_args!("a FATSAW_ variable has an {cause}"))

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::finding::Cause;
+use super::finding::FindingCause;
 use super::model::LinkId;
 use super::{Code, Finding, Severity};
 
@@ -52,7 +52,7 @@ pub(super) fn hide(findings: Vec<Finding>, allowed: &[Code]) -> (Vec<Finding>, V
 /// The causes that some findings stand for, each with the codes of those findings and whether they
 /// are errors.
 #[derive(Default)]
-struct Causes(HashMap<(Where, Cause), HashSet<(Code, bool)>>);
+struct Causes(HashMap<(Where, FindingCause), HashSet<(Code, bool)>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Where {
@@ -70,11 +70,11 @@ impl Causes {
         // Whoever allows a code has accepted what it says about its symbols, but still wants to
         // hear of the other problems that it would have covered.
         if !allowed.contains(&finding.code) {
-            causes.push(Cause::Code(finding.code));
+            causes.push(FindingCause::Code(finding.code));
         }
         for symbol in &finding.symbols {
-            causes.push(Cause::CodeAbout(finding.code, symbol.clone()));
-            causes.push(Cause::AnythingAbout(symbol.clone()));
+            causes.push(FindingCause::CodeAbout(finding.code, symbol.clone()));
+            causes.push(FindingCause::AnythingAbout(symbol.clone()));
         }
         for cause in causes {
             for place in [Where::Anywhere, Where::In(finding.relations.link)] {
@@ -117,7 +117,7 @@ mod tests {
     const C: Code = Code::MissingKernel;
 
     fn finding(code: Code, causes: &[Code]) -> Finding {
-        let causes = causes.iter().map(|&cause| Cause::Code(cause));
+        let causes = causes.iter().map(|&cause| FindingCause::Code(cause));
         causes.fold(Finding::error(code, ""), Finding::effect_of)
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::checks::table::{Occasion, Probe, ROWS, Row};
+use super::checks::table::{CheckRow, Occasion, Probe, ROWS};
 use super::model::runtime_needs::loaded_images;
-use super::model::{Model, Part};
-use super::request::Request;
+use super::model::{LinkInput, Model};
+use super::request::CheckRequest;
 use super::verdict::Verdict;
 use super::wording::listed;
 use super::{
@@ -13,7 +13,7 @@ use super::{
     relink_fix,
 };
 use crate::Error;
-use crate::runtime::Need;
+use crate::runtime::RuntimeNeed;
 use crate::text::{show, show_path};
 
 /// The reason for a part that a check neither examined nor skipped.
@@ -68,15 +68,15 @@ pub(super) fn judge(model: &Model<'_>, notes: Vec<String>) -> Report {
 
 fn oldest_runtimes(model: &Model<'_>) -> Vec<OldestRuntime> {
     OldestRuntime::among(loaded_images(model).into_iter().filter_map(|loaded| {
-        let Need { runtime, cause, .. } = loaded.need.ok()??.clone();
+        let RuntimeNeed { runtime, cause, .. } = loaded.need.ok()??.clone();
         Some(OldestRuntime { runtime, file: model.json_name(loaded.set.part.file), cause })
     }))
 }
 
 /// Returns the flag with which the user has asked for this check.
-fn gate_of(row: &Row, model: &Model<'_>) -> Option<&'static str> {
+fn gate_of(row: &CheckRow, model: &Model<'_>) -> Option<&'static str> {
     let Occasion::OnRequest(request) = row.occasion else { return None };
-    if let Request::Made(flag) = request(model) { Some(flag) } else { None }
+    if let CheckRequest::Made(flag) = request(model) { Some(flag) } else { None }
 }
 
 /// A gate judges such code in its archives, and [`unchecked_request`] demands that those are inputs.
@@ -88,11 +88,11 @@ fn leave_kpack_code_to_archives(verdict: &mut Verdict, model: &Model<'_>) {
     verdict.examined.extend(moved.map(|skip| skip.part));
 }
 
-fn rows_to_run(model: &Model<'_>) -> Vec<&'static Row> {
+fn rows_to_run(model: &Model<'_>) -> Vec<&'static CheckRow> {
     let mut rows = Vec::from_iter(ROWS.iter().filter(|row| match row.occasion {
         Occasion::Always => true,
         Occasion::Explain => model.is_one_link,
-        Occasion::OnRequest(request) => request(model) != Request::Absent,
+        Occasion::OnRequest(request) => request(model) != CheckRequest::Absent,
     }));
     if let Some(seed) = model.options.shuffle_seed {
         fastrand::Rng::with_seed(seed).shuffle(&mut rows);
@@ -100,7 +100,7 @@ fn rows_to_run(model: &Model<'_>) -> Vec<&'static Row> {
     rows
 }
 
-fn run(row: &Row, model: &Model<'_>) -> Verdict {
+fn run(row: &CheckRow, model: &Model<'_>) -> Verdict {
     match row.probe {
         Probe::Whole(check) => check(model),
         Probe::EachLink(check) => {
@@ -124,7 +124,7 @@ fn what_was_skipped(code: Code, verdict: &Verdict, model: &Model<'_>) -> Vec<Ski
         is_accounted_for[id.0] = true;
     }
 
-    let mut by_file: BTreeMap<_, Vec<&Part<'_>>> = BTreeMap::new();
+    let mut by_file: BTreeMap<_, Vec<&LinkInput<'_>>> = BTreeMap::new();
     for skip in &verdict.skipped {
         is_accounted_for[skip.part.0] = true;
         let part = &model.parts[skip.part.0];
@@ -148,7 +148,7 @@ fn what_was_skipped(code: Code, verdict: &Verdict, model: &Model<'_>) -> Vec<Ski
 }
 
 /// A gate is worth only as much as its exit status 0, so a request that could not be checked fails.
-fn unchecked_request(row: &Row, skipped: &[Skipped], model: &Model<'_>) -> Vec<Finding> {
+fn unchecked_request(row: &CheckRow, skipped: &[Skipped], model: &Model<'_>) -> Vec<Finding> {
     let Some(flag) = gate_of(row, model) else { return Vec::new() };
 
     let mut files_by_reason: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();

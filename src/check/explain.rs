@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::command::defaults;
-use super::command::line::{DeviceLink, Item, Line, Named};
+use super::command::line::{DeviceLink, FileNaming, Line, LineInput};
 use super::command::log::Log;
-use super::model::{self, Command, FileId, Link, LinkId, Mention, Model, Part, pull};
+use super::model::{self, FileId, FileMention, Link, LinkCommand, LinkId, LinkInput, Model, pull};
 use super::{Options, Report, engine};
 use crate::error::bail;
 use crate::format::Magic;
@@ -47,7 +47,7 @@ pub(super) fn with_model<T>(
     let parts = model::read_parts(&inputs, Inventory::of, &mut unreadable);
     defaults::fill_in(&mut line, &parts, &mentions);
     let mut notes = std::mem::take(&mut line.notes);
-    options.check_target_names(parts.iter().flat_map(Part::all_images))?;
+    options.check_target_names(parts.iter().flat_map(LinkInput::all_images))?;
     let members_in_log = if has_only_logged_inputs { Some(&log.members) } else { None };
     let pulled = pull::pull(&parts, &mentions, &line, members_in_log);
     if pulled.has_no_roots {
@@ -56,7 +56,7 @@ pub(super) fn with_model<T>(
     }
 
     // The objects make the link. Each shared library is the result of another link.
-    let mut command = Command::of_link(&line, &log, mentions, has_only_logged_inputs, options);
+    let mut command = LinkCommand::of_link(&line, &log, mentions, has_only_logged_inputs, options);
     command.is_complete &= unreadable.is_empty();
     command.shadowed = pulled.shadowed;
     let (shared_libraries, objects): (Vec<_>, Vec<_>) =
@@ -88,7 +88,7 @@ pub(super) fn with_model<T>(
 
 /// Their ids follow that of the link which is explained.
 fn links_of_libraries<'p>(
-    libraries: &[&'p Part<'p>],
+    libraries: &[&'p LinkInput<'p>],
     line: &'p Line,
     log: &'p Log,
     options: &'p Options,
@@ -96,7 +96,7 @@ fn links_of_libraries<'p>(
     let mut links = Vec::new();
     for (index, &library) in libraries.iter().enumerate() {
         let id = LinkId(index + 1);
-        let command = Command::default();
+        let command = LinkCommand::default();
         links.push(Link::new(id, vec![library], vec![library], command, line, log, options));
     }
     links
@@ -118,7 +118,12 @@ fn read_log(text: Option<&[u8]>, line: &mut Line) -> Result<Log> {
         }
         for path in log.files.iter().filter(|path| is_link_input(path)) {
             let path = path.clone();
-            line.items.push(Item { path, is_whole: false, group: 0, named: Named::ByPath });
+            line.items.push(LineInput {
+                path,
+                is_whole: false,
+                group: 0,
+                named: FileNaming::ByPath,
+            });
         }
     } else if !log.has_failed() {
         line.notes.push("the log shows no failure".to_owned());
@@ -142,7 +147,7 @@ fn is_link_input(path: &Path) -> bool {
 }
 
 /// Opens each file of `line` once. Returns the files, and each place where the line names one.
-fn open(line: &mut Line) -> Result<(Vec<Input>, Vec<Mention>)> {
+fn open(line: &mut Line) -> Result<(Vec<Input>, Vec<FileMention>)> {
     let mut inputs = Vec::new();
     let mut mentions = Vec::new();
     let mut known = HashMap::new();
@@ -167,8 +172,8 @@ fn open(line: &mut Line) -> Result<(Vec<Input>, Vec<Mention>)> {
             known.insert(identity.clone(), file);
         }
         if let Some(file) = known[&identity] {
-            let Item { is_whole, group, named, .. } = *item;
-            mentions.push(Mention { file, is_whole, group, named });
+            let LineInput { is_whole, group, named, .. } = *item;
+            mentions.push(FileMention { file, is_whole, group, named });
         }
     }
     Ok((inputs, mentions))

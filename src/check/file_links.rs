@@ -3,10 +3,10 @@
 use super::Options;
 use super::command::line::Line;
 use super::command::log::Log;
-use super::model::{Command, Link, LinkId, Part};
+use super::model::{Link, LinkCommand, LinkId, LinkInput};
 
 pub(super) fn links_of<'p>(
-    parts: &'p [Part<'p>],
+    parts: &'p [LinkInput<'p>],
     has_all_parts: bool,
     line: &'p Line,
     log: &'p Log,
@@ -14,7 +14,7 @@ pub(super) fn links_of<'p>(
 ) -> Vec<Link<'p>> {
     let mut links = Vec::new();
     for (index, offered) in split_into_links(parts, options).into_iter().enumerate() {
-        let mut command = Command::of_unknown_link(&offered, options);
+        let mut command = LinkCommand::of_unknown_link(&offered, options);
         command.is_complete &= has_all_parts;
         let taken = offered.clone();
         links.push(Link::new(LinkId(index), offered, taken, command, line, log, options));
@@ -23,8 +23,11 @@ pub(super) fn links_of<'p>(
 }
 
 /// Each linked file stands alone. All objects go into one link, or those of each file into one.
-fn split_into_links<'p>(parts: &'p [Part<'p>], options: &Options) -> Vec<Vec<&'p Part<'p>>> {
-    let mut links: Vec<Vec<&Part<'_>>> = vec![Vec::new()];
+fn split_into_links<'p>(
+    parts: &'p [LinkInput<'p>],
+    options: &Options,
+) -> Vec<Vec<&'p LinkInput<'p>>> {
+    let mut links: Vec<Vec<&LinkInput<'_>>> = vec![Vec::new()];
     for file in parts.chunk_by(|a, b| a.file == b.file) {
         let (linked, objects): (Vec<_>, Vec<_>) = file.iter().partition(|part| part.is_linked());
         links.extend(linked.into_iter().map(|part| vec![part]));

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::Code;
-use super::model::{FileId, LinkId, Part};
+use super::model::{FileId, LinkId, LinkInput};
 use crate::text::raw;
 
 /// One problem.
@@ -43,7 +43,7 @@ pub(super) struct Relations {
     /// The link that it was found in. It is `None` if the check looks at all inputs together.
     pub link: Option<LinkId>,
     /// The finding is hidden if one of these is reported.
-    pub causes: Vec<Cause>,
+    pub causes: Vec<FindingCause>,
     /// It never hides another finding.
     pub explains_nothing: bool,
     /// The lines of the log that it explains.
@@ -54,7 +54,7 @@ pub(super) struct Relations {
 
 /// Describes the findings that would explain another one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Cause {
+pub(super) enum FindingCause {
     /// Any finding with this code.
     Code(Code),
     /// A finding with this code that is about this symbol.
@@ -135,7 +135,7 @@ impl Finding {
     pub(super) fn at<'a, 'p: 'a>(
         mut self,
         role: &'static str,
-        parts: impl IntoIterator<Item = &'a Part<'p>>,
+        parts: impl IntoIterator<Item = &'a LinkInput<'p>>,
     ) -> Self {
         for part in parts.into_iter().unique_by(|part| part.id) {
             let (file, member) = part.member.json_names();
@@ -168,14 +168,14 @@ impl Finding {
     /// would succeed and is safe.
     pub(super) fn cured_by_relinking<'a, 'p: 'a>(
         mut self,
-        parts: impl IntoIterator<Item = &'a Part<'p>>,
+        parts: impl IntoIterator<Item = &'a LinkInput<'p>>,
     ) -> Self {
         self.relations.files_to_relink = parts.into_iter().map(|part| part.file).collect();
         self
     }
 
     /// Hides it if `cause` is reported for the same link.
-    pub(super) fn effect_of(mut self, cause: Cause) -> Self {
+    pub(super) fn effect_of(mut self, cause: FindingCause) -> Self {
         self.relations.causes.push(cause);
         self
     }

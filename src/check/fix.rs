@@ -7,7 +7,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::model::Part;
+use super::model::LinkInput;
 use crate::text::quote;
 
 pub(super) const OVERWRITES: &str = "The fix links several files into one of them and overwrites \
@@ -25,14 +25,16 @@ pub(super) fn word(path: &Path) -> Option<String> {
 }
 
 /// Returns the first of `parts` in each file, in the order of the files.
-pub(super) fn files_of<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Vec<&'p Part<'p>> {
+pub(super) fn files_of<'p>(
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
+) -> Vec<&'p LinkInput<'p>> {
     let mut files = Vec::from_iter(parts.into_iter().unique_by(|part| part.file));
     files.sort_by_key(|part| part.file);
     files
 }
 
 /// Returns the files of `parts` as the arguments of a command.
-fn words<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
+fn words<'p>(parts: impl IntoIterator<Item = &'p LinkInput<'p>>) -> Option<String> {
     let mut words = Vec::new();
     for part in files_of(parts) {
         words.push(word(part.path())?);
@@ -43,7 +45,7 @@ fn words<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
 /// Returns `fatsaw VERB FILE… OPTIONS --in-place`.
 pub(super) fn in_place<'p>(
     verb: &str,
-    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
     options: &str,
 ) -> Option<String> {
     let files = words(parts)?;
@@ -52,7 +54,7 @@ pub(super) fn in_place<'p>(
 }
 
 /// Names are resolved in a linked file, so only its inputs can be deduped.
-pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
+pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p LinkInput<'p>>) -> Option<String> {
     let files = files_of(parts);
     if files.iter().any(|part| part.is_linked()) {
         return None;
@@ -61,7 +63,7 @@ pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Optio
 }
 
 pub(super) fn prune<'p>(
-    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
     keep: &str,
 ) -> Option<String> {
     in_place("prune", parts, &format!("--keep {}", quote(keep)))
@@ -69,19 +71,19 @@ pub(super) fn prune<'p>(
 
 /// Makes a file one that adds nothing to a link. Linkers go by content, so an empty archive will do
 /// under any name.
-pub(super) fn empty(part: &Part<'_>) -> Option<String> {
+pub(super) fn empty(part: &LinkInput<'_>) -> Option<String> {
     overwrite(part, "printf '!<arch>\\n' >")
 }
 
 /// Moving the file away first also spares the target of a symbolic link.
-fn overwrite(part: &Part<'_>, command: &str) -> Option<String> {
+fn overwrite(part: &LinkInput<'_>, command: &str) -> Option<String> {
     let file = word(part.path())?;
     Some(format!("mv {file} {file}.before-relink && {command} {file}"))
 }
 
 /// Returns the advice for when no edit in place would do.
 pub(super) fn relink_into_new_file<'p>(
-    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
 ) -> Option<String> {
     let files = words(parts)?;
     Some(format!(
@@ -90,7 +92,9 @@ pub(super) fn relink_into_new_file<'p>(
 }
 
 /// Relinks the files of `parts` together into the first of them.
-pub(super) fn relink_together<'p>(parts: impl IntoIterator<Item = &'p Part<'p>>) -> Option<String> {
+pub(super) fn relink_together<'p>(
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
+) -> Option<String> {
     let files = files_of(parts);
     let (first, others) = files.split_first()?;
     let is_archive = first.is_in_archive();

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::command::known_messages::KnownMessage;
 use super::command::log::{self, Complaint, SymbolFault};
 use super::model::Link;
-use super::near_miss::{Side, Tracing};
+use super::near_miss::{CodeSide, Tracing};
 use super::symbol_findings::{known_symbol, request_for_inputs};
 use super::{Code, Finding, Severity};
 use crate::format::binding::Binding;
@@ -105,9 +105,9 @@ pub(super) fn account_for<'l>(
 }
 
 /// One log may have several links. lld does both sorts, so its lines go by the rest of the log.
-fn side_of(line: &str, link: &Link<'_>) -> Side {
+fn side_of(line: &str, link: &Link<'_>) -> CodeSide {
     let is_of_gnu = line.contains("undefined reference") || line.contains("multiple definition");
-    if link.log.is_of_device_link && !is_of_gnu { Side::Device } else { Side::Host }
+    if link.log.is_of_device_link && !is_of_gnu { CodeSide::Device } else { CodeSide::Host }
 }
 
 impl Explanations {
@@ -133,7 +133,7 @@ impl Explanations {
         if symbol.contains("__device_stub_") && fault == SymbolFault::Duplicate {
             return self.located.contains_key(&Code::DuplicateDeviceSymbol);
         }
-        let known = Role::of(symbol.as_bytes()).and(known_symbol(fault, Side::Host, symbol));
+        let known = Role::of(symbol.as_bytes()).and(known_symbol(fault, CodeSide::Host, symbol));
         known.is_some_and(|known| known.codes.iter().any(|code| self.located.contains_key(code)))
     }
 

@@ -6,36 +6,36 @@ use itertools::Itertools;
 
 pub(super) use super::miss_kind::Miss;
 use super::model::symbol_index::{IndexedSymbol, Occurrence, undecorated};
-use super::model::{Link, Part};
+use super::model::{Link, LinkInput};
 use crate::format::binding::Binding;
 use crate::{Image, Kind, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
+pub(super) enum CodeSide {
     Host,
     Device,
 }
 
 /// For each kind and part, the name that the part has, and the targets for which it has it.
-pub(super) type Misses<'l, 'p> = BTreeMap<(Miss, &'p Part<'p>), (&'l [u8], Vec<String>)>;
+pub(super) type Misses<'l, 'p> = BTreeMap<(Miss, &'p LinkInput<'p>), (&'l [u8], Vec<String>)>;
 
 /// What the inputs of a link say about one symbol.
 pub(super) struct Tracing<'l, 'p> {
-    pub side: Side,
+    pub side: CodeSide,
     /// The plain name, if an input has the symbol.
     pub name: Option<&'l [u8]>,
-    pub users: Vec<&'p Part<'p>>,
+    pub users: Vec<&'p LinkInput<'p>>,
     pub misses: Misses<'l, 'p>,
 }
 
 /// A log does not always show which link has failed, so `logged` counts only if the inputs agree.
-fn side_among(occurrences: &[&Occurrence<'_>], logged: Side) -> Side {
+fn side_among(occurrences: &[&Occurrence<'_>], logged: CodeSide) -> CodeSide {
     let has_logged_side = occurrences.iter().any(|it| side_of(it) == logged);
     occurrences.first().filter(|_| !has_logged_side).map_or(logged, |it| side_of(it))
 }
 
-fn side_of(occurrence: &Occurrence<'_>) -> Side {
-    if occurrence.image.is_some() { Side::Device } else { Side::Host }
+fn side_of(occurrence: &Occurrence<'_>) -> CodeSide {
+    if occurrence.image.is_some() { CodeSide::Device } else { CodeSide::Host }
 }
 
 fn add<'l, 'p>(misses: &mut Misses<'l, 'p>, miss: Miss, name: &'l [u8], at: &Occurrence<'p>) {
@@ -44,13 +44,13 @@ fn add<'l, 'p>(misses: &mut Misses<'l, 'p>, miss: Miss, name: &'l [u8], at: &Occ
 }
 
 impl<'l, 'p> Tracing<'l, 'p> {
-    pub fn of_duplicate(link: &'l Link<'p>, spelling: &str, side: Side) -> Self {
+    pub fn of_duplicate(link: &'l Link<'p>, spelling: &str, side: CodeSide) -> Self {
         let symbols = link.symbol_index().logged_as(spelling);
         let name = symbols.first().map(|symbol| &symbol.name[..]);
         let mut strong = Vec::from_iter(symbols.iter().flat_map(|symbol| &symbol.occurrences));
         strong.retain(|it| it.binding == Binding::Strong && !it.is_linked);
         let side = side_among(&strong, side);
-        strong.retain(|it| side_of(it) == side && (it.is_taken || side == Side::Device));
+        strong.retain(|it| side_of(it) == side && (it.is_taken || side == CodeSide::Device));
 
         let parts = Vec::from_iter(strong.iter().map(|it| it.part).dedup());
         let miss = match parts[..] {
@@ -63,7 +63,7 @@ impl<'l, 'p> Tracing<'l, 'p> {
         Self { side, name, users: Vec::new(), misses }
     }
 
-    pub fn of_undefined(link: &'l Link<'p>, spelling: &str, side: Side) -> Self {
+    pub fn of_undefined(link: &'l Link<'p>, spelling: &str, side: CodeSide) -> Self {
         let symbols = link.symbol_index().logged_as(spelling.split('@').next().unwrap_or_default());
         let mut needs = Vec::from_iter(symbols.iter().flat_map(|symbol| &symbol.occurrences));
         needs
@@ -82,13 +82,15 @@ impl<'l, 'p> Tracing<'l, 'p> {
 
         // Most symbols have a twin on the other side, which tells something only if it is alone.
         let mut misses = Misses::new();
-        for searched in [side, if side == Side::Host { Side::Device } else { Side::Host }] {
+        for searched in
+            [side, if side == CodeSide::Host { CodeSide::Device } else { CodeSide::Host }]
+        {
             let Some(symbol) = symbol.filter(|_| misses.is_empty()) else { break };
-            let lacks_target = side == Side::Device && lacks_a_target(link, symbol, &needs);
+            let lacks_target = side == CodeSide::Device && lacks_a_target(link, symbol, &needs);
             for at in definitions(symbol, searched) {
                 let miss = match side {
-                    Side::Host => miss_on_host(at, symbol, &needs),
-                    Side::Device => miss_on_device(at, &needs, lacks_target),
+                    CodeSide::Host => miss_on_host(at, symbol, &needs),
+                    CodeSide::Device => miss_on_device(at, &needs, lacks_target),
                 };
                 add(&mut misses, miss, &symbol.name, at);
             }
@@ -109,7 +111,7 @@ impl<'l, 'p> Tracing<'l, 'p> {
         Self { side, name, users: needs.iter().map(|it| it.part).dedup().collect(), misses }
     }
 
-    pub fn nearest(&self) -> Option<(Miss, &'p Part<'p>)> {
+    pub fn nearest(&self) -> Option<(Miss, &'p LinkInput<'p>)> {
         self.misses.keys().next().copied()
     }
 }
@@ -173,7 +175,7 @@ fn miss_on_device(at: &Occurrence<'_>, needs: &[&Occurrence<'_>], lacks_target: 
 
 fn definitions<'s, 'p>(
     symbol: &'s IndexedSymbol<'p>,
-    side: Side,
+    side: CodeSide,
 ) -> impl Iterator<Item = &'s Occurrence<'p>> {
     symbol
         .occurrences
@@ -186,7 +188,7 @@ fn add_namesakes<'l, 'p>(
     link: &'l Link<'p>,
     wanted: Option<&IndexedSymbol<'p>>,
     demangled: &str,
-    side: Side,
+    side: CodeSide,
 ) {
     let index = link.symbol_index();
     let declared = undecorated(demangled);
@@ -213,8 +215,8 @@ fn add_namesakes<'l, 'p>(
     }
 
     // nvcc drops an unused static function from the device code, and keeps its host twin.
-    for symbol in index.spelled(demangled).filter(|_| side == Side::Device) {
-        for at in definitions(symbol, Side::Host)
+    for symbol in index.spelled(demangled).filter(|_| side == CodeSide::Device) {
+        for at in definitions(symbol, CodeSide::Host)
             .filter(|it| it.binding == Binding::Local && !it.is_linked)
         {
             add(misses, Miss::Local, &symbol.name, at);

@@ -4,7 +4,7 @@
 use super::command::line::Line;
 use super::command::log::Log;
 use super::file_links::links_of;
-use super::model::{self, Model, Part, SavedList};
+use super::model::{self, LinkInput, Model, SavedList};
 use super::{Options, Report, engine};
 use crate::package::{self, Duty, FileCode, Package, PackageCode, PackagedFile};
 use crate::{Inventory, Result};
@@ -48,7 +48,7 @@ fn judge_file(
     }
     let mut unreadable = Vec::new();
     let parts = model::read_parts(&inputs, Inventory::for_reading, &mut unreadable);
-    if parts.iter().all(Part::is_host_only) {
+    if parts.iter().all(LinkInput::is_host_only) {
         return Ok(Report { unreadable, ..Report::default() });
     }
     for part in &parts {

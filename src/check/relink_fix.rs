@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::model::{FileId, Link, Model, Part};
+use super::model::{FileId, Link, LinkInput, Model};
 use super::{Code, Finding, fix};
 use crate::rdc::{self, Emit};
 use crate::{Error, naming};
@@ -36,7 +36,7 @@ pub(super) fn add(model: &Model<'_>, findings: &mut [Finding]) {
 }
 
 /// Asks the rules of `relink` itself. A file in a wheel cannot be given to it, and gets no fix.
-fn refusal(set: &[&Part<'_>]) -> Option<Error> {
+fn refusal(set: &[&LinkInput<'_>]) -> Option<Error> {
     let paths = Vec::from_iter(set.iter().map(|part| part.path().to_owned()));
     let emit = if set.iter().any(|it| it.is_in_archive()) { Emit::Archive } else { Emit::Object };
     paths.iter().all(|path| path.is_file()).then(|| rdc::check_relinkable(&paths, emit).err())?

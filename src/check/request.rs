@@ -1,7 +1,7 @@
 //! Whether a check that does not always run is wanted.
 
 #[derive(PartialEq, Eq)]
-pub(super) enum Request {
+pub(super) enum CheckRequest {
     Absent,
     /// It follows from the link's command.
     Implied,
@@ -9,7 +9,7 @@ pub(super) enum Request {
     Made(&'static str),
 }
 
-impl Request {
+impl CheckRequest {
     pub fn implied_if(is_implied: bool) -> Self {
         if is_implied { Self::Implied } else { Self::Absent }
     }

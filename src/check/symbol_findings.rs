@@ -7,7 +7,7 @@ use super::command::known_messages::KnownMessage;
 use super::command::log::SymbolFault;
 use super::finding::NearMiss;
 use super::model::Link;
-use super::near_miss::{Miss, Side, Tracing};
+use super::near_miss::{CodeSide, Miss, Tracing};
 use super::wording::listed;
 use super::{Code, Finding};
 use crate::naming::Role;
@@ -23,10 +23,10 @@ pub(super) fn request_for_inputs(link: &Link<'_>) -> Option<String> {
 /// Returns the row of the table of messages that knows a symbol by its name.
 pub(super) fn known_symbol(
     fault: SymbolFault,
-    side: Side,
+    side: CodeSide,
     symbol: &str,
 ) -> Option<&'static KnownMessage> {
-    let is_on_device = side == Side::Device && Role::of(symbol.as_bytes()).is_none();
+    let is_on_device = side == CodeSide::Device && Role::of(symbol.as_bytes()).is_none();
     let side = if is_on_device { "device " } else { "" };
     let fault = match fault {
         SymbolFault::Duplicate => "duplicate",
@@ -38,15 +38,15 @@ pub(super) fn known_symbol(
 impl Tracing<'_, '_> {
     pub fn undefined_finding(&self, link: &Link<'_>, spelling: &str) -> Finding {
         let code = match (self.side, self.nearest()) {
-            (Side::Host, _) => Code::UndefinedSymbol,
+            (CodeSide::Host, _) => Code::UndefinedSymbol,
             (_, Some((Miss::WithoutRdc | Miss::Sealed | Miss::PerhapsSealed, _))) => {
                 Code::SealedDeviceSymbol
             }
             _ => Code::UndefinedDeviceSymbol,
         };
         let advice = match self.side {
-            Side::Host => "Add the object or library that defines it.",
-            Side::Device => {
+            CodeSide::Host => "Add the object or library that defines it.",
+            CodeSide::Device => {
                 "Add the object or library that defines it, and compile both with -fgpu-rdc or nvcc's -rdc=true. A static or inline definition leaves no symbol for other files."
             }
         };
@@ -54,7 +54,7 @@ impl Tracing<'_, '_> {
     }
 
     pub fn duplicate_finding(&self, link: &Link<'_>, spelling: &str) -> Finding {
-        let code = if self.side == Side::Host {
+        let code = if self.side == CodeSide::Host {
             Code::DuplicateSymbol
         } else {
             Code::DuplicateDeviceSymbol
@@ -77,7 +77,7 @@ impl Tracing<'_, '_> {
         advice: &str,
     ) -> Finding {
         let name = self.name.unwrap_or(spelling.as_bytes());
-        let device = if self.side == Side::Device { "the device symbol " } else { "" };
+        let device = if self.side == CodeSide::Device { "the device symbol " } else { "" };
         let state = if fault == SymbolFault::Undefined { "undefined" } else { "defined twice" };
         let mut message = format!("{device}{} is {state}", demangle(name));
         if !self.users.is_empty() {
@@ -95,7 +95,7 @@ impl Tracing<'_, '_> {
                 Finding::error(code, format!("{message}. {sentence}")).advise(miss.advice())
             } else {
                 message += ". No file that was read defines it";
-                if self.side == Side::Host && !self.users.is_empty() {
+                if self.side == CodeSide::Host && !self.users.is_empty() {
                     message += &format!(". {}", relation_to_offloading(&self.users));
                 }
                 Finding::error(code, message).advise(advice)

@@ -1,7 +1,7 @@
 //! What one check returns: its findings, and the parts that it examined.
 
 use super::Finding;
-use super::model::{Fact, Gap, Link, Model, Part, PartId};
+use super::model::{Fact, Gap, Link, LinkInput, LinkInputId, Model};
 use crate::Image;
 
 /// A check passes only for the parts that its verdict lists as examined. The default lists none,
@@ -10,7 +10,7 @@ use crate::Image;
 #[must_use]
 pub(super) struct Verdict {
     pub findings: Vec<Finding>,
-    pub examined: Vec<PartId>,
+    pub examined: Vec<LinkInputId>,
     /// A part that is skipped for any reason does not count as examined.
     pub skipped: Vec<Skip>,
     /// What the user should know, although it is no fault.
@@ -18,7 +18,7 @@ pub(super) struct Verdict {
 }
 
 pub(super) struct Skip {
-    pub part: PartId,
+    pub part: LinkInputId,
     /// The reason concerns the archive around the part, and no single member.
     pub is_of_whole_file: bool,
     pub reason: &'static str,
@@ -52,14 +52,14 @@ impl Verdict {
     }
 
     /// Counts `part` as examined, unless there is an `obstacle`.
-    pub fn examine(&mut self, part: &Part<'_>, obstacle: Option<&'static str>) {
+    pub fn examine(&mut self, part: &LinkInput<'_>, obstacle: Option<&'static str>) {
         match obstacle {
             Some(reason) => self.skip(part, reason),
             None => self.examined.push(part.id),
         }
     }
 
-    pub fn skip(&mut self, part: &Part<'_>, reason: &'static str) {
+    pub fn skip(&mut self, part: &LinkInput<'_>, reason: &'static str) {
         self.skipped.push(Skip { part: part.id, is_of_whole_file: false, reason });
     }
 
@@ -86,7 +86,7 @@ impl Verdict {
     }
 
     /// Skips the file that `parts` make up, without naming its members.
-    pub fn skip_file(&mut self, parts: &[Part<'_>], reason: &'static str) {
+    pub fn skip_file(&mut self, parts: &[LinkInput<'_>], reason: &'static str) {
         let skips = parts.iter().map(|part| Skip { part: part.id, is_of_whole_file: true, reason });
         self.skipped.extend(skips);
     }

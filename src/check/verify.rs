@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::command::line::Line;
 use super::command::log::Log;
 use super::file_links::links_of;
-use super::model::{self, Model, Part};
+use super::model::{self, LinkInput, Model};
 use super::{OldestRuntime, Options, Report, engine, packaged};
 use crate::error::bail;
-use crate::package::{FileCode, Form, Package, find_supplies};
+use crate::package::{FileCode, Package, PackageForm, find_supplies};
 use crate::text::show_path;
 use crate::{Error, Input, Inventory, Result, output};
 
@@ -22,7 +22,7 @@ pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
     let mut unreadable = Vec::new();
     for path in output::distinct(paths) {
         match Package::open(path) {
-            Ok(package) if package.form != Form::File => packages.push(package),
+            Ok(package) if package.form != PackageForm::File => packages.push(package),
             Ok(_) => match Input::open(path) {
                 Ok(input) => inputs.push(input),
                 Err(error) => unreadable.push(error),
@@ -56,7 +56,8 @@ pub(super) fn verify_inputs(
     find_supplies(own_files.iter_mut().chain(packaged_files), &options.required_targets);
 
     let packaged_images = packages.iter().flat_map(|it| &it.files).flat_map(|file| &file.images);
-    options.check_target_names(parts.iter().flat_map(Part::all_images).chain(packaged_images))?;
+    options
+        .check_target_names(parts.iter().flat_map(LinkInput::all_images).chain(packaged_images))?;
 
     let line = Line::default();
     let log = Log::default();

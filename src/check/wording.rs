@@ -8,11 +8,11 @@ use crate::text::{demangle, listed_up_to};
 const MOST_NAMED: usize = 3;
 
 /// A verb in the form for one subject, and in the form for several.
-pub(super) type Verb = [&'static str; 2];
+pub(super) type VerbForms = [&'static str; 2];
 
-pub(super) const HAS: Verb = ["has", "have"];
-pub(super) const IS: Verb = ["is", "are"];
-pub(super) const NEEDS: Verb = ["needs", "need"];
+pub(super) const HAS: VerbForms = ["has", "have"];
+pub(super) const IS: VerbForms = ["is", "are"];
+pub(super) const NEEDS: VerbForms = ["needs", "need"];
 
 /// Returns `a`, `a and b`, or `a, b, c and 4 more`. An item that is repeated counts once.
 pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -20,7 +20,7 @@ pub(super) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// Returns the [`listed`] items, followed by the form of the verb that suits their number.
-pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, verb: Verb) -> String {
+pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, verb: VerbForms) -> String {
     let [one, several] = verb;
     let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
     let verb = if items.iter().all(|item| *item == items[0]) { one } else { several };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::format::bitcode::LinkerSymbol;
 
-pub(crate) struct Candidate<'a> {
+pub(crate) struct LinkCandidate<'a> {
     /// It is an archive member that is linked only if needed.
     pub is_lazy: bool,
     /// From this candidate on, the linker takes no more members from the archives before it.
@@ -19,14 +19,14 @@ pub(crate) struct Candidate<'a> {
     pub symbols: Arc<[LinkerSymbol<'a>]>,
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> LinkCandidate<'a> {
     pub fn new(is_lazy: bool, symbols: impl Into<Arc<[LinkerSymbol<'a>]>>) -> Self {
         Self { is_lazy, ends_earlier_archives: false, symbols: symbols.into() }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum SymbolState {
     Defined,
     Needed,
     /// The member at this position defines it.
@@ -34,8 +34,8 @@ enum State {
 }
 
 struct Resolver<'c, 'a> {
-    candidates: &'c [Candidate<'a>],
-    states: HashMap<&'a [u8], State>,
+    candidates: &'c [LinkCandidate<'a>],
+    states: HashMap<&'a [u8], SymbolState>,
     is_taken: Vec<bool>,
     order: Vec<usize>,
     /// The members before this position are forgotten.
@@ -49,7 +49,7 @@ pub(crate) struct Taken<'a> {
     pub passed_over: Vec<&'a [u8]>,
 }
 
-pub(crate) fn taken<'a>(candidates: &[Candidate<'a>]) -> Taken<'a> {
+pub(crate) fn taken<'a>(candidates: &[LinkCandidate<'a>]) -> Taken<'a> {
     let is_taken = vec![false; candidates.len()];
     let mut resolver = Resolver {
         candidates,
@@ -68,15 +68,15 @@ pub(crate) fn taken<'a>(candidates: &[Candidate<'a>]) -> Taken<'a> {
     }
 
     let passed_over =
-        resolver.states.iter().filter(|(_, state)| matches!(state, State::Offered(_)));
+        resolver.states.iter().filter(|(_, state)| matches!(state, SymbolState::Offered(_)));
     Taken { passed_over: passed_over.map(|(&name, _)| name).collect(), order: resolver.order }
 }
 
 impl<'a> Resolver<'_, 'a> {
     /// Returns the state of `name`, which becomes `new` if the name is unknown or forgotten.
-    fn state_or(&mut self, name: &'a [u8], new: State) -> State {
+    fn state_or(&mut self, name: &'a [u8], new: SymbolState) -> SymbolState {
         let state = self.states.entry(name).or_insert(new);
-        if matches!(*state, State::Offered(member) if member < self.first_at_hand) {
+        if matches!(*state, SymbolState::Offered(member) if member < self.first_at_hand) {
             *state = new;
         }
         *state
@@ -85,7 +85,7 @@ impl<'a> Resolver<'_, 'a> {
     /// Notes what a lazy member defines. Returns whether the link needs it already.
     fn offer(&mut self, position: usize) -> bool {
         for symbol in self.candidates[position].symbols.iter().filter(|symbol| symbol.defined) {
-            if self.state_or(symbol.name, State::Offered(position)) == State::Needed {
+            if self.state_or(symbol.name, SymbolState::Offered(position)) == SymbolState::Needed {
                 return true;
             }
         }
@@ -103,7 +103,7 @@ impl<'a> Resolver<'_, 'a> {
                 open.pop();
                 continue;
             };
-            if let State::Offered(member) = self.state_or(reference.name, State::Needed)
+            if let SymbolState::Offered(member) = self.state_or(reference.name, SymbolState::Needed)
                 && !self.is_taken[member]
             {
                 self.define(member);
@@ -116,7 +116,7 @@ impl<'a> Resolver<'_, 'a> {
         self.is_taken[position] = true;
         self.order.push(position);
         for symbol in self.candidates[position].symbols.iter().filter(|symbol| symbol.defined) {
-            self.states.insert(symbol.name, State::Defined);
+            self.states.insert(symbol.name, SymbolState::Defined);
         }
     }
 }

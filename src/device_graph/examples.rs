@@ -1,11 +1,11 @@
 //! Small modules for the tests of planners, which then need no compiler.
 
-use crate::format::bitcode::{Entity, Global, Inlining, Linkage, Module};
+use crate::format::bitcode::{Global, GlobalKind, Inlining, Linkage, ModuleFacts};
 
 /// Makes a module from a list such as `kernel k: f v; weak function f; extern variable v`. The
 /// names after a colon are what a global refers to, and `*` is a call through a pointer. `&f` takes
 /// the address of `f`, and `&&f` only passes it to the first callee.
-pub(crate) fn module(text: &'static str) -> Module<'static> {
+pub(crate) fn module(text: &'static str) -> ModuleFacts<'static> {
     let items = text.split(';').map(|item| item.split_once(':').unwrap_or((item, "")));
     let (heads, bodies): (Vec<&str>, Vec<&str>) = items.unzip();
     let mut globals = Vec::from_iter(heads.into_iter().map(global));
@@ -28,7 +28,7 @@ pub(crate) fn module(text: &'static str) -> Module<'static> {
             }
         }
     }
-    Module { globals, ..Module::default() }
+    ModuleFacts { globals, ..ModuleFacts::default() }
 }
 
 fn global(head: &'static str) -> Global<'static> {
@@ -41,9 +41,9 @@ fn global(head: &'static str) -> Global<'static> {
     };
     let [.., kind, name] = words[..] else { panic!("{head} lacks a kind or a name") };
     let entity = match kind {
-        "kernel" => Entity::Kernel,
-        "function" => Entity::Function(Inlining::Never),
-        _ => Entity::Variable {
+        "kernel" => GlobalKind::Kernel,
+        "function" => GlobalKind::Function(Inlining::Never),
+        _ => GlobalKind::Variable {
             writable: kind == "variable",
             constant: kind != "variable",
             externally_initialized: false,

@@ -21,10 +21,10 @@ use std::collections::HashMap;
 use std::ops::{Index, IndexMut, RangeInclusive};
 
 pub(crate) use self::disjoint_sets::DisjointSets;
-pub(crate) use self::input::{GraphInput, Scope};
+pub(crate) use self::input::{GraphInput, LinkScope};
 pub use self::reason::Reason;
 pub(crate) use self::walk::Walker;
-use crate::format::bitcode::{Entity, Global, Linkage, Visibility};
+use crate::format::bitcode::{Global, GlobalKind, Linkage, Visibility};
 
 /// LLVM resolves longer chains of aliases, but no compiler writes them.
 const LONGEST_ALIAS_CHAIN: usize = 16;
@@ -43,7 +43,7 @@ struct SymbolId(usize);
 pub(crate) struct Graph<'f> {
     modules: Vec<LoadedModule<'f>>,
     nodes: Vec<Node<'f>>,
-    symbols: Vec<Symbol>,
+    symbols: Vec<GraphSymbol>,
     symbol_ids: HashMap<&'f [u8], SymbolId>,
 }
 
@@ -63,7 +63,7 @@ struct Node<'f> {
 }
 
 #[derive(Default)]
-struct Symbol {
+struct GraphSymbol {
     /// The strong definitions or, if there are none, the weak ones, in the order of the link.
     candidates: Vec<NodeId>,
     is_strong: bool,
@@ -101,13 +101,13 @@ impl<'f> Graph<'f> {
 
     fn mark_aliased_functions(&mut self) {
         for alias in self.nodes() {
-            if self.global(alias).entity != Entity::Alias || !self.prevails(alias) {
+            if self.global(alias).entity != GlobalKind::Alias || !self.prevails(alias) {
                 continue;
             }
             for body in Vec::from_iter(self.references(alias)) {
                 let global = self.global(body);
                 self.nodes[body.0].is_aliased =
-                    matches!(global.entity, Entity::Function(_)) && !global.is_declaration();
+                    matches!(global.entity, GlobalKind::Function(_)) && !global.is_declaration();
             }
         }
     }
@@ -124,7 +124,7 @@ impl<'f> Graph<'f> {
         let next_id = SymbolId(self.symbols.len());
         let id = *self.symbol_ids.entry(global.symbol_name()).or_insert(next_id);
         if id == next_id {
-            self.symbols.push(Symbol::default());
+            self.symbols.push(GraphSymbol::default());
         }
         self.nodes.push(Node {
             global,
@@ -207,7 +207,7 @@ impl<'f> Graph<'f> {
         self.nodes[node.0].module
     }
 
-    pub fn scope_of(&self, node: NodeId) -> Scope {
+    pub fn scope_of(&self, node: NodeId) -> LinkScope {
         self.input(self.module_of(node)).scope
     }
 
@@ -267,7 +267,7 @@ impl<'f> Graph<'f> {
         let mut target = self.definition(node)?;
         for _ in 0..LONGEST_ALIAS_CHAIN {
             let global = self.global(target);
-            if global.entity != Entity::Alias {
+            if global.entity != GlobalKind::Alias {
                 return Some(target);
             }
             let [aliasee] = global.mentions[..] else { return None };
@@ -288,7 +288,7 @@ impl<'f> Graph<'f> {
 
     /// The definitions of each symbol that has several strong ones, which a linker rejects.
     pub fn duplicates(&self) -> impl Iterator<Item = &[NodeId]> {
-        let is_rejected = |symbol: &&Symbol| {
+        let is_rejected = |symbol: &&GraphSymbol| {
             // Of two COMDAT groups in different scopes, a single link would discard one.
             let has_ungrouped =
                 symbol.candidates.iter().any(|&node| self.global(node).comdat.is_none());

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Graph, ModuleId, NodeId, is_section_bound};
-use crate::format::bitcode::{CONSTRUCTOR_LISTS, Entity};
+use crate::format::bitcode::{CONSTRUCTOR_LISTS, GlobalKind};
 
 /// The instructions by which inline assembly can call through a pointer.
 const JUMPS: [&[u8]; 4] = [b"s_swappc", b"s_setpc", b"s_swap_pc", b"s_set_pc"];
@@ -63,7 +63,7 @@ impl Graph<'_> {
 
     /// LLVM makes a second copy of a variable that an alias stands for, if that definition loses.
     fn is_unclear_alias(&self, node: NodeId) -> bool {
-        if self.global(node).entity != Entity::Alias || !self.prevails(node) {
+        if self.global(node).entity != GlobalKind::Alias || !self.prevails(node) {
             return false;
         }
         self.referent(node).is_none() || self.references(node).any(|body| !self.has_body(body))

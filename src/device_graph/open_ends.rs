@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Graph, NodeId};
-use crate::format::bitcode::{Entity, Linkage};
+use crate::format::bitcode::{GlobalKind, Linkage};
 use crate::format::open_ends::OpenEnd;
 
 /// Weak functions that the HIP headers define, identically, in every object. Without this
@@ -41,7 +41,7 @@ impl<'f> Graph<'f> {
                 None => global.linkage == Linkage::WeakUndefined,
             };
             let entity = self.referent(node).map_or(global.entity, |it| self.global(it).entity);
-            if is_weak && matches!(entity, Entity::Function(_)) {
+            if is_weak && matches!(entity, GlobalKind::Function(_)) {
                 ends.insert(OpenEnd::WeakFunction(global.symbol_name()));
             }
         }
@@ -58,7 +58,7 @@ impl<'f> Graph<'f> {
     pub fn mentions(&self, node: NodeId) -> impl Iterator<Item = (NodeId, NodeId)> {
         let global = self.global(node);
         // An alias only gives another name to what it mentions, and constructors are only called.
-        let is_transparent = global.entity == Entity::Alias || self.is_constructor_list(node);
+        let is_transparent = global.entity == GlobalKind::Alias || self.is_constructor_list(node);
         let indices = if is_transparent { &[] } else { &global.mentions[..] };
         indices.iter().filter_map(move |&index| {
             let mentioned = self.neighbour(node, index);

@@ -1,7 +1,7 @@
 //! What a device link keeps although no device code refers to it.
 
 use super::{Graph, ModuleId, NodeId};
-use crate::format::bitcode::{Entity, Global, Linkage, Visibility};
+use crate::format::bitcode::{Global, GlobalKind, Linkage, Visibility};
 use crate::naming::HOST_REFERENCES;
 
 impl Graph<'_> {
@@ -27,7 +27,7 @@ impl Graph<'_> {
         if !global.is_exported_definition() {
             return false;
         }
-        if global.entity == Entity::Kernel {
+        if global.entity == GlobalKind::Kernel {
             return true;
         }
 

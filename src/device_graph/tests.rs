@@ -1,10 +1,10 @@
 use super::examples::module;
 use super::*;
-use crate::format::bitcode::Module;
+use crate::format::bitcode::ModuleFacts;
 
-fn graph_of<'f>(modules: &'f [Module<'f>], scopes: &[usize]) -> Graph<'f> {
+fn graph_of<'f>(modules: &'f [ModuleFacts<'f>], scopes: &[usize]) -> Graph<'f> {
     let inputs = modules.iter().zip(scopes);
-    Graph::new(inputs.map(|(module, &scope)| GraphInput::of_bitcode(module, Scope(scope))))
+    Graph::new(inputs.map(|(module, &scope)| GraphInput::of_bitcode(module, LinkScope(scope))))
 }
 
 /// The module whose definition the first global of the last module resolves to.

@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::options::{self, Handling};
-use super::pieces::{PieceContents, Plan};
-use super::recipe::{Argument, Recipe};
+use super::pieces::{PieceContents, PiecePlan};
+use super::recipe::{Recipe, RecipeArgument};
 use super::trimming::Trimmers;
 use crate::Result;
 use crate::error::Within;
@@ -30,21 +30,21 @@ const OPTIMISED: &str = "piece.0.4.opt.bc";
 const EMITS_OPTIMISED_BITCODE_SINCE: u32 = 19;
 
 /// One device link, as a compiler would ask lld for it.
-pub(crate) struct Request<'a> {
+pub(crate) struct LinkRequest<'a> {
     /// What is linked, such as `a.o for gfx90a`.
     pub subject: String,
     pub lld: Arc<Tool>,
     /// The options that come before the modules.
     pub options: Vec<OsString>,
     /// In the order of the link.
-    pub modules: Vec<Module<'a>>,
+    pub modules: Vec<InputModule<'a>>,
     /// The libraries and further options that follow them.
     pub trailing: Vec<OsString>,
 }
 
 /// One input file of a device link.
 #[derive(Clone, Copy)]
-pub(crate) struct Module<'a> {
+pub(crate) struct InputModule<'a> {
     /// What its file in the work folder is named after.
     pub stem: &'a [u8],
     pub extension: &'static str,
@@ -56,19 +56,19 @@ pub(crate) struct Module<'a> {
     pub has_debug_info: bool,
 }
 
-impl<'a> Module<'a> {
+impl<'a> InputModule<'a> {
     /// ThinLTO compiles each module by itself. A kernel then gets the registers of a callee in
     /// another module only if options that differ between releases import that callee. Full LTO
     /// needs none.
     fn for_full_lto(&self) -> Result<Cow<'a, [u8]>> {
         if self.is_thin {
-            return Ok(bitcode::File::parse(self.data)?.for_full_lto()?.into());
+            return Ok(bitcode::BitcodeFile::parse(self.data)?.for_full_lto()?.into());
         }
         Ok(self.data.into())
     }
 }
 
-impl<'a> Request<'a> {
+impl<'a> LinkRequest<'a> {
     /// The link in one go.
     pub fn whole(&self) -> Result<Recipe<'a>> {
         let mut recipe = Recipe::new(format!("the device link of {}", self.subject), IMAGE);
@@ -93,11 +93,16 @@ impl<'a> Request<'a> {
         recipe
     }
 
-    fn add_whole_link(&self, recipe: &mut Recipe<'_>, files: &[String], extra: Vec<Argument>) {
+    fn add_whole_link(
+        &self,
+        recipe: &mut Recipe<'_>,
+        files: &[String],
+        extra: Vec<RecipeArgument>,
+    ) {
         let mut arguments = outside(self.options.clone());
         arguments.extend(extra);
-        arguments.extend(["-o".into(), Argument::file(IMAGE)]);
-        arguments.extend(files.iter().map(|name| Argument::file(name)));
+        arguments.extend(["-o".into(), RecipeArgument::file(IMAGE)]);
+        arguments.extend(files.iter().map(|name| RecipeArgument::file(name)));
         arguments.extend(outside(self.trailing.clone()));
         // The last such option counts. This one overrides any other, even in a response file.
         arguments.push("--lto-partitions=1".into());
@@ -125,8 +130,8 @@ impl<'a> Request<'a> {
         );
         arguments.extend(keep_exports(contents));
         arguments.extend(contents.spares.iter().copied().map(keep_symbol));
-        arguments.extend(["-o".into(), Argument::file(SLICE)]);
-        arguments.extend(files.iter().map(|name| Argument::file(name)));
+        arguments.extend(["-o".into(), RecipeArgument::file(SLICE)]);
+        arguments.extend(files.iter().map(|name| RecipeArgument::file(name)));
         recipe.add_step(self.lld.clone(), arguments);
         recipe
     }
@@ -134,7 +139,7 @@ impl<'a> Request<'a> {
     pub(super) fn compile<'s>(
         &self,
         slice: &'s [u8],
-        plan: &Plan<'_>,
+        plan: &PiecePlan<'_>,
         contents: &PieceContents<'_>,
     ) -> Recipe<'s> {
         let purpose = format!("compiling a piece of the device link of {}", self.subject);
@@ -149,13 +154,17 @@ impl<'a> Request<'a> {
             // The runtime is global in the slice, and must become local only now: lld reads no local
             // function that is unused, and without those a kernel silently stays in generic mode.
             // The second option ends the run before lld would look for undefined symbols.
-            arguments.extend(["-shared", "--thinlto-index-only"].map(Argument::from));
+            arguments.extend(["-shared", "--thinlto-index-only"].map(RecipeArgument::from));
             arguments.extend(keep_exports(contents));
         } else {
             arguments.push("-r".into());
         }
-        arguments.push(Argument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
-        arguments.extend(["-o".into(), Argument::file("unused.o"), Argument::file(&file)]);
+        arguments.push(RecipeArgument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
+        arguments.extend([
+            "-o".into(),
+            RecipeArgument::file("unused.o"),
+            RecipeArgument::file(&file),
+        ]);
         recipe.add_step(self.lld.clone(), arguments);
         recipe
     }
@@ -171,7 +180,7 @@ impl<'a> Request<'a> {
             arguments.extend([
                 "-plugin-opt=emit-llvm".into(),
                 "-o".into(),
-                Argument::file(OPTIMISED),
+                RecipeArgument::file(OPTIMISED),
             ]);
         } else {
             let level = options::level(&self.trailing).or(options::level(&self.options));
@@ -180,10 +189,10 @@ impl<'a> Request<'a> {
             // The code generator has to start, and stops before its first pass.
             let stop = "-plugin-opt=-stop-before=amdgpu-printf-runtime-binding";
             let own = [&passes, "--save-temps=opt", "--lto-emit-asm", stop, "-o"];
-            arguments.extend(own.map(Argument::from));
-            arguments.push(Argument::file("piece"));
+            arguments.extend(own.map(RecipeArgument::from));
+            arguments.push(RecipeArgument::file("piece"));
         }
-        arguments.push(Argument::file(&file));
+        arguments.push(RecipeArgument::file(&file));
         recipe.add_step(self.lld.clone(), arguments);
         recipe
     }
@@ -197,13 +206,14 @@ impl<'a> Request<'a> {
         if self.lld.major_version < EMITS_OPTIMISED_BITCODE_SINCE {
             arguments.push("-plugin-opt=-amdgpu-enable-lower-module-lds=false".into());
         }
-        arguments.push(Argument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
-        arguments.extend(["-o".into(), Argument::file("unused.o")]);
+        arguments.push(RecipeArgument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
+        arguments.extend(["-o".into(), RecipeArgument::file("unused.o")]);
 
         // LLVM counts the registers of functions in this order, and a probe needs its callee's.
-        arguments.push(Argument::file(&recipe.add_file(b"slice", "bc", "the piece", slice)));
+        arguments.push(RecipeArgument::file(&recipe.add_file(b"slice", "bc", "the piece", slice)));
         for probe in probes {
-            arguments.push(Argument::file(&recipe.add_file(b"probe", "bc", "a probe", probe)));
+            arguments
+                .push(RecipeArgument::file(&recipe.add_file(b"probe", "bc", "a probe", probe)));
         }
         recipe.add_step(self.lld.clone(), arguments);
         recipe
@@ -231,32 +241,33 @@ impl<'a> Request<'a> {
         arguments.extend(has_probes.then(|| "--gc-sections".into()));
         // What the sources mark as used must survive `--gc-sections`.
         arguments.extend(exports.iter().map(|name| keep_symbol(name)));
-        arguments.extend(["-o".into(), Argument::file(IMAGE)]);
+        arguments.extend(["-o".into(), RecipeArgument::file(IMAGE)]);
         for object in objects {
-            arguments.push(Argument::file(&recipe.add_rope(b"piece", "o", "a piece", object)));
+            arguments
+                .push(RecipeArgument::file(&recipe.add_rope(b"piece", "o", "a piece", object)));
         }
         recipe.add_step(self.lld.clone(), arguments);
         recipe
     }
 
-    fn arguments_for(&self, step: Handling, own: &[&str]) -> Vec<Argument> {
+    fn arguments_for(&self, step: Handling, own: &[&str]) -> Vec<RecipeArgument> {
         let mut arguments = vec!["--threads=1".into()];
         arguments.extend(outside(options::for_step(&self.options, step)));
         arguments.extend(outside(options::for_step(&self.trailing, step)));
         // The last of two settings counts.
-        arguments.extend(own.iter().map(Argument::from));
+        arguments.extend(own.iter().map(RecipeArgument::from));
         arguments
     }
 }
 
-fn keep_exports(contents: &PieceContents<'_>) -> Vec<Argument> {
+fn keep_exports(contents: &PieceContents<'_>) -> Vec<RecipeArgument> {
     contents.exported_symbols().map(keep_symbol).collect()
 }
 
-fn keep_symbol(name: &[u8]) -> Argument {
+fn keep_symbol(name: &[u8]) -> RecipeArgument {
     OsStr::from_bytes(&[b"--undefined=", name].concat()).into()
 }
 
-fn outside(words: Vec<OsString>) -> Vec<Argument> {
-    words.into_iter().map(Argument::Outside).collect()
+fn outside(words: Vec<OsString>) -> Vec<RecipeArgument> {
+    words.into_iter().map(RecipeArgument::Outside).collect()
 }

@@ -3,8 +3,8 @@
 
 use super::executor::Executor;
 use super::functions::FunctionCut;
-use super::job_graph::{JobGraph, JobOutputs, JobSpec, Placement};
-use super::link::{Image, PieceOutcome};
+use super::job_graph::{JobGraph, JobOutputs, JobPlacement, JobSpec};
+use super::link::{DeviceLinkOutput, PieceOutcome};
 use super::objects::CompiledPiece;
 use super::piece_jobs::{COMPILE_PHASE, SplitLink};
 use super::{Event, dispatch, timed};
@@ -24,7 +24,7 @@ pub(super) fn finish(
     link: &SplitLink<'_>,
     executor: &Executor<'_>,
     results: &[FirstResult<'_>],
-    image: &mut Image,
+    image: &mut DeviceLinkOutput,
 ) -> Result<()> {
     let mut compiled = Vec::from_iter(
         results
@@ -39,7 +39,7 @@ pub(super) fn finish(
             Ok(objects) => compiled[planned] = objects,
             Err(cause) => {
                 note_whole_piece(link, executor, &cause);
-                let spec = JobSpec::optional(COMPILE_PHASE, Placement::Launched);
+                let spec = JobSpec::optional(COMPILE_PHASE, JobPlacement::Launched);
                 let spec = JobSpec { instructions: link.plan.pieces[planned].cost, ..spec };
                 let slice = results[planned].slice;
                 let contents = &link.contents[planned];
@@ -61,7 +61,7 @@ pub(super) fn finish(
 
     let recipe = link.combination(&Vec::from_iter(compiled.into_iter().flatten()))?;
     let mut graph = JobGraph::default();
-    let job = graph.add(JobSpec::optional(COMBINE_PHASE, Placement::Local), &recipe);
+    let job = graph.add(JobSpec::optional(COMBINE_PHASE, JobPlacement::Local), &recipe);
     image.data = run(executor, &graph, image)?.take_data(job);
     Ok(())
 }
@@ -74,7 +74,7 @@ fn compile_by_function(
     link: &SplitLink<'_>,
     executor: &Executor<'_>,
     results: &[FirstResult<'_>],
-    image: &mut Image,
+    image: &mut DeviceLinkOutput,
 ) -> Result<Vec<(usize, CutOutcome)>> {
     let pieces = link.plan.pieces.iter().enumerate().filter(|it| link.is_cut_by_function(it.0));
     let pieces =
@@ -116,7 +116,7 @@ fn compile_by_function(
 fn run<'a>(
     executor: &Executor<'_>,
     graph: &JobGraph<'a>,
-    image: &mut Image,
+    image: &mut DeviceLinkOutput,
 ) -> Result<JobOutputs<'a>> {
     let (outputs, _) = dispatch::run(executor, graph);
     image.seconds += outputs.seconds()?;

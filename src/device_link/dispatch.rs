@@ -8,7 +8,7 @@ use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use super::executor::{Executor, Lookup, Task};
-use super::job_graph::{Family, JobGraph, JobId, JobOutput, JobOutputs, JobResult, Placement};
+use super::job_graph::{Family, JobGraph, JobId, JobOutput, JobOutputs, JobPlacement, JobResult};
 use super::job_graph::{Readiness, Urgency};
 use super::recipe::JobFailure;
 use super::schedule::{Queue, Turn};
@@ -28,7 +28,7 @@ const LARGEST_BATCH: u64 = 200_000;
 const TOOL_START: u64 = 300;
 
 /// Of equally urgent jobs, the one with the larger input starts first.
-type Rank = (Urgency, u64, Reverse<JobId>);
+type JobRank = (Urgency, u64, Reverse<JobId>);
 
 /// What a thread reports when its jobs have ended.
 struct Ended {
@@ -50,7 +50,7 @@ struct Dispatcher<'d, 'a> {
     outputs: &'d JobOutputs<'a>,
     readiness: Readiness<'d, 'a>,
     /// The queue of this machine and, if there is a launcher, the launcher's.
-    queues: Vec<Queue<Rank, (JobId, Task<'d>)>>,
+    queues: Vec<Queue<JobRank, (JobId, Task<'d>)>>,
     failed_families: Vec<Family>,
     fatal_failure: Option<JobId>,
     spans: Vec<PhaseSpan>,
@@ -148,7 +148,7 @@ impl<'d> Dispatcher<'d, '_> {
         let spec = self.graph.spec(job);
         let input_size = task.recipe.input_size();
         let mut queue = LOCAL_QUEUE;
-        if spec.placement == Placement::Launched {
+        if spec.placement == JobPlacement::Launched {
             queue = self.queues.len() - 1;
             self.launched_count += 1;
             self.report_progress();
@@ -227,7 +227,7 @@ impl<'d> Dispatcher<'d, '_> {
     fn finish(&mut self, Ended { queue, turn, results }: Ended) {
         self.queues[queue].finish(turn);
         for (job, result) in results {
-            if self.graph.spec(job).placement == Placement::Launched && result.is_ok() {
+            if self.graph.spec(job).placement == JobPlacement::Launched && result.is_ok() {
                 self.launched_done += 1;
                 self.report_progress();
             }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, Once, PoisonError};
 use std::time::Instant;
 
 use super::cache::Cache;
-use super::job_graph::{JobGraph, JobOutput, JobResult, JobSpec, Placement};
+use super::job_graph::{JobGraph, JobOutput, JobPlacement, JobResult, JobSpec};
 use super::recipe::{Environment, JobFailure, Made, Recipe};
 use super::schedule::{self, Limits};
 use super::slots::Slots;
@@ -19,7 +19,7 @@ use crate::interrupt::Temporary;
 use crate::text::show_path;
 use crate::toolchain::{Command, Runner};
 
-pub(crate) struct Settings {
+pub(crate) struct ExecutorSettings {
     /// How many jobs may run at once. By default, one for each core.
     pub jobs: Option<usize>,
     /// The bytes that they may be expected to need together. By default, most of what is free.
@@ -39,7 +39,7 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Executor<'r> {
-    settings: Settings,
+    settings: ExecutorSettings,
     pub notify: &'r (dyn Fn(Event<'_>) + Sync),
     cache: Option<Cache>,
     /// This comes before `_removal`, so that no child is left when the folder goes.
@@ -58,7 +58,7 @@ pub(crate) struct Executor<'r> {
 /// A recipe whose output the cache lacks.
 pub(super) struct Task<'a> {
     pub recipe: Recipe<'a>,
-    placement: Placement,
+    placement: JobPlacement,
     key: Option<blake3::Hash>,
     /// When the tools and libraries were last changed, as of the lookup.
     outside_changes: Vec<(i64, i64)>,
@@ -69,7 +69,7 @@ pub(super) enum Lookup<'a> {
     Miss(Task<'a>),
 }
 
-impl Settings {
+impl ExecutorSettings {
     fn work_parent(&self) -> PathBuf {
         match &self.work_dir {
             Some(folder) => folder.clone(),
@@ -81,7 +81,7 @@ impl Settings {
 }
 
 impl<'r> Executor<'r> {
-    pub fn new(settings: Settings, notify: &'r (dyn Fn(Event<'_>) + Sync)) -> Result<Self> {
+    pub fn new(settings: ExecutorSettings, notify: &'r (dyn Fn(Event<'_>) + Sync)) -> Result<Self> {
         let (folder, removal) = match &settings.save_temps {
             Some(kept) => {
                 std::fs::create_dir_all(kept)
@@ -112,7 +112,7 @@ impl<'r> Executor<'r> {
     }
 
     /// The commands that would run for `recipe`, for a dry run.
-    pub fn commands(&self, placement: Placement, recipe: &Recipe<'_>) -> Vec<Command> {
+    pub fn commands(&self, placement: JobPlacement, recipe: &Recipe<'_>) -> Vec<Command> {
         recipe.commands(&self.next_job_folder(), self.launcher(placement))
     }
 
@@ -135,12 +135,12 @@ impl<'r> Executor<'r> {
         }
     }
 
-    pub fn run_one(&self, placement: Placement, recipe: Recipe<'_>) -> Result<Vec<u8>> {
+    pub fn run_one(&self, placement: JobPlacement, recipe: Recipe<'_>) -> Result<Vec<u8>> {
         Ok(self.run_all(placement, &[recipe])?.pop().unwrap_or_default())
     }
 
     /// The outputs of `recipes`, in their order. The first failure ends all others.
-    pub fn run_all(&self, placement: Placement, recipes: &[Recipe<'_>]) -> Result<Vec<Vec<u8>>> {
+    pub fn run_all(&self, placement: JobPlacement, recipes: &[Recipe<'_>]) -> Result<Vec<Vec<u8>>> {
         let mut graph = JobGraph::default();
         let spec = JobSpec::new("other tools", placement);
         let jobs = Vec::from_iter(recipes.iter().map(|recipe| graph.add(spec, recipe)));
@@ -151,11 +151,11 @@ impl<'r> Executor<'r> {
         Ok(jobs.into_iter().map(|job| outputs.take_data(job)).collect())
     }
 
-    pub(super) fn look_up<'a>(&self, placement: Placement, recipe: Recipe<'a>) -> Lookup<'a> {
+    pub(super) fn look_up<'a>(&self, placement: JobPlacement, recipe: Recipe<'a>) -> Lookup<'a> {
         let outside_files = recipe.outside_files().map(Path::to_owned);
         self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).extend(outside_files);
 
-        let cache = if placement == Placement::Uncached { None } else { self.cache.as_ref() };
+        let cache = if placement == JobPlacement::Uncached { None } else { self.cache.as_ref() };
         let key = cache.and_then(|_| self.key_of(&recipe));
         // Whoever keeps the temporary files wants all of them.
         if let (Some(cache), Some(key), None) = (cache, key, &self.settings.save_temps)
@@ -300,13 +300,13 @@ impl<'r> Executor<'r> {
         }
     }
 
-    fn launcher(&self, placement: Placement) -> &[OsString] {
-        if placement == Placement::Launched { &self.settings.launcher } else { &[] }
+    fn launcher(&self, placement: JobPlacement) -> &[OsString] {
+        if placement == JobPlacement::Launched { &self.settings.launcher } else { &[] }
     }
 
     /// The limits for this machine and, if there is a launcher, those for the launched jobs.
     pub(super) fn limits(&self) -> Vec<Limits> {
-        let Settings { jobs, max_memory, .. } = self.settings;
+        let ExecutorSettings { jobs, max_memory, .. } = self.settings;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = jobs.unwrap_or(cores);
         let limits = |place: &str, jobs, memory, jobserver| {

@@ -17,7 +17,7 @@ pub(super) struct Family(pub usize);
 
 /// Where a job runs, and whether its output is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Placement {
+pub(crate) enum JobPlacement {
     /// Through the launcher, with progress, and kept in the cache.
     Launched,
     /// On this machine, and kept in the cache.
@@ -31,7 +31,7 @@ pub(crate) enum Placement {
 pub(super) struct JobSpec {
     /// What `--timings` counts the job under.
     pub phase: &'static str,
-    pub placement: Placement,
+    pub placement: JobPlacement,
     /// An estimate of the job's size.
     pub instructions: u64,
     /// The job is likely to fail, so it starts before the others.
@@ -44,7 +44,7 @@ pub(super) struct JobSpec {
 /// Makes a job's recipe from the outputs that it has waited for. `None` means that nothing is to do.
 type Prepare<'a> = dyn for<'o> Fn(&'o JobOutputs<'a>) -> Result<Option<Recipe<'o>>> + Sync + 'a;
 
-struct Job<'a> {
+struct GraphJob<'a> {
     spec: JobSpec,
     awaited_count: usize,
     dependents: Vec<JobId>,
@@ -53,7 +53,7 @@ struct Job<'a> {
 
 #[derive(Default)]
 pub(super) struct JobGraph<'a> {
-    jobs: Vec<Job<'a>>,
+    jobs: Vec<GraphJob<'a>>,
 }
 
 #[derive(Default)]
@@ -88,13 +88,13 @@ pub(super) struct Readiness<'g, 'a> {
 }
 
 impl JobSpec {
-    pub fn new(phase: &'static str, placement: Placement) -> Self {
+    pub fn new(phase: &'static str, placement: JobPlacement) -> Self {
         let family = Family::default();
         Self { phase, placement, instructions: 0, is_suspect: false, family, is_fatal: true }
     }
 
     /// A job whose failure leaves the executor usable, for a link in one go.
-    pub fn optional(phase: &'static str, placement: Placement) -> Self {
+    pub fn optional(phase: &'static str, placement: JobPlacement) -> Self {
         Self { is_fatal: false, ..Self::new(phase, placement) }
     }
 }
@@ -112,7 +112,12 @@ impl<'a> JobGraph<'a> {
             self.jobs[earlier.0].dependents.push(id);
         }
         let prepare = Box::new(prepare);
-        self.jobs.push(Job { spec, awaited_count: awaited.len(), dependents: Vec::new(), prepare });
+        self.jobs.push(GraphJob {
+            spec,
+            awaited_count: awaited.len(),
+            dependents: Vec::new(),
+            prepare,
+        });
         id
     }
 
@@ -220,7 +225,7 @@ mod tests {
     use super::*;
 
     fn add(graph: &mut JobGraph<'_>, awaited: &[JobId], instructions: u64) -> JobId {
-        let spec = JobSpec { instructions, ..JobSpec::new("test", Placement::Local) };
+        let spec = JobSpec { instructions, ..JobSpec::new("test", JobPlacement::Local) };
         graph.add_after(awaited, spec, |_| Ok(None))
     }
 
@@ -247,7 +252,7 @@ mod tests {
         let before_largest = add(&mut graph, &[], 1);
         add(&mut graph, &[before_largest], 60);
         let before_suspect = add(&mut graph, &[], 1);
-        let suspect = JobSpec { is_suspect: true, ..JobSpec::new("test", Placement::Local) };
+        let suspect = JobSpec { is_suspect: true, ..JobSpec::new("test", JobPlacement::Local) };
         graph.add_after(&[before_suspect], suspect, |_| Ok(None));
 
         let urgency = graph.urgencies();

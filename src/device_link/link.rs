@@ -4,11 +4,11 @@
 //! A link whose pieces cannot be sliced or combined is done in one go instead, and lld then gives
 //! its own result or error.
 
-use super::amdgpu::Request;
+use super::amdgpu::LinkRequest;
 use super::executor::Executor;
-use super::job_graph::{Family, JobGraph, JobId, JobOutput, JobOutputs, JobSpec, Placement};
+use super::job_graph::{Family, JobGraph, JobId, JobOutput, JobOutputs, JobPlacement, JobSpec};
 use super::piece_jobs::{COMPILE_PHASE, PieceJobs, SplitLink};
-use super::pieces::Plan;
+use super::pieces::PiecePlan;
 use super::recipe::{Recipe, Refusal};
 use super::{Event, dispatch};
 use crate::error::error;
@@ -29,7 +29,7 @@ pub(crate) struct WholeLink<'a> {
 }
 
 /// The making of one image.
-pub(crate) struct Link<'a> {
+pub(crate) struct ImageLink<'a> {
     whole: WholeLink<'a>,
     /// An error says why the link is done in one go although its plan has pieces.
     split: Option<Result<SplitLink<'a>>>,
@@ -50,7 +50,7 @@ pub(crate) struct LinkFailure {
 }
 
 #[derive(Default)]
-pub(crate) struct Image {
+pub(crate) struct DeviceLinkOutput {
     pub data: Vec<u8>,
     /// The time of all tool runs together.
     pub seconds: f64,
@@ -75,13 +75,17 @@ enum LinkJobs<'l, 'a> {
     Pieces(&'l SplitLink<'a>, PieceJobs),
 }
 
-impl<'a> Link<'a> {
+impl<'a> ImageLink<'a> {
     pub fn in_one_go(whole: WholeLink<'a>) -> Self {
         Self { whole, split: None }
     }
 
     /// Has the link done as `plan` says, which must be a plan for the modules of `request`.
-    pub fn as_planned(whole: WholeLink<'a>, request: Request<'a>, plan: &'a Plan<'a>) -> Self {
+    pub fn as_planned(
+        whole: WholeLink<'a>,
+        request: LinkRequest<'a>,
+        plan: &'a PiecePlan<'a>,
+    ) -> Self {
         if !plan.is_sliced() {
             return Self::in_one_go(whole);
         }
@@ -98,7 +102,7 @@ impl<'a> Link<'a> {
     pub fn commands(&self, executor: &Executor<'_>) -> Vec<Command> {
         match &self.split {
             Some(Ok(split)) => split.commands(executor),
-            _ => executor.commands(Placement::Launched, &self.whole.recipe),
+            _ => executor.commands(JobPlacement::Launched, &self.whole.recipe),
         }
     }
 }
@@ -106,9 +110,9 @@ impl<'a> Link<'a> {
 /// Makes the image of each link.
 pub(crate) fn link_all(
     executor: &Executor<'_>,
-    links: &[Link<'_>],
+    links: &[ImageLink<'_>],
     fallback: Fallback,
-) -> std::result::Result<Vec<Image>, LinkFailure> {
+) -> std::result::Result<Vec<DeviceLinkOutput>, LinkFailure> {
     let mut first_cause =
         links.iter().find_map(|link| link.split.as_ref()?.as_ref().err().cloned());
     if let (Some(cause), Fallback::None) = (&first_cause, fallback) {
@@ -140,7 +144,7 @@ fn attempt(
     executor: &Executor<'_>,
     links: &[(&WholeLink<'_>, Option<&SplitLink<'_>>)],
     fallback: Fallback,
-) -> std::result::Result<Vec<Result<Image>>, LinkFailure> {
+) -> std::result::Result<Vec<Result<DeviceLinkOutput>>, LinkFailure> {
     let mut graph = JobGraph::default();
     let mut all_jobs = Vec::new();
     for (position, &(whole, split)) in links.iter().enumerate() {
@@ -163,7 +167,7 @@ fn attempt(
             LinkJobs::Whole(job) => whole.image(*job, &mut outputs),
             LinkJobs::Pieces(split, jobs) => jobs.image(split, executor, &mut outputs),
         }?;
-        Ok(Image { longest_chain: first_chain + image.longest_chain, ..image })
+        Ok(DeviceLinkOutput { longest_chain: first_chain + image.longest_chain, ..image })
     });
     Ok(images.collect())
 }
@@ -174,13 +178,13 @@ impl WholeLink<'_> {
             instructions: self.instructions,
             is_suspect: self.is_suspect,
             family,
-            ..JobSpec::new(COMPILE_PHASE, Placement::Launched)
+            ..JobSpec::new(COMPILE_PHASE, JobPlacement::Launched)
         }
     }
 
-    fn image(&self, job: JobId, outputs: &mut JobOutputs<'_>) -> Result<Image> {
+    fn image(&self, job: JobId, outputs: &mut JobOutputs<'_>) -> Result<DeviceLinkOutput> {
         let piece = PieceOutcome::of(0, self.kernels, outputs.get(job)?);
-        Ok(Image {
+        Ok(DeviceLinkOutput {
             data: outputs.take_data(job),
             seconds: piece.seconds,
             longest_chain: 0.0,
@@ -220,7 +224,7 @@ impl PieceOutcome {
     }
 }
 
-impl Image {
+impl DeviceLinkOutput {
     pub fn is_cached(&self) -> bool {
         self.pieces.iter().all(|piece| piece.cached)
     }

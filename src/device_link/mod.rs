@@ -22,16 +22,18 @@ mod schedule;
 mod slots;
 mod trimming;
 
-pub(crate) use self::amdgpu::{Module, Request};
+pub(crate) use self::amdgpu::{InputModule, LinkRequest};
 pub(crate) use self::cache::Cache;
 pub use self::event::Event;
 pub(crate) use self::event::timed;
-pub(crate) use self::executor::{Executor, Settings};
+pub(crate) use self::executor::{Executor, ExecutorSettings};
 pub use self::functions::FunctionPieces;
-pub(crate) use self::job_graph::Placement;
-pub(crate) use self::link::{Fallback, Image, Link, LinkFailure, WholeLink, link_all};
+pub(crate) use self::job_graph::JobPlacement;
+pub(crate) use self::link::{
+    DeviceLinkOutput, Fallback, ImageLink, LinkFailure, WholeLink, link_all,
+};
 pub(crate) use self::options::{is_partitions_option, unknown_option};
-pub(crate) use self::pieces::{Cutting, DEFAULT_PIECE_SIZE, Piece, Plan};
+pub(crate) use self::pieces::{Cutting, DEFAULT_PIECE_SIZE, Piece, PiecePlan};
 pub use self::recipe::Refusal;
-pub(crate) use self::recipe::{Argument, Recipe, adds_code};
+pub(crate) use self::recipe::{Recipe, RecipeArgument, adds_code};
 pub use self::schedule::join_jobserver;

@@ -5,13 +5,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::amdgpu::Request;
+use super::amdgpu::LinkRequest;
 use super::combination::{self, COMBINE_PHASE, FirstResult};
 use super::executor::Executor;
-use super::job_graph::{Family, JobGraph, JobId, JobOutputs, JobSpec, Placement};
-use super::link::{Fallback, Image, PieceOutcome};
+use super::job_graph::{Family, JobGraph, JobId, JobOutputs, JobPlacement, JobSpec};
+use super::link::{DeviceLinkOutput, Fallback, PieceOutcome};
 use super::objects::{self, CompiledPiece};
-use super::pieces::{PieceContents, Plan};
+use super::pieces::{PieceContents, PiecePlan};
 use super::recipe::Recipe;
 use super::trimming::Trimmers;
 use crate::Result;
@@ -23,8 +23,8 @@ use crate::toolchain::Command;
 pub(super) const COMPILE_PHASE: &str = "compile pieces";
 
 pub(super) struct SplitLink<'a> {
-    pub request: Request<'a>,
-    pub plan: &'a Plan<'a>,
+    pub request: LinkRequest<'a>,
+    pub plan: &'a PiecePlan<'a>,
     pub contents: Vec<Arc<PieceContents<'a>>>,
     trimmers: Trimmers<'a>,
 }
@@ -39,7 +39,7 @@ pub(super) struct PieceJobs {
 }
 
 impl<'a> SplitLink<'a> {
-    pub fn new(request: Request<'a>, plan: &'a Plan<'a>) -> Self {
+    pub fn new(request: LinkRequest<'a>, plan: &'a PiecePlan<'a>) -> Self {
         let trimmers = Trimmers::new(&request.modules);
         Self {
             contents: plan.contents().into_iter().map(Arc::new).collect(),
@@ -59,7 +59,7 @@ impl<'a> SplitLink<'a> {
         // An lld that cannot slice or combine may still link in one go.
         let local = |phase| JobSpec {
             is_fatal: fallback == Fallback::None,
-            ..fatal(phase, Placement::Local)
+            ..fatal(phase, JobPlacement::Local)
         };
 
         let has_constructors = self.plan.has_constructors();
@@ -74,8 +74,10 @@ impl<'a> SplitLink<'a> {
                 Ok(Some(self.request.slice(&self.trimmers, contents)))
             });
             if self.is_cut_by_function(index) {
-                let spec =
-                    JobSpec { instructions, ..fatal("optimise large pieces", Placement::Launched) };
+                let spec = JobSpec {
+                    instructions,
+                    ..fatal("optimise large pieces", JobPlacement::Launched)
+                };
                 let optimised = graph.add_after(&[slice], spec, move |outputs| {
                     Ok(Some(self.request.optimise(&outputs.get(slice)?.data)))
                 });
@@ -87,7 +89,7 @@ impl<'a> SplitLink<'a> {
                 continue;
             }
 
-            let spec = JobSpec { instructions, ..fatal(COMPILE_PHASE, Placement::Launched) };
+            let spec = JobSpec { instructions, ..fatal(COMPILE_PHASE, JobPlacement::Launched) };
             let object = graph.add_after(&[slice], spec, move |outputs| {
                 Ok(Some(self.request.compile(&outputs.get(slice)?.data, self.plan, contents)))
             });
@@ -101,7 +103,7 @@ impl<'a> SplitLink<'a> {
 
             // One link may run a constructor at compile time, and so know more than any piece.
             if is_suspect && !has_constructors {
-                let spec = fatal("link suspect pieces alone", Placement::Local);
+                let spec = fatal("link suspect pieces alone", JobPlacement::Local);
                 let spec = JobSpec { instructions, is_suspect, ..spec };
                 trial_links.push(graph.add_after(&[guard], spec, move |outputs| {
                     self.trial_link(index, &outputs.get(object)?.data)
@@ -187,16 +189,17 @@ impl<'a> SplitLink<'a> {
         let Self { request, contents, trimmers, .. } = self;
         let mut commands = Vec::new();
         for (index, piece) in contents.iter().enumerate() {
-            commands.extend(executor.commands(Placement::Local, &request.slice(trimmers, piece)));
+            commands
+                .extend(executor.commands(JobPlacement::Local, &request.slice(trimmers, piece)));
             let next = match self.is_cut_by_function(index) {
                 true => request.optimise(&[]),
                 false => request.compile(&[], self.plan, piece),
             };
-            commands.extend(executor.commands(Placement::Launched, &next));
+            commands.extend(executor.commands(JobPlacement::Launched, &next));
         }
         let combination =
             request.combine(vec![Rope::default(); contents.len()], &self.exports(), false);
-        commands.extend(executor.commands(Placement::Local, &combination));
+        commands.extend(executor.commands(JobPlacement::Local, &combination));
         commands
     }
 }
@@ -212,12 +215,12 @@ impl PieceJobs {
         link: &SplitLink<'_>,
         executor: &Executor<'_>,
         outputs: &mut JobOutputs<'_>,
-    ) -> Result<Image> {
+    ) -> Result<DeviceLinkOutput> {
         if let Some(failure) = self.all.iter().find_map(|&job| outputs.failure(job)) {
             return Err(failure.error.clone());
         }
         let seconds = self.all.iter().flat_map(|&job| outputs.get(job)).map(|it| it.seconds).sum();
-        let mut image = Image { seconds, ..Image::default() };
+        let mut image = DeviceLinkOutput { seconds, ..DeviceLinkOutput::default() };
         let mut results = Vec::new();
         for (planned, &(slice, job)) in self.pieces.iter().enumerate() {
             let output = outputs.get(job)?;

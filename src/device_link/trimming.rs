@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use super::amdgpu::Module;
+use super::amdgpu::InputModule;
 use super::pieces::{PieceContents, TrimmedModule};
 use super::recipe::{DerivedFile, Recipe};
 use crate::error::{Within, bail};
@@ -14,10 +14,10 @@ use crate::format::bitcode::{self, TRIMMER_REVISION, Trimmer};
 use crate::{Result, parallel};
 
 /// A trimmer for each module of a link.
-pub(super) struct Trimmers<'a>(Vec<Source<'a>>);
+pub(super) struct Trimmers<'a>(Vec<TrimSource<'a>>);
 
-struct Source<'a> {
-    module: Module<'a>,
+struct TrimSource<'a> {
+    module: InputModule<'a>,
     /// It is lld's output for many modules.
     is_merged: bool,
     hash: blake3::Hash,
@@ -25,12 +25,12 @@ struct Source<'a> {
 }
 
 impl<'a> Trimmers<'a> {
-    pub fn new(modules: &[Module<'a>]) -> Self {
-        Self(parallel::map(modules, |&module| Source::new(module, false)))
+    pub fn new(modules: &[InputModule<'a>]) -> Self {
+        Self(parallel::map(modules, |&module| TrimSource::new(module, false)))
     }
 
-    pub fn of_merged(module: Module<'a>) -> Self {
-        Self(vec![Source::new(module, true)])
+    pub fn of_merged(module: InputModule<'a>) -> Self {
+        Self(vec![TrimSource::new(module, true)])
     }
 
     pub fn first(&self) -> Result<&Trimmer<'a>> {
@@ -58,14 +58,14 @@ impl<'a> Trimmers<'a> {
     }
 }
 
-impl<'a> Source<'a> {
-    fn new(module: Module<'a>, is_merged: bool) -> Self {
+impl<'a> TrimSource<'a> {
+    fn new(module: InputModule<'a>, is_merged: bool) -> Self {
         Self { module, is_merged, hash: blake3::hash(module.data), trimmer: OnceLock::new() }
     }
 
     fn trimmer(&self) -> Result<&Trimmer<'a>> {
         let read = || {
-            let trimmer = Trimmer::new(&bitcode::File::parse(self.module.data)?)?;
+            let trimmer = Trimmer::new(&bitcode::BitcodeFile::parse(self.module.data)?)?;
             Ok(if self.is_merged { trimmer.without_struct_names() } else { trimmer })
         };
         self.trimmer.get_or_init(read).as_ref().map_err(Clone::clone)
@@ -85,7 +85,7 @@ impl<'a> Source<'a> {
     }
 
     fn trim(&self, trimmed: &TrimmedModule<'_>) -> Result<Vec<u8>> {
-        let Module { data, label, .. } = self.module;
+        let InputModule { data, label, .. } = self.module;
         let written = self
             .trimmer()
             .and_then(|trimmer| Ok(trimmer.write(&trimmed.kept, trimmed.debug_share)?.to_vec()));

@@ -15,7 +15,7 @@ use super::{FunctionsChange, KernelChange, KernelChangeKind, KernelState};
 use crate::{Kernel, Target, parallel};
 
 /// Registers, scalar registers, LDS and scratch.
-type Resources = [u64; 4];
+type KernelResources = [u64; 4];
 
 /// The old and the new copies of a kernel, for each target.
 type CopiesByTarget<'a> = HashMap<&'a Target, [Vec<&'a Kernel>; 2]>;
@@ -152,7 +152,7 @@ fn most_changed_copy<'a>(
     matched.max_by_key(|(before, after)| distance(resources(before), resources(after)))
 }
 
-fn resources(kernel: &Kernel) -> Resources {
+fn resources(kernel: &Kernel) -> KernelResources {
     [kernel.registers, kernel.scalar_registers.unwrap_or(0), kernel.shared, kernel.scratch]
 }
 
@@ -178,7 +178,7 @@ fn state(shown: &Kernel, copies: &[&Kernel]) -> KernelState {
 
 /// Registers and bytes have no common unit, so this is the largest change in millionths of the
 /// larger value, and then its amount. A kernel that begins to spill is thus at the top.
-fn distance(old: Resources, new: Resources) -> (u128, u64) {
+fn distance(old: KernelResources, new: KernelResources) -> (u128, u64) {
     let changes = old.into_iter().zip(new).map(|(old, new)| {
         let amount = old.abs_diff(new);
         (u128::from(amount) * 1_000_000 / u128::from(old.max(new).max(1)), amount)

@@ -19,9 +19,9 @@ pub use self::kernel_name::template_name;
 use self::release::Release;
 pub use self::report::{
     Amount, Change, FileChange, FunctionsChange, KernelChange, KernelChangeKind, KernelState,
-    PropertyChange, Renamed, Report, Side, TargetChange,
+    PropertyChange, ReleaseSummary, Renamed, Report, TargetChange,
 };
-use self::source::Source;
+use self::source::ReleaseSource;
 use crate::error::bail;
 use crate::text::show_path;
 use crate::{Result, Selection};
@@ -39,8 +39,8 @@ pub struct Options {
 
 /// Compares two files, folders, wheels or saved listings.
 pub fn diff(old: &Path, new: &Path, options: &Options) -> Result<Report> {
-    let old = Source::open(old)?;
-    let new = Source::open(new)?;
+    let old = ReleaseSource::open(old)?;
+    let new = ReleaseSource::open(new)?;
     let with_kernels = !options.skips_kernels && old.has_kernels() && new.has_kernels();
     let mut old = old.read(&options.selection, with_kernels);
     let mut new = new.read(&options.selection, with_kernels);

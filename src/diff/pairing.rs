@@ -34,7 +34,7 @@ pub(super) struct Pair<'a> {
 }
 
 /// A file that has no partner yet.
-struct Candidate<'a> {
+struct UnpairedFile<'a> {
     file: &'a ListedFile,
     /// The components of its path, as they are and with less and less of their versions.
     spellings: [Vec<String>; SPELLINGS],
@@ -48,7 +48,7 @@ pub(super) fn pair<'a>(old: &'a Release, new: &'a Release) -> Vec<Pair<'a>> {
     }
 
     let mut unpaired =
-        [old, new].map(|release| Vec::from_iter(release.files.iter().map(Candidate::new)));
+        [old, new].map(|release| Vec::from_iter(release.files.iter().map(UnpairedFile::new)));
     let mut pairs = Vec::new();
     for length in (1..=MOST_COMPONENTS).rev() {
         for spelling in 0..SPELLINGS {
@@ -65,7 +65,7 @@ pub(super) fn pair<'a>(old: &'a Release, new: &'a Release) -> Vec<Pair<'a>> {
 
 /// Pairs the files whose last `length` components are those of exactly one file on each side.
 fn take_matches<'a>(
-    unpaired: &mut [Vec<Candidate<'a>>; 2],
+    unpaired: &mut [Vec<UnpairedFile<'a>>; 2],
     spelling: usize,
     length: usize,
 ) -> Vec<Pair<'a>> {
@@ -94,7 +94,7 @@ fn take_matches<'a>(
     pairs
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> UnpairedFile<'a> {
     fn new(file: &'a ListedFile) -> Self {
         let unversioned = without_version(&file.name);
         let guessed = LIKELY_VERSION.replace_all(&unversioned, "");

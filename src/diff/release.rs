@@ -3,9 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Amount, Side};
+use super::{Amount, ReleaseSummary};
 use crate::listing::{self, ListedImage, Listing};
-use crate::package::{Form, Package, PackagedFile};
+use crate::package::{Package, PackageForm, PackagedFile};
 use crate::target::PresentTargets;
 use crate::text::raw;
 use crate::{Kernel, Unopened, Unsupported};
@@ -43,7 +43,7 @@ impl Release {
         let mut release = Self {
             path: path.to_owned(),
             file_size: metadata.map(|it| it.len()),
-            is_package: package.form != Form::File,
+            is_package: package.form != PackageForm::File,
             may_lack_files: !package.errors.is_empty(),
             problems: package.errors.iter().map(ToString::to_string).collect(),
             unopened: package.unopened.clone(),
@@ -86,9 +86,12 @@ impl Release {
     }
 
     /// Sums up those of its files that were `compared`.
-    pub fn side<'a>(&self, compared: impl Iterator<Item = &'a ListedFile> + Clone) -> Side {
+    pub fn side<'a>(
+        &self,
+        compared: impl Iterator<Item = &'a ListedFile> + Clone,
+    ) -> ReleaseSummary {
         let images = compared.clone().flat_map(|file| &file.images).map(|it| &it.image);
-        Side {
+        ReleaseSummary {
             path: raw(self.path.as_os_str().as_bytes()),
             file_size: self.file_size,
             lacks_kernels: self.lacks_kernels,

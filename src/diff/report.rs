@@ -16,9 +16,9 @@ pub struct Report {
     /// Whether the kernels' instructions were compared too.
     pub code_compared: bool,
     /// The first release.
-    pub old: Side,
+    pub old: ReleaseSummary,
     /// The second release.
-    pub new: Side,
+    pub new: ReleaseSummary,
     /// The targets whose code differs in any file, summed over all files.
     pub targets: Vec<TargetChange>,
     /// The files whose images differ.
@@ -36,7 +36,7 @@ pub struct Report {
 
 /// One release.
 #[derive(Serialize)]
-pub struct Side {
+pub struct ReleaseSummary {
     /// As it was given.
     pub path: String,
     /// The size of a wheel or a single file, with all else that it holds.

@@ -10,7 +10,7 @@ use crate::text::show;
 use crate::{Kernel, Selection};
 
 /// By their paths in the listing.
-type Files = BTreeMap<String, ListedFile>;
+type SavedFiles = BTreeMap<String, ListedFile>;
 
 pub(super) fn release(
     path: &Path,
@@ -33,7 +33,7 @@ pub(super) fn release(
             && selection.has_image(image)
     });
 
-    let mut files = Files::new();
+    let mut files = SavedFiles::new();
     if with_kernels {
         for kernel in kernels_in(&images, listing.kernels.unwrap_or_default()) {
             file_at(&mut files, &kernel.file, &root).kernels.push(kernel);
@@ -73,7 +73,7 @@ fn kernels_in(images: &[ListedImage], mut kernels: Vec<Kernel>) -> Vec<Kernel> {
     kernels
 }
 
-fn file_at<'a>(files: &'a mut Files, path: &str, root: &str) -> &'a mut ListedFile {
+fn file_at<'a>(files: &'a mut SavedFiles, path: &str, root: &str) -> &'a mut ListedFile {
     files.entry(path.to_owned()).or_insert_with(|| ListedFile {
         name: path.strip_prefix(root).unwrap_or(path).to_owned(),
         images: Vec::new(),

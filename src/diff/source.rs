@@ -10,48 +10,48 @@ use super::release::Release;
 use super::saved;
 use crate::error::{Within, bail};
 use crate::listing::{self, SavedListing};
-use crate::package::{Form, Package};
+use crate::package::{Package, PackageForm};
 use crate::text::show_path;
 use crate::{Error, Input, Result, Selection};
 
-pub(super) struct Source<'a> {
+pub(super) struct ReleaseSource<'a> {
     path: &'a Path,
-    contents: Contents,
+    contents: ReleaseContents,
     /// What a pipe has given, which can be read only once.
     _copy: Option<File>,
 }
 
-enum Contents {
+enum ReleaseContents {
     Saved(SavedListing),
     Files(Package),
 }
 
-impl<'a> Source<'a> {
+impl<'a> ReleaseSource<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let copy =
             copy_if_stream(path).within(|| format!("{}: cannot read it", show_path(path)))?;
         let readable = copy.as_ref().map_or_else(|| path.to_owned(), path_of);
         let contents = if is_json(&readable).within(|| show_path(path))? {
-            Contents::Saved(read_complete_listing(&readable).within(|| show_path(path))?)
+            ReleaseContents::Saved(read_complete_listing(&readable).within(|| show_path(path))?)
         } else {
             let renamed =
                 |error: Error| Error::new(with_given_name(&error.to_string(), &readable, path));
-            Contents::Files(open_package(&readable).map_err(renamed)?)
+            ReleaseContents::Files(open_package(&readable).map_err(renamed)?)
         };
         Ok(Self { path, contents, _copy: copy })
     }
 
     pub fn has_kernels(&self) -> bool {
         match &self.contents {
-            Contents::Saved(listing) => listing.kernels.is_some(),
-            Contents::Files(_) => true,
+            ReleaseContents::Saved(listing) => listing.kernels.is_some(),
+            ReleaseContents::Files(_) => true,
         }
     }
 
     pub fn read(self, selection: &Selection, with_kernels: bool) -> Release {
         let package = match self.contents {
-            Contents::Files(package) => package,
-            Contents::Saved(listing) => {
+            ReleaseContents::Files(package) => package,
+            ReleaseContents::Saved(listing) => {
                 return saved::release(self.path, listing, selection, with_kernels);
             }
         };
@@ -69,7 +69,7 @@ impl<'a> Source<'a> {
 /// A named file that cannot be opened leaves nothing to compare.
 fn open_package(path: &Path) -> Result<Package> {
     let package = Package::open(path)?;
-    if package.form == Form::File {
+    if package.form == PackageForm::File {
         Input::open(path)?;
     }
     Ok(package)

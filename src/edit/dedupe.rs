@@ -6,9 +6,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::job::{Job, Object};
-use super::names::{Mapping, Names};
-use super::plan::{Plan, Step};
+use super::job::{EditJob, EditedObject};
+use super::names::{MemberNames, NameMap};
+use super::plan::{EditPlan, Step};
 use crate::Result;
 use crate::error::bail;
 use crate::format::binding::Binding;
@@ -25,7 +25,7 @@ const HASH_DIGITS: usize = 16;
 struct EarlyLink<'m, 'a> {
     /// Their positions in the job.
     positions: Vec<usize>,
-    members: Vec<&'m Names<'a>>,
+    members: Vec<&'m MemberNames<'a>>,
 }
 
 /// For each offload name, how many early links claim it.
@@ -33,19 +33,19 @@ type ClaimCounts<'m> = HashMap<&'m [u8], usize>;
 
 /// The renames of all early links.
 struct Mappings {
-    of_links: Vec<Mapping>,
+    of_links: Vec<NameMap>,
     /// For each member's position in the job, its index in `of_links`.
     link_of_member: Vec<usize>,
 }
 
-struct Rename<'m> {
+struct RoleRename<'m> {
     old: &'m [u8],
     new: Vec<u8>,
     /// [`Role::Bound`] means that the names are those of an entry section.
     role: Role,
 }
 
-pub(super) fn dedupe(job: &mut Job<'_>) -> Result<()> {
+pub(super) fn dedupe(job: &mut EditJob<'_>) -> Result<()> {
     let members = job.survey(names_of_relocatable)?;
     let links = find_early_links(&members)?;
     let mappings = Mappings::choose(&links, members.len());
@@ -61,19 +61,19 @@ pub(super) fn dedupe(job: &mut Job<'_>) -> Result<()> {
     Ok(())
 }
 
-fn names_of_relocatable<'a>(object: &Object<'a>) -> Result<Names<'a>> {
+fn names_of_relocatable<'a>(object: &EditedObject<'a>) -> Result<MemberNames<'a>> {
     if object.elf().is_some_and(|elf| !elf.is_relocatable()) {
         bail!(
             "{}: it is linked already, so its names are resolved; dedupe the inputs of that link",
             object.member
         );
     }
-    Names::of(object)
+    MemberNames::of(object)
 }
 
 /// Each file is one early link, except that an archive may hold several whole early links with the
 /// same names. Each of those is then a single member, and the remaining members form one more.
-fn find_early_links<'m, 'a>(members: &'m [Names<'a>]) -> Result<Vec<EarlyLink<'m, 'a>>> {
+fn find_early_links<'m, 'a>(members: &'m [MemberNames<'a>]) -> Result<Vec<EarlyLink<'m, 'a>>> {
     let positions: Vec<usize> = (0..members.len()).collect();
     let mut links = Vec::new();
     for file in positions.chunk_by(|&a, &b| members[a].file == members[b].file) {
@@ -107,7 +107,7 @@ fn count_claims<'m>(links: &[EarlyLink<'m, '_>]) -> ClaimCounts<'m> {
 }
 
 /// If the wrappers in one archive share names, nothing tells which of them another member means.
-fn refuse_use_of_claimed_names(names: &Names<'_>, claims: &ClaimCounts<'_>) -> Result<()> {
+fn refuse_use_of_claimed_names(names: &MemberNames<'_>, claims: &ClaimCounts<'_>) -> Result<()> {
     let undefined = names.symbols.iter().filter(|(_, binding)| *binding == Binding::Undefined);
     let mut used = undefined.map(|(name, _)| &**name).chain(names.section_names());
     if let Some(name) = used.find(|&name| claims.contains_key(name)) {
@@ -137,13 +137,13 @@ impl Mappings {
         Self { of_links, link_of_member }
     }
 
-    fn of_member(&self, position: usize) -> &Mapping {
+    fn of_member(&self, position: usize) -> &NameMap {
         &self.of_links[self.link_of_member[position]]
     }
 }
 
 impl<'m, 'a> EarlyLink<'m, 'a> {
-    fn new(all_members: &'m [Names<'a>], positions: Vec<usize>) -> Self {
+    fn new(all_members: &'m [MemberNames<'a>], positions: Vec<usize>) -> Self {
         let members = positions.iter().map(|&position| &all_members[position]).collect();
         Self { positions, members }
     }
@@ -166,8 +166,8 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
     }
 
     /// Chooses new names that are not in `taken`, and adds them to it.
-    fn mapping(&self, claim_counts: &ClaimCounts<'_>, taken: &mut HashSet<Vec<u8>>) -> Mapping {
-        let mut mapping = Mapping::default();
+    fn mapping(&self, claim_counts: &ClaimCounts<'_>, taken: &mut HashSet<Vec<u8>>) -> NameMap {
+        let mut mapping = NameMap::default();
         if !self.members.iter().any(|names| names.has_finished_image) {
             return mapping;
         }
@@ -176,7 +176,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
             return mapping;
         }
 
-        for Rename { old, new, role } in self.choose_new_names(&clashing, taken) {
+        for RoleRename { old, new, role } in self.choose_new_names(&clashing, taken) {
             taken.insert(new.clone());
             if role == Role::Bound {
                 mapping.move_section(old, new);
@@ -219,7 +219,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
         &self,
         clashing: &BTreeMap<&'m [u8], Role>,
         taken: &HashSet<Vec<u8>>,
-    ) -> Vec<Rename<'m>> {
+    ) -> Vec<RoleRename<'m>> {
         let mut contents = blake3::Hasher::new();
         for names in &self.members {
             contents.update(names.member.data);
@@ -229,7 +229,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
             let mut renames = Vec::new();
             for (&old, &role) in clashing {
                 if let Some(new) = new_name(old, role, &contents) {
-                    renames.push(Rename { old, new, role });
+                    renames.push(RoleRename { old, new, role });
                 }
             }
             if !renames.iter().any(|rename| taken.contains(&rename.new)) {
@@ -254,10 +254,10 @@ fn new_name(old: &[u8], role: Role, contents: &blake3::Hasher) -> Option<Vec<u8>
 
 /// Returns the plan for one member, and perhaps a note for the user.
 fn plan<'a>(
-    object: &Object<'a>,
-    mapping: &Mapping,
+    object: &EditedObject<'a>,
+    mapping: &NameMap,
     is_wrapper: bool,
-) -> Result<(Plan<'a>, Option<String>)> {
+) -> Result<(EditPlan<'a>, Option<String>)> {
     let mut plan = mapping.plan(object)?;
     let Some(elf) = object.elf() else { return Ok((plan, None)) };
 
@@ -268,7 +268,7 @@ fn plan<'a>(
 }
 
 /// lld's `--gc-sections` drops a section that only `__start_` and `__stop_` refer to.
-fn retain_renamed_sections(elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>) {
+fn retain_renamed_sections(elf: &Elf<'_>, mapping: &NameMap, plan: &mut EditPlan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if mapping.new_section(&section.name).is_some() && !section.is_relocations() {
             plan.push(Step::RetainEntries(index));
@@ -278,7 +278,7 @@ fn retain_renamed_sections(elf: &Elf<'_>, mapping: &Mapping, plan: &mut Plan<'_>
 
 /// The next offload link would take a finished image in a section of type `SHT_LLVM_OFFLOADING` for
 /// one of its inputs.
-fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut Plan<'_>) {
+fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut EditPlan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if section.header.sh_type == SHT_LLVM_OFFLOADING && section.has_flag(abi::SHF_ALLOC) {
             plan.push(Step::MakePlainData(index));
@@ -289,10 +289,10 @@ fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut Plan<'_>) {
 /// The fat binary object of clang 15 and 16 lacks the stack note, and `ld -r` turns that lack into
 /// a note that asks for an executable stack. Returns what to tell the user.
 fn protect_stack(
-    object: &Object<'_>,
+    object: &EditedObject<'_>,
     elf: &Elf<'_>,
-    mapping: &Mapping,
-    plan: &mut Plan<'_>,
+    mapping: &NameMap,
+    plan: &mut EditPlan<'_>,
 ) -> Option<String> {
     let Some(index) = elf.section_named(naming::STACK_NOTE_SECTION.as_bytes()) else {
         let note =
@@ -317,10 +317,10 @@ fn protect_stack(
     ))
 }
 
-fn warn_of_unlinked_files(job: &mut Job<'_>, members: &[Names<'_>]) {
+fn warn_of_unlinked_files(job: &mut EditJob<'_>, members: &[MemberNames<'_>]) {
     for file in members.chunk_by(|a, b| a.file == b.file) {
         let has_offload_symbols =
-            file.iter().flat_map(Names::symbol_names).any(|name| Role::of(name).is_some());
+            file.iter().flat_map(MemberNames::symbol_names).any(|name| Role::of(name).is_some());
         if has_offload_symbols && !file.iter().any(|names| names.has_finished_image) {
             let path = show_path(file[0].member.file);
             job.warn(format_args!(
@@ -331,7 +331,7 @@ fn warn_of_unlinked_files(job: &mut Job<'_>, members: &[Names<'_>]) {
 }
 
 /// Warns of the strong symbols that two inputs still both define after the renames.
-fn warn_of_duplicates(job: &mut Job<'_>, members: &[Names<'_>], mappings: &Mappings) {
+fn warn_of_duplicates(job: &mut EditJob<'_>, members: &[MemberNames<'_>], mappings: &Mappings) {
     let mut first_definers = HashMap::new();
     let mut duplicates = Vec::new();
     for (position, names) in members.iter().enumerate() {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
-use crate::output::{self, Body, Staged};
+use crate::output::{self, OutputBody, Staged};
 use crate::text::{count, show_path};
 use crate::{Input, Result};
 
@@ -119,7 +119,7 @@ impl OutputFile {
         Ok(Self { path, permissions, other_links })
     }
 
-    pub fn stage(&self, body: Body<'_>, warnings: &mut Vec<String>) -> Result<Staged> {
+    pub fn stage(&self, body: OutputBody<'_>, warnings: &mut Vec<String>) -> Result<Staged> {
         if self.other_links > 0 {
             let links = count(self.other_links as usize, "other hard link");
             let path = show_path(&self.path);
@@ -129,19 +129,19 @@ impl OutputFile {
     }
 }
 
-struct Output<'a> {
+struct PendingOutput<'a> {
     file: OutputFile,
     contents: Rope<'a>,
 }
 
 /// The files that an edit is about to write.
 #[derive(Default)]
-pub(super) struct Outputs<'a>(Vec<Output<'a>>);
+pub(super) struct Outputs<'a>(Vec<PendingOutput<'a>>);
 
 impl<'a> Outputs<'a> {
     pub fn add_new(&mut self, path: &Path, contents: Rope<'a>) {
         let file = OutputFile { path: path.to_owned(), permissions: None, other_links: 0 };
-        self.0.push(Output { file, contents });
+        self.0.push(PendingOutput { file, contents });
     }
 
     pub fn add_result(
@@ -150,7 +150,7 @@ impl<'a> Outputs<'a> {
         destination: &Destination,
         contents: Rope<'a>,
     ) -> Result<()> {
-        self.0.push(Output { file: OutputFile::for_result(source, destination)?, contents });
+        self.0.push(PendingOutput { file: OutputFile::for_result(source, destination)?, contents });
         Ok(())
     }
 
@@ -158,8 +158,8 @@ impl<'a> Outputs<'a> {
         let outputs = self.distinct()?;
         with_folder(Some(destination), || {
             let mut staged = Vec::new();
-            for Output { file, contents } in outputs {
-                staged.push(file.stage(Body::Bytes(contents), warnings)?);
+            for PendingOutput { file, contents } in outputs {
+                staged.push(file.stage(OutputBody::Bytes(contents), warnings)?);
             }
             output::commit(&staged)
         })
@@ -171,7 +171,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// Returns one output for each file, however many paths lead to it.
-    fn distinct(&self) -> Result<Vec<&Output<'a>>> {
+    fn distinct(&self) -> Result<Vec<&PendingOutput<'a>>> {
         let mut seen = HashMap::new();
         let mut distinct = Vec::new();
         for output in &self.0 {

@@ -4,7 +4,7 @@ use super::destination::{Destination, Outputs};
 use super::edited::{Edited, archive_member};
 use super::report::Resized;
 use crate::error::Within;
-use crate::format::archive::{self, Dialect};
+use crate::format::archive::{self, ArchiveDialect};
 use crate::format::bytes::Rope;
 use crate::text::show_path;
 use crate::{Input, Member, Result, parallel};
@@ -12,7 +12,7 @@ use crate::{Input, Member, Result, parallel};
 pub(super) struct EditedInput<'a> {
     input: &'a Input,
     /// None if the input is no archive. It then has exactly one member.
-    dialect: Option<Dialect>,
+    dialect: Option<ArchiveDialect>,
     pub members: Vec<EditedMember<'a>>,
 }
 
@@ -47,17 +47,17 @@ impl<'a> EditedInput<'a> {
         }
 
         let contents = match self.dialect {
-            Some(Dialect::Thin) if *destination == Destination::ThroughThinArchives => {
+            Some(ArchiveDialect::Thin) if *destination == Destination::ThroughThinArchives => {
                 sizes.after += self.add_member_files(destination, outputs)?;
-                write_archive(Dialect::Thin, self.members, Member::own_name)?
+                write_archive(ArchiveDialect::Thin, self.members, Member::own_name)?
             }
-            Some(Dialect::Thin) => {
+            Some(ArchiveDialect::Thin) => {
                 notes.push(format!(
                     "{} is a thin archive: the result is an ordinary one, and its members' files \
                      stay as they are",
                     show_path(path)
                 ));
-                write_archive(Dialect::Gnu, self.members, Member::base_name)?
+                write_archive(ArchiveDialect::Gnu, self.members, Member::base_name)?
             }
             Some(dialect) if is_changed => write_archive(dialect, self.members, Member::own_name)?,
             Some(_) => Rope::of(self.input.data()),
@@ -74,7 +74,7 @@ impl<'a> EditedInput<'a> {
     /// The size of a thin archive includes the files of its members.
     fn original_size(&self) -> u64 {
         let mut size = self.input.data().len();
-        if self.dialect == Some(Dialect::Thin) {
+        if self.dialect == Some(ArchiveDialect::Thin) {
             size += self.members.iter().map(|member| member.original.data.len()).sum::<usize>();
         }
         size as u64
@@ -102,7 +102,7 @@ impl<'a> EditedInput<'a> {
 }
 
 fn write_archive<'a>(
-    dialect: Dialect,
+    dialect: ArchiveDialect,
     members: Vec<EditedMember<'a>>,
     name_of: fn(&Member<'a>) -> &'a [u8],
 ) -> Result<Rope<'a>> {

@@ -17,7 +17,7 @@ pub(super) fn definitions(data: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
             elf_definitions(&elf, elf.symbols()?.iter())
         }
         Magic::Bitcode => {
-            let symbols = bitcode::File::parse(data)?.linker_symbols()?;
+            let symbols = bitcode::BitcodeFile::parse(data)?.linker_symbols()?;
             let defined = symbols.iter().filter(|symbol| symbol.defined);
             Ok(defined.map(|symbol| symbol.name.into()).collect())
         }

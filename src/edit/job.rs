@@ -7,29 +7,29 @@ use super::destination::{Destination, Outputs};
 use super::edited::Edited;
 use super::edited_input::EditedInput;
 use super::options::EditOptions;
-use super::plan::{Plan, Step};
+use super::plan::{EditPlan, Step};
 use super::report::EditReport;
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
-use crate::inventory::Host;
+use crate::inventory::HostFile;
 use crate::progress::Progress;
 use crate::{Input, Inventory, Member, Result, parallel};
 
 /// One member, opened for an edit. Its device code is not read unless the edit asks for it.
-pub(super) struct Object<'a> {
+pub(super) struct EditedObject<'a> {
     /// Its index in the results of [`Job::survey`] and [`Job::apply`].
     pub position: usize,
     /// The index of the input that it comes from.
     pub file: usize,
     pub member: Member<'a>,
-    pub host: Host<'a>,
+    pub host: HostFile<'a>,
 }
 
-impl<'a> Object<'a> {
+impl<'a> EditedObject<'a> {
     pub fn elf(&self) -> Option<&Elf<'a>> {
-        if let Host::Elf(elf) = &self.host { Some(elf) } else { None }
+        if let HostFile::Elf(elf) = &self.host { Some(elf) } else { None }
     }
 }
 
@@ -49,7 +49,7 @@ struct Applied<'a> {
     description: Vec<String>,
 }
 
-pub(super) struct Job<'a> {
+pub(super) struct EditJob<'a> {
     pub options: &'a EditOptions,
     pub report: EditReport,
     pub reports_sizes: bool,
@@ -58,7 +58,7 @@ pub(super) struct Job<'a> {
     outputs: Outputs<'a>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> EditJob<'a> {
     pub fn new(inputs: &'a [Input], options: &'a EditOptions) -> Result<Self> {
         if let Some(destination) = &options.destination {
             destination.check(inputs)?;
@@ -130,7 +130,7 @@ impl<'a> Job<'a> {
     /// Looks at each selected member. Only what `look` returns is kept, so memory stays small.
     pub fn survey<F: Send>(
         &self,
-        look: impl Fn(&Object<'a>) -> Result<F> + Sync,
+        look: impl Fn(&EditedObject<'a>) -> Result<F> + Sync,
     ) -> Result<Vec<F>> {
         let mut members = Vec::with_capacity(self.selected.len());
         for (position, id) in self.selected.iter().enumerate() {
@@ -139,10 +139,10 @@ impl<'a> Job<'a> {
 
         parallel::try_map(&members, |&(position, file, member)| {
             let host = match Magic::of(member.data) {
-                Magic::Elf => Host::Elf(Elf::parse(member.data).within(|| member)?),
+                Magic::Elf => HostFile::Elf(Elf::parse(member.data).within(|| member)?),
                 _ => Inventory::of(&member)?.host,
             };
-            look(&Object { position, file, member, host })
+            look(&EditedObject { position, file, member, host })
         })
     }
 
@@ -150,7 +150,7 @@ impl<'a> Job<'a> {
     /// else it found. An edit calls this once.
     pub fn apply<F: Send>(
         &mut self,
-        planner: impl Fn(&Object<'a>) -> Result<(Plan<'a>, F)> + Sync,
+        planner: impl Fn(&EditedObject<'a>) -> Result<(EditPlan<'a>, F)> + Sync,
     ) -> Result<Vec<F>> {
         let is_dry_run = self.options.destination.is_none();
         let progress = Progress::of_items("editing", self.selected.len(), "objects");
@@ -224,8 +224,8 @@ fn is_native(member: &Member<'_>) -> bool {
 }
 
 fn apply_plan<'a>(
-    mut plan: Plan<'a>,
-    object: &Object<'a>,
+    mut plan: EditPlan<'a>,
+    object: &EditedObject<'a>,
     is_dry_run: bool,
 ) -> Result<Applied<'a>> {
     if let [Step::ReplaceMember(data)] = &mut plan.steps[..] {

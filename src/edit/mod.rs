@@ -29,10 +29,10 @@ use std::path::PathBuf;
 
 pub use self::destination::Destination;
 pub(crate) use self::edited::{Edited, archive_member};
-use self::job::Job;
+use self::job::EditJob;
 pub use self::objcopy::Objcopy;
 pub use self::options::EditOptions;
-pub(crate) use self::plan::{Plan, Step};
+pub(crate) use self::plan::{EditPlan, Step};
 pub use self::renames::Renames;
 use self::report::with_warnings;
 pub use self::report::{EditReport, Resized};
@@ -96,7 +96,7 @@ pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<Edit
 fn run(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
     // The job borrows from the image that `replace` puts in, so that must outlive the job.
     let new_image;
-    let mut job = Job::new(inputs, options)?;
+    let mut job = EditJob::new(inputs, options)?;
     job.reports_sizes = matches!(edit, Edit::Prune(_) | Edit::Compress(_) | Edit::Replace(_));
 
     match edit {

@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use super::job::Object;
-use super::plan::{Plan, Step};
+use super::job::EditedObject;
+use super::plan::{EditPlan, Step};
 use crate::error::{Within, bail};
 use crate::format::binding::{Binding, NamedBinding, gcc_lto_symbols};
 use crate::format::bitcode;
 use crate::format::elf::{Elf, Symbol, abi};
-use crate::inventory::{self, Host};
+use crate::inventory::{self, HostFile};
 use crate::naming::{self, BOUNDS, Role};
 use crate::text::show;
 use crate::{Member, Result};
 
 /// The names in one member.
-pub(super) struct Names<'a> {
+pub(super) struct MemberNames<'a> {
     /// The index of the input that the member comes from.
     pub file: usize,
     pub member: Member<'a>,
@@ -24,8 +24,8 @@ pub(super) struct Names<'a> {
     pub has_finished_image: bool,
 }
 
-impl<'a> Names<'a> {
-    pub fn of(object: &Object<'a>) -> Result<Self> {
+impl<'a> MemberNames<'a> {
+    pub fn of(object: &EditedObject<'a>) -> Result<Self> {
         let mut names = Self::fixed(object)?;
         if let Some(elf) = object.elf() {
             names.sections.extend(elf.sections.iter().skip(1).map(|section| section.name.clone()));
@@ -38,7 +38,7 @@ impl<'a> Names<'a> {
 
     /// Returns the names that cannot be changed: those in intermediate code, and those that the
     /// loader reads.
-    fn fixed(object: &Object<'a>) -> Result<Self> {
+    fn fixed(object: &EditedObject<'a>) -> Result<Self> {
         let mut names = Self {
             file: object.file,
             member: object.member,
@@ -47,9 +47,9 @@ impl<'a> Names<'a> {
             has_finished_image: false,
         };
         let added = match &object.host {
-            Host::Elf(elf) => names.add_fixed_elf_names(elf),
-            Host::Bitcode(bitcode) => names.add_bitcode_names(bitcode),
-            Host::Windows(_) | Host::None => Ok(()),
+            HostFile::Elf(elf) => names.add_fixed_elf_names(elf),
+            HostFile::Bitcode(bitcode) => names.add_bitcode_names(bitcode),
+            HostFile::Windows(_) | HostFile::None => Ok(()),
         };
         added.within(|| object.member)?;
         Ok(names)
@@ -68,7 +68,7 @@ impl<'a> Names<'a> {
     }
 
     fn add_bitcode_names(&mut self, bitcode: &[u8]) -> Result<()> {
-        let file = bitcode::File::parse(bitcode)?;
+        let file = bitcode::BitcodeFile::parse(bitcode)?;
         self.sections.extend(file.outline()?.section_names.into_iter().map(Cow::Owned));
         for symbol in file.linker_symbols()? {
             let binding = if !symbol.defined {
@@ -102,12 +102,12 @@ impl<'a> Names<'a> {
 
 /// Maps old names to new ones. All change at once, so two names may be swapped.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Mapping {
+pub(super) struct NameMap {
     pub sections: HashMap<Vec<u8>, Vec<u8>>,
     pub symbols: HashMap<Vec<u8>, Vec<u8>>,
 }
 
-impl Mapping {
+impl NameMap {
     /// Renames a section together with its `__start_` and `__stop_` symbols.
     pub fn move_section(&mut self, old: &[u8], new: Vec<u8>) {
         for prefix in BOUNDS {
@@ -124,8 +124,8 @@ impl Mapping {
         self.sections.get(old).map(Vec::as_slice).filter(|new| *new != old)
     }
 
-    pub fn plan<'a>(&self, object: &Object<'a>) -> Result<Plan<'a>> {
-        let mut plan = Plan::default();
+    pub fn plan<'a>(&self, object: &EditedObject<'a>) -> Result<EditPlan<'a>> {
+        let mut plan = EditPlan::default();
         if self.sections.is_empty() && self.symbols.is_empty() {
             return Ok(plan);
         }
@@ -145,8 +145,8 @@ impl Mapping {
         Ok(plan)
     }
 
-    fn refuse_fixed_names(&self, object: &Object<'_>) -> Result<()> {
-        let fixed = Names::fixed(object)?;
+    fn refuse_fixed_names(&self, object: &EditedObject<'_>) -> Result<()> {
+        let fixed = MemberNames::fixed(object)?;
         let member = object.member;
         if let Some(name) = fixed.symbol_names().find(|name| self.new_symbol(name).is_some()) {
             bail!("{member}: cannot rename the symbol {}: {}", show(name), why_fixed(object));
@@ -159,7 +159,7 @@ impl Mapping {
 
     /// Returns a warning for each fat binary that gets a new name while its handle keeps the old
     /// one.
-    pub fn handles_left_behind(&self, members: &[Names<'_>]) -> Vec<String> {
+    pub fn handles_left_behind(&self, members: &[MemberNames<'_>]) -> Vec<String> {
         let mut unreported_handles: HashSet<&[u8]> = HashSet::new();
         for (name, binding) in members.iter().flat_map(|names| &names.symbols) {
             if *binding != Binding::Local && Role::of(name) == Some(Role::Handle) {
@@ -168,7 +168,7 @@ impl Mapping {
         }
 
         let mut warnings = Vec::new();
-        for name in members.iter().flat_map(Names::symbol_names) {
+        for name in members.iter().flat_map(MemberNames::symbol_names) {
             if self.new_symbol(name).is_some()
                 && let Some(handle) = naming::handle_of(name)
                 && self.new_symbol(&handle).is_none()
@@ -188,7 +188,7 @@ impl Mapping {
 }
 
 /// Says why the names of [`Names::fixed`] cannot be changed in `object`.
-fn why_fixed(object: &Object<'_>) -> &'static str {
+fn why_fixed(object: &EditedObject<'_>) -> &'static str {
     match object.elf() {
         None => "this is LLVM bitcode; compile it without -flto",
         Some(elf) if elf.is_relocatable() => {

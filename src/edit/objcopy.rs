@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::job::{Job, Object};
-use super::names::{Mapping, Names};
-use super::plan::{Plan, Step};
+use super::job::{EditJob, EditedObject};
+use super::names::{MemberNames, NameMap};
+use super::plan::{EditPlan, Step};
 use super::renames::Renames;
 use super::wildcard::Wildcard;
 use crate::Result;
@@ -91,13 +91,13 @@ impl Objcopy {
         Ok(())
     }
 
-    pub(super) fn run(&self, job: &mut Job<'_>) -> Result<()> {
-        let mapping = Mapping {
+    pub(super) fn run(&self, job: &mut EditJob<'_>) -> Result<()> {
+        let mapping = NameMap {
             sections: self.sections.pairs.iter().cloned().collect(),
             symbols: self.symbols.pairs.iter().cloned().collect(),
         };
         if mapping.symbols.keys().any(|name| Role::of(name) == Some(Role::FatBinary)) {
-            let members = job.survey(Names::of)?;
+            let members = job.survey(MemberNames::of)?;
             job.report.warnings.extend(mapping.handles_left_behind(&members));
         }
 
@@ -107,10 +107,12 @@ impl Objcopy {
         job.apply(|object| Ok((self.plan(object, &mapping)?, ()))).map(drop)
     }
 
-    fn plan<'a>(&self, object: &Object<'a>, mapping: &Mapping) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, object: &EditedObject<'a>, mapping: &NameMap) -> Result<EditPlan<'a>> {
         let mut plan = mapping.plan(object)?;
         let Some(elf) = object.elf() else {
-            if let Some(name) = Names::of(object)?.sections.iter().find(|name| self.removes(name)) {
+            if let Some(name) =
+                MemberNames::of(object)?.sections.iter().find(|name| self.removes(name))
+            {
                 bail!(
                     "{}: cannot remove the section {} from LLVM bitcode",
                     object.member,
@@ -178,7 +180,7 @@ impl NewFlags {
 
 /// In an archive, objcopy writes the file once for each member, so the last one that has the
 /// section stays.
-fn dump(job: &mut Job<'_>, section: &[u8], path: &Path) -> Result<()> {
+fn dump(job: &mut EditJob<'_>, section: &[u8], path: &Path) -> Result<()> {
     let found = job.survey(|object| {
         let Some(elf) = object.elf() else { return Ok(None) };
         let Some(index) = elf.section_named(section) else { return Ok(None) };

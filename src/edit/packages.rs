@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::destination::{self, Destination, OutputFile};
-use super::job::Job;
+use super::job::EditJob;
 use super::options::EditOptions;
 use super::removal::Removal;
 use super::report::{EditReport, Resized, with_warnings};
@@ -17,11 +17,11 @@ use crate::format::bytes::Rope;
 use crate::format::elf::abi;
 use crate::format::{Magic, windows};
 use crate::interrupt::mappings;
-use crate::output::{self, Body, Staged};
+use crate::output::{self, OutputBody, Staged};
 use crate::package::new_folder::{Goal, NewFolder};
 use crate::package::new_wheel::NewWheel;
-use crate::package::work::{self, Argument, Item};
-use crate::package::{PackagedFile, Source};
+use crate::package::work::{self, PathArgument, WorkItem};
+use crate::package::{FileOrigin, PackagedFile};
 use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Input, Inventory, Result, Unsupported};
@@ -123,7 +123,7 @@ fn check_results_differ(paths: &[&PathBuf], destination: &Destination) -> Result
 }
 
 impl<E: Stepwise> PackageEdit<'_, E> {
-    fn edit_all(&mut self, arguments: &[Argument], files: &[&PackagedFile]) -> Result<()> {
+    fn edit_all(&mut self, arguments: &[PathArgument], files: &[&PackagedFile]) -> Result<()> {
         if E::NEEDS_SURVEY {
             self.survey(files)?;
         }
@@ -147,14 +147,14 @@ impl<E: Stepwise> PackageEdit<'_, E> {
     fn survey(&mut self, files: &[&PackagedFile]) -> Result<()> {
         for file in files.iter().filter(|file| !is_linked_file_in_wheel(file)) {
             let input = file.open()?;
-            let job = Job::for_packaged_file(Some(&input), self.options)?;
+            let job = EditJob::for_packaged_file(Some(&input), self.options)?;
             self.edit.survey(&job, &mut self.findings)?;
         }
         Ok(())
     }
 
     fn conclude(&mut self) -> Result<()> {
-        let mut job = Job::for_packaged_file(None, self.options)?;
+        let mut job = EditJob::for_packaged_file(None, self.options)?;
         if !self.has_selected_member {
             job.report_no_selected_member()?;
         }
@@ -163,7 +163,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         Ok(())
     }
 
-    fn edit_folder(&mut self, argument: &Argument) -> Result<()> {
+    fn edit_folder(&mut self, argument: &PathArgument) -> Result<()> {
         let copy;
         let goal = match &self.options.destination {
             None => Goal::DryRun,
@@ -195,7 +195,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
     }
 
     /// Edits a file or wheel that is an argument itself, and not part of a folder.
-    fn edit_named_item(&mut self, item: &Item) -> Result<()> {
+    fn edit_named_item(&mut self, item: &WorkItem) -> Result<()> {
         let Some(destination) = &self.options.destination else {
             return self.edit_item(item, |_| Ok(()));
         };
@@ -214,7 +214,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         // A file that does not change is copied to its destination.
         if staged.is_none() && !destination.is_in_place() {
             let file = File::open(&item.path).within(|| show_path(&item.path))?;
-            staged = Some(output.stage(Body::File(&file), &mut warnings)?);
+            staged = Some(output.stage(OutputBody::File(&file), &mut warnings)?);
         }
         self.staged.extend(staged);
         self.report.warnings.extend(warnings);
@@ -224,22 +224,23 @@ impl<E: Stepwise> PackageEdit<'_, E> {
     /// Calls `write` with the new file or wheel, if it changes.
     fn edit_item(
         &mut self,
-        item: &Item,
-        mut write: impl FnMut(Body<'_>) -> Result<()>,
+        item: &WorkItem,
+        mut write: impl FnMut(OutputBody<'_>) -> Result<()>,
     ) -> Result<()> {
         let Some(first) = item.files.first() else { return Ok(()) };
         let metadata = item.path.metadata().within(|| show_path(&item.path))?;
         let before = metadata.len();
         self.sources.push((item.path.clone(), metadata));
-        let Source::InWheel { wheel, .. } = &first.source else {
-            return self.edit_file(first, &first.open()?, |contents| write(Body::Bytes(contents)));
+        let FileOrigin::InWheel { wheel, .. } = &first.source else {
+            return self
+                .edit_file(first, &first.open()?, |contents| write(OutputBody::Bytes(contents)));
         };
 
         let sizes_so_far = self.report.sizes.len();
         let mut new_wheel = NewWheel::new(wheel)?;
         let mut removal = Removal::default();
         for file in &item.files {
-            let Source::InWheel { entry, .. } = file.source else { continue };
+            let FileOrigin::InWheel { entry, .. } = file.source else { continue };
             let input = file.open()?;
             if self.is_removed(file, &input, &mut removal)? {
                 new_wheel.remove(entry);
@@ -252,7 +253,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         let mut after = before;
         if let Some(file) = new_wheel.finish(&mut self.report.warnings)? {
             after = file.metadata().within(|| show_path(&item.path))?.len();
-            write(Body::File(&file))?;
+            write(OutputBody::File(&file))?;
         }
         if after > before {
             self.report.warnings.push(format!(
@@ -307,7 +308,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         self.passed_over.extend(Unsupported::warnings(&unsupported));
         self.passed_over.extend(warning_on_windows_code(input));
 
-        let mut job = Job::for_packaged_file(Some(input), self.options)?;
+        let mut job = EditJob::for_packaged_file(Some(input), self.options)?;
         self.has_selected_member |= job.has_selected_member();
         let has_images = self.edit.apply(&mut job, &mut self.findings)?;
         let (mut report, result) = job.into_result()?;
@@ -344,7 +345,7 @@ fn warning_on_windows_code(input: &Input) -> Option<String> {
 /// Such a file takes part in no device link, so it need not be inflated for the survey as well.
 fn is_linked_file_in_wheel(file: &PackagedFile) -> bool {
     const E_TYPE_OFFSET: usize = 16;
-    let Source::InWheel { wheel, entry } = &file.source else { return false };
+    let FileOrigin::InWheel { wheel, entry } = &file.source else { return false };
 
     let mut archive = wheel.archive();
     let mut head = [0; E_TYPE_OFFSET + size_of::<u16>()];

@@ -52,11 +52,11 @@ pub(crate) enum Step<'a> {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Plan<'a> {
+pub(crate) struct EditPlan<'a> {
     pub steps: Vec<Step<'a>>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> EditPlan<'a> {
     pub fn removing_sections(sections: impl IntoIterator<Item = usize>) -> Self {
         Self { steps: sections.into_iter().map(Step::RemoveSection).collect() }
     }

@@ -2,32 +2,33 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::job::Job;
-use super::names::{Mapping, Names};
+use super::job::EditJob;
+use super::names::{MemberNames, NameMap};
 use super::renames::{Renames, is_identifier};
 use crate::Result;
 use crate::error::bail;
 use crate::naming::{EntrySection, Role, bounded_section};
 use crate::text::show;
 
-pub(super) fn sections(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
-    let members = job.survey(Names::of)?;
-    let mut mapping = Mapping::default();
+pub(super) fn sections(job: &mut EditJob<'_>, renames: &Renames) -> Result<()> {
+    let members = job.survey(MemberNames::of)?;
+    let mut mapping = NameMap::default();
     for (old, new) in resolve(job, renames, "section", section_names(&members))? {
         mapping.move_section(old, new);
     }
     check_and_apply(job, renames, &members, mapping)
 }
 
-pub(super) fn symbols(job: &mut Job<'_>, renames: &Renames) -> Result<()> {
-    let members = job.survey(Names::of)?;
-    let renamed = resolve(job, renames, "symbol", members.iter().flat_map(Names::symbol_names))?;
+pub(super) fn symbols(job: &mut EditJob<'_>, renames: &Renames) -> Result<()> {
+    let members = job.survey(MemberNames::of)?;
+    let renamed =
+        resolve(job, renames, "symbol", members.iter().flat_map(MemberNames::symbol_names))?;
     let symbols = renamed.into_iter().map(|(old, new)| (old.to_vec(), new)).collect();
-    check_and_apply(job, renames, &members, Mapping { symbols, ..Mapping::default() })
+    check_and_apply(job, renames, &members, NameMap { symbols, ..NameMap::default() })
 }
 
 /// Also counts a section that a member only refers to through `__start_` and `__stop_` symbols.
-fn section_names<'m>(members: &'m [Names<'_>]) -> impl Iterator<Item = &'m [u8]> {
+fn section_names<'m>(members: &'m [MemberNames<'_>]) -> impl Iterator<Item = &'m [u8]> {
     members.iter().flat_map(|names| {
         names.section_names().chain(names.symbol_names().filter_map(bounded_section))
     })
@@ -35,7 +36,7 @@ fn section_names<'m>(members: &'m [Names<'_>]) -> impl Iterator<Item = &'m [u8]>
 
 /// Returns the new names of those `names` that a rule matches. Each rule must match one.
 fn resolve<'m>(
-    job: &Job<'_>,
+    job: &EditJob<'_>,
     renames: &Renames,
     noun: &str,
     names: impl Iterator<Item = &'m [u8]>,
@@ -68,10 +69,10 @@ fn resolve<'m>(
 }
 
 fn check_and_apply(
-    job: &mut Job<'_>,
+    job: &mut EditJob<'_>,
     renames: &Renames,
-    members: &[Names<'_>],
-    mut mapping: Mapping,
+    members: &[MemberNames<'_>],
+    mut mapping: NameMap,
 ) -> Result<()> {
     if let Some(suffix) = &renames.entry_suffix {
         add_entry_suffix(job, members, suffix, &mut mapping)?;
@@ -84,13 +85,13 @@ fn check_and_apply(
 
 /// Adds `suffix` to all offload entry sections, and to the dummy entries that belong to them.
 fn add_entry_suffix(
-    job: &Job<'_>,
-    members: &[Names<'_>],
+    job: &EditJob<'_>,
+    members: &[MemberNames<'_>],
     suffix: &str,
-    mapping: &mut Mapping,
+    mapping: &mut NameMap,
 ) -> Result<()> {
     let with_suffix = |name: &[u8]| [name, suffix.as_bytes()].concat();
-    let mut entries = Mapping::default();
+    let mut entries = NameMap::default();
     for name in section_names(members).filter(|name| EntrySection::of(name).is_some()) {
         entries.move_section(name, with_suffix(name));
     }
@@ -111,9 +112,13 @@ fn add_entry_suffix(
 }
 
 /// A section that code walks from `__start_` to `__stop_` must stay one that it can walk.
-fn check_bounds(job: &mut Job<'_>, members: &[Names<'_>], mapping: &Mapping) -> Result<()> {
+fn check_bounds(
+    job: &mut EditJob<'_>,
+    members: &[MemberNames<'_>],
+    mapping: &NameMap,
+) -> Result<()> {
     let walked: BTreeSet<&[u8]> =
-        members.iter().flat_map(Names::symbol_names).filter_map(bounded_section).collect();
+        members.iter().flat_map(MemberNames::symbol_names).filter_map(bounded_section).collect();
     for old in mapping.sections.keys().collect::<BTreeSet<_>>() {
         let Some(new) = mapping.new_section(old) else { continue };
         let is_walked = walked.contains(&**old);
@@ -140,7 +145,7 @@ fn check_bounds(job: &mut Job<'_>, members: &[Names<'_>], mapping: &Mapping) -> 
 }
 
 /// Refuses to give two definitions one name, in whichever members they are.
-fn check_collisions(members: &[Names<'_>], mapping: &Mapping) -> Result<()> {
+fn check_collisions(members: &[MemberNames<'_>], mapping: &NameMap) -> Result<()> {
     let mut definitions = HashMap::new();
     for names in members {
         for (old, _) in names.symbols.iter().filter(|(_, binding)| binding.is_exported()) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::job::Job;
+use super::job::EditJob;
 use crate::package::PackagedFile;
 use crate::{Input, Result, Selection, Target};
 
@@ -15,7 +15,7 @@ pub(super) trait Stepwise {
     const NEEDS_SURVEY: bool = false;
 
     /// Sees every input that may be part of a device link, before any is edited.
-    fn survey(&self, _job: &Job<'_>, _findings: &mut Self::Findings) -> Result<()> {
+    fn survey(&self, _job: &EditJob<'_>, _findings: &mut Self::Findings) -> Result<()> {
         Ok(())
     }
 
@@ -41,13 +41,13 @@ pub(super) trait Stepwise {
     }
 
     /// Edits the job's inputs, and returns whether they have a selected image.
-    fn apply(&self, job: &mut Job<'_>, findings: &mut Self::Findings) -> Result<bool>;
+    fn apply(&self, job: &mut EditJob<'_>, findings: &mut Self::Findings) -> Result<bool>;
 
     /// Judges the findings after the last input. The job takes the report, and may have no inputs.
-    fn conclude(&self, job: &mut Job<'_>, findings: Self::Findings) -> Result<()>;
+    fn conclude(&self, job: &mut EditJob<'_>, findings: Self::Findings) -> Result<()>;
 
     /// Takes all steps for a job that has all inputs.
-    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+    fn run(&self, job: &mut EditJob<'_>) -> Result<()> {
         let mut findings = Self::Findings::default();
         self.survey(job, &mut findings)?;
         self.apply(job, &mut findings)?;

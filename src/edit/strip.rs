@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::job::{Job, Object};
-use super::plan::{Plan, Step};
+use super::job::{EditJob, EditedObject};
+use super::plan::{EditPlan, Step};
 use crate::error::{Within, bail};
 use crate::format::bundle;
 use crate::format::elf::{Elf, Section};
@@ -13,7 +13,7 @@ use crate::text::{count, show};
 use crate::{Image, Inventory, Member, Result, Selection};
 
 /// What stripping one member showed.
-struct Outcome<'a> {
+struct StripOutcome<'a> {
     file: usize,
     member: Member<'a>,
     /// This stays empty unless the selection names targets or kinds.
@@ -26,7 +26,7 @@ struct Outcome<'a> {
     provides: Vec<Vec<u8>>,
 }
 
-pub(super) fn strip(job: &mut Job<'_>) -> Result<()> {
+pub(super) fn strip(job: &mut EditJob<'_>) -> Result<()> {
     let selection = &job.options.selection;
     let outcomes = job.apply(|object| plan(object, selection))?;
 
@@ -38,7 +38,7 @@ pub(super) fn strip(job: &mut Job<'_>) -> Result<()> {
     Ok(())
 }
 
-fn check_selection_matched(job: &Job<'_>, outcomes: &[Outcome<'_>]) -> Result<()> {
+fn check_selection_matched(job: &EditJob<'_>, outcomes: &[StripOutcome<'_>]) -> Result<()> {
     let selection = &job.options.selection;
     let removed: Vec<&Image> =
         outcomes.iter().flat_map(|outcome| &outcome.removed_images).collect();
@@ -59,7 +59,7 @@ fn check_selection_matched(job: &Job<'_>, outcomes: &[Outcome<'_>]) -> Result<()
 }
 
 /// Warns if members of one input still need a device link, although their device code is gone.
-fn warn_of_unmet_needs(job: &mut Job<'_>, file: &[Outcome<'_>]) {
+fn warn_of_unmet_needs(job: &mut EditJob<'_>, file: &[StripOutcome<'_>]) {
     let provided: HashSet<_> = file.iter().flat_map(|outcome| &outcome.provides).collect();
     let mut unmet = Vec::new();
     for outcome in file {
@@ -83,7 +83,7 @@ fn warn_of_unmet_needs(job: &mut Job<'_>, file: &[Outcome<'_>]) {
     ));
 }
 
-fn note_remaining_nvcc_code(job: &mut Job<'_>, file: &[Outcome<'_>]) {
+fn note_remaining_nvcc_code(job: &mut EditJob<'_>, file: &[StripOutcome<'_>]) {
     if let Some(outcome) = file.iter().find(|outcome| outcome.has_nvcc_code) {
         job.report.notes.push(format!(
             "{}: nvcc's {} stays, since host code refers to it",
@@ -93,8 +93,11 @@ fn note_remaining_nvcc_code(job: &mut Job<'_>, file: &[Outcome<'_>]) {
     }
 }
 
-fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Outcome<'a>)> {
-    let mut outcome = Outcome {
+fn plan<'a>(
+    object: &EditedObject<'a>,
+    selection: &Selection,
+) -> Result<(EditPlan<'a>, StripOutcome<'a>)> {
+    let mut outcome = StripOutcome {
         file: object.file,
         member: object.member,
         removed_images: Vec::new(),
@@ -105,7 +108,7 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
     };
     let Some(elf) = object.elf() else {
         refuse_device_code_outside_elf(&object.member, selection)?;
-        return Ok((Plan::default(), outcome));
+        return Ok((EditPlan::default(), outcome));
     };
 
     let selected: Vec<usize> = unlinked_sections(elf)
@@ -116,7 +119,7 @@ fn plan<'a>(object: &Object<'a>, selection: &Selection) -> Result<(Plan<'a>, Out
     outcome.has_nvcc_code = elf.section_named(naming::NV_RELOCATABLE_SECTION.as_bytes()).is_some();
 
     let mut plan = if selection.targets.is_empty() && selection.kinds.is_empty() {
-        Plan::removing_sections(selected)
+        EditPlan::removing_sections(selected)
     } else {
         plan_by_image(object, &selected, selection, &mut outcome.removed_images)?
     };
@@ -138,7 +141,7 @@ fn refuse_device_code_outside_elf(member: &Member<'_>, selection: &Selection) ->
 
 /// Returns whether `plan` removes the last unlinked device code. If so, it is made to remove the
 /// bundler's host marker too: a driver that finds the marker alone tries to unbundle the object.
-pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut Plan<'_>) -> bool {
+pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut EditPlan<'_>) -> bool {
     let (removed, left): (Vec<usize>, Vec<usize>) =
         unlinked_sections(elf).into_iter().partition(|&index| removes_section(plan, index));
     let loses_all =
@@ -149,7 +152,7 @@ pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut Plan<'_>) -> boo
     loses_all
 }
 
-fn removes_section(plan: &Plan<'_>, section: usize) -> bool {
+fn removes_section(plan: &EditPlan<'_>, section: usize) -> bool {
     plan.steps.iter().any(|step| matches!(step, Step::RemoveSection(index) if *index == section))
 }
 
@@ -160,12 +163,12 @@ fn is_host_marker(section: &Section<'_>) -> bool {
 
 /// Takes the selected images out of `sections`. A section that has others keeps their containers.
 fn plan_by_image<'a>(
-    object: &Object<'a>,
+    object: &EditedObject<'a>,
     sections: &[usize],
     selection: &Selection,
     removed: &mut Vec<Image>,
-) -> Result<Plan<'a>> {
-    let mut plan = Plan::default();
+) -> Result<EditPlan<'a>> {
+    let mut plan = EditPlan::default();
     let inventory = Inventory::of(&object.member)?;
     for &index in sections {
         let removed_before = removed.len();
@@ -202,7 +205,11 @@ fn plan_by_image<'a>(
 /// Fills in what the object needs from a device link, and what it provides to others. The old
 /// driver's objects need a fat binary symbol. The new driver's need a wrapper that walks their
 /// entries, which shows in a reference to the `__start_` symbol of the entry section.
-fn record_link_symbols(elf: &Elf<'_>, loses_all: bool, outcome: &mut Outcome<'_>) -> Result<()> {
+fn record_link_symbols(
+    elf: &Elf<'_>,
+    loses_all: bool,
+    outcome: &mut StripOutcome<'_>,
+) -> Result<()> {
     if !elf.is_relocatable() {
         return Ok(());
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::edited::Edited;
 use super::index;
-use super::plan::{Plan, Step};
+use super::plan::{EditPlan, Step};
 use crate::Result;
 use crate::error::bail;
 use crate::format::elf::{Draft, Elf, Home, Section, Symbol, abi};
@@ -17,14 +17,14 @@ use crate::text::show;
 const ENTRY_FLAGS: abi::SectionFlags =
     abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0 | abi::SHF_GNU_RETAIN.0);
 
-impl<'a> Plan<'a> {
+impl<'a> EditPlan<'a> {
     /// Returns the edited file, and the names that it defines for a linker.
     pub fn apply(self, elf: &Elf<'a>) -> Result<Edited<'a>> {
         if self.steps.is_empty() {
             return Edited::unchanged(elf.data);
         }
 
-        let mut writer = Writer::new(elf)?;
+        let mut writer = ObjectWriter::new(elf)?;
         for step in self.steps {
             if !elf.is_relocatable() {
                 check_possible_in_linked_file(&step, elf)?;
@@ -101,7 +101,7 @@ fn check_possible_in_linked_file(step: &Step<'_>, elf: &Elf<'_>) -> Result<()> {
     Ok(())
 }
 
-struct Writer<'e, 'a> {
+struct ObjectWriter<'e, 'a> {
     original: &'e Elf<'a>,
     draft: Draft<'a>,
     /// The name that each renamed symbol has in the original, by the symbol's index.
@@ -110,7 +110,7 @@ struct Writer<'e, 'a> {
     relocation_sections: Option<HashMap<usize, Vec<usize>>>,
 }
 
-impl<'e, 'a> Writer<'e, 'a> {
+impl<'e, 'a> ObjectWriter<'e, 'a> {
     fn new(original: &'e Elf<'a>) -> Result<Self> {
         Ok(Self {
             original,

@@ -44,7 +44,7 @@ const MAX_NAME_SIZE: usize = 4096;
 const MAX_MEMBER_SIZE: u64 = 9_999_999_999;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
+pub enum ArchiveDialect {
     Gnu,
     Thin,
     Bsd,
@@ -60,7 +60,7 @@ impl Stamp {
     const BLANK: Self = Self([b' '; 32]);
 }
 
-pub struct Member<'a> {
+pub struct ArchiveMember<'a> {
     pub name: &'a [u8],
     pub stamp: Stamp,
     /// Empty in a thin archive.
@@ -68,13 +68,13 @@ pub struct Member<'a> {
 }
 
 pub struct Archive<'a> {
-    pub dialect: Dialect,
-    pub members: Vec<Member<'a>>,
+    pub dialect: ArchiveDialect,
+    pub members: Vec<ArchiveMember<'a>>,
 }
 
 /// A member as it is stored, which may be one of the archive's own tables.
 struct StoredMember<'a> {
-    member: Member<'a>,
+    member: ArchiveMember<'a>,
     name_field: &'a [u8],
     has_bsd_name: bool,
     /// The offset of the next member's header.
@@ -83,7 +83,7 @@ struct StoredMember<'a> {
 
 pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
     let is_thin = data.starts_with(THIN_MAGIC);
-    let mut dialect = if is_thin { Dialect::Thin } else { Dialect::Gnu };
+    let mut dialect = if is_thin { ArchiveDialect::Thin } else { ArchiveDialect::Gnu };
     let mut members = Vec::new();
     let mut long_names: &[u8] = &[];
     let mut offset = MAGIC.len() as u64;
@@ -92,7 +92,7 @@ pub fn parse(data: &[u8]) -> Result<Archive<'_>> {
             read_member(data, offset, is_thin, long_names)?;
         let is_bsd_index = members.is_empty() && member.name.starts_with(BSD_INDEX);
         if has_bsd_name || is_bsd_index {
-            dialect = Dialect::Bsd;
+            dialect = ArchiveDialect::Bsd;
         }
         match name_field {
             GNU_LONG_NAMES => long_names = member.data,
@@ -154,7 +154,7 @@ fn read_member<'a>(
     }
 
     let end = (offset + HEADER_SIZE + stored_size).next_multiple_of(2);
-    Ok(StoredMember { member: Member { name, stamp, data }, name_field, has_bsd_name, end })
+    Ok(StoredMember { member: ArchiveMember { name, stamp, data }, name_field, has_bsd_name, end })
 }
 
 fn damaged(offset: u64, fault: &str) -> Error {
@@ -202,7 +202,7 @@ pub struct NewMember<'a> {
 }
 
 /// Lays an archive out with a fresh index.
-pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> {
+pub fn write(dialect: ArchiveDialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> {
     let mut long_names = Vec::new();
     let mut body = Rope::default();
     let mut symbols = Vec::new();
@@ -210,15 +210,15 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> 
         symbols.push((member.symbols, body.len()));
         let name = &*member.name;
         let size = member.data.len();
-        if dialect == Dialect::Bsd {
+        if dialect == ArchiveDialect::Bsd {
             body.push(bsd_header(name, member.stamp, size)?);
-        } else if dialect == Dialect::Thin || !fits_in_gnu_header(name) {
+        } else if dialect == ArchiveDialect::Thin || !fits_in_gnu_header(name) {
             body.push(header(format!("/{}", long_names.len()).as_bytes(), member.stamp, size)?);
             long_names.extend([name, b"/\n"].concat());
         } else {
             body.push(header(&[name, b"/"].concat(), member.stamp, size)?);
         }
-        if dialect != Dialect::Thin {
+        if dialect != ArchiveDialect::Thin {
             body.append(member.data);
             body.push(&b"\n"[..size as usize % 2]);
         }
@@ -230,7 +230,7 @@ pub fn write(dialect: Dialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> 
             [header(GNU_LONG_NAMES, Stamp::BLANK, long_names.len() as u64)?, long_names].concat();
     }
 
-    let mut out = Rope::of(if dialect == Dialect::Thin { THIN_MAGIC } else { MAGIC });
+    let mut out = Rope::of(if dialect == ArchiveDialect::Thin { THIN_MAGIC } else { MAGIC });
     if body.len() > 0 {
         for width in [NARROW, WIDE] {
             if let Some(index) = index(dialect, &symbols, width, long_names.len())? {
@@ -275,12 +275,12 @@ type Indexed<'a> = (Vec<Cow<'a, [u8]>>, u64);
 /// The index member, with numbers of `width` bytes, or None if they are too narrow. `gap` bytes lie
 /// between it and the members.
 fn index(
-    dialect: Dialect,
+    dialect: ArchiveDialect,
     members: &[Indexed<'_>],
     width: usize,
     gap: usize,
 ) -> Result<Option<Vec<u8>>> {
-    let is_bsd = dialect == Dialect::Bsd;
+    let is_bsd = dialect == ArchiveDialect::Bsd;
     let count = symbols_of(members).count();
     let names_size: usize = symbols_of(members).map(|(name, _)| name.len() + 1).sum();
     // Some linkers reject an index without a string table.
@@ -353,7 +353,7 @@ mod tests {
 
     #[test]
     fn an_index_widens_for_members_past_4_gib() {
-        for dialect in [Dialect::Gnu, Dialect::Bsd] {
+        for dialect in [ArchiveDialect::Gnu, ArchiveDialect::Bsd] {
             let members = [(vec![Cow::Borrowed(&b"far"[..])], u64::from(u32::MAX) - 8)];
             assert_eq!(index(dialect, &members, 4, 0).unwrap(), None);
             let written = [MAGIC, &index(dialect, &members, 8, 0).unwrap().unwrap()].concat();
@@ -376,7 +376,7 @@ mod tests {
     fn both_readers_agree_on_what_was_written() {
         let mut random = fastrand::Rng::with_seed(4);
         for round in 0..300 {
-            let dialect = [Dialect::Gnu, Dialect::Bsd][round % 2];
+            let dialect = [ArchiveDialect::Gnu, ArchiveDialect::Bsd][round % 2];
             let mut word = |most| {
                 (0..random.usize(1..most)).map(|_| random.alphanumeric() as u8).collect::<Vec<u8>>()
             };

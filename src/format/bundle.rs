@@ -30,19 +30,19 @@ const MAX_ID_SIZE: u64 = 1024;
 pub const MAX_TABLE_SIZE: u64 = HEADER_SIZE + MAX_ENTRIES * (ROW_SIZE + MAX_ID_SIZE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry<'a> {
+pub struct BundleEntry<'a> {
     pub id: &'a [u8],
     pub data: &'a [u8],
 }
 
 pub struct Bundle<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<BundleEntry<'a>>,
     pub size: usize,
     /// What its images are aligned to, up to [`ALIGNMENT`].
     pub alignment: u64,
 }
 
-pub struct Table<'a> {
+pub struct BundleTable<'a> {
     /// Each id, and where its image lies.
     pub rows: Vec<(&'a [u8], Range<usize>)>,
     /// The size of the whole bundle.
@@ -50,7 +50,7 @@ pub struct Table<'a> {
 }
 
 /// Reads the table that `start` starts with, for a bundle of at most `room` bytes.
-pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
+pub fn table(start: &[u8], room: u64) -> Result<BundleTable<'_>> {
     let mut table = Fields::at(start, MAGIC.len() as u64, "the bundle's table");
     let count = table.u64()?;
     if count > MAX_ENTRIES {
@@ -81,29 +81,29 @@ pub fn table(start: &[u8], room: u64) -> Result<Table<'_>> {
     }
 
     let size = rows.iter().map(|(_, range)| range.end).fold(table.offset() as usize, usize::max);
-    Ok(Table { rows, size })
+    Ok(BundleTable { rows, size })
 }
 
 /// Reads the bundle that `data` starts with.
 pub fn parse(data: &[u8]) -> Result<Bundle<'_>> {
-    let Table { rows, size } = table(data, data.len() as u64)?;
+    let BundleTable { rows, size } = table(data, data.len() as u64)?;
     let mut alignment = ALIGNMENT;
     let mut entries = Vec::new();
     for (id, range) in rows {
         while !range.is_empty() && !(range.start as u64).is_multiple_of(alignment) {
             alignment /= 2;
         }
-        entries.push(Entry { id, data: &data[range] });
+        entries.push(BundleEntry { id, data: &data[range] });
     }
     Ok(Bundle { entries, size, alignment })
 }
 
-pub fn write(entries: &[Entry<'_>]) -> Vec<u8> {
+pub fn write(entries: &[BundleEntry<'_>]) -> Vec<u8> {
     lay_out(entries, ALIGNMENT).to_vec()
 }
 
 /// [`write`] with any alignment, and without copying the images.
-pub fn lay_out<'a>(entries: &[Entry<'a>], alignment: u64) -> Rope<'a> {
+pub fn lay_out<'a>(entries: &[BundleEntry<'a>], alignment: u64) -> Rope<'a> {
     let rows_size: u64 = entries.iter().map(|entry| ROW_SIZE + entry.id.len() as u64).sum();
     let table_size = HEADER_SIZE + rows_size;
 
@@ -185,8 +185,8 @@ mod tests {
             let mut blob =
                 |most| (0..random.usize(..most)).map(|_| random.u8(..)).collect::<Vec<u8>>();
             let blobs = [blob(60), blob(9000), blob(60), blob(3)];
-            let entries: Vec<Entry<'_>> =
-                blobs.chunks(2).map(|pair| Entry { id: &pair[0], data: &pair[1] }).collect();
+            let entries: Vec<BundleEntry<'_>> =
+                blobs.chunks(2).map(|pair| BundleEntry { id: &pair[0], data: &pair[1] }).collect();
             let written = write(&entries);
             let followed = [&written[..], MAGIC].concat();
             let read = parse(&followed).unwrap();

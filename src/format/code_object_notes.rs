@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::bytes::{Fields, until_nul};
 use super::elf::{Elf, Section, abi};
-use super::message_pack::{self, Reader, Token};
+use super::message_pack::{self, Token, TokenReader};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::show;
@@ -95,7 +95,7 @@ fn merge(notes: &[&[u8]], edit: EditKernel<'_>) -> Result<Vec<u8>> {
     let mut values: BTreeMap<&[u8], Vec<u8>> = BTreeMap::new();
     let mut formats = HashSet::new();
     for note in notes {
-        Reader::new(note).map(|reader, key| {
+        TokenReader::new(note).map(|reader, key| {
             if key != KERNELS && key != PRINTF_FORMATS {
                 let value = reader.encoded_value()?;
                 if values.entry(key).or_insert_with(|| value.to_vec()) != value {
@@ -127,7 +127,7 @@ fn merge(notes: &[&[u8]], edit: EditKernel<'_>) -> Result<Vec<u8>> {
 
 fn fields_of(kernel: &[u8]) -> Result<KernelFields<'_>> {
     let mut fields = KernelFields::new();
-    Reader::new(kernel).map(|reader, key| {
+    TokenReader::new(kernel).map(|reader, key| {
         fields.insert(key, reader.encoded_value()?.to_vec());
         Ok(())
     })?;
@@ -136,7 +136,8 @@ fn fields_of(kernel: &[u8]) -> Result<KernelFields<'_>> {
 
 fn rename_kernel(kernel: &mut KernelFields<'_>, rename: impl Fn(&[u8]) -> Vec<u8>) -> Result<bool> {
     for (&key, value) in kernel {
-        if let (b".name" | b".symbol", Token::Text(name)) = (key, Reader::new(value).token()?) {
+        if let (b".name" | b".symbol", Token::Text(name)) = (key, TokenReader::new(value).token()?)
+        {
             *value = message_pack::text(&rename(name));
         }
     }

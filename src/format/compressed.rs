@@ -157,7 +157,7 @@ fn check_size(size: u64) -> Result<()> {
     Ok(())
 }
 
-pub struct Compressed<'a> {
+pub struct CompressedBundle<'a> {
     pub version: u16,
     pub method: Compression,
     pub inflated_size: u64,
@@ -168,7 +168,7 @@ pub struct Compressed<'a> {
 }
 
 /// Reads the header of the compressed bundle that `data` starts with.
-pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
+pub fn parse(data: &[u8]) -> Result<CompressedBundle<'_>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the compressed bundle's header");
     let version = header.u16()?;
     let method = match header.u16()? {
@@ -193,7 +193,7 @@ pub fn parse(data: &[u8]) -> Result<Compressed<'_>> {
     let payload = data
         .get(start..size)
         .ok_or_else(|| error!("the compressed bundle is smaller than its own header"))?;
-    Ok(Compressed { version, method, inflated_size, size, hash, payload })
+    Ok(CompressedBundle { version, method, inflated_size, size, hash, payload })
 }
 
 /// Version 1 has no total size, and the next magic may lie inside the data: only the codec knows
@@ -253,7 +253,7 @@ pub struct Glimpse {
     pub start: Vec<u8>,
 }
 
-impl Compressed<'_> {
+impl CompressedBundle<'_> {
     /// The plain bundle inside, checked against its hash.
     pub fn inflate(&self) -> Result<Vec<u8>> {
         if self.inflated_size > MAX_SIZE_HASHED_IN_PASSING {
@@ -360,8 +360,9 @@ mod tests {
             let sizes =
                 [random.usize(..99), if round == 1 { 1_200_000 } else { random.usize(..9000) }, 40];
             let images = sizes.map(|size| (0..size).map(|_| random.u8(..4)).collect::<Vec<u8>>());
-            let plain =
-                bundle::write(&images.each_ref().map(|data| bundle::Entry { id: b"hip", data }));
+            let plain = bundle::write(
+                &images.each_ref().map(|data| bundle::BundleEntry { id: b"hip", data }),
+            );
             let method = [Compression::Zlib, Compression::Zstd][round % 2];
             let version = 1 + round as u16 % 3;
             let written = write(&plain, method, Some(1), Some(version)).unwrap();

@@ -31,7 +31,7 @@ const INDIRECT_CALLS: i32 = -3;
 
 pub struct Cubin<'a> {
     /// In the order of the symbol table.
-    pub symbols: Vec<Symbol<'a>>,
+    pub symbols: Vec<CubinSymbol<'a>>,
     /// It has functions and no table of their calls.
     pub hides_calls: bool,
 }
@@ -47,7 +47,7 @@ pub enum Class {
     Other,
 }
 
-pub struct Symbol<'a> {
+pub struct CubinSymbol<'a> {
     pub elf: elf::Symbol<'a>,
     pub class: Class,
     /// The registers that its own code uses. This is 0 for anything but a defined function.
@@ -66,7 +66,7 @@ pub struct Symbol<'a> {
 impl<'a> Cubin<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         let elf = Elf::parse(data)?;
-        let attributes = Attributes::in_sections(&elf.sections)?;
+        let attributes = CubinAttributes::in_sections(&elf.sections)?;
         let mut symbols = Vec::new();
         for (index, symbol) in (0..).zip(elf.symbols()?) {
             let class = class_of(&symbol, &elf);
@@ -76,7 +76,7 @@ impl<'a> Cubin<'a> {
                 registers = attributes.registers(index, &elf.sections[code]);
                 register_limit = attributes.register_limits.get(&code).copied();
             }
-            symbols.push(Symbol {
+            symbols.push(CubinSymbol {
                 elf: symbol,
                 class,
                 registers,
@@ -98,7 +98,7 @@ impl<'a> Cubin<'a> {
     }
 }
 
-impl<'a> Symbol<'a> {
+impl<'a> CubinSymbol<'a> {
     pub fn name(&self) -> &'a [u8] {
         match self.elf.name {
             Cow::Borrowed(name) => name,
@@ -125,7 +125,7 @@ fn class_of(symbol: &elf::Symbol<'_>, elf: &Elf<'_>) -> Class {
 }
 
 /// Gives each relocation to the last symbol that starts at or before the place that it patches.
-fn read_relocations(elf: &Elf<'_>, symbols: &mut [Symbol<'_>]) -> Result<()> {
+fn read_relocations(elf: &Elf<'_>, symbols: &mut [CubinSymbol<'_>]) -> Result<()> {
     let mut starts = BTreeMap::new();
     for (index, symbol) in symbols.iter().enumerate() {
         if let Home::Section(section) = symbol.elf.home
@@ -157,7 +157,11 @@ fn read_relocations(elf: &Elf<'_>, symbols: &mut [Symbol<'_>]) -> Result<()> {
     Ok(())
 }
 
-fn read_call_graph<'a>(elf: &Elf<'a>, section: usize, symbols: &mut [Symbol<'a>]) -> Result<()> {
+fn read_call_graph<'a>(
+    elf: &Elf<'a>,
+    section: usize,
+    symbols: &mut [CubinSymbol<'a>],
+) -> Result<()> {
     const DAMAGED: &str = "the cubin's call graph is damaged";
     let strings =
         elf.contents(elf.section_named(b".strtab").ok_or_else(|| error!("{DAMAGED}"))?)?;
@@ -197,14 +201,14 @@ fn read_call_graph<'a>(elf: &Elf<'a>, section: usize, symbols: &mut [Symbol<'a>]
 
 /// The numbers in the `.nv.info` sections.
 #[derive(Default)]
-pub struct Attributes {
+pub struct CubinAttributes {
     /// By attribute and symbol.
     of_symbols: HashMap<(u8, u32), u32>,
     /// By the section of the function's code.
     register_limits: HashMap<usize, u32>,
 }
 
-impl Attributes {
+impl CubinAttributes {
     /// A record has a form and an attribute of one byte each, and two bytes with a value or with
     /// the size of the data that follows.
     pub fn in_sections(sections: &[elf::Section<'_>]) -> Result<Self> {
@@ -264,12 +268,12 @@ mod tests {
             let mut section =
                 elf::Section { name: b".nv.info"[..].into(), ..elf::Section::default() };
             section.data = data[..].into();
-            let attributes = Attributes::in_sections(std::slice::from_ref(&section)).unwrap();
+            let attributes = CubinAttributes::in_sections(std::slice::from_ref(&section)).unwrap();
             assert_eq!(attributes.registers(symbol, &section), registers);
             assert_eq!(attributes.register_limits[&0], u32::from(limit));
 
             section.data = data[..data.len() - 1].into();
-            assert!(Attributes::in_sections(&[section]).is_err());
+            assert!(CubinAttributes::in_sections(&[section]).is_err());
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct DeviceSymbol<'d> {
     pub is_local: bool,
     /// A runtime can look it up by name.
     pub is_exported: bool,
-    pub entity: Entity,
+    pub entity: SymbolKind,
     /// It is data, as opposed to code or a texture reference.
     pub is_variable: bool,
     /// The bytes of a variable, if the image tells.
@@ -23,7 +23,7 @@ pub struct DeviceSymbol<'d> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entity {
+pub enum SymbolKind {
     Code,
     Constant,
     /// A variable that kernels can write and that outlives a launch.
@@ -48,7 +48,7 @@ pub fn in_elf<'d>(elf: &Elf<'d>, is_cubin: bool) -> Result<Vec<DeviceSymbol<'d>>
     Ok(symbols)
 }
 
-pub fn in_bitcode<'d>(module: &bitcode::Module<'d>) -> Vec<DeviceSymbol<'d>> {
+pub fn in_bitcode<'d>(module: &bitcode::ModuleFacts<'d>) -> Vec<DeviceSymbol<'d>> {
     module.globals.iter().filter(|global| !global.is_builtin()).map(of_global).collect()
 }
 
@@ -87,31 +87,35 @@ fn of_elf_symbol<'d>(elf: &Elf<'_>, symbol: Symbol<'d>, is_cubin: bool) -> Devic
     }
 }
 
-fn entity_of(elf: &Elf<'_>, symbol: &Symbol<'_>, is_cubin: bool) -> Entity {
+fn entity_of(elf: &Elf<'_>, symbol: &Symbol<'_>, is_cubin: bool) -> SymbolKind {
     if symbol.kind == abi::STT_FUNC {
-        return Entity::Code;
+        return SymbolKind::Code;
     }
     let Home::Section(index) = symbol.home else {
         let is_shared = is_cubin && cubin_symbols::address_space(symbol) == AddressSpace::Shared;
-        return if is_shared || symbol.is_defined() { Entity::Other } else { Entity::State };
+        return if is_shared || symbol.is_defined() {
+            SymbolKind::Other
+        } else {
+            SymbolKind::State
+        };
     };
 
     let section = &elf.sections[index];
     if section.name.starts_with(b".nv.shared") || symbol.size == 0 {
-        Entity::Other
+        SymbolKind::Other
     } else if section.has_flag(abi::SHF_WRITE) && !section.name.starts_with(b".data.rel.ro") {
-        Entity::State
+        SymbolKind::State
     } else {
-        Entity::Constant
+        SymbolKind::Constant
     }
 }
 
 fn of_global<'d>(global: &bitcode::Global<'d>) -> DeviceSymbol<'d> {
     let entity = match global.entity {
-        bitcode::Entity::Variable { .. } if global.is_shared_memory() => Entity::Other,
-        bitcode::Entity::Variable { writable: true, .. } => Entity::State,
-        bitcode::Entity::Variable { .. } => Entity::Constant,
-        _ => Entity::Code,
+        bitcode::GlobalKind::Variable { .. } if global.is_shared_memory() => SymbolKind::Other,
+        bitcode::GlobalKind::Variable { writable: true, .. } => SymbolKind::State,
+        bitcode::GlobalKind::Variable { .. } => SymbolKind::Constant,
+        _ => SymbolKind::Code,
     };
     DeviceSymbol {
         name: global.name.into(),
@@ -125,14 +129,14 @@ fn of_global<'d>(global: &bitcode::Global<'d>) -> DeviceSymbol<'d> {
     }
 }
 
-fn of_ptx_declaration(declaration: ptx::Declaration<'_>) -> DeviceSymbol<'_> {
+fn of_ptx_declaration(declaration: ptx::PtxDeclaration<'_>) -> DeviceSymbol<'_> {
     DeviceSymbol {
         name: declaration.name.into(),
         is_defined: !declaration.is_extern,
         is_weak: declaration.is_weak,
         is_local: false,
         is_exported: true,
-        entity: if declaration.is_kernel { Entity::Code } else { Entity::Other },
+        entity: if declaration.is_kernel { SymbolKind::Code } else { SymbolKind::Other },
         is_variable: declaration.is_variable,
         size: declaration.size,
     }

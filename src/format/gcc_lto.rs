@@ -20,12 +20,12 @@ const GCCPK_DEF: u8 = 0;
 const GCCPK_UNDEF: u8 = 2;
 const GCCPK_WEAKUNDEF: u8 = 3;
 
-pub struct Symbol<'a> {
+pub struct LtoSymbol<'a> {
     pub name: &'a [u8],
     kind: u8,
 }
 
-impl Symbol<'_> {
+impl LtoSymbol<'_> {
     pub fn is_defined(&self) -> bool {
         !matches!(self.kind, GCCPK_UNDEF | GCCPK_WEAKUNDEF)
     }
@@ -36,7 +36,7 @@ impl Symbol<'_> {
 }
 
 /// Returns nothing for an object that was compiled without `-flto`.
-pub fn symbols<'a>(elf: &Elf<'a>) -> Result<Vec<Symbol<'a>>> {
+pub fn symbols<'a>(elf: &Elf<'a>) -> Result<Vec<LtoSymbol<'a>>> {
     let mut symbols = Vec::new();
     for (index, section) in elf.sections.iter().enumerate() {
         if section.name.starts_with(TABLE_SECTION) {
@@ -51,7 +51,7 @@ pub fn is_slim(elf: &Elf<'_>) -> Result<bool> {
     Ok(elf.symbols()?.iter().any(|symbol| *symbol.name == *SLIM_MARKER))
 }
 
-fn read_table(table: &[u8]) -> Result<Vec<Symbol<'_>>> {
+fn read_table(table: &[u8]) -> Result<Vec<LtoSymbol<'_>>> {
     let mut symbols = Vec::new();
     let mut offset = 0;
     while offset < table.len() as u64 {
@@ -60,7 +60,7 @@ fn read_table(table: &[u8]) -> Result<Vec<Symbol<'_>>> {
         offset += c_string(table, offset, "a symbol's COMDAT")?.len() as u64 + 1;
         let [kind, ..] = Fields::at(table, offset, "a symbol").array::<SIZE_AFTER_NAMES>()?;
         offset += SIZE_AFTER_NAMES as u64;
-        symbols.push(Symbol { name, kind });
+        symbols.push(LtoSymbol { name, kind });
     }
     Ok(symbols)
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::code_object_notes::{self, KernelFields};
 use super::elf::{Elf, Home};
 use super::kernels::DESCRIPTOR_SUFFIX;
-use super::message_pack::{self, Reader, Token};
+use super::message_pack::{self, Token, TokenReader};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::{demangle, show};
@@ -14,19 +14,19 @@ use crate::text::{demangle, show};
 const DESCRIPTOR_SIZE: usize = 64;
 
 /// Bits of a descriptor, from "Kernel Descriptor" in LLVM's AMDGPUUsage.
-struct Field {
+struct DescriptorField {
     word_at: usize,
     shift: u32,
     width: u32,
 }
 
-const STACK_SIZE: Field = Field { word_at: 4, shift: 0, width: 32 };
-const ACCUM_OFFSET: Field = Field { word_at: 44, shift: 0, width: 6 };
-const VGPR_BLOCKS: Field = Field { word_at: 48, shift: 0, width: 6 };
-const SGPR_BLOCKS: Field = Field { word_at: 48, shift: 6, width: 4 };
-const HAS_STACK: Field = Field { word_at: 52, shift: 0, width: 1 };
-const IS_WAVE32: Field = Field { word_at: 56, shift: 10, width: 1 };
-const HAS_DYNAMIC_STACK: Field = Field { word_at: 56, shift: 11, width: 1 };
+const STACK_SIZE: DescriptorField = DescriptorField { word_at: 4, shift: 0, width: 32 };
+const ACCUM_OFFSET: DescriptorField = DescriptorField { word_at: 44, shift: 0, width: 6 };
+const VGPR_BLOCKS: DescriptorField = DescriptorField { word_at: 48, shift: 0, width: 6 };
+const SGPR_BLOCKS: DescriptorField = DescriptorField { word_at: 48, shift: 6, width: 4 };
+const HAS_STACK: DescriptorField = DescriptorField { word_at: 52, shift: 0, width: 1 };
+const IS_WAVE32: DescriptorField = DescriptorField { word_at: 56, shift: 10, width: 1 };
+const HAS_DYNAMIC_STACK: DescriptorField = DescriptorField { word_at: 56, shift: 11, width: 1 };
 
 /// How many VGPRs, and how many AGPRs, an instruction can name.
 const MOST_VECTOR_REGISTERS: u64 = 256;
@@ -35,7 +35,7 @@ const SGPR_GRANULE: u64 = 8;
 
 /// What a kernel or a function needs for each lane.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Needs {
+pub struct LaneNeeds {
     /// Without the AGPRs, also where both lie in one register file.
     pub vgprs: u64,
     pub agprs: u64,
@@ -68,7 +68,7 @@ impl RegisterFile {
     }
 
     /// What a note calls the VGPR count.
-    fn total(self, needs: Needs) -> u64 {
+    fn total(self, needs: LaneNeeds) -> u64 {
         if self == Self::Unified && needs.agprs > 0 {
             needs.vgprs.next_multiple_of(ACCUM_GRANULE) + needs.agprs
         } else {
@@ -77,13 +77,13 @@ impl RegisterFile {
     }
 
     /// What the note of `object` says that each kernel needs.
-    pub fn read(self, object: &[u8]) -> Result<HashMap<Vec<u8>, Needs>> {
+    pub fn read(self, object: &[u8]) -> Result<HashMap<Vec<u8>, LaneNeeds>> {
         let mut all = HashMap::new();
         code_object_notes::edit_kernels(&mut Elf::parse(object)?, &mut |kernel| {
             let total = number(kernel, b".vgpr_count")?;
             let has_agprs = kernel.contains_key(&b".agpr_count"[..]);
             let agprs = if has_agprs { number(kernel, b".agpr_count")? } else { 0 };
-            let needs = Needs {
+            let needs = LaneNeeds {
                 vgprs: if self == Self::Unified { total.saturating_sub(agprs) } else { total },
                 agprs,
                 sgprs: number(kernel, b".sgpr_count")?,
@@ -98,7 +98,7 @@ impl RegisterFile {
 
     /// Makes each kernel of the relocatable `object` reserve what `all` says. A kernel that `all`
     /// lacks is dropped from the note.
-    pub fn write(self, object: &mut Elf<'_>, all: &HashMap<Vec<u8>, Needs>) -> Result<()> {
+    pub fn write(self, object: &mut Elf<'_>, all: &HashMap<Vec<u8>, LaneNeeds>) -> Result<()> {
         let mut unpatched = all.len();
         for symbol in object.symbols()? {
             let Some(name) = symbol.name.strip_suffix(DESCRIPTOR_SUFFIX) else { continue };
@@ -132,7 +132,11 @@ impl RegisterFile {
         })
     }
 
-    fn patch_descriptor(self, descriptor: &mut [u8; DESCRIPTOR_SIZE], needs: Needs) -> Result<()> {
+    fn patch_descriptor(
+        self,
+        descriptor: &mut [u8; DESCRIPTOR_SIZE],
+        needs: LaneNeeds,
+    ) -> Result<()> {
         if needs.vgprs.max(needs.agprs) > MOST_VECTOR_REGISTERS {
             bail!("it needs more registers than the GPU has");
         }
@@ -154,7 +158,7 @@ impl RegisterFile {
     }
 }
 
-impl Field {
+impl DescriptorField {
     fn mask(&self) -> u64 {
         (1 << self.width) - 1
     }
@@ -183,7 +187,8 @@ impl Field {
 }
 
 fn token<'k>(kernel: &'k KernelFields<'_>, key: &[u8]) -> Result<Token<'k>> {
-    Reader::new(kernel.get(key).ok_or_else(|| error!("a kernel has no {}", show(key)))?).token()
+    TokenReader::new(kernel.get(key).ok_or_else(|| error!("a kernel has no {}", show(key)))?)
+        .token()
 }
 
 fn number(kernel: &KernelFields<'_>, key: &[u8]) -> Result<u64> {
@@ -206,7 +211,7 @@ mod tests {
     fn a_patch_makes_just_enough_room_and_changes_no_other_bit() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let needs = Needs {
+            let needs = LaneNeeds {
                 vgprs: random.u64(1..=256),
                 agprs: random.u64(..=256),
                 sgprs: random.u64(1..=108),
@@ -237,10 +242,12 @@ mod tests {
 
     #[test]
     fn needs_that_a_descriptor_cannot_state_are_refused() {
-        let fine = Needs::default();
-        for needs in
-            [Needs { vgprs: 257, ..fine }, Needs { sgprs: 129, ..fine }, Needs { stack: 4, ..fine }]
-        {
+        let fine = LaneNeeds::default();
+        for needs in [
+            LaneNeeds { vgprs: 257, ..fine },
+            LaneNeeds { sgprs: 129, ..fine },
+            LaneNeeds { stack: 4, ..fine },
+        ] {
             assert!(
                 RegisterFile::Unified.patch_descriptor(&mut [0; DESCRIPTOR_SIZE], needs).is_err()
             );

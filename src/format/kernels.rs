@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::bytes::slice;
-use super::cubin::{Attributes, EIATTR_MIN_STACK_SIZE};
+use super::cubin::{CubinAttributes, EIATTR_MIN_STACK_SIZE};
 use super::device_elf::EM_CUDA;
 use super::elf::{Elf, Home, abi};
-use super::message_pack::{Reader, Token};
+use super::message_pack::{Token, TokenReader};
 use super::{Magic, code_object_notes, cubin_symbols};
 use crate::Result;
 use crate::error::bail;
@@ -19,7 +19,7 @@ const ELFABIVERSION_AMDGPU_HSA_V2: u8 = 0;
 const UNKNOWN_STACK_SIZE: u32 = u32::MAX;
 
 #[derive(Debug, Default)]
-pub struct Kernel {
+pub struct KernelRecord {
     pub name: Vec<u8>,
     /// The registers of each thread. On AMD these are the vector registers.
     pub registers: u64,
@@ -38,7 +38,7 @@ pub struct Kernel {
 }
 
 /// Returns nothing for an image that is no machine code, since its registers are not assigned yet.
-pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
+pub fn read(image: &[u8]) -> Result<Vec<KernelRecord>> {
     if Magic::of(image) != Magic::Elf {
         return Ok(Vec::new());
     }
@@ -52,7 +52,7 @@ pub fn read(image: &[u8]) -> Result<Vec<Kernel>> {
     Ok(kernels)
 }
 
-fn add_hashes(elf: &Elf<'_>, kernels: &mut [Kernel]) -> Result<()> {
+fn add_hashes(elf: &Elf<'_>, kernels: &mut [KernelRecord]) -> Result<()> {
     const HASH_DIGITS: usize = 16;
     let hash = |bytes: &[u8]| blake3::hash(bytes).to_hex()[..HASH_DIGITS].to_owned();
     let mut code = machine_code_by_name(elf)?;
@@ -97,7 +97,7 @@ fn machine_code_by_name<'e>(elf: &'e Elf<'_>) -> Result<HashMap<Vec<u8>, Vec<&'e
     Ok(code)
 }
 
-fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
+fn amd(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
     if elf.header.abi_version == ELFABIVERSION_AMDGPU_HSA_V2 {
         bail!("it is a code object of version 2 or older, whose kernels fatsaw does not read");
     }
@@ -112,7 +112,7 @@ fn amd(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
 }
 
 /// Returns the kernels that the notes of an AMD code object list, without their code sizes.
-pub fn described_by_metadata(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
+pub fn described_by_metadata(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
     let mut kernels = Vec::new();
     // A link in several partitions leaves one note for each.
     for section in &elf.sections {
@@ -144,8 +144,8 @@ pub fn in_generic_mode(elf: &Elf<'_>) -> Result<HashSet<Vec<u8>>> {
     Ok(kernels)
 }
 
-fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
-    Reader::new(note).map(|reader, key| {
+fn amd_metadata(note: &[u8], kernels: &mut Vec<KernelRecord>) -> Result<()> {
+    TokenReader::new(note).map(|reader, key| {
         if key != code_object_notes::KERNELS {
             return reader.value().map(drop);
         }
@@ -159,8 +159,8 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<Kernel>) -> Result<()> {
     })
 }
 
-fn amd_kernel(reader: &mut Reader<'_>) -> Result<Kernel> {
-    let mut kernel = Kernel::default();
+fn amd_kernel(reader: &mut TokenReader<'_>) -> Result<KernelRecord> {
+    let mut kernel = KernelRecord::default();
     reader.map(|reader, key| {
         match (key, reader.value()?) {
             (b".symbol", Token::Text(name)) => {
@@ -182,8 +182,8 @@ fn amd_kernel(reader: &mut Reader<'_>) -> Result<Kernel> {
 }
 
 /// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
-fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
-    let attributes = Attributes::in_sections(&elf.sections)?;
+fn nvidia(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
+    let attributes = CubinAttributes::in_sections(&elf.sections)?;
     let sizes: HashMap<&[u8], u64> =
         elf.sections.iter().map(|section| (&*section.name, section.header.sh_size)).collect();
     let mut kernels = Vec::new();
@@ -200,7 +200,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
         let size_of =
             |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
         let code = &elf.sections[code];
-        kernels.push(Kernel {
+        kernels.push(KernelRecord {
             name: symbol.name.to_vec(),
             registers: attributes.registers(index as u32, code).into(),
             scalar_registers: None,
@@ -208,7 +208,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<Kernel>> {
             scratch: size_of(b".nv.local.").saturating_add(stack_size),
             has_dynamic_stack: false,
             code_size: code.header.sh_size,
-            ..Kernel::default()
+            ..KernelRecord::default()
         });
     }
     Ok(kernels)

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 
 use super::bytes::{Fields, slice};
 use super::compressed::Compression;
-use super::message_pack::{Reader, Token};
+use super::message_pack::{Token, TokenReader};
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::text::show;
@@ -25,7 +25,7 @@ const MAX_ITEMS: usize = 1 << 20;
 const MAX_KEY_SIZE: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Item<'a> {
+pub struct KpackEntry<'a> {
     pub key: &'a [u8],
     pub target: &'a [u8],
     pub stored: &'a [u8],
@@ -34,17 +34,17 @@ pub struct Item<'a> {
 }
 
 #[derive(Default)]
-struct Table<'a> {
+struct KpackTable<'a> {
     targets: HashSet<&'a [u8]>,
     scheme: &'a [u8],
     /// The offset and the size of each blob.
     blobs: Vec<[u64; 2]>,
     zstd_offset: u64,
     zstd_size: u64,
-    rows: Vec<Row<'a>>,
+    rows: Vec<KpackRow<'a>>,
 }
 
-struct Row<'a> {
+struct KpackRow<'a> {
     key: &'a [u8],
     target: &'a [u8],
     ordinal: u64,
@@ -52,7 +52,7 @@ struct Row<'a> {
 }
 
 /// Reads the archive that is all of `data`. The items are in the order of the table.
-pub fn parse(data: &[u8]) -> Result<Vec<Item<'_>>> {
+pub fn parse(data: &[u8]) -> Result<Vec<KpackEntry<'_>>> {
     let mut header = Fields::at(data, MAGIC.len() as u64, "the kpack archive's header");
     let version = header.u32()?;
     let table_offset = header.u64()?;
@@ -64,14 +64,14 @@ pub fn parse(data: &[u8]) -> Result<Vec<Item<'_>>> {
     table.and_then(|table| items_of(&table, data)).within(|| "damaged kpack archive")
 }
 
-fn read_table(data: &[u8]) -> Result<Table<'_>> {
-    let mut table = Table::default();
-    Reader::new(data).map(|reader, key| {
+fn read_table(data: &[u8]) -> Result<KpackTable<'_>> {
+    let mut table = KpackTable::default();
+    TokenReader::new(data).map(|reader, key| {
         match key {
             b"compression_scheme" => table.scheme = reader.text()?,
             b"zstd_offset" => table.zstd_offset = reader.unsigned()?,
             b"zstd_size" => table.zstd_size = reader.unsigned()?,
-            b"gfx_arches" => table.targets = reader.list(Reader::text)?.into_iter().collect(),
+            b"gfx_arches" => table.targets = reader.list(TokenReader::text)?.into_iter().collect(),
             b"blobs" => table.blobs = reader.list(|it| numbers(it, ["offset", "size"]))?,
             b"toc" => read_rows(reader, &mut table.rows)?,
             _ => _ = reader.value()?,
@@ -81,7 +81,7 @@ fn read_table(data: &[u8]) -> Result<Table<'_>> {
     Ok(table)
 }
 
-fn read_rows<'a>(reader: &mut Reader<'a>, rows: &mut Vec<Row<'a>>) -> Result<()> {
+fn read_rows<'a>(reader: &mut TokenReader<'a>, rows: &mut Vec<KpackRow<'a>>) -> Result<()> {
     reader.map(|reader, key| {
         if key.len() > MAX_KEY_SIZE {
             bail!("a key is over the limit of {MAX_KEY_SIZE} bytes");
@@ -91,14 +91,14 @@ fn read_rows<'a>(reader: &mut Reader<'a>, rows: &mut Vec<Row<'a>>) -> Result<()>
                 bail!("it is over the limit of {MAX_ITEMS} code objects");
             }
             let [ordinal, original_size] = numbers(reader, ["ordinal", "original_size"])?;
-            rows.push(Row { key, target, ordinal, original_size });
+            rows.push(KpackRow { key, target, ordinal, original_size });
             Ok(())
         })
     })
 }
 
 /// Reads a map that must have a number under each of `keys`.
-fn numbers(reader: &mut Reader<'_>, keys: [&str; 2]) -> Result<[u64; 2]> {
+fn numbers(reader: &mut TokenReader<'_>, keys: [&str; 2]) -> Result<[u64; 2]> {
     let mut found = [None; 2];
     reader.map(|reader, key| {
         let position = keys.iter().position(|wanted| wanted.as_bytes() == key);
@@ -111,7 +111,7 @@ fn numbers(reader: &mut Reader<'_>, keys: [&str; 2]) -> Result<[u64; 2]> {
     Ok([first, second])
 }
 
-fn items_of<'a>(table: &Table<'a>, data: &'a [u8]) -> Result<Vec<Item<'a>>> {
+fn items_of<'a>(table: &KpackTable<'a>, data: &'a [u8]) -> Result<Vec<KpackEntry<'a>>> {
     let (compression, by_ordinal) = match table.scheme {
         b"none" => {
             let blobs = table.blobs.iter().map(|&[at, size]| slice(data, at, size, "a blob"));
@@ -126,7 +126,7 @@ fn items_of<'a>(table: &Table<'a>, data: &'a [u8]) -> Result<Vec<Item<'a>>> {
 
     let mut items = Vec::new();
     let mut unread_size = data.len();
-    for &Row { key, target, ordinal, original_size } in &table.rows {
+    for &KpackRow { key, target, ordinal, original_size } in &table.rows {
         let stored = by_ordinal.get(ordinal as usize).copied();
         let stored = stored.ok_or_else(|| error!("{} has no stored code", show(key)))?;
         if !table.targets.contains(target) {
@@ -137,7 +137,7 @@ fn items_of<'a>(table: &Table<'a>, data: &'a [u8]) -> Result<Vec<Item<'a>>> {
             unread_size.checked_sub(stored.len()).ok_or_else(|| error!("its entries overlap"))?;
         let is_plain = compression == Compression::None;
         let inflated_size = if is_plain { stored.len() as u64 } else { original_size };
-        items.push(Item { key, target, stored, compression, inflated_size });
+        items.push(KpackEntry { key, target, stored, compression, inflated_size });
     }
     Ok(items)
 }
@@ -163,7 +163,7 @@ mod tests {
     }
 
     /// The keys of `items` must be distinct and sorted.
-    fn archive(items: &[Item<'_>], compression: Compression) -> Vec<u8> {
+    fn archive(items: &[KpackEntry<'_>], compression: Compression) -> Vec<u8> {
         const PAYLOAD_AT: usize = 16;
         let mut payload = (items.len() as u32).to_le_bytes().to_vec();
         let mut blobs = Vec::new();
@@ -202,7 +202,7 @@ mod tests {
                 let stored = &bytes[random.usize(..400)..];
                 let key = key.as_bytes();
                 let target = b"gfx942";
-                Item { key, target, stored, compression, inflated_size: stored.len() as u64 }
+                KpackEntry { key, target, stored, compression, inflated_size: stored.len() as u64 }
             }));
             let mut data = archive(&items, compression);
             assert_eq!(parse(&data).unwrap(), items);
@@ -219,7 +219,7 @@ mod tests {
     fn code_that_the_runtime_would_pass_over_is_damage() {
         let compression = Compression::None;
         let target = b"gfx90a";
-        let item = Item { key: b"a#0", target, stored: b"x", compression, inflated_size: 1 };
+        let item = KpackEntry { key: b"a#0", target, stored: b"x", compression, inflated_size: 1 };
         let error = parse(&archive(&[item], compression)).unwrap_err();
         assert!(error.to_string().contains("gfx_arches lacks gfx90a"), "{error}");
     }

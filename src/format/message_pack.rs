@@ -21,9 +21,9 @@ pub enum Token<'a> {
     Other,
 }
 
-pub struct Reader<'a>(Fields<'a>);
+pub struct TokenReader<'a>(Fields<'a>);
 
-impl<'a> Reader<'a> {
+impl<'a> TokenReader<'a> {
     pub fn new(data: &'a [u8]) -> Self {
         Self(Fields::at(data, 0, "the metadata"))
     }

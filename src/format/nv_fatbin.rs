@@ -48,7 +48,7 @@ mod field_at {
     pub const INFLATED_SIZE: u64 = 56;
 }
 
-pub struct Entry<'a> {
+pub struct FatbinEntry<'a> {
     pub kind: u16,
     /// A name such as `sm_90a`, which has that form for PTX too.
     pub target: String,
@@ -62,7 +62,7 @@ pub struct Entry<'a> {
 }
 
 pub struct Fatbin<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<FatbinEntry<'a>>,
     pub size: usize,
 }
 
@@ -93,7 +93,7 @@ pub fn parse(data: &[u8]) -> Result<Fatbin<'_>> {
     Ok(Fatbin { entries, size })
 }
 
-fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
+fn parse_entry(data: &[u8]) -> Result<FatbinEntry<'_>> {
     let kind = field(data, field_at::KIND).u16()?;
     let header_size = field(data, field_at::HEADER_SIZE).u32()?;
     let flags = field(data, field_at::FLAGS).u64()?;
@@ -116,7 +116,7 @@ fn parse_entry(data: &[u8]) -> Result<Entry<'_>> {
     let target = format!("sm_{architecture}{}", target_suffix(flags));
     let header = &data[..header_size as usize];
     let stored = &data[..header.len() + padded.len()];
-    Ok(Entry { kind, target, compression, payload, inflated_size, header, stored })
+    Ok(FatbinEntry { kind, target, compression, payload, inflated_size, header, stored })
 }
 
 fn compression_of(kind: u16, flags: u64) -> Compression {

@@ -41,7 +41,7 @@ pub const IMAGE_PTX: u16 = 5;
 pub const IMAGE_SPIRV: u16 = 6;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry<'a> {
+pub struct OffloadBinaryEntry<'a> {
     pub image_kind: u16,
     pub offload_kind: u16,
     pub flags: u32,
@@ -49,7 +49,7 @@ pub struct Entry<'a> {
     pub data: &'a [u8],
 }
 
-impl<'a> Entry<'a> {
+impl<'a> OffloadBinaryEntry<'a> {
     pub fn string(&self, key: &str) -> &'a [u8] {
         self.strings
             .iter()
@@ -59,12 +59,12 @@ impl<'a> Entry<'a> {
 }
 
 pub struct OffloadBinary<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<OffloadBinaryEntry<'a>>,
     pub size: usize,
 }
 
 /// An OffloadBinary of version 3 whose contents are compressed.
-pub struct Compressed<'a> {
+pub struct CompressedBinary<'a> {
     pub method: Compression,
     /// With the header.
     pub inflated_size: u64,
@@ -72,7 +72,7 @@ pub struct Compressed<'a> {
     pub stored: &'a [u8],
 }
 
-impl<'a> Compressed<'a> {
+impl<'a> CompressedBinary<'a> {
     /// Returns `None` if the OffloadBinary that `data` starts with is not compressed.
     pub fn parse(data: &'a [u8]) -> Result<Option<Self>> {
         let mut header = Fields::at(data, MAGIC.len() as u64, "the OffloadBinary's header");
@@ -142,7 +142,11 @@ pub fn parse(data: &[u8]) -> Result<OffloadBinary<'_>> {
     Ok(OffloadBinary { entries, size: data.len() })
 }
 
-fn parse_entry<'a>(data: &'a [u8], entry: &mut Fields<'a>, version: u32) -> Result<Entry<'a>> {
+fn parse_entry<'a>(
+    data: &'a [u8],
+    entry: &mut Fields<'a>,
+    version: u32,
+) -> Result<OffloadBinaryEntry<'a>> {
     let image_kind = entry.u16()?;
     let offload_kind = entry.u16()?;
     let flags = entry.u32()?;
@@ -160,7 +164,7 @@ fn parse_entry<'a>(data: &'a [u8], entry: &mut Fields<'a>, version: u32) -> Resu
         strings.push(parse_string(data, &mut table, version)?);
     }
     let data = slice(data, entry.u64()?, entry.u64()?, "the OffloadBinary's image")?;
-    Ok(Entry { image_kind, offload_kind, flags, strings, data })
+    Ok(OffloadBinaryEntry { image_kind, offload_kind, flags, strings, data })
 }
 
 /// Returns the key and the value of the next row of an entry's string table.
@@ -189,7 +193,7 @@ fn parse_string<'a>(
 }
 
 /// A version 1 container for `entry`, which every LLVM reads, and the image's offset in it.
-pub fn write(entry: &Entry<'_>) -> (Vec<u8>, usize) {
+pub fn write(entry: &OffloadBinaryEntry<'_>) -> (Vec<u8>, usize) {
     let table_at = HEADER_SIZE + ENTRY_SIZE;
     let text_at = table_at + V1_STRING_ENTRY_SIZE * entry.strings.len() as u64;
     let mut table = Vec::new();
@@ -222,7 +226,7 @@ pub fn write(entry: &Entry<'_>) -> (Vec<u8>, usize) {
 
 /// A compressed container of version 3 for `entries`.
 pub fn write_compressed(
-    entries: &[Entry<'_>],
+    entries: &[OffloadBinaryEntry<'_>],
     method: Compression,
     level: Option<u8>,
 ) -> Result<Vec<u8>> {
@@ -272,7 +276,7 @@ mod tests {
             let value = blob(40);
             let data = blob(300);
             let strings = vec![(&key[..], &value[..]), (&b"arch"[..], &b"gfx90a"[..])];
-            let entry = Entry {
+            let entry = OffloadBinaryEntry {
                 image_kind: random.u16(..),
                 offload_kind: 1,
                 flags: random.u32(..),
@@ -287,9 +291,9 @@ mod tests {
             let entries = vec![entry; random.usize(1..4)];
             let method = [Compression::Zlib, Compression::Zstd][random.usize(..2)];
             let written = write_compressed(&entries, method, Some(1)).unwrap();
-            let inflated = Compressed::parse(&written).unwrap().unwrap().inflate().unwrap();
+            let inflated = CompressedBinary::parse(&written).unwrap().unwrap().inflate().unwrap();
             assert_eq!(parse(&inflated).unwrap().entries, entries);
-            assert!(Compressed::parse(&written[..random.usize(..written.len())]).is_err());
+            assert!(CompressedBinary::parse(&written[..random.usize(..written.len())]).is_err());
         }
     }
 }

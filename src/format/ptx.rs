@@ -22,7 +22,7 @@ pub struct Version {
 
 /// A kernel, a variable or a texture that is declared outside of any function.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Declaration<'a> {
+pub struct PtxDeclaration<'a> {
     pub name: &'a [u8],
     pub is_extern: bool,
     pub is_weak: bool,
@@ -65,7 +65,7 @@ pub fn target(text: &[u8]) -> String {
 }
 
 /// Returns the declarations in the order of the text. Functions other than kernels are left out.
-pub fn declarations(text: &[u8]) -> impl Iterator<Item = Declaration<'_>> {
+pub fn declarations(text: &[u8]) -> impl Iterator<Item = PtxDeclaration<'_>> {
     // The first directive is `.version`, so a newline precedes every declaration.
     memmem::find_iter(text, b"\n.").filter_map(|newline| declaration_at(&text[newline + 1..]))
 }
@@ -82,7 +82,7 @@ fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A declaration is a run of directives and their numbers, and then a name.
-fn declaration_at(text: &[u8]) -> Option<Declaration<'_>> {
+fn declaration_at(text: &[u8]) -> Option<PtxDeclaration<'_>> {
     let line = &text[..memchr::memchr3(b'\n', b';', b'=', text).unwrap_or(text.len())];
     let name = words(line).find(|word| word[0] != b'.' && !word[0].is_ascii_digit())?;
     let directives = Vec::from_iter(words(line).take_while(|word| *word != name));
@@ -90,7 +90,7 @@ fn declaration_at(text: &[u8]) -> Option<Declaration<'_>> {
         return None;
     }
 
-    Some(Declaration {
+    Some(PtxDeclaration {
         name,
         is_extern: has_any(&directives, &[b".extern"]),
         is_weak: has_any(&directives, &[b".weak"]),
@@ -131,9 +131,9 @@ mod tests {
     fn random_declaration<'a>(
         random: &mut fastrand::Rng,
         name: &'a str,
-    ) -> (String, Declaration<'a>) {
+    ) -> (String, PtxDeclaration<'a>) {
         let linkage = random.choice(["", ".visible ", ".extern ", ".weak "]).unwrap();
-        let mut declared = Declaration {
+        let mut declared = PtxDeclaration {
             name: name.as_bytes(),
             is_extern: linkage == ".extern ",
             is_weak: linkage == ".weak ",

@@ -18,9 +18,9 @@ fn mapped() -> MutexGuard<'static, BTreeMap<usize, (PathBuf, Metadata)>> {
     MAPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) struct Mapping(memmap2::Mmap);
+pub(crate) struct MappedFile(memmap2::Mmap);
 
-impl Mapping {
+impl MappedFile {
     pub fn new(path: &Path, file: &File, metadata: Metadata) -> std::io::Result<Self> {
         // SAFETY: a change to the file cannot be ruled out, as for any linker. It either raises
         // SIGBUS or is noticed before an output is put in place. Our own outputs replace files by
@@ -31,7 +31,7 @@ impl Mapping {
     }
 }
 
-impl std::ops::Deref for Mapping {
+impl std::ops::Deref for MappedFile {
     type Target = memmap2::Mmap;
 
     fn deref(&self) -> &memmap2::Mmap {
@@ -39,7 +39,7 @@ impl std::ops::Deref for Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for MappedFile {
     fn drop(&mut self) {
         mapped().remove(&self.0.as_ptr().addr());
     }

@@ -46,5 +46,5 @@ fn is_amdgpu_bitcode(image: &Image) -> bool {
 
 /// A damaged module is still listed, and `verify` reports the damage.
 fn version_in_bitcode(data: &[u8]) -> Option<u64> {
-    bitcode::File::parse(data).ok()?.outline_with_flags().ok()?.code_object_version()
+    bitcode::BitcodeFile::parse(data).ok()?.outline_with_flags().ok()?.code_object_version()
 }

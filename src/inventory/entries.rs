@@ -18,7 +18,7 @@ use crate::naming::{EntryLayout, EntrySection};
 const LONG_HEADER_SIZE: u64 = 16;
 const LONG_VERSION: u16 = 1;
 
-pub(crate) struct Entry {
+pub(crate) struct OffloadEntry {
     pub layout: EntryLayout,
     pub kind: Kind,
     /// Where it points to the host's kernel handle or variable.
@@ -30,7 +30,7 @@ pub(crate) struct Entry {
 }
 
 /// The entries of all entry sections, in order.
-pub(crate) fn entries(elf: &Elf<'_>) -> Result<Vec<Entry>> {
+pub(crate) fn entries(elf: &Elf<'_>) -> Result<Vec<OffloadEntry>> {
     let pointers = elf.pointers(|section| EntrySection::of(&section.name).is_some())?;
     let relocated: HashSet<Spot> = pointers.iter().map(|pointer| pointer.at).collect();
 
@@ -50,7 +50,7 @@ fn read_section(
     section: usize,
     known: &EntrySection,
     relocated: &HashSet<Spot>,
-    entries: &mut Vec<Entry>,
+    entries: &mut Vec<OffloadEntry>,
 ) {
     let data = &*elf.sections[section].data;
     let word = elf.word_size();
@@ -73,7 +73,7 @@ fn read_section(
         let address = Spot { section, offset: offset + header_size };
         let name = Spot { section, offset: address.offset + word };
         let variable_size = elf.word(Spot { section, offset: name.offset + word }).unwrap_or(0);
-        entries.push(Entry { layout, kind, address, name, size: variable_size });
+        entries.push(OffloadEntry { layout, kind, address, name, size: variable_size });
         offset += size;
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::wrapper::holds_wrappers;
-use super::{Host, Image, Inventory, Selection, holds_containers, holds_unlinked_code};
+use super::{HostFile, Image, Inventory, Selection, holds_containers, holds_unlinked_code};
 use crate::Result;
 use crate::error::Within;
 use crate::format::bitcode;
@@ -83,9 +83,9 @@ impl Inventory<'_> {
     /// Its offload symbols.
     pub fn symbols(&self) -> Result<Vec<OffloadSymbol>> {
         let symbols = match &self.host {
-            Host::Elf(elf) => self.symbols_of_elf(elf),
-            Host::Bitcode(data) => self.symbols_of_bitcode(data),
-            Host::Windows(_) | Host::None => Ok(Vec::new()),
+            HostFile::Elf(elf) => self.symbols_of_elf(elf),
+            HostFile::Bitcode(data) => self.symbols_of_bitcode(data),
+            HostFile::Windows(_) | HostFile::None => Ok(Vec::new()),
         };
         symbols.within(|| self.member)
     }
@@ -118,7 +118,7 @@ impl Inventory<'_> {
 
     fn symbols_of_bitcode(&self, data: &[u8]) -> Result<Vec<OffloadSymbol>> {
         let mut rows = Vec::new();
-        for symbol in bitcode::File::parse(data)?.linker_symbols()? {
+        for symbol in bitcode::BitcodeFile::parse(data)?.linker_symbols()? {
             let binding = if symbol.weak { "weak" } else { "global" };
             rows.extend(self.offload_symbol(symbol.name, symbol.defined, binding));
         }

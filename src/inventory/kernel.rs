@@ -71,9 +71,10 @@ fn kernels_in(fat_binary: &FatBinary<'_>, selection: &Selection) -> Result<Vec<K
     Ok(by_image.into_iter().flatten().collect())
 }
 
-fn row(image: &Image, kernel: kernels::Kernel) -> Kernel {
-    let kernels::Kernel { name, registers, scalar_registers, shared, scratch, code_size, .. } =
-        kernel;
+fn row(image: &Image, kernel: kernels::KernelRecord) -> Kernel {
+    let kernels::KernelRecord {
+        name, registers, scalar_registers, shared, scratch, code_size, ..
+    } = kernel;
     let file = image.file.clone();
     let member = image.member.clone();
     let target = image.target.clone();

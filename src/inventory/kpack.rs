@@ -9,7 +9,7 @@ use super::wrapper::{self, HIP_MAGIC, KPACK_MAGIC};
 use crate::Result;
 use crate::error::bail;
 use crate::format::elf::Elf;
-use crate::format::message_pack::Reader;
+use crate::format::message_pack::TokenReader;
 use crate::format::windows::WindowsFile;
 use crate::text::raw;
 
@@ -67,7 +67,7 @@ pub(super) fn reference_in(elf: &Elf<'_>) -> Option<KpackReference> {
 
 fn read_reference(data: &[u8]) -> Result<KpackReference> {
     let mut reference = KpackReference::default();
-    Reader::new(data).map(|reader, key| {
+    TokenReader::new(data).map(|reader, key| {
         match key {
             b"kpack_search_paths" => {
                 reference.search_paths = reader.list(|it| it.text().map(raw))?

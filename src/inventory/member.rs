@@ -13,11 +13,11 @@ use crate::format::windows::WindowsFile;
 /// The device code, offload sections and offload symbols of one [`Member`].
 pub struct Inventory<'a> {
     pub(crate) member: Member<'a>,
-    pub(crate) host: Host<'a>,
+    pub(crate) host: HostFile<'a>,
     pub(crate) fat_binaries: Vec<FatBinary<'a>>,
 }
 
-pub(crate) enum Host<'a> {
+pub(crate) enum HostFile<'a> {
     Elf(Elf<'a>),
     /// Compiled with `-flto`.
     Bitcode(Cow<'a, [u8]>),
@@ -46,15 +46,15 @@ impl<'a> Inventory<'a> {
     }
 
     pub(crate) fn elf(&self) -> Option<&Elf<'a>> {
-        if let Host::Elf(elf) = &self.host { Some(elf) } else { None }
+        if let HostFile::Elf(elf) = &self.host { Some(elf) } else { None }
     }
 
     /// Whether it is a shared library or an executable.
     pub(crate) fn is_linked(&self) -> bool {
         match &self.host {
-            Host::Elf(elf) => !elf.is_relocatable(),
-            Host::Windows(file) => file.is_linked,
-            Host::Bitcode(_) | Host::None => false,
+            HostFile::Elf(elf) => !elf.is_relocatable(),
+            HostFile::Windows(file) => file.is_linked,
+            HostFile::Bitcode(_) | HostFile::None => false,
         }
     }
 

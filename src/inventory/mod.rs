@@ -30,7 +30,7 @@ pub use self::host::{OffloadSection, OffloadSymbol};
 pub use self::image::Image;
 pub use self::kernel::Kernel;
 pub(crate) use self::kpack::KpackReference;
-pub(crate) use self::member::Host;
+pub(crate) use self::member::HostFile;
 pub use self::member::Inventory;
 pub(crate) use self::sections::{
     holds_containers, holds_finished_code, holds_unlinked_code, unlinked_sections,

@@ -67,7 +67,7 @@ pub(super) fn flatten<'d>(site: &Site<'_, '_>, mut outer: FatBinary<'d>) -> Resu
     if !outer.has_unread_containers() {
         return Ok(outer);
     }
-    let mut reader = Reader {
+    let mut reader = NestedReader {
         site,
         bytes_left: (outer.stored.len() as u64).saturating_mul(MAX_GROWTH).max(MIN_BUDGET),
         images_left: MAX_INNER_IMAGES,
@@ -90,14 +90,14 @@ pub(super) fn flatten<'d>(site: &Site<'_, '_>, mut outer: FatBinary<'d>) -> Resu
 }
 
 /// Reads the containers inside one outermost container, within the limits.
-struct Reader<'s> {
+struct NestedReader<'s> {
     site: &'s Site<'s, 's>,
     bytes_left: u64,
     images_left: usize,
     inflated_containers: Vec<(Container, Span)>,
 }
 
-impl Reader<'_> {
+impl NestedReader<'_> {
     /// Takes `bytes` from the budget, unless too little is left.
     fn try_spend(&mut self, bytes: u64) -> bool {
         let Some(left) = self.bytes_left.checked_sub(bytes) else { return false };

@@ -4,7 +4,7 @@
 //! `-flto` that stays text inside the compiler's intermediate code, and the compiler takes the
 //! label for an undefined symbol.
 
-use super::Host;
+use super::HostFile;
 use crate::Result;
 use crate::format::{bitcode, gcc_lto};
 
@@ -21,24 +21,24 @@ pub(crate) enum NvccLto {
 }
 
 impl NvccLto {
-    pub fn of(host: &Host<'_>) -> Result<Option<Self>> {
+    pub fn of(host: &HostFile<'_>) -> Result<Option<Self>> {
         match host {
-            Host::Elf(elf) => {
+            HostFile::Elf(elf) => {
                 let undefined = gcc_lto::symbols(elf)?.into_iter().filter(|it| !it.is_defined());
                 if !registers_fatbin(undefined.map(|symbol| symbol.name).collect()) {
                     return Ok(None);
                 }
                 Ok(Some(if gcc_lto::is_slim(elf)? { Self::GccSlim } else { Self::GccFat }))
             }
-            Host::Bitcode(data) => {
-                let symbols = bitcode::File::parse(data)?.linker_symbols()?;
+            HostFile::Bitcode(data) => {
+                let symbols = bitcode::BitcodeFile::parse(data)?.linker_symbols()?;
                 let undefined = symbols.iter().filter(|symbol| !symbol.defined);
                 if !registers_fatbin(undefined.map(|symbol| symbol.name).collect()) {
                     return Ok(None);
                 }
                 Ok(Some(Self::Clang))
             }
-            Host::Windows(_) | Host::None => Ok(None),
+            HostFile::Windows(_) | HostFile::None => Ok(None),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the host code and the containers of a member.
 
-use super::member::Host;
+use super::member::HostFile;
 use super::nested::flatten;
 use super::sections::{
     holds_containers, holds_containers_on_windows, is_device_link_input, is_nvccs_link_input,
@@ -50,7 +50,7 @@ impl<'a> Inventory<'a> {
     /// any other.
     pub(crate) fn with_prelinked(member: &Member<'a>) -> Result<Self> {
         let mut inventory = Self::of(member)?;
-        if let Host::Elf(elf) = &inventory.host
+        if let HostFile::Elf(elf) = &inventory.host
             && let Some(index) = elf.section_named(naming::NV_PRELINKED_SECTION.as_bytes())
         {
             let section = &elf.sections[index];
@@ -80,7 +80,7 @@ fn read_member<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
         }
         // An archive may hold anything beside its objects.
         Magic::Unknown | Magic::LinkerScript if member.name.is_some() => {
-            Ok(Inventory { member: *member, host: Host::None, fat_binaries: Vec::new() })
+            Ok(Inventory { member: *member, host: HostFile::None, fat_binaries: Vec::new() })
         }
         Magic::Ptx | Magic::SpirV | Magic::LtoIr | Magic::Unknown | Magic::LinkerScript => {
             read_bare_image(member)
@@ -90,7 +90,7 @@ fn read_member<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
 
 fn read_bare_image<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
     let fat_binary = Site::whole(member).read_bare(member.data)?;
-    Ok(Inventory { member: *member, host: Host::None, fat_binaries: vec![fat_binary] })
+    Ok(Inventory { member: *member, host: HostFile::None, fat_binaries: vec![fat_binary] })
 }
 
 fn read_elf<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
@@ -99,11 +99,11 @@ fn read_elf<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
     }
     let elf = Elf::parse(member.data)?;
     let fat_binaries = read_sections(member, &elf)?;
-    Ok(Inventory { member: *member, host: Host::Elf(elf), fat_binaries })
+    Ok(Inventory { member: *member, host: HostFile::Elf(elf), fat_binaries })
 }
 
 fn read_bitcode<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
-    let module = bitcode::File::parse(member.data)?.outline()?;
+    let module = bitcode::BitcodeFile::parse(member.data)?.outline()?;
     if GPU_TRIPLE_PREFIXES.iter().any(|prefix| module.triple.starts_with(prefix)) {
         return read_bare_image(member);
     }
@@ -114,14 +114,14 @@ fn read_bitcode<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
         let found = read_containers(&site, object).within(|| "an embedded object")?;
         fat_binaries.extend(found.into_iter().map(FatBinary::into_owned));
     }
-    Ok(Inventory { member: *member, host: Host::Bitcode(member.data.into()), fat_binaries })
+    Ok(Inventory { member: *member, host: HostFile::Bitcode(member.data.into()), fat_binaries })
 }
 
 fn read_file_of_containers<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
     let mut fat_binaries = read_containers(&Site::whole(member), member.data)?;
     let host = match fat_binaries.first_mut().and_then(|first| first.host.take()) {
-        Some(code) if Magic::of(&code) == Magic::Bitcode => Host::Bitcode(code),
-        _ => Host::None,
+        Some(code) if Magic::of(&code) == Magic::Bitcode => HostFile::Bitcode(code),
+        _ => HostFile::None,
     };
     Ok(Inventory { member: *member, host, fat_binaries })
 }
@@ -172,7 +172,7 @@ fn read_windows_file<'a>(member: &Member<'a>) -> Result<Inventory<'a>> {
         let found = read_section(&site, section.data, None);
         fat_binaries.extend(found.within(|| format!("section {}", show(name)))?);
     }
-    Ok(Inventory { member: *member, host: Host::Windows(file), fat_binaries })
+    Ok(Inventory { member: *member, host: HostFile::Windows(file), fat_binaries })
 }
 
 fn read_section<'d>(

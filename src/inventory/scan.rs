@@ -7,7 +7,9 @@ use memchr::memmem::{self, Finder};
 use super::read::read_container;
 use super::sections::holds_containers_on_windows;
 use super::site::Site;
-use super::{Container, FatBinary, Format, Host, Image, Inventory, format_of, holds_containers};
+use super::{
+    Container, FatBinary, Format, HostFile, Image, Inventory, format_of, holds_containers,
+};
 use crate::error::{Within, bail};
 use crate::format::compressed::ZSTD_MAGIC;
 use crate::format::device_elf;
@@ -39,9 +41,9 @@ impl<'a> Inventory<'a> {
     /// Returns what [`Self::scanned`] would add.
     pub(crate) fn unlisted(&self) -> Result<Vec<FatBinary<'a>>> {
         let found = match &self.host {
-            Host::Elf(elf) => scan(&self.member, elf),
-            Host::Windows(file) => scan_windows_file(&self.member, file),
-            Host::Bitcode(_) | Host::None => Ok(Vec::new()),
+            HostFile::Elf(elf) => scan(&self.member, elf),
+            HostFile::Windows(file) => scan_windows_file(&self.member, file),
+            HostFile::Bitcode(_) | HostFile::None => Ok(Vec::new()),
         };
         found.within(|| self.member)
     }

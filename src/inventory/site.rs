@@ -3,7 +3,7 @@
 use super::fat_binary::share_stored_size;
 use super::{Container, FatBinary, Format, Image};
 use crate::error::bail;
-use crate::format::container::{self, Contents, Entry, Origin};
+use crate::format::container::{self, ContainerContents, ContainerEntry, ContainerOrigin};
 use crate::format::elf::{Elf, abi};
 use crate::format::image_format::{AMD_TRIPLE, NVIDIA_TRIPLE};
 use crate::format::{Magic, bitcode, device_elf, lto_ir, ptx};
@@ -33,7 +33,8 @@ impl<'a, 'r> Site<'a, 'r> {
                 hex::encode(&data[..data.len().min(8)])
             );
         };
-        let origin = if self.section.is_some() { Origin::Section } else { Origin::File };
+        let origin =
+            if self.section.is_some() { ContainerOrigin::Section } else { ContainerOrigin::File };
         Ok(self.fat_binary(container, data, (reader.read)(data, origin)?))
     }
 
@@ -46,8 +47,8 @@ impl<'a, 'r> Site<'a, 'r> {
     /// Reads a file that is one image.
     pub fn read_bare<'d>(&self, data: &'d [u8]) -> Result<FatBinary<'d>> {
         let (triple, target) = triple_and_target_of(data)?;
-        let entries = vec![Entry::new(data, data, Kind::None, triple, target)];
-        let contents = Contents { size: data.len(), entries, host: None };
+        let entries = vec![ContainerEntry::new(data, data, Kind::None, triple, target)];
+        let contents = ContainerContents { size: data.len(), entries, host: None };
         Ok(self.fat_binary(Container::Bare, data, contents))
     }
 
@@ -55,7 +56,7 @@ impl<'a, 'r> Site<'a, 'r> {
         &self,
         container: Container,
         data: &'d [u8],
-        contents: Contents<'d>,
+        contents: ContainerContents<'d>,
     ) -> FatBinary<'d> {
         let entries = contents.entries.into_iter();
         let mut images = Vec::from_iter(entries.map(|entry| self.image(container, entry)));
@@ -72,7 +73,7 @@ impl<'a, 'r> Site<'a, 'r> {
         }
     }
 
-    fn image(&self, container: Container, entry: Entry<'_>) -> Image {
+    fn image(&self, container: Container, entry: ContainerEntry<'_>) -> Image {
         let (file, member) = self.member.json_names();
         let mut image = Image {
             file,
@@ -126,7 +127,7 @@ fn correct_by_content(image: &mut Image, start: &[u8]) {
 fn triple_and_target_of(data: &[u8]) -> Result<(String, String)> {
     Ok(match format_of(data).0 {
         Format::Bitcode => {
-            let module = bitcode::File::parse(data)?.outline_with_flags()?;
+            let module = bitcode::BitcodeFile::parse(data)?.outline_with_flags()?;
             (module.triple, module.processor)
         }
         Format::CodeObject => (AMD_TRIPLE.to_owned(), device_elf::target(&Elf::parse(data)?)),

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::nvcc_lto::NvccLto;
-use super::{FatBinary, Format, Host, Inventory, Selection, format_of, kpack};
+use super::{FatBinary, Format, HostFile, Inventory, Selection, format_of, kpack};
 use crate::format::Magic;
 use crate::format::elf::{Elf, Symbol};
 use crate::text::{count, show};
@@ -37,7 +37,7 @@ pub struct Unsupported {
 }
 
 #[derive(Clone, Copy)]
-enum Cause {
+enum UnsupportedCause {
     GccOffload,
     NvccLto,
     Kpack,
@@ -56,7 +56,7 @@ impl Inventory<'_> {
     pub(crate) fn unsupported_among(&self, fat_binaries: &[FatBinary<'_>]) -> Option<Unsupported> {
         let in_host = Unsupported::of(&self.member, &self.host);
         if in_host.is_none() && fat_binaries.iter().any(FatBinary::has_unread_containers) {
-            return Some(Unsupported::new(&self.member, Cause::NestingLimit));
+            return Some(Unsupported::new(&self.member, UnsupportedCause::NestingLimit));
         }
         in_host
     }
@@ -103,27 +103,27 @@ impl Unsupported {
         !self.archives.is_empty()
     }
 
-    fn of(member: &Member<'_>, host: &Host<'_>) -> Option<Self> {
-        let cause = Cause::of(host).unwrap_or(Some(Cause::DamagedSymbols))?;
+    fn of(member: &Member<'_>, host: &HostFile<'_>) -> Option<Self> {
+        let cause = UnsupportedCause::of(host).unwrap_or(Some(UnsupportedCause::DamagedSymbols))?;
         let mut unsupported = Self::new(member, cause);
-        if let (Cause::Kpack, Host::Elf(elf)) = (cause, host) {
+        if let (UnsupportedCause::Kpack, HostFile::Elf(elf)) = (cause, host) {
             unsupported.archives = kpack::reference_in(elf).unwrap_or_default().search_paths;
         }
         Some(unsupported)
     }
 
-    fn new(member: &Member<'_>, cause: Cause) -> Self {
+    fn new(member: &Member<'_>, cause: UnsupportedCause) -> Self {
         let (file, member) = member.json_names();
         Self { file, member, cause: cause.name(), reason: cause.reason(), archives: Vec::new() }
     }
 }
 
-impl Cause {
-    fn of(host: &Host<'_>) -> Result<Option<Self>> {
-        if matches!(host, Host::Windows(file) if kpack::is_used_on_windows(file)) {
+impl UnsupportedCause {
+    fn of(host: &HostFile<'_>) -> Result<Option<Self>> {
+        if matches!(host, HostFile::Windows(file) if kpack::is_used_on_windows(file)) {
             return Ok(Some(Self::Kpack));
         }
-        if let Host::Elf(elf) = host {
+        if let HostFile::Elf(elf) = host {
             if elf.sections.is_empty() {
                 return Ok(Some(Self::NoSectionTable));
             }
@@ -173,10 +173,12 @@ impl Cause {
     }
 }
 
-fn host_of(data: &[u8]) -> Option<Host<'_>> {
+fn host_of(data: &[u8]) -> Option<HostFile<'_>> {
     match Magic::of(data) {
-        Magic::Elf if format_of(data).0 == Format::Object => Elf::parse(data).ok().map(Host::Elf),
-        Magic::Bitcode => Some(Host::Bitcode(data.into())),
+        Magic::Elf if format_of(data).0 == Format::Object => {
+            Elf::parse(data).ok().map(HostFile::Elf)
+        }
+        Magic::Bitcode => Some(HostFile::Bitcode(data.into())),
         _ => None,
     }
 }

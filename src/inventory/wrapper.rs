@@ -12,7 +12,7 @@ use super::Inventory;
 use crate::Kind;
 use crate::Result;
 use crate::format::bytes::offset_in;
-use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
+use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, PointerSource, Spot};
 use crate::format::elf::{Elf, Section, abi};
 use crate::naming::NV_WRAPPER_SECTION;
 
@@ -51,7 +51,7 @@ impl<'a> Inventory<'a> {
         let addresses = AddressMap::of(elf);
 
         let mut wrappers = Vec::new();
-        for Header { at, magic, version } in headers(elf) {
+        for WrapperHeader { at, magic, version } in headers(elf) {
             let kind = match magic {
                 HIP_MAGIC => Kind::Hip,
                 CUDA_MAGIC => Kind::Cuda,
@@ -85,7 +85,7 @@ fn pointer_without_relocation(elf: &Elf<'_>, addresses: &AddressMap, at: Spot) -
         Some(address) if elf.header.e_type == abi::ET_EXEC => addresses.pointee(address),
         _ => Pointee::Nowhere,
     };
-    Pointer { at, to, source: Source::Word, is_exact: true }
+    Pointer { at, to, source: PointerSource::Word, is_exact: true }
 }
 
 /// Each such wrapper has its index where others have their second pointer.
@@ -100,13 +100,13 @@ pub(super) fn has_magic(elf: &Elf<'_>, magic: u32) -> bool {
 }
 
 /// The place and the first two fields of a wrapper.
-struct Header {
+struct WrapperHeader {
     at: Spot,
     magic: u32,
     version: u32,
 }
 
-fn headers(elf: &Elf<'_>) -> Vec<Header> {
+fn headers(elf: &Elf<'_>) -> Vec<WrapperHeader> {
     let wrapper_size = (POINTER_OFFSET + 2 * elf.word_size()) as usize;
     let mut found = Vec::new();
     for (index, section) in elf.sections.iter().enumerate() {
@@ -119,7 +119,7 @@ fn headers(elf: &Elf<'_>) -> Vec<Header> {
             let magic = elf.endian.read_u32(fields[0]);
             if matches!(magic, HIP_MAGIC | CUDA_MAGIC | KPACK_MAGIC) {
                 let at = Spot { section: index, offset: offset as u64 };
-                found.push(Header { at, magic, version: elf.endian.read_u32(fields[1]) });
+                found.push(WrapperHeader { at, magic, version: elf.endian.read_u32(fields[1]) });
                 offset += wrapper_size;
             } else {
                 // Alignment may pad the wrappers apart.

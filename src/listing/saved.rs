@@ -31,7 +31,7 @@ pub(crate) struct SavedUnsupported {
 
 /// It is read first, since a later schema may have other fields.
 #[derive(Deserialize)]
-struct Header {
+struct SchemaHeader {
     schema: u64,
 }
 
@@ -40,7 +40,7 @@ impl SavedListing {
         const NO_LISTING: &str = "it is not what `fatsaw list --json` prints";
         let contents = std::fs::read(path).within(|| "cannot read it")?;
         let text = user_text::decode(&contents).within(|| NO_LISTING)?;
-        let Header { schema } = serde_json::from_slice(text).within(|| NO_LISTING)?;
+        let SchemaHeader { schema } = serde_json::from_slice(text).within(|| NO_LISTING)?;
         if schema != SCHEMA {
             bail!("it has schema {schema}, and this fatsaw reads schema {SCHEMA}");
         }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::supply::{Location, Ties};
-use super::{Form, Package, PackagedFile};
+use super::supply::{RuntimeLocation, Ties};
+use super::{Package, PackageForm, PackagedFile};
 use crate::format::packing::Packing;
 use crate::inventory::served::{ServedGpu, ServedGpus};
-use crate::inventory::{FatBinary, Host};
+use crate::inventory::{FatBinary, HostFile};
 use crate::target::PresentTargets;
 use crate::text::{raw, show, show_path};
 use crate::{Container, Format, Image, Inventory, Kind, Selection};
@@ -70,7 +70,7 @@ pub(crate) struct PackageCode<'p> {
 pub(crate) struct FileCode {
     /// As messages name it.
     pub path: PathBuf,
-    pub(super) location: Location,
+    pub(super) location: RuntimeLocation,
     pub ties: Ties,
     /// Inside the package.
     pub name: String,
@@ -134,14 +134,14 @@ impl SetInMember {
 impl FileCode {
     pub fn new(file: &PackagedFile) -> Self {
         let name = raw(file.name.as_os_str().as_bytes());
-        Self { name, location: Location::of(file), ..Self::of_argument(&file.path) }
+        Self { name, location: RuntimeLocation::of(file), ..Self::of_argument(&file.path) }
     }
 
     /// Describes a file that is in no package.
     pub fn of_argument(path: &Path) -> Self {
         Self {
             path: path.to_owned(),
-            location: Location::OnDisk(path.to_owned()),
+            location: RuntimeLocation::OnDisk(path.to_owned()),
             ties: Ties::default(),
             name: String::new(),
             images: Vec::new(),
@@ -211,7 +211,7 @@ pub(crate) fn duty_of(file: &PackagedFile, inventory: &Inventory<'_>) -> Duty {
     if let Some(set) = &file.extracted_from {
         return Duty::InSet(set.clone());
     }
-    if inventory.member.name.is_some() || !matches!(inventory.host, Host::None) {
+    if inventory.member.name.is_some() || !matches!(inventory.host, HostFile::None) {
         return Duty::Alone;
     }
     let Some(first) = inventory.images().next() else { return Duty::Alone };
@@ -298,9 +298,9 @@ impl PackageCode<'_> {
         PackageSummary {
             path: raw(self.package.path.as_os_str().as_bytes()),
             form: match self.package.form {
-                Form::Wheel => "wheel",
-                Form::ExtractedFolder => "extracted-folder",
-                Form::Folder | Form::File => "folder",
+                PackageForm::Wheel => "wheel",
+                PackageForm::ExtractedFolder => "extracted-folder",
+                PackageForm::Folder | PackageForm::File => "folder",
             },
             files: files.count(),
             images: self.selected_images(selection).count(),

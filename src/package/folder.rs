@@ -13,7 +13,7 @@ use crate::progress::Progress;
 use crate::text::show_path;
 use crate::{Error, parallel};
 
-pub(super) struct Found {
+pub(super) struct FolderEntry {
     /// Relative to the folder.
     pub name: PathBuf,
     pub sort: Sort,
@@ -21,7 +21,7 @@ pub(super) struct Found {
     pub is_outside: bool,
 }
 
-impl Found {
+impl FolderEntry {
     pub fn is_wheel(&self) -> bool {
         is_named_like_wheel(&self.name)
     }
@@ -32,19 +32,19 @@ pub(super) fn is_named_like_wheel(path: &Path) -> bool {
 }
 
 /// A device and an inode.
-pub(super) type Identity = (u64, u64);
+pub(super) type FileIdentity = (u64, u64);
 
 enum Sighting {
-    File { path: PathBuf, identity: Identity, sort: Sort },
+    File { path: PathBuf, identity: FileIdentity, sort: Sort },
     SymbolicLink(PathBuf),
     Failure(Error),
 }
 
 #[derive(Default)]
 struct Walk {
-    found: Vec<Found>,
+    found: Vec<FolderEntry>,
     errors: Vec<Error>,
-    seen: HashSet<Identity>,
+    seen: HashSet<FileIdentity>,
     /// The real paths of the folders and files that have been walked.
     covered: HashSet<PathBuf>,
     pending_links: BTreeSet<PathBuf>,
@@ -52,7 +52,7 @@ struct Walk {
 
 /// Symbolic links are followed, since a Spack view has nothing else. They come last, so that a file
 /// goes by its real name where it has one in the folder.
-pub(super) fn walk(root: &Path) -> (Vec<Found>, Vec<Error>) {
+pub(super) fn walk(root: &Path) -> (Vec<FolderEntry>, Vec<Error>) {
     let mut walk = Walk::default();
     let progress = Progress::open_ended("searching", "files");
     walk.enter(root, root, false, &progress);
@@ -92,7 +92,7 @@ impl Walk {
         for (path, identity, sort) in files {
             if self.seen.insert(identity) {
                 let name = path.strip_prefix(root).unwrap_or(&path).to_owned();
-                self.found.push(Found { name, sort, is_outside: is_link });
+                self.found.push(FolderEntry { name, sort, is_outside: is_link });
             }
         }
     }

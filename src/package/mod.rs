@@ -42,7 +42,7 @@ pub struct Package {
     /// As it was given.
     pub path: PathBuf,
     /// What it is.
-    pub form: Form,
+    pub form: PackageForm,
     /// The files that are in a format which can hold device code, in the order of their names. A
     /// file with several names is here once.
     pub files: Vec<PackagedFile>,
@@ -54,7 +54,7 @@ pub struct Package {
 
 /// What an argument is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum PackageForm {
     /// Anything that [`Input::open`] takes.
     File,
     /// A folder, with all that is below it.
@@ -71,12 +71,12 @@ pub struct PackagedFile {
     pub path: PathBuf,
     /// Its name inside the package, which is empty if it is the package itself.
     pub name: PathBuf,
-    pub(crate) source: Source,
+    pub(crate) source: FileOrigin,
     /// The fat binary that `extract` took it from.
     extracted_from: Option<LooseSet>,
 }
 
-pub(crate) enum Source {
+pub(crate) enum FileOrigin {
     Argument,
     InFolder,
     InWheel { wheel: Arc<Wheel>, entry: usize },
@@ -89,10 +89,12 @@ impl Package {
         let (files, errors, unopened) = Default::default();
         let mut package = Self { path: path.into(), form, files, errors, unopened };
         match form {
-            Form::File => package.add_file(path.into(), PathBuf::new(), Source::Argument),
-            Form::Wheel => package.add_wheel(path, Path::new(""))?,
-            Form::Folder => package.add_folder(),
-            Form::ExtractedFolder => {
+            PackageForm::File => {
+                package.add_file(path.into(), PathBuf::new(), FileOrigin::Argument)
+            }
+            PackageForm::Wheel => package.add_wheel(path, Path::new(""))?,
+            PackageForm::Folder => package.add_folder(),
+            PackageForm::ExtractedFolder => {
                 package.add_folder();
                 package.apply_manifest(&Manifest::read(path)?)?;
             }
@@ -102,14 +104,14 @@ impl Package {
         Ok(package)
     }
 
-    fn add(&mut self, sort: Sort, path: PathBuf, name: PathBuf, source: Source) {
+    fn add(&mut self, sort: Sort, path: PathBuf, name: PathBuf, source: FileOrigin) {
         match sort {
             Sort::Code => self.add_file(path, name, source),
             Sort::Packed(packing) => self.unopened.push(Unopened::new(&path, packing)),
         }
     }
 
-    fn add_file(&mut self, path: PathBuf, name: PathBuf, source: Source) {
+    fn add_file(&mut self, path: PathBuf, name: PathBuf, source: FileOrigin) {
         self.files.push(PackagedFile { path, name, source, extracted_from: None });
     }
 
@@ -142,7 +144,7 @@ impl Package {
         for found in found {
             let path = self.path.join(&found.name);
             if !found.is_wheel() {
-                self.add(found.sort, path, found.name, Source::InFolder);
+                self.add(found.sort, path, found.name, FileOrigin::InFolder);
             } else if let Err(error) = self.add_wheel(&path, &found.name) {
                 self.errors.push(error);
             }
@@ -154,7 +156,7 @@ impl Package {
         for found in wheel.entries_with_code() {
             match found {
                 Ok((entry, inner, sort)) => {
-                    let source = Source::InWheel { wheel: Arc::clone(&wheel), entry };
+                    let source = FileOrigin::InWheel { wheel: Arc::clone(&wheel), entry };
                     self.add(sort, path.join(&inner), name.join(&inner), source);
                 }
                 Err(error) => self.errors.push(error),
@@ -168,8 +170,8 @@ impl PackagedFile {
     /// A file in a wheel is inflated into a temporary file, which lasts as long as the input.
     pub fn open(&self) -> Result<Input> {
         match &self.source {
-            Source::Argument | Source::InFolder => Input::open(&self.path),
-            Source::InWheel { wheel, entry } => {
+            FileOrigin::Argument | FileOrigin::InFolder => Input::open(&self.path),
+            FileOrigin::InWheel { wheel, entry } => {
                 let contents =
                     wheel.inflate(*entry, &self.path).within(|| show_path(&self.path))?;
                 Ok(Input::of_contents(&self.path, contents))
@@ -179,11 +181,11 @@ impl PackagedFile {
 
     /// Returns its name inside its folder or wheel, or `None` if it was named directly.
     pub fn name_in_package(&self) -> Option<&Path> {
-        if matches!(self.source, Source::Argument) { None } else { Some(&self.name) }
+        if matches!(self.source, FileOrigin::Argument) { None } else { Some(&self.name) }
     }
 
     pub(crate) fn is_in_wheel(&self) -> bool {
-        matches!(self.source, Source::InWheel { .. })
+        matches!(self.source, FileOrigin::InWheel { .. })
     }
 
     /// In a package, an archive for macOS or AIX is passed over, as those systems' objects are.
@@ -209,13 +211,13 @@ pub(crate) fn few_at_a_time<'f, F: Sync, T: Send>(
     })
 }
 
-fn form_of(path: &Path) -> Form {
+fn form_of(path: &Path) -> PackageForm {
     let is_wheel = |head: &[u8]| is_zip(head) && Packing::of(path, head) != Some(Packing::Conda);
     if path.is_dir() {
-        if manifest::is_in(path) { Form::ExtractedFolder } else { Form::Folder }
+        if manifest::is_in(path) { PackageForm::ExtractedFolder } else { PackageForm::Folder }
     } else if path.is_file() && File::open(path).and_then(head_of).is_ok_and(|it| is_wheel(&it)) {
-        Form::Wheel
+        PackageForm::Wheel
     } else {
-        Form::File
+        PackageForm::File
     }
 }

@@ -8,12 +8,12 @@ use std::path::{Component, Path, PathBuf};
 
 use ignore::WalkBuilder;
 
-use super::folder::Identity;
+use super::folder::FileIdentity;
 use super::record::{self, FileState, Fingerprint};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
-use crate::output::{self, Body, Staged};
+use crate::output::{self, OutputBody, Staged};
 use crate::text::{count, show_path};
 
 pub(crate) struct NewFolder {
@@ -22,16 +22,16 @@ pub(crate) struct NewFolder {
     /// All that is below the root, each folder before its contents. Links are not followed.
     entries: Vec<(PathBuf, Metadata)>,
     /// The positions of the entries of each file that has several hard links.
-    hard_links: HashMap<Identity, Vec<usize>>,
+    hard_links: HashMap<FileIdentity, Vec<usize>>,
     /// The RECORD of each installed Python package that may list files of the folder.
     records: Vec<PathBuf>,
-    fingerprints: HashMap<Identity, Fingerprint>,
+    fingerprints: HashMap<FileIdentity, Fingerprint>,
     /// All names of these files in the folder go, symbolic links included.
-    removed: HashSet<Identity>,
-    output: Output,
+    removed: HashSet<FileIdentity>,
+    output: FolderOutput,
 }
 
-enum Output {
+enum FolderOutput {
     Nothing,
     InPlace(Vec<Staged>),
     Copy(Staged),
@@ -49,9 +49,9 @@ impl NewFolder {
     pub fn new(root: &Path, goal: Goal<'_>) -> Result<Self> {
         let real_root = root.canonicalize().within(|| show_path(root))?;
         let output = match goal {
-            Goal::DryRun => Output::Nothing,
-            Goal::InPlace => Output::InPlace(Vec::new()),
-            Goal::CopyAt(path) => Output::Copy(start_copy(root, &real_root, path)?),
+            Goal::DryRun => FolderOutput::Nothing,
+            Goal::InPlace => FolderOutput::InPlace(Vec::new()),
+            Goal::CopyAt(path) => FolderOutput::Copy(start_copy(root, &real_root, path)?),
         };
         let entries = entries_of(root)?;
 
@@ -97,15 +97,15 @@ impl NewFolder {
     pub fn replace(
         &mut self,
         name: &Path,
-        body: Body<'_>,
+        body: OutputBody<'_>,
         warnings: &mut Vec<String>,
     ) -> Result<()> {
         let path = self.root.join(name);
         let metadata = path.metadata().within(|| show_path(&path))?;
         if !self.records.is_empty() {
             let fingerprint = match body {
-                Body::Bytes(contents) => Fingerprint::of(contents),
-                Body::File(file) => Fingerprint::of_file(file).within(|| show_path(&path))?,
+                OutputBody::Bytes(contents) => Fingerprint::of(contents),
+                OutputBody::File(file) => Fingerprint::of_file(file).within(|| show_path(&path))?,
             };
             self.fingerprints.insert(identity(&metadata), fingerprint);
         }
@@ -114,8 +114,8 @@ impl NewFolder {
         let other_names = Vec::from_iter(links.filter(|&link| link != name));
 
         match &mut self.output {
-            Output::Nothing => {}
-            Output::InPlace(staged) => {
+            FolderOutput::Nothing => {}
+            FolderOutput::InPlace(staged) => {
                 let file = Staged::write_body(&path, body, Some(metadata.permissions()))?;
                 for name in &other_names {
                     staged.push(file.hard_link(&self.root.join(name))?);
@@ -131,7 +131,7 @@ impl NewFolder {
                     ));
                 }
             }
-            Output::Copy(copy) => {
+            FolderOutput::Copy(copy) => {
                 write_copy(copy.path(), name, &other_names, body, &metadata).within(|| {
                     format!("cannot write {}", show_path(copy.destination().join(name)))
                 })?;
@@ -146,16 +146,16 @@ impl NewFolder {
                 self.update_record(&record, warnings)?;
             }
         }
-        match std::mem::replace(&mut self.output, Output::Nothing) {
-            Output::Nothing => Ok(Vec::new()),
-            Output::InPlace(mut staged) => {
+        match std::mem::replace(&mut self.output, FolderOutput::Nothing) {
+            FolderOutput::Nothing => Ok(Vec::new()),
+            FolderOutput::InPlace(mut staged) => {
                 let paths = self.entries.iter().map(|(name, _)| self.root.join(name));
                 for path in paths.filter(|path| self.is_removed(path)) {
                     staged.push(Staged::removal(&path)?);
                 }
                 Ok(staged)
             }
-            Output::Copy(copy) => {
+            FolderOutput::Copy(copy) => {
                 self.copy_the_rest(copy.path(), warnings)?;
                 Ok(vec![copy])
             }
@@ -189,7 +189,7 @@ impl NewFolder {
                 ));
             }
         }
-        self.replace(name, Body::Bytes(&Rope::of(updated)), warnings)
+        self.replace(name, OutputBody::Bytes(&Rope::of(updated)), warnings)
     }
 
     fn state_of(&self, path: &Path) -> FileState {
@@ -275,7 +275,7 @@ impl NewFolder {
     }
 }
 
-fn identity(metadata: &Metadata) -> Identity {
+fn identity(metadata: &Metadata) -> FileIdentity {
     (metadata.dev(), metadata.ino())
 }
 
@@ -326,7 +326,7 @@ fn write_copy(
     copy: &Path,
     name: &Path,
     other_names: &[&PathBuf],
-    body: Body<'_>,
+    body: OutputBody<'_>,
     old: &Metadata,
 ) -> io::Result<()> {
     let path = copy.join(name);

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use super::{FileCode, PackagedFile, Source};
+use super::{FileCode, FileOrigin, PackagedFile};
 use crate::inventory::KpackReference;
 use crate::naming::Role;
 use crate::{Image, Input, Inventory, Result, Target};
@@ -13,7 +13,7 @@ const TARGET_PLACEHOLDER: &str = "@GFXARCH@";
 
 /// Where a file is when a program runs.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Location {
+pub(super) enum RuntimeLocation {
     OnDisk(PathBuf),
     /// Relative to the folder that all wheels are installed into.
     InWheel(PathBuf),
@@ -54,9 +54,9 @@ impl KpackSupply {
     }
 }
 
-impl Location {
+impl RuntimeLocation {
     pub fn of(file: &PackagedFile) -> Self {
-        let Source::InWheel { wheel, .. } = &file.source else {
+        let FileOrigin::InWheel { wheel, .. } = &file.source else {
             return Self::OnDisk(file.path.clone());
         };
         let name = file.path.strip_prefix(&wheel.path).unwrap_or(&file.name);
@@ -149,9 +149,9 @@ pub(crate) fn find_supplies<'f>(files: impl Iterator<Item = &'f mut FileCode>, g
 type ImagesByKey = HashMap<String, Vec<Image>>;
 
 struct Archives {
-    inputs: HashSet<Location>,
+    inputs: HashSet<RuntimeLocation>,
     /// Those in wheels, and those on disk that have been read.
-    known: HashMap<Location, ImagesByKey>,
+    known: HashMap<RuntimeLocation, ImagesByKey>,
     ids: Vec<String>,
 }
 
@@ -160,7 +160,7 @@ impl Archives {
         let mut inputs = HashSet::new();
         let mut known = HashMap::new();
         for (location, file) in files.iter().filter_map(|it| Some((it.location.resolved()?, it))) {
-            if matches!(location, Location::InWheel(_)) {
+            if matches!(location, RuntimeLocation::InWheel(_)) {
                 // Wheels for several GPUs may use one name, and each machine gets one of them.
                 add_by_key(known.entry(location.clone()).or_default(), file.images.iter());
             }
@@ -172,7 +172,7 @@ impl Archives {
         Self { inputs, known, ids }
     }
 
-    fn fill(&mut self, supply: &mut KpackSupply, library: &Location) {
+    fn fill(&mut self, supply: &mut KpackSupply, library: &RuntimeLocation) {
         let KpackReference { search_paths, indexes, .. } = &supply.reference;
         supply.images_by_index = indexes.iter().map(|&index| (index, Vec::new())).collect();
         let Some(library) = library.resolved() else { return };
@@ -183,7 +183,7 @@ impl Archives {
             for id in &self.ids[..if is_per_target { self.ids.len() } else { 1 }] {
                 let path = library.with_file_name(&pattern.replacen(TARGET_PLACEHOLDER, id, 1));
                 let Some(location) = path.resolved() else { continue };
-                if let Location::OnDisk(path) = &location {
+                if let RuntimeLocation::OnDisk(path) = &location {
                     // The runtime passes over an archive that it cannot read.
                     let read = || read_archive(path).unwrap_or_default();
                     self.known.entry(location.clone()).or_insert_with(read);

@@ -4,21 +4,21 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::head::Sort;
-use super::{Form, Package, PackagedFile, Unopened, folder, form_of};
+use super::{Package, PackageForm, PackagedFile, Unopened, folder, form_of};
 use crate::error::bail;
 use crate::text::show_path;
 use crate::{Error, Inventory, Result, manifest, output};
 
-pub(crate) struct Argument {
+pub(crate) struct PathArgument {
     pub path: PathBuf,
     pub is_folder: bool,
-    pub items: Vec<Item>,
+    pub items: Vec<WorkItem>,
     /// The real paths of the files outside it that its symbolic links lead to.
     pub link_targets: Vec<PathBuf>,
 }
 
 /// One file on disk, which an edit replaces as a whole.
-pub(crate) struct Item {
+pub(crate) struct WorkItem {
     pub path: PathBuf,
     /// Relative to its folder, and empty if it was named directly.
     pub name: PathBuf,
@@ -27,37 +27,42 @@ pub(crate) struct Item {
 }
 
 pub(crate) fn is_folder_or_wheel(path: &Path) -> bool {
-    form_of(path) != Form::File
+    form_of(path) != PackageForm::File
 }
 
 /// In a folder, only a file whose name ends in `.whl` counts as a wheel.
 pub(crate) fn is_zip_that_walks_miss(path: &Path) -> bool {
-    form_of(path) == Form::Wheel && !folder::is_named_like_wheel(path)
+    form_of(path) == PackageForm::Wheel && !folder::is_named_like_wheel(path)
 }
 
-pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<Argument> {
+pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<PathArgument> {
     let form = form_of(path);
     let mut link_targets = Vec::new();
     let items = match form {
-        Form::ExtractedFolder => bail!(
+        PackageForm::ExtractedFolder => bail!(
             "{} is a folder from `fatsaw extract`, whose manifest an edit would make false; edit \
              the original files, or give --target to `fatsaw relink`",
             show_path(path)
         ),
-        Form::Folder => items_in(path, &mut link_targets, warnings)?,
-        Form::File if !path.is_file() => bail!(
+        PackageForm::Folder => items_in(path, &mut link_targets, warnings)?,
+        PackageForm::File if !path.is_file() => bail!(
             "{}: there is no such regular file; beside a folder or a wheel, no input can be a pipe",
             show_path(path)
         ),
-        Form::File | Form::Wheel => {
-            vec![Item {
+        PackageForm::File | PackageForm::Wheel => {
+            vec![WorkItem {
                 path: path.to_owned(),
                 name: PathBuf::new(),
                 files: files_of(path, warnings)?,
             }]
         }
     };
-    Ok(Argument { path: path.to_owned(), is_folder: form == Form::Folder, items, link_targets })
+    Ok(PathArgument {
+        path: path.to_owned(),
+        is_folder: form == PackageForm::Folder,
+        items,
+        link_targets,
+    })
 }
 
 fn files_of(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<PackagedFile>> {
@@ -78,7 +83,7 @@ fn items_in(
     root: &Path,
     link_targets: &mut Vec<PathBuf>,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Item>> {
+) -> Result<Vec<WorkItem>> {
     let (mut found, errors) = folder::walk(root);
     fail_on(&errors)?;
     found.sort_by(|a, b| a.name.cmp(&b.name));
@@ -87,7 +92,7 @@ fn items_in(
     let mut is_extracted = HashMap::new();
     for found in found {
         let is_wheel = found.is_wheel();
-        let folder::Found { name, sort, is_outside } = found;
+        let folder::FolderEntry { name, sort, is_outside } = found;
         let path = root.join(&name);
         if let (Sort::Packed(packing), false) = (sort, is_wheel) {
             warnings.push(Unopened::new(&path, packing).warning());
@@ -122,7 +127,7 @@ fn items_in(
                 .iter_mut()
                 .filter(|it| !it.is_in_wheel())
                 .for_each(|it| it.name.clone_from(&path));
-            items.push(Item { files, path, name });
+            items.push(WorkItem { files, path, name });
         }
     }
     Ok(items)

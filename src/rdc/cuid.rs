@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 use memchr::memmem;
 
 use super::group::Group;
-use super::source::{DeviceModule, IdChange, Object};
+use super::source::{DeviceModule, IdChange, RdcObject};
 use crate::error::{Within, bail};
 use crate::format::bitcode;
 use crate::format::bytes::offset_in;
@@ -27,7 +27,7 @@ const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
 const SHORTEST_ID: usize = 8;
 
 /// Gives a new id to each HIP object that has the id of an earlier one.
-pub(crate) fn make_distinct(objects: &mut [Object<'_>]) -> Result<()> {
+pub(crate) fn make_distinct(objects: &mut [RdcObject<'_>]) -> Result<()> {
     let ids = parallel::try_map(objects, |object| ids_of(object).within(|| &object.label))?;
     let mut user_counts: HashMap<Vec<u8>, u64> = HashMap::new();
     for (object, ids) in objects.iter_mut().zip(ids) {
@@ -55,7 +55,7 @@ fn new_id(old: &[u8], earlier_users: u64) -> Vec<u8> {
 }
 
 fn change_ids_in_bitcode(module: &mut DeviceModule<'_>, changes: &[IdChange]) -> Result<()> {
-    let names = bitcode::File::parse(&module.data)?.string_table()?;
+    let names = bitcode::BitcodeFile::parse(&module.data)?.string_table()?;
     if let Some(start) = offset_in(&module.data, names)
         && let Some(changed) = with_ids_changed(names, changes)
     {
@@ -80,14 +80,14 @@ pub(crate) fn with_ids_changed(data: &[u8], changes: &[IdChange]) -> Option<Vec<
 }
 
 /// Returns the ids of the HIP compilations in `object`. It has several if `ld -r` has made it.
-fn ids_of(object: &Object<'_>) -> Result<BTreeSet<Vec<u8>>> {
+fn ids_of(object: &RdcObject<'_>) -> Result<BTreeSet<Vec<u8>>> {
     let mut targets_by_id: HashMap<&[u8], Vec<_>> = HashMap::new();
     for module in &object.modules {
         if module.image.kind != Kind::Hip || module.image.format != Format::Bitcode {
             continue;
         }
 
-        let symbols = bitcode::File::parse(&module.data)?.linker_symbols()?;
+        let symbols = bitcode::BitcodeFile::parse(&module.data)?.linker_symbols()?;
         let defined = symbols.iter().filter(|symbol| symbol.defined);
         let ids: BTreeSet<&[u8]> = defined.filter_map(|symbol| id_in(symbol.name)).collect();
         for id in ids {

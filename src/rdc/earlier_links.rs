@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::source::Object;
+use super::source::RdcObject;
 use crate::Result;
 use crate::error::bail;
 use crate::format::elf::{Elf, Symbol};
 use crate::naming::Role;
 
 /// Leaves out what an earlier `nvcc -dlink` made for the objects that are now linked anew.
-pub(crate) fn drop_device_links(objects: &mut Vec<Object<'_>>, note: impl Fn(&str)) -> Result<()> {
-    let is_nvcc = |object: &&Object<'_>| {
+pub(crate) fn drop_device_links(
+    objects: &mut Vec<RdcObject<'_>>,
+    note: impl Fn(&str),
+) -> Result<()> {
+    let is_nvcc = |object: &&RdcObject<'_>| {
         object.modules.iter().any(|module| module.image.container.is_of_nvcc())
     };
     let mut needed = HashSet::new();
@@ -40,7 +43,7 @@ pub(crate) fn drop_device_links(objects: &mut Vec<Object<'_>>, note: impl Fn(&st
 
 /// Whether `object` defines one of the `needed` registration functions. It is an error if it
 /// defines other symbols too, since it cannot be left out then.
-fn is_earlier_link(object: &Object<'_>, needed: &HashSet<Vec<u8>>) -> Result<bool> {
+fn is_earlier_link(object: &RdcObject<'_>, needed: &HashSet<Vec<u8>>) -> Result<bool> {
     let mut defined = global_symbols(object);
     defined.retain(|symbol| symbol.is_defined());
     if !defined.iter().any(|symbol| needed.contains(&*symbol.name)) {
@@ -57,7 +60,7 @@ fn is_earlier_link(object: &Object<'_>, needed: &HashSet<Vec<u8>>) -> Result<boo
 }
 
 /// An object that is not a readable ELF file has no symbols here.
-fn global_symbols<'o>(object: &'o Object<'_>) -> Vec<Symbol<'o>> {
+fn global_symbols<'o>(object: &'o RdcObject<'_>) -> Vec<Symbol<'o>> {
     let mut symbols = Elf::parse(&object.host).and_then(|elf| elf.symbols()).unwrap_or_default();
     symbols.retain(|symbol| !symbol.is_local());
     symbols

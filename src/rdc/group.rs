@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::device::Device;
-use super::grouping::{self, Members, Tie, Use};
+use super::grouping::{self, Members, UnitJoin, Use};
 use super::openmp_symbols::is_openmp_runtime;
 use super::summary::{GroupSummary, Join, PlannedPiece};
 use super::targets::{devices_of, real_targets};
 use super::unit::{Flavour, Unit, UnitPart};
-use crate::device_link::{Cutting, Plan};
+use crate::device_link::{Cutting, PiecePlan};
 use crate::error::bail;
 use crate::format::open_ends::OpenEnd;
 use crate::format::{bitcode, kernels};
@@ -44,7 +44,7 @@ pub(crate) struct PlannedImage<'f> {
     pub libraries: &'f [LibraryModule<'f>],
     cutting: Option<Cutting>,
     /// The plan covers the parts that are bitcode and the libraries, and has several pieces only if all are.
-    pub plan: Plan<'f>,
+    pub plan: PiecePlan<'f>,
     pub undefined: Vec<UndefinedUse<'f>>,
     open_ends: BTreeSet<OpenEnd<'f>>,
 }
@@ -53,7 +53,7 @@ pub(crate) struct PlannedImage<'f> {
 pub(crate) struct LibraryModule<'l> {
     pub label: String,
     pub data: &'l [u8],
-    pub facts: bitcode::Module<'l>,
+    pub facts: bitcode::ModuleFacts<'l>,
 }
 
 /// A symbol that an image needs and no input defines.
@@ -108,7 +108,7 @@ fn groups_of_one_kind<'f>(
     Ok(pairs.map(|(members, images)| Group { units, members, images }).collect())
 }
 
-fn check_flavours(units: &[Unit<'_>], ties: &[Tie<'_>]) -> Result<()> {
+fn check_flavours(units: &[Unit<'_>], ties: &[UnitJoin<'_>]) -> Result<()> {
     let Some(tie) = ties.iter().find(|tie| units[tie.from].flavour != units[tie.to].flavour) else {
         return Ok(());
     };
@@ -136,7 +136,7 @@ impl<'f> PlannedImage<'f> {
 
         let modules = Vec::from_iter(parts.iter().filter_map(|input| input.part.bitcode.as_ref()));
         let cutting = cutting.filter(|_| device.is_amd() && modules.len() == parts.len());
-        let plan = Plan::new(&modules, cutting);
+        let plan = PiecePlan::new(&modules, cutting);
 
         // OpenMP's own runtime has weak functions and indirect calls, which are no user's concern.
         let mut open_ends = plan.open_ends();
@@ -158,7 +158,7 @@ impl<'f> PlannedImage<'f> {
         }
         let own = self.parts.iter().filter_map(|input| input.part.bitcode.as_ref());
         let modules = Vec::from_iter(own.chain(libraries.iter().map(|library| &library.facts)));
-        self.plan = Plan::new(&modules, self.cutting);
+        self.plan = PiecePlan::new(&modules, self.cutting);
         self.libraries = libraries;
 
         let symbols = libraries.iter().flat_map(|library| library.facts.linker_symbols());

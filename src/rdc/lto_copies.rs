@@ -4,10 +4,10 @@
 //! code that a fat LTO object has. That is harmless unless the optimiser relies on seeing all code.
 
 use super::Emit;
-use super::source::Object;
+use super::source::RdcObject;
 use crate::Result;
 use crate::error::{Within, bail};
-use crate::format::bitcode::{self, Module, Visibility};
+use crate::format::bitcode::{self, ModuleFacts, Visibility};
 use crate::format::elf::Elf;
 use crate::text::demangle;
 
@@ -32,7 +32,7 @@ pub(crate) fn sections(elf: &Elf<'_>) -> impl Iterator<Item = usize> {
 
 /// Refuses the objects whose meaning would change. Those without device code are at risk only where
 /// all are merged into one.
-pub(crate) fn check(warn: &dyn Fn(&str), objects: &[Object<'_>], emit: Emit) -> Result<()> {
+pub(crate) fn check(warn: &dyn Fn(&str), objects: &[RdcObject<'_>], emit: Emit) -> Result<()> {
     for object in objects {
         let is_changed = match emit {
             Emit::Object => true,
@@ -46,9 +46,9 @@ pub(crate) fn check(warn: &dyn Fn(&str), objects: &[Object<'_>], emit: Emit) -> 
     Ok(())
 }
 
-fn check_object(warn: &dyn Fn(&str), object: &Object<'_>) -> Result<()> {
+fn check_object(warn: &dyn Fn(&str), object: &RdcObject<'_>) -> Result<()> {
     if object.host.starts_with(bitcode::MAGIC) {
-        return check_bitcode(warn, object, &bitcode::File::parse(&object.host)?.module()?);
+        return check_bitcode(warn, object, &bitcode::BitcodeFile::parse(&object.host)?.module()?);
     }
 
     // Only an ELF file can hold a copy. Other files are judged when the output is put together.
@@ -71,7 +71,11 @@ fn check_object(warn: &dyn Fn(&str), object: &Object<'_>) -> Result<()> {
     Ok(())
 }
 
-fn check_bitcode(warn: &dyn Fn(&str), object: &Object<'_>, module: &Module<'_>) -> Result<()> {
+fn check_bitcode(
+    warn: &dyn Fn(&str),
+    object: &RdcObject<'_>,
+    module: &ModuleFacts<'_>,
+) -> Result<()> {
     if CONTROL_FLOW_INTEGRITY.into_iter().any(|name| module.numeric_flag(name).is_some()) {
         bail!(
             "-fsanitize=cfi needs all host code in one link-time optimisation, and a relink would \

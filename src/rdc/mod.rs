@@ -23,7 +23,7 @@ use std::path::PathBuf;
 pub use self::emit::Emit;
 use self::group::{Splitting, groups_of};
 pub(crate) use self::read_units::read_units;
-use self::source::{Object, Source};
+use self::source::{RdcInput, RdcObject};
 pub use self::summary::{GroupSummary, Join, PlannedPiece};
 use crate::{Result, Selection, output};
 
@@ -38,15 +38,15 @@ pub(crate) fn check_relinkable(inputs: &[PathBuf], emit: Emit) -> Result<()> {
 }
 
 /// Opens each input once, since link lines repeat libraries that need each other.
-pub(crate) fn open(inputs: &[PathBuf]) -> Result<Vec<Source>> {
-    output::distinct(inputs).map(|path| Source::open(path)).collect()
+pub(crate) fn open(inputs: &[PathBuf]) -> Result<Vec<RdcInput>> {
+    output::distinct(inputs).map(|path| RdcInput::open(path)).collect()
 }
 
 pub(crate) fn objects_of<'a>(
-    sources: &'a [Source],
+    sources: &'a [RdcInput],
     selection: &Selection,
     note: impl Fn(&str),
-) -> Result<Vec<Object<'a>>> {
+) -> Result<Vec<RdcObject<'a>>> {
     let mut objects = Vec::new();
     for source in sources {
         objects.extend(source.objects(selection)?);

@@ -7,7 +7,7 @@ use crate::error::{Within, bail};
 use crate::format::archive::Stamp;
 use crate::format::{Magic, bitcode, nv_fatbin};
 use crate::input::FileData;
-use crate::inventory::{FatBinary, Host, format_of};
+use crate::inventory::{FatBinary, HostFile, format_of};
 use crate::manifest::{self, Manifest};
 use crate::text::{raw, show, show_path};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// An input, open for as long as its objects are in use.
-pub(crate) enum Source {
+pub(crate) enum RdcInput {
     File(Input),
     Folder(Folder),
 }
@@ -42,7 +42,7 @@ struct OpenFile {
     contents: FileData,
 }
 
-pub(crate) struct Object<'a> {
+pub(crate) struct RdcObject<'a> {
     /// `file(member)`, for messages.
     pub label: String,
     /// What `groups` calls it.
@@ -73,7 +73,7 @@ pub(crate) struct DeviceModule<'a> {
     pub fatbin_entry: Option<&'a [u8]>,
 }
 
-impl Source {
+impl RdcInput {
     pub fn open(path: &Path) -> Result<Self> {
         if path.join(manifest::FILE_NAME).exists() {
             Folder::open(path).map(Self::Folder)
@@ -90,7 +90,7 @@ impl Source {
         }
     }
 
-    pub fn objects(&self, selection: &Selection) -> Result<Vec<Object<'_>>> {
+    pub fn objects(&self, selection: &Selection) -> Result<Vec<RdcObject<'_>>> {
         match self {
             Self::File(input) => {
                 parallel::try_map(&input.members()?, |member| from_member(member, selection))
@@ -141,7 +141,7 @@ impl OpenFile {
     }
 }
 
-impl<'a> Object<'a> {
+impl<'a> RdcObject<'a> {
     fn without_modules(member: &Member<'a>) -> Self {
         Self {
             label: member.to_string(),
@@ -160,11 +160,11 @@ impl<'a> Object<'a> {
     }
 }
 
-fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<'a>> {
+fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<RdcObject<'a>> {
     let inventory = Inventory::of(member)?;
     check_is_relocatable(member, &inventory)?;
 
-    let mut object = Object::without_modules(member);
+    let mut object = RdcObject::without_modules(member);
     if !is_selected(member, &inventory, selection)? {
         return Ok(object);
     }
@@ -183,7 +183,7 @@ fn from_member<'a>(member: &Member<'a>, selection: &Selection) -> Result<Object<
             object.modules.push(DeviceModule { image, data, fatbin_entry });
         }
     }
-    if let Host::Bitcode(bitcode) = inventory.host {
+    if let HostFile::Bitcode(bitcode) = inventory.host {
         object.host = bitcode;
     }
     Ok(object)
@@ -195,11 +195,11 @@ fn has_unlinked_image(fat_binary: &FatBinary<'_>) -> bool {
 
 fn check_is_relocatable(member: &Member<'_>, inventory: &Inventory<'_>) -> Result<()> {
     match &inventory.host {
-        Host::Elf(elf) if !elf.is_relocatable() => bail!(
+        HostFile::Elf(elf) if !elf.is_relocatable() => bail!(
             "{member}: it is a shared library or an executable, whose device code is linked \
              already; relink takes objects and archives"
         ),
-        Host::None if !inventory.fat_binaries.is_empty() => bail!(
+        HostFile::None if !inventory.fat_binaries.is_empty() => bail!(
             "{member}: it is device code with no host object; relink takes objects, archives and \
              the folders of `extract --host`"
         ),
@@ -235,13 +235,14 @@ fn is_selected(
     Ok(selected > 0)
 }
 
-fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Result<Object<'a>> {
+fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Result<RdcObject<'a>> {
     let host = &extracted.host;
     let member = Member {
         name: Some(extracted.name.as_bytes()),
         ..Member::whole(&host.path, &host.contents)
     };
-    let mut object = Object { label: show_path(&host.path), ..Object::without_modules(&member) };
+    let mut object =
+        RdcObject { label: show_path(&host.path), ..RdcObject::without_modules(&member) };
     if !selection.has_member(&member)
         || !extracted.modules.iter().all(|module| selection.has_image_for_any_target(&module.image))
     {
@@ -275,7 +276,7 @@ fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Res
 
 /// A linker would compile a module for the wrong GPU without a word.
 fn check_processor(image: &Image, module: &[u8]) -> Result<()> {
-    let found = Target::from_input(&bitcode::File::parse(module)?.outline()?.processor);
+    let found = Target::from_input(&bitcode::BitcodeFile::parse(module)?.outline()?.processor);
     if image.names_processor() && !["", image.target.processor()].contains(&found.processor()) {
         bail!(
             "it is compiled for {}, and the manifest says {}",

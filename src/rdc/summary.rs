@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::Kind;
 use crate::device_graph::Reason;
-use crate::device_link::{Piece, Plan};
+use crate::device_link::{Piece, PiecePlan};
 use crate::text::raw;
 
 /// The objects of one fat binary that [`relink`](crate::relink::relink) would make.
@@ -55,7 +55,12 @@ pub struct PlannedPiece {
 }
 
 impl PlannedPiece {
-    pub(crate) fn of<'f>(plan: &Plan<'f>, piece: &Piece<'f>, group: usize, target: String) -> Self {
+    pub(crate) fn of<'f>(
+        plan: &PiecePlan<'f>,
+        piece: &Piece<'f>,
+        group: usize,
+        target: String,
+    ) -> Self {
         let joins = piece.ties.iter().map(|tie| Join {
             symbol: raw(tie.symbol),
             reason: tie.reason,

@@ -2,15 +2,15 @@
 //! binaries, because its host code registers with one.
 
 use super::device::Device;
-use super::source::{DeviceModule, Object};
-use crate::format::bitcode::{LinkerSymbol, Module};
+use super::source::{DeviceModule, RdcObject};
+use crate::format::bitcode::{LinkerSymbol, ModuleFacts};
 use crate::format::container::Producer;
 use crate::naming::{EntryLayout, SHARED_ENTRY_SECTION};
 use crate::{Format, Kind, Target};
 
 /// What made the object, which decides how its host code finds the image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Driver {
+pub(crate) enum UnitDriver {
     /// Clang's old driver: each object registers itself with a fat binary that it names.
     Old,
     /// Clang's new driver: objects list entries, and the wrapper registers them.
@@ -24,7 +24,7 @@ pub(crate) enum Driver {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Flavour {
     pub kind: Kind,
-    pub driver: Driver,
+    pub driver: UnitDriver,
     /// For OpenMP, whose runtime's interface changes with nearly every release: the LLVM version.
     pub runtime_version: Option<u32>,
     /// For the new driver. None if no unit that could share an image with this one has entries.
@@ -36,7 +36,7 @@ pub(crate) struct Flavour {
 pub(crate) struct Unit<'o> {
     /// Its object's position among all.
     pub position: usize,
-    pub object: &'o Object<'o>,
+    pub object: &'o RdcObject<'o>,
     pub flavour: Flavour,
     /// The major version of the LLVM that made it; 0 if unknown.
     pub llvm_version: u32,
@@ -55,7 +55,7 @@ pub(crate) struct Unit<'o> {
 pub(crate) struct UnitModule<'o> {
     pub module: &'o DeviceModule<'o>,
     /// The parsed module, if it is bitcode.
-    pub bitcode: Option<Module<'o>>,
+    pub bitcode: Option<ModuleFacts<'o>>,
     /// The major version of the LLVM that wrote the module, if it is bitcode.
     pub producer_version: Option<u32>,
     /// The global symbols of the module, if it is an ELF file.
@@ -69,11 +69,11 @@ pub(crate) struct UnitPart<'f> {
     pub part: &'f UnitModule<'f>,
 }
 
-pub(crate) fn driver_of(module: &DeviceModule<'_>) -> Driver {
+pub(crate) fn driver_of(module: &DeviceModule<'_>) -> UnitDriver {
     match module.image.container.producer() {
-        Producer::NewDriver => Driver::New,
-        Producer::Nvcc => Driver::Nvcc,
-        Producer::OldDriver | Producer::Unknown => Driver::Old,
+        Producer::NewDriver => UnitDriver::New,
+        Producer::Nvcc => UnitDriver::Nvcc,
+        Producer::OldDriver | Producer::Unknown => UnitDriver::Old,
     }
 }
 
@@ -91,7 +91,7 @@ impl<'o> Unit<'o> {
         self.parts.iter().all(|part| part.bitcode.is_some())
     }
 
-    pub fn bitcode_modules(&self) -> impl Iterator<Item = &Module<'o>> {
+    pub fn bitcode_modules(&self) -> impl Iterator<Item = &ModuleFacts<'o>> {
         self.parts.iter().filter_map(|part| part.bitcode.as_ref())
     }
 
@@ -130,9 +130,9 @@ impl<'o> Unit<'o> {
     /// Returns the entry section that the unit shares with another language in the same object.
     pub fn shared_entry_section(&self) -> Option<&'static str> {
         let has_other_kind = self.object.modules.iter().any(|module| {
-            module.image.kind != self.flavour.kind && driver_of(module) == Driver::New
+            module.image.kind != self.flavour.kind && driver_of(module) == UnitDriver::New
         });
-        if has_other_kind && self.flavour.driver == Driver::New && self.uses_shared_section {
+        if has_other_kind && self.flavour.driver == UnitDriver::New && self.uses_shared_section {
             Some(SHARED_ENTRY_SECTION)
         } else {
             None
@@ -142,12 +142,12 @@ impl<'o> Unit<'o> {
     /// Says how the unit was compiled, such as `clang 16, old driver, code object version 4`.
     pub fn origin(&self) -> String {
         let compiler = match self.flavour.driver {
-            Driver::Old => format!("clang {}, old driver", self.llvm_version),
-            Driver::New => format!("{} {}, new driver", self.compiler, self.llvm_version),
-            Driver::Nvcc if self.llvm_version > 0 => {
+            UnitDriver::Old => format!("clang {}, old driver", self.llvm_version),
+            UnitDriver::New => format!("{} {}, new driver", self.compiler, self.llvm_version),
+            UnitDriver::Nvcc if self.llvm_version > 0 => {
                 format!("clang {}, old driver", self.llvm_version)
             }
-            Driver::Nvcc => "nvcc".to_owned(),
+            UnitDriver::Nvcc => "nvcc".to_owned(),
         };
         match self.flavour.code_object_version {
             Some(version) => format!("{compiler}, code object version {version}"),

@@ -1,8 +1,8 @@
 //! The groups that no wrapper could register.
 
 use super::group::Group;
-use super::source::Object;
-use super::unit::Driver;
+use super::source::RdcObject;
+use super::unit::UnitDriver;
 use super::{Emit, cuid};
 use crate::error::{Within, bail};
 use crate::format::elf::Elf;
@@ -14,7 +14,7 @@ use crate::{Kind, Result};
 const CPU_ENTRIES_BY_NAME_SINCE: u32 = 16;
 
 /// Refuses, before any time goes into linking, what could not be wrapped afterwards.
-pub(crate) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) -> Result<()> {
+pub(crate) fn check(objects: &[RdcObject<'_>], groups: &[Group<'_>], emit: Emit) -> Result<()> {
     check_one_host_machine(objects)?;
     for group in groups {
         if group.flavour().kind == Kind::Cuda {
@@ -22,7 +22,7 @@ pub(crate) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) ->
         }
     }
     for group in groups {
-        if group.flavour().driver == Driver::New {
+        if group.flavour().driver == UnitDriver::New {
             check_entry_order(group, emit)?;
             check_managed_variables(group)?;
         }
@@ -30,7 +30,7 @@ pub(crate) fn check(objects: &[Object<'_>], groups: &[Group<'_>], emit: Emit) ->
     Ok(())
 }
 
-fn check_one_host_machine(objects: &[Object<'_>]) -> Result<()> {
+fn check_one_host_machine(objects: &[RdcObject<'_>]) -> Result<()> {
     let mut first = None;
     for object in objects {
         if object.modules.is_empty() || object.has_bitcode_host() {

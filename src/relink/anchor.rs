@@ -6,15 +6,19 @@
 use super::session::Session;
 use crate::Result;
 use crate::device_link::Event;
-use crate::edit::{Plan, Step};
+use crate::edit::{EditPlan, Step};
 use crate::error::Within;
 use crate::format::Magic;
 use crate::format::binding::gcc_lto_symbols;
 use crate::format::elf::{Draft, Elf, Home, Symbol, abi};
-use crate::rdc::source::Object;
+use crate::rdc::source::RdcObject;
 
 /// The first loose object defines `anchor`, and refers to a hidden symbol in each of the others.
-pub(super) fn add(session: &Session<'_>, objects: &mut [Object<'_>], anchor: &str) -> Result<()> {
+pub(super) fn add(
+    session: &Session<'_>,
+    objects: &mut [RdcObject<'_>],
+    anchor: &str,
+) -> Result<()> {
     let mut loose = Vec::new();
     for object in objects.iter_mut().filter(|object| object.is_loose) {
         if is_machine_code(&object.host).within(|| &object.label)? {
@@ -29,7 +33,7 @@ pub(super) fn add(session: &Session<'_>, objects: &mut [Object<'_>], anchor: &st
     }
     let Some((first, others)) = loose.split_first_mut() else { return Ok(()) };
 
-    let mut references = Plan::default();
+    let mut references = EditPlan::default();
     for (position, object) in others.iter_mut().enumerate() {
         let name = format!("{anchor}.{position}");
         object.host = with_symbol(&object.host, &name, true).within(|| &object.label)?.into();

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::session::Session;
 use super::wrap::Wrapped;
-use crate::device_link::{Argument, Placement, Recipe};
-use crate::edit::{Edited, Plan, Step, archive_member};
+use crate::device_link::{JobPlacement, Recipe, RecipeArgument};
+use crate::edit::{EditPlan, Edited, Step, archive_member};
 use crate::error::{Within, bail};
-use crate::format::archive::{self, Dialect, Stamp};
+use crate::format::archive::{self, ArchiveDialect, Stamp};
 use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
 use crate::format::{Magic, bitcode};
 use crate::rdc::Emit;
 use crate::rdc::group::Group;
 use crate::rdc::lto_copies;
-use crate::rdc::source::Object;
+use crate::rdc::source::RdcObject;
 use crate::rdc::unit::Unit;
 use crate::toolchain::{self, LlvmTool, Tool};
 use crate::{Kind, Result};
@@ -24,7 +24,7 @@ const MERGE_PURPOSE: &str = "merging the objects";
 pub(super) fn assemble<'a>(
     session: &Session<'_>,
     emit: Emit,
-    objects: &'a [Object<'a>],
+    objects: &'a [RdcObject<'a>],
     units: &[Unit<'_>],
     wrapped: &'a Wrapped<'a>,
 ) -> Result<Rope<'a>> {
@@ -35,7 +35,7 @@ pub(super) fn assemble<'a>(
     merge(session, objects, wrapped, llvm_version).map(Rope::of)
 }
 
-fn write_archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Result<Rope<'a>> {
+fn write_archive<'a>(objects: &'a [RdcObject<'a>], wrapped: &'a Wrapped<'a>) -> Result<Rope<'a>> {
     let mut members = Vec::new();
     for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
         members.push(archive_member(object.member_name, object.stamp, edited));
@@ -44,53 +44,53 @@ fn write_archive<'a>(objects: &'a [Object<'a>], wrapped: &'a Wrapped<'a>) -> Res
         let data = Edited::unchanged(&wrapper.data)?;
         members.push(archive_member(wrapper.name.as_bytes(), Stamp::DETERMINISTIC, data));
     }
-    archive::write(Dialect::Gnu, members)
+    archive::write(ArchiveDialect::Gnu, members)
 }
 
 /// Merges all into one object with `ld -r`. `llvm_version` is that of the device links.
 fn merge<'a>(
     session: &Session<'_>,
-    objects: &'a [Object<'a>],
+    objects: &'a [RdcObject<'a>],
     wrapped: &'a Wrapped<'a>,
     llvm_version: u32,
 ) -> Result<Vec<u8>> {
     const OUTPUT: &str = "merged.o";
     let mut recipe = Recipe::new(MERGE_PURPOSE.to_owned(), OUTPUT);
-    let mut arguments = vec!["-r".into(), "-o".into(), Argument::file(OUTPUT)];
+    let mut arguments = vec!["-r".into(), "-o".into(), RecipeArgument::file(OUTPUT)];
     for (object, edited) in objects.iter().zip(wrapped.edited(objects)?) {
         let data = without_lto_copy(object, edited).within(|| &object.label)?;
         let file = recipe.add_rope(object.member_name, "o", &object.label, data);
-        arguments.push(Argument::file(&file));
+        arguments.push(RecipeArgument::file(&file));
     }
     for wrapper in &wrapped.wrappers {
         let file = recipe.add_file(wrapper.name.as_bytes(), "o", &wrapper.name, &wrapper.data);
-        arguments.push(Argument::file(&file));
+        arguments.push(RecipeArgument::file(&file));
     }
 
     recipe.add_step(find_linker(session, objects, llvm_version)?, arguments);
-    session.executor.run_one(Placement::Uncached, recipe)
+    session.executor.run_one(JobPlacement::Uncached, recipe)
 }
 
 /// A link with `-flto` would take the copy that one member has for the whole merged object. Members
 /// with device code have lost theirs already.
-fn without_lto_copy<'a>(object: &'a Object<'a>, edited: Edited<'a>) -> Result<Rope<'a>> {
+fn without_lto_copy<'a>(object: &'a RdcObject<'a>, edited: Edited<'a>) -> Result<Rope<'a>> {
     if !object.modules.is_empty() || Magic::of(&object.host) != Magic::Elf {
         return Ok(edited.data);
     }
     let elf = Elf::parse(&object.host)?;
-    let plan = Plan { steps: lto_copies::sections(&elf).map(Step::RemoveSection).collect() };
+    let plan = EditPlan { steps: lto_copies::sections(&elf).map(Step::RemoveSection).collect() };
     Ok(plan.apply(&elf)?.data)
 }
 
 /// Prefers lld, which links for every host machine.
 fn find_linker(
     session: &Session<'_>,
-    objects: &[Object<'_>],
+    objects: &[RdcObject<'_>],
     llvm_version: u32,
 ) -> Result<Arc<Tool>> {
     // lld compiles the members that are plain bitcode, so it must be new enough for them too.
     let producers = objects.iter().filter_map(|object| {
-        Some((bitcode::File::parse(&object.host).ok()?.producer_version()?, &*object.label))
+        Some((bitcode::BitcodeFile::parse(&object.host).ok()?.producer_version()?, &*object.label))
     });
     let (version, needed_for) = producers
         .chain([(llvm_version, MERGE_PURPOSE)])
@@ -109,7 +109,7 @@ fn find_linker(
 }
 
 /// A fat binary that goes out alone must serve the host objects as they are.
-pub(super) fn check_lone_fat_binary(objects: &[Object<'_>], groups: &[Group<'_>]) -> Result<()> {
+pub(super) fn check_lone_fat_binary(objects: &[RdcObject<'_>], groups: &[Group<'_>]) -> Result<()> {
     if let Some(object) = objects.iter().find(|object| !object.changed_ids.is_empty()) {
         bail!(
             "{}: an earlier object has the same compilation id, which only an output with host \

@@ -10,7 +10,7 @@ use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::input::FileData;
 use crate::output::Staged;
-use crate::rdc::source::Source;
+use crate::rdc::source::RdcInput;
 use crate::text::show_path;
 use crate::{Result, check, output};
 
@@ -35,13 +35,13 @@ pub(super) fn check_paths(destination: &Path, options: &Options) -> Result<()> {
 pub(super) fn verify_and_commit(
     session: &Session<'_>,
     inputs: &[PathBuf],
-    sources: &[Source],
+    sources: &[RdcInput],
     destination: &Path,
     contents: &Rope<'_>,
 ) -> Result<()> {
     let mut staged = Vec::new();
     if let Some(path) = &session.options.depfile {
-        let files = sources.iter().flat_map(Source::files).cloned();
+        let files = sources.iter().flat_map(RdcInput::files).cloned();
         let rule = depfile::rule(destination, files.chain(session.executor.outside_files()))?;
         staged.push(Staged::write(path, &Rope::of(rule), None)?);
     }

@@ -7,14 +7,14 @@ use super::link;
 use super::report::{JobSummary, PieceSummary, Summary};
 use super::session::Session;
 use crate::Result;
-use crate::device_link::{self, Event, Fallback, Image, Link};
+use crate::device_link::{self, DeviceLinkOutput, Event, Fallback, ImageLink};
 use crate::rdc::group::Group;
 use crate::text::{show, show_path};
 
 pub(super) struct LinkPlan<'f> {
     groups: &'f [Group<'f>],
     /// One for each image of each group, in their order.
-    links: Vec<Link<'f>>,
+    links: Vec<ImageLink<'f>>,
 }
 
 /// The images of each group, in the order of its targets.
@@ -78,7 +78,7 @@ impl<'f> LinkPlan<'f> {
 }
 
 impl Summary {
-    fn add(&mut self, group: usize, target: &str, image: &Image) {
+    fn add(&mut self, group: usize, target: &str, image: &DeviceLinkOutput) {
         let cached = image.is_cached();
         if cached {
             self.cache_hits += 1;

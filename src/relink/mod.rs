@@ -23,14 +23,14 @@ use self::link_plan::{Images, LinkPlan};
 pub use self::options::{Options, Split};
 pub use self::report::{JobSummary, PieceSummary, Summary};
 use self::session::Session;
-use self::wrap::{Linked, RunId};
+use self::wrap::{LinkedGroup, RunId};
 use crate::Result;
 pub use crate::device_graph::Reason;
 use crate::device_link::{self, Cutting, timed};
 pub use crate::device_link::{Event, FunctionPieces, join_jobserver};
 use crate::format::bytes::Rope;
 use crate::rdc::group::{Group, Splitting, groups_of};
-use crate::rdc::source::Object;
+use crate::rdc::source::RdcObject;
 pub use crate::rdc::{Emit, GroupSummary, Join, PlannedPiece};
 use crate::rdc::{lto_copies, objects_of, open, read_units, wrappable};
 use crate::text::show_path;
@@ -118,7 +118,7 @@ pub fn relink(
 }
 
 /// Refuses host code that a relink would break, and makes the rest ready to be edited.
-fn prepare_hosts(session: &Session<'_>, objects: &mut [Object<'_>], emit: Emit) -> Result<()> {
+fn prepare_hosts(session: &Session<'_>, objects: &mut [RdcObject<'_>], emit: Emit) -> Result<()> {
     lto_copies::check(&|warning| session.notify(Event::Warning(warning)), objects, emit)?;
     if emit == Emit::FatBinary || session.options.dry_run {
         return Ok(());
@@ -160,7 +160,7 @@ fn pack_fat_binaries<'g>(
     run: &RunId,
     groups: &'g [Group<'g>],
     images: Images,
-) -> Result<Vec<Linked<'g>>> {
+) -> Result<Vec<LinkedGroup<'g>>> {
     let pairs = groups.iter().zip(images);
-    pairs.map(|(group, images)| Linked::new(session, run, group, images)).collect()
+    pairs.map(|(group, images)| LinkedGroup::new(session, run, group, images)).collect()
 }

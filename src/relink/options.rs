@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::device_link::FunctionPieces;
-use crate::device_link::{DEFAULT_PIECE_SIZE, Settings, is_partitions_option};
+use crate::device_link::{DEFAULT_PIECE_SIZE, ExecutorSettings, is_partitions_option};
 use crate::rdc::Emit;
 use crate::{Compress, Selection};
 
@@ -95,8 +95,8 @@ impl Default for Options {
 
 impl Options {
     /// How to run the device links of a build in `build_folder`.
-    pub(crate) fn settings(&self, build_folder: &Path) -> Settings {
-        Settings {
+    pub(crate) fn settings(&self, build_folder: &Path) -> ExecutorSettings {
+        ExecutorSettings {
             jobs: self.jobs,
             max_memory: self.max_memory,
             launcher: self.launcher.clone(),

@@ -10,7 +10,7 @@ use crate::device_link::{self, Event};
 use crate::error::bail;
 use crate::format::open_ends::OpenEnd;
 use crate::rdc::group::{Group, UndefinedUse};
-use crate::rdc::source::Source;
+use crate::rdc::source::RdcInput;
 use crate::rdc::unit::Unit;
 use crate::text::listed_up_to;
 use crate::text::{count, demangle, show};
@@ -46,13 +46,13 @@ fn unwritten_ptx(session: &Session<'_>) {
 
 /// Returns whether any input has device code that cannot be read, and so passes through unlinked.
 pub(super) fn unsupported_code(
-    sources: &[Source],
+    sources: &[RdcInput],
     options: &Options,
     notify: &dyn Fn(Event<'_>),
 ) -> bool {
     let files = sources.iter().filter_map(|source| match source {
-        Source::File(input) => Some(input),
-        Source::Folder(_) => None,
+        RdcInput::File(input) => Some(input),
+        RdcInput::Folder(_) => None,
     });
     let unsupported = Unsupported::find(files, &options.selection);
     for warning in Unsupported::warnings(&unsupported) {

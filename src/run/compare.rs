@@ -5,19 +5,19 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::outcome::{LinkStats, Linked};
+use super::outcome::{FinishedLink, LinkStats};
 use crate::error::bail;
 use crate::format::device_elf;
 use crate::format::elf::{Elf, abi};
 use crate::format::kernels::DESCRIPTOR_SUFFIX;
-use crate::format::kernels::{self, Kernel};
+use crate::format::kernels::{self, KernelRecord};
 use crate::naming::HOST_REFERENCES;
 use crate::text::{demangle, show_path};
 use crate::{Format, Input, Inventory, Result};
 
 /// One device link that was done both ways.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Comparison {
+pub struct LinkComparison {
     /// The link's output and its GPU.
     pub title: String,
     /// How many kernels the linker's own code object has.
@@ -54,12 +54,12 @@ pub struct Increase {
     pub in_pieces: u64,
 }
 
-impl Comparison {
+impl LinkComparison {
     /// Reads the output that the real linker has written in the place of that of `linked`.
-    pub(super) fn new(linked: &Linked, linker_seconds: f64) -> Result<Self> {
+    pub(super) fn new(linked: &FinishedLink, linker_seconds: f64) -> Result<Self> {
         let linker_image = &code_object_in(&linked.output, &linked.image)?;
         let pieces_image = &linked.image;
-        let by_name = |image: &[u8]| -> Result<BTreeMap<Vec<u8>, Kernel>> {
+        let by_name = |image: &[u8]| -> Result<BTreeMap<Vec<u8>, KernelRecord>> {
             Ok(kernels::read(image)?.into_iter().map(|it| (it.name.clone(), it)).collect())
         };
         let linker_kernels = by_name(linker_image)?;
@@ -117,9 +117,9 @@ fn code_object_in(path: &Path, other: &[u8]) -> Result<Vec<u8>> {
     bail!("{} has no such code object", show_path(path))
 }
 
-type Needs = [(&'static str, u64); 6];
+type NamedAmounts = [(&'static str, u64); 6];
 
-fn needs(kernel: &Kernel, is_in_generic_mode: bool) -> Needs {
+fn needs(kernel: &KernelRecord, is_in_generic_mode: bool) -> NamedAmounts {
     [
         ("generic mode", is_in_generic_mode.into()),
         ("VGPRs", kernel.registers),
@@ -130,7 +130,7 @@ fn needs(kernel: &Kernel, is_in_generic_mode: bool) -> Needs {
     ]
 }
 
-fn increases(by_linker: Needs, in_pieces: Needs) -> Vec<Increase> {
+fn increases(by_linker: NamedAmounts, in_pieces: NamedAmounts) -> Vec<Increase> {
     let mut increases = Vec::new();
     for ((resource, by_linker), (_, in_pieces)) in by_linker.into_iter().zip(in_pieces) {
         if in_pieces > by_linker {

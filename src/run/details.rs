@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::device_link::{Image, Plan};
+use crate::device_link::{DeviceLinkOutput, PiecePlan};
 use crate::format::device_elf;
 use crate::format::elf::Elf;
 use crate::rdc::PlannedPiece;
@@ -20,7 +20,7 @@ pub struct LinkDetails {
 }
 
 impl LinkDetails {
-    pub(super) fn of(plan: &Plan<'_>, image: &Image, output: &Path) -> Self {
+    pub(super) fn of(plan: &PiecePlan<'_>, image: &DeviceLinkOutput, output: &Path) -> Self {
         let target =
             Elf::parse(&image.data).map(|elf| device_elf::target(&elf)).unwrap_or_default();
         let outcomes = image.pieces.iter().map(|outcome| (outcome, &plan.pieces[outcome.planned]));

@@ -6,10 +6,12 @@ use std::time::Instant;
 use super::details::LinkDetails;
 use super::link_line::LinkLine;
 use super::modules::{self, LinkedModule};
-use super::outcome::{Decline, LinkOutcome, LinkStats, Linked};
+use super::outcome::{Decline, FinishedLink, LinkOutcome, LinkStats};
 use super::settings::RunSettings;
-use crate::device_link::{self, Event, Executor, Fallback, Image, Link, LinkFailure, Plan};
-use crate::device_link::{Cutting, Request, WholeLink, timed};
+use crate::device_link::{
+    self, DeviceLinkOutput, Event, Executor, Fallback, ImageLink, LinkFailure, PiecePlan,
+};
+use crate::device_link::{Cutting, LinkRequest, WholeLink, timed};
 use crate::error::error;
 use crate::text::show_path;
 use crate::toolchain::Tool;
@@ -34,7 +36,7 @@ pub(super) struct PieceLinker<'l> {
 
 impl PieceLinker<'_> {
     /// Makes the image, and writes nothing.
-    pub fn link(&self, line: &LinkLine) -> Result<Linked, LinkOutcome> {
+    pub fn link(&self, line: &LinkLine) -> Result<FinishedLink, LinkOutcome> {
         let Self { settings, notify, .. } = *self;
         let inputs = modules::open(line)?;
         let modules =
@@ -43,7 +45,7 @@ impl PieceLinker<'_> {
         let facts = Vec::from_iter(modules.iter().map(|module| &module.facts));
         let cutting =
             Cutting { piece_size: settings.piece_size, function_pieces: settings.function_pieces };
-        let plan = timed(notify, "plan pieces", || Plan::new(&facts, Some(cutting)));
+        let plan = timed(notify, "plan pieces", || PiecePlan::new(&facts, Some(cutting)));
         check_plan(line, &modules, &plan, settings.piece_size)?;
         if !self.can_link_whole && !plan.is_sliced() {
             return Err(Decline::Uncuttable.into());
@@ -61,16 +63,22 @@ impl PieceLinker<'_> {
             seconds: self.start.elapsed().as_secs_f64(),
         };
         let details = LinkDetails::of(&plan, &image, &line.output);
-        Ok(Linked { stats, details, image: image.data, output: line.output.clone(), status: None })
+        Ok(FinishedLink {
+            stats,
+            details,
+            image: image.data,
+            output: line.output.clone(),
+            status: None,
+        })
     }
 
     fn make_image(
         &self,
         line: &LinkLine,
         modules: &[LinkedModule<'_>],
-        plan: &Plan<'_>,
-    ) -> Result<Image, LinkFailure> {
-        let modules = modules.iter().map(|module| device_link::Module {
+        plan: &PiecePlan<'_>,
+    ) -> Result<DeviceLinkOutput, LinkFailure> {
+        let modules = modules.iter().map(|module| device_link::InputModule {
             // Clang's temporary files have random names, which must not get into the cache key.
             stem: b"module",
             extension: "bc",
@@ -79,7 +87,7 @@ impl PieceLinker<'_> {
             is_thin: module.facts.is_thin,
             has_debug_info: module.facts.has_debug_info,
         });
-        let request = Request {
+        let request = LinkRequest {
             subject: show_path(line.output.file_name().unwrap_or_default()),
             lld: self.lld.clone(),
             options: line.options.clone(),
@@ -94,7 +102,7 @@ impl PieceLinker<'_> {
             is_suspect: false,
             explain: Box::new(|error| error),
         };
-        let link = Link::as_planned(whole, request, plan);
+        let link = ImageLink::as_planned(whole, request, plan);
         let executor = Executor::new(self.settings.for_executor(), self.notify)?;
         let image = device_link::link_all(&executor, &[link], Fallback::None)?.pop();
         Ok(image.ok_or_else(|| error!("no image was made"))?)
@@ -104,7 +112,7 @@ impl PieceLinker<'_> {
 fn check_plan(
     line: &LinkLine,
     modules: &[LinkedModule<'_>],
-    plan: &Plan<'_>,
+    plan: &PiecePlan<'_>,
     piece_size: u64,
 ) -> Result<(), Decline> {
     if plan.has_duplicates() {

@@ -17,13 +17,13 @@ const EMULATION: &str = "elf64_amdgpu";
 #[derive(Debug, PartialEq)]
 pub(super) struct LinkLine {
     pub output: PathBuf,
-    pub inputs: Vec<InputFile>,
+    pub inputs: Vec<LinkLineFile>,
     /// All other options, which a link in pieces can serve.
     pub options: Vec<OsString>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct InputFile {
+pub(super) struct LinkLineFile {
     pub path: PathBuf,
     /// If it is an archive, all its members are linked, and not only those that are needed.
     pub is_whole: bool,
@@ -53,7 +53,7 @@ fn is_for_amd_gpu(path: &Path) -> Option<bool> {
     match Magic::of(data) {
         Magic::Elf => Some(Elf::parse(data).ok()?.header.e_machine == abi::EM_AMDGPU),
         Magic::Bitcode => {
-            Some(bitcode::File::parse(data).ok()?.outline().ok()?.triple.starts_with("amdg"))
+            Some(bitcode::BitcodeFile::parse(data).ok()?.outline().ok()?.triple.starts_with("amdg"))
         }
         _ => None,
     }
@@ -103,7 +103,7 @@ impl LinkLine {
         }
         let file = |(name, is_library, is_whole): (&OsStr, bool, bool)| {
             let path = if is_library { library_search::find(name, &folders)? } else { name.into() };
-            Some(InputFile { path, is_whole })
+            Some(LinkLineFile { path, is_whole })
         };
         let inputs =
             inputs.into_iter().map(file).collect::<Option<_>>().ok_or(Decline::AbsentLibrary)?;

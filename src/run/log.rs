@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::compare::Comparison;
+use super::compare::LinkComparison;
 use super::outcome::{Decline, LinkStats};
 use crate::toolchain::folders_in;
 
@@ -19,7 +19,7 @@ pub enum LogEntry {
     /// fatsaw did the device link.
     Linked(LinkStats),
     /// The device link was done both ways.
-    Compared(Comparison),
+    Compared(LinkComparison),
     /// The real linker did the device link.
     Declined(Decline),
     /// The real linker did the device link, after the pieces had failed.
@@ -34,11 +34,11 @@ pub enum LogEntry {
 
 /// The sum of all links of a run.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct RunReport {
     /// The device links that fatsaw did.
     pub linked: Vec<LinkStats>,
     /// The device links that were done both ways.
-    pub compared: Vec<Comparison>,
+    pub compared: Vec<LinkComparison>,
     /// How many device links passed through for each reason.
     pub declined: BTreeMap<Decline, usize>,
     /// How many device links passed through after their pieces had failed.
@@ -66,7 +66,7 @@ impl LogEntry {
     }
 }
 
-impl Report {
+impl RunReport {
     pub(super) fn read(log: &Path) -> Self {
         let mut report = Self::default();
         let lines = std::fs::read_to_string(log).unwrap_or_default();

@@ -28,12 +28,12 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 pub use self::bundler::BundlerOutcome;
-pub use self::compare::Comparison;
+pub use self::compare::LinkComparison;
 pub use self::details::LinkDetails;
 pub use self::folder::install;
 use self::folder::{TOOL_NAMES, stable_folder};
-pub use self::log::{LogEntry, Report};
-pub use self::outcome::{Decline, LinkOutcome, LinkStats, Linked};
+pub use self::log::{LogEntry, RunReport};
+pub use self::outcome::{Decline, FinishedLink, LinkOutcome, LinkStats};
 pub use self::settings::RunSettings;
 pub use self::stand_in::{Invocation, StandIn};
 use crate::Result;
@@ -53,7 +53,7 @@ const STATUS_NOT_FOUND: u8 = 127;
 
 /// Reads `words` as each stand-in reads its command line, for the fuzz targets.
 pub(crate) fn parse_as_each_tool(words: &[OsString]) {
-    let _ = (link_line::LinkLine::parse(words), bundler::Call::parse(words));
+    let _ = (link_line::LinkLine::parse(words), bundler::BundlerCall::parse(words));
     let line = wrapper::WrapperLine::parse(words);
     let _ = (line.lld_options(), line.merging_arguments());
 }
@@ -61,7 +61,7 @@ pub(crate) fn parse_as_each_tool(words: &[OsString]) {
 /// How the command of a [`run`] ended.
 pub enum Ending {
     /// It ran.
-    Finished(ExitStatus, Report),
+    Finished(ExitStatus, RunReport),
     /// It could not be started: the exit status for that, and the cause.
     NotStarted(u8, crate::Error),
 }
@@ -99,7 +99,7 @@ pub fn run(
     variables.push((log::LOGS, prepended(&log, log::LOGS)?));
     variables.push((BUILD, build_name().into()));
     Ok(match Command::new(program).with(arguments).run_in_foreground(&variables) {
-        Ok(status) => Ending::Finished(status, Report::read(&log)),
+        Ok(status) => Ending::Finished(status, RunReport::read(&log)),
         Err(error) => {
             let is_absent = error.kind() == ErrorKind::NotFound;
             let status = if is_absent { STATUS_NOT_FOUND } else { STATUS_NOT_EXECUTABLE };

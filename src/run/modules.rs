@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::library_calls::may_be_library_call;
 use super::link_line::LinkLine;
 use super::outcome::Decline;
-use crate::device_graph::archive_members::{self, Candidate};
+use crate::device_graph::archive_members::{self, LinkCandidate};
 use crate::error::error;
 use crate::format::{Magic, bitcode};
 use crate::input::FileData;
@@ -16,7 +16,7 @@ use crate::{Input, Member, parallel};
 pub(super) struct LinkedModule<'a> {
     pub label: String,
     pub data: &'a [u8],
-    pub facts: bitcode::Module<'a>,
+    pub facts: bitcode::ModuleFacts<'a>,
 }
 
 pub(super) fn open(line: &LinkLine) -> Result<Vec<Input>, Decline> {
@@ -56,7 +56,7 @@ pub(super) fn modules_of<'a>(
     }
 
     let candidates = parallel::try_map(&members, |&(member, is_lazy)| {
-        Ok(Candidate::new(is_lazy, whole_file(member.data)?.linker_symbols()?))
+        Ok(LinkCandidate::new(is_lazy, whole_file(member.data)?.linker_symbols()?))
     });
     let taken = archive_members::taken(&candidates.map_err(|_| Decline::UnreadableInput)?);
     if taken.passed_over.iter().any(|name| may_be_library_call(name, lld)) {
@@ -73,7 +73,7 @@ pub(super) fn modules_of<'a>(
     Ok(modules)
 }
 
-fn whole_file(data: &[u8]) -> crate::Result<bitcode::File<'_>> {
+fn whole_file(data: &[u8]) -> crate::Result<bitcode::BitcodeFile<'_>> {
     let [file] =
         <[_; 1]>::try_from(bitcode::split(data)?).map_err(|_| error!("several modules"))?;
     Ok(file)
@@ -88,7 +88,7 @@ fn check_agreement(modules: &[LinkedModule<'_>]) -> Result<(), Decline> {
     // Device libraries name no processor, and they and flang's code state no version.
     let triples = all().filter(|it| !it.processor.is_empty()).map(|it| &it.triple);
     if !triples.into_iter().all_equal()
-        || !all().filter_map(bitcode::Module::code_object_version).all_equal()
+        || !all().filter_map(bitcode::ModuleFacts::code_object_version).all_equal()
         || !all().all(|module| module.triple.starts_with("amdg"))
     {
         return Err(Decline::MixedTargets);

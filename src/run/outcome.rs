@@ -13,7 +13,7 @@ use crate::device_link::Refusal;
 /// What a stand-in has done about a device link.
 pub enum LinkOutcome {
     /// The output is written.
-    Linked(Box<Linked>),
+    Linked(Box<FinishedLink>),
     /// The real linker has to run. This is expected, so the summary only counts it.
     Declined(Decline),
     /// The real linker has to run, and the user always sees this cause.
@@ -23,7 +23,7 @@ pub enum LinkOutcome {
 }
 
 /// A link that fatsaw has done.
-pub struct Linked {
+pub struct FinishedLink {
     /// What the summary counts.
     pub stats: LinkStats,
     /// What `--timings` shows.

@@ -22,7 +22,7 @@ use crate::toolchain::{Command, children, folders_in, is_program};
 const DRIVERS: [&[u8]; 4] = [b"clang", b"amdclang", b"flang", b"amdflang"];
 
 /// The compiler that started this process.
-struct Driver {
+struct CallingCompiler {
     program: PathBuf,
     /// The name or path that it was started by.
     started_as: OsString,
@@ -32,7 +32,7 @@ struct Driver {
 pub(super) fn find(name: &OsStr) -> Result<PathBuf> {
     let own_folders = without_stand_ins(SEARCH_PATH);
     first_in(&own_folders, name)
-        .or_else(|| Driver::parent()?.linker(name, &own_folders))
+        .or_else(|| CallingCompiler::parent()?.linker(name, &own_folders))
         .or_else(|| first_in(&without_stand_ins("PATH"), name))
         .or_else(|| newest_with_suffix(name))
         .ok_or_else(|| {
@@ -72,7 +72,7 @@ fn first_in(folders: &[PathBuf], name: &OsStr) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(name)).find(|path| is_program(path))
 }
 
-impl Driver {
+impl CallingCompiler {
     fn parent() -> Option<Self> {
         let process = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
         let program = process.join("exe").read_link().ok()?;

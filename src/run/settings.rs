@@ -29,8 +29,8 @@ pub struct RunSettings {
 }
 
 impl RunSettings {
-    pub(super) fn for_executor(&self) -> device_link::Settings {
-        device_link::Settings {
+    pub(super) fn for_executor(&self) -> device_link::ExecutorSettings {
+        device_link::ExecutorSettings {
             jobs: self.jobs,
             max_memory: self.max_memory,
             launcher: self.launcher.clone(),

@@ -7,10 +7,10 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::compare::Comparison;
+use super::compare::LinkComparison;
 use super::in_pieces::{Notify, PieceLinker};
 use super::link_line::{self, LinkLine};
-use super::outcome::{LinkOutcome, Linked};
+use super::outcome::{FinishedLink, LinkOutcome};
 use super::settings::RunSettings;
 use super::{bundler, log, real_tool, wrapper};
 use crate::error::{Within, error};
@@ -91,7 +91,7 @@ impl Invocation {
         words: &[OsString],
         settings: &RunSettings,
         notify: Notify<'_>,
-    ) -> std::result::Result<Linked, LinkOutcome> {
+    ) -> std::result::Result<FinishedLink, LinkOutcome> {
         let start = Instant::now();
         let line = LinkLine::parse(words)?;
         let lld = probe_lld(&self.tool)?;
@@ -105,13 +105,13 @@ impl Invocation {
     /// is no comparison if that fails.
     pub fn link_again_and_compare(
         &self,
-        linked: &Linked,
-    ) -> Result<(ExitStatus, Option<Result<Comparison>>)> {
+        linked: &FinishedLink,
+    ) -> Result<(ExitStatus, Option<Result<LinkComparison>>)> {
         let _ = std::fs::remove_file(&linked.output);
         let start = Instant::now();
         let status = self.run_uncounted(self.command())?;
         let seconds = start.elapsed().as_secs_f64();
-        Ok((status, status.success().then(|| Comparison::new(linked, seconds))))
+        Ok((status, status.success().then(|| LinkComparison::new(linked, seconds))))
     }
 
     pub(super) fn run_uncounted(&self, command: Command) -> Result<ExitStatus> {
@@ -126,7 +126,7 @@ pub(super) fn probe_lld(path: &Path) -> Result<Arc<Tool>> {
 
 /// A bug in fatsaw must not fail a link that the real linker can do.
 fn surviving_panic(
-    link: impl FnOnce() -> Option<std::result::Result<Linked, LinkOutcome>>,
+    link: impl FnOnce() -> Option<std::result::Result<FinishedLink, LinkOutcome>>,
 ) -> Option<LinkOutcome> {
     match catch_unwind(AssertUnwindSafe(link)) {
         Ok(result) => result.map(|it| {

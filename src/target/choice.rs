@@ -17,7 +17,7 @@ pub(crate) struct Offer<'a> {
 
 /// What one GPU takes from one fat binary.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Choice {
+pub(crate) struct ImageChoice {
     pub gpu: Target,
     /// A position among the offers; None if the GPU can run none of them.
     pub image: Option<usize>,
@@ -25,7 +25,7 @@ pub(crate) struct Choice {
 
 /// Of the images that a GPU can run, it takes the one with the greatest rank.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
+struct ImageRank {
     is_machine_code: bool,
     /// NVIDIA's compute capability. For AMD, 1 is the GPU's own code and 0 is generic code.
     closeness: u32,
@@ -38,9 +38,9 @@ impl Target {
     ///
     /// A plain `gfx90a` stands for that GPU in every mode. So there is one choice for each setting
     /// of the features that `self` leaves open and that the images depend on.
-    pub(crate) fn choose(&self, offers: &[Offer<'_>]) -> Vec<Choice> {
+    pub(crate) fn choose(&self, offers: &[Offer<'_>]) -> Vec<ImageChoice> {
         let gpus = self.modes_that_matter(offers).into_iter();
-        gpus.map(|gpu| Choice { image: gpu.best(offers, Fit::Certain), gpu }).collect()
+        gpus.map(|gpu| ImageChoice { image: gpu.best(offers, Fit::Certain), gpu }).collect()
     }
 
     /// The image that only newer releases of CUDA load on the GPU `self`, if they prefer it to that
@@ -83,7 +83,7 @@ impl Target {
     }
 
     /// Returns None if this processor cannot run `offer`, whatever the features.
-    fn rank(&self, offer: &Offer<'_>, least_fit: Fit) -> Option<Rank> {
+    fn rank(&self, offer: &Offer<'_>, least_fit: Fit) -> Option<ImageRank> {
         let gpu = self.processor();
         let code = offer.target.processor();
         if !self.accepts_form_of(offer) {
@@ -94,7 +94,7 @@ impl Target {
             if gpu.fit(code, offer.is_portable) < least_fit {
                 return None;
             }
-            return Some(Rank {
+            return Some(ImageRank {
                 is_machine_code: !offer.is_portable,
                 closeness: gpu.closeness(code),
                 specificity: code.scope as usize,
@@ -105,11 +105,11 @@ impl Target {
         let generic = amd::Processor::named(gpu).and_then(|processor| processor.generic);
         let is_spirv = code == "amdgcnspirv" || offer.triple.starts_with("spirv64-amd");
         if code == gpu || offer.triple == gpu {
-            Some(Rank { is_machine_code: true, closeness: 1, specificity })
+            Some(ImageRank { is_machine_code: true, closeness: 1, specificity })
         } else if generic == Some(code) {
-            Some(Rank { is_machine_code: true, closeness: 0, specificity })
+            Some(ImageRank { is_machine_code: true, closeness: 0, specificity })
         } else if is_spirv && gpu.starts_with("gfx") {
-            Some(Rank::default())
+            Some(ImageRank::default())
         } else {
             None
         }

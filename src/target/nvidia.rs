@@ -6,7 +6,7 @@
 use super::Target;
 
 /// A release of CUDA, as its major and minor version.
-type Release = (u32, u32);
+type ToolkitRelease = (u32, u32);
 
 pub(super) struct Gpu {
     /// Ten times the compute capability, as in `sm_90`.
@@ -14,14 +14,14 @@ pub(super) struct Gpu {
     /// The guide promises no binary compatibility between a Tegra GPU and any other.
     is_tegra: bool,
     /// The first release whose nvcc compiles for it, and the first that no longer does.
-    releases: std::ops::Range<Release>,
+    releases: std::ops::Range<ToolkitRelease>,
 }
 
 /// CUDA 13 renamed Thor from `sm_101` to `sm_110`. It still takes code with the old name.
 const THOR_IN_CUDA_12: u32 = 101;
 const THOR: u32 = 110;
 
-const STILL_SUPPORTED: Release = (u32::MAX, 0);
+const STILL_SUPPORTED: ToolkitRelease = (u32::MAX, 0);
 
 pub(super) const GPUS: &[Gpu] = &[
     desktop(35, (5, 0)..(12, 0)),
@@ -51,11 +51,11 @@ pub(super) const GPUS: &[Gpu] = &[
     desktop(121, (12, 9)..STILL_SUPPORTED),
 ];
 
-const fn desktop(capability: u32, releases: std::ops::Range<Release>) -> Gpu {
+const fn desktop(capability: u32, releases: std::ops::Range<ToolkitRelease>) -> Gpu {
     Gpu { capability, is_tegra: false, releases }
 }
 
-const fn tegra(capability: u32, releases: std::ops::Range<Release>) -> Gpu {
+const fn tegra(capability: u32, releases: std::ops::Range<ToolkitRelease>) -> Gpu {
     Gpu { capability, is_tegra: true, releases }
 }
 
@@ -70,7 +70,7 @@ fn target_of(capability: u32) -> Target {
 }
 
 /// What nvcc compiles for without `-arch`, if that is known.
-pub(crate) fn default_target((major, _): Release) -> Option<Target> {
+pub(crate) fn default_target((major, _): ToolkitRelease) -> Option<Target> {
     match major {
         11 | 12 => Some(target_of(52)),
         13 => Some(target_of(75)),
@@ -80,7 +80,7 @@ pub(crate) fn default_target((major, _): Release) -> Option<Target> {
 
 /// The first GPU of each generation, which both `-arch=all` and `-arch=all-major` include. It is
 /// empty for a release that was not compared with the table.
-pub(crate) fn major_targets(release: Release) -> Vec<Target> {
+pub(crate) fn major_targets(release: ToolkitRelease) -> Vec<Target> {
     if !matches!(release, (12 | 13, _)) {
         return Vec::new();
     }
@@ -93,12 +93,12 @@ pub(crate) fn major_targets(release: Release) -> Vec<Target> {
 #[derive(Clone, Copy)]
 pub(super) struct Architecture {
     pub capability: u32,
-    pub scope: Scope,
+    pub scope: ArchitectureScope,
 }
 
 /// The GPUs that code is for, from the most to the fewest.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(super) enum ArchitectureScope {
     Baseline,
     /// The suffix `f`.
     Family,
@@ -118,9 +118,9 @@ impl Architecture {
     pub fn parse(name: &str) -> Option<Self> {
         let rest = name.strip_prefix("sm_").or_else(|| name.strip_prefix("compute_"))?;
         let (digits, scope) = match (rest.strip_suffix('a'), rest.strip_suffix('f')) {
-            (Some(digits), _) => (digits, Scope::OneGpu),
-            (_, Some(digits)) => (digits, Scope::Family),
-            _ => (rest, Scope::Baseline),
+            (Some(digits), _) => (digits, ArchitectureScope::OneGpu),
+            (_, Some(digits)) => (digits, ArchitectureScope::Family),
+            _ => (rest, ArchitectureScope::Baseline),
         };
         Some(Self { capability: digits.parse().ok()?, scope })
     }
@@ -135,10 +135,10 @@ impl Architecture {
         if (built_for, gpu) == (THOR, THOR_IN_CUDA_12) {
             return Fit::InNewerCuda;
         }
-        if built_for > gpu || code.scope == Scope::OneGpu {
+        if built_for > gpu || code.scope == ArchitectureScope::OneGpu {
             return Fit::Never;
         }
-        if is_portable && code.scope == Scope::Baseline {
+        if is_portable && code.scope == ArchitectureScope::Baseline {
             return Fit::Certain;
         }
 
@@ -162,7 +162,7 @@ impl Architecture {
 
     /// Code for one GPU or family may use all that the GPU has, which is at most 228 KiB.
     pub fn static_shared_kib(self) -> u64 {
-        if self.scope == Scope::Baseline { 48 } else { 228 }
+        if self.scope == ArchitectureScope::Baseline { 48 } else { 228 }
     }
 
     fn is_tegra(self) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fatsaw::diff::{
-    Amount, Change, FileChange, KernelChange, KernelChangeKind, KernelState, Report, Side,
-    TargetChange,
+    Amount, Change, FileChange, KernelChange, KernelChangeKind, KernelState, ReleaseSummary,
+    Report, TargetChange,
 };
 use fatsaw::text::{count, demangle};
 
@@ -175,7 +175,7 @@ fn caveats(report: &Report) -> Vec<String> {
         ));
     }
 
-    let sides: [(&str, &Side); 2] = [("old", &report.old), ("new", &report.new)];
+    let sides: [(&str, &ReleaseSummary); 2] = [("old", &report.old), ("new", &report.new)];
     if let Some((name, _)) = sides.iter().find(|(_, side)| side.lacks_kernels) {
         caveats.push(format!(
             "Kernels were not compared: the {name} listing was saved without --kernels."

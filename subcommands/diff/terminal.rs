@@ -7,13 +7,13 @@ use fatsaw::text::count;
 use super::contents::{self, Cell, Page};
 use crate::render::{self, Table};
 
-enum Block {
+enum PageBlock {
     Text(String),
     Table(Table),
 }
 
 struct Terminal {
-    blocks: Vec<Block>,
+    blocks: Vec<PageBlock>,
     most_rows: usize,
 }
 
@@ -22,8 +22,8 @@ pub fn print(report: &Report, most_rows: usize) -> Result<()> {
     contents::write(report, &mut page);
     for block in &page.blocks {
         match block {
-            Block::Text(text) => render::print(text)?,
-            Block::Table(table) => table.print()?,
+            PageBlock::Text(text) => render::print(text)?,
+            PageBlock::Table(table) => table.print()?,
         }
     }
     Ok(())
@@ -32,7 +32,7 @@ pub fn print(report: &Report, most_rows: usize) -> Result<()> {
 impl Page for Terminal {
     fn paragraph(&mut self, text: &str) {
         let gap = if self.blocks.is_empty() { "" } else { "\n" };
-        self.blocks.push(Block::Text(format!("{gap}{text}\n")));
+        self.blocks.push(PageBlock::Text(format!("{gap}{text}\n")));
     }
 
     fn most_rows(&self) -> usize {
@@ -52,10 +52,10 @@ impl Page for Terminal {
         }
 
         self.paragraph(&format!("{heading}:"));
-        self.blocks.push(Block::Table(table));
+        self.blocks.push(PageBlock::Table(table));
         if left_out > 0 {
             let rows = count(left_out, "more row");
-            self.blocks.push(Block::Text(format!("Left out {rows}; see --rows.\n")));
+            self.blocks.push(PageBlock::Text(format!("Left out {rows}; see --rows.\n")));
         }
     }
 }

@@ -21,7 +21,7 @@ const ELLIPSIS: &str = "…";
 
 /// How a table without borders saves room.
 #[derive(Clone, Copy)]
-struct Layout {
+struct TableLayout {
     /// The spaces between two columns.
     gap: u16,
     /// The first column becomes a heading above the rows that share its value.
@@ -32,7 +32,7 @@ struct Layout {
     has_short_titles: bool,
 }
 
-impl Layout {
+impl TableLayout {
     const PLAIN: Self =
         Self { gap: 2, has_headings: false, has_second_lines: false, has_short_titles: false };
     const GROUPED: Self = Self { has_headings: true, ..Self::PLAIN };
@@ -122,7 +122,7 @@ impl Table {
             return format!("{}\n", grid.load_style(presets::UTF8_FULL_CONDENSED));
         }
         for least in [GOOD_NAME_WIDTH, LEAST_NAME_WIDTH] {
-            for layout in Layout::ALL {
+            for layout in TableLayout::ALL {
                 if let Some(columns) = arranged(&columns, layout, line_width, least) {
                     return self.aligned(&columns, layout, line_width, has_colour);
                 }
@@ -135,7 +135,7 @@ impl Table {
     fn unabridged(&self) -> String {
         let columns = self.columns();
         let titles = Vec::from_iter(columns.iter().map(|column| column.title.to_owned()));
-        let gap = " ".repeat(Layout::PLAIN.gap.into());
+        let gap = " ".repeat(TableLayout::PLAIN.gap.into());
         let mut text = String::new();
         for row in [&titles].into_iter().chain(&self.rows) {
             for (column, cell) in columns.iter().zip(row) {
@@ -172,7 +172,7 @@ impl Table {
     fn aligned(
         &self,
         columns: &[Column],
-        layout: Layout,
+        layout: TableLayout,
         line_width: usize,
         has_colour: bool,
     ) -> String {
@@ -220,7 +220,7 @@ impl Table {
 /// Returns the columns that `layout` leaves side by side, if they fit in `line_width`.
 fn arranged(
     all: &[Column],
-    layout: Layout,
+    layout: TableLayout,
     line_width: usize,
     least: usize,
 ) -> Option<Vec<Column>> {

@@ -5,8 +5,10 @@ use itertools::Itertools;
 
 use super::common::kernel_excess::MOST_DETAILS;
 use crate::check::model::nvlink::{self, UnusedCode};
-use crate::check::model::resources::{CONSTANT_BANK_SIZE, ConstantBank, Consumer, Usage, total};
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::resources::{
+    CONSTANT_BANK_SIZE, ConstantBank, Consumer, KernelUse, total,
+};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
@@ -50,9 +52,9 @@ fn overflow_of<'m>(
 
     // Count the variables that nvlink keeps for certain, and then those that it may keep.
     let (certain, possible) = match UnusedCode::in_link(link) {
-        UnusedCode::Kept => (Usage::Unused, Usage::Unused),
-        UnusedCode::Dropped if !is_logged => (Usage::Certain, Usage::Possible),
-        _ => (Usage::Certain, Usage::Unused),
+        UnusedCode::Kept => (KernelUse::Unused, KernelUse::Unused),
+        UnusedCode::Dropped if !is_logged => (KernelUse::Certain, KernelUse::Possible),
+        _ => (KernelUse::Certain, KernelUse::Unused),
     };
     for (least_usage, is_kept) in [(certain, true), (possible, false)] {
         let kept = bank.variables.iter().filter(|(_, usage)| *usage <= least_usage);
@@ -72,7 +74,8 @@ fn overflow_of<'m>(
 fn finding(link: &Link<'_>, overflow: &Overflow<'_>, log_lines: Vec<&str>) -> Finding {
     let all = link.modules().all();
     let variables = &overflow.variables;
-    let holders: Vec<&Part<'_>> = variables.iter().map(|it| all[it.module].part).unique().collect();
+    let holders: Vec<&LinkInput<'_>> =
+        variables.iter().map(|it| all[it.module].part).unique().collect();
     let message = format!(
         "the __constant__ variables of {} take {} bytes on {}, but one device link has room for \
          {CONSTANT_BANK_SIZE}",

@@ -1,10 +1,10 @@
 //! A container or an image cannot be read.
 
-use crate::check::model::images::State;
+use crate::check::model::images::ImageState;
 use crate::check::model::{Fact, Link, Model};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
-use crate::inventory::registration::Route;
+use crate::inventory::registration::FatBinaryRoute;
 use crate::text::count;
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
@@ -27,7 +27,7 @@ fn damaged_images(link: &Link<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (set, facts) in link.scope.image_sets.iter().zip(link.image_facts()) {
         for image in &facts.images {
-            if let State::Damaged(error) = &image.state {
+            if let ImageState::Damaged(error) = &image.state {
                 let message = format!("{}: {error}", image.name(set));
                 let finding = Finding::error(Code::DamagedContainer, message);
                 findings.push(finding.at("holds", [set.part]));
@@ -41,7 +41,7 @@ fn broken_wrappers(link: &Link<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for &part in &link.scope.parts {
         let registrars = part.code.registrars.iter();
-        let broken = registrars.filter(|it| matches!(it.route, Route::Broken)).count();
+        let broken = registrars.filter(|it| matches!(it.route, FatBinaryRoute::Broken)).count();
         if broken > 0 {
             let wrappers = count(broken, "wrapper");
             let message =

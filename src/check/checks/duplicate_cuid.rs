@@ -2,24 +2,24 @@
 
 use std::collections::HashSet;
 
-use super::common::host_symbols::{self, Origin};
-use crate::check::finding::Cause;
-use crate::check::model::{Fact, Link, Part};
+use super::common::host_symbols::{self, SymbolOrigin};
+use crate::check::finding::FindingCause;
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, fix};
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
-    for duplicate in host_symbols::duplicates(link, Origin::NvccModuleId) {
+    for duplicate in host_symbols::duplicates(link, SymbolOrigin::NvccModuleId) {
         let cause = "nvcc gave two compilations one module id, or one object is linked twice";
         let finding = duplicate.finding(Code::DuplicateCuid, cause);
         let finding =
             finding.advise("Link it once, or compile the two under different file names.");
-        verdict.add(finding.effect_of(Cause::Code(Code::SharedModule)));
+        verdict.add(finding.effect_of(FindingCause::Code(Code::SharedModule)));
     }
 
-    let waiting: HashSet<&Part<'_>> = link.scope.waiting.iter().map(|it| it.part).collect();
-    for duplicate in host_symbols::duplicates(link, Origin::CompilationId) {
+    let waiting: HashSet<&LinkInput<'_>> = link.scope.waiting.iter().map(|it| it.part).collect();
+    for duplicate in host_symbols::duplicates(link, SymbolOrigin::CompilationId) {
         let cause = "They have one compilation id, as from a compiler cache or from one relative \
                      path in two folders";
         let finding = duplicate.finding(Code::DuplicateCuid, cause);
@@ -35,6 +35,6 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn is_unlinked(part: &Part<'_>) -> bool {
+fn is_unlinked(part: &LinkInput<'_>) -> bool {
     part.unlinked_images().next().is_some() && part.code.fat_binary_names.is_empty()
 }

@@ -1,7 +1,7 @@
 //! Two device links define the same dummy entry.
 
 use super::common::clashes;
-use super::common::host_symbols::{self, Origin};
+use super::common::host_symbols::{self, SymbolOrigin};
 use crate::check::Code;
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
@@ -13,7 +13,7 @@ const CAUSE: &str = "The new driver of clang 15 and 16 defines it in every devic
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
     verdict.findings.extend(clashes::common_names(CODE, link, Role::Dummy, CAUSE));
-    for duplicate in host_symbols::duplicates(link, Origin::DummyEntry) {
+    for duplicate in host_symbols::duplicates(link, SymbolOrigin::DummyEntry) {
         verdict.add(clashes::duplicate_name(
             CODE,
             link,

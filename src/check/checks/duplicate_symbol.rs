@@ -1,8 +1,8 @@
 //! Two objects define one host symbol that a programmer has named.
 
-use super::common::host_symbols::{self, ONE_DEFINITION, Origin, relation_to_offloading};
-use crate::check::finding::Cause;
-use crate::check::model::{Fact, Link, Part};
+use super::common::host_symbols::{self, ONE_DEFINITION, SymbolOrigin, relation_to_offloading};
+use crate::check::finding::FindingCause;
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::format::binding::Binding;
@@ -11,15 +11,15 @@ use crate::text::{demangle, raw};
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
     verdict.findings.extend(repeated_objects(link));
-    for duplicate in host_symbols::duplicates(link, Origin::Programmer) {
+    for duplicate in host_symbols::duplicates(link, SymbolOrigin::Programmer) {
         let cause = relation_to_offloading(&duplicate.definers);
         let finding = duplicate.finding(Code::DuplicateSymbol, cause).advise(ONE_DEFINITION);
         // Compilers give a kernel, a device variable and sometimes a device function a twin on the
         // host. That of a kernel has another name.
         let twin = if memchr::memmem::find(duplicate.name, b"__device_stub_").is_some() {
-            Cause::Code(Code::DuplicateDeviceSymbol)
+            FindingCause::Code(Code::DuplicateDeviceSymbol)
         } else {
-            Cause::CodeAbout(Code::DuplicateDeviceSymbol, raw(duplicate.name))
+            FindingCause::CodeAbout(Code::DuplicateDeviceSymbol, raw(duplicate.name))
         };
         verdict.add(finding.effect_of(twin));
     }
@@ -30,7 +30,7 @@ fn repeated_objects(link: &Link<'_>) -> Vec<Finding> {
     if link.line.allows_duplicates || link.command.has_only_logged_inputs {
         return Vec::new();
     }
-    let is_repeated = |part: &Part<'_>| link.command.mention_count(part) > 1;
+    let is_repeated = |part: &LinkInput<'_>| link.command.mention_count(part) > 1;
     let mut findings = Vec::new();
     for &part in link.offered.iter().filter(|it| !it.is_in_archive() && is_repeated(it)) {
         let strong = part.definitions().filter(|symbol| symbol.binding == Binding::Strong);

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::check::command::line::DeviceLink;
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::cubin_contents::CubinContents;
-use crate::check::model::device::{self, Entity};
+use crate::check::model::device::{self, SymbolKind};
 use crate::check::model::nvcc_links::{self, LinkedImage, NvccLinks, NvccModule};
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
@@ -72,7 +72,7 @@ fn check_command(link: &Link<'_>, verdict: &mut Verdict) {
             Some(lines) => finding.quoting(lines.iter().copied()),
             None if link.line.has_default_target() => finding,
             // `missing-target` says the same about a GPU that the line names.
-            None => finding.effect_of(Cause::Code(Code::MissingTarget)).explaining_nothing(),
+            None => finding.effect_of(FindingCause::Code(Code::MissingTarget)).explaining_nothing(),
         });
     }
 }
@@ -196,7 +196,7 @@ fn targets_of(modules: &[NvccModule<'_>]) -> String {
     listed(BTreeSet::from_iter(images.map(Image::target_name)))
 }
 
-struct Name {
+struct RegisteredName {
     symbol: Vec<u8>,
     is_kernel: bool,
     /// No other object can define it.
@@ -204,22 +204,22 @@ struct Name {
 }
 
 /// Returns what `module` defines, or `None` if it has neither a cubin nor PTX.
-fn names_in(module: &NvccModule<'_>) -> Result<Option<Vec<Name>>> {
+fn names_in(module: &NvccModule<'_>) -> Result<Option<Vec<RegisteredName>>> {
     let first_of = |format| module.images().iter().find(|image| image.format == format);
     let mut names = Vec::new();
     if let Some(cubin) = first_of(Format::Cubin) {
         for definition in CubinContents::read(&module.data(cubin)?)?.definitions {
             let is_kernel = definition.is_kernel;
             let is_unique = definition.is_unique();
-            names.push(Name { symbol: definition.name, is_kernel, is_unique });
+            names.push(RegisteredName { symbol: definition.name, is_kernel, is_unique });
         }
     } else if let Some(ptx) = first_of(Format::Ptx) {
         let text = module.data(ptx)?;
         let symbols = device::read(Format::Ptx, &text)?.into_iter().flat_map(|code| code.symbols);
         for symbol in symbols.filter(|symbol| symbol.is_defined) {
-            let is_kernel = symbol.entity == Entity::Code;
+            let is_kernel = symbol.entity == SymbolKind::Code;
             let is_unique = is_kernel && !symbol.is_weak;
-            names.push(Name { symbol: symbol.name.into_owned(), is_kernel, is_unique });
+            names.push(RegisteredName { symbol: symbol.name.into_owned(), is_kernel, is_unique });
         }
     } else {
         return Ok(None);

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use super::common::waiting::{self, IgnoredInput, LINK_LEFT_THEM_OUT};
 use crate::Kind;
 use crate::check::command::line::DeviceLink;
-use crate::check::model::scope::{Driver, Waiting};
+use crate::check::model::scope::{ObjectDriver, Waiting};
 use crate::check::model::{Fact, FileId, Link};
 use crate::check::verdict::Verdict;
-use crate::check::wording::{NEEDS, Verb, listed_symbols, subject};
+use crate::check::wording::{NEEDS, VerbForms, listed_symbols, subject};
 use crate::check::{Code, Finding};
 use crate::naming::EntryLayout;
 
 const CODE: Code = Code::EntryWithoutImage;
-const LISTS: Verb = ["lists", "list"];
+const LISTS: VerbForms = ["lists", "list"];
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::ENTRIES]);
@@ -96,7 +96,7 @@ fn dropped_by_old_driver(link: &Link<'_>, objects: &[&Waiting<'_>]) -> Option<Fi
         matches!(link.command.device_link, Some(DeviceLink::Hip | DeviceLink::HipWithoutRdc));
     let may_be_of_23 = objects
         .iter()
-        .all(|it| it.kind == Kind::Hip && it.driver == Driver::New(EntryLayout::Long));
+        .all(|it| it.kind == Kind::Hip && it.driver == ObjectDriver::New(EntryLayout::Long));
     let cause = "Up to clang 22, a link without --offload-link, --offload-new-driver or \
                  -fopenmp-targets drops the new driver's device code without a word";
     Some(left_out(objects, cause)?.error_if(!(is_hip_link && may_be_of_23)))
@@ -115,7 +115,7 @@ fn left_in_archives(link: &Link<'_>, mut objects: Vec<&Waiting<'_>>) -> Option<F
 
     objects.retain(|object| {
         let is_asked_for =
-            object.driver == Driver::New(EntryLayout::Long) && link.command.asks_archives;
+            object.driver == ObjectDriver::New(EntryLayout::Long) && link.command.asks_archives;
         let mut images = object.part.unlinked_images();
         !is_asked_for && !images.any(|image| started_triples.contains(&image.triple))
     });

@@ -1,14 +1,14 @@
 //! There is code for a forbidden target.
 
 use super::common::selected;
-use crate::check::model::{Model, Part};
-use crate::check::request::Request;
+use crate::check::model::{LinkInput, Model};
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::made_if(!model.options.forbidden_targets.is_empty(), "--forbid-target")
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::made_if(!model.options.forbidden_targets.is_empty(), "--forbid-target")
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
@@ -25,7 +25,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
             let targets = listed(images.iter().map(|image| image.target_name()));
             let message =
                 format!("{} code for {targets}, which is forbidden", subject(&parts, HAS));
-            let is_listed = |part: &&Part<'_>| {
+            let is_listed = |part: &&LinkInput<'_>| {
                 part.inventory.images().any(|image| image.is_named_by(forbidden))
             };
             let mut finding = Finding::error(Code::ForbiddenTarget, message);

@@ -7,10 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::common::waiting;
-use crate::check::command::line::{DeviceLink, Named};
-use crate::check::model::scope::{Driver, Waiting};
-use crate::check::model::{Fact, Link, Model, Part};
-use crate::check::request::Request;
+use crate::check::command::line::{DeviceLink, FileNaming};
+use crate::check::model::scope::{ObjectDriver, Waiting};
+use crate::check::model::{Fact, Link, LinkInput, Model};
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};
@@ -20,12 +20,12 @@ use crate::text::show;
 const ADVICE: &str = "Compile and link with one clang and one --target.";
 
 /// An rdc object of the old driver, and the id of its host code without `host-`.
-struct Bundled<'l, 'p> {
+struct OldDriverObject<'l, 'p> {
     object: &'l Waiting<'p>,
     host_id: &'p [u8],
 }
 
-impl Bundled<'_, '_> {
+impl OldDriverObject<'_, '_> {
     /// From clang 17 on, an id has a dash before its processor even if that is empty.
     fn has_short_ids(&self) -> bool {
         !self.host_id.ends_with(b"-")
@@ -38,12 +38,12 @@ impl Bundled<'_, '_> {
 }
 
 /// Without the link's release, the check can find a fault but cannot rule one out.
-pub(super) fn request(model: &Model<'_>) -> Request {
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     let can_judge = |link: &Link<'_>| {
         link.command.device_link == Some(DeviceLink::Hip)
             && (link.line.llvm_release().is_some() || !findings(link).is_empty())
     };
-    Request::implied_if(model.links.iter().any(can_judge))
+    CheckRequest::implied_if(model.links.iter().any(can_judge))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -60,25 +60,25 @@ fn findings(link: &Link<'_>) -> Vec<Finding> {
     findings
 }
 
-fn bundled_objects<'l, 'p>(link: &'l Link<'p>) -> Vec<Bundled<'l, 'p>> {
+fn bundled_objects<'l, 'p>(link: &'l Link<'p>) -> Vec<OldDriverObject<'l, 'p>> {
     let mut all = Vec::new();
     for object in link.rdc_objects() {
-        if object.driver == Driver::Old
-            && link.command.naming_of(object.part) != Some(Named::ToLinkerOnly)
+        if object.driver == ObjectDriver::Old
+            && link.command.naming_of(object.part) != Some(FileNaming::ToLinkerOnly)
             && let Some(host_id) = host_id_of(object.part)
         {
-            all.push(Bundled { object, host_id });
+            all.push(OldDriverObject { object, host_id });
         }
     }
     all
 }
 
-fn host_id_of<'p>(part: &'p Part<'p>) -> Option<&'p [u8]> {
+fn host_id_of<'p>(part: &'p LinkInput<'p>) -> Option<&'p [u8]> {
     let mut sections = part.inventory.elf()?.sections.iter();
     sections.find_map(|section| section.name.strip_prefix(bundle::MAGIC)?.strip_prefix(b"host-"))
 }
 
-fn without_device_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+fn without_device_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option<Finding> {
     let release @ 21..=22 = link.line.llvm_release()? else { return None };
     let objects = Vec::from_iter(all.iter().filter(|it| it.has_short_ids()).map(|it| it.object));
     if objects.is_empty() {
@@ -93,7 +93,7 @@ fn without_device_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Findi
 }
 
 /// The link's release shows the loss, or the log misses a symbol that an object defines.
-fn without_host_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+fn without_host_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option<Finding> {
     let release = link.line.llvm_release();
     let mut objects = Vec::new();
     let mut missed = Vec::new();
@@ -129,7 +129,7 @@ fn without_host_code(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding
 }
 
 /// Clang takes some triples for equal, such as two with unknown vendors, so those only warn.
-fn with_mixed_ids(link: &Link<'_>, all: &[Bundled<'_, '_>]) -> Option<Finding> {
+fn with_mixed_ids(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option<Finding> {
     let mut by_id: BTreeMap<&[u8], Vec<&Waiting<'_>>> = BTreeMap::new();
     for bundled in all.iter().filter(|it| it.host_code_is_unbundled()) {
         by_id.entry(bundled.host_id).or_default().push(bundled.object);

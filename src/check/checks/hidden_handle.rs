@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::check::command::line::{DeviceLink, Named};
+use crate::check::command::line::{DeviceLink, FileNaming};
 use crate::check::model::process::{linked_file, links_in_process, may_have_device_code};
-use crate::check::model::scope::Driver;
-use crate::check::model::{Fact, Link, Model, Part, registered};
+use crate::check::model::scope::ObjectDriver;
+use crate::check::model::{Fact, Link, LinkInput, Model, registered};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, listed_symbols, subject};
 use crate::check::{Code, Finding};
-use crate::inventory::registration::Name;
+use crate::inventory::registration::SymbolName;
 use crate::naming::{self, NV_WRAPPER, Role};
 
 /// Clang's host stub of a kernel has this before the kernel's own identifier.
@@ -17,7 +17,7 @@ const STUB_PREFIX: &[u8] = b"__device_stub__";
 const MOST_LENGTH_DIGITS: usize = 4;
 
 /// The symbols that no file of the process exports, each with the files that need it.
-type Unresolved<'p> = BTreeMap<&'p [u8], Vec<&'p Part<'p>>>;
+type Unresolved<'p> = BTreeMap<&'p [u8], Vec<&'p LinkInput<'p>>>;
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
     let mut verdict = Verdict::of_process(model, &[]);
@@ -67,7 +67,7 @@ fn unresolved<'p>(model: &Model<'p>, links: &[&Link<'p>]) -> Unresolved<'p> {
     unresolved
 }
 
-fn local_symbols<'p>(file: &Part<'p>) -> crate::Result<HashSet<Name<'p>>> {
+fn local_symbols<'p>(file: &LinkInput<'p>) -> crate::Result<HashSet<SymbolName<'p>>> {
     let Some(elf) = file.inventory.elf() else { return Ok(HashSet::new()) };
     let mut symbols = elf.symbols()?;
     symbols.retain(|symbol| symbol.is_defined() && (symbol.is_local() || symbol.is_hidden()));
@@ -78,12 +78,12 @@ fn local_symbols<'p>(file: &Part<'p>) -> crate::Result<HashSet<Name<'p>>> {
 /// has. It also counts the local symbols of a shared library, unless a plain `-l` names that.
 fn handles_left_undefined(
     link: &Link<'_>,
-    library: &Part<'_>,
-    locals: &HashSet<Name<'_>>,
+    library: &LinkInput<'_>,
+    locals: &HashSet<SymbolName<'_>>,
 ) -> Option<Finding> {
     let mut handles = Vec::new();
     let mut objects = Vec::new();
-    for object in link.scope.waiting.iter().filter(|object| object.driver == Driver::Old) {
+    for object in link.scope.waiting.iter().filter(|object| object.driver == ObjectDriver::Old) {
         if let Some(handle) = naming::handle_of(object.wants)
             && !naming::is_common_to_all_links(&handle)
             && locals.contains(&*handle)
@@ -94,7 +94,7 @@ fn handles_left_undefined(
     }
 
     let has_device_link = link.command.device_link == Some(DeviceLink::Hip);
-    let is_searched = link.command.naming_of(library) != Some(Named::AsLibrary);
+    let is_searched = link.command.naming_of(library) != Some(FileNaming::AsLibrary);
     let is_logged = handles.iter().any(|handle| link.log.calls_undefined(handle));
     if handles.is_empty() || !has_device_link || !(is_searched || is_logged) {
         return None;
@@ -119,8 +119,8 @@ fn handles_left_undefined(
 /// Returns those of `wanted` that are kernels, variables or nvcc's fat binaries of `library`.
 fn hidden_in<'n>(
     library: &Link<'_>,
-    file: &Part<'_>,
-    locals: &HashSet<Name<'_>>,
+    file: &LinkInput<'_>,
+    locals: &HashSet<SymbolName<'_>>,
     mut wanted: Vec<&'n [u8]>,
     verdict: &mut Verdict,
 ) -> Vec<&'n [u8]> {
@@ -191,7 +191,7 @@ fn registered_names(symbol: &[u8]) -> Vec<Vec<u8>> {
 
 fn not_exported(
     model: &Model<'_>,
-    library: &Part<'_>,
+    library: &LinkInput<'_>,
     hidden: &[&[u8]],
     unresolved: &Unresolved<'_>,
 ) -> Finding {

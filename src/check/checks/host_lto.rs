@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::common::waiting;
 use crate::check::command::line::{DeviceLink, Linker};
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{IS, subject};
 use crate::check::{Code, Finding};
@@ -54,7 +54,7 @@ fn may_use_gcc_plugin(link: &Link<'_>) -> bool {
 }
 
 /// Whether the link puts the assembly of this part's fatbin into one file with that of others.
-fn is_merged(part: &Part<'_>, uses_gcc_plugin: bool) -> bool {
+fn is_merged(part: &LinkInput<'_>, uses_gcc_plugin: bool) -> bool {
     match part.nvcc_lto {
         Some(NvccLto::GccSlim) => true,
         Some(NvccLto::GccFat) => uses_gcc_plugin,
@@ -64,8 +64,8 @@ fn is_merged(part: &Part<'_>, uses_gcc_plugin: bool) -> bool {
 }
 
 /// ThinLTO compiles each module by itself.
-fn is_thin(part: &Part<'_>) -> bool {
-    let module = bitcode::File::parse(part.member.data).and_then(|file| file.outline());
+fn is_thin(part: &LinkInput<'_>) -> bool {
+    let module = bitcode::BitcodeFile::parse(part.member.data).and_then(|file| file.outline());
     module.is_ok_and(|module| module.is_thin)
 }
 

@@ -5,7 +5,7 @@
 use super::common::undefined_on_device;
 use crate::check::model::modules::Undefined;
 use crate::check::model::{Fact, Link};
-use crate::check::near_miss::{Miss, Side, Tracing};
+use crate::check::near_miss::{CodeSide, Miss, Tracing};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
@@ -24,7 +24,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 
 fn finding(link: &Link<'_>, missing: &Undefined<'_, '_>) -> Finding {
     let name = missing.name;
-    let tracing = Tracing::of_undefined(link, &show(name), Side::Device);
+    let tracing = Tracing::of_undefined(link, &show(name), CodeSide::Device);
     let home = tracing
         .nearest()
         .filter(|it| matches!(it.0, Miss::Sealed | Miss::WithoutRdc))

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::common::kernel_excess::LoggedSymbols;
 use crate::check::command::line::DeviceLink;
-use crate::check::finding::Cause;
-use crate::check::model::cubin_interface::{self, Declaration, Nature};
+use crate::check::finding::FindingCause;
+use crate::check::model::cubin_interface::{self, CubinDeclaration, Nature};
 use crate::check::model::nvcc_links::{self, NvccModule};
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding, fix};
@@ -47,7 +47,7 @@ fn newer_toolkit(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding>
         return None;
     }
 
-    let mut by_toolkit: BTreeMap<CudaRelease, Vec<&Part<'_>>> = BTreeMap::new();
+    let mut by_toolkit: BTreeMap<CudaRelease, Vec<&LinkInput<'_>>> = BTreeMap::new();
     for module in modules {
         if let Some(toolkit) = toolkit_of(module) {
             by_toolkit.entry(toolkit).or_default().push(module.part);
@@ -172,7 +172,9 @@ fn unportable_ptx(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding
         .at("holds", holders)
         .advise("Compile it for each architecture of the link.");
     if lines.is_empty() {
-        return Some(finding.effect_of(Cause::Code(Code::MissingTarget)).explaining_nothing());
+        return Some(
+            finding.effect_of(FindingCause::Code(Code::MissingTarget)).explaining_nothing(),
+        );
     }
     lines.extend(link.log.errors_with(PTX_FAILURE));
     Some(finding.quoting(lines))
@@ -181,8 +183,8 @@ fn unportable_ptx(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding
 /// What the objects for one target say about one symbol.
 #[derive(Default)]
 struct Claims<'p> {
-    definitions: Vec<(Nature, &'p Part<'p>)>,
-    uses: Vec<(Nature, &'p Part<'p>)>,
+    definitions: Vec<(Nature, &'p LinkInput<'p>)>,
+    uses: Vec<(Nature, &'p LinkInput<'p>)>,
 }
 
 fn check_declarations(link: &Link<'_>, verdict: &mut Verdict) {
@@ -236,7 +238,7 @@ fn collect_claims<'p>(
             verdict.skip(module.part, "its device code is damaged");
             continue;
         };
-        for Declaration { name, nature, is_definition } in declarations {
+        for CubinDeclaration { name, nature, is_definition } in declarations {
             let claims = all.entry((name, &module.image.target)).or_default();
             let list = if is_definition { &mut claims.definitions } else { &mut claims.uses };
             list.push((nature, module.part));

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::check::model::Model;
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
 use crate::package::{FileCode, KpackSupply};
 use crate::text::{show, show_path};
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::implied_if(model.file_codes().any(|file| file.ties.kpack.is_some()))
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::implied_if(model.file_codes().any(|file| file.ties.kpack.is_some()))
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {

@@ -5,9 +5,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::Model;
-use crate::check::model::process::{Process, Unit, UnitId, linked_file};
+use crate::check::model::process::{LoadedFile, LoadedFileId, Process, linked_file};
 use crate::check::model::registered::{self, DeviceDefinition};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
@@ -78,7 +78,7 @@ fn candidates<'u>(process: &'u Process<'_, '_>) -> Vec<Vec<&'u [u8]>> {
 }
 
 fn differences<'n>(
-    pair: [UnitId; 2],
+    pair: [LoadedFileId; 2],
     names: &[&'n [u8]],
     definitions: &[BTreeMap<&[u8], DeviceDefinition>],
 ) -> BTreeMap<Difference, Vec<&'n [u8]>> {
@@ -109,8 +109,8 @@ fn difference(a: &DeviceDefinition, b: &DeviceDefinition) -> Option<Difference> 
 }
 
 fn finding(
-    a: &Unit<'_, '_>,
-    b: &Unit<'_, '_>,
+    a: &LoadedFile<'_, '_>,
+    b: &LoadedFile<'_, '_>,
     differences: &BTreeMap<Difference, Vec<&[u8]>>,
 ) -> Finding {
     let names = Vec::from_iter(differences.values().flatten().copied());
@@ -146,5 +146,5 @@ fn finding(
              -fvisibility=hidden does not hide a kernel's handle. From CUDA 12.8 on, nvcc hides \
              them with --device-entity-has-hidden-visibility=true.",
         )
-        .effect_of(Cause::Code(Code::ModuleInTwoLibraries))
+        .effect_of(FindingCause::Code(Code::ModuleInTwoLibraries))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Container;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 
@@ -24,7 +24,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn is_merged(part: &Part<'_>) -> bool {
+fn is_merged(part: &LinkInput<'_>) -> bool {
     let mut nvcc_modules = 0;
     for fat_binary in &part.inventory.fat_binaries {
         if fat_binary.container == Container::BundleSection && fat_binary.images.len() > 1 {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Kind;
 use crate::check::command::line::DeviceLink;
-use crate::check::model::device_runtimes::Runtime;
-use crate::check::model::{Fact, Link, Part, nvcc_links};
+use crate::check::model::device_runtimes::DeviceRuntime;
+use crate::check::model::{Fact, Link, LinkInput, nvcc_links};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, listed_symbols, subject};
 use crate::check::{Code, Finding};
@@ -15,9 +15,9 @@ const CUDA_LIBRARY: &[u8] = b"cudadevrt";
 
 /// What a link needs from one runtime.
 #[derive(Default)]
-struct Need<'p> {
+struct DeviceRuntimeUse<'p> {
     names: BTreeSet<Vec<u8>>,
-    users: BTreeSet<&'p Part<'p>>,
+    users: BTreeSet<&'p LinkInput<'p>>,
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -26,7 +26,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         let is_in_log = need.names.iter().any(|name| is_missed_by_device_link(link, name));
         if is_in_log || is_left_out(link, runtime) {
             // Options that fatsaw does not follow can add bitcode, and LTO can remove its uses.
-            let is_certain = is_in_log || (runtime == Runtime::Cuda && link.sees_all_inputs());
+            let is_certain =
+                is_in_log || (runtime == DeviceRuntime::Cuda && link.sees_all_inputs());
             verdict.add(finding(runtime, &need).error_if(is_certain));
         }
     }
@@ -34,8 +35,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn needs<'p>(link: &Link<'p>) -> BTreeMap<Runtime, Need<'p>> {
-    let mut all: BTreeMap<Runtime, Need<'_>> = BTreeMap::new();
+fn needs<'p>(link: &Link<'p>) -> BTreeMap<DeviceRuntime, DeviceRuntimeUse<'p>> {
+    let mut all: BTreeMap<DeviceRuntime, DeviceRuntimeUse<'_>> = BTreeMap::new();
     for (runtime, name, mut users) in link.modules().runtime_uses() {
         users.retain(|module| link.device_link_compiles(module));
         if !users.is_empty() {
@@ -53,16 +54,16 @@ fn is_missed_by_device_link(link: &Link<'_>, name: &[u8]) -> bool {
 }
 
 /// Whether the command has a device link, and does not add `runtime` to it.
-fn is_left_out(link: &Link<'_>, runtime: Runtime) -> bool {
+fn is_left_out(link: &Link<'_>, runtime: DeviceRuntime) -> bool {
     let line = link.line;
     match (runtime, link.command.device_link) {
-        (Runtime::Cuda, Some(DeviceLink::Nvcc)) => {
+        (DeviceRuntime::Cuda, Some(DeviceLink::Nvcc)) => {
             line.omits_device_runtime && !names_cuda_library(link)
         }
         // Clang adds these libraries to HIP code when it compiles it, and never later.
-        (Runtime::Amd, Some(DeviceLink::Hip)) => true,
-        (Runtime::Amd | Runtime::OpenMp, Some(DeviceLink::Offload)) => {
-            line.omits_device_runtime || (runtime == Runtime::Amd && has_only_hip_code(link))
+        (DeviceRuntime::Amd, Some(DeviceLink::Hip)) => true,
+        (DeviceRuntime::Amd | DeviceRuntime::OpenMp, Some(DeviceLink::Offload)) => {
+            line.omits_device_runtime || (runtime == DeviceRuntime::Amd && has_only_hip_code(link))
         }
         _ => false,
     }
@@ -76,18 +77,18 @@ fn names_cuda_library(link: &Link<'_>) -> bool {
     link.line.library_names.iter().any(|name| name == CUDA_LIBRARY)
 }
 
-fn finding(runtime: Runtime, need: &Need<'_>) -> Finding {
+fn finding(runtime: DeviceRuntime, need: &DeviceRuntimeUse<'_>) -> Finding {
     let (library, advice) = match runtime {
-        Runtime::Cuda => (
+        DeviceRuntime::Cuda => (
             "CUDA's device runtime",
             "Add -lcudadevrt to the device link and to the host link, or drop -cudadevrt none.",
         ),
-        Runtime::Amd => (
+        DeviceRuntime::Amd => (
             "AMD's device libraries",
             "Compile it again without -nogpulib. If clang does not find the libraries, name their \
              folder with --rocm-device-lib-path.",
         ),
-        Runtime::OpenMp => (
+        DeviceRuntime::OpenMp => (
             "OpenMP's device runtime",
             "Compile and link without -nogpulib, with a clang that has the runtime for this GPU.",
         ),

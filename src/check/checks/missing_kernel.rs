@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::images::ImageSetFacts;
 use crate::check::model::scope::ImageSet;
-use crate::check::model::{Fact, FileId, Link, Part};
+use crate::check::model::{Fact, FileId, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{listed, listed_symbols, subject};
 use crate::check::{Code, Finding, fix};
@@ -119,7 +119,7 @@ fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Opt
         ));
     }
 
-    let (names, users): (Vec<&[u8]>, Vec<&Part<'_>>) = absent.into_iter().unzip();
+    let (names, users): (Vec<&[u8]>, Vec<&LinkInput<'_>>) = absent.into_iter().unzip();
     let (whole, lacking): (Vec<&str>, Vec<&str>) =
         missing.keys().map(String::as_str).partition(|&target| missing[target].is_empty());
     let who = if users.iter().all(|user| user.id == set.part.id) {
@@ -136,7 +136,7 @@ fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Opt
     );
     let mut finding = Finding::error(Code::MissingKernel, message);
     for cause in [Code::EmptyDeviceLink, Code::StaleDeviceLink] {
-        finding = finding.effect_of(Cause::CodeAbout(cause, raw(names[0])));
+        finding = finding.effect_of(FindingCause::CodeAbout(cause, raw(names[0])));
     }
     let finding = finding.about(BTreeSet::from_iter(names));
     let mut finding = finding.at("holds", [set.part]).at("registers", users);

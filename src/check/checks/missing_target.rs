@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::common::across_files;
 use crate::check::command::line::DeviceLink;
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::nvcc_links::image_for_nvlink;
 use crate::check::model::scope::ImageSet;
 use crate::check::model::{Fact, Link, Model};
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
@@ -28,12 +28,12 @@ fn required<'p>(model: &Model<'p>) -> &'p [Target] {
     if model.is_in_loose_set { &[] } else { &model.options.required_targets }
 }
 
-pub(super) fn request(model: &Model<'_>) -> Request {
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     if !required(model).is_empty() {
-        return Request::Made(if model.is_one_link { "--target" } else { "--require-target" });
+        return CheckRequest::Made(if model.is_one_link { "--target" } else { "--require-target" });
     }
     let mut links = model.links.iter();
-    Request::implied_if(
+    CheckRequest::implied_if(
         links.any(|link| !link.line.targets.is_empty() || uses_clangs_default(link)),
     )
 }
@@ -70,8 +70,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
                 }
                 let mut finding = finding(link, gpu, &unserved).error_if(is_demanded);
                 if !required.contains(gpu) {
-                    finding = finding.effect_of(Cause::Code(Code::EmptyDeviceLink));
-                    finding = finding.effect_of(Cause::Code(Code::IncompatibleDeviceCode));
+                    finding = finding.effect_of(FindingCause::Code(Code::EmptyDeviceLink));
+                    finding = finding.effect_of(FindingCause::Code(Code::IncompatibleDeviceCode));
                 }
                 verdict.add(finding);
             }

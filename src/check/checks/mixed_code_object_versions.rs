@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use crate::check::command::line::DeviceLink;
-use crate::check::model::modules::Module;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::modules::UnlinkedModule;
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, subject};
 use crate::check::{Code, Finding};
@@ -22,8 +22,8 @@ const FLAG_CONFLICT: &str = "IDs have conflicting values";
 const TARGET_CONFLICT: &str = "Cannot bundle inputs with conflicting targets";
 
 /// One module, with the flags that it shares with all others or fails to link.
-struct Settings<'m, 'p> {
-    module: &'m Module<'p>,
+struct ModuleFlags<'m, 'p> {
+    module: &'m UnlinkedModule<'p>,
     flags: Vec<bitcode::Flag<'m>>,
     compiler: Option<u32>,
 }
@@ -37,7 +37,7 @@ struct DeviceKey<'m> {
 }
 
 /// The modules that have each value of one flag.
-type ByValue<'s, 'm, 'p> = BTreeMap<FlagValue<'m>, Vec<&'s Settings<'m, 'p>>>;
+type ByValue<'s, 'm, 'p> = BTreeMap<FlagValue<'m>, Vec<&'s ModuleFlags<'m, 'p>>>;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
@@ -53,7 +53,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     modules.retain(|module| takes_all || link.device_link_compiles(module));
 
     let mut all = Vec::new();
-    for (module, settings) in modules.iter().zip(parallel::map(&modules, |it| Settings::of(it))) {
+    for (module, settings) in modules.iter().zip(parallel::map(&modules, |it| ModuleFlags::of(it)))
+    {
         match settings {
             Some(settings) => all.push(settings),
             None => verdict.skip(module.part, "its device code is damaged"),
@@ -68,9 +69,9 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-impl<'m, 'p> Settings<'m, 'p> {
-    fn of(module: &'m Module<'p>) -> Option<Self> {
-        let file = bitcode::File::parse(&module.data).ok()?;
+impl<'m, 'p> ModuleFlags<'m, 'p> {
+    fn of(module: &'m UnlinkedModule<'p>) -> Option<Self> {
+        let file = bitcode::BitcodeFile::parse(&module.data).ok()?;
         let mut flags = file.outline_with_flags().ok()?.flags;
         flags.retain(|flag| flag.must_match() && !TARGET_ID_FLAGS.contains(&flag.name));
         Some(Self { module, flags, compiler: file.producer_version() })
@@ -78,7 +79,7 @@ impl<'m, 'p> Settings<'m, 'p> {
 }
 
 impl<'m> DeviceKey<'m> {
-    fn of(module: &'m Module<'_>) -> Self {
+    fn of(module: &'m UnlinkedModule<'_>) -> Self {
         let image = module.image;
         Self { kind: image.kind, triple: &image.triple, processor: image.target.processor() }
     }
@@ -86,7 +87,9 @@ impl<'m> DeviceKey<'m> {
 
 /// Returns each flag that has several values in some device link. The targets of a build have the
 /// same conflicts, so each flag is reported once. A module without a flag agrees with all others.
-fn conflicts<'s, 'm, 'p>(all: &'s [Settings<'m, 'p>]) -> BTreeMap<&'m [u8], ByValue<'s, 'm, 'p>> {
+fn conflicts<'s, 'm, 'p>(
+    all: &'s [ModuleFlags<'m, 'p>],
+) -> BTreeMap<&'m [u8], ByValue<'s, 'm, 'p>> {
     let mut by_link: BTreeMap<_, ByValue<'_, '_, '_>> = BTreeMap::new();
     for settings in all {
         for flag in &settings.flags {
@@ -158,9 +161,9 @@ fn advice_for(flag: &[u8]) -> &'static str {
 
 /// The new driver makes an image for each target id that it meets. A HIP bundle cannot have one
 /// that sets a feature such as xnack beside one for the same processor that leaves it open.
-fn mixed_target_settings(link: &Link<'_>, modules: &[&Module<'_>]) -> Option<Finding> {
+fn mixed_target_settings(link: &Link<'_>, modules: &[&UnlinkedModule<'_>]) -> Option<Finding> {
     let logged = link.log.errors_with(TARGET_CONFLICT);
-    let mut by_processor: BTreeMap<_, Vec<&Module<'_>>> = BTreeMap::new();
+    let mut by_processor: BTreeMap<_, Vec<&UnlinkedModule<'_>>> = BTreeMap::new();
     for &module in modules {
         let is_taken = !logged.is_empty() || link.device_link_takes(module);
         let image = module.image;
@@ -172,7 +175,7 @@ fn mixed_target_settings(link: &Link<'_>, modules: &[&Module<'_>]) -> Option<Fin
         modules.iter().any(|module| !features_set_by(module).eq(features_set_by(modules[0])))
     })?;
 
-    let mut by_target: BTreeMap<String, Vec<&Part<'_>>> = BTreeMap::new();
+    let mut by_target: BTreeMap<String, Vec<&LinkInput<'_>>> = BTreeMap::new();
     for module in &mixed {
         by_target.entry(module.image.target_name()).or_default().push(module.part);
     }
@@ -191,6 +194,6 @@ fn mixed_target_settings(link: &Link<'_>, modules: &[&Module<'_>]) -> Option<Fin
     Some(finding)
 }
 
-fn features_set_by<'m>(module: &'m Module<'_>) -> impl Iterator<Item = &'m str> {
+fn features_set_by<'m>(module: &'m UnlinkedModule<'_>) -> impl Iterator<Item = &'m str> {
     module.image.target.features().iter().map(|(name, _)| name.as_str())
 }

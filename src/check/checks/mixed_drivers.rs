@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::common::waiting;
 use crate::Kind;
-use crate::check::model::scope::{Driver, Waiting};
+use crate::check::model::scope::{ObjectDriver, Waiting};
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
@@ -42,14 +42,14 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn origin(driver: Driver, is_in_shared_section: bool) -> &'static str {
+fn origin(driver: ObjectDriver, is_in_shared_section: bool) -> &'static str {
     match driver {
-        Driver::Old => "clang's old driver",
-        Driver::New(EntryLayout::Short) => "the new driver of clang 19 or older",
-        Driver::New(EntryLayout::Long) if is_in_shared_section => {
+        ObjectDriver::Old => "clang's old driver",
+        ObjectDriver::New(EntryLayout::Short) => "the new driver of clang 19 or older",
+        ObjectDriver::New(EntryLayout::Long) if is_in_shared_section => {
             "the new driver of clang 21 or newer"
         }
-        Driver::New(EntryLayout::Long) => "the new driver of clang 20",
-        Driver::Nvcc => "nvcc or clang's old driver",
+        ObjectDriver::New(EntryLayout::Long) => "the new driver of clang 20",
+        ObjectDriver::Nvcc => "nvcc or clang's old driver",
     }
 }

@@ -9,10 +9,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::Model;
 use crate::check::model::nvcc_modules::{device_linked_ids, registration_function};
-use crate::check::model::process::{Process, Unit};
+use crate::check::model::process::{LoadedFile, Process};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
@@ -31,15 +31,15 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
 
 /// A program or library with the modules of its device links.
 #[derive(Clone, Copy)]
-struct Side<'a, 'p> {
-    unit: &'a Unit<'a, 'p>,
+struct FileWithModules<'a, 'p> {
+    unit: &'a LoadedFile<'a, 'p>,
     /// Each module's id, and whether this file has its object too.
     modules: &'a BTreeMap<&'p [u8], bool>,
 }
 
 /// What goes wrong for one order of two files.
 #[derive(Default)]
-struct Outcome<'p> {
+struct LoadOutcome<'p> {
     /// The modules whose constructors do not call each device link exactly once.
     miscounted: BTreeSet<&'p [u8]>,
     /// The files that lose kernels for certain.
@@ -50,8 +50,9 @@ fn check_nvcc_modules(process: &Process<'_, '_>, verdict: &mut Verdict) {
     let modules = Vec::from_iter(process.units.iter().map(|unit| device_linked_ids(unit.link)));
     let ids = modules.iter().map(|modules| modules.keys().copied());
     for (pair, shared) in process.pairs_sharing(ids) {
-        let [a, b] = pair.map(|id| Side { unit: process.unit(id), modules: &modules[id.0] });
-        let mut outcome = Outcome::default();
+        let [a, b] =
+            pair.map(|id| FileWithModules { unit: process.unit(id), modules: &modules[id.0] });
+        let mut outcome = LoadOutcome::default();
         for (first, second) in [(a, b), (b, a)] {
             if first.unit.may_precede(second.unit) {
                 outcome.add(first, second, &shared);
@@ -73,9 +74,14 @@ fn check_nvcc_modules(process: &Process<'_, '_>, verdict: &mut Verdict) {
     }
 }
 
-impl<'p> Outcome<'p> {
+impl<'p> LoadOutcome<'p> {
     /// Follows the call of each constructor, if the loader searches `first` before `second`.
-    fn add(&mut self, first: Side<'_, 'p>, second: Side<'_, 'p>, shared: &[&'p [u8]]) {
+    fn add(
+        &mut self,
+        first: FileWithModules<'_, 'p>,
+        second: FileWithModules<'_, 'p>,
+        shared: &[&'p [u8]],
+    ) {
         let mut miscounted_by_first = Vec::new();
         let mut missed_by_second = Vec::new();
         for &id in shared {
@@ -101,7 +107,11 @@ impl<'p> Outcome<'p> {
     }
 }
 
-fn nvcc_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, outcome: &Outcome<'_>) -> Finding {
+fn nvcc_finding(
+    a: &LoadedFile<'_, '_>,
+    b: &LoadedFile<'_, '_>,
+    outcome: &LoadOutcome<'_>,
+) -> Finding {
     let ids = &outcome.miscounted;
     let effect = if outcome.losers.is_empty() {
         "one of the two never registers its image, and its kernels work only if the other has them"
@@ -125,7 +135,7 @@ fn nvcc_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, outcome: &Outcome<'_>) -> Fi
             "Put each object into one device link only. If both files need its device code, link \
              the object into both, and hide its symbols in each with a version script.",
         )
-        .effect_of(Cause::Code(Code::HiddenHandle))
+        .effect_of(FindingCause::Code(Code::HiddenHandle))
 }
 
 fn check_hip_fat_binaries(process: &Process<'_, '_>, verdict: &mut Verdict) {
@@ -150,7 +160,7 @@ fn is_hip_fat_binary(name: &[u8]) -> bool {
 }
 
 /// It is a warning, since only the first constructor of a library registers a fat binary.
-fn hip_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, names: &[&[u8]]) -> Finding {
+fn hip_finding(a: &LoadedFile<'_, '_>, b: &LoadedFile<'_, '_>, names: &[&[u8]]) -> Finding {
     let message = format!(
         "{a} and {b} both export {}, so one object is in the device links of both. If its \
          constructor is the first to run in the file that the loader searches second, that file \
@@ -165,5 +175,5 @@ fn hip_finding(a: &Unit<'_, '_>, b: &Unit<'_, '_>, names: &[&[u8]]) -> Finding {
         .about(names)
         .at("registers", [a.parts_with(names), b.parts_with(names)].concat())
         .advise(advice)
-        .effect_of(Cause::Code(Code::HiddenHandle))
+        .effect_of(FindingCause::Code(Code::HiddenHandle))
 }

@@ -1,8 +1,8 @@
 //! An rdc object that names its fat binary by a symbol is in a link that does not define it.
 
 use super::common::waiting::{self, IgnoredInput, LINK_LEFT_THEM_OUT};
-use crate::check::finding::Cause;
-use crate::check::model::scope::{Driver, Waiting};
+use crate::check::finding::FindingCause;
+use crate::check::model::scope::{ObjectDriver, Waiting};
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{NEEDS, listed_symbols, subject};
@@ -39,7 +39,7 @@ fn linked_without_one(objects: &[&Waiting<'_>]) -> Finding {
     );
     let finding = waiting::needed_by(Finding::error(CODE, message), objects);
     let finding = finding.about(waiting::registered_names(objects));
-    if objects.iter().any(|object| object.driver == Driver::Old) {
+    if objects.iter().any(|object| object.driver == ObjectDriver::Old) {
         return finding.advise(LINK_LEFT_THEM_OUT);
     }
     // Some builds put nvcc's device link into a library of its own, on purpose.
@@ -50,7 +50,7 @@ fn linked_without_one(objects: &[&Waiting<'_>]) -> Finding {
 }
 
 fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {
-    let is_clangs = objects[0].driver == Driver::Old;
+    let is_clangs = objects[0].driver == ObjectDriver::Old;
     let message = format!(
         "{} {}, which no input defines. For relocatable device code that takes a device link, \
          such as {}, and this link has none of that sort",
@@ -66,6 +66,6 @@ fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {
         "Link with nvcc, or add the object that `nvcc -dlink` makes of them.".to_owned()
     };
     let finding = waiting::left_out(Finding::error(CODE, message).advise(advice), objects);
-    let stale = Cause::CodeAbout(Code::StaleDeviceLink, raw(objects[0].wants));
+    let stale = FindingCause::CodeAbout(Code::StaleDeviceLink, raw(objects[0].wants));
     finding.about(waiting::handles(objects)).effect_of(stale)
 }

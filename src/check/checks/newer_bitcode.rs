@@ -11,7 +11,7 @@ use regex::Regex;
 use crate::Format;
 use crate::check::command::log::Log;
 use crate::check::model::{Fact, Link, Model};
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};
@@ -34,8 +34,8 @@ struct Rejection<'l> {
 }
 
 /// Without the link's release there is nothing to compare, so the check is not listed at all.
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::implied_if(model.links.iter().any(|link| release_of(link).is_some()))
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::implied_if(model.links.iter().any(|link| release_of(link).is_some()))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -104,5 +104,5 @@ impl<'l> Rejection<'l> {
 }
 
 fn producer_of(data: &[u8]) -> Option<u32> {
-    bitcode::File::parse(data).ok()?.producer_version()
+    bitcode::BitcodeFile::parse(data).ok()?.producer_version()
 }

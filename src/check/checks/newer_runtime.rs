@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::check::model::runtime_needs::{Loaded, loaded_images};
+use crate::check::model::runtime_needs::{LoadedImage, loaded_images};
 use crate::check::model::{Fact, Model};
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};
-use crate::runtime::Need;
+use crate::runtime::RuntimeNeed;
 use crate::target::Vendor;
 use crate::{Image, Runtime};
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::made_if(!model.options.required_runtimes.is_empty(), "--require-runtime")
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::made_if(!model.options.required_runtimes.is_empty(), "--require-runtime")
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
@@ -24,7 +24,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
 
     let loaded = loaded_images(model);
     for &runtime in &model.options.required_runtimes {
-        let mut unmet: BTreeMap<&Need, Vec<&Loaded<'_, '_>>> = BTreeMap::new();
+        let mut unmet: BTreeMap<&RuntimeNeed, Vec<&LoadedImage<'_, '_>>> = BTreeMap::new();
         for loaded in loaded.iter().filter(|it| is_for(runtime, it.image)) {
             match loaded.need {
                 Ok(Some(need)) if need.runtime > runtime => {
@@ -54,7 +54,7 @@ fn has_code_for(runtime: Runtime, model: &Model<'_>) -> bool {
     images.any(|image| is_for(runtime, image) && model.options.selection.has_image(image))
 }
 
-fn finding(runtime: Runtime, need: &Need, loaded: &[&Loaded<'_, '_>]) -> Finding {
+fn finding(runtime: Runtime, need: &RuntimeNeed, loaded: &[&LoadedImage<'_, '_>]) -> Finding {
     let parts = Vec::from_iter(loaded.iter().map(|it| it.set.part));
     let message = format!(
         "{} {} for {}, which needs {} or later, and so does not load on {runtime}",

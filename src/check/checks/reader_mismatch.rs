@@ -1,6 +1,6 @@
 //! A second opinion on each file: goblin reads it again.
 
-use crate::check::model::{File, Model, Part};
+use crate::check::model::{InputFile, LinkInput, Model};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding, Place};
 use crate::format::archive::THIN_MAGIC;
@@ -10,7 +10,7 @@ use crate::text::show;
 use crate::{Member, parallel};
 
 /// The error says how goblin differs.
-type Outcome = std::result::Result<(), String>;
+type ReaderAgreement = std::result::Result<(), String>;
 
 const ONLY_UTF8: &str = "goblin reads only names in UTF-8";
 
@@ -31,7 +31,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     verdict
 }
 
-fn check_part(part: &Part<'_>) -> Verdict {
+fn check_part(part: &LinkInput<'_>) -> Verdict {
     let mut verdict = Verdict::default();
     let mut obstacle = part.is_for_windows().then_some("its host code is for Windows");
     if let Some(elf) = part.inventory.elf() {
@@ -49,9 +49,9 @@ fn check_part(part: &Part<'_>) -> Verdict {
     verdict
 }
 
-fn obstacle_in_archive(file: &File<'_>) -> Option<&'static str> {
+fn obstacle_in_archive(file: &InputFile<'_>) -> Option<&'static str> {
     let data = file.input.data();
-    let is_unusual = |part: &Part<'_>| {
+    let is_unusual = |part: &LinkInput<'_>| {
         str::from_utf8(part.member.own_name()).is_err() || has_unusual_names(part)
     };
     if !file.has_all_members() {
@@ -78,7 +78,7 @@ fn mismatch(member: Member<'_>, difference: &str) -> Finding {
     finding
 }
 
-fn has_unusual_names(part: &Part<'_>) -> bool {
+fn has_unusual_names(part: &LinkInput<'_>) -> bool {
     let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
     let mut tables = sections.filter(|section| section.header.sh_type == abi::SHT_STRTAB);
     tables.any(|section| str::from_utf8(&section.data).is_err())
@@ -88,11 +88,11 @@ fn same<T: PartialEq>(
     what: &str,
     ours: impl Iterator<Item = T>,
     theirs: impl Iterator<Item = T>,
-) -> Outcome {
+) -> ReaderAgreement {
     if ours.eq(theirs) { Ok(()) } else { Err(format!("sees other {what}")) }
 }
 
-fn compare_elf(ours: &Elf<'_>) -> Outcome {
+fn compare_elf(ours: &Elf<'_>) -> ReaderAgreement {
     let theirs =
         goblin::elf::Elf::parse(ours.data).map_err(|error| format!("rejects it ({error})"))?;
     let sections = ours.sections.iter().map(|section| {
@@ -138,7 +138,7 @@ fn compare_elf(ours: &Elf<'_>) -> Outcome {
     Ok(())
 }
 
-fn compare_archive(data: &[u8], parts: &[Part<'_>]) -> Outcome {
+fn compare_archive(data: &[u8], parts: &[LinkInput<'_>]) -> ReaderAgreement {
     let archive =
         goblin::archive::Archive::parse(data).map_err(|error| format!("rejects it ({error})"))?;
     let members = (0..archive.len()).filter_map(|index| archive.get_at(index));

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::common::kernel_excess::{self, Failure, LoggedSymbols, MOST_DETAILS, Offenders};
 use crate::check::model::resources::RegisterExcess;
-use crate::check::model::{Link, Part};
+use crate::check::model::{Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::text::demangle;
@@ -28,7 +28,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 
 fn finding(
     link: &Link<'_>,
-    callee_part: &Part<'_>,
+    callee_part: &LinkInput<'_>,
     callers: Offenders<'_, '_, RegisterExcess>,
 ) -> Finding {
     let all = link.modules().all();

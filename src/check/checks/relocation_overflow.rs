@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::check::command::line::Linker;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{listed, size};
 use crate::check::{Code, Finding, fix};
@@ -18,17 +18,17 @@ const MOST_DETAILS: usize = 10;
 
 /// The bytes that a link lays out within reach of its code.
 #[derive(Default)]
-struct Layout<'p> {
+struct ReachableBytes<'p> {
     contents: u64,
     zeros: u64,
     /// The parts that have fat binaries among the contents, largest first.
-    holders: Vec<(&'p Part<'p>, u64)>,
+    holders: Vec<(&'p LinkInput<'p>, u64)>,
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
     let linker = link.line.linker.unwrap_or(Linker::Bfd);
-    let layout = Layout::of(&link.scope.parts, linker);
+    let layout = ReachableBytes::of(&link.scope.parts, linker);
     let lines = link.log.errors_of(Code::RelocationOverflow);
 
     if layout.total() >= REACH && layout.total() - layout.fat_binary_bytes() < REACH {
@@ -42,7 +42,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-fn caused_by_something_else(link: &Link<'_>, layout: &Layout<'_>) -> Finding {
+fn caused_by_something_else(link: &Link<'_>, layout: &ReachableBytes<'_>) -> Finding {
     let total = size(layout.total());
     let fat = size(layout.fat_binary_bytes());
     let conclusion = if link.gaps(Fact::Containers).is_empty() {
@@ -60,7 +60,7 @@ fn caused_by_something_else(link: &Link<'_>, layout: &Layout<'_>) -> Finding {
 
 fn caused_by_fat_binaries(
     link: &Link<'_>,
-    layout: &Layout<'_>,
+    layout: &ReachableBytes<'_>,
     linker: Linker,
     is_certain: bool,
 ) -> Finding {
@@ -129,8 +129,8 @@ fn is_moved_away(elf: &Elf<'_>, section: &Section<'_>, linker: Linker) -> bool {
     }
 }
 
-impl<'p> Layout<'p> {
-    fn of(parts: &[&'p Part<'p>], linker: Linker) -> Self {
+impl<'p> ReachableBytes<'p> {
+    fn of(parts: &[&'p LinkInput<'p>], linker: Linker) -> Self {
         let mut layout = Self::default();
         // A link keeps one copy of each COMDAT section.
         let mut merged: BTreeMap<&[u8], u64> = BTreeMap::new();
@@ -173,7 +173,7 @@ impl<'p> Layout<'p> {
         self.holders.iter().map(|&(_, bytes)| bytes).sum()
     }
 
-    fn holders(&self) -> impl Iterator<Item = &'p Part<'p>> {
+    fn holders(&self) -> impl Iterator<Item = &'p LinkInput<'p>> {
         self.holders.iter().map(|&(part, _)| part)
     }
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::Image;
 use crate::check::command::line::DeviceLink;
 use crate::check::command::log::{self, Complaint};
-use crate::check::model::modules::Module;
+use crate::check::model::modules::UnlinkedModule;
 use crate::check::model::{Fact, FileId, Link, device_links};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
@@ -94,7 +94,7 @@ fn logged_duplicates<'p>(link: &Link<'p>) -> HashMap<String, Vec<&'p str>> {
 
 fn judge(
     link: &Link<'_>,
-    modules: &[Module<'_>],
+    modules: &[UnlinkedModule<'_>],
     mentions: &Mentions,
     is_extracted: bool,
     duplicates: &HashMap<String, Vec<&str>>,

@@ -1,8 +1,8 @@
 //! Two fat binaries register one entry section.
 
 use super::common::clashes;
-use crate::check::finding::Cause;
-use crate::check::model::scope::Driver;
+use crate::check::finding::FindingCause;
+use crate::check::model::scope::ObjectDriver;
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
@@ -25,9 +25,11 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         let holders = Vec::from_iter(sets.iter().map(|&set| scope[set].part));
         let finding = Finding::error(CODE, message).about([section]).at("holds", holders.clone());
         // A duplicate name stops the link first, and its fix ends the sharing too.
-        let finding = finding.effect_of(Cause::Code(Code::DuplicateEntry));
+        let finding = finding.effect_of(FindingCause::Code(Code::DuplicateEntry));
         verdict.add(clashes::with_dedupe(finding, link, holders));
     }
-    verdict.findings.extend(clashes::captures(CODE, link, "registers", |it| it != Driver::Old));
+    verdict
+        .findings
+        .extend(clashes::captures(CODE, link, "registers", |it| it != ObjectDriver::Old));
     verdict
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::common::clashes::{self, DEDUPE_AND_LINK};
-use crate::check::finding::Cause;
-use crate::check::model::scope::{ResolvedRegistration, Scope};
-use crate::check::model::{Fact, Link, Part};
+use crate::check::finding::FindingCause;
+use crate::check::model::scope::{HostScope, ResolvedRegistration};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
 use crate::format::binding::Binding;
 use crate::format::elf::Home;
-use crate::inventory::registration::Location;
+use crate::inventory::registration::Referent;
 use crate::text::show;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -19,21 +19,24 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     for users in users_of_each_handle(&link.scope) {
         if users.iter().any(|user| user.image_set != users[0].image_set) {
             // A duplicate name stops the link first, and its fix ends the sharing too.
-            verdict.add(finding(link, &users).effect_of(Cause::Code(Code::DuplicateFatBinary)));
+            verdict
+                .add(finding(link, &users).effect_of(FindingCause::Code(Code::DuplicateFatBinary)));
         }
     }
     verdict
 }
 
-fn users_of_each_handle<'s, 'p>(scope: &'s Scope<'p>) -> Vec<Vec<&'s ResolvedRegistration<'p>>> {
+fn users_of_each_handle<'s, 'p>(
+    scope: &'s HostScope<'p>,
+) -> Vec<Vec<&'s ResolvedRegistration<'p>>> {
     let mut positions = HashMap::new();
     let mut users = Vec::<Vec<_>>::new();
     for registration in &scope.registrations {
         let Some(handle) = &registration.registrar.handle else { continue };
         // All weak definitions of a name are one variable, which has no owner.
         let owner = match handle {
-            Location::Here(_) => Some(registration.part),
-            Location::Symbol(name) => {
+            Referent::Here(_) => Some(registration.part),
+            Referent::Symbol(name) => {
                 let definition = scope.definition_for(registration.part, name);
                 definition.filter(|it| it.binding == Binding::Strong).map(|it| it.part)
             }
@@ -60,7 +63,7 @@ fn finding<'p>(link: &Link<'p>, users: &[&ResolvedRegistration<'p>]) -> Finding 
     );
 
     let holders = BTreeSet::from_iter(sets.iter().map(|&set| scope[set].part));
-    let parts: Vec<&Part<'_>> = users.iter().map(|user| user.part).collect();
+    let parts: Vec<&LinkInput<'_>> = users.iter().map(|user| user.part).collect();
     let finding = Finding::error(Code::SharedHandle, message).about(name);
     let finding = finding.at("holds", holders.clone()).at("needs", parts.clone());
     // In one object, the references are merged for good.
@@ -72,8 +75,8 @@ fn finding<'p>(link: &Link<'p>, users: &[&ResolvedRegistration<'p>]) -> Finding 
 
 fn handle_name(user: &ResolvedRegistration<'_>) -> Option<Vec<u8>> {
     let spot = match user.registrar.handle.as_ref()? {
-        Location::Symbol(name) => return Some(name.to_vec()),
-        Location::Here(spot) => spot,
+        Referent::Symbol(name) => return Some(name.to_vec()),
+        Referent::Here(spot) => spot,
     };
     let elf = user.part.inventory.elf()?;
     let address = elf.sections[spot.section].header.sh_addr.wrapping_add(spot.offset);

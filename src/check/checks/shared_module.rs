@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::check::model::{Fact, Link, Part, nvcc_modules};
+use crate::check::model::{Fact, Link, LinkInput, nvcc_modules};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{IS, listed, subject};
 use crate::check::{Code, Finding, fix};
@@ -13,11 +13,11 @@ use crate::naming::Role;
 use crate::text::{count, quote, show};
 
 /// For each module id, the objects that have it.
-type Copies<'p> = HashMap<&'p [u8], Vec<&'p Part<'p>>>;
+type Copies<'p> = HashMap<&'p [u8], Vec<&'p LinkInput<'p>>>;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
-    let mut stubs: BTreeMap<&[u8], Vec<&Part<'_>>> = BTreeMap::new();
+    let mut stubs: BTreeMap<&[u8], Vec<&LinkInput<'_>>> = BTreeMap::new();
     for &part in &link.scope.parts {
         for id in nvcc_modules::served_ids(part) {
             stubs.entry(id).or_default().push(part);
@@ -30,7 +30,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         }
     }
 
-    let mut contested: BTreeMap<&[&Part<'_>], Vec<&[u8]>> = BTreeMap::new();
+    let mut contested: BTreeMap<&[&LinkInput<'_>], Vec<&[u8]>> = BTreeMap::new();
     for (id, stubs) in stubs.iter().filter(|(_, stubs)| stubs.len() > 1) {
         // Groups that each have a private copy of the object are fine.
         let function = nvcc_modules::registration_function(id);
@@ -47,7 +47,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 
 fn finding<'p>(
     link: &Link<'p>,
-    stubs: &[&'p Part<'p>],
+    stubs: &[&'p LinkInput<'p>],
     ids: &[&[u8]],
     copies: &Copies<'p>,
 ) -> Finding {
@@ -79,11 +79,11 @@ fn finding<'p>(
 /// relinks the rest.
 fn one_device_link<'p>(
     link: &Link<'p>,
-    stubs: &[&'p Part<'p>],
-    extra_copies: &[&'p Part<'p>],
+    stubs: &[&'p LinkInput<'p>],
+    extra_copies: &[&'p LinkInput<'p>],
 ) -> Option<String> {
     let is_only_stub =
-        |stub: &&Part<'_>| stub.unlinked_images().next().is_none() && !stub.is_linked();
+        |stub: &&LinkInput<'_>| stub.unlinked_images().next().is_none() && !stub.is_linked();
     if !stubs.iter().all(is_only_stub) {
         return None;
     }
@@ -105,7 +105,7 @@ fn one_device_link<'p>(
     fix::all(removals.chain([fix::relink_together(objects)]))
 }
 
-fn removal(link: &Link<'_>, part: &Part<'_>) -> Option<String> {
+fn removal(link: &Link<'_>, part: &LinkInput<'_>) -> Option<String> {
     let Some(name) = part.member.name else { return fix::empty(part) };
     // `ar` deletes the first member of a name.
     let members = link.offered.iter().filter(|other| other.file == part.file);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::common::kernel_excess::LoggedSymbols;
 use crate::Format;
-use crate::check::model::modules::Module;
+use crate::check::model::modules::UnlinkedModule;
 use crate::check::model::variable_sizes::Claim;
 use crate::check::model::{Fact, Link, nvlink};
 use crate::check::verdict::Verdict;
@@ -40,7 +40,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 }
 
 /// Returns the claim that prevails in lld, and one that contradicts it.
-fn disagreement(claims: &[Claim], all: &[Module<'_>]) -> Option<[Claim; 2]> {
+fn disagreement(claims: &[Claim], all: &[UnlinkedModule<'_>]) -> Option<[Claim; 2]> {
     let mut strong = claims.iter().filter(|claim| claim.linkage == Linkage::Strong);
     let first_definition = claims.iter().find(|claim| claim.is_definition());
     let prevailing = *strong.next().or(first_definition).or(claims.first())?;

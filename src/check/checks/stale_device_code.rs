@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, subject};
 use crate::check::{Code, Finding, fix};
@@ -13,7 +13,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         return verdict;
     }
 
-    let waiting: HashSet<&Part<'_>> = link.scope.waiting.iter().map(|it| it.part).collect();
+    let waiting: HashSet<&LinkInput<'_>> = link.scope.waiting.iter().map(|it| it.part).collect();
     let mut stale = Vec::new();
     for &(part, kind) in &link.scope.device_linked {
         // nvcc's objects keep their relocatable code, for the driver.

@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use object::read::archive::ArchiveFile;
 
-use crate::check::model::{File, Model, Part};
+use crate::check::model::{InputFile, LinkInput, Model};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed_symbols;
 use crate::check::{Code, Finding, fix};
 use crate::format::archive::THIN_MAGIC;
 use crate::format::{Magic, bytes};
-use crate::inventory::Host;
+use crate::inventory::HostFile;
 use crate::text::show_path;
 
 /// The members of a thin archive are told apart by name, and all others by where they lie.
@@ -23,10 +23,10 @@ enum MemberKey<'a> {
 type Index<'a> = HashMap<MemberKey<'a>, HashSet<&'a [u8]>>;
 
 #[derive(Default)]
-struct Differences<'p> {
+struct IndexDifferences<'p> {
     not_indexed: BTreeSet<&'p [u8]>,
     not_defined: BTreeSet<&'p [u8]>,
-    members: Vec<&'p Part<'p>>,
+    members: Vec<&'p LinkInput<'p>>,
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {
@@ -44,7 +44,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     verdict
 }
 
-fn check_archive(file: &File<'_>) -> Option<Finding> {
+fn check_archive(file: &InputFile<'_>) -> Option<Finding> {
     let index = read_index(file.input.data());
     let differences = index.as_ref().map(|index| compare(file, index)).unwrap_or_default();
     let not_indexed = Vec::from_iter(differences.not_indexed);
@@ -93,9 +93,9 @@ fn read_index(archive: &[u8]) -> object::Result<Index<'_>> {
     Ok(index)
 }
 
-fn compare<'p>(file: &File<'p>, index: &Index<'p>) -> Differences<'p> {
+fn compare<'p>(file: &InputFile<'p>, index: &Index<'p>) -> IndexDifferences<'p> {
     let archive = file.input.data();
-    let mut differences = Differences::default();
+    let mut differences = IndexDifferences::default();
     let nothing = HashSet::new();
     for part in file.parts.iter().filter(|part| is_indexed_alike_by_all_archivers(part)) {
         let key = if archive.starts_with(THIN_MAGIC) {
@@ -123,12 +123,12 @@ fn compare<'p>(file: &File<'p>, index: &Index<'p>) -> Differences<'p> {
 }
 
 /// Archivers differ on device code, and on host bitcode that lies in a bundle.
-fn is_indexed_alike_by_all_archivers(part: &Part<'_>) -> bool {
-    !matches!(part.inventory.host, Host::Windows(_) | Host::None)
+fn is_indexed_alike_by_all_archivers(part: &LinkInput<'_>) -> bool {
+    !matches!(part.inventory.host, HostFile::Windows(_) | HostFile::None)
         && !matches!(Magic::of(part.member.data), Magic::Container(_))
         && !part.is_linked()
 }
 
-fn is_lto_marker(part: &Part<'_>, name: &[u8]) -> bool {
+fn is_lto_marker(part: &LinkInput<'_>, name: &[u8]) -> bool {
     name.starts_with(b"__gnu_lto") || (name.contains(&b'.') && part.has_lto_code())
 }

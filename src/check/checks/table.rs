@@ -3,10 +3,10 @@
 use super::with_rows;
 use crate::check::Code;
 use crate::check::model::{Link, Model};
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 
-pub(in crate::check) struct Row {
+pub(in crate::check) struct CheckRow {
     pub code: Code,
     pub occasion: Occasion,
     pub probe: Probe,
@@ -18,7 +18,7 @@ pub(in crate::check) enum Occasion {
     Always,
     /// It needs the whole of a link, which only `explain` has.
     Explain,
-    OnRequest(fn(&Model<'_>) -> Request),
+    OnRequest(fn(&Model<'_>) -> CheckRequest),
 }
 
 /// What a check looks at.
@@ -42,8 +42,8 @@ macro_rules! define_rows {
         $(#[$summary:meta])*
         $variant:ident = $name:literal, $occasion:ident, $probe:ident($module:ident);
     )*) => {
-        pub(in crate::check) const ROWS: &[Row] = &[$(
-            Row {
+        pub(in crate::check) const ROWS: &[CheckRow] = &[$(
+            CheckRow {
                 code: Code::$variant,
                 occasion: occasion!($occasion, $module),
                 probe: Probe::$probe(super::$module::check),

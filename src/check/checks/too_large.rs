@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::common::selected;
 use crate::check::model::Model;
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::size;
 use crate::check::{Code, Finding, Place};
@@ -17,8 +17,8 @@ use crate::{Image, Selection};
 /// A finding about a package names this many of its files.
 const MOST_FILES_NAMED: usize = 5;
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::made_if(model.options.max_size.is_some(), "--max-size")
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::made_if(model.options.max_size.is_some(), "--max-size")
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {

@@ -3,30 +3,30 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::{Fact, Link, Model};
-use crate::check::near_miss::{Side, Tracing};
-use crate::check::request::Request;
+use crate::check::near_miss::{CodeSide, Tracing};
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::naming::Role;
 use crate::text::{raw, show};
 
 /// Without a log, a symbol that no input defines may come from a library that the compiler adds.
 /// So the check could not pass, and is listed only if it finds something.
-pub(super) fn request(model: &Model<'_>) -> Request {
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     let has_something_to_say = |link: &Link<'_>| link.log.has_failed() || !passed(link).is_empty();
-    Request::implied_if(model.is_one_link && model.links.iter().any(has_something_to_say))
+    CheckRequest::implied_if(model.is_one_link && model.links.iter().any(has_something_to_say))
 }
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::HostSymbols]);
     for name in passed(link) {
         let spelling = show(name);
-        let finding =
-            Tracing::of_undefined(link, &spelling, Side::Host).undefined_finding(link, &spelling);
+        let finding = Tracing::of_undefined(link, &spelling, CodeSide::Host)
+            .undefined_finding(link, &spelling);
         let finding =
             finding.error_if(link.log.calls_undefined(name) || link.line.linker.is_some());
-        verdict.add(finding.effect_of(Cause::AnythingAbout(raw(name))));
+        verdict.add(finding.effect_of(FindingCause::AnythingAbout(raw(name))));
     }
     verdict
 }

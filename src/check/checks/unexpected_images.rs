@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::common::selected;
 use crate::check::model::{Model, SavedList};
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
 use crate::naming::NV_PRELINKED_SECTION;
@@ -15,13 +15,13 @@ use crate::{Image, package};
 /// For the description of each image, how many more there are than the list has.
 type Surplus = BTreeMap<String, isize>;
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::made_if(model.saved_list.is_some(), "--expect")
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::made_if(model.saved_list.is_some(), "--expect")
 }
 
 /// An image, and the name of its file inside its package.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct PackagedImage<'a> {
     image: &'a Image,
     path_in_package: Option<&'a str>,
 }
@@ -43,17 +43,20 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     let mut actual = Vec::new();
     for file in model.judged_files() {
         let images = selected::all_images(file.parts, selection, &mut verdict);
-        actual.extend(images.into_iter().map(|(_, image)| Entry { image, path_in_package: None }));
+        actual.extend(
+            images.into_iter().map(|(_, image)| PackagedImage { image, path_in_package: None }),
+        );
     }
     if model.is_packaged_file {
         return verdict;
     }
     for file in model.packages.iter().flat_map(|code| &code.files) {
         let path_in_package = Some(file.name.as_str());
-        actual
-            .extend(file.selected_images(selection).map(|image| Entry { image, path_in_package }));
+        actual.extend(
+            file.selected_images(selection).map(|image| PackagedImage { image, path_in_package }),
+        );
     }
-    let expected = Vec::from_iter(list.images.iter().map(|listed| Entry {
+    let expected = Vec::from_iter(list.images.iter().map(|listed| PackagedImage {
         image: &listed.image,
         path_in_package: listed.path_in_package.as_deref(),
     }));
@@ -80,7 +83,7 @@ fn is_kept_input(image: &Image) -> bool {
     image.section.as_ref().is_some_and(|section| section.starts_with(NV_PRELINKED_SECTION))
 }
 
-fn compare(actual: &[Entry<'_>], expected: &[Entry<'_>]) -> Surplus {
+fn compare(actual: &[PackagedImage<'_>], expected: &[PackagedImage<'_>]) -> Surplus {
     let sides = [actual, expected];
     let naming = if sides.iter().all(|side| side.is_empty() || has_packaged_files(side)) {
         Naming::PathInPackage
@@ -101,15 +104,15 @@ fn compare(actual: &[Entry<'_>], expected: &[Entry<'_>]) -> Surplus {
     surplus
 }
 
-fn has_packaged_files(entries: &[Entry<'_>]) -> bool {
+fn has_packaged_files(entries: &[PackagedImage<'_>]) -> bool {
     entries.iter().any(|entry| entry.path_in_package.is_some())
 }
 
-fn has_several_files(entries: &[Entry<'_>]) -> bool {
+fn has_several_files(entries: &[PackagedImage<'_>]) -> bool {
     entries.iter().any(|entry| entry.image.file != entries[0].image.file)
 }
 
-fn describe(Entry { image, path_in_package }: Entry<'_>, naming: Naming) -> String {
+fn describe(PackagedImage { image, path_in_package }: PackagedImage<'_>, naming: Naming) -> String {
     let file = match (naming, path_in_package) {
         (Naming::Nothing, _) => None,
         (Naming::PathInPackage, Some(path)) => Some(package::without_version(path)),

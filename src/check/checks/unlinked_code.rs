@@ -1,13 +1,13 @@
 //! There is relocatable device code.
 
 use crate::check::model::Model;
-use crate::check::request::Request;
+use crate::check::request::CheckRequest;
 use crate::check::verdict::Verdict;
 use crate::check::wording::{HAS, subject};
 use crate::check::{Code, Finding};
 
-pub(super) fn request(model: &Model<'_>) -> Request {
-    Request::made_if(model.options.no_rdc, "--no-rdc")
+pub(super) fn request(model: &Model<'_>) -> CheckRequest {
+    CheckRequest::made_if(model.options.no_rdc, "--no-rdc")
 }
 
 pub(super) fn check(model: &Model<'_>) -> Verdict {

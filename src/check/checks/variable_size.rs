@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::Kind;
 use crate::check::model::images::ImageSetFacts;
 use crate::check::model::scope::ImageSet;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
@@ -20,7 +20,7 @@ const ADVICE: &str = "Give the variable one type for the host and for every GPU.
 /// The registrations of one name with one size, and the images that disagree.
 #[derive(Default)]
 struct Mismatch<'p> {
-    parts: Vec<&'p Part<'p>>,
+    parts: Vec<&'p LinkInput<'p>>,
     /// The targets, by the size that the variable has there.
     targets: BTreeMap<u64, Vec<String>>,
     is_on_gpu: bool,
@@ -47,7 +47,7 @@ fn mismatches<'p>(
     facts: &ImageSetFacts<'p>,
     verdict: &mut Verdict,
 ) -> BTreeMap<(&'p [u8], u64), Mismatch<'p>> {
-    let mut registered: HashMap<&[u8], BTreeMap<u64, Vec<&Part<'_>>>> = HashMap::new();
+    let mut registered: HashMap<&[u8], BTreeMap<u64, Vec<&LinkInput<'_>>>> = HashMap::new();
     for variable in &set.variables {
         let sizes = registered.entry(variable.name).or_default();
         sizes.entry(variable.size).or_default().push(variable.part);

@@ -1,7 +1,7 @@
 //! An image is not what its id says.
 
 use crate::Format;
-use crate::check::model::images::State;
+use crate::check::model::images::ImageState;
 use crate::check::model::{Fact, Link};
 use crate::check::verdict::Verdict;
 use crate::check::{Code, Finding};
@@ -10,7 +10,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
     for (set, facts) in link.scope.image_sets.iter().zip(link.image_facts()) {
         for image in &facts.images {
-            if let State::Misfiled(truth) = &image.state {
+            if let ImageState::Misfiled(truth) = &image.state {
                 let message = format!("{} {truth}", image.name(set));
                 verdict.add(Finding::error(Code::WrongImage, message).at("holds", [set.part]));
                 continue;

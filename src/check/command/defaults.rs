@@ -2,11 +2,15 @@
 
 use super::line::Line;
 use crate::Format;
-use crate::check::model::scope::Scope;
-use crate::check::model::{Mention, Part, pull};
+use crate::check::model::scope::HostScope;
+use crate::check::model::{FileMention, LinkInput, pull};
 use crate::format::cuda_release::CudaRelease;
 
-pub(in crate::check) fn fill_in(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]) {
+pub(in crate::check) fn fill_in(
+    line: &mut Line,
+    parts: &[LinkInput<'_>],
+    mentions: &[FileMention],
+) {
     if line.linker.is_none() && line.usual_linker.is_some() {
         assume_usual_linker(line, parts, mentions);
     }
@@ -22,7 +26,7 @@ pub(in crate::check) fn fill_in(line: &mut Line, parts: &[Part<'_>], mentions: &
 }
 
 /// The assumption gets a note only if another linker would take other members.
-fn assume_usual_linker(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]) {
+fn assume_usual_linker(line: &mut Line, parts: &[LinkInput<'_>], mentions: &[FileMention]) {
     let taken_by_gnu_ld = taken_parts(line, parts, mentions);
     line.linker = line.usual_linker;
     if taken_parts(line, parts, mentions) != taken_by_gnu_ld {
@@ -32,7 +36,11 @@ fn assume_usual_linker(line: &mut Line, parts: &[Part<'_>], mentions: &[Mention]
     }
 }
 
-fn taken_parts<'p>(line: &Line, parts: &'p [Part<'p>], mentions: &[Mention]) -> Vec<&'p Part<'p>> {
+fn taken_parts<'p>(
+    line: &Line,
+    parts: &'p [LinkInput<'p>],
+    mentions: &[FileMention],
+) -> Vec<&'p LinkInput<'p>> {
     let taken = pull::pull(parts, mentions, line, None).objects;
     taken.iter().map(|part| &parts[part.id.0]).collect()
 }
@@ -41,16 +49,16 @@ fn taken_parts<'p>(line: &Line, parts: &'p [Part<'p>], mentions: &[Mention]) -> 
 /// which GPUs nvcc links for.
 fn objects_for_nvlink<'p>(
     line: &Line,
-    parts: &'p [Part<'p>],
-    mentions: &[Mention],
-) -> Vec<&'p Part<'p>> {
-    let scope = Scope::new(taken_parts(line, parts, mentions));
+    parts: &'p [LinkInput<'p>],
+    mentions: &[FileMention],
+) -> Vec<&'p LinkInput<'p>> {
+    let scope = HostScope::new(taken_parts(line, parts, mentions));
     let mut objects = Vec::from_iter(scope.waiting.iter().map(|waiting| waiting.part));
     objects.retain(|part| part.unlinked_images().any(|it| it.container.is_of_nvcc()));
     objects
 }
 
-fn cuda_release(part: &Part<'_>) -> Option<CudaRelease> {
+fn cuda_release(part: &LinkInput<'_>) -> Option<CudaRelease> {
     let fat_binary = part.inventory.fat_binaries.iter().find(|it| part.is_link_input(it))?;
     let mut images = fat_binary.images.iter();
     let image = images.find(|image| matches!(image.format, Format::Cubin | Format::Ptx))?;

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use super::device_links::TargetLink;
 use crate::device_graph::NodeId;
-use crate::format::bitcode::Entity;
-use crate::format::cubin::{Cubin, Symbol};
+use crate::format::bitcode::GlobalKind;
+use crate::format::cubin::{Cubin, CubinSymbol};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum Route {
+pub(in crate::check) enum CallRoute {
     Direct,
     /// nvlink assumes that such a call reaches every function of the same prototype whose address
     /// is taken. LLVM does not even compare the prototypes.
@@ -30,14 +30,16 @@ pub(super) struct LinkedCode<'l, 'f> {
 }
 
 impl<'l, 'f> LinkedCode<'l, 'f> {
-    pub fn cubin_symbol(&self, node: NodeId) -> Option<&'l Symbol<'f>> {
+    pub fn cubin_symbol(&self, node: NodeId) -> Option<&'l CubinSymbol<'f>> {
         let cubin = self.cubins[self.link.module_of(node)].as_ref()?;
         cubin.symbols.get(self.link.graph.index_in_module(node) as usize)
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = NodeId> {
         let graph = &self.link.graph;
-        graph.nodes().filter(|&it| graph.global(it).entity == Entity::Kernel && graph.prevails(it))
+        graph
+            .nodes()
+            .filter(|&it| graph.global(it).entity == GlobalKind::Kernel && graph.prevails(it))
     }
 
     /// Returns the functions whose address `node` offers, each with a prototype.
@@ -54,7 +56,7 @@ impl<'l, 'f> LinkedCode<'l, 'f> {
         let mut functions = Vec::new();
         for (prototype, target) in pointers {
             if let Some(target) = graph.referent(target)
-                && matches!(graph.global(target).entity, Entity::Function(_))
+                && matches!(graph.global(target).entity, GlobalKind::Function(_))
             {
                 functions.push((prototype, target));
             }
@@ -101,12 +103,12 @@ impl Calls {
     }
 
     /// Whether a walk by `route` may enter `vertex`.
-    pub fn is_on(&self, route: Route, vertex: usize) -> bool {
-        route == Route::ThroughPointer || vertex < self.node_count
+    pub fn is_on(&self, route: CallRoute, vertex: usize) -> bool {
+        route == CallRoute::ThroughPointer || vertex < self.node_count
     }
 
     /// Returns for each vertex the first of `targets` that it reaches.
-    pub fn first_reached(&self, targets: &[NodeId], route: Route) -> Vec<Option<NodeId>> {
+    pub fn first_reached(&self, targets: &[NodeId], route: CallRoute) -> Vec<Option<NodeId>> {
         let mut callers = vec![Vec::new(); self.callees.len()];
         for (caller, callees) in self.callees.iter().enumerate() {
             for &callee in callees.iter().filter(|&&callee| self.is_on(route, callee)) {

@@ -4,25 +4,25 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::part::{FileId, Part, PartId};
-use crate::check::command::line::{DeviceLink, Line, Named};
+use super::part::{FileId, LinkInput, LinkInputId};
+use crate::check::command::line::{DeviceLink, FileNaming, Line};
 use crate::check::command::log::Log;
 use crate::check::{Code, Options};
 use crate::naming::Role;
 
 /// One place where a link line names a file. A file may be named more than once.
 #[derive(Clone, Copy)]
-pub(in crate::check) struct Mention {
+pub(in crate::check) struct FileMention {
     pub file: FileId,
     pub is_whole: bool,
     /// Files with the same number are searched again and again, as after `--start-group`.
     pub group: usize,
-    pub named: Named,
+    pub named: FileNaming,
 }
 
 /// The default knows nothing.
 #[derive(Default)]
-pub(in crate::check) struct Command {
+pub(in crate::check) struct LinkCommand {
     /// The link makes a program or a shared library from these objects, so that no later link can
     /// serve them.
     pub is_final: bool,
@@ -39,18 +39,18 @@ pub(in crate::check) struct Command {
     /// Its options make clang 22 look for device code in archives.
     pub asks_archives: bool,
     /// In the order of the line.
-    pub mentions: Vec<Mention>,
+    pub mentions: Vec<FileMention>,
     /// The wrappers that members of their own archive need, and that the linker leaves out because
     /// another file defines the same names. They are in the scope all the same.
-    pub shadowed: HashSet<PartId>,
-    last_naming: HashMap<FileId, Named>,
+    pub shadowed: HashSet<LinkInputId>,
+    last_naming: HashMap<FileId, FileNaming>,
     whole_archives: HashSet<FileId>,
     mention_counts: HashMap<FileId, usize>,
 }
 
-impl Command {
+impl LinkCommand {
     /// `verify` has no command. If an object defines `main`, the objects are a whole program.
-    pub fn of_unknown_link(objects: &[&Part<'_>], options: &Options) -> Self {
+    pub fn of_unknown_link(objects: &[&LinkInput<'_>], options: &Options) -> Self {
         let has_main = objects.iter().any(|part| !part.is_in_archive() && part.defines(b"main"));
         let has_targets =
             !options.required_targets.is_empty() || !options.selection.targets.is_empty();
@@ -66,7 +66,7 @@ impl Command {
     pub fn of_link(
         line: &Line,
         log: &Log,
-        mentions: Vec<Mention>,
+        mentions: Vec<FileMention>,
         has_only_logged_inputs: bool,
         options: &Options,
     ) -> Self {
@@ -107,16 +107,16 @@ impl Command {
         }
     }
 
-    pub fn naming_of(&self, part: &Part<'_>) -> Option<Named> {
+    pub fn naming_of(&self, part: &LinkInput<'_>) -> Option<FileNaming> {
         self.last_naming.get(&part.file).copied()
     }
 
-    pub fn mention_count(&self, part: &Part<'_>) -> usize {
+    pub fn mention_count(&self, part: &LinkInput<'_>) -> usize {
         self.mention_counts.get(&part.file).copied().unwrap_or(0)
     }
 
     /// Whether the linker takes `part` even if nothing refers to it.
-    pub fn takes_unasked(&self, part: &Part<'_>) -> bool {
+    pub fn takes_unasked(&self, part: &LinkInput<'_>) -> bool {
         !part.is_in_archive() || self.whole_archives.contains(&part.file)
     }
 }

@@ -24,13 +24,13 @@ const POINTER_SIZE: usize = 8;
 const LITERAL_SIZE: usize = 4;
 
 pub(in crate::check) struct CubinContents<'d> {
-    pub definitions: Vec<Definition<'d>>,
+    pub definitions: Vec<CubinDefinition<'d>>,
     /// The words in each function's bank of literals.
     pub literals: HashMap<Vec<u8>, HashSet<&'d [u8]>>,
     pub has_mercury_code: bool,
 }
 
-pub(in crate::check) struct Definition<'d> {
+pub(in crate::check) struct CubinDefinition<'d> {
     pub name: Vec<u8>,
     pub bind: abi::SymbolBind,
     pub is_code: bool,
@@ -57,14 +57,14 @@ impl<'d> CubinContents<'d> {
     }
 }
 
-impl Definition<'_> {
+impl CubinDefinition<'_> {
     /// Whether no other object of a sound device link can define this name.
     pub fn is_unique(&self) -> bool {
         self.bind == abi::STB_GLOBAL || self.name.starts_with(STATIC_PREFIX)
     }
 
     /// Whether relocating `self` could have given `linked`.
-    pub fn is_source_of(&self, linked: &Definition<'_>) -> bool {
+    pub fn is_source_of(&self, linked: &CubinDefinition<'_>) -> bool {
         if self.size != linked.size {
             return false;
         }
@@ -98,7 +98,7 @@ fn relocated_offsets(elf: &Elf<'_>) -> Result<Relocations> {
     Ok(all)
 }
 
-fn definitions<'d>(elf: &Elf<'d>, relocations: &Relocations) -> Result<Vec<Definition<'d>>> {
+fn definitions<'d>(elf: &Elf<'d>, relocations: &Relocations) -> Result<Vec<CubinDefinition<'d>>> {
     let instruction_size = instruction_size(elf);
     let mut all = Vec::new();
     let mut total_size = 0;
@@ -127,7 +127,7 @@ fn definitions<'d>(elf: &Elf<'d>, relocations: &Relocations) -> Result<Vec<Defin
         let offsets = relocations.get(&index).map_or(&[][..], Vec::as_slice);
         let offsets = &offsets[offsets.partition_point(|&offset| offset < start)..];
         let offsets = offsets.iter().map(|&offset| (offset - start) as usize);
-        all.push(Definition {
+        all.push(CubinDefinition {
             is_kernel: is_code && cubin_symbols::is_kernel(&symbol),
             name: symbol.name.into_owned(),
             bind: symbol.bind,

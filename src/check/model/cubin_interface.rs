@@ -13,7 +13,7 @@ use crate::text::show;
 /// It holds pairs of words: a symbol's index, and the offset of its prototype among the names.
 const PROTOTYPE_SECTION: &[u8] = b".nv.prototype";
 
-pub(in crate::check) struct Declaration {
+pub(in crate::check) struct CubinDeclaration {
     pub name: Vec<u8>,
     pub nature: Nature,
     pub is_definition: bool,
@@ -29,7 +29,7 @@ pub(in crate::check) enum Nature {
 }
 
 /// Returns the external variables, and the external functions that have a prototype.
-pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<Declaration>> {
+pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<CubinDeclaration>> {
     let elf = Elf::parse(data)?;
     let prototypes = prototypes(&elf)?;
 
@@ -44,7 +44,7 @@ pub(in crate::check) fn declarations(data: &[u8]) -> Result<Vec<Declaration>> {
         };
         let Some(nature) = nature else { continue };
         let is_definition = symbol.is_defined();
-        all.push(Declaration { name: symbol.name.into_owned(), nature, is_definition });
+        all.push(CubinDeclaration { name: symbol.name.into_owned(), nature, is_definition });
     }
     Ok(all)
 }

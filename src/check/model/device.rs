@@ -1,6 +1,6 @@
 //! What one device image says of itself: its target and its symbols.
 
-pub(in crate::check) use crate::format::device_symbols::{DeviceSymbol, Entity};
+pub(in crate::check) use crate::format::device_symbols::{DeviceSymbol, SymbolKind};
 use crate::format::elf::Elf;
 use crate::format::{bitcode, device_elf, device_symbols, ptx};
 use crate::{Format, Result, Target};
@@ -21,7 +21,7 @@ pub(in crate::check) fn read(format: Format, data: &[u8]) -> Result<Option<Devic
         }
         Format::Bitcode => {
             // The symbols need only an outline, but damage in a function's body must not pass.
-            let module = bitcode::File::parse(data)?.module()?;
+            let module = bitcode::BitcodeFile::parse(data)?.module()?;
             // The features of a function are not the settings of a target id.
             let processor = module.processor.split(':').next().unwrap_or_default();
             (target_named(processor), device_symbols::in_bitcode(&module))

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::device::{self, DeviceSymbol};
-use super::part::Part;
-use crate::device_graph::{Graph, GraphInput, ModuleId, NodeId, Scope};
-use crate::format::bitcode::{self, Entity, Global, Inlining, Linkage};
+use super::part::LinkInput;
+use crate::device_graph::{Graph, GraphInput, LinkScope, ModuleId, NodeId};
+use crate::format::bitcode::{self, Global, GlobalKind, Inlining, Linkage};
 use crate::format::cubin::{self, Class, Cubin};
 use crate::format::elf::{Elf, abi};
 use crate::{Format, Image, Kind, Result, Target, parallel};
@@ -19,8 +19,8 @@ const MOST_TARGETS_FILLED_IN: usize = 64;
 pub(super) const MACHINE_CODE: &str = "machine code";
 
 /// One object's device code in one language, for one target.
-pub(in crate::check) struct Module<'p> {
-    pub part: &'p Part<'p>,
+pub(in crate::check) struct UnlinkedModule<'p> {
+    pub part: &'p LinkInput<'p>,
     pub image: &'p Image,
     pub data: Cow<'p, [u8]>,
 }
@@ -33,9 +33,11 @@ pub(in crate::check) struct TargetLink<'f> {
 }
 
 /// What each module defines and refers to. Damaged code has no symbols, and is marked unreadable.
-pub(in crate::check) fn facts_of<'f>(all: &'f [Module<'_>]) -> Vec<bitcode::Module<'f>> {
+pub(in crate::check) fn facts_of<'f>(
+    all: &'f [UnlinkedModule<'_>],
+) -> Vec<bitcode::ModuleFacts<'f>> {
     parallel::map(all, |module| {
-        let damaged = || bitcode::Module { unreadable: Some("damage"), ..Default::default() };
+        let damaged = || bitcode::ModuleFacts { unreadable: Some("damage"), ..Default::default() };
         read(module.image.format, &module.data).unwrap_or_else(|_| damaged())
     })
 }
@@ -43,11 +45,11 @@ pub(in crate::check) fn facts_of<'f>(all: &'f [Module<'_>]) -> Vec<bitcode::Modu
 /// A part that lacks a link's target is in that link with the code for its first. nvlink does take
 /// older code, and otherwise the missing target is a finding of its own.
 pub(in crate::check) fn links_of<'f>(
-    all: &'f [Module<'_>],
-    facts: &'f [bitcode::Module<'f>],
+    all: &'f [UnlinkedModule<'_>],
+    facts: &'f [bitcode::ModuleFacts<'f>],
 ) -> Vec<TargetLink<'f>> {
     let mut by_target: BTreeMap<(Kind, &Target), Vec<usize>> = BTreeMap::new();
-    for (position, Module { image, .. }) in all.iter().enumerate() {
+    for (position, UnlinkedModule { image, .. }) in all.iter().enumerate() {
         by_target.entry((image.kind, &image.target)).or_default().push(position);
     }
 
@@ -57,12 +59,12 @@ pub(in crate::check) fn links_of<'f>(
         // Two archives may each define a function for their own kernels.
         let modules = positions
             .iter()
-            .map(|&at| GraphInput::of_bitcode(&facts[at], Scope(all[at].part.file.0)));
+            .map(|&at| GraphInput::of_bitcode(&facts[at], LinkScope(all[at].part.file.0)));
         TargetLink { graph: Graph::new(modules), target, positions }
     })
 }
 
-fn of_every_part(all: &[Module<'_>], kind: Kind, target: &Target) -> Vec<usize> {
+fn of_every_part(all: &[UnlinkedModule<'_>], kind: Kind, target: &Target) -> Vec<usize> {
     let of_kind = Vec::from_iter((0..all.len()).filter(|&at| all[at].image.kind == kind));
     let mut positions = Vec::new();
     for of_part in of_kind.chunk_by(|&a, &b| all[a].part == all[b].part) {
@@ -90,8 +92,8 @@ impl TargetLink<'_> {
     /// Returns the modules that are `wanted` and were compiled for the link's target.
     pub fn modules(
         &self,
-        all: &[Module<'_>],
-        wanted: impl Fn(&Module<'_>) -> bool,
+        all: &[UnlinkedModule<'_>],
+        wanted: impl Fn(&UnlinkedModule<'_>) -> bool,
     ) -> Vec<ModuleId> {
         let mut ids = Vec::from_iter(self.graph.modules());
         ids.retain(|id| {
@@ -102,7 +104,11 @@ impl TargetLink<'_> {
     }
 
     /// What the link keeps of the modules that are `wanted` and were compiled for its target.
-    pub fn roots(&self, all: &[Module<'_>], wanted: impl Fn(&Module<'_>) -> bool) -> Vec<NodeId> {
+    pub fn roots(
+        &self,
+        all: &[UnlinkedModule<'_>],
+        wanted: impl Fn(&UnlinkedModule<'_>) -> bool,
+    ) -> Vec<NodeId> {
         let mut roots = Vec::new();
         for id in self.modules(all, wanted) {
             if all[self.positions[id.0]].image.format == Format::Bitcode {
@@ -122,16 +128,16 @@ impl TargetLink<'_> {
     }
 }
 
-fn read(format: Format, data: &[u8]) -> Result<bitcode::Module<'_>> {
+fn read(format: Format, data: &[u8]) -> Result<bitcode::ModuleFacts<'_>> {
     if format == Format::Bitcode {
-        return bitcode::File::parse(data)?.module();
+        return bitcode::BitcodeFile::parse(data)?.module();
     }
     if format == Format::Cubin {
         let cubin = Cubin::parse(data)?;
-        return Ok(bitcode::Module {
+        return Ok(bitcode::ModuleFacts {
             globals: cubin.symbols.iter().map(global_in_cubin).collect(),
             unreadable: if cubin.hides_calls { Some(MACHINE_CODE) } else { None },
-            ..bitcode::Module::default()
+            ..bitcode::ModuleFacts::default()
         });
     }
 
@@ -144,10 +150,14 @@ fn read(format: Format, data: &[u8]) -> Result<bitcode::Module<'_>> {
             global.bytes = sizes.get(global.name).copied();
         }
     }
-    Ok(bitcode::Module { globals, unreadable: Some(MACHINE_CODE), ..bitcode::Module::default() })
+    Ok(bitcode::ModuleFacts {
+        globals,
+        unreadable: Some(MACHINE_CODE),
+        ..bitcode::ModuleFacts::default()
+    })
 }
 
-fn global_in_cubin<'d>(symbol: &cubin::Symbol<'d>) -> Global<'d> {
+fn global_in_cubin<'d>(symbol: &cubin::CubinSymbol<'d>) -> Global<'d> {
     // Shared memory without a definition is dynamic, and the launch provides it.
     let is_weak = symbol.elf.bind == abi::STB_WEAK;
     let linkage = match (symbol.elf.is_local(), symbol.elf.is_defined()) {
@@ -158,10 +168,10 @@ fn global_in_cubin<'d>(symbol: &cubin::Symbol<'d>) -> Global<'d> {
         (false, false) => Linkage::Undefined,
     };
     let entity = match symbol.class {
-        Class::Kernel => Entity::Kernel,
-        Class::Function => Entity::Function(Inlining::Never),
+        Class::Kernel => GlobalKind::Kernel,
+        Class::Function => GlobalKind::Function(Inlining::Never),
         // The host can write `__constant__` variables.
-        class => Entity::Variable {
+        class => GlobalKind::Variable {
             constant: false,
             writable: class != Class::Other,
             externally_initialized: false,
@@ -184,7 +194,7 @@ fn global_in_cubin<'d>(symbol: &cubin::Symbol<'d>) -> Global<'d> {
 
 fn global_of(symbol: DeviceSymbol<'_>) -> Option<Global<'_>> {
     // An undefined symbol of no known kind is shared memory, which the launch provides.
-    let is_optional = symbol.is_weak || symbol.entity == device::Entity::Other;
+    let is_optional = symbol.is_weak || symbol.entity == device::SymbolKind::Other;
     let linkage = if symbol.is_local {
         Linkage::Local
     } else if symbol.is_defined {
@@ -195,10 +205,10 @@ fn global_of(symbol: DeviceSymbol<'_>) -> Option<Global<'_>> {
         Linkage::Undefined
     };
     let entity = match symbol.entity {
-        device::Entity::Code => Entity::Function(Inlining::Never),
-        other => Entity::Variable {
+        device::SymbolKind::Code => GlobalKind::Function(Inlining::Never),
+        other => GlobalKind::Variable {
             constant: false,
-            writable: other == device::Entity::State,
+            writable: other == device::SymbolKind::State,
             externally_initialized: false,
             address_space: 0,
             value: None,

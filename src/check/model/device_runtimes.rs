@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::device_links::{Module, TargetLink};
+use super::device_links::{TargetLink, UnlinkedModule};
 use crate::Kind;
 use crate::device_graph::NodeId;
 use crate::target::Vendor;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::check) enum Runtime {
+pub(in crate::check) enum DeviceRuntime {
     /// libcudadevrt.a, with which kernels launch kernels.
     Cuda,
     /// ROCm's bitcode libraries, such as ocml.bc.
@@ -16,7 +16,7 @@ pub(in crate::check) enum Runtime {
     OpenMp,
 }
 
-impl Runtime {
+impl DeviceRuntime {
     /// Returns the runtime that defines `name` for device code.
     pub fn of(name: &[u8]) -> Option<Self> {
         let starts = |starts: &[&str]| starts.iter().any(|it| name.starts_with(it.as_bytes()));
@@ -32,7 +32,7 @@ impl Runtime {
     }
 
     /// OpenMP code for the CPU gets the same names from the host's library.
-    fn serves(self, module: &Module<'_>) -> bool {
+    fn serves(self, module: &UnlinkedModule<'_>) -> bool {
         let vendor = Vendor::of(&module.image.triple, &module.image.target);
         match self {
             Self::Cuda => vendor == Vendor::Nvidia && module.image.kind == Kind::Cuda,
@@ -50,14 +50,14 @@ pub(super) fn is_of_cuda_api(name: &[u8]) -> bool {
 
 /// For each symbol of a runtime that is used and that no module defines, the positions of the
 /// modules that use it.
-pub(super) type RuntimeUses = BTreeMap<(Runtime, Vec<u8>), BTreeSet<usize>>;
+pub(super) type RuntimeUses = BTreeMap<(DeviceRuntime, Vec<u8>), BTreeSet<usize>>;
 
-pub(super) fn find_uses(all: &[Module<'_>], links: &[TargetLink<'_>]) -> RuntimeUses {
+pub(super) fn find_uses(all: &[UnlinkedModule<'_>], links: &[TargetLink<'_>]) -> RuntimeUses {
     let mut uses = RuntimeUses::new();
     for link in links {
         let graph = &link.graph;
         let is_wanted = |&node: &NodeId| {
-            Runtime::of(graph.global(node).name).is_some() && graph.is_undefined(node)
+            DeviceRuntime::of(graph.global(node).name).is_some() && graph.is_undefined(node)
         };
         if !graph.nodes().any(|node| is_wanted(&node)) {
             continue;
@@ -66,7 +66,7 @@ pub(super) fn find_uses(all: &[Module<'_>], links: &[TargetLink<'_>]) -> Runtime
         for node in graph.reach(link.roots(all, |_| true)).into_iter().filter(is_wanted) {
             let name = graph.global(node).name;
             let user = link.module_of(node);
-            if let Some(runtime) = Runtime::of(name)
+            if let Some(runtime) = DeviceRuntime::of(name)
                 && runtime.serves(&all[user])
             {
                 uses.entry((runtime, name.to_vec())).or_default().insert(user);

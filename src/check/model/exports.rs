@@ -2,18 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::scope::Driver;
-use super::{Link, Part};
+use super::scope::ObjectDriver;
+use super::{Link, LinkInput};
 use crate::Result;
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, Symbol, abi};
-use crate::inventory::registration::Name;
+use crate::inventory::registration::SymbolName;
 
 const VISIBILITY_MASK: u8 = 3;
 
 #[derive(Default)]
 pub(in crate::check) struct Exports<'p> {
-    pub symbols: HashMap<Name<'p>, Export<'p>>,
+    pub symbols: HashMap<SymbolName<'p>, Export<'p>>,
     pub is_program: bool,
     /// The name by which other files ask for it.
     pub soname: Option<&'p str>,
@@ -29,7 +29,7 @@ pub(in crate::check) struct Export<'p> {
 }
 
 impl<'p> Exports<'p> {
-    pub fn of_linked_file(part: &'p Part<'p>) -> Result<Self> {
+    pub fn of_linked_file(part: &'p LinkInput<'p>) -> Result<Self> {
         let Some(elf) = part.inventory.elf() else { return Ok(Self::default()) };
         let dynamic = goblin::elf::Elf::parse(elf.data).within(|| part.member)?;
         let is_program = elf.header.e_type == abi::ET_EXEC
@@ -81,7 +81,7 @@ impl<'p> Exports<'p> {
 }
 
 /// Clang protects one name of its fat binary, and leaves the aliases for other objects preemptible.
-fn exports_of_device_link<'p>(link: &Link<'p>) -> Vec<(Name<'p>, Export<'p>)> {
+fn exports_of_device_link<'p>(link: &Link<'p>) -> Vec<(SymbolName<'p>, Export<'p>)> {
     let waiting = &link.scope.waiting;
     let options = &link.line.exports;
     let has_aliases = waiting.iter().any(|object| object.wants != waiting[0].wants);
@@ -89,9 +89,9 @@ fn exports_of_device_link<'p>(link: &Link<'p>) -> Vec<(Name<'p>, Export<'p>)> {
     let mut exports = Vec::new();
     for object in waiting {
         let is_preemptible = match object.driver {
-            Driver::Nvcc => !options.binds_own_functions,
-            Driver::Old => has_aliases && !options.binds_own_variables,
-            Driver::New(_) => continue,
+            ObjectDriver::Nvcc => !options.binds_own_functions,
+            ObjectDriver::Old => has_aliases && !options.binds_own_variables,
+            ObjectDriver::New(_) => continue,
         };
         exports.push((object.wants.into(), Export { is_preemptible, version: None }));
     }

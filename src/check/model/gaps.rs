@@ -3,11 +3,11 @@
 
 use std::collections::HashSet;
 
-use super::part::Part;
-use super::scope::Scope;
+use super::part::LinkInput;
+use super::scope::HostScope;
 use crate::Kind;
 use crate::format::elf::abi;
-use crate::inventory::registration::{Registrar, Route};
+use crate::inventory::registration::{FatBinaryRoute, Registrar};
 
 #[derive(Clone, Copy)]
 pub(in crate::check) enum Fact {
@@ -17,12 +17,12 @@ pub(in crate::check) enum Fact {
     Containers,
     /// The symbols of a part's relocatable device code, and what refers to what.
     DeviceModules,
-    Registration(Registration),
+    Registration(RegistrationDetail),
 }
 
 /// What host code does when it is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum Registration {
+pub(in crate::check) enum RegistrationDetail {
     /// The kernels and variables that it lists in entry sections.
     Entries,
     /// Which entry section each of its fat binaries is registered with.
@@ -36,22 +36,22 @@ pub(in crate::check) enum Registration {
 }
 
 impl Fact {
-    pub const ENTRIES: Self = Self::Registration(Registration::Entries);
-    pub const ENTRY_READERS: Self = Self::Registration(Registration::EntryReaders);
-    pub const REGISTERED_NAMES: Self = Self::Registration(Registration::Names);
-    pub const HIP_ORIGIN: Self = Self::Registration(Registration::HipOrigin);
-    pub const HANDLES: Self = Self::Registration(Registration::Handles);
+    pub const ENTRIES: Self = Self::Registration(RegistrationDetail::Entries);
+    pub const ENTRY_READERS: Self = Self::Registration(RegistrationDetail::EntryReaders);
+    pub const REGISTERED_NAMES: Self = Self::Registration(RegistrationDetail::Names);
+    pub const HIP_ORIGIN: Self = Self::Registration(RegistrationDetail::HipOrigin);
+    pub const HANDLES: Self = Self::Registration(RegistrationDetail::Handles);
 }
 
 #[derive(Clone, Copy)]
 pub(in crate::check) struct Gap<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub reason: &'static str,
 }
 
 const FOR_WINDOWS: &str = "its host code is for Windows";
 
-pub(super) fn in_host_symbols<'p>(parts: &[&'p Part<'p>]) -> Vec<Gap<'p>> {
+pub(super) fn in_host_symbols<'p>(parts: &[&'p LinkInput<'p>]) -> Vec<Gap<'p>> {
     let mut gaps = Vec::new();
     for &part in parts {
         if part.inventory.elf().is_some_and(|elf| elf.sections.is_empty()) {
@@ -65,39 +65,46 @@ pub(super) fn in_host_symbols<'p>(parts: &[&'p Part<'p>]) -> Vec<Gap<'p>> {
     gaps
 }
 
-pub(super) fn in_containers<'p>(parts: &[&'p Part<'p>]) -> Vec<Gap<'p>> {
+pub(super) fn in_containers<'p>(parts: &[&'p LinkInput<'p>]) -> Vec<Gap<'p>> {
     parts.iter().filter_map(|&part| Some(Gap { part, reason: part.unseen_code()? })).collect()
 }
 
-pub(super) fn in_registration<'p>(scope: &Scope<'p>, detail: Registration) -> Vec<Gap<'p>> {
+pub(super) fn in_registration<'p>(
+    scope: &HostScope<'p>,
+    detail: RegistrationDetail,
+) -> Vec<Gap<'p>> {
     let mut gaps = in_containers(&scope.parts);
     for &part in &scope.parts {
         if hides(part, detail) {
             gaps.push(Gap { part, reason: why_registration_is_unknown(part) });
         }
     }
-    if detail == Registration::Names {
+    if detail == RegistrationDetail::Names {
         gaps.extend(registrars_without_fat_binary(scope));
     }
     gaps
 }
 
-fn hides(part: &Part<'_>, detail: Registration) -> bool {
+fn hides(part: &LinkInput<'_>, detail: RegistrationDetail) -> bool {
     if part.is_for_windows() {
         return !part.inventory.fat_binaries.is_empty();
     }
     let has_unread_host_code = part.has_bitcode_host() && !part.inventory.fat_binaries.is_empty();
-    if has_unread_host_code && matches!(detail, Registration::Entries | Registration::Names) {
+    if has_unread_host_code
+        && matches!(detail, RegistrationDetail::Entries | RegistrationDetail::Names)
+    {
         return true;
     }
     part.code.registrars.iter().filter(|it| leads_somewhere(it)).any(|registrar| {
         let is_hip = registrar.kind == Kind::Hip;
         match detail {
-            Registration::Entries => false,
-            Registration::EntryReaders => !registrar.is_understood && !part.code.entries.is_empty(),
-            Registration::Names => !registrar.is_understood,
-            Registration::HipOrigin => is_hip && !registrar.is_understood,
-            Registration::Handles => {
+            RegistrationDetail::Entries => false,
+            RegistrationDetail::EntryReaders => {
+                !registrar.is_understood && !part.code.entries.is_empty()
+            }
+            RegistrationDetail::Names => !registrar.is_understood,
+            RegistrationDetail::HipOrigin => is_hip && !registrar.is_understood,
+            RegistrationDetail::Handles => {
                 is_hip && (!registrar.is_understood || lacks_handle(registrar))
             }
         }
@@ -106,14 +113,14 @@ fn hides(part: &Part<'_>, detail: Registration) -> bool {
 
 /// The other routes are a gap in the containers, or a finding.
 fn leads_somewhere(registrar: &Registrar<'_>) -> bool {
-    !matches!(registrar.route, Route::Unlisted | Route::Broken)
+    !matches!(registrar.route, FatBinaryRoute::Unlisted | FatBinaryRoute::Broken)
 }
 
 fn lacks_handle(registrar: &Registrar<'_>) -> bool {
     registrar.walks.is_none() && registrar.handle.is_none() && !registrar.names.is_empty()
 }
 
-fn why_registration_is_unknown(part: &Part<'_>) -> &'static str {
+fn why_registration_is_unknown(part: &LinkInput<'_>) -> &'static str {
     if part.has_bitcode_host() {
         "its host code is bitcode"
     } else if part.is_for_windows() {
@@ -127,7 +134,7 @@ fn why_registration_is_unknown(part: &Part<'_>) -> &'static str {
     }
 }
 
-fn registrars_without_fat_binary<'p>(scope: &Scope<'p>) -> Vec<Gap<'p>> {
+fn registrars_without_fat_binary<'p>(scope: &HostScope<'p>) -> Vec<Gap<'p>> {
     const REASON: &str = "which of several device links serves an object is not recorded";
     let resolved: HashSet<_> =
         scope.registrations.iter().map(|it| std::ptr::from_ref(it.registrar)).collect();

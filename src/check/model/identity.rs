@@ -8,7 +8,7 @@ use crate::target::Vendor;
 use crate::text::show;
 use crate::{Container, Format, Image, Result};
 
-pub(super) enum Identity<'d> {
+pub(super) enum ImageIdentity<'d> {
     /// It is something else than its id says. The text completes a sentence about the image.
     Misfiled(String),
     /// Only its vendor's compiler reads it.
@@ -16,9 +16,13 @@ pub(super) enum Identity<'d> {
     Read(DeviceCode<'d>),
 }
 
-pub(super) fn read<'d>(set: &ImageSet<'_>, image: &Image, data: &'d [u8]) -> Result<Identity<'d>> {
+pub(super) fn read<'d>(
+    set: &ImageSet<'_>,
+    image: &Image,
+    data: &'d [u8],
+) -> Result<ImageIdentity<'d>> {
     if starts_container(data) || Magic::of(data) == Magic::Archive {
-        return Ok(Identity::Opaque);
+        return Ok(ImageIdentity::Opaque);
     }
 
     let (mut format, is_relocatable) = format_of(data);
@@ -27,20 +31,22 @@ pub(super) fn read<'d>(set: &ImageSet<'_>, image: &Image, data: &'d [u8]) -> Res
         format = Format::Ptx;
     }
     if let Some(truth) = wrong_format(image, format) {
-        return Ok(Identity::Misfiled(truth));
+        return Ok(ImageIdentity::Misfiled(truth));
     }
     if is_relocatable && must_be_finished(set, image, format) {
         let truth = "is a relocatable object, which no runtime loads";
-        return Ok(Identity::Misfiled(truth.to_owned()));
+        return Ok(ImageIdentity::Misfiled(truth.to_owned()));
     }
 
-    let Some(code) = device::read(format, data)? else { return Ok(Identity::Opaque) };
+    let Some(code) = device::read(format, data)? else { return Ok(ImageIdentity::Opaque) };
     Ok(match &code.target {
         Some(own) if image.names_processor() && !own.may_be_filed_as(&image.target) => {
-            Identity::Misfiled(format!("is code for {}", show(own.to_string())))
+            ImageIdentity::Misfiled(format!("is code for {}", show(own.to_string())))
         }
-        None if format == Format::Ptx => Identity::Misfiled("has no .target directive".to_owned()),
-        _ => Identity::Read(code),
+        None if format == Format::Ptx => {
+            ImageIdentity::Misfiled("has no .target directive".to_owned())
+        }
+        _ => ImageIdentity::Read(code),
     })
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::device::{DeviceCode, DeviceSymbol, Entity};
-use super::identity::{self, Identity};
+use super::device::{DeviceCode, DeviceSymbol, SymbolKind};
+use super::identity::{self, ImageIdentity};
 use super::losses::{self, Losses};
-use super::scope::{ImageSet, Scope};
+use super::scope::{HostScope, ImageSet};
 use super::variables;
 use crate::naming::PIECE_SUFFIX;
-use crate::runtime::Need;
+use crate::runtime::RuntimeNeed;
 use crate::{Container, Error, Image, Kind, Result, Selection, parallel};
 
 /// What the selected images of one image set hold.
@@ -34,21 +34,21 @@ pub(in crate::check) struct DeviceVariable<'p> {
 
 pub(in crate::check) struct ImageFacts<'p> {
     pub image: &'p Image,
-    pub state: State,
+    pub state: ImageState,
     /// The oldest runtime that loads it, if any is too old.
-    pub need: Option<Need>,
+    pub need: Option<RuntimeNeed>,
 }
 
-pub(in crate::check) enum State {
+pub(in crate::check) enum ImageState {
     Damaged(Error),
     /// It is something else than its id says. The text completes a sentence about the image.
     Misfiled(String),
     /// Only its vendor's compiler reads it.
     Opaque,
-    Read(Contents),
+    Read(ImageContents),
 }
 
-pub(in crate::check) struct Contents {
+pub(in crate::check) struct ImageContents {
     /// It names a processor that fatsaw knows.
     pub has_known_target: bool,
     /// The shared libraries that an OpenMP image needs.
@@ -65,11 +65,13 @@ impl ImageFacts<'_> {
     }
 
     /// Returns what it holds, or why that is unknown.
-    pub fn contents(&self) -> std::result::Result<&Contents, &'static str> {
+    pub fn contents(&self) -> std::result::Result<&ImageContents, &'static str> {
         match &self.state {
-            State::Read(contents) => Ok(contents),
-            State::Opaque => Err("only its vendor's compiler reads one of its images"),
-            State::Damaged(_) | State::Misfiled(_) => Err("one of its images cannot be read"),
+            ImageState::Read(contents) => Ok(contents),
+            ImageState::Opaque => Err("only its vendor's compiler reads one of its images"),
+            ImageState::Damaged(_) | ImageState::Misfiled(_) => {
+                Err("one of its images cannot be read")
+            }
         }
     }
 }
@@ -86,17 +88,17 @@ impl ImageSetFacts<'_> {
     }
 }
 
-pub(super) fn read<'p>(scope: &Scope<'p>, selection: &Selection) -> Vec<ImageSetFacts<'p>> {
+pub(super) fn read<'p>(scope: &HostScope<'p>, selection: &Selection) -> Vec<ImageSetFacts<'p>> {
     parallel::map(&scope.image_sets, |set| {
         if selection.has_member(&set.part.member) {
-            Reader::new(set).read(selection)
+            ImageSetReader::new(set).read(selection)
         } else {
             ImageSetFacts::default()
         }
     })
 }
 
-struct Reader<'s, 'p> {
+struct ImageSetReader<'s, 'p> {
     set: &'s ImageSet<'p>,
     facts: ImageSetFacts<'p>,
     registered: HashSet<&'p [u8]>,
@@ -106,7 +108,7 @@ struct Reader<'s, 'p> {
     has_only_bookkeeping: bool,
 }
 
-impl<'s, 'p> Reader<'s, 'p> {
+impl<'s, 'p> ImageSetReader<'s, 'p> {
     fn new(set: &'s ImageSet<'p>) -> Self {
         Self {
             set,
@@ -131,9 +133,9 @@ impl<'s, 'p> Reader<'s, 'p> {
                 let need = data
                     .as_ref()
                     .ok()
-                    .and_then(|it| Need::of(fat_binary, image, it, is_link_input));
+                    .and_then(|it| RuntimeNeed::of(fat_binary, image, it, is_link_input));
                 let state = data.and_then(|data| self.read_image(image, &data));
-                let state = state.unwrap_or_else(State::Damaged);
+                let state = state.unwrap_or_else(ImageState::Damaged);
                 self.facts.images.push(ImageFacts { image, state, need });
             }
         }
@@ -152,11 +154,11 @@ impl<'s, 'p> Reader<'s, 'p> {
         facts
     }
 
-    fn read_image(&mut self, image: &'p Image, data: &[u8]) -> Result<State> {
+    fn read_image(&mut self, image: &'p Image, data: &[u8]) -> Result<ImageState> {
         let code = match identity::read(self.set, image, data)? {
-            Identity::Misfiled(truth) => return Ok(State::Misfiled(truth)),
-            Identity::Opaque => return Ok(State::Opaque),
-            Identity::Read(code) => code,
+            ImageIdentity::Misfiled(truth) => return Ok(ImageState::Misfiled(truth)),
+            ImageIdentity::Opaque => return Ok(ImageState::Opaque),
+            ImageIdentity::Read(code) => code,
         };
         let losses = losses::read(image.format, data)?;
         if !losses.hide_symbols(image) {
@@ -174,7 +176,7 @@ impl<'s, 'p> Reader<'s, 'p> {
         {
             needed_libraries.extend(elf.libraries.into_iter().map(str::to_owned));
         }
-        Ok(State::Read(Contents {
+        Ok(ImageState::Read(ImageContents {
             has_known_target: code.target.is_some(),
             needed_libraries,
             losses,
@@ -215,7 +217,7 @@ fn name_of_unshared_static<'s>(symbol: &'s DeviceSymbol<'_>) -> Option<&'s [u8]>
 fn is_bookkeeping(symbol: &DeviceSymbol<'_>) -> bool {
     const STARTS: [&[u8]; 6] =
         [b"__hip_", b"__clang_", b"__oclc_", b"_DYNAMIC", b".nv.", b"amdgpu."];
-    symbol.entity == Entity::Other && symbol.is_local
+    symbol.entity == SymbolKind::Other && symbol.is_local
         || STARTS.iter().any(|start| symbol.name.starts_with(start))
 }
 
@@ -234,8 +236,8 @@ fn is_shared_state(symbol: &DeviceSymbol<'_>, is_registered: bool) -> bool {
         b"_ZN4cuda",
         b"_ZN6thrust",
     ];
-    let is_writable =
-        symbol.entity == Entity::State || (symbol.entity == Entity::Constant && is_registered);
+    let is_writable = symbol.entity == SymbolKind::State
+        || (symbol.entity == SymbolKind::Constant && is_registered);
     is_writable
         && (symbol.is_weak || is_static_of_external_function(&symbol.name))
         && !PRIVATE.iter().any(|start| symbol.name.starts_with(start))

@@ -1,7 +1,7 @@
 //! The root of the model: all inputs of one run, and the links that they make up.
 
 use super::link::Link;
-use super::part::{FileId, Part};
+use super::part::{FileId, LinkInput};
 use super::saved_list::SavedList;
 use crate::check::Options;
 use crate::check::command::log::Log;
@@ -12,7 +12,7 @@ pub(in crate::check) struct Model<'p> {
     pub options: &'p Options,
     pub inputs: &'p [Input],
     /// The members of all inputs that could be read, by [`PartId`](super::PartId).
-    pub parts: &'p [Part<'p>],
+    pub parts: &'p [LinkInput<'p>],
     /// The links that are judged, by [`LinkId`](super::LinkId). `verify` has one for the objects
     /// and one for each linked file, and `explain` has just one.
     pub links: Vec<Link<'p>>,
@@ -37,12 +37,12 @@ pub(in crate::check) struct Model<'p> {
 }
 
 /// One input, with its members that could be read.
-pub(in crate::check) struct File<'p> {
+pub(in crate::check) struct InputFile<'p> {
     pub input: &'p Input,
-    pub parts: &'p [Part<'p>],
+    pub parts: &'p [LinkInput<'p>],
 }
 
-impl File<'_> {
+impl InputFile<'_> {
     pub fn has_all_members(&self) -> bool {
         self.input.members().is_ok_and(|members| members.len() == self.parts.len())
     }
@@ -50,18 +50,18 @@ impl File<'_> {
 
 impl<'p> Model<'p> {
     /// Returns the inputs that are judged, which are all but `explain`'s shared libraries.
-    pub fn judged_files(&self) -> impl Iterator<Item = File<'p>> {
+    pub fn judged_files(&self) -> impl Iterator<Item = InputFile<'p>> {
         let files = self.parts.chunk_by(|a, b| a.file == b.file);
         let judged = files.filter(|parts| parts.iter().any(|part| self.is_judged(part)));
-        judged.map(|parts| File { input: &self.inputs[parts[0].file.0], parts })
+        judged.map(|parts| InputFile { input: &self.inputs[parts[0].file.0], parts })
     }
 
     /// Returns the parts that every check must examine in order to pass.
-    pub fn judged_parts(&self) -> impl Iterator<Item = &'p Part<'p>> {
+    pub fn judged_parts(&self) -> impl Iterator<Item = &'p LinkInput<'p>> {
         self.parts.iter().filter(|part| self.is_judged(part))
     }
 
-    fn is_judged(&self, part: &Part<'_>) -> bool {
+    fn is_judged(&self, part: &LinkInput<'_>) -> bool {
         !(self.is_one_link && part.is_linked())
     }
 

@@ -8,8 +8,8 @@ use crate::format::bytes::{Fields, slice};
 use crate::format::code_object_notes;
 use crate::format::elf::{Elf, Home, Symbol, abi};
 use crate::format::kernels::DESCRIPTOR_SUFFIX;
-use crate::format::kernels::{self, Kernel};
-use crate::format::message_pack::{Reader, Token};
+use crate::format::kernels::{self, KernelRecord};
+use crate::format::message_pack::{Token, TokenReader};
 
 pub(in crate::check) type Digest = [u8; blake3::OUT_LEN];
 
@@ -50,14 +50,14 @@ fn digest_of(pieces: &[&[u8]]) -> Digest {
     hasher.finalize().into()
 }
 
-fn amd(elf: &Elf<'_>, kernels: Vec<Kernel>) -> Result<Digests> {
+fn amd(elf: &Elf<'_>, kernels: Vec<KernelRecord>) -> Result<Digests> {
     let symbols = elf.dynamic_symbols()?;
     let contents: HashMap<&[u8], &[u8]> =
         symbols.iter().filter_map(|it| Some((&*it.name, contents_of(elf, it)?))).collect();
     let metadata = amd_metadata(elf)?;
 
     let mut digests = Digests::new();
-    for Kernel { name, .. } in kernels {
+    for KernelRecord { name, .. } in kernels {
         let descriptor_name = [&name[..], DESCRIPTOR_SUFFIX].concat();
         let mut digest = None;
         if let Some(code) = contents.get(&*name)
@@ -93,8 +93,8 @@ fn amd_metadata<'e>(elf: &'e Elf<'_>) -> Result<HashMap<&'e [u8], &'e [u8]>> {
     let mut encoded_kernels = Vec::new();
     for section in &elf.sections {
         for note in code_object_notes::metadata_in(section)? {
-            Reader::new(note).map(|reader, key| {
-                let mut list = Reader::new(reader.encoded_value()?);
+            TokenReader::new(note).map(|reader, key| {
+                let mut list = TokenReader::new(reader.encoded_value()?);
                 if key == code_object_notes::KERNELS
                     && let Token::Array(count) = list.token()?
                 {
@@ -109,7 +109,7 @@ fn amd_metadata<'e>(elf: &'e Elf<'_>) -> Result<HashMap<&'e [u8], &'e [u8]>> {
 
     let mut by_name = HashMap::new();
     for kernel in encoded_kernels {
-        Reader::new(kernel).map(|reader, key| {
+        TokenReader::new(kernel).map(|reader, key| {
             if let (b".symbol", Token::Text(name)) = (key, reader.value()?) {
                 by_name.insert(name, kernel);
             }
@@ -119,7 +119,7 @@ fn amd_metadata<'e>(elf: &'e Elf<'_>) -> Result<HashMap<&'e [u8], &'e [u8]>> {
     Ok(by_name)
 }
 
-fn nvidia(elf: &Elf<'_>, kernels: Vec<Kernel>) -> Result<Digests> {
+fn nvidia(elf: &Elf<'_>, kernels: Vec<KernelRecord>) -> Result<Digests> {
     let sections: HashMap<&[u8], &[u8]> =
         elf.sections.iter().map(|section| (&*section.name, &*section.data)).collect();
     let has_shared_bank = SHARED_CONSTANT_BANKS
@@ -127,7 +127,7 @@ fn nvidia(elf: &Elf<'_>, kernels: Vec<Kernel>) -> Result<Digests> {
         .any(|bank| sections.get(bank).is_some_and(|it| !it.is_empty()));
 
     let mut digests = Digests::new();
-    for Kernel { name, registers, shared, scratch, .. } in kernels {
+    for KernelRecord { name, registers, shared, scratch, .. } in kernels {
         let [code, literals, attributes, rel, rela] =
             [".text.", ".nv.constant2.", ".nv.info.", ".rel.text.", ".rela.text."].map(|prefix| {
                 sections.get(&*[prefix.as_bytes(), &name].concat()).copied().unwrap_or_default()

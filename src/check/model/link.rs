@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use super::command::Command;
+use super::command::LinkCommand;
 use super::gaps::{self, Fact, Gap};
 use super::images::{self, ImageSetFacts};
-use super::modules::{Module, Modules};
-use super::part::{FileId, Part};
-use super::scope::{ImageSet, Scope, Waiting};
+use super::modules::{Modules, UnlinkedModule};
+use super::part::{FileId, LinkInput};
+use super::scope::{HostScope, ImageSet, Waiting};
 use super::symbol_index::SymbolIndex;
 use crate::check::Options;
 use crate::check::command::line::{DeviceLink, Line};
@@ -21,12 +21,12 @@ pub(in crate::check) struct LinkId(pub usize);
 pub(in crate::check) struct Link<'p> {
     pub id: LinkId,
     /// The parts that the linker takes, and which fat binary each of them registers with.
-    pub scope: Scope<'p>,
+    pub scope: HostScope<'p>,
     /// The scope's parts and the archive members that the linker leaves out, in order.
-    pub offered: Vec<&'p Part<'p>>,
+    pub offered: Vec<&'p LinkInput<'p>>,
     /// The shared libraries on the link line.
-    pub shared_libraries: Vec<&'p Part<'p>>,
-    pub command: Command,
+    pub shared_libraries: Vec<&'p LinkInput<'p>>,
+    pub command: LinkCommand,
     /// The line and the log are empty in `verify`.
     pub line: &'p Line,
     pub log: &'p Log,
@@ -39,7 +39,7 @@ pub(in crate::check) struct Link<'p> {
 
 /// A hand-made wrapper for one generation of clang, beside the objects of another.
 pub(in crate::check) struct MisnamedWrapper<'l, 'p> {
-    pub wrapper: &'p Part<'p>,
+    pub wrapper: &'p LinkInput<'p>,
     /// The name that it gives its fat binary.
     pub name: &'p [u8],
     /// The objects that want another name.
@@ -49,14 +49,14 @@ pub(in crate::check) struct MisnamedWrapper<'l, 'p> {
 impl<'p> Link<'p> {
     pub fn new(
         id: LinkId,
-        offered: Vec<&'p Part<'p>>,
-        taken: Vec<&'p Part<'p>>,
-        command: Command,
+        offered: Vec<&'p LinkInput<'p>>,
+        taken: Vec<&'p LinkInput<'p>>,
+        command: LinkCommand,
         line: &'p Line,
         log: &'p Log,
         options: &'p Options,
     ) -> Self {
-        let scope = Scope::new(taken);
+        let scope = HostScope::new(taken);
         Self {
             id,
             files_with_waiting_objects: scope.waiting.iter().map(|it| it.part.file).collect(),
@@ -123,7 +123,7 @@ impl<'p> Link<'p> {
             let wider_scope;
             let mut scope = &self.scope;
             if scope.parts.len() < self.offered.len() {
-                wider_scope = Scope::new(self.offered.clone());
+                wider_scope = HostScope::new(self.offered.clone());
                 scope = &wider_scope;
             }
             let waiting: HashSet<_> = scope.waiting.iter().map(|waiting| waiting.part).collect();
@@ -139,20 +139,20 @@ impl<'p> Link<'p> {
         self.symbol_index.get_or_init(|| SymbolIndex::of(self))
     }
 
-    pub fn device_link_takes(&self, module: &Module<'_>) -> bool {
+    pub fn device_link_takes(&self, module: &UnlinkedModule<'_>) -> bool {
         self.device_link_takes_image(module.part, module.image)
     }
 
     /// From clang 19 on, the old driver links the device code of every member of an archive, and so
     /// does a relink.
-    pub fn device_link_takes_image(&self, part: &Part<'_>, image: &Image) -> bool {
+    pub fn device_link_takes_image(&self, part: &LinkInput<'_>, image: &Image) -> bool {
         let takes_all_members = matches!(self.command.device_link, None | Some(DeviceLink::Hip))
             || self.files_with_waiting_objects.contains(&part.file);
         self.scope.has_part(part) || (image.container.is_of_old_driver() && takes_all_members)
     }
 
     /// Whether the device link takes `module` for one of the GPUs that the command names.
-    pub fn device_link_compiles(&self, module: &Module<'_>) -> bool {
+    pub fn device_link_compiles(&self, module: &UnlinkedModule<'_>) -> bool {
         self.is_for_gpu_of(module.image) && self.device_link_takes(module)
     }
 
@@ -163,7 +163,7 @@ impl<'p> Link<'p> {
     }
 
     /// Returns the inputs whose device code is linked already, shared libraries among them.
-    pub fn parts_with_finished_images(&self) -> Vec<&'p Part<'p>> {
+    pub fn parts_with_finished_images(&self) -> Vec<&'p LinkInput<'p>> {
         let mut parts = [&self.offered[..], &self.shared_libraries].concat();
         parts.retain(|part| part.has_finished_images());
         parts.sort_unstable();

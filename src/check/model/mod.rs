@@ -35,9 +35,9 @@ mod undefined;
 pub(super) mod variable_sizes;
 mod variables;
 
-pub(super) use self::command::{Command, Mention};
+pub(super) use self::command::{FileMention, LinkCommand};
 pub(super) use self::gaps::{Fact, Gap};
-pub(super) use self::inputs::{File, Model};
+pub(super) use self::inputs::{InputFile, Model};
 pub(super) use self::link::{Link, LinkId, MisnamedWrapper};
-pub(super) use self::part::{FileId, Part, PartId, read_parts};
+pub(super) use self::part::{FileId, LinkInput, LinkInputId, read_parts};
 pub(super) use self::saved_list::SavedList;

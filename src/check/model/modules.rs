@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
 
-pub(in crate::check) use super::device_links::Module;
+pub(in crate::check) use super::device_links::UnlinkedModule;
 use super::device_links::{self, MACHINE_CODE, TargetLink};
-use super::device_runtimes::{self, Runtime, RuntimeUses};
+use super::device_runtimes::{self, DeviceRuntime, RuntimeUses};
 use super::gaps::Gap;
-use super::part::{FileId, Part};
-use super::resources::{CONSTANT_BANK_SIZE, Resources, Route};
+use super::part::{FileId, LinkInput};
+use super::resources::{CONSTANT_BANK_SIZE, CallRoute, ResourceExcesses};
 use super::undefined::{self, Uses};
 use super::variable_sizes::VariableSizes;
 use crate::device_graph::DisjointSets;
@@ -21,10 +21,10 @@ use crate::{Format, Image, Kind, Result, parallel};
 
 /// Stands for a set of files whose device code must be linked together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Cluster(usize);
+struct FileCluster(usize);
 
 pub(in crate::check) struct Modules<'p> {
-    all: Vec<Module<'p>>,
+    all: Vec<UnlinkedModule<'p>>,
     /// The parts whose device code is not read in full.
     gaps: Vec<Gap<'p>>,
     /// The symbols with several strong definitions, and the positions of the modules with one.
@@ -33,29 +33,32 @@ pub(in crate::check) struct Modules<'p> {
     undefined: BTreeMap<Vec<u8>, Uses>,
     /// The part of `undefined` that the modules of this link's own device links reach.
     undefined_in_link: BTreeMap<Vec<u8>, Uses>,
-    resources: Resources,
+    resources: ResourceExcesses,
     variable_sizes: VariableSizes,
     runtime_uses: RuntimeUses,
-    clusters: HashMap<FileId, Cluster>,
+    clusters: HashMap<FileId, FileCluster>,
     /// One part of each file of each cluster.
-    cluster_files: HashMap<Cluster, Vec<&'p Part<'p>>>,
+    cluster_files: HashMap<FileCluster, Vec<&'p LinkInput<'p>>>,
     /// The clusters whose device link would fail.
-    unlinkable: OnceCell<HashSet<Cluster>>,
+    unlinkable: OnceCell<HashSet<FileCluster>>,
 }
 
 /// A device symbol that no module defines.
 pub(in crate::check) struct Undefined<'m, 'p> {
     pub name: &'m [u8],
     /// The modules whose device code uses it.
-    pub users: Vec<&'m Module<'p>>,
+    pub users: Vec<&'m UnlinkedModule<'p>>,
     /// One of those uses stays, whatever link-time optimisation does.
     pub is_certain: bool,
     /// The modules that name it only because their host code does.
-    pub host_users: Vec<&'m Module<'p>>,
+    pub host_users: Vec<&'m UnlinkedModule<'p>>,
 }
 
 impl<'p> Modules<'p> {
-    pub fn read(parts: &[&'p Part<'p>], is_in_link: impl Fn(&Module<'_>) -> bool) -> Self {
+    pub fn read(
+        parts: &[&'p LinkInput<'p>],
+        is_in_link: impl Fn(&UnlinkedModule<'_>) -> bool,
+    ) -> Self {
         let mut all = Vec::new();
         let mut gaps = Vec::new();
         for (&part, modules) in parts.iter().zip(parallel::map(parts, |part| modules_of(part))) {
@@ -82,7 +85,7 @@ impl<'p> Modules<'p> {
         let clusters = find_clusters(&all, &links);
         let files = all.iter().map(|module| module.part).dedup_by(|a, b| a.file == b.file);
         let cluster_files = files.into_group_map_by(|part| clusters[&part.file]);
-        let resources = Resources::find(parts, &all, &links);
+        let resources = ResourceExcesses::find(parts, &all, &links);
         let variable_sizes = VariableSizes::find(&links);
         Self {
             all,
@@ -99,7 +102,7 @@ impl<'p> Modules<'p> {
         }
     }
 
-    pub fn all(&self) -> &[Module<'p>] {
+    pub fn all(&self) -> &[UnlinkedModule<'p>] {
         &self.all
     }
 
@@ -107,7 +110,7 @@ impl<'p> Modules<'p> {
         &self.gaps
     }
 
-    pub fn resources(&self) -> &Resources {
+    pub fn resources(&self) -> &ResourceExcesses {
         &self.resources
     }
 
@@ -123,7 +126,7 @@ impl<'p> Modules<'p> {
     }
 
     /// The symbols with several strong definitions, with one module of each part that defines them.
-    pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&Module<'p>>)> {
+    pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&UnlinkedModule<'p>>)> {
         self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))
     }
 
@@ -139,20 +142,25 @@ impl<'p> Modules<'p> {
     }
 
     /// Returns each symbol that is left to a runtime of the compiler, with the modules that use it.
-    pub fn runtime_uses(&self) -> impl Iterator<Item = (Runtime, &[u8], Vec<&Module<'p>>)> {
+    pub fn runtime_uses(
+        &self,
+    ) -> impl Iterator<Item = (DeviceRuntime, &[u8], Vec<&UnlinkedModule<'p>>)> {
         let uses = self.runtime_uses.iter();
         uses.map(|((runtime, name), users)| (*runtime, &name[..], self.modules_at(users)))
     }
 
-    fn modules_at<'i>(&self, positions: impl IntoIterator<Item = &'i usize>) -> Vec<&Module<'p>> {
+    fn modules_at<'i>(
+        &self,
+        positions: impl IntoIterator<Item = &'i usize>,
+    ) -> Vec<&UnlinkedModule<'p>> {
         positions.into_iter().map(|&position| &self.all[position]).collect()
     }
 
-    fn cluster_of(&self, module: &Module<'_>) -> Cluster {
+    fn cluster_of(&self, module: &UnlinkedModule<'_>) -> FileCluster {
         self.clusters[&module.part.file]
     }
 
-    fn find_unlinkable(&self) -> HashSet<Cluster> {
+    fn find_unlinkable(&self) -> HashSet<FileCluster> {
         let mut unlinkable = HashSet::new();
         for (name, uses) in &self.undefined {
             for user in self.modules_at(&uses.in_device_code) {
@@ -167,20 +175,20 @@ impl<'p> Modules<'p> {
     }
 
     /// Returns the clusters that nvlink would refuse even alone, if it dropped nothing.
-    fn clusters_over_limits(&self) -> Vec<Cluster> {
+    fn clusters_over_limits(&self) -> Vec<FileCluster> {
         /// No type of a variable needs more, unless it asks for it.
         const ALIGNMENT: u64 = 16;
 
         let mut positions = Vec::new();
         let registers = self.resources.registers.iter().map(|it| &it.excess);
         for excess in registers.chain(self.resources.shared_memory.iter().map(|it| &it.excess)) {
-            if excess.route == Route::Direct || excess.is_used {
+            if excess.route == CallRoute::Direct || excess.is_used {
                 positions.push(excess.kernel.module);
             }
         }
 
         for bank in &self.resources.constant_banks {
-            let mut filled: HashMap<Cluster, u64> = HashMap::new();
+            let mut filled: HashMap<FileCluster, u64> = HashMap::new();
             for (variable, _) in &bank.variables {
                 let bytes = filled.entry(self.cluster_of(&self.all[variable.module])).or_default();
                 let padded = variable.amount.checked_next_multiple_of(ALIGNMENT);
@@ -215,7 +223,7 @@ impl<'p> Modules<'p> {
 
     /// Returns the files whose device code has nothing to do with that of any other.
     pub fn files_that_stand_alone(&self) -> HashSet<FileId> {
-        let mut sizes: HashMap<Cluster, usize> = HashMap::new();
+        let mut sizes: HashMap<FileCluster, usize> = HashMap::new();
         for &cluster in self.clusters.values() {
             *sizes.entry(cluster).or_default() += 1;
         }
@@ -224,13 +232,13 @@ impl<'p> Modules<'p> {
     }
 
     /// Returns the sets of files that `files` must be relinked in, with one part for each file.
-    pub fn linked_with(&self, files: &[FileId]) -> Vec<&[&'p Part<'p>]> {
+    pub fn linked_with(&self, files: &[FileId]) -> Vec<&[&'p LinkInput<'p>]> {
         let clusters = BTreeSet::from_iter(files.iter().map(|file| self.clusters[file]));
         clusters.iter().map(|cluster| &self.cluster_files[cluster][..]).collect()
     }
 }
 
-impl Module<'_> {
+impl UnlinkedModule<'_> {
     /// OpenMP's device links also search a C library, and for the CPU any library.
     pub fn may_find_elsewhere(&self, name: &[u8]) -> bool {
         self.image.kind == Kind::OpenMp
@@ -238,7 +246,10 @@ impl Module<'_> {
     }
 }
 
-fn obstacle_in(module: &Module<'_>, facts: &bitcode::Module<'_>) -> Option<&'static str> {
+fn obstacle_in(
+    module: &UnlinkedModule<'_>,
+    facts: &bitcode::ModuleFacts<'_>,
+) -> Option<&'static str> {
     match (module.image.format, facts.unreadable) {
         (Format::Bitcode | Format::Cubin, None) => None,
         (Format::Cubin | Format::Object | Format::CodeObject, Some(MACHINE_CODE)) => None,
@@ -250,7 +261,7 @@ fn obstacle_in(module: &Module<'_>, facts: &bitcode::Module<'_>) -> Option<&'sta
 }
 
 fn find_duplicates(
-    all: &[Module<'_>],
+    all: &[UnlinkedModule<'_>],
     links: &[TargetLink<'_>],
 ) -> BTreeMap<(Kind, Vec<u8>), Vec<usize>> {
     let mut duplicates = BTreeMap::new();
@@ -272,7 +283,10 @@ fn has_compilation_id(name: &[u8]) -> bool {
         || ID_MARKERS.iter().any(|marker| memchr::memmem::find(name, marker).is_some())
 }
 
-fn find_clusters(all: &[Module<'_>], links: &[TargetLink<'_>]) -> HashMap<FileId, Cluster> {
+fn find_clusters(
+    all: &[UnlinkedModule<'_>],
+    links: &[TargetLink<'_>],
+) -> HashMap<FileId, FileCluster> {
     let mut files = DisjointSets::new(all.last().map_or(0, |last| last.part.file.0 + 1));
     for link in links {
         let graph = &link.graph;
@@ -301,10 +315,10 @@ fn find_clusters(all: &[Module<'_>], links: &[TargetLink<'_>]) -> HashMap<FileId
             files.unite(module.part.file.0, all[0].part.file.0);
         }
     }
-    all.iter().map(|it| (it.part.file, Cluster(files.find(it.part.file.0)))).collect()
+    all.iter().map(|it| (it.part.file, FileCluster(files.find(it.part.file.0)))).collect()
 }
 
-fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
+fn modules_of<'p>(part: &'p LinkInput<'p>) -> Result<Vec<UnlinkedModule<'p>>> {
     // PTX and LTO-IR repeat what a cubin beside them says.
     let is_telling =
         |image: &Image| matches!(image.format, Format::Bitcode | Format::Cubin | Format::Object);
@@ -314,7 +328,7 @@ fn modules_of<'p>(part: &'p Part<'p>) -> Result<Vec<Module<'p>>> {
     for fat_binary in part.inventory.fat_binaries.iter().filter(|it| part.is_link_input(it)) {
         for (image, data) in fat_binary.images.iter().zip(fat_binary.image_data()?) {
             if is_telling(image) || !told.contains(&image.kind) {
-                modules.push(Module { part, image, data });
+                modules.push(UnlinkedModule { part, image, data });
             }
         }
     }

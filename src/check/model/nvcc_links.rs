@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::link::Link;
 use super::nvcc_modules;
-use super::part::Part;
+use super::part::LinkInput;
 use super::scope::ImageSet;
 use crate::check::command::line::DeviceLink;
 use crate::format::cuda_release::CudaRelease;
 use crate::inventory::FatBinary;
-use crate::inventory::registration::Route;
+use crate::inventory::registration::FatBinaryRoute;
 use crate::naming::NV_WRAPPER;
 use crate::target::Offer;
 use crate::{Format, Image, Kind, Result, Target};
@@ -23,7 +23,7 @@ const FIRST_RELEASE_TO_MIX_TEGRA: CudaRelease = CudaRelease { major: 13, minor: 
 
 /// The device links in one part. A linked file may have several.
 pub(in crate::check) struct NvccLinks<'l, 'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub image_sets: Vec<&'l ImageSet<'p>>,
     pub modules: Vec<NvccModule<'p>>,
     /// The wrapper symbols of the modules that they were made from and that no input has.
@@ -37,20 +37,20 @@ pub(in crate::check) struct NvccLinks<'l, 'p> {
 /// The relocatable device code of one compilation.
 #[derive(Clone, Copy)]
 pub(in crate::check) struct NvccModule<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub fat_binary: &'p FatBinary<'p>,
 }
 
 pub(in crate::check) fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<NvccLinks<'l, 'p>> {
     let scope = &link.scope;
-    let mut sets: BTreeMap<&Part<'_>, BTreeSet<_>> = BTreeMap::new();
+    let mut sets: BTreeMap<&LinkInput<'_>, BTreeSet<_>> = BTreeMap::new();
     for registration in &scope.registrations {
         let registrar = registration.registrar;
         // Clang's device links for CUDA read an entry section, and nvcc's do not.
         if registrar.kind == Kind::Cuda
             && registrar.is_device_link
             && registrar.walks.is_none()
-            && matches!(registrar.route, Route::Here(_))
+            && matches!(registrar.route, FatBinaryRoute::Here(_))
         {
             sets.entry(registration.part).or_default().insert(registration.image_set);
         }
@@ -99,7 +99,7 @@ pub(in crate::check) fn pending_modules<'p>(link: &Link<'p>) -> Vec<NvccModule<'
 }
 
 /// Returns the modules of `part`, also those that a relink has hidden from later device links.
-fn modules_of<'p>(part: &'p Part<'p>) -> impl Iterator<Item = NvccModule<'p>> {
+fn modules_of<'p>(part: &'p LinkInput<'p>) -> impl Iterator<Item = NvccModule<'p>> {
     let all = part.inventory.fat_binaries.iter().chain(&part.unlisted);
     let of_nvcc = all.filter(|it| it.container.is_of_nvcc());
     let unlinked = of_nvcc.filter(|it| part.is_link_input(it));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::link::Link;
-use super::part::Part;
+use super::part::LinkInput;
 use crate::check::command::line::DeviceLink;
 use crate::naming;
 
@@ -11,12 +11,12 @@ use crate::naming;
 const SERVED: &[u8] = b"def ";
 
 /// Returns the id of each nvcc object in `part`.
-pub(in crate::check) fn own_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+pub(in crate::check) fn own_ids<'p>(part: &'p LinkInput<'p>) -> impl Iterator<Item = &'p [u8]> {
     listed_ids(part).filter(|id| !id.starts_with(SERVED))
 }
 
 /// Returns the id of each object that the device-link stubs in `part` serve.
-pub(in crate::check) fn served_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+pub(in crate::check) fn served_ids<'p>(part: &'p LinkInput<'p>) -> impl Iterator<Item = &'p [u8]> {
     listed_ids(part).filter_map(|id| id.strip_prefix(SERVED))
 }
 
@@ -38,7 +38,7 @@ pub(in crate::check) fn registration_function(id: &[u8]) -> Vec<u8> {
     [naming::NV_REGISTRATION.as_bytes(), id].concat()
 }
 
-fn listed_ids<'p>(part: &'p Part<'p>) -> impl Iterator<Item = &'p [u8]> {
+fn listed_ids<'p>(part: &'p LinkInput<'p>) -> impl Iterator<Item = &'p [u8]> {
     let list_name = naming::NV_MODULE_ID_SECTION;
     let sections = part.inventory.elf().into_iter().flat_map(|elf| &elf.sections);
     let lists = sections.filter(move |section| section.name.starts_with(list_name.as_bytes()));

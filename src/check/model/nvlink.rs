@@ -1,7 +1,7 @@
 //! What nvlink takes, and what it drops. It takes every member of an archive. If each input lists
 //! the kernels and variables that its host code uses, it drops what those do not reach.
 
-use super::device_links::Module;
+use super::device_links::UnlinkedModule;
 use super::link::Link;
 use crate::Format;
 use crate::inventory::registration::host_references::{lists_of, patterns_of};
@@ -39,7 +39,7 @@ impl UnusedCode {
 }
 
 /// Whether the device link takes `module`, be that nvlink's or another.
-pub(in crate::check) fn is_linked(link: &Link<'_>, module: &Module<'_>) -> bool {
+pub(in crate::check) fn is_linked(link: &Link<'_>, module: &UnlinkedModule<'_>) -> bool {
     if !link.options.selection.has_image(module.image) {
         return false;
     }
@@ -54,7 +54,7 @@ pub(in crate::check) fn is_linked(link: &Link<'_>, module: &Module<'_>) -> bool 
 
 /// Whether the linker must take the code of `module` as it is. With `-dlto`, nvlink compiles the
 /// LTO-IR beside a cubin instead.
-pub(in crate::check) fn is_final_code(module: &Module<'_>) -> bool {
+pub(in crate::check) fn is_final_code(module: &UnlinkedModule<'_>) -> bool {
     module.image.format == Format::Cubin
         && module.part.unlinked_images().all(|image| image.format != Format::LtoIr)
 }

@@ -10,8 +10,8 @@ use crate::format::binding::{Binding, gcc_lto_symbols};
 use crate::format::elf::{Elf, abi};
 use crate::format::{Magic, bitcode};
 use crate::inventory::nvcc_lto::{FATBIN_LABEL, NvccLto};
-use crate::inventory::registration::{self, HostCode, Name, Registrar, Route};
-use crate::inventory::{FatBinary, Host, holds_unlinked_code, starts_container};
+use crate::inventory::registration::{self, FatBinaryRoute, HostCode, Registrar, SymbolName};
+use crate::inventory::{FatBinary, HostFile, holds_unlinked_code, starts_container};
 use crate::naming::Role;
 use crate::{Container, Error, Image, Input, Inventory, Kind, Member, Result, parallel};
 
@@ -21,11 +21,11 @@ pub(in crate::check) struct FileId(pub usize);
 
 /// A part's position among all parts. They are in the order of their files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::check) struct PartId(pub usize);
+pub(in crate::check) struct LinkInputId(pub usize);
 
 /// Parts are compared by their ids, and shown as `file(member)`.
-pub(in crate::check) struct Part<'a> {
-    pub id: PartId,
+pub(in crate::check) struct LinkInput<'a> {
+    pub id: LinkInputId,
     pub file: FileId,
     pub member: Member<'a>,
     pub inventory: Inventory<'a>,
@@ -46,7 +46,7 @@ pub(in crate::check) struct Part<'a> {
 }
 
 pub(in crate::check) struct LinkSymbol<'a> {
-    pub name: Name<'a>,
+    pub name: SymbolName<'a>,
     pub binding: Binding,
     /// It is a weak reference, which pulls in no archive member.
     pub is_optional: bool,
@@ -61,7 +61,7 @@ pub(in crate::check) fn read_parts<'a>(
     inputs: &'a [Input],
     reader: InventoryReader<'a>,
     unreadable: &mut Vec<Error>,
-) -> Vec<Part<'a>> {
+) -> Vec<LinkInput<'a>> {
     let mut members = Vec::new();
     for (index, input) in inputs.iter().enumerate() {
         match input.members() {
@@ -71,16 +71,16 @@ pub(in crate::check) fn read_parts<'a>(
     }
 
     let mut parts = Vec::with_capacity(members.len());
-    for read in parallel::map(&members, |&(file, member)| Part::read(file, member, reader)) {
+    for read in parallel::map(&members, |&(file, member)| LinkInput::read(file, member, reader)) {
         match read {
-            Ok(part) => parts.push(Part { id: PartId(parts.len()), ..part }),
+            Ok(part) => parts.push(LinkInput { id: LinkInputId(parts.len()), ..part }),
             Err(error) => unreadable.push(error),
         }
     }
     parts
 }
 
-impl<'a> Part<'a> {
+impl<'a> LinkInput<'a> {
     fn read(file: FileId, member: Member<'a>, reader: InventoryReader<'a>) -> Result<Self> {
         let (inventory, damage) = match reader(&member) {
             Ok(inventory) => (inventory, None),
@@ -104,7 +104,7 @@ impl<'a> Part<'a> {
         };
 
         // `read_parts` gives out the ids, once it knows which members could be read.
-        let id = PartId(0);
+        let id = LinkInputId(0);
         Ok(Self {
             calls_gpu_runtime: symbols.iter().any(is_need_of_gpu_runtime),
             has_kpack_reference: damage.is_none() && inventory.kpack_reference().is_some(),
@@ -135,11 +135,11 @@ impl<'a> Part<'a> {
     }
 
     pub fn is_for_windows(&self) -> bool {
-        matches!(self.inventory.host, Host::Windows(_))
+        matches!(self.inventory.host, HostFile::Windows(_))
     }
 
     pub fn has_bitcode_host(&self) -> bool {
-        matches!(self.inventory.host, Host::Bitcode(_))
+        matches!(self.inventory.host, HostFile::Bitcode(_))
     }
 
     /// Returns the major version of the LLVM that wrote its device bitcode.
@@ -147,7 +147,7 @@ impl<'a> Part<'a> {
         let fat_binary = self.inventory.fat_binaries.iter().find(|it| self.is_link_input(it))?;
         let opened = fat_binary.open().ok()?;
         let data = opened.image(fat_binary.images.first()?).ok()?;
-        bitcode::File::parse(&data).ok()?.producer_version()
+        bitcode::BitcodeFile::parse(&data).ok()?.producer_version()
     }
 
     pub fn has_lto_code(&self) -> bool {
@@ -218,33 +218,33 @@ impl<'a> Part<'a> {
     }
 }
 
-impl fmt::Display for Part<'_> {
+impl fmt::Display for LinkInput<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.member.fmt(formatter)
     }
 }
 
-impl PartialEq for Part<'_> {
+impl PartialEq for LinkInput<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
     }
 }
 
-impl Eq for Part<'_> {}
+impl Eq for LinkInput<'_> {}
 
-impl PartialOrd for Part<'_> {
+impl PartialOrd for LinkInput<'_> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl Ord for Part<'_> {
+impl Ord for LinkInput<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
         self.id.cmp(&other.id)
     }
 }
 
-impl Hash for Part<'_> {
+impl Hash for LinkInput<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.id.hash(state);
     }
@@ -258,9 +258,9 @@ fn is_need_of_gpu_runtime(symbol: &LinkSymbol<'_>) -> bool {
 /// Returns what is left of `member` if only its containers are damaged, and `damage` otherwise.
 fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventory<'a>> {
     let host = if Magic::of(member.data) == Magic::Elf {
-        Host::Elf(Elf::parse(member.data).within(|| member)?)
+        HostFile::Elf(Elf::parse(member.data).within(|| member)?)
     } else if starts_container(member.data) {
-        Host::None
+        HostFile::None
     } else {
         return Err(damage.clone());
     };
@@ -286,9 +286,9 @@ fn unlisted_containers<'a>(
 
 fn read_host<'a>(inventory: &Inventory<'a>) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
     match &inventory.host {
-        Host::Elf(elf) => read_elf_host(inventory, elf),
-        Host::Bitcode(data) => read_bitcode_host(data),
-        Host::Windows(_) | Host::None => Ok(Default::default()),
+        HostFile::Elf(elf) => read_elf_host(inventory, elf),
+        HostFile::Bitcode(data) => read_bitcode_host(data),
+        HostFile::Windows(_) | HostFile::None => Ok(Default::default()),
     }
 }
 
@@ -320,8 +320,8 @@ fn read_elf_host<'a>(
 fn read_bitcode_host<'a>(data: &[u8]) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
     let mut symbols = Vec::new();
     let mut code = HostCode::default();
-    for symbol in bitcode::File::parse(data)?.linker_symbols()? {
-        let name: Name<'a> = symbol.name.to_vec().into();
+    for symbol in bitcode::BitcodeFile::parse(data)?.linker_symbols()? {
+        let name: SymbolName<'a> = symbol.name.to_vec().into();
         let binding = match (symbol.defined, symbol.weak) {
             (false, _) => Binding::Undefined,
             (true, true) => Binding::Weak,
@@ -329,10 +329,12 @@ fn read_bitcode_host<'a>(data: &[u8]) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'
         };
         match Role::of(&name) {
             Some(Role::FatBinary) if !symbol.defined => {
-                code.registrars.push(Registrar::new(Kind::Hip, Route::Symbol(name.clone())));
+                code.registrars
+                    .push(Registrar::new(Kind::Hip, FatBinaryRoute::Symbol(name.clone())));
             }
             Some(Role::Registration) if !symbol.defined => {
-                code.registrars.push(Registrar::new(Kind::Cuda, Route::Stub(name.clone())));
+                code.registrars
+                    .push(Registrar::new(Kind::Cuda, FatBinaryRoute::Stub(name.clone())));
             }
             _ => {}
         }

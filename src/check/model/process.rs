@@ -7,24 +7,24 @@ use std::fmt;
 
 use super::exports::Exports;
 use super::gaps::Gap;
-use super::{Fact, Link, Model, Part};
+use super::{Fact, Link, LinkInput, Model};
 
 /// A unit's position in its process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::check) struct UnitId(pub usize);
+pub(in crate::check) struct LoadedFileId(pub usize);
 
 /// The programs and shared libraries that may have device code. It is empty if there are not two.
 #[derive(Default)]
 pub(in crate::check) struct Process<'m, 'p> {
-    pub units: Vec<Unit<'m, 'p>>,
+    pub units: Vec<LoadedFile<'m, 'p>>,
     /// The parts whose exports are unknown.
     pub gaps: Vec<Gap<'p>>,
     is_one_link: bool,
 }
 
 /// A program or shared library, or the one that a link is about to make.
-pub(in crate::check) struct Unit<'m, 'p> {
-    pub id: UnitId,
+pub(in crate::check) struct LoadedFile<'m, 'p> {
+    pub id: LoadedFileId,
     pub link: &'m Link<'p>,
     pub exports: Exports<'p>,
     /// Its place in the loader's search order, if it is a program or the program asks for it.
@@ -48,8 +48,8 @@ impl<'m, 'p> Process<'m, 'p> {
             match exports {
                 Ok(exports) if may_have_device_code(link) => {
                     process.gaps.extend(link.gaps(Fact::HostSymbols));
-                    let id = UnitId(process.units.len());
-                    process.units.push(Unit { id, link, exports, rank: None });
+                    let id = LoadedFileId(process.units.len());
+                    process.units.push(LoadedFile { id, link, exports, rank: None });
                 }
                 Ok(exports) if exports.is_program => host_only_programs.push(exports),
                 Err(_) if may_have_device_code(link) => {
@@ -90,13 +90,13 @@ impl<'m, 'p> Process<'m, 'p> {
         ranks
     }
 
-    pub fn unit(&self, id: UnitId) -> &Unit<'m, 'p> {
+    pub fn unit(&self, id: LoadedFileId) -> &LoadedFile<'m, 'p> {
         &self.units[id.0]
     }
 
     /// Whether it is certain that they meet in one search order. Two plugins may be loaded with
     /// `RTLD_LOCAL`, or never together.
-    pub fn loads_both(&self, a: &Unit<'_, '_>, b: &Unit<'_, '_>) -> bool {
+    pub fn loads_both(&self, a: &LoadedFile<'_, '_>, b: &LoadedFile<'_, '_>) -> bool {
         self.is_one_link || (a.rank.is_some() && b.rank.is_some()) || a.needs(b) || b.needs(a)
     }
 
@@ -105,8 +105,8 @@ impl<'m, 'p> Process<'m, 'p> {
     pub fn pairs_sharing<'n>(
         &self,
         names: impl IntoIterator<Item = impl IntoIterator<Item = &'n [u8]>>,
-    ) -> BTreeMap<[UnitId; 2], Vec<&'n [u8]>> {
-        let mut holders: HashMap<&[u8], Vec<&Unit<'_, '_>>> = HashMap::new();
+    ) -> BTreeMap<[LoadedFileId; 2], Vec<&'n [u8]>> {
+        let mut holders: HashMap<&[u8], Vec<&LoadedFile<'_, '_>>> = HashMap::new();
         for (unit, names) in self.units.iter().zip(names) {
             for name in names {
                 holders.entry(name).or_default().push(unit);
@@ -128,7 +128,7 @@ impl<'m, 'p> Process<'m, 'p> {
     }
 }
 
-impl<'p> Unit<'_, 'p> {
+impl<'p> LoadedFile<'_, 'p> {
     /// Whether the loader may search it before `other`. It never loads two programs, or two
     /// libraries with one soname.
     pub fn may_precede(&self, other: &Self) -> bool {
@@ -169,7 +169,7 @@ impl<'p> Unit<'_, 'p> {
     }
 
     /// Returns the linked file, or else the objects that mention one of `symbols`.
-    pub fn parts_with(&self, symbols: &[impl AsRef<[u8]>]) -> Vec<&'p Part<'p>> {
+    pub fn parts_with(&self, symbols: &[impl AsRef<[u8]>]) -> Vec<&'p LinkInput<'p>> {
         let symbols: HashSet<&[u8]> = symbols.iter().map(AsRef::as_ref).collect();
         let mut parts = self.link.scope.parts.clone();
         parts.retain(|part| {
@@ -178,7 +178,7 @@ impl<'p> Unit<'_, 'p> {
         parts
     }
 
-    fn needs(&self, library: &Unit<'_, '_>) -> bool {
+    fn needs(&self, library: &LoadedFile<'_, '_>) -> bool {
         self.exports.needed.iter().any(|name| library.is_called(name))
     }
 
@@ -191,7 +191,7 @@ impl<'p> Unit<'_, 'p> {
     }
 }
 
-impl fmt::Display for Unit<'_, '_> {
+impl fmt::Display for LoadedFile<'_, '_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match linked_file(self.link) {
             Some(part) => part.fmt(formatter),
@@ -213,7 +213,7 @@ pub(in crate::check) fn links_in_process<'m, 'p>(model: &'m Model<'p>) -> Vec<&'
 }
 
 /// Returns the program or shared library, if `link` stands for one that exists already.
-pub(in crate::check) fn linked_file<'p>(link: &Link<'p>) -> Option<&'p Part<'p>> {
+pub(in crate::check) fn linked_file<'p>(link: &Link<'p>) -> Option<&'p LinkInput<'p>> {
     link.scope.parts.first().copied().filter(|part| part.is_linked())
 }
 

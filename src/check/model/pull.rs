@@ -3,26 +3,26 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::command::Mention;
-use super::part::{FileId, Part, PartId};
+use super::command::FileMention;
+use super::part::{FileId, LinkInput, LinkInputId};
 use crate::check::command::line::{Line, Linker};
-use crate::device_graph::archive_members::{self, Candidate};
+use crate::device_graph::archive_members::{self, LinkCandidate};
 use crate::format::bitcode::LinkerSymbol;
 use crate::naming::Role;
 
 pub(in crate::check) struct Pulled<'p> {
     /// The objects and members that the linker takes, and the shadowed wrappers, in order.
-    pub objects: Vec<&'p Part<'p>>,
+    pub objects: Vec<&'p LinkInput<'p>>,
     /// See [`Command::shadowed`](super::Command::shadowed).
-    pub shadowed: HashSet<PartId>,
+    pub shadowed: HashSet<LinkInputId>,
     /// Nothing refers to any member, so all are taken.
     pub has_no_roots: bool,
 }
 
 /// With only a log to go by, the `members_in_log` are known to be linked.
 pub(in crate::check) fn pull<'p>(
-    parts: &'p [Part<'p>],
-    mentions: &[Mention],
+    parts: &'p [LinkInput<'p>],
+    mentions: &[FileMention],
     line: &'p Line,
     members_in_log: Option<&HashSet<Vec<u8>>>,
 ) -> Pulled<'p> {
@@ -31,7 +31,7 @@ pub(in crate::check) fn pull<'p>(
     let symbols = Vec::from_iter(parts.iter().map(linker_symbols));
     let forgets = !line.linker.is_some_and(Linker::looks_back);
 
-    let mut candidates = vec![Candidate::new(false, Vec::from_iter(roots))];
+    let mut candidates = vec![LinkCandidate::new(false, Vec::from_iter(roots))];
     let mut origins = vec![None];
     for group in mentions.chunk_by(|a, b| a.group == b.group) {
         let mut ends_earlier_archives = forgets;
@@ -41,7 +41,7 @@ pub(in crate::check) fn pull<'p>(
                     !mention.is_whole && !members_in_log.is_some_and(|names| names.contains(name))
                 });
                 let symbols = symbols[part.id.0].clone();
-                candidates.push(Candidate { is_lazy, ends_earlier_archives, symbols });
+                candidates.push(LinkCandidate { is_lazy, ends_earlier_archives, symbols });
                 origins.push(Some(part.id));
                 ends_earlier_archives = false;
             }
@@ -61,13 +61,13 @@ pub(in crate::check) fn pull<'p>(
     Pulled { objects, shadowed, has_no_roots: false }
 }
 
-fn parts_of<'p>(parts: &'p [Part<'p>], file: FileId) -> &'p [Part<'p>] {
+fn parts_of<'p>(parts: &'p [LinkInput<'p>], file: FileId) -> &'p [LinkInput<'p>] {
     let start = parts.partition_point(|part| part.file < file);
     let end = parts.partition_point(|part| part.file <= file);
     &parts[start..end]
 }
 
-fn linker_symbols<'p>(part: &'p Part<'p>) -> Arc<[LinkerSymbol<'p>]> {
+fn linker_symbols<'p>(part: &'p LinkInput<'p>) -> Arc<[LinkerSymbol<'p>]> {
     let symbols = part.symbols.iter().map(|symbol| LinkerSymbol {
         name: &symbol.name,
         defined: symbol.binding.is_exported(),
@@ -76,7 +76,7 @@ fn linker_symbols<'p>(part: &'p Part<'p>) -> Arc<[LinkerSymbol<'p>]> {
     symbols.collect()
 }
 
-fn shadowed_wrappers(parts: &[Part<'_>], is_taken: &[bool]) -> HashSet<PartId> {
+fn shadowed_wrappers(parts: &[LinkInput<'_>], is_taken: &[bool]) -> HashSet<LinkInputId> {
     let mut needed: HashSet<(FileId, &[u8])> = HashSet::new();
     for part in parts.iter().filter(|part| is_taken[part.id.0]) {
         let generated = part.needs().filter(|name| Role::of(name).is_some());

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use aho_corasick::AhoCorasick;
 
-use super::device::{self, Entity};
+use super::device::{self, SymbolKind};
 use super::gaps::Gap;
 use super::kernel_digests::{self, Digest};
 use super::scope::ImageSet;
-use super::{Link, Part};
+use super::{Link, LinkInput};
 use crate::format::elf::abi;
 use crate::{Format, Image, Kind, Result, Selection, parallel};
 
@@ -31,7 +31,7 @@ pub(in crate::check) struct DeviceDefinitions<'n, 'p> {
 }
 
 /// One image's definition of a name.
-struct Found<'n, 'p> {
+struct ImageDefinition<'n, 'p> {
     name: &'n [u8],
     image: &'p Image,
     is_kernel: bool,
@@ -40,7 +40,10 @@ struct Found<'n, 'p> {
 
 /// Returns those of `names` that end a string in the host data of `part`. This is far cheaper than
 /// inflating images, and rules out nearly all symbols of ordinary host code.
-pub(in crate::check) fn among_strings<'n>(part: &Part<'_>, names: &[&'n [u8]]) -> Vec<&'n [u8]> {
+pub(in crate::check) fn among_strings<'n>(
+    part: &LinkInput<'_>,
+    names: &[&'n [u8]],
+) -> Vec<&'n [u8]> {
     if names.is_empty() {
         return Vec::new();
     }
@@ -90,7 +93,7 @@ pub(in crate::check) fn in_images<'n, 'p>(
             definitions.gaps.push(Gap { part: set.part, reason });
             continue;
         };
-        for Found { name, image, is_kernel, digest } in all_found {
+        for ImageDefinition { name, image, is_kernel, digest } in all_found {
             let definition = definitions.by_name.entry(name).or_default();
             definition.is_kernel |= is_kernel;
             let target = match image.format {
@@ -117,7 +120,7 @@ fn in_set<'n, 'p>(
     set: &ImageSet<'p>,
     names: &HashSet<&'n [u8]>,
     selection: &Selection,
-) -> Result<Option<Vec<Found<'n, 'p>>>> {
+) -> Result<Option<Vec<ImageDefinition<'n, 'p>>>> {
     let mut found = Vec::new();
     let mut has_read_any = false;
     let mut has_opaque = false;
@@ -134,11 +137,16 @@ fn in_set<'n, 'p>(
             let digests = kernel_digests::read(&data, names)?;
             for symbol in code.symbols.iter().filter(|it| it.is_defined && it.is_exported) {
                 let Some(&name) = names.get(&*symbol.name) else { continue };
-                let is_kernel = symbol.entity == Entity::Code;
+                let is_kernel = symbol.entity == SymbolKind::Code;
                 let digest = digests.get(name);
                 let is_plain_function = is_kernel && image.has_machine_code() && digest.is_none();
                 if !is_plain_function {
-                    found.push(Found { name, image, is_kernel, digest: digest.copied().flatten() });
+                    found.push(ImageDefinition {
+                        name,
+                        image,
+                        is_kernel,
+                        digest: digest.copied().flatten(),
+                    });
                 }
             }
         }

@@ -5,12 +5,12 @@ use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-pub(in crate::check) use super::calls::Route;
+pub(in crate::check) use super::calls::CallRoute;
 use super::calls::{Calls, LinkedCode};
-use super::device_links::{Module, TargetLink};
-use super::part::Part;
+use super::device_links::{TargetLink, UnlinkedModule};
+use super::part::LinkInput;
 use crate::device_graph::{Graph, NodeId};
-use crate::format::bitcode::{CONSTANT_ADDRESS_SPACE, Entity, Global, Linkage};
+use crate::format::bitcode::{CONSTANT_ADDRESS_SPACE, Global, GlobalKind, Linkage};
 use crate::format::cubin::Cubin;
 use crate::inventory::registration::host_references::HostReferences;
 use crate::{Format, parallel};
@@ -26,7 +26,7 @@ const STEPS_FOR_EACH_NODE: usize = 1024;
 const MOST_VARIABLES: usize = 8;
 
 #[derive(Default)]
-pub(in crate::check) struct Resources {
+pub(in crate::check) struct ResourceExcesses {
     pub registers: Vec<RegisterExcess>,
     pub shared_memory: Vec<SharedExcess>,
     /// The banks that overflow if nothing is dropped.
@@ -49,7 +49,7 @@ pub(in crate::check) struct Excess {
     /// Its amount is what it needs with all that it calls.
     pub kernel: Consumer,
     pub limit: u64,
-    pub route: Route,
+    pub route: CallRoute,
     /// Host code uses the kernel, or another that launches it. Only cubins say so.
     pub is_used: bool,
 }
@@ -69,11 +69,11 @@ pub(in crate::check) struct ConstantBank {
     /// A module that is compiled for the bank's target.
     pub module: usize,
     /// The largest come first.
-    pub variables: Vec<(Consumer, Usage)>,
+    pub variables: Vec<(Consumer, KernelUse)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::check) enum Usage {
+pub(in crate::check) enum KernelUse {
     /// Host code uses it, or a kernel that host code uses.
     Certain,
     /// A function whose address is taken uses it, or it is in bitcode that is yet to be optimised.
@@ -83,17 +83,17 @@ pub(in crate::check) enum Usage {
 
 /// One device link under examination. Most links need neither its calls nor its uses.
 struct Survey<'s, 'f> {
-    all: &'s [Module<'s>],
+    all: &'s [UnlinkedModule<'s>],
     code: &'s LinkedCode<'s, 'f>,
     graph: &'s Graph<'f>,
     calls: LazyCell<Calls, Box<dyn FnOnce() -> Calls + 's>>,
     used: LazyCell<HashSet<NodeId>, Box<dyn FnOnce() -> HashSet<NodeId> + 's>>,
 }
 
-impl Resources {
+impl ResourceExcesses {
     pub(super) fn find<'p>(
-        parts: &[&'p Part<'p>],
-        all: &[Module<'_>],
+        parts: &[&'p LinkInput<'p>],
+        all: &[UnlinkedModule<'_>],
         links: &[TargetLink<'_>],
     ) -> Self {
         // A damaged cubin is a gap of the modules already.
@@ -133,7 +133,7 @@ fn used_by_host(graph: &Graph<'_>, host: &HostReferences<'_>) -> HashSet<NodeId>
 }
 
 fn is_in_constant_bank(global: &Global<'_>) -> bool {
-    matches!(global.entity, Entity::Variable { address_space: CONSTANT_ADDRESS_SPACE, .. })
+    matches!(global.entity, GlobalKind::Variable { address_space: CONSTANT_ADDRESS_SPACE, .. })
 }
 
 pub(in crate::check) fn total(amounts: impl IntoIterator<Item = u64>) -> u64 {
@@ -154,7 +154,7 @@ impl Survey<'_, '_> {
         Consumer { module: self.code.link.module_of(node), name, amount }
     }
 
-    fn excess(&self, kernel: NodeId, need: u64, limit: u64, route: Route) -> Excess {
+    fn excess(&self, kernel: NodeId, need: u64, limit: u64, route: CallRoute) -> Excess {
         let is_used = self.used.contains(&kernel);
         Excess { kernel: self.consumer(kernel, need), limit, route, is_used }
     }
@@ -171,7 +171,7 @@ impl Survey<'_, '_> {
             let Some(symbol) = self.code.cubin_symbol(node) else { continue };
             let global = self.graph.global(node);
             let registers = u64::from(symbol.registers);
-            if matches!(global.entity, Entity::Function(_)) && !global.is_declaration() {
+            if matches!(global.entity, GlobalKind::Function(_)) && !global.is_declaration() {
                 counts.insert(node, registers);
                 if global.linkage == Linkage::Weak {
                     let least = fewest.entry(global.name).or_insert(registers);
@@ -205,7 +205,7 @@ impl Survey<'_, '_> {
 
         let mut functions = Vec::from_iter(registers.keys().copied());
         functions.sort_unstable_by_key(|node| (Reverse(registers[node]), *node));
-        let heaviest = [Route::Direct, Route::ThroughPointer]
+        let heaviest = [CallRoute::Direct, CallRoute::ThroughPointer]
             .map(|route| (route, self.calls.first_reached(&functions, route)));
 
         let mut found = Vec::new();
@@ -229,11 +229,11 @@ impl Survey<'_, '_> {
         targets.filter(|&target| self.graph.global(target).is_shared_memory())
     }
 
-    fn add_shared_excesses(&self, found: &mut Resources) {
+    fn add_shared_excesses(&self, found: &mut ResourceExcesses) {
         let Some(limit) = self.code.link.target.shared_memory_limit() else { return };
         let mut of_functions = HashSet::new();
         for node in self.graph.nodes() {
-            if matches!(self.graph.global(node).entity, Entity::Function(_)) {
+            if matches!(self.graph.global(node).entity, GlobalKind::Function(_)) {
                 of_functions.extend(self.shared_variables(node));
             }
         }
@@ -246,7 +246,7 @@ impl Survey<'_, '_> {
             if own.saturating_add(in_functions) <= limit {
                 continue;
             }
-            for route in [Route::Direct, Route::ThroughPointer] {
+            for route in [CallRoute::Direct, CallRoute::ThroughPointer] {
                 let Some(variables) = self.shared_memory_of(kernel, route, &mut steps_left) else {
                     found.unknown_shared_memory.push(module);
                     break;
@@ -275,7 +275,7 @@ impl Survey<'_, '_> {
     fn shared_memory_of(
         &self,
         kernel: NodeId,
-        route: Route,
+        route: CallRoute,
         steps_left: &mut usize,
     ) -> Option<Vec<NodeId>> {
         let mut pending = vec![kernel.0];
@@ -331,11 +331,11 @@ impl Survey<'_, '_> {
         };
         for node in variables {
             let usage = if self.used.contains(&node) {
-                Usage::Certain
+                KernelUse::Certain
             } else if possible.contains(&node) {
-                Usage::Possible
+                KernelUse::Possible
             } else {
-                Usage::Unused
+                KernelUse::Unused
             };
             bank.variables.push((self.consumer(node, self.bytes(node)), usage));
         }

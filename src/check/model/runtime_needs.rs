@@ -2,22 +2,22 @@
 
 use itertools::Itertools;
 
-use super::images::State;
+use super::images::ImageState;
 use super::scope::ImageSet;
 use super::{Link, Model};
-use crate::runtime::Need;
+use crate::runtime::RuntimeNeed;
 use crate::target::Vendor;
 use crate::{Format, Image};
 
 /// One image that a GPU chooses.
-pub(in crate::check) struct Loaded<'l, 'p> {
+pub(in crate::check) struct LoadedImage<'l, 'p> {
     pub set: &'l ImageSet<'p>,
     pub image: &'p Image,
     /// The error says why it is not known.
-    pub need: Result<Option<&'l Need>, &'static str>,
+    pub need: Result<Option<&'l RuntimeNeed>, &'static str>,
 }
 
-pub(in crate::check) fn loaded_images<'l, 'p>(model: &'l Model<'p>) -> Vec<Loaded<'l, 'p>> {
+pub(in crate::check) fn loaded_images<'l, 'p>(model: &'l Model<'p>) -> Vec<LoadedImage<'l, 'p>> {
     let mut all = Vec::new();
     for link in &model.links {
         let sets = link.selected_image_sets().filter(|set| !link.scope.is_spent_link_input(set));
@@ -28,7 +28,7 @@ pub(in crate::check) fn loaded_images<'l, 'p>(model: &'l Model<'p>) -> Vec<Loade
 
 /// Without a required GPU of its vendor, each target of the set stands for one. So PTX beside a cubin for the same
 /// target asks for nothing.
-fn loaded_from<'l, 'p>(link: &'l Link<'p>, set: &'l ImageSet<'p>) -> Vec<Loaded<'l, 'p>> {
+fn loaded_from<'l, 'p>(link: &'l Link<'p>, set: &'l ImageSet<'p>) -> Vec<LoadedImage<'l, 'p>> {
     let facts = &link.image_facts()[set.id.0].images;
     let images = Vec::from_iter(facts.iter().map(|it| it.image));
     let required = &link.options.required_targets;
@@ -40,13 +40,13 @@ fn loaded_from<'l, 'p>(link: &'l Link<'p>, set: &'l ImageSet<'p>) -> Vec<Loaded<
     let loaded = facts.iter().filter(|it| chosen.iter().any(|image| image.is_twin_of(it.image)));
     let described = loaded.map(|it| {
         let need = match it.state {
-            State::Read(_) if it.need.is_none() && it.image.format == Format::Cubin => {
+            ImageState::Read(_) if it.need.is_none() && it.image.format == Format::Cubin => {
                 Err("one of its cubins does not name its toolkit")
             }
-            State::Read(_) => Ok(it.need.as_ref()),
+            ImageState::Read(_) => Ok(it.need.as_ref()),
             _ => it.contents().map(|_| None),
         };
-        Loaded { set, image: it.image, need }
+        LoadedImage { set, image: it.image, need }
     });
     described.collect()
 }

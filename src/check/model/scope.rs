@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Index;
 
-use super::part::{Part, PartId};
+use super::part::{LinkInput, LinkInputId};
 use crate::format::binding::Binding;
 use crate::inventory::FatBinary;
-use crate::inventory::registration::{Entries, Registrar, Route, VariableSizes};
+use crate::inventory::registration::{Entries, FatBinaryRoute, RegisteredSizes, Registrar};
 use crate::naming::{EntryLayout, Role};
 use crate::{Image, Kind};
 
@@ -15,33 +15,33 @@ use crate::{Image, Kind};
 pub(in crate::check) struct ImageSetId(pub usize);
 
 #[derive(Default)]
-pub(in crate::check) struct Scope<'p> {
+pub(in crate::check) struct HostScope<'p> {
     /// In order.
-    pub parts: Vec<&'p Part<'p>>,
+    pub parts: Vec<&'p LinkInput<'p>>,
     /// For each symbol, the objects that define it, in order.
-    definitions: HashMap<&'p [u8], Vec<Definition<'p>>>,
+    definitions: HashMap<&'p [u8], Vec<HostDefinition<'p>>>,
     /// The functions of nvcc's stubs that each part leaves undefined.
-    undefined_stubs: HashSet<(PartId, &'p [u8])>,
+    undefined_stubs: HashSet<(LinkInputId, &'p [u8])>,
     pub image_sets: Vec<ImageSet<'p>>,
     pub registrations: Vec<ResolvedRegistration<'p>>,
     pub waiting: Vec<Waiting<'p>>,
     /// The parts whose kernels of one language have a linked image, and so need no device link.
-    pub device_linked: BTreeSet<(&'p Part<'p>, Kind)>,
+    pub device_linked: BTreeSet<(&'p LinkInput<'p>, Kind)>,
     /// For each entry section and language, the image sets whose constructors iterate over it. More
     /// than one is an error.
     pub entry_section_readers: BTreeMap<(&'p [u8], Kind), Vec<ImageSetId>>,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::check) struct Definition<'p> {
-    pub part: &'p Part<'p>,
+pub(in crate::check) struct HostDefinition<'p> {
+    pub part: &'p LinkInput<'p>,
     pub binding: Binding,
 }
 
 /// The images from which a GPU takes one: a fat binary, or one object's rdc code in one language.
 pub(in crate::check) struct ImageSet<'p> {
     pub id: ImageSetId,
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     /// Positions among the fat binaries of the part.
     positions: Vec<usize>,
     /// It is for a device link, and not for a runtime.
@@ -49,7 +49,7 @@ pub(in crate::check) struct ImageSet<'p> {
     /// It comes from a device link, and not from a compilation without rdc.
     pub is_device_link: bool,
     /// Each name that is registered with it, and the part that registers it.
-    pub names: Vec<(&'p [u8], &'p Part<'p>)>,
+    pub names: Vec<(&'p [u8], &'p LinkInput<'p>)>,
     /// Those of the names that are known to be registered as variables of some size.
     pub variables: Vec<RegisteredVariable<'p>>,
 }
@@ -57,25 +57,25 @@ pub(in crate::check) struct ImageSet<'p> {
 pub(in crate::check) struct RegisteredVariable<'p> {
     pub name: &'p [u8],
     pub size: u64,
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
 }
 
 /// A module constructor such as `__hip_module_ctor`, and the images that it gives to the runtime.
 pub(in crate::check) struct ResolvedRegistration<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub registrar: &'p Registrar<'p>,
     pub image_set: ImageSetId,
 }
 
 /// A part whose kernels and variables have no finished image in this scope.
 pub(in crate::check) struct Waiting<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub kind: Kind,
-    pub driver: Driver,
+    pub driver: ObjectDriver,
     /// The symbol that it needs, or its entry section.
     pub wants: &'p [u8],
     pub names: &'p [&'p [u8]],
-    pub sizes: &'p VariableSizes<'p>,
+    pub sizes: &'p RegisteredSizes<'p>,
     /// Whether it has the device code from which a link could make that image.
     pub has_code: bool,
     /// An early-linked image set that still has the common name, `__hip_fatbin` or the default
@@ -84,18 +84,18 @@ pub(in crate::check) struct Waiting<'p> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::check) enum Driver {
+pub(in crate::check) enum ObjectDriver {
     Old,
     New(EntryLayout),
     Nvcc,
 }
 
 /// For each part, the image set of each of its fat binaries.
-type SetsOfParts = HashMap<PartId, Vec<ImageSetId>>;
+type SetsOfParts = HashMap<LinkInputId, Vec<ImageSetId>>;
 
-impl<'p> Scope<'p> {
+impl<'p> HostScope<'p> {
     /// `parts` must be in order.
-    pub fn new(parts: Vec<&'p Part<'p>>) -> Self {
+    pub fn new(parts: Vec<&'p LinkInput<'p>>) -> Self {
         let mut scope = Self { parts: parts.clone(), ..Self::default() };
         scope.collect_definitions();
         for &part in parts.iter().filter(|part| !part.code.registrars.is_empty()) {
@@ -126,7 +126,7 @@ impl<'p> Scope<'p> {
         scope
     }
 
-    pub fn has_part(&self, part: &Part<'_>) -> bool {
+    pub fn has_part(&self, part: &LinkInput<'_>) -> bool {
         self.parts.binary_search_by_key(&part.id, |own| own.id).is_ok()
     }
 
@@ -136,18 +136,22 @@ impl<'p> Scope<'p> {
             && (set.part.is_linked() || self.device_linked.contains(&(set.part, set.kind())))
     }
 
-    pub fn definitions_of(&self, symbol: &[u8]) -> &[Definition<'p>] {
+    pub fn definitions_of(&self, symbol: &[u8]) -> &[HostDefinition<'p>] {
         self.definitions.get(symbol).map_or(&[], Vec::as_slice)
     }
 
-    pub fn strong_definers(&self, symbol: &[u8]) -> impl Iterator<Item = &'p Part<'p>> {
+    pub fn strong_definers(&self, symbol: &[u8]) -> impl Iterator<Item = &'p LinkInput<'p>> {
         let strong = self.definitions_of(symbol).iter().filter(|it| it.binding == Binding::Strong);
         strong.map(|definition| definition.part)
     }
 
     /// Returns the definition that `user` was built to go with: its own, one in its archive, or
     /// else the first.
-    pub fn definition_for(&self, user: &Part<'_>, symbol: &[u8]) -> Option<Definition<'p>> {
+    pub fn definition_for(
+        &self,
+        user: &LinkInput<'_>,
+        symbol: &[u8],
+    ) -> Option<HostDefinition<'p>> {
         nearest_to(user, self.definitions_of(symbol), |definition| definition.part).copied()
     }
 
@@ -158,18 +162,18 @@ impl<'p> Scope<'p> {
                 let known = self.definitions.entry(&symbol.name).or_default();
                 // A fat LTO object has each name twice.
                 if known.last().is_none_or(|last| last.part != part) {
-                    known.push(Definition { part, binding: symbol.binding });
+                    known.push(HostDefinition { part, binding: symbol.binding });
                 }
             }
         }
     }
 
     /// Returns the image set of each fat binary of `part`.
-    fn add_image_sets(&mut self, part: &'p Part<'p>) -> Vec<ImageSetId> {
+    fn add_image_sets(&mut self, part: &'p LinkInput<'p>) -> Vec<ImageSetId> {
         // The fat binaries that one constructor registers make one set, named after the first.
         let mut first_of = HashMap::new();
         for registrar in &part.code.registrars {
-            if let Route::Here(positions) = &registrar.route {
+            if let FatBinaryRoute::Here(positions) = &registrar.route {
                 first_of.extend(positions.iter().map(|&position| (position, positions[0])));
             }
         }
@@ -209,37 +213,38 @@ impl<'p> Scope<'p> {
 
     fn resolve_registrar(
         &mut self,
-        part: &'p Part<'p>,
+        part: &'p LinkInput<'p>,
         registrar: &'p Registrar<'p>,
         sets: &SetsOfParts,
-        stubs: &HashMap<PartId, ImageSetId>,
+        stubs: &HashMap<LinkInputId, ImageSetId>,
     ) {
         let (wants, driver) = match &registrar.route {
-            Route::Here(positions) => {
+            FatBinaryRoute::Here(positions) => {
                 return self.register(part, registrar, sets[&part.id][positions[0]]);
             }
-            Route::Symbol(name) => (&**name, Driver::Old),
-            Route::Stub(name) => (&**name, Driver::Nvcc),
-            Route::Unlisted | Route::Broken => return,
+            FatBinaryRoute::Symbol(name) => (&**name, ObjectDriver::Old),
+            FatBinaryRoute::Stub(name) => (&**name, ObjectDriver::Nvcc),
+            FatBinaryRoute::Unlisted | FatBinaryRoute::Broken => return,
         };
 
         // Linking has resolved a stub's function, and localising may have.
         let has_own_stub =
-            driver == Driver::Nvcc && !self.undefined_stubs.contains(&(part.id, wants));
+            driver == ObjectDriver::Nvcc && !self.undefined_stubs.contains(&(part.id, wants));
         let definer = if has_own_stub {
             Some(part)
         } else {
             self.definition_for(part, wants).map(|definition| definition.part)
         };
         let set = definer.and_then(|definer| match driver {
-            Driver::Nvcc => stubs.get(&definer.id).copied(),
+            ObjectDriver::Nvcc => stubs.get(&definer.id).copied(),
             _ => Some(sets[&definer.id][*definer.code.fat_binary_names.get(wants)?]),
         });
 
         let Registrar { kind, ref names, ref sizes, .. } = *registrar;
         let has_code = !part.is_linked() && part.unlinked_images().any(|image| image.kind == kind);
-        let is_captured =
-            driver == Driver::Old && has_code && set.is_some_and(|set| self.is_foreign(set, part));
+        let is_captured = driver == ObjectDriver::Old
+            && has_code
+            && set.is_some_and(|set| self.is_foreign(set, part));
         if let Some(set) = set
             && !is_captured
         {
@@ -263,14 +268,14 @@ impl<'p> Scope<'p> {
 
     /// Whether `set` was linked for other objects than `part`. A wrapper that stands alone may be
     /// for any.
-    fn is_foreign(&self, set: ImageSetId, part: &Part<'_>) -> bool {
+    fn is_foreign(&self, set: ImageSetId, part: &LinkInput<'_>) -> bool {
         let holder = self[set].part;
         let has_own_names = !holder.code.entries.is_empty()
             || holder.code.registrars.iter().any(|own| own.walks.is_none());
         holder.id != part.id && has_own_names
     }
 
-    fn register(&mut self, part: &'p Part<'p>, registrar: &'p Registrar<'p>, id: ImageSetId) {
+    fn register(&mut self, part: &'p LinkInput<'p>, registrar: &'p Registrar<'p>, id: ImageSetId) {
         let set = &mut self.image_sets[id.0];
         set.add_names(part, &registrar.names, &registrar.sizes);
         set.is_device_link |= registrar.is_device_link;
@@ -281,7 +286,7 @@ impl<'p> Scope<'p> {
         self.registrations.push(ResolvedRegistration { part, registrar, image_set: id });
     }
 
-    fn resolve_entries(&mut self, part: &'p Part<'p>, entries: &'p Entries<'p>) {
+    fn resolve_entries(&mut self, part: &'p LinkInput<'p>, entries: &'p Entries<'p>) {
         let Entries { kind, ref section, ref names, ref sizes, layout } = *entries;
         // It is a finding of its own if several sets read one section. Here each keeps the entries
         // that it was built for.
@@ -296,7 +301,7 @@ impl<'p> Scope<'p> {
             self.image_sets[set.0].add_names(part, names, sizes);
             self.device_linked.insert((part, kind));
         } else {
-            let driver = Driver::New(layout);
+            let driver = ObjectDriver::New(layout);
             let wants = &**section;
             let captured_by = reader;
             self.waiting.push(Waiting {
@@ -314,7 +319,7 @@ impl<'p> Scope<'p> {
 
     /// What a waiting object registers must be in its own device code.
     fn register_waiting_names_with_own_code(&mut self) {
-        let mut own_code: HashMap<(PartId, Kind), Vec<ImageSetId>> = HashMap::new();
+        let mut own_code: HashMap<(LinkInputId, Kind), Vec<ImageSetId>> = HashMap::new();
         for set in self.image_sets.iter().filter(|set| set.is_link_input) {
             own_code.entry((set.part.id, set.kind())).or_default().push(set.id);
         }
@@ -327,7 +332,7 @@ impl<'p> Scope<'p> {
     }
 }
 
-impl<'p> Index<ImageSetId> for Scope<'p> {
+impl<'p> Index<ImageSetId> for HostScope<'p> {
     type Output = ImageSet<'p>;
 
     fn index(&self, id: ImageSetId) -> &ImageSet<'p> {
@@ -336,7 +341,12 @@ impl<'p> Index<ImageSetId> for Scope<'p> {
 }
 
 impl<'p> ImageSet<'p> {
-    fn add_names(&mut self, part: &'p Part<'p>, names: &[&'p [u8]], sizes: &VariableSizes<'p>) {
+    fn add_names(
+        &mut self,
+        part: &'p LinkInput<'p>,
+        names: &[&'p [u8]],
+        sizes: &RegisteredSizes<'p>,
+    ) {
         self.names.extend(names.iter().map(|&name| (name, part)));
         self.variables.extend(sizes.iter().map(|&(name, size)| RegisteredVariable {
             name,
@@ -373,9 +383,9 @@ impl<'p> ImageSet<'p> {
 /// Of `items`, which are in the order of their parts, returns the one in `user` itself, the first
 /// in its archive, or else the first of all.
 fn nearest_to<'i, 'p, T>(
-    user: &Part<'_>,
+    user: &LinkInput<'_>,
     items: &'i [T],
-    part_of: impl Fn(&T) -> &'p Part<'p>,
+    part_of: impl Fn(&T) -> &'p LinkInput<'p>,
 ) -> Option<&'i T> {
     let own = items.get(items.partition_point(|item| part_of(item).id < user.id));
     if own.is_some_and(|item| part_of(item).id == user.id) {
@@ -390,13 +400,16 @@ fn nearest_to<'i, 'p, T>(
 
 /// Returns the image set of each part that has exactly one stub of nvcc's device link. With
 /// several, nothing records which of them serves an object.
-fn sets_of_only_stubs(parts: &[&Part<'_>], sets: &SetsOfParts) -> HashMap<PartId, ImageSetId> {
+fn sets_of_only_stubs(
+    parts: &[&LinkInput<'_>],
+    sets: &SetsOfParts,
+) -> HashMap<LinkInputId, ImageSetId> {
     let mut found = HashMap::new();
     for part in parts {
         let registrars = part.code.registrars.iter();
         let mut stubs = registrars.filter(|it| it.kind == Kind::Cuda && it.is_device_link);
         if let (Some(stub), None) = (stubs.next(), stubs.next())
-            && let Route::Here(positions) = &stub.route
+            && let FatBinaryRoute::Here(positions) = &stub.route
         {
             found.insert(part.id, sets[&part.id][positions[0]]);
         }

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::{Captures, Regex};
 
-use super::{Link, Part, PartId, device};
-use crate::check::command::line::Named;
+use super::{Link, LinkInput, LinkInputId, device};
+use crate::check::command::line::FileNaming;
 use crate::check::command::log::without_spaces;
-use crate::device_graph::archive_members::{self, Candidate};
+use crate::device_graph::archive_members::{self, LinkCandidate};
 use crate::format::binding::Binding;
 use crate::format::bitcode::LinkerSymbol;
 use crate::format::device_symbols::is_function_or_variable;
@@ -37,7 +37,7 @@ static OPERATORS: LazyLock<Regex> = LazyLock::new(|| {
 
 #[derive(Clone, Copy)]
 pub(in crate::check) struct Occurrence<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     /// It is `None` for host code.
     pub image: Option<&'p Image>,
     pub binding: Binding,
@@ -68,19 +68,19 @@ pub(in crate::check) struct SymbolIndex<'p> {
     /// The symbols that are needed or defined twice, and whose names the log does not have.
     unlogged_by_stem: HashMap<String, Vec<usize>>,
     /// The hashes of the parts that were compared, since two parts may share thousands of symbols.
-    digests: RefCell<HashMap<PartId, blake3::Hash>>,
+    digests: RefCell<HashMap<LinkInputId, blake3::Hash>>,
     /// For each language, one part of each file that has finished images.
-    pub sealed: HashMap<Kind, Vec<&'p Part<'p>>>,
+    pub sealed: HashMap<Kind, Vec<&'p LinkInput<'p>>>,
 }
 
-type Found<'p> = Vec<(Vec<u8>, Occurrence<'p>)>;
+type NamedOccurrences<'p> = Vec<(Vec<u8>, Occurrence<'p>)>;
 
 impl<'p> SymbolIndex<'p> {
     pub fn of(link: &Link<'p>) -> Self {
         let mut parts = [&link.offered[..], &link.shared_libraries].concat();
         parts.sort_unstable();
         let mut index = Self::default();
-        let mut all = Found::new();
+        let mut all = NamedOccurrences::new();
         let mut unread = Vec::new();
         for (&part, (found, is_whole)) in parts.iter().zip(parallel::map(&parts, |it| read(it))) {
             all.extend(found);
@@ -135,9 +135,9 @@ impl<'p> SymbolIndex<'p> {
         index
     }
 
-    pub fn are_copies(&self, first: &Part<'_>, second: &Part<'_>) -> bool {
+    pub fn are_copies(&self, first: &LinkInput<'_>, second: &LinkInput<'_>) -> bool {
         let mut digests = self.digests.borrow_mut();
-        let mut digest_of = |part: &Part<'_>| {
+        let mut digest_of = |part: &LinkInput<'_>| {
             *digests.entry(part.id).or_insert_with(|| blake3::hash(part.member.data))
         };
         digest_of(first) == digest_of(second)
@@ -227,14 +227,14 @@ pub(in crate::check) fn stem(demangled: &str) -> String {
 }
 
 /// Also returns whether all code of `part` was read.
-fn read<'p>(part: &'p Part<'p>) -> (Found<'p>, bool) {
-    let mut found = Found::new();
+fn read<'p>(part: &'p LinkInput<'p>) -> (NamedOccurrences<'p>, bool) {
+    let mut found = NamedOccurrences::new();
     let has_host = read_host(part, &mut found).is_ok();
     let has_devices = read_images(part, &mut found).unwrap_or(false);
     (found, has_host && has_devices && part.unseen_code().is_none())
 }
 
-fn read_host<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<()> {
+fn read_host<'p>(part: &'p LinkInput<'p>, found: &mut NamedOccurrences<'p>) -> Result<()> {
     let is_linked = part.is_linked();
     let mut add = |name: &[u8], binding, is_hidden| {
         let occurrence = Occurrence {
@@ -260,7 +260,7 @@ fn read_host<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<()> {
     Ok(())
 }
 
-fn read_images<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<bool> {
+fn read_images<'p>(part: &'p LinkInput<'p>, found: &mut NamedOccurrences<'p>) -> Result<bool> {
     let mut is_whole = true;
     for fat_binary in &part.inventory.fat_binaries {
         let opened = fat_binary.open()?;
@@ -297,7 +297,7 @@ fn read_images<'p>(part: &'p Part<'p>, found: &mut Found<'p>) -> Result<bool> {
 }
 
 /// The device link for a target takes what the driver gives it, and the members that this needs.
-fn mark_taken(link: &Link<'_>, all: &mut Found<'_>) {
+fn mark_taken(link: &Link<'_>, all: &mut NamedOccurrences<'_>) {
     let mut links: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let is_same_code = |(_, a): &(_, Occurrence<'_>), (_, b): &(_, Occurrence<'_>)| {
         a.part == b.part && a.image.map(std::ptr::from_ref) == b.image.map(std::ptr::from_ref)
@@ -309,7 +309,7 @@ fn mark_taken(link: &Link<'_>, all: &mut Found<'_>) {
             code.iter_mut().for_each(|(_, occurrence)| occurrence.is_taken = is_taken);
             continue;
         };
-        let is_seen = link.command.naming_of(part) != Some(Named::ToLinkerOnly);
+        let is_seen = link.command.naming_of(part) != Some(FileNaming::ToLinkerOnly);
         if !is_linked && is_seen && link.is_for_gpu_of(image) {
             let is_lazy = !link.device_link_takes_image(part, image);
             links.entry((image.kind, image.target.processor())).or_default().push((is_lazy, code));
@@ -324,7 +324,7 @@ fn mark_taken(link: &Link<'_>, all: &mut Found<'_>) {
                 defined: it.binding.is_exported(),
                 weak: it.is_weak_reference,
             });
-            Candidate::new(*is_lazy, Vec::from_iter(symbols))
+            LinkCandidate::new(*is_lazy, Vec::from_iter(symbols))
         }));
         for position in archive_members::taken(&candidates).order {
             modules[position].1.iter_mut().for_each(|(_, occurrence)| occurrence.is_taken = true);

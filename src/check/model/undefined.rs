@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::device_links::{Module, TargetLink};
+use super::device_links::{TargetLink, UnlinkedModule};
 use super::device_runtimes::is_of_cuda_api;
 use crate::device_graph::{Graph, NodeId};
-use crate::format::bitcode::Entity;
+use crate::format::bitcode::GlobalKind;
 use crate::{Format, Kind};
 
 /// Who needs an undefined symbol, by the positions of their modules.
@@ -20,9 +20,9 @@ pub(super) struct Uses {
 
 /// Finds what the modules that are `wanted` reach and nothing defines.
 pub(super) fn find(
-    all: &[Module<'_>],
+    all: &[UnlinkedModule<'_>],
     links: &[TargetLink<'_>],
-    wanted: impl Fn(&Module<'_>) -> bool,
+    wanted: impl Fn(&UnlinkedModule<'_>) -> bool,
 ) -> BTreeMap<Vec<u8>, Uses> {
     let mut undefined: BTreeMap<Vec<u8>, Uses> = BTreeMap::new();
     for link in links {
@@ -60,7 +60,7 @@ pub(super) fn find(
 fn surely_kept(graph: &Graph<'_>, roots: &[NodeId]) -> HashSet<NodeId> {
     let mut kept = HashSet::new();
     for &root in roots.iter().filter(|&&root| graph.prevails(root)) {
-        let may_be_simplified = graph.global(root).entity == Entity::Kernel
+        let may_be_simplified = graph.global(root).entity == GlobalKind::Kernel
             && graph.references(root).any(|node| may_inform_optimiser(graph, node));
         if !may_be_simplified {
             kept.extend(graph.references(root));
@@ -73,8 +73,8 @@ fn may_inform_optimiser(graph: &Graph<'_>, node: NodeId) -> bool {
     let Some(definition) = graph.definition(node) else { return graph.has_body(node) };
     match graph.global(definition).entity {
         // The host may write such a variable, so its value is never known.
-        Entity::Variable { externally_initialized: true, .. } => false,
-        Entity::Variable { writable: false, .. } => definition != node,
+        GlobalKind::Variable { externally_initialized: true, .. } => false,
+        GlobalKind::Variable { writable: false, .. } => definition != node,
         _ => !graph.global(definition).is_shared_memory(),
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::error::bail;
-use crate::format::bitcode::{Entity, Global};
-use crate::format::kernel_needs::Needs;
+use crate::format::bitcode::{Global, GlobalKind};
+use crate::format::kernel_needs::LaneNeeds;
 use crate::text::demangle;
 
 /// Its nodes are the globals of the module, and one more that stands for any call through a pointer.
@@ -16,16 +16,18 @@ pub(super) struct CallGraph {
 }
 
 pub(super) fn is_defined_function(global: &Global<'_>) -> bool {
-    matches!(global.entity, Entity::Function(_)) && !global.is_declaration()
+    matches!(global.entity, GlobalKind::Function(_)) && !global.is_declaration()
 }
 
 /// The function or variable that `index` is, or is an alias of.
 pub(super) fn referent(globals: &[Global<'_>], index: usize) -> Result<usize> {
     match (globals[index].entity, &globals[index].mentions[..]) {
-        (Entity::Alias, &[aliasee]) if globals[aliasee as usize].entity != Entity::Alias => {
+        (GlobalKind::Alias, &[aliasee])
+            if globals[aliasee as usize].entity != GlobalKind::Alias =>
+        {
             Ok(aliasee as usize)
         }
-        (Entity::Alias, _) => bail!("the alias {} is unclear", demangle(globals[index].name)),
+        (GlobalKind::Alias, _) => bail!("the alias {} is unclear", demangle(globals[index].name)),
         _ => Ok(index),
     }
 }
@@ -128,7 +130,7 @@ impl CallGraph {
 
     /// The stack of each node with all that it calls, where an indirect call takes `indirect` bytes.
     /// A recursion has room for one round through all its functions.
-    fn stacks(&self, cycles: &[Vec<usize>], own: &[Needs], indirect: u64) -> Vec<u64> {
+    fn stacks(&self, cycles: &[Vec<usize>], own: &[LaneNeeds], indirect: u64) -> Vec<u64> {
         let mut stacks = vec![0; self.callees.len()];
         for members in cycles {
             let callees = members.iter().flat_map(|&node| &self.callees[node]);
@@ -143,13 +145,14 @@ impl CallGraph {
 
     /// Adds to the `own` needs of each node those of all that it can call. A function that is only
     /// copied into its callers has none of its own.
-    pub fn with_callees(&self, own: impl Fn(usize) -> Needs) -> Vec<Needs> {
+    pub fn with_callees(&self, own: impl Fn(usize) -> LaneNeeds) -> Vec<LaneNeeds> {
         let mut all = Vec::from_iter((0..self.callees.len()).map(own));
         let cycles = self.cycles();
         let deepest_target = self.stacks(&cycles, &all, 0)[self.through_pointer()];
         for (node, stack) in self.stacks(&cycles, &all, deepest_target).into_iter().enumerate() {
             // LLVM's own flag is set for any call into another piece, so it tells nothing.
-            all[node] = Needs { stack, has_dynamic_stack: self.is_unbounded[node], ..all[node] };
+            all[node] =
+                LaneNeeds { stack, has_dynamic_stack: self.is_unbounded[node], ..all[node] };
         }
 
         // Only a recursion needs more than one round.
@@ -166,8 +169,8 @@ impl CallGraph {
 }
 
 /// The needs of `caller`, with room for the registers of `callee`.
-pub(super) fn with_registers_of(caller: Needs, callee: Needs) -> Needs {
-    Needs {
+pub(super) fn with_registers_of(caller: LaneNeeds, callee: LaneNeeds) -> LaneNeeds {
+    LaneNeeds {
         vgprs: caller.vgprs.max(callee.vgprs),
         agprs: caller.agprs.max(callee.agprs),
         sgprs: caller.sgprs.max(callee.sgprs),

@@ -3,19 +3,19 @@
 use std::collections::{HashMap, HashSet};
 
 use super::calls::with_registers_of;
-use super::plan::{FunctionPiece, FunctionPlan, Unit};
+use super::plan::{FunctionPiece, FunctionPlan, FunctionUnit};
 use super::probe::{self, Probes};
 use crate::Result;
-use crate::device_link::amdgpu::{Module, Request};
-use crate::device_link::job_graph::{JobGraph, JobId, JobSpec, Placement};
+use crate::device_link::amdgpu::{InputModule, LinkRequest};
+use crate::device_link::job_graph::{JobGraph, JobId, JobPlacement, JobSpec};
 use crate::device_link::objects::CompiledPiece;
 use crate::device_link::pieces::ByFunction;
 use crate::device_link::pieces::PieceContents;
 use crate::device_link::trimming::Trimmers;
 use crate::error::{bail, error};
-use crate::format::bitcode::File;
+use crate::format::bitcode::BitcodeFile;
 use crate::format::elf::{Draft, Elf, abi};
-use crate::format::kernel_needs::{Needs, RegisterFile};
+use crate::format::kernel_needs::{LaneNeeds, RegisterFile};
 use crate::naming::PIECE_SUFFIX;
 use crate::text::demangle;
 
@@ -34,12 +34,12 @@ impl<'a> FunctionCut<'a> {
         contents: &PieceContents<'_>,
         ByFunction { registers, piece_size, is_forced }: ByFunction,
     ) -> Result<Self> {
-        let facts = File::parse(optimised)?.module()?;
+        let facts = BitcodeFile::parse(optimised)?.module()?;
         let plan = FunctionPlan::new(&facts, &contents.exported_symbols().collect(), piece_size)?;
         if !is_forced && plan.has_too_many_copies(&facts) {
             bail!("copies of its small functions would more than double the work");
         }
-        let module = Module {
+        let module = InputModule {
             stem: b"optimised",
             extension: "bc",
             label: "an optimised piece",
@@ -55,12 +55,12 @@ impl<'a> FunctionCut<'a> {
     pub fn add_jobs<'g>(
         &'g self,
         graph: &mut JobGraph<'g>,
-        request: &'g Request<'_>,
+        request: &'g LinkRequest<'_>,
     ) -> Result<Vec<(usize, JobId)>> {
         let probes = Probes::for_functions_of(self.trimmers.first()?)?;
         let mut compilations = Vec::new();
         for piece in &self.plan.pieces {
-            let spec = JobSpec::optional("slice function pieces", Placement::Local);
+            let spec = JobSpec::optional("slice function pieces", JobPlacement::Local);
             let slice = graph.add_after(&[], spec, move |_| {
                 Ok(Some(request.slice(&self.trimmers, &piece.contents)))
             });
@@ -69,7 +69,7 @@ impl<'a> FunctionCut<'a> {
             let probes: Vec<_> =
                 functions.map(|it| probes.write(&it.name)).collect::<Result<_>>()?;
             let kernels = piece.units.len() - probes.len();
-            let spec = JobSpec::optional("compile function pieces", Placement::Launched);
+            let spec = JobSpec::optional("compile function pieces", JobPlacement::Launched);
             let spec = JobSpec { instructions: piece.cost, ..spec };
             let object = graph.add_after(&[slice], spec, move |outputs| {
                 Ok(Some(request.generate_code(&outputs.get(slice)?.data, probes.clone())))
@@ -86,7 +86,7 @@ impl<'a> FunctionCut<'a> {
             objects.iter().map(|it| self.registers.read(it)).collect::<Result<_>>()?;
         let mut own = HashMap::new();
         for (piece, stated) in self.plan.pieces.iter().zip(&stated) {
-            for Unit { node, name, is_kernel } in &piece.units {
+            for FunctionUnit { node, name, is_kernel } in &piece.units {
                 let needs =
                     stated.get(&if *is_kernel { name.clone() } else { probe::name_for(name) });
                 own.insert(
@@ -108,15 +108,17 @@ impl<'a> FunctionCut<'a> {
     fn true_needs(
         &self,
         piece: &FunctionPiece,
-        mut kernels: HashMap<Vec<u8>, Needs>,
-        all: &[Needs],
-    ) -> HashMap<Vec<u8>, Needs> {
+        mut kernels: HashMap<Vec<u8>, LaneNeeds>,
+        all: &[LaneNeeds],
+    ) -> HashMap<Vec<u8>, LaneNeeds> {
         kernels.retain(|name, _| !probe::is_probe(name));
         // The code generator adds the kernels that run constructors and destructors, by pointers.
         let callee = all[self.plan.calls.through_pointer()];
         for needs in kernels.values_mut() {
-            *needs =
-                Needs { stack: needs.stack + callee.stack, ..with_registers_of(*needs, callee) };
+            *needs = LaneNeeds {
+                stack: needs.stack + callee.stack,
+                ..with_registers_of(*needs, callee)
+            };
         }
         let own = piece.units.iter().filter(|unit| unit.is_kernel);
         kernels.extend(own.map(|unit| (unit.name.clone(), all[unit.node])));
@@ -127,7 +129,7 @@ impl<'a> FunctionCut<'a> {
         &self,
         piece: &FunctionPiece,
         object: &[u8],
-        kernels: &HashMap<Vec<u8>, Needs>,
+        kernels: &HashMap<Vec<u8>, LaneNeeds>,
         suffix: &str,
     ) -> Result<CompiledPiece<'static>> {
         let mut elf = Elf::parse(object)?;

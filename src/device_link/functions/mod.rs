@@ -12,7 +12,7 @@ mod probe;
 mod tests;
 
 pub(super) use self::cut::FunctionCut;
-use crate::format::bitcode::Module;
+use crate::format::bitcode::ModuleFacts;
 use crate::format::kernel_needs::RegisterFile;
 
 /// lld 16 gives wrong addresses to dynamic LDS in a module that was optimised before.
@@ -47,7 +47,7 @@ impl FunctionPieces {
 }
 
 /// The register file of the processor, if function pieces are known to be right for `modules`.
-pub(super) fn supported_registers(modules: &[&Module<'_>]) -> Option<RegisterFile> {
+pub(super) fn supported_registers(modules: &[&ModuleFacts<'_>]) -> Option<RegisterFile> {
     let versions = modules.iter().filter_map(|module| module.code_object_version());
     let is_supported = versions.min() >= Some(OLDEST_CODE_OBJECT_VERSION)
         && modules.iter().map(|module| module.major_version()).max().flatten() >= Some(OLDEST_LLVM)

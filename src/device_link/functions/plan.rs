@@ -12,7 +12,9 @@ use crate::Result;
 use crate::device_graph::ModuleId;
 use crate::device_link::pieces::{FUNCTION_OVERHEAD, PieceContents, TrimmedModule};
 use crate::error::bail;
-use crate::format::bitcode::{DebugShare, Entity, Form, Global, Kept, Linkage, Module, Visibility};
+use crate::format::bitcode::{
+    DebugShare, Global, GlobalForm, GlobalKind, Kept, Linkage, ModuleFacts, Visibility,
+};
 use crate::text::demangle;
 
 /// A function is copied if it costs less than this fraction of a piece, with the callees that it
@@ -35,12 +37,12 @@ pub(super) struct FunctionPlan {
 
 pub(super) struct FunctionPiece {
     pub contents: Arc<PieceContents<'static>>,
-    pub units: Vec<Unit>,
+    pub units: Vec<FunctionUnit>,
     /// In instructions.
     pub cost: u64,
 }
 
-pub(super) struct Unit {
+pub(super) struct FunctionUnit {
     /// Its node in the call graph.
     pub node: usize,
     pub name: Vec<u8>,
@@ -61,7 +63,11 @@ struct Planner<'p> {
 
 impl FunctionPlan {
     /// An error says why the module has to be compiled as a whole.
-    pub fn new(module: &Module<'_>, exports: &HashSet<&[u8]>, piece_size: u64) -> Result<Self> {
+    pub fn new(
+        module: &ModuleFacts<'_>,
+        exports: &HashSet<&[u8]>,
+        piece_size: u64,
+    ) -> Result<Self> {
         check(module)?;
         let globals = &module.globals[..];
         let calls = CallGraph::new(globals)?;
@@ -91,18 +97,18 @@ impl FunctionPlan {
     }
 
     /// Many small functions with many callers each are copied into most pieces.
-    pub fn has_too_many_copies(&self, module: &Module<'_>) -> bool {
+    pub fn has_too_many_copies(&self, module: &ModuleFacts<'_>) -> bool {
         let cost_of = |global: &Global<'_>| {
             if is_defined_function(global) { global.size + FUNCTION_OVERHEAD } else { 0 }
         };
         let kept = self.pieces.iter().flat_map(|piece| &piece.contents.modules[0].kept);
-        let compiled = kept.filter(|it| it.form == Form::Unchanged);
+        let compiled = kept.filter(|it| it.form == GlobalForm::Unchanged);
         let work: u64 = compiled.map(|it| cost_of(&module.globals[it.index as usize])).sum();
         work > MOST_WORK_FACTOR * module.globals.iter().map(cost_of).sum::<u64>()
     }
 }
 
-fn check(module: &Module<'_>) -> Result<()> {
+fn check(module: &ModuleFacts<'_>) -> Result<()> {
     if let Some(cause) = module.unreadable {
         bail!("it has {cause}");
     }
@@ -114,7 +120,7 @@ fn check(module: &Module<'_>) -> Result<()> {
             bail!("LLVM has not laid out the LDS of {}", demangle(global.name));
         }
         // Clang makes these of the constructors that `-fgpu-allow-device-init` allows.
-        if global.entity == Entity::Kernel && global.linkage == Linkage::Local {
+        if global.entity == GlobalKind::Kernel && global.linkage == Linkage::Local {
             bail!("{} is a kernel that device code calls", demangle(global.name));
         }
         let is_odd_body = global.linkage == Linkage::AvailableExternally && !global.is_variable();
@@ -165,7 +171,7 @@ impl Planner<'_> {
                 let own = globals[node].size + FUNCTION_OVERHEAD;
                 copied.iter().fold(own, |sum, &callee| sum.saturating_add(self.costs[callee]))
             };
-            if globals[node].entity == Entity::Kernel
+            if globals[node].entity == GlobalKind::Kernel
                 || cost_with(&copied) > piece_size.saturating_mul(MOST_PIECES_OF_ONE_UNIT)
             {
                 for callee in copied.extract_if(.., |&mut callee| is_large(self.costs[callee])) {
@@ -184,7 +190,7 @@ impl Planner<'_> {
         let mut kernels = Vec::new();
         let mut packs = Vec::new();
         for (index, global) in self.globals.iter().enumerate().filter(|it| self.is_owned[it.0]) {
-            if global.entity == Entity::Kernel {
+            if global.entity == GlobalKind::Kernel {
                 kernels.push(index);
             } else if is_defined_function(global) && taken.binary_search(&index).is_err() {
                 packs.push(vec![index]);
@@ -216,7 +222,7 @@ impl Planner<'_> {
         let mut reached = defined.clone();
         let mut pending = Vec::from_iter(defined.iter().copied());
         while let Some(index) = pending.pop() {
-            if self.form(index, &defined) == Form::Unchanged {
+            if self.form(index, &defined) == GlobalForm::Unchanged {
                 let references = self.globals[index].references().map(|it| it as usize);
                 pending.extend(references.filter(|&it| reached.insert(it)));
             }
@@ -238,10 +244,10 @@ impl Planner<'_> {
             ..PieceContents::default()
         };
 
-        let unit = |&node: &usize| Unit {
+        let unit = |&node: &usize| FunctionUnit {
             node,
             name: self.name(node),
-            is_kernel: self.globals[node].entity == Entity::Kernel,
+            is_kernel: self.globals[node].entity == GlobalKind::Kernel,
         };
         FunctionPiece {
             contents: Arc::new(contents),
@@ -250,16 +256,20 @@ impl Planner<'_> {
         }
     }
 
-    fn form(&self, index: usize, defined: &BTreeSet<usize>) -> Form {
+    fn form(&self, index: usize, defined: &BTreeSet<usize>) -> GlobalForm {
         let is_copy = !self.is_owned[index] && is_definition(&self.globals[index]);
-        if is_copy || defined.contains(&index) { Form::Unchanged } else { Form::Declaration }
+        if is_copy || defined.contains(&index) {
+            GlobalForm::Unchanged
+        } else {
+            GlobalForm::Declaration
+        }
     }
 
     /// LTO leaves a copy hidden, and not local, if it is named like a function of the C library.
     fn is_private(&self, index: usize) -> bool {
         let global = &self.globals[index];
         let is_hidden_copy = global.visibility == Visibility::Hidden
-            && global.entity != Entity::Kernel
+            && global.entity != GlobalKind::Kernel
             && !self.exports.contains(global.name);
         self.is_owned[index] && (global.linkage == Linkage::Local || is_hidden_copy)
     }

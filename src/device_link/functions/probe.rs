@@ -2,7 +2,7 @@
 //! only calls it, and that the last link drops again.
 
 use crate::Result;
-use crate::format::bitcode::{DebugShare, File, Form, Kept, Trimmer};
+use crate::format::bitcode::{BitcodeFile, DebugShare, GlobalForm, Kept, Trimmer};
 
 const MODULE: &[u8] = include_bytes!("probe.bc");
 const PREFIX: &str = "fatsaw.probe.";
@@ -14,7 +14,7 @@ pub(super) struct Probes(Trimmer<'static>);
 
 impl Probes {
     pub fn for_functions_of(module: &Trimmer<'_>) -> Result<Self> {
-        Ok(Self(Trimmer::new(&File::parse(MODULE)?)?.for_target_of(module)))
+        Ok(Self(Trimmer::new(&BitcodeFile::parse(MODULE)?)?.for_target_of(module)))
     }
 
     /// The bitcode of the probe for `function`.
@@ -27,8 +27,8 @@ impl Probes {
             alignment: 0,
             shape: None,
         };
-        let declaration = kept(FUNCTION, Form::Declaration, function.to_vec());
-        let kernel = kept(KERNEL, Form::Unchanged, name_for(function));
+        let declaration = kept(FUNCTION, GlobalForm::Declaration, function.to_vec());
+        let kernel = kept(KERNEL, GlobalForm::Unchanged, name_for(function));
         Ok(self.0.write(&[declaration, kernel], DebugShare::default())?.to_vec())
     }
 }

@@ -4,8 +4,8 @@ use super::calls::CallGraph;
 use super::plan::FunctionPlan;
 use crate::device_graph::examples::module;
 use crate::device_link::pieces::FUNCTION_OVERHEAD;
-use crate::format::bitcode::Form;
-use crate::format::kernel_needs::Needs;
+use crate::format::bitcode::GlobalForm;
+use crate::format::kernel_needs::LaneNeeds;
 use crate::text::raw;
 
 /// What each piece defines. A function whose name starts with `large` is.
@@ -16,7 +16,8 @@ fn definitions(text: &'static str) -> Vec<String> {
     }
     let plan = FunctionPlan::new(&module, &HashSet::new(), 1000).unwrap();
     let pieces = plan.pieces.iter().map(|piece| {
-        let kept = piece.contents.modules[0].kept.iter().filter(|it| it.form == Form::Unchanged);
+        let kept =
+            piece.contents.modules[0].kept.iter().filter(|it| it.form == GlobalForm::Unchanged);
         Vec::from_iter(kept.map(|it| raw(&it.name))).join(" ")
     });
     let mut pieces = Vec::from_iter(pieces);
@@ -48,7 +49,7 @@ fn a_call_to_an_undefined_function_prevents_the_cut() {
 fn an_indirect_call_counts_the_deepest_target_even_if_that_calls_through_a_pointer_too() {
     let module =
         module("static function f: * g; static function g; kernel k: *; variable table: &f");
-    let own = |node| Needs { stack: [10, 200, 3, 0, 0][node], ..Needs::default() };
+    let own = |node| LaneNeeds { stack: [10, 200, 3, 0, 0][node], ..LaneNeeds::default() };
     let kernel = CallGraph::new(&module.globals).unwrap().with_callees(own)[2];
     assert_eq!((kernel.stack, kernel.has_dynamic_stack), (213, true));
 }
@@ -57,7 +58,12 @@ fn an_indirect_call_counts_the_deepest_target_even_if_that_calls_through_a_point
 #[test]
 fn a_kernel_needs_the_maxima_and_the_deepest_chain_of_all_that_it_reaches() {
     const COUNT: usize = 7;
-    fn walk(callees: &[Vec<usize>], own: &[Needs], path: &mut Vec<usize>, found: &mut Needs) {
+    fn walk(
+        callees: &[Vec<usize>],
+        own: &[LaneNeeds],
+        path: &mut Vec<usize>,
+        found: &mut LaneNeeds,
+    ) {
         let node = path[path.len() - 1];
         found.vgprs = found.vgprs.max(own[node].vgprs);
         found.stack = found.stack.max(path.iter().map(|&it| own[it].stack).sum());
@@ -80,10 +86,10 @@ fn a_kernel_needs_the_maxima_and_the_deepest_chain_of_all_that_it_reaches() {
         );
         let callees =
             [(); COUNT].map(|()| Vec::from_iter((0..COUNT).filter(|_| random.u8(..7) == 0)));
-        let own = [(); COUNT + 1].map(|()| Needs {
+        let own = [(); COUNT + 1].map(|()| LaneNeeds {
             vgprs: random.u64(..256),
             stack: random.u64(..99),
-            ..Needs::default()
+            ..LaneNeeds::default()
         });
         for (global, callees) in module.globals.iter_mut().zip(&callees) {
             global.calls = callees.iter().map(|&callee| (callee as u32, 1)).collect();
@@ -91,12 +97,12 @@ fn a_kernel_needs_the_maxima_and_the_deepest_chain_of_all_that_it_reaches() {
 
         let all = CallGraph::new(&module.globals).unwrap().with_callees(|node| own[node]);
         for (node, needs) in all.into_iter().enumerate().take(COUNT) {
-            let mut expected = Needs::default();
+            let mut expected = LaneNeeds::default();
             walk(&callees, &own, &mut vec![node], &mut expected);
             // A recursion has no deepest chain, but must get through each of its functions once.
             assert!(needs.stack >= expected.stack);
             let stack = if expected.has_dynamic_stack { needs.stack } else { expected.stack };
-            assert_eq!(needs, Needs { stack, ..expected });
+            assert_eq!(needs, LaneNeeds { stack, ..expected });
         }
     }
 }

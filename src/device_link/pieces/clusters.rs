@@ -9,33 +9,33 @@ use std::collections::HashMap;
 
 use super::language::Language;
 use super::nodes::{is_data, is_only_declared};
-use super::tie::Tie;
+use super::tie::PieceJoin;
 use crate::device_graph::{DisjointSets, Graph, NodeId, NodeMap, Reason};
-use crate::format::bitcode::Entity;
+use crate::format::bitcode::GlobalKind;
 
 /// The back end numbers the formats of this function's calls from 1 in each module.
 const LOWERED_PRINTF: &[u8] = b"printf";
 
 /// Roots that must be in one piece.
-pub(super) struct Cluster<'f> {
+pub(super) struct RootCluster<'f> {
     /// The kernels, and whatever else this piece must define. They are in the order of the link.
     pub roots: Vec<NodeId>,
     /// One for each root but the first.
-    pub ties: Vec<Tie<'f>>,
+    pub ties: Vec<PieceJoin<'f>>,
 }
 
 /// Why a node is bound, and the symbol to name for it.
 #[derive(Clone, Copy)]
-struct Cause {
+struct JoinCause {
     reason: Reason,
     symbol: NodeId,
 }
 
-struct Binder<'g, 'f> {
+struct ClusterBuilder<'g, 'f> {
     graph: &'g Graph<'f>,
     language: &'g Language,
     sets: DisjointSets,
-    causes: NodeMap<Option<Cause>>,
+    causes: NodeMap<Option<JoinCause>>,
     roots: Vec<NodeId>,
     first_indirect_caller: Option<NodeId>,
     first_constructor_list: Option<NodeId>,
@@ -43,7 +43,7 @@ struct Binder<'g, 'f> {
 }
 
 /// The clusters in the order of their first roots.
-pub(super) fn clusters_of<'f>(graph: &Graph<'f>, language: &Language) -> Vec<Cluster<'f>> {
+pub(super) fn clusters_of<'f>(graph: &Graph<'f>, language: &Language) -> Vec<RootCluster<'f>> {
     let roots = graph.modules().flat_map(|module| graph.roots(module));
     let roots = roots.filter_map(|root| graph.definition(root));
     let roots = Vec::from_iter(roots.filter(|&root| !language.is_placed(graph, root)));
@@ -51,7 +51,7 @@ pub(super) fn clusters_of<'f>(graph: &Graph<'f>, language: &Language) -> Vec<Clu
     let is_indirect_caller =
         |&node: &NodeId| graph.has_body(node) && language.calls_anything(graph, node);
 
-    let mut binder = Binder {
+    let mut binder = ClusterBuilder {
         graph,
         language,
         sets: DisjointSets::new(graph.node_count()),
@@ -68,11 +68,11 @@ pub(super) fn clusters_of<'f>(graph: &Graph<'f>, language: &Language) -> Vec<Clu
     binder.finish()
 }
 
-impl<'f> Binder<'_, 'f> {
+impl<'f> ClusterBuilder<'_, 'f> {
     /// Puts `node`, and all that reaches it, into the piece of `partner`.
     fn bind(&mut self, node: NodeId, partner: NodeId, reason: Reason, symbol: NodeId) {
         self.sets.unite(node.0, partner.0);
-        self.causes[node].get_or_insert(Cause { reason, symbol });
+        self.causes[node].get_or_insert(JoinCause { reason, symbol });
     }
 
     fn bind_directly(&mut self, node: NodeId) {
@@ -93,7 +93,7 @@ impl<'f> Binder<'_, 'f> {
         }
         // A kernel is emitted by one piece only, so it cannot be copied like a function.
         for target in graph.references(node).filter_map(|reference| graph.referent(reference)) {
-            if graph.global(target).entity == Entity::Kernel {
+            if graph.global(target).entity == GlobalKind::Kernel {
                 self.bind(node, target, Reason::Kernel, target);
             }
         }
@@ -104,7 +104,7 @@ impl<'f> Binder<'_, 'f> {
             let first = *self.first_constructor_list.get_or_insert(node);
             self.bind(node, first, Reason::CannotCopy, node);
             self.define_variables_beside(node);
-        } else if global.entity == Entity::Alias {
+        } else if global.entity == GlobalKind::Alias {
             // An alias of a variable must be in the module that defines the variable.
             self.define_variables_beside(node);
         } else {
@@ -165,7 +165,7 @@ impl<'f> Binder<'_, 'f> {
         }
     }
 
-    fn finish(mut self) -> Vec<Cluster<'f>> {
+    fn finish(mut self) -> Vec<RootCluster<'f>> {
         self.roots.sort_unstable();
         self.roots.dedup();
 
@@ -173,18 +173,18 @@ impl<'f> Binder<'_, 'f> {
         let mut positions = HashMap::new();
         for &root in &self.roots {
             let position = *positions.entry(self.sets.find(root.0)).or_insert(clusters.len());
-            let Some(cluster): Option<&mut Cluster<'f>> = clusters.get_mut(position) else {
-                clusters.push(Cluster { roots: vec![root], ties: Vec::new() });
+            let Some(cluster): Option<&mut RootCluster<'f>> = clusters.get_mut(position) else {
+                clusters.push(RootCluster { roots: vec![root], ties: Vec::new() });
                 continue;
             };
 
             // A root that is not bound itself is here because something else needs it.
             let first = cluster.roots[0];
             let cause = self.causes[root].or(self.causes[first]);
-            let cause = cause.unwrap_or(Cause { reason: Reason::CannotCopy, symbol: root });
+            let cause = cause.unwrap_or(JoinCause { reason: Reason::CannotCopy, symbol: root });
             let [symbol, from, to] =
                 [cause.symbol, root, first].map(|node| self.graph.global(node).name);
-            cluster.ties.push(Tie { reason: cause.reason, symbol, from, to });
+            cluster.ties.push(PieceJoin { reason: cause.reason, symbol, from, to });
             cluster.roots.push(root);
         }
         clusters

@@ -13,8 +13,8 @@ use super::language::{Language, is_merged_by_last_link};
 use super::nodes::{is_data, is_only_declared, source_name};
 use crate::device_graph::{Graph, ModuleId, NodeId, NodeMap, Walker};
 use crate::format::bitcode::{
-    DebugShare, Entity, Flag, Form, Global, Kept, Linkage, Module, VariableShape, Visibility,
-    symbol_name,
+    DebugShare, Flag, Global, GlobalForm, GlobalKind, Kept, Linkage, ModuleFacts, VariableShape,
+    Visibility, symbol_name,
 };
 use crate::naming::PIECE_SUFFIX;
 
@@ -49,7 +49,7 @@ impl PieceContents<'_> {
 
 struct Selector<'g, 'f> {
     graph: &'g Graph<'f>,
-    modules: &'g [&'f Module<'f>],
+    modules: &'g [&'f ModuleFacts<'f>],
     kernel_names: &'g KernelNames,
     is_in_every_piece: NodeMap<bool>,
     ambiguous_statics: HashMap<ModuleId, Vec<NodeId>>,
@@ -66,7 +66,7 @@ struct Selector<'g, 'f> {
 /// The contents of each piece, given its roots.
 pub(super) fn contents_of<'f>(
     graph: &Graph<'f>,
-    modules: &[&'f Module<'f>],
+    modules: &[&'f ModuleFacts<'f>],
     language: &Language,
     kernel_names: &KernelNames,
     roots: &[Vec<NodeId>],
@@ -127,7 +127,7 @@ fn choose_homes(all: &mut [PieceContents<'_>]) {
     let mut housed = HashSet::new();
     for needs_own_code in [true, false] {
         for module in all.iter_mut().flat_map(|piece| &mut piece.modules) {
-            let defines = || module.kept.iter().any(|kept| kept.form >= Form::Unchanged);
+            let defines = || module.kept.iter().any(|kept| kept.form >= GlobalForm::Unchanged);
             let is_fit = if needs_own_code { module.debug_share.has_own_code } else { defines() };
             module.debug_share.is_home |= is_fit && housed.insert(module.id);
         }
@@ -177,7 +177,7 @@ impl<'f> Selector<'_, 'f> {
                 let kept = self.keep(piece, node);
                 // lld keeps a kernel by itself, unless it is local.
                 let is_public_kernel =
-                    global.entity == Entity::Kernel && global.linkage != Linkage::Local;
+                    global.entity == GlobalKind::Kernel && global.linkage != Linkage::Local;
                 if self.exports(piece, node) && !is_public_kernel {
                     contents.exports.push(kept.name.clone());
                 }
@@ -209,7 +209,7 @@ impl<'f> Selector<'_, 'f> {
             self.ambiguous_statics.get(&self.graph.module_of(nodes[0])).into_iter().flatten();
         kept.extend(statics.filter(|node| nodes.binary_search(node).is_err()).map(|&node| Kept {
             index: self.graph.index_in_module(node),
-            form: Form::Declaration,
+            form: GlobalForm::Declaration,
             name: Cow::default(),
             visibility: Some(Visibility::Hidden),
             alignment: 0,
@@ -227,7 +227,7 @@ impl<'f> Selector<'_, 'f> {
     fn is_own_code(&self, node: NodeId) -> bool {
         let global = self.graph.global(node);
         let is_strong_function = global.linkage == Linkage::Strong && !global.is_variable();
-        self.graph.prevails(node) && (global.entity == Entity::Kernel || is_strong_function)
+        self.graph.prevails(node) && (global.entity == GlobalKind::Kernel || is_strong_function)
     }
 
     /// One link merges the flags of all modules, and refuses those that conflict. An empty module
@@ -257,18 +257,18 @@ impl<'f> Selector<'_, 'f> {
 
         let is_opaque = foreign_variable.is_some_and(|variable| is_only_declared(graph, variable));
         let form = if is_opaque || !graph.has_body(node) {
-            Form::Declaration
+            GlobalForm::Declaration
         } else if foreign_variable.is_some() {
-            Form::AvailableExternally
+            GlobalForm::AvailableExternally
         } else if self.exports(piece, node)
             && is_inline_function(global)
             && !self.is_in_every_piece[node]
         {
             // LLVM would assume that another body may replace it, and have its callers keep all
             // implicit arguments alive.
-            Form::Strong
+            GlobalForm::Strong
         } else {
-            Form::Unchanged
+            GlobalForm::Unchanged
         };
 
         let is_local = global.linkage == Linkage::Local;
@@ -308,7 +308,7 @@ impl<'f> Selector<'_, 'f> {
     fn shape_of(&self, definition: NodeId, declaration: NodeId) -> Option<VariableShape> {
         let graph = self.graph;
         let defined = graph.global(definition);
-        let Entity::Variable { constant, externally_initialized, .. } = defined.entity else {
+        let GlobalKind::Variable { constant, externally_initialized, .. } = defined.entity else {
             // An alias has the type of its declarations, and is never constant.
             return None;
         };
@@ -334,5 +334,5 @@ impl<'f> Selector<'_, 'f> {
 
 fn is_inline_function(global: &Global<'_>) -> bool {
     let is_odr = global.linkage == Linkage::Weak && !global.may_differ;
-    is_odr && matches!(global.entity, Entity::Function(_))
+    is_odr && matches!(global.entity, GlobalKind::Function(_))
 }

@@ -3,7 +3,7 @@
 
 use super::language::Language;
 use crate::device_graph::{Graph, NodeId, NodeMap};
-use crate::format::bitcode::{Entity, Inlining};
+use crate::format::bitcode::{GlobalKind, Inlining};
 
 /// LLVM inlines functions of about this size on AMD GPUs.
 const LARGEST_INLINED: u64 = 500;
@@ -81,8 +81,8 @@ impl<'g, 'f> Costs<'g, 'f> {
         }
 
         let is_inlined = match global.entity {
-            Entity::Function(Inlining::Always) => true,
-            Entity::Function(Inlining::IfSmall) => instructions <= LARGEST_INLINED,
+            GlobalKind::Function(Inlining::Always) => true,
+            GlobalKind::Function(Inlining::IfSmall) => instructions <= LARGEST_INLINED,
             _ => false,
         };
         // Inlining can grow code exponentially, and sums of these must not overflow.
@@ -97,7 +97,7 @@ impl<'g, 'f> Costs<'g, 'f> {
             0
         } else if global.is_variable() {
             global.size.div_ceil(ELEMENTS_PER_INSTRUCTION)
-        } else if global.entity == Entity::Kernel {
+        } else if global.entity == GlobalKind::Kernel {
             size.instructions + FUNCTION_OVERHEAD + self.language.kernel_cost()
         } else if size.is_inlined && !self.is_address_taken[node] {
             global.size.div_ceil(INLINED_DISCOUNT)

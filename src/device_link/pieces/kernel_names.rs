@@ -13,12 +13,12 @@ use regex::bytes::Regex;
 
 use crate::naming::OPENMP_KERNEL_PREFIX;
 
-type Renames = HashMap<Vec<u8>, Vec<u8>>;
+type KernelRenames = HashMap<Vec<u8>, Vec<u8>>;
 
 #[derive(Default)]
 pub(crate) struct KernelNames {
-    to_stable: Renames,
-    to_real: Renames,
+    to_stable: KernelRenames,
+    to_real: KernelRenames,
 }
 
 impl KernelNames {
@@ -54,7 +54,7 @@ impl KernelNames {
 }
 
 /// The longest start counts, since `…_l7` is also the start of a second kernel `…_l7_1`.
-fn with_start_renamed<'n>(name: &'n [u8], renames: &Renames) -> Cow<'n, [u8]> {
+fn with_start_renamed<'n>(name: &'n [u8], renames: &KernelRenames) -> Cow<'n, [u8]> {
     if renames.is_empty() || !name.starts_with(OPENMP_KERNEL_PREFIX) {
         return name.into();
     }

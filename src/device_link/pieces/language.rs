@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use super::kernel_names::KernelNames;
 use crate::device_graph::{Graph, NodeId, NodeMap, Walker};
-use crate::format::bitcode::{Entity, Global, Module};
+use crate::format::bitcode::{Global, GlobalKind, ModuleFacts};
 
 /// The functions that the compiler and the optimiser call.
 const RUNTIME_INTERFACE: &[u8] = b"__kmpc_";
@@ -36,7 +36,7 @@ pub(super) struct Language {
 }
 
 impl Language {
-    pub fn of(graph: &Graph<'_>, modules: &[&Module<'_>]) -> Self {
+    pub fn of(graph: &Graph<'_>, modules: &[&ModuleFacts<'_>]) -> Self {
         let mut language = Self {
             is_openmp: modules.iter().any(|module| module.is_openmp()),
             in_every_piece: Vec::new(),
@@ -72,8 +72,9 @@ impl Language {
     }
 
     fn find_kernels(&mut self, graph: &Graph<'_>) {
-        let is_kernel =
-            |&node: &NodeId| graph.global(node).entity == Entity::Kernel && graph.prevails(node);
+        let is_kernel = |&node: &NodeId| {
+            graph.global(node).entity == GlobalKind::Kernel && graph.prevails(node)
+        };
         let kernels = Vec::from_iter(graph.nodes().filter(is_kernel));
         for &kernel in &kernels {
             let names = KERNEL_VARIABLES.map(|suffix| [graph.global(kernel).name, suffix].concat());
@@ -87,7 +88,7 @@ impl Language {
     }
 
     /// Why no code of `module` can be cut, if there is a reason.
-    pub fn obstacle(module: &Module<'_>) -> Option<&'static str> {
+    pub fn obstacle(module: &ModuleFacts<'_>) -> Option<&'static str> {
         let is_old = module.major_version().is_some_and(|major| major < OPENMP_PIECES_SINCE);
         (module.is_openmp() && is_old).then_some("OpenMP code of LLVM 18 or older")
     }

@@ -29,10 +29,10 @@ use self::language::Language;
 pub(crate) use self::language::is_of_runtime;
 use self::nodes::source_name;
 use self::partition::partition;
-pub(crate) use self::tie::Tie;
+pub(crate) use self::tie::PieceJoin;
 use super::functions::{self, FunctionPieces};
-use crate::device_graph::{Graph, GraphInput, NodeId, Reason, Scope};
-use crate::format::bitcode::{Entity, Module};
+use crate::device_graph::{Graph, GraphInput, LinkScope, NodeId, Reason};
+use crate::format::bitcode::{GlobalKind, ModuleFacts};
 use crate::format::kernel_needs::RegisterFile;
 use crate::format::open_ends::OpenEnd;
 
@@ -56,9 +56,9 @@ pub(crate) struct ByFunction {
     pub is_forced: bool,
 }
 
-pub(crate) struct Plan<'f> {
+pub(crate) struct PiecePlan<'f> {
     graph: Graph<'f>,
-    modules: Vec<&'f Module<'f>>,
+    modules: Vec<&'f ModuleFacts<'f>>,
     language: Language,
     is_sliced: bool,
     /// There is at least one.
@@ -75,15 +75,15 @@ pub(crate) struct Piece<'f> {
     /// The part of that which cannot run in parallel.
     pub serial_cost: u64,
     /// What keeps it from being smaller.
-    pub ties: Vec<Tie<'f>>,
+    pub ties: Vec<PieceJoin<'f>>,
     pub by_function: Option<ByFunction>,
 }
 
-impl<'f> Plan<'f> {
+impl<'f> PiecePlan<'f> {
     /// Without `cutting`, the plan is one link.
-    pub fn new(modules: &[&'f Module<'f>], cutting: Option<Cutting>) -> Self {
+    pub fn new(modules: &[&'f ModuleFacts<'f>], cutting: Option<Cutting>) -> Self {
         let graph = Graph::new(
-            modules.iter().map(|module| GraphInput::of_bitcode(module, Scope::default())),
+            modules.iter().map(|module| GraphInput::of_bitcode(module, LinkScope::default())),
         );
         let language = Language::of(&graph, modules);
         let costs = Costs::new(&graph, &language);
@@ -186,7 +186,7 @@ impl<'f> Plan<'f> {
     /// The names of the kernels of `piece`.
     pub fn kernels_of(&self, piece: &Piece<'f>) -> Vec<&'f [u8]> {
         let roots = piece.roots.iter().map(|&root| self.graph.global(root));
-        roots.filter(|root| root.entity == Entity::Kernel).map(|kernel| kernel.name).collect()
+        roots.filter(|root| root.entity == GlobalKind::Kernel).map(|kernel| kernel.name).collect()
     }
 
     /// Whether a kernel of `piece` can fail an `assert`.
@@ -208,20 +208,20 @@ impl<'f> Plan<'f> {
 }
 
 impl<'f> Piece<'f> {
-    fn new(graph: &Graph<'f>, roots: Vec<NodeId>, cost: u64, ties: Vec<Tie<'f>>) -> Self {
-        let kernels = roots.iter().filter(|&&root| graph.global(root).entity == Entity::Kernel);
+    fn new(graph: &Graph<'f>, roots: Vec<NodeId>, cost: u64, ties: Vec<PieceJoin<'f>>) -> Self {
+        let kernels = roots.iter().filter(|&&root| graph.global(root).entity == GlobalKind::Kernel);
         Self { kernels: kernels.count(), roots, cost, serial_cost: cost, ties, by_function: None }
     }
 }
 
 /// Such a module changes with edits that change no device code. Only its slice stays the same, so
 /// it is sliced even for a single piece. So is OpenMP code, for the positions in its names.
-fn records_positions(module: &Module<'_>) -> bool {
+fn records_positions(module: &ModuleFacts<'_>) -> bool {
     module.has_debug_info || module.globals.iter().any(|global| !global.assembly.is_empty())
 }
 
 /// What makes it unsafe to cut these modules at all, if anything does.
-fn obstacle<'f>(graph: &Graph<'f>, modules: &[&Module<'_>]) -> Option<Tie<'f>> {
+fn obstacle<'f>(graph: &Graph<'f>, modules: &[&ModuleFacts<'_>]) -> Option<PieceJoin<'f>> {
     graph.modules().find_map(|module| {
         let cause = match graph.hidden_references(module).or(Language::obstacle(modules[module.0]))
         {
@@ -235,6 +235,11 @@ fn obstacle<'f>(graph: &Graph<'f>, modules: &[&Module<'_>]) -> Option<Tie<'f>> {
             None => return None,
         };
         let file = source_name(graph, module);
-        Some(Tie { reason: Reason::Unreadable, symbol: cause.as_bytes(), from: file, to: file })
+        Some(PieceJoin {
+            reason: Reason::Unreadable,
+            symbol: cause.as_bytes(),
+            from: file,
+            to: file,
+        })
     })
 }

@@ -2,7 +2,7 @@
 
 use super::language::{is_merged_by_last_link, is_of_runtime};
 use crate::device_graph::{Graph, ModuleId, NodeId};
-use crate::format::bitcode::{Entity, Global};
+use crate::format::bitcode::{Global, GlobalKind};
 
 /// Whether `definition` is a variable that only one piece may define, or an alias of one.
 pub(super) fn is_data(graph: &Graph<'_>, definition: NodeId) -> bool {
@@ -23,7 +23,7 @@ fn is_copied(variable: &Global<'_>) -> bool {
 pub(super) fn is_only_declared(graph: &Graph<'_>, node: NodeId) -> bool {
     let global = graph.global(node);
     // LLVM has no way to show the optimiser an alias without emitting it.
-    let is_opaque = global.is_state() || global.entity == Entity::Alias;
+    let is_opaque = global.is_state() || global.entity == GlobalKind::Alias;
     is_opaque && graph.prevails(node) && is_data(graph, node)
 }
 

@@ -7,11 +7,11 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::clusters::Cluster;
+use super::clusters::RootCluster;
 use super::cost::Costs;
 use super::language::Language;
 use super::nodes::{is_only_declared, source_name};
-use super::tie::Tie;
+use super::tie::PieceJoin;
 use crate::device_graph::{Graph, NodeId, Reason, Walker};
 
 /// All pieces together may cost this many hundredths of one link. The estimate is rough, and the
@@ -28,12 +28,12 @@ pub(super) struct PieceRange<'f> {
     pub clusters: Range<usize>,
     pub cost: u64,
     /// The functions that kept it from being cut further, if any did.
-    pub ties: Vec<Tie<'f>>,
+    pub ties: Vec<PieceJoin<'f>>,
 }
 
 /// The rank of the boundary in front of a cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+enum BoundaryRank {
     WithinModule(u64),
     /// Cutting between modules first keeps an edit to one file within few pieces.
     BetweenModules(u64),
@@ -44,10 +44,10 @@ enum Rank {
 struct Partitioner<'p, 'f> {
     graph: &'p Graph<'f>,
     costs: &'p Costs<'p, 'f>,
-    clusters: &'p [Cluster<'f>],
+    clusters: &'p [RootCluster<'f>],
     piece_size: u64,
     walker: Walker,
-    ranks: Vec<Rank>,
+    ranks: Vec<BoundaryRank>,
     /// For each position, the cost of what only one of the clusters before it reaches.
     own_cost_before: Vec<u64>,
 }
@@ -57,7 +57,7 @@ pub(super) fn partition<'f>(
     graph: &Graph<'f>,
     language: &Language,
     costs: &Costs<'_, 'f>,
-    clusters: &mut [Cluster<'f>],
+    clusters: &mut [RootCluster<'f>],
     piece_size: u64,
 ) -> Vec<PieceRange<'f>> {
     let mut own_costs = own_costs(graph, costs, clusters);
@@ -71,7 +71,7 @@ pub(super) fn partition<'f>(
 
     let mut ranks = ranks(graph, language, clusters);
     if largest.is_some() && clusters.len() > 1 {
-        ranks[1] = Rank::AfterLargestCluster;
+        ranks[1] = BoundaryRank::AfterLargestCluster;
     }
     let mut own_cost_before = vec![0];
     for (index, cost) in own_costs.into_iter().enumerate() {
@@ -83,7 +83,7 @@ pub(super) fn partition<'f>(
 }
 
 /// The cost of what each cluster reaches and no other does.
-fn own_costs(graph: &Graph<'_>, costs: &Costs<'_, '_>, clusters: &[Cluster<'_>]) -> Vec<u64> {
+fn own_costs(graph: &Graph<'_>, costs: &Costs<'_, '_>, clusters: &[RootCluster<'_>]) -> Vec<u64> {
     #[derive(Clone, Copy, PartialEq)]
     enum Users {
         None,
@@ -118,14 +118,18 @@ fn copied_successors(graph: &Graph<'_>, node: NodeId) -> impl Iterator<Item = No
     graph.successors(node).filter(|&successor| !is_only_declared(graph, successor))
 }
 
-fn ranks(graph: &Graph<'_>, language: &Language, clusters: &[Cluster<'_>]) -> Vec<Rank> {
+fn ranks(
+    graph: &Graph<'_>,
+    language: &Language,
+    clusters: &[RootCluster<'_>],
+) -> Vec<BoundaryRank> {
     let mut ranks = Vec::new();
     let mut previous_module = None;
     for cluster in clusters {
         let root = cluster.roots[0];
         let module = graph.module_of(cluster.roots[0]);
         ranks.push(if previous_module == Some(module) {
-            Rank::WithinModule(hash(&[&language.stable_name(graph, root)]))
+            BoundaryRank::WithinModule(hash(&[&language.stable_name(graph, root)]))
         } else {
             // Many modules may have one file name, and a rank must differ from its neighbours'.
             let first_definition = graph.nodes_of(module).find(|&node| {
@@ -133,7 +137,7 @@ fn ranks(graph: &Graph<'_>, language: &Language, clusters: &[Cluster<'_>]) -> Ve
             });
             let function =
                 first_definition.map(|it| language.stable_name(graph, it)).unwrap_or_default();
-            Rank::BetweenModules(hash(&[source_name(graph, module), &function]))
+            BoundaryRank::BetweenModules(hash(&[source_name(graph, module), &function]))
         });
         previous_module = Some(module);
     }
@@ -201,7 +205,7 @@ impl<'f> Partitioner<'_, 'f> {
         let Range { start, end } = part.clusters;
         let before = &self.own_cost_before;
         let smallest = self.piece_size.min(before[end] - before[start]) / SMALLEST_PIECE_DIVISOR;
-        if self.ranks[start + 1] == Rank::AfterLargestCluster {
+        if self.ranks[start + 1] == BoundaryRank::AfterLargestCluster {
             return Some(start + 1);
         }
         (start + 1..end)
@@ -217,7 +221,11 @@ impl<'f> Partitioner<'_, 'f> {
         (u128::from(spare) * front / (front + back).max(1)) as u64
     }
 
-    fn costliest_shared(&mut self, front: &PieceRange<'_>, back: &PieceRange<'_>) -> Vec<Tie<'f>> {
+    fn costliest_shared(
+        &mut self,
+        front: &PieceRange<'_>,
+        back: &PieceRange<'_>,
+    ) -> Vec<PieceJoin<'f>> {
         let mut shared = self.reach(front.clusters.clone());
         self.reach(back.clusters.clone());
         shared.retain(|&node| self.walker.has_reached(node) && self.graph.has_body(node));
@@ -231,6 +239,6 @@ impl<'f> Partitioner<'_, 'f> {
             graph.global(kernel.unwrap_or(self.clusters[part.clusters.start].roots[0])).name
         });
         let symbols = shared.into_iter().map(|node| graph.global(node).name);
-        symbols.map(|symbol| Tie { reason: Reason::CostlyCopy, symbol, from, to }).collect()
+        symbols.map(|symbol| PieceJoin { reason: Reason::CostlyCopy, symbol, from, to }).collect()
     }
 }

@@ -1,15 +1,15 @@
 use super::*;
 use crate::device_graph::examples::module;
-use crate::format::bitcode::{Flag, FlagValue, Form};
+use crate::format::bitcode::{Flag, FlagValue, GlobalForm};
 use crate::text::raw;
 
-fn smallest_pieces<'f>(modules: &'f [Module<'f>]) -> Plan<'f> {
+fn smallest_pieces<'f>(modules: &'f [ModuleFacts<'f>]) -> PiecePlan<'f> {
     let cutting = Cutting { piece_size: 1, function_pieces: FunctionPieces::Never };
-    Plan::new(&Vec::from_iter(modules), Some(cutting))
+    PiecePlan::new(&Vec::from_iter(modules), Some(cutting))
 }
 
 /// The kernels of each piece that has any.
-fn kernel_sets(plan: &Plan<'_>) -> Vec<String> {
+fn kernel_sets(plan: &PiecePlan<'_>) -> Vec<String> {
     let sets = plan.pieces.iter().map(|piece| raw(plan.kernels_of(piece).join(&b' ')));
     sets.filter(|set| !set.is_empty()).collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -23,7 +23,7 @@ fn kernels_that_share_only_functions_and_variables_are_cut_apart() {
     let contents = plan.contents();
     let definitions = |name: &str| {
         let kept = contents.iter().flat_map(|piece| &piece.modules).flat_map(|it| &it.kept);
-        kept.filter(|it| *it.name == *name.as_bytes() && it.form == Form::Unchanged).count()
+        kept.filter(|it| *it.name == *name.as_bytes() && it.form == GlobalForm::Unchanged).count()
     };
     assert_eq!([definitions("f"), definitions("v")], [2, 1]);
 }
@@ -51,7 +51,7 @@ fn a_declaration_gets_the_alignment_of_its_definition() {
     modules[1].globals[1].alignment = 7;
     let contents = smallest_pieces(&modules).contents();
     let kept = &contents[0].modules[0].kept;
-    assert_eq!((kept[1].form, kept[1].alignment), (Form::Declaration, 7));
+    assert_eq!((kept[1].form, kept[1].alignment), (GlobalForm::Declaration, 7));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::text::file_name;
 use crate::toolchain::{Command, Tool};
 
 #[derive(Clone)]
-pub(crate) enum Argument {
+pub(crate) enum RecipeArgument {
     Text(OsString),
     /// Text, directly followed by the path of a file in the job's folder.
     File(String, String),
@@ -28,20 +28,20 @@ pub(crate) enum Argument {
     Outside(OsString),
 }
 
-impl<T: Into<OsString>> From<T> for Argument {
+impl<T: Into<OsString>> From<T> for RecipeArgument {
     fn from(text: T) -> Self {
         Self::Text(text.into())
     }
 }
 
-impl Argument {
+impl RecipeArgument {
     pub fn file(name: &str) -> Self {
         Self::File(String::new(), name.to_owned())
     }
 }
 
 #[derive(Clone)]
-struct InputFile<'a> {
+struct RecipeInput<'a> {
     name: String,
     /// What messages should call it.
     label: String,
@@ -67,8 +67,8 @@ pub(super) struct DerivedFile<'a> {
 pub(crate) struct Recipe<'a> {
     /// What is being done, such as `the device link of a.o for gfx90a`.
     pub purpose: String,
-    files: Vec<InputFile<'a>>,
-    steps: Vec<(Arc<Tool>, Vec<Argument>)>,
+    files: Vec<RecipeInput<'a>>,
+    steps: Vec<(Arc<Tool>, Vec<RecipeArgument>)>,
     /// The file that the last step makes.
     output: String,
 }
@@ -121,16 +121,16 @@ impl<'a> Recipe<'a> {
             self.files.len(),
             file_name(stem.strip_suffix(b".o").unwrap_or(stem))
         );
-        self.files.push(InputFile { name: name.clone(), label: label.to_owned(), data });
+        self.files.push(RecipeInput { name: name.clone(), label: label.to_owned(), data });
         name
     }
 
-    pub fn add_step(&mut self, tool: Arc<Tool>, arguments: Vec<Argument>) {
+    pub fn add_step(&mut self, tool: Arc<Tool>, arguments: Vec<RecipeArgument>) {
         self.steps.push((tool, arguments));
     }
 
     pub fn input_size(&self) -> u64 {
-        let size = |file: &InputFile<'_>| match &file.data {
+        let size = |file: &RecipeInput<'_>| match &file.data {
             FileSource::Given(data) => data.len(),
             FileSource::Derived(derived) => derived.size_limit,
         };
@@ -180,10 +180,14 @@ impl<'a> Recipe<'a> {
             add(tool.identity.as_bytes());
             for argument in arguments {
                 match argument {
-                    Argument::Text(text) => add(text.as_bytes()),
-                    Argument::File(prefix, name) => add(format!("{prefix}/{name}").as_bytes()),
-                    Argument::Outside(text) if names_unseen_files(text.as_bytes()) => return None,
-                    Argument::Outside(text) => {
+                    RecipeArgument::Text(text) => add(text.as_bytes()),
+                    RecipeArgument::File(prefix, name) => {
+                        add(format!("{prefix}/{name}").as_bytes())
+                    }
+                    RecipeArgument::Outside(text) if names_unseen_files(text.as_bytes()) => {
+                        return None;
+                    }
+                    RecipeArgument::Outside(text) => {
                         add(text.as_bytes());
                         for contents in files_named_by(text.as_bytes()).flat_map(FileData::of) {
                             if names_more_files(&contents) {
@@ -202,7 +206,7 @@ impl<'a> Recipe<'a> {
     pub fn outside_files(&self) -> impl Iterator<Item = &Path> {
         let arguments = self.steps.iter().flat_map(|(_, arguments)| arguments);
         let outside = arguments.filter_map(|argument| {
-            if let Argument::Outside(text) = argument { Some(text) } else { None }
+            if let RecipeArgument::Outside(text) = argument { Some(text) } else { None }
         });
         self.steps
             .iter()
@@ -224,10 +228,10 @@ fn add_field(hasher: &mut blake3::Hasher, field: &[u8]) {
     hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
 }
 
-fn resolve(arguments: &[Argument], folder: &Path) -> Vec<OsString> {
-    let word = |argument: &Argument| match argument {
-        Argument::Text(text) | Argument::Outside(text) => text.clone(),
-        Argument::File(prefix, name) => prefixed(prefix, folder.join(name)),
+fn resolve(arguments: &[RecipeArgument], folder: &Path) -> Vec<OsString> {
+    let word = |argument: &RecipeArgument| match argument {
+        RecipeArgument::Text(text) | RecipeArgument::Outside(text) => text.clone(),
+        RecipeArgument::File(prefix, name) => prefixed(prefix, folder.join(name)),
     };
     arguments.iter().map(word).collect()
 }

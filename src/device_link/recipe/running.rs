@@ -182,7 +182,7 @@ fn check_whole(output: &[u8]) -> Result<()> {
             let elf = Elf::parse(output)?;
             (0..elf.sections.len()).try_for_each(|index| elf.contents(index).map(drop))
         }
-        Magic::Bitcode => bitcode::File::parse(output).map(drop),
+        Magic::Bitcode => bitcode::BitcodeFile::parse(output).map(drop),
         Magic::Container(Container::NvFatbin) => nv_fatbin::parse(output).map(drop),
         _ => bail!("it is no ELF file, bitcode or fatbin"),
     }

@@ -6,7 +6,7 @@ use super::container::{self, read_only_warning};
 use super::layout::Changes;
 use super::remarks::Remarks;
 use super::repack::repack;
-use crate::edit::job::Job;
+use crate::edit::job::EditJob;
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
@@ -37,7 +37,7 @@ impl Default for Compress {
 }
 
 /// What compressing one member showed.
-pub(in crate::edit) struct Outcome {
+pub(in crate::edit) struct CompressOutcome {
     effects: Effects,
     remarks: Remarks,
 }
@@ -56,9 +56,9 @@ pub(super) struct Effects {
 }
 
 impl Stepwise for Compress {
-    type Findings = Vec<Outcome>;
+    type Findings = Vec<CompressOutcome>;
 
-    fn apply(&self, job: &mut Job<'_>, findings: &mut Vec<Outcome>) -> Result<bool> {
+    fn apply(&self, job: &mut EditJob<'_>, findings: &mut Vec<CompressOutcome>) -> Result<bool> {
         let selection = &job.options.selection;
         let outcomes = job.apply(|object| {
             let inventory = Inventory::of(&object.member)?;
@@ -69,7 +69,7 @@ impl Stepwise for Compress {
             let (plan, mut remarks) = repack(&inventory, changes).within(|| object.member)?;
             let selected = inventory.images().filter(|image| selection.has_image(image));
             remarks.warnings.extend(inventory.left_whole(selected));
-            Ok((plan, Outcome { effects, remarks }))
+            Ok((plan, CompressOutcome { effects, remarks }))
         })?;
         for outcome in &outcomes {
             outcome.remarks.report(job);
@@ -79,7 +79,7 @@ impl Stepwise for Compress {
         Ok(has_images)
     }
 
-    fn conclude(&self, job: &mut Job<'_>, outcomes: Vec<Outcome>) -> Result<()> {
+    fn conclude(&self, job: &mut EditJob<'_>, outcomes: Vec<CompressOutcome>) -> Result<()> {
         let has_images = outcomes.iter().any(|outcome| outcome.effects.is_selected);
         if !job.options.selection.is_everything() && !has_images {
             job.missing("an image that the selection matches")?;
@@ -146,7 +146,7 @@ impl Compress {
     /// Says what has no compressed form, and which runtimes load the rest.
     pub(super) fn report<'o>(
         &self,
-        job: &mut Job<'_>,
+        job: &mut EditJob<'_>,
         members: impl Iterator<Item = (&'o Effects, &'o Remarks)>,
     ) {
         let mut left_out = None;

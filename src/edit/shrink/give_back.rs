@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::remarks::Remarks;
-use crate::edit::{Plan, Step};
-use crate::format::elf::{Elf, Gap, Holes, Leftover, abi};
+use crate::edit::{EditPlan, Step};
+use crate::format::elf::{Elf, Holes, Leftover, UnusedRange, abi};
 use crate::inventory::holds_containers;
 use crate::text::show;
 use crate::{Inventory, Result};
@@ -16,8 +16,8 @@ const NOTABLE_PADDING: u64 = 64 << 10;
 pub(super) fn give_back(
     inventory: &Inventory<'_>,
     elf: &Elf<'_>,
-    mut gaps: Vec<Gap>,
-    plan: &mut Plan<'_>,
+    mut gaps: Vec<UnusedRange>,
+    plan: &mut EditPlan<'_>,
     remarks: &mut Remarks,
 ) -> Result<()> {
     // An earlier edit may have left zeros behind a section that this one does not shorten.
@@ -26,7 +26,7 @@ pub(super) fn give_back(
         let size = elf.sections[section].header.sh_size;
         let has_tail = gaps.iter().any(|gap| gap.section == section && gap.range.end == size);
         if elf.is_loaded(section) && !has_tail {
-            gaps.push(Gap { section, range: size..size });
+            gaps.push(UnusedRange { section, range: size..size });
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::slot::{Hold, Slot, push_slot, slot_at};
-use crate::format::elf::pointer::{Pointee, Pointer, Source, Spot};
+use crate::format::elf::pointer::{Pointee, Pointer, PointerSource, Spot};
 use crate::format::elf::{Elf, Home, Symbol, abi};
 use crate::inventory::holds_containers;
 use crate::naming::Role;
@@ -80,7 +80,7 @@ impl<'a> Holds<'a> {
             let size = if pointer.is_exact { 1 } else { OPERAND_SLACK + 1 };
             self.hold(to, size, || held_by(elf, pointer.at));
             // The pointer would move with the symbol that it counts from, so that must stay too.
-            if let Source::Relocation { symbol, .. } = pointer.source
+            if let PointerSource::Relocation { symbol, .. } = pointer.source
                 && let Some(base) = symbols.get(symbol)
                 && base.kind != abi::STT_SECTION
             {

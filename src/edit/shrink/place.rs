@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use crate::edit::job::{Job, Object};
-use crate::edit::{Plan, Step};
+use crate::edit::job::{EditJob, EditedObject};
+use crate::edit::{EditPlan, Step};
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
 use crate::format::elf::pointer::Pointee;
@@ -35,14 +35,14 @@ pub enum Placement {
 }
 
 /// One section that was placed.
-struct Found {
+struct PlacedSection {
     name: Vec<u8>,
     size: u64,
     is_near: bool,
 }
 
 impl Placement {
-    pub(in crate::edit) fn run(&self, job: &mut Job<'_>) -> Result<()> {
+    pub(in crate::edit) fn run(&self, job: &mut EditJob<'_>) -> Result<()> {
         let selection = &job.options.selection;
         if !selection.targets.is_empty() || !selection.kinds.is_empty() {
             bail!("whole sections are placed, so only --member and --section can select");
@@ -51,7 +51,7 @@ impl Placement {
         let operands: HashSet<Vec<u8>> = operands.into_iter().flatten().collect();
         let found =
             job.apply(|object| self.plan(object, selection, &operands).within(|| object.member))?;
-        let found: Vec<Found> = found.into_iter().flatten().collect();
+        let found: Vec<PlacedSection> = found.into_iter().flatten().collect();
         if found.is_empty() {
             job.missing("a section of fat binaries that a link would load")?;
         }
@@ -75,11 +75,11 @@ impl Placement {
 
     fn plan<'a>(
         &self,
-        object: &Object<'a>,
+        object: &EditedObject<'a>,
         selection: &Selection,
         operands: &HashSet<Vec<u8>>,
-    ) -> Result<(Plan<'a>, Vec<Found>)> {
-        let mut plan = Plan::default();
+    ) -> Result<(EditPlan<'a>, Vec<PlacedSection>)> {
+        let mut plan = EditPlan::default();
         let mut found = Vec::new();
         let Some(elf) = object.elf() else { return Ok((plan, found)) };
         if !elf.is_relocatable() {
@@ -101,13 +101,13 @@ impl Placement {
             let size = section.header.sh_size;
             if let Some(name) = section.name.strip_suffix(NEAR.as_bytes()) {
                 // An earlier run has marked this section.
-                found.push(Found { name: name.to_vec(), size, is_near: true });
+                found.push(PlacedSection { name: name.to_vec(), size, is_near: true });
                 continue;
             }
 
             // Relocatable code is never renamed, since nvlink finds its input by name.
             let is_near = used.contains(&index) && holds_finished_code(section);
-            found.push(Found { name: section.name.to_vec(), size, is_near });
+            found.push(PlacedSection { name: section.name.to_vec(), size, is_near });
             if is_near {
                 plan.push(self.mark_as_near(index, section)?);
             } else if *self == Self::LargeFlag {
@@ -129,7 +129,7 @@ impl Placement {
     }
 }
 
-fn mark_as_large(elf: &Elf<'_>, index: usize, plan: &mut Plan<'_>) -> Result<()> {
+fn mark_as_large(elf: &Elf<'_>, index: usize, plan: &mut EditPlan<'_>) -> Result<()> {
     if elf.header.e_machine != abi::EM_X86_64 {
         bail!(
             "only x86-64 has the large-section flag; use --linker bfd, whose script lld takes too"
@@ -141,7 +141,7 @@ fn mark_as_large(elf: &Elf<'_>, index: usize, plan: &mut Plan<'_>) -> Result<()>
     Ok(())
 }
 
-fn warn_if_much_stays_near(job: &mut Job<'_>, found: &[Found]) {
+fn warn_if_much_stays_near(job: &mut EditJob<'_>, found: &[PlacedSection]) {
     let near: u64 = found.iter().filter(|found| found.is_near).map(|found| found.size).sum();
     if near > NEAR_LIMIT {
         job.warn(format_args!(
@@ -162,7 +162,7 @@ fn is_code(section: &Section<'_>) -> bool {
 }
 
 /// Returns the symbols of other objects that the instructions of `object` use.
-fn undefined_operands(object: &Object<'_>) -> Result<HashSet<Vec<u8>>> {
+fn undefined_operands(object: &EditedObject<'_>) -> Result<HashSet<Vec<u8>>> {
     let mut names = HashSet::new();
     if let Some(elf) = object.elf()
         && elf.is_relocatable()
@@ -207,7 +207,7 @@ struct OutputSection {
 }
 
 /// Sections with near fat binaries come first, the smallest before the others.
-fn script(found: &[Found]) -> Result<String> {
+fn script(found: &[PlacedSection]) -> Result<String> {
     let mut by_name: BTreeMap<&[u8], OutputSection> = BTreeMap::new();
     for input in found {
         let output = by_name.entry(&input.name).or_default();

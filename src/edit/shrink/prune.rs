@@ -9,14 +9,14 @@ use super::layout::Changes;
 use super::prune_report::{Coverage, Useless, list, warn_of_emptied_sets};
 use super::remarks::Remarks;
 use super::repack::repack;
-use crate::edit::Plan;
-use crate::edit::job::{Job, Object};
+use crate::edit::EditPlan;
+use crate::edit::job::{EditJob, EditedObject};
 use crate::edit::stepwise::Stepwise;
 use crate::error::{Within, bail};
 use crate::format::Magic;
 use crate::format::container::EntryEdit;
 use crate::format::elf::abi;
-use crate::inventory::{Alternatives, Host, alternatives, unlinked_sections};
+use crate::inventory::{Alternatives, HostFile, alternatives, unlinked_sections};
 use crate::package::{LooseSet, PackagedFile, duty_of};
 use crate::target::{PresentTargets, Vendor};
 use crate::{
@@ -41,14 +41,14 @@ pub struct Prune {
 }
 
 /// What pruning one member showed.
-struct Outcome {
+struct PruneOutcome {
     remarks: Remarks,
     compression: Effects,
     coverage: Coverage,
 }
 
 /// What goes from one member.
-struct Choice<'i> {
+struct Removals<'i> {
     dropped: Vec<&'i Image>,
     coverage: Coverage,
     /// The warning about unwanted images that stay because they lie in an inner container.
@@ -58,7 +58,7 @@ struct Choice<'i> {
 }
 
 /// The language, the triple and the target, by which clang gathers the inputs of a device link.
-type Device = (Kind, String, Target);
+type DeviceLinkKey = (Kind, String, Target);
 
 /// Some images of one inventory, told apart by their addresses.
 struct ImageIds(HashSet<usize>);
@@ -76,8 +76,8 @@ impl ImageIds {
 #[derive(Default)]
 pub(in crate::edit) struct Findings {
     /// Clang links only equal targets, so what one object keeps, the others keep too.
-    wanted: HashSet<Device>,
-    outcomes: Vec<Outcome>,
+    wanted: HashSet<DeviceLinkKey>,
+    outcomes: Vec<PruneOutcome>,
     of_removed_files: Coverage,
     /// For each set of files for single GPUs, whether all of them go.
     is_set_emptied: BTreeMap<LooseSet, bool>,
@@ -88,7 +88,7 @@ impl Stepwise for Prune {
 
     const NEEDS_SURVEY: bool = true;
 
-    fn survey(&self, job: &Job<'_>, findings: &mut Findings) -> Result<()> {
+    fn survey(&self, job: &EditJob<'_>, findings: &mut Findings) -> Result<()> {
         let wanted = job.survey(|object| self.wanted_by_links(object))?;
         findings.wanted.extend(wanted.into_iter().flatten());
         Ok(())
@@ -132,7 +132,7 @@ impl Stepwise for Prune {
         &self.keep
     }
 
-    fn apply(&self, job: &mut Job<'_>, findings: &mut Findings) -> Result<bool> {
+    fn apply(&self, job: &mut EditJob<'_>, findings: &mut Findings) -> Result<bool> {
         if self.keep.is_empty() {
             bail!("name at least one GPU to keep");
         }
@@ -150,7 +150,7 @@ impl Stepwise for Prune {
         Ok(has_images)
     }
 
-    fn conclude(&self, job: &mut Job<'_>, findings: Findings) -> Result<()> {
+    fn conclude(&self, job: &mut EditJob<'_>, findings: Findings) -> Result<()> {
         if let Some(compress) = &self.compress {
             let members = findings.outcomes.iter();
             compress.report(job, members.map(|member| (&member.compression, &member.remarks)));
@@ -181,7 +181,7 @@ impl Prune {
         };
         let is_loaded =
             |set: &Alternatives<'_>| self.keep.iter().any(|it| !loaded_by(it, set).is_empty());
-        matches!(inventory.host, Host::None)
+        matches!(inventory.host, HostFile::None)
             && inventory.fat_binaries.iter().all(|it| it.host.is_none())
             && inventory.images().next().is_some()
             && inventory.images().all(is_droppable)
@@ -189,7 +189,7 @@ impl Prune {
     }
 
     /// Returns the devices of the unlinked images that the GPUs choose from `object`.
-    fn wanted_by_links(&self, object: &Object<'_>) -> Result<Vec<Device>> {
+    fn wanted_by_links(&self, object: &EditedObject<'_>) -> Result<Vec<DeviceLinkKey>> {
         if object.elf().is_none_or(|elf| unlinked_sections(elf).is_empty()) {
             return Ok(Vec::new());
         }
@@ -211,9 +211,9 @@ impl Prune {
         &self,
         inventory: &Inventory<'a>,
         selection: &Selection,
-        wanted: &HashSet<Device>,
-    ) -> Result<(Plan<'a>, Outcome)> {
-        let Choice { dropped, mut coverage, mut nesting_warning, read_only_warning } =
+        wanted: &HashSet<DeviceLinkKey>,
+    ) -> Result<(EditPlan<'a>, PruneOutcome)> {
+        let Removals { dropped, mut coverage, mut nesting_warning, read_only_warning } =
             self.choose(inventory, selection, wanted);
         coverage.present = PresentTargets::of(inventory.images().map(Image::offer));
         let dropped = ImageIds::of(&dropped);
@@ -238,15 +238,15 @@ impl Prune {
                 useless.is_emptied = false;
             }
         }
-        Ok((plan, Outcome { remarks, compression, coverage }))
+        Ok((plan, PruneOutcome { remarks, compression, coverage }))
     }
 
     fn choose<'i>(
         &self,
         inventory: &'i Inventory<'_>,
         selection: &Selection,
-        wanted: &HashSet<Device>,
-    ) -> Choice<'i> {
+        wanted: &HashSet<DeviceLinkKey>,
+    ) -> Removals<'i> {
         let mut coverage = Coverage::default();
         let mut dropped = Vec::new();
         for set in alternatives(inventory) {
@@ -271,11 +271,16 @@ impl Prune {
         let spared = dropped.extract_if(.., |image| image.container.is_read_only()).last();
         let read_only_warning =
             spared.map(|it| container::read_only_warning(inventory, it.container));
-        Choice { dropped, coverage, nesting_warning, read_only_warning }
+        Removals { dropped, coverage, nesting_warning, read_only_warning }
     }
 
     /// `loaded` has, for each GPU that is kept, what it would load from the set of `image`.
-    fn keeps(&self, image: &Image, loaded: &[Vec<&Image>], wanted: &HashSet<Device>) -> bool {
+    fn keeps(
+        &self,
+        image: &Image,
+        loaded: &[Vec<&Image>],
+        wanted: &HashSet<DeviceLinkKey>,
+    ) -> bool {
         loaded.iter().flatten().any(|kept| kept.is_twin_of(image))
             || (self.keep_portable && matches!(image.format, Format::Ptx | Format::Spirv))
             || image.is_of_unknown_entry_type()
@@ -311,7 +316,7 @@ impl Prune {
         }
 
         // The other kept GPUs have files of their own.
-        let is_one_of_many = self.remove_files && matches!(inventory.host, Host::None);
+        let is_one_of_many = self.remove_files && matches!(inventory.host, HostFile::None);
         for (gpu, images) in self.keep.iter().zip(loaded) {
             if !images.is_empty() {
                 coverage.served.insert(gpu.clone());
@@ -362,7 +367,7 @@ fn is_in_loaded_section(inventory: &Inventory<'_>, image: &Image) -> bool {
     section.is_some_and(|(elf, index)| elf.sections[index].has_flag(abi::SHF_ALLOC))
 }
 
-fn device(image: &Image) -> Device {
+fn device(image: &Image) -> DeviceLinkKey {
     (image.kind, image.triple.clone(), image.target.clone())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::edit::job::Job;
+use crate::edit::job::EditJob;
 use crate::error::bail;
 use crate::target::PresentTargets;
 use crate::text::{count, show};
@@ -54,7 +54,7 @@ impl Coverage {
         self.useless.extend(other.useless);
     }
 
-    pub fn report(&self, job: &mut Job<'_>, gpus: &[Target], allow_empty: bool) -> Result<()> {
+    pub fn report(&self, job: &mut EditJob<'_>, gpus: &[Target], allow_empty: bool) -> Result<()> {
         for gpu in gpus {
             if !job.options.allow_missing {
                 self.check_name(gpu, allow_empty)?;
@@ -102,7 +102,7 @@ impl Coverage {
         );
     }
 
-    fn warn_of_gaps(&self, job: &mut Job<'_>, gpu: &Target) {
+    fn warn_of_gaps(&self, job: &mut EditJob<'_>, gpu: &Target) {
         let name = show(gpu.to_string());
         if let Some([first, others @ ..]) = self.lacking.get(gpu).map(Vec::as_slice) {
             let others = or_others(others.len());
@@ -117,7 +117,7 @@ impl Coverage {
         }
     }
 
-    fn warn_of_lacking_modes(&self, job: &mut Job<'_>) {
+    fn warn_of_lacking_modes(&self, job: &mut EditJob<'_>) {
         for (mode, fat_binaries) in &self.lacking_modes {
             let [first, others @ ..] = &fat_binaries[..] else { continue };
             job.warn(format_args!(
@@ -132,7 +132,7 @@ impl Coverage {
     /// Warns of the useless fat binaries that were emptied, or else of those that were not.
     fn warn_of_useless(
         &self,
-        job: &mut Job<'_>,
+        job: &mut EditJob<'_>,
         gpus: &[Target],
         is_emptied: bool,
         allow_empty: bool,
@@ -157,7 +157,7 @@ impl Coverage {
 }
 
 /// Afterwards nothing shows that these files existed, so `verify` cannot miss them.
-pub(super) fn warn_of_emptied_sets(job: &mut Job<'_>, labels: &[String]) {
+pub(super) fn warn_of_emptied_sets(job: &mut EditJob<'_>, labels: &[String]) {
     const MOST_NAMED: usize = 10;
     for label in labels.iter().take(MOST_NAMED) {
         job.warn(format_args!("no kept GPU has code among {label}, so none of that code is left"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::edit::job::Job;
+use crate::edit::job::EditJob;
 
 #[derive(Default)]
 pub(super) struct Remarks {
@@ -15,7 +15,7 @@ pub(super) struct Remarks {
 }
 
 impl Remarks {
-    pub fn report(&self, job: &mut Job<'_>) {
+    pub fn report(&self, job: &mut EditJob<'_>) {
         if job.options.destination.is_none() {
             job.report.plan.extend_from_slice(&self.plan);
         }

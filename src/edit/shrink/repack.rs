@@ -9,12 +9,12 @@ use super::layout::{Changes, OldSection, Placed, lay_out, new_range};
 use super::remarks::Remarks;
 use super::slot::{Hold, Slot, push_slot};
 use crate::edit::strip::remove_lone_host_marker;
-use crate::edit::{Plan, Step};
+use crate::edit::{EditPlan, Step};
 use crate::error::Within;
 use crate::format::bundle;
 use crate::format::bytes::{Rope, offset_in};
-use crate::format::elf::pointer::Source;
-use crate::format::elf::{Elf, Gap, Home, Symbol, abi};
+use crate::format::elf::pointer::PointerSource;
+use crate::format::elf::{Elf, Home, Symbol, UnusedRange, abi};
 use crate::inventory::holds_unlinked_code;
 use crate::inventory::nvcc_lto::NvccLto;
 use crate::text::count;
@@ -23,8 +23,8 @@ use crate::{Inventory, Result};
 pub(super) fn repack<'a>(
     inventory: &Inventory<'a>,
     mut changes: Changes<'a>,
-) -> Result<(Plan<'a>, Remarks)> {
-    let mut plan = Plan::default();
+) -> Result<(EditPlan<'a>, Remarks)> {
+    let mut plan = EditPlan::default();
     let mut remarks = Remarks::default();
     let has_changes = changes.iter().any(Option::is_some);
     match inventory.elf() {
@@ -60,7 +60,7 @@ fn repack_elf<'a>(
     inventory: &Inventory<'a>,
     elf: &Elf<'a>,
     changes: Changes<'a>,
-) -> Result<(Plan<'a>, Remarks)> {
+) -> Result<(EditPlan<'a>, Remarks)> {
     let mut remarks = Remarks::default();
     if NvccLto::of(&inventory.host)? == Some(NvccLto::GccFat) {
         remarks.warnings.push(format!(
@@ -131,14 +131,14 @@ struct Repacker<'r, 'a> {
     symbols: Vec<Symbol<'a>>,
     dynamic_symbols: Vec<Symbol<'a>>,
     changes: Changes<'a>,
-    plan: Plan<'a>,
+    plan: EditPlan<'a>,
     /// How far each fat binary has moved, by its position.
     fat_binary_shifts: HashMap<usize, i64>,
     /// How far each symbol has moved, by its index.
     symbol_shifts: HashMap<usize, i64>,
     resized_dynamic_symbols: Vec<MovedSymbol>,
     /// What is unused now in the loaded sections of a linked file.
-    gaps: Vec<Gap>,
+    gaps: Vec<UnusedRange>,
 }
 
 /// The new value and size of a symbol.
@@ -156,7 +156,7 @@ impl<'r, 'a> Repacker<'r, 'a> {
             symbols: elf.symbols()?,
             dynamic_symbols: if elf.is_relocatable() { Vec::new() } else { elf.dynamic_symbols()? },
             changes,
-            plan: Plan::default(),
+            plan: EditPlan::default(),
             fat_binary_shifts: HashMap::new(),
             symbol_shifts: HashMap::new(),
             resized_dynamic_symbols: Vec::new(),
@@ -218,7 +218,7 @@ impl<'r, 'a> Repacker<'r, 'a> {
             let next_start = placed.get(position + 1).map_or(section_size, |next| next.start);
             let range = current.range().end..next_start;
             if !range.is_empty() {
-                self.gaps.push(Gap { section, range });
+                self.gaps.push(UnusedRange { section, range });
             }
         }
     }
@@ -230,7 +230,7 @@ impl<'r, 'a> Repacker<'r, 'a> {
         for (pointer, fat_binary) in &holds.wrappers {
             let mut shift = self.fat_binary_shifts.get(fat_binary).copied().unwrap_or(0);
             // In an object, a pointer that counts from a symbol has already moved with that symbol.
-            if let Source::Relocation { symbol, .. } = pointer.source
+            if let PointerSource::Relocation { symbol, .. } = pointer.source
                 && elf.is_relocatable()
             {
                 shift -= self.symbol_shifts.get(&symbol).copied().unwrap_or(0);

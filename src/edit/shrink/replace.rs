@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::container;
 use super::remarks::Remarks;
 use super::repack::repack;
-use crate::edit::Plan;
-use crate::edit::job::Job;
+use crate::edit::EditPlan;
+use crate::edit::job::EditJob;
 use crate::error::{Within, bail};
 use crate::format::container::EntryEdit;
 use crate::format::kernels;
@@ -27,13 +27,13 @@ pub struct Replace {
 }
 
 /// A selected image, and the position of the object that holds it.
-struct Candidate {
+struct SelectedImage {
     object: usize,
     image: Image,
 }
 
 impl Replace {
-    pub(in crate::edit) fn run<'a>(&self, job: &mut Job<'a>, with: &'a Input) -> Result<()> {
+    pub(in crate::edit) fn run<'a>(&self, job: &mut EditJob<'a>, with: &'a Input) -> Result<()> {
         let new = describe_new_image(with)?;
         let candidates = self.candidates(job)?;
         if candidates.is_empty() {
@@ -43,7 +43,7 @@ impl Replace {
 
         let outcomes = job.apply(|object| {
             if object.position != old.object {
-                return Ok((Plan::default(), Remarks::default()));
+                return Ok((EditPlan::default(), Remarks::default()));
             }
             let inventory = Inventory::of(&object.member)?;
             self.plan(&inventory, &old.image, &new, with.data()).within(|| object.member)
@@ -54,13 +54,14 @@ impl Replace {
         Ok(())
     }
 
-    fn candidates(&self, job: &Job<'_>) -> Result<Vec<Candidate>> {
+    fn candidates(&self, job: &EditJob<'_>) -> Result<Vec<SelectedImage>> {
         let selection = &job.options.selection;
         let by_object = job.survey(|object| {
             let mut candidates = Vec::new();
             for image in Inventory::of(&object.member)?.images() {
                 if self.selects(selection, image) {
-                    candidates.push(Candidate { object: object.position, image: image.clone() });
+                    candidates
+                        .push(SelectedImage { object: object.position, image: image.clone() });
                 }
             }
             Ok(candidates)
@@ -71,10 +72,10 @@ impl Replace {
     /// Returns the only one of `candidates` whose place `new` can take.
     fn choose<'c>(
         &self,
-        candidates: &'c [Candidate],
+        candidates: &'c [SelectedImage],
         new: &Image,
         selection: &Selection,
-    ) -> Result<&'c Candidate> {
+    ) -> Result<&'c SelectedImage> {
         let fitting =
             Vec::from_iter(candidates.iter().filter(|it| fits(new, &it.image, selection)));
         match fitting[..] {
@@ -101,7 +102,7 @@ impl Replace {
         old: &Image,
         new: &Image,
         new_data: &'a [u8],
-    ) -> Result<(Plan<'a>, Remarks)> {
+    ) -> Result<(EditPlan<'a>, Remarks)> {
         let fat_binary = &inventory.fat_binaries[old.fat_binary];
         let opened = fat_binary.open()?;
         let old_data = opened.image(old)?;
@@ -201,10 +202,10 @@ fn has_fitting_target(new: &Image, old: &Image, selection: &Selection) -> bool {
 }
 
 /// Lists the first few of `candidates` for a message.
-fn describe_some<'c>(mut candidates: impl Iterator<Item = &'c Candidate>) -> String {
+fn describe_some<'c>(mut candidates: impl Iterator<Item = &'c SelectedImage>) -> String {
     const MOST_NAMED: usize = 4;
     let mut names = Vec::new();
-    for Candidate { image, .. } in candidates.by_ref().take(MOST_NAMED) {
+    for SelectedImage { image, .. } in candidates.by_ref().take(MOST_NAMED) {
         names.push(format!(
             "{}{} for {} in fat binary {} of {}",
             if image.linked { "" } else { "unlinked " },

@@ -17,7 +17,7 @@ const ENUM_ATTRIBUTE: u64 = 0;
 const WHOLE_FUNCTION: u64 = 0xffff_ffff;
 
 #[derive(Default)]
-pub struct Attributes {
+pub struct FunctionAttributes {
     groups: HashMap<u64, Inlining>,
     /// Each function names one of these lists of groups, counting from 1.
     lists: Vec<Vec<u64>>,
@@ -26,7 +26,7 @@ pub struct Attributes {
     pub ptx_version: Option<u32>,
 }
 
-impl Attributes {
+impl FunctionAttributes {
     pub fn read_lists(&mut self, mut cursor: Cursor<'_>) -> Result<()> {
         while cursor.next_record()?.is_some() {
             self.lists.push(cursor.operands.clone());

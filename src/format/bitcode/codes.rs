@@ -278,7 +278,7 @@ pub mod metadata {
 }
 
 /// Where a kind of global has the fields that all kinds have, though in different places.
-pub struct Layout {
+pub struct GlobalLayout {
     pub visibility: usize,
     pub unnamed_addr: usize,
     pub dso_local: usize,
@@ -287,7 +287,7 @@ pub struct Layout {
     pub partition: usize,
 }
 
-impl Layout {
+impl GlobalLayout {
     pub fn of(code: u64) -> Self {
         match code {
             record::GLOBALVAR => Self {

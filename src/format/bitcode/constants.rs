@@ -25,7 +25,7 @@ pub struct Values {
 }
 
 /// What some values are made of.
-pub struct Contents {
+pub struct ValueContents {
     /// The indices of the globals among them, sorted.
     pub globals: Vec<u32>,
     /// The number of their other elements.
@@ -52,7 +52,7 @@ impl Values {
     }
 
     /// Looks through the aggregates and expressions among the values with the ids `pending`.
-    pub fn contents_of(&self, mut pending: Vec<u64>) -> Contents {
+    pub fn contents_of(&self, mut pending: Vec<u64>) -> ValueContents {
         let mut globals = Vec::new();
         let mut elements = 0;
         let mut seen = HashSet::new();
@@ -66,7 +66,7 @@ impl Values {
         }
         globals.sort_unstable();
         globals.dedup();
-        Contents { globals, elements }
+        ValueContents { globals, elements }
     }
 }
 

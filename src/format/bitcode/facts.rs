@@ -14,7 +14,7 @@ const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
 pub const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_dtors"];
 
 #[derive(Debug, Default)]
-pub struct Module<'a> {
+pub struct ModuleFacts<'a> {
     pub triple: String,
     /// The path of the file that it was compiled from.
     pub source_file: Vec<u8>,
@@ -76,7 +76,7 @@ pub enum FlagValue<'a> {
 #[derive(Debug)]
 pub struct Global<'a> {
     pub name: &'a [u8],
-    pub entity: Entity,
+    pub entity: GlobalKind,
     pub linkage: Linkage,
     pub visibility: Visibility,
     /// For a variable, one more than the logarithm of its alignment. It is 0 if the type decides.
@@ -109,7 +109,7 @@ pub struct Global<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Entity {
+pub enum GlobalKind {
     Kernel,
     Function(Inlining),
     Variable {
@@ -172,7 +172,7 @@ pub fn symbol_name(name: &[u8]) -> &[u8] {
 
 impl<'a> Global<'a> {
     /// A global that refers to nothing.
-    pub fn new(name: &'a [u8], entity: Entity, linkage: Linkage) -> Self {
+    pub fn new(name: &'a [u8], entity: GlobalKind, linkage: Linkage) -> Self {
         Self {
             name,
             entity,
@@ -211,7 +211,8 @@ impl<'a> Global<'a> {
     /// Whether two copies of it could come to differ. Shared memory cannot: it lives for one
     /// launch.
     pub fn is_state(&self) -> bool {
-        matches!(self.entity, Entity::Variable { writable: true, .. }) && !self.is_shared_memory()
+        matches!(self.entity, GlobalKind::Variable { writable: true, .. })
+            && !self.is_shared_memory()
     }
 
     pub fn is_exported_definition(&self) -> bool {
@@ -219,11 +220,11 @@ impl<'a> Global<'a> {
     }
 
     pub fn is_variable(&self) -> bool {
-        matches!(self.entity, Entity::Variable { .. })
+        matches!(self.entity, GlobalKind::Variable { .. })
     }
 
     pub fn is_shared_memory(&self) -> bool {
-        matches!(self.entity, Entity::Variable { address_space: SHARED_ADDRESS_SPACE, .. })
+        matches!(self.entity, GlobalKind::Variable { address_space: SHARED_ADDRESS_SPACE, .. })
     }
 
     /// LLVM's own functions and lists, which no object file defines.
@@ -248,7 +249,7 @@ impl<'a> Global<'a> {
     }
 }
 
-impl<'a> Module<'a> {
+impl<'a> ModuleFacts<'a> {
     pub fn numeric_flag(&self, name: &[u8]) -> Option<u64> {
         match self.flags.iter().find(|flag| flag.name == name)?.value {
             FlagValue::Number(number) => Some(number),
@@ -259,7 +260,7 @@ impl<'a> Module<'a> {
     /// The AMDGPU code object version that it was compiled for, if it says so.
     pub fn code_object_version(&self) -> Option<u64> {
         let in_device_library = self.globals.iter().find_map(|global| match global.entity {
-            Entity::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
+            GlobalKind::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
             _ => None,
         });
         Some(self.numeric_flag(CODE_OBJECT_VERSION_FLAG).or(in_device_library)? / 100)

@@ -1,8 +1,8 @@
 //! A bitcode file: its top-level blocks, and the ways to read the module among them.
 
 use super::codes::block;
-use super::facts::{LinkerSymbol, Module};
-use super::stream::{Block, BlockInfo, Item, width};
+use super::facts::{LinkerSymbol, ModuleFacts};
+use super::stream::{Block, BlockInfo, StreamItem, width};
 use super::{module, symbol_table};
 use crate::Result;
 use crate::error::{Within, bail, error};
@@ -13,16 +13,16 @@ pub const MAGIC: &[u8] = b"BC\xc0\xde";
 pub(super) const DAMAGED: &str = "truncated or damaged bitcode";
 
 /// One bitcode file, with its top-level blocks found but not read.
-pub struct File<'a> {
+pub struct BitcodeFile<'a> {
     pub data: &'a [u8],
     blocks: Vec<Block<'a>>,
 }
 
 /// Returns the files in `data`. There are several where `ld -r` has joined their sections.
-pub fn split(mut data: &[u8]) -> Result<Vec<File<'_>>> {
+pub fn split(mut data: &[u8]) -> Result<Vec<BitcodeFile<'_>>> {
     let mut files = Vec::new();
     while !data.is_empty() {
-        let file = File::parse(data)?;
+        let file = BitcodeFile::parse(data)?;
         let rest = &data[file.data.len()..];
         data = &rest[rest.iter().take_while(|&&byte| byte == 0).count()..];
         files.push(file);
@@ -36,11 +36,11 @@ pub fn predates_string_tables(head: &[u8]) -> bool {
     let Some(Ok(Some((first, _)))) = head.strip_prefix(MAGIC).map(Block::top_level) else {
         return false;
     };
-    let version = File { data: head, blocks: vec![first] }.producer_version();
+    let version = BitcodeFile { data: head, blocks: vec![first] }.producer_version();
     version.is_some_and(|version| version < FIRST_VERSION_WITH_STRING_TABLES)
 }
 
-impl<'a> File<'a> {
+impl<'a> BitcodeFile<'a> {
     /// Reads the file that `data` starts with.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(MAGIC) {
@@ -97,7 +97,8 @@ impl<'a> File<'a> {
         let start = 8 * offset_in(self.data, module.body).unwrap_or_default();
         let mut cursor = module.enter(&BlockInfo::default());
         while let Some(item) = cursor.next_item().within(|| DAMAGED)? {
-            if let Item::Block(Block { id: block::GLOBALVAL_SUMMARY, id_position, .. }) = item {
+            if let StreamItem::Block(Block { id: block::GLOBALVAL_SUMMARY, id_position, .. }) = item
+            {
                 set_id_bits(&mut data, start + id_position, UNKNOWN_BLOCK);
             }
         }
@@ -105,17 +106,17 @@ impl<'a> File<'a> {
     }
 
     /// Everything about the module, with what each function and initializer refers to.
-    pub fn module(&self) -> Result<Module<'a>> {
+    pub fn module(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::References)
     }
 
     /// The module's triple, globals and embedded objects, without reading any function.
-    pub fn outline(&self) -> Result<Module<'a>> {
+    pub fn outline(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::Outline)
     }
 
     /// The outline and the module flags, which come after all debug information.
-    pub fn outline_with_flags(&self) -> Result<Module<'a>> {
+    pub fn outline_with_flags(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::Flags)
     }
 
@@ -123,7 +124,7 @@ impl<'a> File<'a> {
         self.block(block::MODULE).ok_or_else(|| error!("{DAMAGED}: it has no module"))
     }
 
-    fn read_module(&self, depth: module::Depth) -> Result<Module<'a>> {
+    fn read_module(&self, depth: module::Depth) -> Result<ModuleFacts<'a>> {
         let mut module =
             module::read(self.module_block()?, self.string_table()?, depth).within(|| DAMAGED)?;
         if self.blocks.iter().filter(|block| block.id == block::MODULE).count() > 1 {

@@ -11,7 +11,7 @@ use super::codes::instruction::*;
 use super::constants::{Value, Values};
 use super::facts::Global;
 use super::metadata::BodyMetadata;
-use super::stream::{BlockInfo, Cursor, Item};
+use super::stream::{BlockInfo, Cursor, StreamItem};
 use super::types::Type;
 use crate::Result;
 use crate::error::{bail, error};
@@ -24,7 +24,7 @@ const ALLOCA_COUNT: usize = 2;
 
 /// How an instruction stores one of its operands.
 #[derive(Clone, Copy)]
-enum Field {
+enum OperandField {
     /// Something other than a value, such as a type, a basic block or flags.
     Skip,
     /// A value whose type follows from the instruction.
@@ -36,8 +36,8 @@ enum Field {
 }
 
 /// Returns an instruction's operands up to its last value, and whether it has a result.
-fn shape(code: u64, operand_count: usize) -> Option<(&'static [Field], bool)> {
-    use Field::{AllTyped, Plain, Skip, Typed};
+fn shape(code: u64, operand_count: usize) -> Option<(&'static [OperandField], bool)> {
+    use OperandField::{AllTyped, Plain, Skip, Typed};
     Some(match code {
         CAST | LOAD | EXTRACTVAL | LOADATOMIC | UNOP | FREEZE => (&[Typed], true),
         BINOP | CMP2 | ATOMICRMW_OLD => (&[Typed, Plain], true),
@@ -65,7 +65,7 @@ fn is_annotation(code: u64) -> bool {
         || (DEBUG_RECORD_VALUE..=DEBUG_RECORD_DECLARE_VALUE).contains(&code)
 }
 
-struct Body<'r, 'a> {
+struct BodyReader<'r, 'a> {
     types: &'r [Type],
     values: &'r mut Values,
     /// Arguments are numbered between the module's constants and the function's.
@@ -93,7 +93,7 @@ pub fn read<'a>(
     let module_values = values.table.len();
     let (_, parameters) = function_type(types, signature)?;
     values.table.extend(parameters.iter().map(|_| Value::Data(0)));
-    let mut body = Body {
+    let mut body = BodyReader {
         types,
         next_value: values.table.len() as u32,
         values,
@@ -110,21 +110,21 @@ pub fn read<'a>(
         && understood
     {
         match item {
-            Item::Block(block) if block.id == block::CONSTANTS => {
+            StreamItem::Block(block) if block.id == block::CONSTANTS => {
                 body.values.read(block.enter(info), |_| false)?;
                 body.next_value = body.values.table.len() as u32;
             }
-            Item::Block(block) => {
+            StreamItem::Block(block) => {
                 if let Some(metadata) = &mut body.metadata {
                     metadata.note_block(block, info)?;
                 }
             }
-            Item::Record(code) if is_annotation(code) => {
+            StreamItem::Record(code) if is_annotation(code) => {
                 if let Some(metadata) = &mut body.metadata {
                     metadata.note_annotation(code, &cursor.operands);
                 }
             }
-            Item::Record(code) => {
+            StreamItem::Record(code) => {
                 understood = body.instruction(code, &cursor.operands, function)?
             }
         }
@@ -156,7 +156,7 @@ fn take(operands: &mut &[u64]) -> Result<u64> {
     operands.split_off_first().copied().ok_or_else(|| error!("an instruction is too short"))
 }
 
-impl Body<'_, '_> {
+impl BodyReader<'_, '_> {
     fn instruction(
         &mut self,
         code: u64,
@@ -205,17 +205,17 @@ impl Body<'_, '_> {
         }
     }
 
-    fn field(&mut self, field: Field, operands: &mut &[u64]) -> Result<()> {
+    fn field(&mut self, field: OperandField, operands: &mut &[u64]) -> Result<()> {
         match field {
-            Field::Skip => {
+            OperandField::Skip => {
                 take(operands)?;
             }
-            Field::AllTyped => {
+            OperandField::AllTyped => {
                 while !operands.is_empty() {
-                    self.field(Field::Typed, operands)?;
+                    self.field(OperandField::Typed, operands)?;
                 }
             }
-            Field::Plain | Field::Typed => {
+            OperandField::Plain | OperandField::Typed => {
                 let id = self.value(field, operands)?;
                 self.mention(id);
             }
@@ -223,9 +223,9 @@ impl Body<'_, '_> {
         Ok(())
     }
 
-    fn value(&self, field: Field, operands: &mut &[u64]) -> Result<u32> {
+    fn value(&self, field: OperandField, operands: &mut &[u64]) -> Result<u32> {
         let id = self.next_value.wrapping_sub(take(operands)? as u32);
-        if matches!(field, Field::Typed) && id >= self.next_value {
+        if matches!(field, OperandField::Typed) && id >= self.next_value {
             take(operands)?;
         }
         Ok(id)
@@ -250,7 +250,7 @@ impl Body<'_, '_> {
         }
 
         let (result, parameters) = function_type(self.types, take(operands)?)?;
-        let callee = self.value(Field::Typed, operands)?;
+        let callee = self.value(OperandField::Typed, operands)?;
         match self.values.get(callee.into()) {
             Some(&Value::Global(global)) => self.callees.push(global),
             Some(Value::Assembly(text)) => {
@@ -266,7 +266,7 @@ impl Body<'_, '_> {
 
         for &parameter in parameters {
             if !matches!(self.types.get(parameter as usize), Some(Type::NoValue)) {
-                let id = self.value(Field::Plain, operands)?;
+                let id = self.value(OperandField::Plain, operands)?;
                 match (self.values.get(id.into()), self.values.get(callee.into())) {
                     (Some(&Value::Global(argument)), Some(&Value::Global(callee))) => {
                         self.arguments.push((argument, callee))
@@ -276,13 +276,13 @@ impl Body<'_, '_> {
                 continue;
             }
             // The id of metadata is stored like that of a value.
-            let id = self.value(Field::Plain, operands)?;
+            let id = self.value(OperandField::Plain, operands)?;
             if let Some(metadata) = &mut self.metadata {
                 metadata.references.push(id.into());
             }
         }
         // The rest are the extra arguments of a variadic function.
-        self.field(Field::AllTyped, operands)?;
+        self.field(OperandField::AllTyped, operands)?;
         Ok(!matches!(self.types.get(result as usize), Some(Type::Void)))
     }
 }

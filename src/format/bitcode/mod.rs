@@ -20,10 +20,11 @@ mod types;
 mod writer;
 
 pub use self::facts::{
-    CODE_OBJECT_VERSION_FLAG, CONSTANT_ADDRESS_SPACE, CONSTRUCTOR_LISTS, Entity, Flag, FlagValue,
-    Global, Inlining, Linkage, LinkerSymbol, Module, SHARED_ADDRESS_SPACE, Visibility, symbol_name,
+    CODE_OBJECT_VERSION_FLAG, CONSTANT_ADDRESS_SPACE, CONSTRUCTOR_LISTS, Flag, FlagValue, Global,
+    GlobalKind, Inlining, Linkage, LinkerSymbol, ModuleFacts, SHARED_ADDRESS_SPACE, Visibility,
+    symbol_name,
 };
-pub use self::file::{File, MAGIC, predates_string_tables, split};
+pub use self::file::{BitcodeFile, MAGIC, predates_string_tables, split};
 pub use self::metadata::DebugShare;
 pub use self::target_id::MODE_FLAGS;
-pub use self::trim::{Form, Kept, TRIMMER_REVISION, Trimmer, VariableShape};
+pub use self::trim::{GlobalForm, Kept, TRIMMER_REVISION, Trimmer, VariableShape};

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::attributes::Attributes;
-use super::codes::{self, Layout, alias, block, comdat, global, record, variable};
+use super::attributes::FunctionAttributes;
+use super::codes::{self, GlobalLayout, alias, block, comdat, global, record, variable};
 use super::constants::{Value, Values};
-use super::facts::{Entity, Global, Linkage, Module, Visibility};
+use super::facts::{Global, GlobalKind, Linkage, ModuleFacts, Visibility};
 use super::metadata::BodyMetadata;
 use super::portable_type::TypeTable;
-use super::stream::{Block, BlockInfo, Cursor, Item};
+use super::stream::{Block, BlockInfo, Cursor, StreamItem};
 use super::target_id::target_id;
 use super::types::{Extent, Type, read_types};
 use super::{function, metadata};
@@ -28,10 +28,10 @@ pub enum Depth {
 }
 
 #[derive(Default)]
-struct Reader<'a> {
-    module: Module<'a>,
+struct ModuleReader<'a> {
+    module: ModuleFacts<'a>,
     info: BlockInfo,
-    attributes: Attributes,
+    attributes: FunctionAttributes,
     types: Vec<Type>,
     values: Values,
     /// The name of each COMDAT group, or `None` for one that linkers do not deduplicate.
@@ -46,8 +46,8 @@ struct Reader<'a> {
     body_metadata: Option<HashMap<usize, BodyMetadata<'a>>>,
 }
 
-pub fn read<'a>(block: Block<'a>, names: &'a [u8], depth: Depth) -> Result<Module<'a>> {
-    let mut reader = Reader::default();
+pub fn read<'a>(block: Block<'a>, names: &'a [u8], depth: Depth) -> Result<ModuleFacts<'a>> {
+    let mut reader = ModuleReader::default();
     reader.read(block, names, depth)?;
     Ok(reader.finish())
 }
@@ -57,18 +57,19 @@ pub fn read_body_metadata<'a>(
     block: Block<'a>,
     names: &'a [u8],
 ) -> Result<HashMap<usize, BodyMetadata<'a>>> {
-    let mut reader = Reader { body_metadata: Some(HashMap::new()), ..Reader::default() };
+    let mut reader =
+        ModuleReader { body_metadata: Some(HashMap::new()), ..ModuleReader::default() };
     reader.read(block, names, Depth::References)?;
     Ok(reader.body_metadata.unwrap_or_default())
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ModuleReader<'a> {
     fn read(&mut self, block: Block<'a>, names: &'a [u8], depth: Depth) -> Result<()> {
         let mut cursor = block.enter(&self.info);
         while let Some(item) = cursor.next_item()? {
             match item {
-                Item::Block(block) => self.block(block, depth)?,
-                Item::Record(code) => self.record(code, &cursor, names)?,
+                StreamItem::Block(block) => self.block(block, depth)?,
+                StreamItem::Record(code) => self.record(code, &cursor, names)?,
             }
         }
         if depth == Depth::References && !self.bodies.is_empty() {
@@ -145,7 +146,7 @@ impl<'a> Reader<'a> {
             record::FUNCTION => self.function(record)?,
             _ => {
                 self.held.push((self.module.globals.len(), record.operand(alias::ALIASEE)?));
-                (Entity::Alias, true)
+                (GlobalKind::Alias, true)
             }
         };
 
@@ -158,7 +159,7 @@ impl<'a> Reader<'a> {
         }
 
         // A record may end early, and the fields that it lacks are then 0.
-        let layout = Layout::of(code);
+        let layout = GlobalLayout::of(code);
         let comdat = layout.comdat.and_then(|at| record.operand_or_zero(at).checked_sub(1));
         let unnamed_addr = record.operand_or_zero(layout.unnamed_addr);
         self.values.table.push(Value::Global(self.module.globals.len() as u32));
@@ -181,7 +182,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns what the variable is, and whether it is defined.
-    fn variable(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
+    fn variable(&mut self, record: &Cursor<'_>) -> Result<(GlobalKind, bool)> {
         let flags = record.operand(variable::FLAGS)?;
         let initializer = record.operand(variable::INITIALIZER)?.checked_sub(1);
         let section = record.operand(variable::SECTION)?.checked_sub(1);
@@ -194,7 +195,7 @@ impl<'a> Reader<'a> {
         }
 
         let externally_initialized = record.operand_or_zero(variable::EXTERNALLY_INITIALIZED) != 0;
-        let entity = Entity::Variable {
+        let entity = GlobalKind::Variable {
             // Clang 22 marks `__constant__` variables constant, though the host can write them.
             writable: flags & variable::IS_CONSTANT == 0 || externally_initialized,
             constant: flags & variable::IS_CONSTANT != 0,
@@ -206,7 +207,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns what the function is, and whether it is defined.
-    fn function(&mut self, record: &Cursor<'_>) -> Result<(Entity, bool)> {
+    fn function(&mut self, record: &Cursor<'_>) -> Result<(GlobalKind, bool)> {
         use codes::calling_convention::*;
         use codes::function::*;
 
@@ -222,19 +223,19 @@ impl<'a> Reader<'a> {
         }
 
         let entity = match record.operand(CALLING_CONVENTION)? {
-            PTX_KERNEL | SPIR_KERNEL | AMDGPU_KERNEL => Entity::Kernel,
-            _ => Entity::Function(self.attributes.inlining(record.operand(ATTRIBUTES)?)),
+            PTX_KERNEL | SPIR_KERNEL | AMDGPU_KERNEL => GlobalKind::Kernel,
+            _ => GlobalKind::Function(self.attributes.inlining(record.operand(ATTRIBUTES)?)),
         };
         Ok((entity, is_defined))
     }
 
-    fn finish(mut self) -> Module<'a> {
+    fn finish(mut self) -> ModuleFacts<'a> {
         for (index, id) in self.held {
             let global = &mut self.module.globals[index];
             let contents = self.values.contents_of(vec![id]);
             global.mentions.extend(contents.globals);
             global.size += contents.elements;
-            if let (Entity::Variable { value, .. }, Some(&Value::Integer(integer))) =
+            if let (GlobalKind::Variable { value, .. }, Some(&Value::Integer(integer))) =
                 (&mut global.entity, self.values.get(id))
             {
                 *value = Some(integer);
@@ -249,7 +250,7 @@ impl<'a> Reader<'a> {
             Value::Bytes(bytes) => Some((self.embedded.remove(&id)?, bytes)),
             _ => None,
         });
-        Module {
+        ModuleFacts {
             processor: target_id(&self.module, self.attributes.processor),
             features: self.attributes.features,
             ptx_version: self.attributes.ptx_version,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::codes::type_code::*;
 use super::stream::Cursor;
-use super::writer::Writer;
+use super::writer::BitWriter;
 use crate::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -108,8 +108,8 @@ impl TypeTable {
     }
 
     /// The body of a type block.
-    pub(super) fn write<'a>(&self) -> Writer<'a> {
-        let mut block = Writer::block_body();
+    pub(super) fn write<'a>(&self) -> BitWriter<'a> {
+        let mut block = BitWriter::block_body();
         block.record(NUMENTRY, &[self.positions.len() as u64]);
         for record in &self.records {
             block.record(record.code, &record.operands);

@@ -216,7 +216,7 @@ impl BlockInfo {
     }
 }
 
-pub enum Item<'a> {
+pub enum StreamItem<'a> {
     Block(Block<'a>),
     /// Its code. The operands are in the cursor.
     Record(u64),
@@ -233,22 +233,24 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn next_item(&mut self) -> Result<Option<Item<'a>>> {
+    pub fn next_item(&mut self) -> Result<Option<StreamItem<'a>>> {
         self.operands.clear();
         self.blob = &[];
         loop {
             match self.bits.fixed(self.width)? {
                 END_BLOCK => return Ok(None),
-                ENTER_SUBBLOCK => return Ok(Some(Item::Block(self.bits.block()?))),
+                ENTER_SUBBLOCK => return Ok(Some(StreamItem::Block(self.bits.block()?))),
                 DEFINE_ABBREV => self.define_abbreviation()?,
                 UNABBREV_RECORD => {
                     let code = self.bits.vbr(width::UNABBREVIATED)?;
                     for _ in 0..self.bits.count()? {
                         self.operands.push(self.bits.vbr(width::UNABBREVIATED)?);
                     }
-                    return Ok(Some(Item::Record(code)));
+                    return Ok(Some(StreamItem::Record(code)));
                 }
-                id => return self.abbreviated_record(id).map(|code| Some(Item::Record(code))),
+                id => {
+                    return self.abbreviated_record(id).map(|code| Some(StreamItem::Record(code)));
+                }
             }
         }
     }
@@ -257,8 +259,8 @@ impl<'a> Cursor<'a> {
     pub fn next_record(&mut self) -> Result<Option<u64>> {
         loop {
             match self.next_item()? {
-                Some(Item::Block(_)) => {}
-                Some(Item::Record(code)) => return Ok(Some(code)),
+                Some(StreamItem::Block(_)) => {}
+                Some(StreamItem::Record(code)) => return Ok(Some(code)),
                 None => return Ok(None),
             }
         }

@@ -1,7 +1,7 @@
 //! The target id of a module. Up to LLVM 23 each function states it. From LLVM 24 on, the triple
 //! names the processor, and module flags give the modes.
 
-use super::facts::Module;
+use super::facts::ModuleFacts;
 
 /// Each mode of a target id, and the module flag that sets it. Without the flag, code suits both
 /// settings.
@@ -9,7 +9,7 @@ pub const MODE_FLAGS: [(&str, &[u8]); 2] =
     [("sramecc", b"amdgpu.sramecc"), ("xnack", b"amdgpu.xnack")];
 
 /// `of_functions` is what the attributes of the module's functions say. It may be empty.
-pub(super) fn target_id(module: &Module<'_>, of_functions: String) -> String {
+pub(super) fn target_id(module: &ModuleFacts<'_>, of_functions: String) -> String {
     let mut id = of_functions;
     if id.is_empty() {
         id = processor_in_triple(&module.triple).unwrap_or_default();

@@ -7,17 +7,17 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
-use super::codes::{self, Layout, alias, block, function, global, linkage, record, variable};
+use super::codes::{self, GlobalLayout, alias, block, function, global, linkage, record, variable};
 use super::facts::{Linkage, Visibility};
-use super::file::{DAMAGED, File, MAGIC};
+use super::file::{BitcodeFile, DAMAGED, MAGIC};
 use super::metadata::{
     BodyMetadata, DebugShare, MetadataTable, kind_named, without_kind, without_scope_names,
 };
 use super::module::{self, name_in};
 use super::portable_type::{PortableType, TypeTable};
-use super::stream::{Block, BlockInfo, Cursor, Item};
+use super::stream::{Block, BlockInfo, Cursor, StreamItem};
 use super::types::{Type, read_types};
-use super::writer::Writer;
+use super::writer::BitWriter;
 use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
@@ -35,7 +35,7 @@ const SOURCE_POSITION_KIND: &[u8] = b"srcloc";
 pub struct Kept<'a> {
     /// Its position among the module's globals.
     pub index: u32,
-    pub form: Form,
+    pub form: GlobalForm,
     pub name: Cow<'a, [u8]>,
     /// `None` leaves its visibility as it is. Anything else also makes a local definition global.
     pub visibility: Option<Visibility>,
@@ -55,7 +55,7 @@ pub struct VariableShape {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Form {
+pub enum GlobalForm {
     Declaration,
     /// The optimiser sees the definition, but it is not emitted.
     AvailableExternally,
@@ -69,14 +69,14 @@ pub enum Form {
 pub struct Trimmer<'a> {
     identification: Option<Block<'a>>,
     globals: Vec<GlobalRecord<'a>>,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<ModuleItem<'a>>,
     info: BlockInfo,
     body_metadata: HashMap<usize, BodyMetadata<'a>>,
     source_position_kind: Option<u64>,
     keeps_struct_names: bool,
 }
 
-enum Entry<'a> {
+enum ModuleItem<'a> {
     Block(Block<'a>),
     Metadata(MetadataTable<'a>),
     Record { code: u64, operands: Vec<u64> },
@@ -93,7 +93,7 @@ struct GlobalRecord<'a> {
 }
 
 impl<'a> Trimmer<'a> {
-    pub fn new(file: &File<'a>) -> Result<Self> {
+    pub fn new(file: &BitcodeFile<'a>) -> Result<Self> {
         let module = file.module_block()?;
         let names = file.string_table()?;
         let mut trimmer = Self {
@@ -117,8 +117,10 @@ impl<'a> Trimmer<'a> {
     /// Takes the triple and the data layout of `other`, so that LLVM links the two without a warning.
     pub fn for_target_of(mut self, other: &Trimmer<'_>) -> Self {
         for entry in &mut self.entries {
-            if let Entry::Record { code: code @ (record::TRIPLE | record::DATALAYOUT), operands } =
-                entry
+            if let ModuleItem::Record {
+                code: code @ (record::TRIPLE | record::DATALAYOUT),
+                operands,
+            } = entry
                 && let Some(theirs) = other.record(*code)
             {
                 *operands = theirs.to_vec();
@@ -129,7 +131,7 @@ impl<'a> Trimmer<'a> {
 
     fn record(&self, wanted: u64) -> Option<&[u64]> {
         self.entries.iter().find_map(|entry| match entry {
-            Entry::Record { code, operands } if *code == wanted => Some(&operands[..]),
+            ModuleItem::Record { code, operands } if *code == wanted => Some(&operands[..]),
             _ => None,
         })
     }
@@ -143,8 +145,8 @@ impl<'a> Trimmer<'a> {
             match item {
                 // These hold file offsets, or describe the module as it was. LLVM needs none of
                 // them.
-                Item::Record(record::VSTOFFSET | record::HASH | record::COMDAT)
-                | Item::Block(Block {
+                StreamItem::Record(record::VSTOFFSET | record::HASH | record::COMDAT)
+                | StreamItem::Block(Block {
                     id:
                         block::VALUE_SYMTAB
                         | block::USELIST
@@ -152,28 +154,30 @@ impl<'a> Trimmer<'a> {
                         | block::FULL_LTO_GLOBALVAL_SUMMARY,
                     ..
                 }) => {}
-                Item::Record(record::IFUNC) => bail!("it has an indirect function"),
-                Item::Record(code @ (record::GLOBALVAR | record::FUNCTION | record::ALIAS)) => {
+                StreamItem::Record(record::IFUNC) => bail!("it has an indirect function"),
+                StreamItem::Record(
+                    code @ (record::GLOBALVAR | record::FUNCTION | record::ALIAS),
+                ) => {
                     let index = self.globals.len();
                     if code == record::FUNCTION && cursor.operand(function::IS_DECLARATION)? == 0 {
                         bodies.push_back(index);
                     }
                     self.globals.push(GlobalRecord::read(code, &cursor, names, &types)?);
-                    self.entries.push(Entry::Global { index });
+                    self.entries.push(ModuleItem::Global { index });
                 }
-                Item::Record(code) => {
-                    self.entries.push(Entry::Record { code, operands: cursor.operands.clone() })
-                }
-                Item::Block(block) if block.id == block::FUNCTION => {
+                StreamItem::Record(code) => self
+                    .entries
+                    .push(ModuleItem::Record { code, operands: cursor.operands.clone() }),
+                StreamItem::Block(block) if block.id == block::FUNCTION => {
                     let global =
                         bodies.pop_front().ok_or_else(|| error!("a body has no function"))?;
-                    self.entries.push(Entry::Body { global, block });
+                    self.entries.push(ModuleItem::Body { global, block });
                 }
-                Item::Block(block) if block.id == block::METADATA => {
+                StreamItem::Block(block) if block.id == block::METADATA => {
                     let table = MetadataTable::read(block.enter(&info))?;
-                    self.entries.push(table.map_or(Entry::Block(block), Entry::Metadata));
+                    self.entries.push(table.map_or(ModuleItem::Block(block), ModuleItem::Metadata));
                 }
-                Item::Block(block) => {
+                StreamItem::Block(block) => {
                     if block.id == block::TYPE {
                         types = read_types(block.enter(&info))?;
                     } else if block.id == block::METADATA_KIND {
@@ -181,7 +185,7 @@ impl<'a> Trimmer<'a> {
                             kind_named(block.enter(&info), SOURCE_POSITION_KIND)?;
                     }
                     info.absorb(block)?;
-                    self.entries.push(Entry::Block(block));
+                    self.entries.push(ModuleItem::Block(block));
                 }
             }
         }
@@ -191,36 +195,36 @@ impl<'a> Trimmer<'a> {
 
     /// The module with only the globals in `kept`, which is sorted by index, and LLVM's intrinsics.
     pub fn write(&self, kept: &[Kept<'_>], share: DebugShare) -> Result<Rope<'a>> {
-        let mut module = Writer::block_body();
+        let mut module = BitWriter::block_body();
         let mut names = Vec::new();
         let mut imported_types = HashMap::new();
         for entry in &self.entries {
             match *entry {
-                Entry::Block(block) if block.id == block::TYPE => {
+                ModuleItem::Block(block) if block.id == block::TYPE => {
                     imported_types = self.write_types(block, kept, &mut module)?;
                 }
-                Entry::Block(block) => module.copy_block(block),
-                Entry::Metadata(ref table) => {
+                ModuleItem::Block(block) => module.copy_block(block),
+                ModuleItem::Metadata(ref table) => {
                     module.new_block(block::METADATA, self.write_metadata(table, kept, share)?)
                 }
-                Entry::Record { code, ref operands } => module.record(code, operands),
-                Entry::Global { index } => {
+                ModuleItem::Record { code, ref operands } => module.record(code, operands),
+                ModuleItem::Global { index } => {
                     let mut global = self.globals[index].trimmed(find(kept, index), &mut names);
                     if let Some(&type_id) = imported_types.get(&index) {
                         global.fields[global::TYPE] = type_id;
                     }
                     module.record(global.code, &global.fields);
                 }
-                Entry::Body { global, block } => {
-                    if find(kept, global).is_some_and(|kept| kept.form != Form::Declaration) {
+                ModuleItem::Body { global, block } => {
+                    if find(kept, global).is_some_and(|kept| kept.form != GlobalForm::Declaration) {
                         self.write_body(global, block, &mut module)?;
                     }
                 }
             }
         }
 
-        let mut file = Writer::file(MAGIC);
-        let mut string_table = Writer::block_body();
+        let mut file = BitWriter::file(MAGIC);
+        let mut string_table = BitWriter::block_body();
         if let Some(identification) = self.identification {
             file.copy_block(identification);
         }
@@ -235,8 +239,8 @@ impl<'a> Trimmer<'a> {
         table: &MetadataTable<'a>,
         kept: &[Kept<'_>],
         share: DebugShare,
-    ) -> Result<Writer<'a>> {
-        let with_bodies = kept.iter().filter(|kept| kept.form != Form::Declaration);
+    ) -> Result<BitWriter<'a>> {
+        let with_bodies = kept.iter().filter(|kept| kept.form != GlobalForm::Declaration);
         let bodies = with_bodies.filter_map(|kept| self.body_metadata.get(&(kept.index as usize)));
         let roots = bodies.flat_map(|body| &body.references).copied().collect();
         let is_absent = |index: u64| {
@@ -245,7 +249,7 @@ impl<'a> Trimmer<'a> {
         table.write(roots, is_absent, self.source_position_kind, share)
     }
 
-    fn write_body(&self, global: usize, body: Block<'a>, module: &mut Writer<'a>) -> Result<()> {
+    fn write_body(&self, global: usize, body: Block<'a>, module: &mut BitWriter<'a>) -> Result<()> {
         let metadata = self.body_metadata.get(&global);
         let mut replaced = Vec::new();
         if let Some(old) = metadata.and_then(|it| it.own) {
@@ -266,7 +270,7 @@ impl<'a> Trimmer<'a> {
         &self,
         types: Block<'a>,
         kept: &[Kept<'_>],
-        module: &mut Writer<'a>,
+        module: &mut BitWriter<'a>,
     ) -> Result<HashMap<usize, u64>> {
         let foreign =
             kept.iter().filter_map(|it| Some((it, it.shape.as_ref()?.value_type.as_ref()?)));
@@ -294,7 +298,7 @@ fn find<'k, 'n>(kept: &'k [Kept<'n>], index: usize) -> Option<&'k Kept<'n>> {
 
 impl<'a> GlobalRecord<'a> {
     fn read(code: u64, record: &Cursor<'_>, names: &'a [u8], types: &[Type]) -> Result<Self> {
-        let layout = Layout::of(code);
+        let layout = GlobalLayout::of(code);
         let mut fields = record.operands.clone();
         // The fields that a short record lacks are 0.
         fields.resize(fields.len().max(layout.partition + 2), 0);
@@ -334,12 +338,12 @@ impl<'a> GlobalRecord<'a> {
 
     fn apply(&mut self, kept: &Kept<'_>) {
         match kept.form {
-            Form::Declaration => self.make_declaration(),
-            Form::AvailableExternally => {
+            GlobalForm::Declaration => self.make_declaration(),
+            GlobalForm::AvailableExternally => {
                 self.fields[global::LINKAGE] = linkage::AVAILABLE_EXTERNALLY
             }
-            Form::Unchanged => {}
-            Form::Strong => self.fields[global::LINKAGE] = linkage::EXTERNAL,
+            GlobalForm::Unchanged => {}
+            GlobalForm::Strong => self.fields[global::LINKAGE] = linkage::EXTERNAL,
         }
         if self.code == record::GLOBALVAR {
             self.fields[variable::ALIGNMENT] = kept.alignment.into();
@@ -360,7 +364,7 @@ impl<'a> GlobalRecord<'a> {
     }
 
     fn set_visibility(&mut self, visibility: Visibility) {
-        let layout = Layout::of(self.code);
+        let layout = GlobalLayout::of(self.code);
         self.fields[layout.visibility] = match visibility {
             Visibility::Default => codes::visibility::DEFAULT,
             Visibility::Protected => codes::visibility::PROTECTED,
@@ -391,7 +395,7 @@ impl<'a> GlobalRecord<'a> {
     /// An alias cannot be a declaration, so it becomes a function or a variable of its type.
     fn replace_alias(&mut self) {
         self.code = if self.has_function_type { record::FUNCTION } else { record::GLOBALVAR };
-        let layout = Layout::of(self.code);
+        let layout = GlobalLayout::of(self.code);
         let old = std::mem::replace(&mut self.fields, vec![0; layout.partition + 2]);
         self.fields[global::TYPE] = old[global::TYPE];
         self.fields[layout.visibility] = old[alias::VISIBILITY];
@@ -413,11 +417,15 @@ mod tests {
     #[test]
     fn the_revision_changes_with_the_output() {
         let data = include_bytes!("../../../corpus/clang-24/module.bc");
-        let file = File::parse(data).unwrap();
+        let file = BitcodeFile::parse(data).unwrap();
         let globals = file.module().unwrap().globals;
         let kept = (0..).zip(&globals).skip(1).map(|(index, global)| Kept {
             index,
-            form: if global.is_declaration() { Form::Declaration } else { Form::Unchanged },
+            form: if global.is_declaration() {
+                GlobalForm::Declaration
+            } else {
+                GlobalForm::Unchanged
+            },
             name: global.name.into(),
             visibility: Some(Visibility::Hidden),
             alignment: global.alignment,

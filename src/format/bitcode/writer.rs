@@ -7,7 +7,7 @@ use crate::format::bytes::{Rope, offset_in};
 /// The width of abbreviation ids in the blocks written here, which define at most one abbreviation.
 const BLOCK_WIDTH: u32 = 3;
 
-pub struct Writer<'a> {
+pub struct BitWriter<'a> {
     /// Everything before `bytes`.
     earlier: Rope<'a>,
     bytes: Vec<u8>,
@@ -17,7 +17,7 @@ pub struct Writer<'a> {
     id_width: u32,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> BitWriter<'a> {
     pub fn file(magic: &'static [u8]) -> Self {
         Self { earlier: Rope::of(magic), id_width: width::TOP_LEVEL_ID, ..Self::block_body() }
     }
@@ -161,8 +161,8 @@ mod tests {
             }
             let blob = Vec::from_iter((0..random.usize(..70)).map(|_| random.u8(..)));
 
-            let mut file = Writer::file(b"");
-            let mut body = Writer::block_body();
+            let mut file = BitWriter::file(b"");
+            let mut body = BitWriter::block_body();
             for (code, operands) in &records {
                 body.record(*code, operands);
             }

@@ -1,10 +1,10 @@
 //! No container at all: the file is the image.
 
-use super::definition::{Definition, EntryEdit, FIELD_ALIGNMENT, Producer, SetExtent};
+use super::definition::{ContainerDefinition, EntryEdit, FIELD_ALIGNMENT, Producer, SetExtent};
 use crate::Result;
 use crate::format::bytes::Rope;
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "bare images",
     producer: Producer::Unknown,
     set_extent: SetExtent::Container,

@@ -1,21 +1,21 @@
 //! Clang's offload bundle as a container. `format/bundle.rs` gives its layout.
 
 use super::definition::{
-    Compressor, Contents, Definition, Entry, EntryEdit, Origin, Producer, Reader, Recompression,
-    SetExtent,
+    Compressor, ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin,
+    ContainerReader, EntryEdit, Producer, Recompression, SetExtent,
 };
 use crate::format::bundle;
 use crate::format::bytes::Rope;
 use crate::format::compressed::{self, Compression};
 use crate::{Kind, Result};
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "bundles",
     producer: Producer::OldDriver,
     set_extent: SetExtent::Container,
     header_decides_format: false,
     alignment: bundle::ALIGNMENT,
-    reader: Some(Reader {
+    reader: Some(ContainerReader {
         singular: "a bundle",
         magic: bundle::MAGIC,
         sections: &["hip_fatbin"],
@@ -26,9 +26,9 @@ pub const DEFINITION: Definition = Definition {
     compressor: Some(Compressor { recompress, runtimes_note }),
 };
 
-fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
+fn read(data: &[u8], _: ContainerOrigin) -> Result<ContainerContents<'_>> {
     let bundle = bundle::parse(data)?;
-    let mut contents = Contents { size: bundle.size, entries: Vec::new(), host: None };
+    let mut contents = ContainerContents { size: bundle.size, entries: Vec::new(), host: None };
     for entry in bundle.entries {
         let id = bundle::Id::parse(entry.id);
         if !id.is_host() {
@@ -41,9 +41,9 @@ fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
 }
 
 /// Describes `image`, which is a part of `container`, by its bundle id.
-pub fn describe<'a>(container: &[u8], image: &'a [u8], id: &bundle::Id) -> Entry<'a> {
+pub fn describe<'a>(container: &[u8], image: &'a [u8], id: &bundle::Id) -> ContainerEntry<'a> {
     let kind = Kind::of_bundle_id(&id.kind);
-    Entry::new(container, image, kind, id.triple.clone(), id.target.clone())
+    ContainerEntry::new(container, image, kind, id.triple.clone(), id.target.clone())
 }
 
 /// The host entry is no image, so it has no edit and always stays.
@@ -55,7 +55,7 @@ pub fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>
         if bundle::Id::parse(entry.id).is_host() {
             entries.push(entry);
         } else if let Some(data) = edits.next().and_then(|edit| edit.apply(entry.data)) {
-            entries.push(bundle::Entry { data, ..entry });
+            entries.push(bundle::BundleEntry { data, ..entry });
         }
     }
     Ok(bundle::lay_out(&entries, old.alignment))

@@ -2,12 +2,14 @@
 //! several such modules that `ld -r` has joined.
 
 use super::bundle::describe;
-use super::definition::{Contents, Definition, EntryEdit, FIELD_ALIGNMENT, Producer, SetExtent};
+use super::definition::{
+    ContainerContents, ContainerDefinition, EntryEdit, FIELD_ALIGNMENT, Producer, SetExtent,
+};
 use crate::Result;
 use crate::format::bytes::Rope;
 use crate::format::{bitcode, bundle};
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "rdc sections",
     producer: Producer::OldDriver,
     set_extent: SetExtent::Object,
@@ -20,7 +22,7 @@ pub const DEFINITION: Definition = Definition {
 };
 
 /// Reads the section `data`, whose name ends in `id`. The section for the host has no entries.
-pub fn read<'a>(id: &[u8], data: &'a [u8]) -> Result<Contents<'a>> {
+pub fn read<'a>(id: &[u8], data: &'a [u8]) -> Result<ContainerContents<'a>> {
     let id = bundle::Id::parse(id);
     let mut entries = Vec::new();
     if !id.is_host() {
@@ -28,7 +30,7 @@ pub fn read<'a>(id: &[u8], data: &'a [u8]) -> Result<Contents<'a>> {
             entries.push(describe(data, module, &id));
         }
     }
-    Ok(Contents { size: data.len(), entries, host: None })
+    Ok(ContainerContents { size: data.len(), entries, host: None })
 }
 
 fn modules(data: &[u8]) -> Result<Vec<&[u8]>> {

@@ -2,8 +2,9 @@
 
 use super::bundle::rebuild as rebuild_plain;
 use super::definition::{
-    Compressor, Contents, Definition, Entry, EntryEdit, IMAGE_START_SIZE, Inflater, Origin,
-    Producer, Reader, Recompression, SetExtent, compress_to_fit,
+    Compressor, ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin,
+    ContainerReader, EntryEdit, IMAGE_START_SIZE, Inflater, Producer, Recompression, SetExtent,
+    compress_to_fit,
 };
 use crate::error::bail;
 use crate::format::bundle;
@@ -14,13 +15,13 @@ use crate::{Kind, Result};
 
 const MAX_HOST_SIZE: usize = 1 << 30;
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "compressed bundles",
     producer: Producer::OldDriver,
     set_extent: SetExtent::Container,
     header_decides_format: false,
     alignment: bundle::ALIGNMENT,
-    reader: Some(Reader {
+    reader: Some(ContainerReader {
         singular: "a bundle",
         magic: compressed::MAGIC,
         sections: &["hip_fatbin"],
@@ -32,13 +33,13 @@ pub const DEFINITION: Definition = Definition {
 };
 
 /// Only the start of each image is kept, so that listing needs little memory.
-fn read(data: &[u8], origin: Origin) -> Result<Contents<'_>> {
+fn read(data: &[u8], origin: ContainerOrigin) -> Result<ContainerContents<'_>> {
     let bundle = compressed::parse(data)?;
-    let mut contents = Contents { size: bundle.size, entries: Vec::new(), host: None };
+    let mut contents = ContainerContents { size: bundle.size, entries: Vec::new(), host: None };
     for entry in bundle.glimpse(|id| bytes_to_keep(id, origin))? {
         let id = bundle::Id::parse(&entry.id);
         if !id.is_host() {
-            contents.entries.push(Entry {
+            contents.entries.push(ContainerEntry {
                 kind: Kind::of_bundle_id(&id.kind),
                 triple: id.triple,
                 target: id.target,
@@ -49,7 +50,7 @@ fn read(data: &[u8], origin: Origin) -> Result<Contents<'_>> {
                 compression: bundle.method,
                 key: None,
             });
-        } else if origin == Origin::File && entry.range.len() > MAX_HOST_SIZE {
+        } else if origin == ContainerOrigin::File && entry.range.len() > MAX_HOST_SIZE {
             bail!(
                 "its host code claims {} bytes, which is over the limit of 1 GiB",
                 entry.range.len()
@@ -61,13 +62,13 @@ fn read(data: &[u8], origin: Origin) -> Result<Contents<'_>> {
     Ok(contents)
 }
 
-fn bytes_to_keep(id: &[u8], origin: Origin) -> usize {
+fn bytes_to_keep(id: &[u8], origin: ContainerOrigin) -> usize {
     if !bundle::Id::parse(id).is_host() {
         return IMAGE_START_SIZE;
     }
     match origin {
-        Origin::File => MAX_HOST_SIZE,
-        Origin::Section => 0,
+        ContainerOrigin::File => MAX_HOST_SIZE,
+        ContainerOrigin::Section => 0,
     }
 }
 

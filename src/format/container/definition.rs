@@ -16,7 +16,7 @@ pub const IMAGE_START_SIZE: usize = 4096;
 
 /// Everything that differs between containers. No field has a default, so the compiler asks a new
 /// container for each of them.
-pub struct Definition {
+pub struct ContainerDefinition {
     /// What messages call several of them, such as "fatbins".
     pub plural: &'static str,
     pub producer: Producer,
@@ -28,7 +28,7 @@ pub struct Definition {
     /// The most that its start is aligned to when an edit moves it. This is a power of two.
     pub alignment: u64,
     /// This is `None` if it has no magic number, so that only its place shows what it is.
-    pub reader: Option<Reader>,
+    pub reader: Option<ContainerReader>,
     /// This is `None` unless it can be compressed as a whole.
     pub inflater: Option<Inflater>,
     /// Writes the container `stored` again in the form that it had. There is one edit for each of
@@ -64,7 +64,7 @@ pub enum SetExtent {
 }
 
 /// How a container is recognised and read.
-pub struct Reader {
+pub struct ContainerReader {
     /// What messages call one of them, such as "a fatbin".
     pub singular: &'static str,
     pub magic: &'static [u8],
@@ -72,12 +72,12 @@ pub struct Reader {
     /// is read in the sections of every other one too. One without sections is always a whole file.
     pub sections: &'static [&'static str],
     /// Reads the container that `data` starts with. Other bytes may follow it.
-    pub read: for<'a> fn(data: &'a [u8], origin: Origin) -> Result<Contents<'a>>,
+    pub read: for<'a> fn(data: &'a [u8], origin: ContainerOrigin) -> Result<ContainerContents<'a>>,
 }
 
 /// Where a container was found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum ContainerOrigin {
     /// It is in an ELF section, so it has no host code that matters.
     Section,
     /// It is in no ELF section, and may be a whole object with host code.
@@ -85,16 +85,16 @@ pub enum Origin {
 }
 
 /// What one container holds.
-pub struct Contents<'a> {
+pub struct ContainerContents<'a> {
     /// The size of the container as it is stored. It is more than 0, and within the data.
     pub size: usize,
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<ContainerEntry<'a>>,
     /// The host code of a container that is a whole object, as `-flto` makes them.
     pub host: Option<Cow<'a, [u8]>>,
 }
 
 /// What a container says about one of its images.
-pub struct Entry<'a> {
+pub struct ContainerEntry<'a> {
     pub kind: Kind,
     pub triple: String,
     pub target: String,
@@ -111,7 +111,7 @@ pub struct Entry<'a> {
     pub key: Option<String>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ContainerEntry<'a> {
     /// Describes an uncompressed `image`, which is a part of `container`, and of no stated format.
     pub fn new(
         container: &[u8],

@@ -1,32 +1,44 @@
 //! AMD's kpack archive as a container. `format/kpack.rs` gives its layout.
 
 use super::definition::{
-    Contents, Definition, Entry, FIELD_ALIGNMENT, Origin, Producer, Reader, SetExtent,
+    ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin, ContainerReader,
+    FIELD_ALIGNMENT, Producer, SetExtent,
 };
 use crate::format::image_format::{AMD_TRIPLE, Format};
 use crate::format::kpack;
 use crate::text::raw;
 use crate::{Kind, Result};
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "kpack archives",
     producer: Producer::Unknown,
     set_extent: SetExtent::Container,
     header_decides_format: false,
     alignment: FIELD_ALIGNMENT,
-    reader: Some(Reader { singular: "a kpack archive", magic: kpack::MAGIC, sections: &[], read }),
+    reader: Some(ContainerReader {
+        singular: "a kpack archive",
+        magic: kpack::MAGIC,
+        sections: &[],
+        read,
+    }),
     inflater: None,
     rebuild: None,
     compressor: None,
 };
 
-fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
+fn read(data: &[u8], _: ContainerOrigin) -> Result<ContainerContents<'_>> {
     let mut entries = Vec::new();
     for item in kpack::parse(data)? {
+        let entry = ContainerEntry::new(
+            data,
+            item.stored,
+            Kind::Hip,
+            AMD_TRIPLE.to_owned(),
+            raw(item.target),
+        );
         let entry =
-            Entry::new(data, item.stored, Kind::Hip, AMD_TRIPLE.to_owned(), raw(item.target));
-        let entry = Entry { stated_format: Format::CodeObject, key: Some(raw(item.key)), ..entry };
+            ContainerEntry { stated_format: Format::CodeObject, key: Some(raw(item.key)), ..entry };
         entries.push(entry.compressed(item.compression, item.inflated_size));
     }
-    Ok(Contents { size: data.len(), entries, host: None })
+    Ok(ContainerContents { size: data.len(), entries, host: None })
 }

@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bundle_section::read as read_bundle_section;
 pub use self::definition::{
-    Compressor, Contents, Definition, Entry, EntryEdit, Origin, Producer, Reader, Recompression,
-    SetExtent,
+    Compressor, ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin,
+    ContainerReader, EntryEdit, Producer, Recompression, SetExtent,
 };
 
 /// Makes the enum, the list of its variants and the way to their definitions from one table, so
@@ -36,7 +36,7 @@ macro_rules! containers {
         impl Container {
             const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            pub(crate) fn definition(self) -> &'static Definition {
+            pub(crate) fn definition(self) -> &'static ContainerDefinition {
                 match self {
                     $(Self::$variant => &$file::DEFINITION,)*
                 }
@@ -66,17 +66,17 @@ containers! {
 
 impl Container {
     /// Returns the containers that start with a magic number, each with its reader.
-    pub(crate) fn readers() -> impl Iterator<Item = (Self, &'static Reader)> {
+    pub(crate) fn readers() -> impl Iterator<Item = (Self, &'static ContainerReader)> {
         Self::ALL.iter().filter_map(|&it| Some((it, it.definition().reader.as_ref()?)))
     }
 
     /// Returns the readers of those among them that can lie inside other files.
-    pub(crate) fn embedded_readers() -> impl Iterator<Item = &'static Reader> {
+    pub(crate) fn embedded_readers() -> impl Iterator<Item = &'static ContainerReader> {
         Self::readers().map(|(_, reader)| reader).filter(|reader| !reader.sections.is_empty())
     }
 
     /// Returns the container whose magic number `data` starts with, and its reader.
-    pub(crate) fn reader_for(data: &[u8]) -> Option<(Self, &'static Reader)> {
+    pub(crate) fn reader_for(data: &[u8]) -> Option<(Self, &'static ContainerReader)> {
         Self::readers().find(|(_, reader)| data.starts_with(reader.magic))
     }
 

@@ -1,8 +1,8 @@
 //! NVIDIA's fatbin as a container. `format/nv_fatbin.rs` gives its layout.
 
 use super::definition::{
-    Compressor, Contents, Definition, Entry, EntryEdit, Origin, Producer, Reader, Recompression,
-    SetExtent, compress_to_fit,
+    Compressor, ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin,
+    ContainerReader, EntryEdit, Producer, Recompression, SetExtent, compress_to_fit,
 };
 use crate::error::{Within, bail};
 use crate::format::bytes::Rope;
@@ -12,14 +12,14 @@ use crate::format::image_format::{Format, NVIDIA_TRIPLE};
 use crate::format::{nv_fatbin, ptx};
 use crate::{Kind, Result, parallel};
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "fatbins",
     producer: Producer::Nvcc,
     set_extent: SetExtent::Container,
     header_decides_format: true,
     // More padding would hide the following fatbins from cuobjdump.
     alignment: nv_fatbin::ALIGNMENT,
-    reader: Some(Reader {
+    reader: Some(ContainerReader {
         singular: "a fatbin",
         magic: nv_fatbin::MAGIC,
         sections: &["nv_fatbin", "nv_relfatbin"],
@@ -30,18 +30,24 @@ pub const DEFINITION: Definition = Definition {
     compressor: Some(Compressor { recompress, runtimes_note }),
 };
 
-fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
+fn read(data: &[u8], _: ContainerOrigin) -> Result<ContainerContents<'_>> {
     let fatbin = nv_fatbin::parse(data)?;
     let mut entries = Vec::with_capacity(fatbin.entries.len());
     for entry in fatbin.entries {
-        entries.push(Entry {
+        entries.push(ContainerEntry {
             stated_format: format_of_entry_kind(entry.kind),
             compression: entry.compression,
             inflated_size: entry.inflated_size,
-            ..Entry::new(data, entry.payload, Kind::Cuda, NVIDIA_TRIPLE.to_owned(), entry.target)
+            ..ContainerEntry::new(
+                data,
+                entry.payload,
+                Kind::Cuda,
+                NVIDIA_TRIPLE.to_owned(),
+                entry.target,
+            )
         });
     }
-    Ok(Contents { size: fatbin.size, entries, host: None })
+    Ok(ContainerContents { size: fatbin.size, entries, host: None })
 }
 
 fn format_of_entry_kind(kind: u16) -> Format {
@@ -67,7 +73,7 @@ fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
 
 /// Returns the entry `old` with another image. Its header repeats some facts about the image, which
 /// have to follow.
-fn replace_image(old: &nv_fatbin::Entry<'_>, image: &[u8]) -> Result<Vec<u8>> {
+fn replace_image(old: &nv_fatbin::FatbinEntry<'_>, image: &[u8]) -> Result<Vec<u8>> {
     let mut header = old.header.to_vec();
     let mut image = image.to_vec();
     if old.kind == nv_fatbin::KIND_PTX {
@@ -141,7 +147,7 @@ fn recompress<'a>(stored: &'a [u8], wanted: &Recompression<'_>) -> Result<Option
 }
 
 fn recompress_entry(
-    old: &nv_fatbin::Entry<'_>,
+    old: &nv_fatbin::FatbinEntry<'_>,
     wanted: &Recompression<'_>,
 ) -> Result<Option<Vec<u8>>> {
     let has_new_level = wanted.level.is_some() && wanted.method == Compression::Zstd;

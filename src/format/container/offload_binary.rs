@@ -1,23 +1,23 @@
 //! LLVM's OffloadBinary as a container. `format/offload_binary.rs` gives its layout.
 
 use super::definition::{
-    Contents, Definition, Entry, EntryEdit, FIELD_ALIGNMENT, IMAGE_START_SIZE, Inflater, Origin,
-    Producer, Reader, SetExtent, compress_to_fit,
+    ContainerContents, ContainerDefinition, ContainerEntry, ContainerOrigin, ContainerReader,
+    EntryEdit, FIELD_ALIGNMENT, IMAGE_START_SIZE, Inflater, Producer, SetExtent, compress_to_fit,
 };
 use crate::error::bail;
 use crate::format::bytes::Rope;
 use crate::format::image_format::Format;
-use crate::format::offload_binary::{self, Compressed};
+use crate::format::offload_binary::{self, CompressedBinary};
 use crate::text::raw;
 use crate::{Kind, Result};
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "OffloadBinaries",
     producer: Producer::NewDriver,
     set_extent: SetExtent::Section,
     header_decides_format: false,
     alignment: FIELD_ALIGNMENT,
-    reader: Some(Reader {
+    reader: Some(ContainerReader {
         singular: "an OffloadBinary",
         magic: offload_binary::MAGIC,
         sections: &["omp_fatbin", "llvm.offloading"],
@@ -28,38 +28,38 @@ pub const DEFINITION: Definition = Definition {
     compressor: None,
 };
 
-fn read(data: &[u8], _: Origin) -> Result<Contents<'_>> {
-    let Some(compressed) = Compressed::parse(data)? else { return read_plain(data) };
+fn read(data: &[u8], _: ContainerOrigin) -> Result<ContainerContents<'_>> {
+    let Some(compressed) = CompressedBinary::parse(data)? else { return read_plain(data) };
     let inflated = compressed.inflate()?;
-    let entries = read_plain(&inflated)?.entries.into_iter().map(|entry| Entry {
+    let entries = read_plain(&inflated)?.entries.into_iter().map(|entry| ContainerEntry {
         start: entry.start[..entry.start.len().min(IMAGE_START_SIZE)].to_vec().into(),
         compression: compressed.method,
         ..entry
     });
-    Ok(Contents { size: compressed.stored.len(), entries: entries.collect(), host: None })
+    Ok(ContainerContents { size: compressed.stored.len(), entries: entries.collect(), host: None })
 }
 
 fn inflated_size(stored: &[u8]) -> Result<Option<u64>> {
-    Ok(Compressed::parse(stored)?.map(|compressed| compressed.inflated_size))
+    Ok(CompressedBinary::parse(stored)?.map(|compressed| compressed.inflated_size))
 }
 
 fn inflate(stored: &[u8]) -> Result<Vec<u8>> {
-    Compressed::parse(stored)?.map_or_else(|| Ok(stored.to_vec()), |it| it.inflate())
+    CompressedBinary::parse(stored)?.map_or_else(|| Ok(stored.to_vec()), |it| it.inflate())
 }
 
-fn read_plain(data: &[u8]) -> Result<Contents<'_>> {
+fn read_plain(data: &[u8]) -> Result<ContainerContents<'_>> {
     let binary = offload_binary::parse(data)?;
     let mut entries = Vec::new();
     for entry in &binary.entries {
         let kind = Kind::of_offload_binary(entry.offload_kind);
         let triple = raw(entry.string("triple"));
         let target = with_modes(raw(entry.string("arch")), &raw(entry.string("feature")));
-        entries.push(Entry {
+        entries.push(ContainerEntry {
             stated_format: format_of_image_kind(entry.image_kind),
-            ..Entry::new(data, entry.data, kind, triple, target)
+            ..ContainerEntry::new(data, entry.data, kind, triple, target)
         });
     }
-    Ok(Contents { size: binary.size, entries, host: None })
+    Ok(ContainerContents { size: binary.size, entries, host: None })
 }
 
 fn format_of_image_kind(image_kind: u16) -> Format {
@@ -91,7 +91,7 @@ fn with_modes(mut arch: String, features: &str) -> String {
 /// Unless the container is compressed, each entry that stays becomes a container of version 1.
 /// Without any entry, the result is empty.
 fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
-    if let Some(compressed) = Compressed::parse(stored)? {
+    if let Some(compressed) = CompressedBinary::parse(stored)? {
         return rebuild_compressed(&compressed, edits).map(Rope::of);
     }
     let mut out = Rope::default();
@@ -100,18 +100,21 @@ fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
             bail!("an OffloadBinary has binary attributes, which fatsaw cannot write");
         }
         if let Some(data) = edit.apply(entry.data) {
-            let (container, _) = offload_binary::write(&offload_binary::Entry { data, ..entry });
+            let (container, _) =
+                offload_binary::write(&offload_binary::OffloadBinaryEntry { data, ..entry });
             out.push(container);
         }
     }
     Ok(out)
 }
 
-fn rebuild_compressed(old: &Compressed<'_>, edits: &[EntryEdit<'_>]) -> Result<Vec<u8>> {
+fn rebuild_compressed(old: &CompressedBinary<'_>, edits: &[EntryEdit<'_>]) -> Result<Vec<u8>> {
     let inflated = old.inflate()?;
     let mut entries = Vec::new();
     for (entry, edit) in offload_binary::parse(&inflated)?.entries.into_iter().zip(edits) {
-        entries.extend(edit.apply(entry.data).map(|data| offload_binary::Entry { data, ..entry }));
+        entries.extend(
+            edit.apply(entry.data).map(|data| offload_binary::OffloadBinaryEntry { data, ..entry }),
+        );
     }
     if entries.is_empty() {
         return Ok(Vec::new());

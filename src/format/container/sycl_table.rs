@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use zstd::zstd_safe;
 
 use super::bundle::describe;
-use super::definition::{Contents, Definition, FIELD_ALIGNMENT, Producer, SetExtent};
+use super::definition::{
+    ContainerContents, ContainerDefinition, FIELD_ALIGNMENT, Producer, SetExtent,
+};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bundle;
@@ -18,7 +20,7 @@ use crate::format::elf::{Elf, Section, abi};
 const TABLE_SECTION: &[u8] = b".tgtimg";
 const MAX_IMAGES: u64 = 1 << 20;
 
-pub const DEFINITION: Definition = Definition {
+pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     plural: "SYCL's image tables",
     producer: Producer::Unknown,
     set_extent: SetExtent::Container,
@@ -66,7 +68,12 @@ impl SyclTable {
 
     /// Reads the section `data`, whose name ends in `id`. If the table lists nothing there, all of
     /// it is one image.
-    pub fn read<'a>(&self, section: usize, id: &[u8], data: &'a [u8]) -> Result<Contents<'a>> {
+    pub fn read<'a>(
+        &self,
+        section: usize,
+        id: &[u8],
+        data: &'a [u8],
+    ) -> Result<ContainerContents<'a>> {
         let whole = vec![(0, data.len() as u64)];
         let id = bundle::Id::parse(id);
         let mut unread_size = data.len();
@@ -87,6 +94,6 @@ impl SyclTable {
                 _ => entry,
             });
         }
-        Ok(Contents { size: data.len(), entries, host: None })
+        Ok(ContainerContents { size: data.len(), entries, host: None })
     }
 }

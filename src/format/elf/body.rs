@@ -11,7 +11,7 @@ use crate::format::bytes::{Rope, offset_in};
 /// Rebuilt tables are compared with the old ones in blocks of this size.
 const BLOCK: usize = 512;
 
-pub struct Body<'a> {
+pub struct ElfBody<'a> {
     input: &'a [u8],
     start: u64,
     done: Rope<'a>,
@@ -19,7 +19,7 @@ pub struct Body<'a> {
     run: Range<usize>,
 }
 
-impl<'a> Body<'a> {
+impl<'a> ElfBody<'a> {
     pub fn new(input: &'a [u8], start: u64) -> Self {
         Self { input, start, done: Rope::default(), run: 0..0 }
     }
@@ -105,7 +105,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(9);
         let input: Vec<u8> = (0..6000).map(|_| random.u8(..3) / 2).collect();
         for _ in 0..300 {
-            let mut body = Body::new(&input, 3);
+            let mut body = ElfBody::new(&input, 3);
             let mut expected = vec![0; 3];
             let mut start = 0;
             for _ in 0..8 {

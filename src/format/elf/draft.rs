@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::holes::Holes;
-use super::loaded::Loaded;
+use super::loaded::LoadedSections;
 use super::{Elf, Home, Section, Symbol, abi};
 use crate::Result;
 use crate::error::bail;
@@ -14,7 +14,7 @@ pub struct Draft<'a> {
     pub elf: Elf<'a>,
     pub symbols: Vec<Symbol<'a>>,
     pub(super) removed: Vec<bool>,
-    pub(super) loaded: Loaded<'a>,
+    pub(super) loaded: LoadedSections<'a>,
     pub(super) holes: Option<Holes>,
     /// The undefined symbols that nothing refers to, and that must stay all the same.
     pub(super) required: Vec<usize>,
@@ -36,7 +36,7 @@ impl<'a> Draft<'a> {
         Ok(Self {
             symbols,
             removed,
-            loaded: Loaded::of(&elf),
+            loaded: LoadedSections::of(&elf),
             holes: None,
             refilled: HashMap::new(),
             required: Vec::new(),

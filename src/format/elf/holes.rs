@@ -19,7 +19,7 @@ use crate::Result;
 const MOST_PROGRAM_HEADERS: usize = 64;
 
 /// Bytes of a loaded section that an edit leaves unused.
-pub struct Gap {
+pub struct UnusedRange {
     pub section: usize,
     /// Offsets in the section.
     pub range: Range<u64>,
@@ -54,7 +54,7 @@ impl Holes {
     /// The sections that are `opaque` hold no addresses.
     pub fn plan(
         elf: &Elf<'_>,
-        gaps: &[Gap],
+        gaps: &[UnusedRange],
         opaque: impl Fn(&Section<'_>) -> bool,
     ) -> Result<Self> {
         let mut holes = Self::default();
@@ -121,7 +121,7 @@ fn needs_header(cut: &Cut) -> bool {
 }
 
 /// The cut for `gap`, if just one segment maps it.
-fn cut_for(elf: &Elf<'_>, gap: &Gap) -> Option<Cut> {
+fn cut_for(elf: &Elf<'_>, gap: &UnusedRange) -> Option<Cut> {
     let header = &elf.sections[gap.section].header;
     let start = header.sh_offset + gap.range.start;
     let mut end = header.sh_offset + gap.range.end;

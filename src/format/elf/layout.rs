@@ -3,7 +3,7 @@
 use object::write::elf::FileHeaderLayout;
 
 use super::abi;
-use super::body::Body;
+use super::body::ElfBody;
 use super::draft::Draft;
 use super::renumber::Numbering;
 use crate::Result;
@@ -18,7 +18,7 @@ impl<'a> Draft<'a> {
     pub(super) fn lay_out(mut self, sections: &Numbering) -> Result<Rope<'a>> {
         let between_segments = self.refill_tables_between_segments(sections);
         let header_size = self.elf.encoder().file_header_size();
-        let mut body = Body::new(self.elf.data, header_size);
+        let mut body = ElfBody::new(self.elf.data, header_size);
         body.append(self.loaded.contents(self.elf.data, header_size)?);
 
         let mut in_file_order = sections.order[1..].to_vec();
@@ -73,7 +73,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn append_section(&mut self, index: usize, body: &mut Body<'a>) {
+    fn append_section(&mut self, index: usize, body: &mut ElfBody<'a>) {
         let section = &mut self.elf.sections[index];
         body.align(section.header.sh_addralign.min(MAX_FILE_ALIGNMENT));
         let old_offset = std::mem::replace(&mut section.header.sh_offset, body.offset());
@@ -87,7 +87,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Puts the file header before `body`, and the section table after it.
-    fn add_headers(&self, sections: &Numbering, mut body: Body<'a>) -> Result<Rope<'a>> {
+    fn add_headers(&self, sections: &Numbering, mut body: ElfBody<'a>) -> Result<Rope<'a>> {
         let encoder = self.elf.encoder();
         body.align(encoder.address_size());
         let layout = FileHeaderLayout {

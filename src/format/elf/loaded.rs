@@ -37,7 +37,7 @@ impl Elf<'_> {
 }
 
 /// The loaded part of a file, and what happens to it.
-pub(super) struct Loaded<'a> {
+pub(super) struct LoadedSections<'a> {
     /// How much of the input the loader may read.
     pub size: u64,
     /// The new contents of sections.
@@ -48,7 +48,7 @@ pub(super) struct Loaded<'a> {
     removed: Vec<Range<u64>>,
 }
 
-impl<'a> Loaded<'a> {
+impl<'a> LoadedSections<'a> {
     pub fn of(elf: &Elf<'a>) -> Self {
         Self {
             size: elf.loaded_size(),

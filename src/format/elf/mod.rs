@@ -24,7 +24,7 @@ use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, S
 use object::{Endian, Endianness};
 
 pub use self::draft::Draft;
-pub use self::holes::{Gap, Holes, Leftover};
+pub use self::holes::{Holes, Leftover, UnusedRange};
 use crate::text::show;
 
 pub const SHF_X86_64_LARGE: abi::SectionFlags = abi::SectionFlags(0x1000_0000);

@@ -8,7 +8,7 @@ use crate::format::instructions::x86_64::{self, Bases};
 
 /// A number that the file may use as an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Mention {
+pub struct PossibleAddress {
     pub at: Spot,
     pub address: u64,
     /// It looks like something else, such as text, and counts only if it hits the very start of
@@ -27,7 +27,7 @@ impl Elf<'_> {
         &self,
         opaque: impl Fn(&Section<'_>) -> bool,
         wanted: impl Fn(u64) -> bool,
-    ) -> Vec<Mention> {
+    ) -> Vec<PossibleAddress> {
         let is_fixed = self.header.e_type == abi::ET_EXEC;
         let table = [&b".got.plt"[..], b".got"].iter().find_map(|name| self.section_named(name));
         let bases =
@@ -43,7 +43,7 @@ impl Elf<'_> {
             }
             let mut report = |offset: usize, address, is_doubtful| {
                 if wanted(address) {
-                    found.push(Mention {
+                    found.push(PossibleAddress {
                         at: Spot { section: index, offset: offset as u64 },
                         address,
                         is_doubtful,

@@ -28,7 +28,7 @@ pub enum Pointee<'a> {
 
 /// What decides a pointer's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum PointerSource {
     /// Entry `index` of the relocation section `table`. It adds to the value of `symbol`, unless
     /// that is 0.
     Relocation { table: usize, index: usize, symbol: usize },
@@ -40,7 +40,7 @@ pub enum Source {
 pub struct Pointer<'a> {
     pub at: Spot,
     pub to: Pointee<'a>,
-    pub source: Source,
+    pub source: PointerSource,
     /// It is a whole address. An operand of an instruction may be a few bytes off what `to` says.
     pub is_exact: bool,
 }
@@ -144,7 +144,7 @@ impl<'a> Elf<'a> {
         for &(pointer, distance) in moves {
             let word = self.word(pointer.at);
             let mut is_in_word = true;
-            if let Source::Relocation { table, index, symbol } = pointer.source
+            if let PointerSource::Relocation { table, index, symbol } = pointer.source
                 && self.has_addends(&self.sections[table])
             {
                 let relocations = match tables.entry(table) {
@@ -247,7 +247,7 @@ impl<'a> PointerReader<'_, 'a> {
                 && let Some(word) = self.elf.word(at)
             {
                 let to = self.map.pointee(word);
-                self.pointers.push(Pointer { at, to, source: Source::Word, is_exact: true });
+                self.pointers.push(Pointer { at, to, source: PointerSource::Word, is_exact: true });
             }
         }
     }
@@ -267,7 +267,7 @@ impl<'a> PointerReader<'_, 'a> {
             self.pointers.push(Pointer {
                 at,
                 to: self.pointee(symbol, addend),
-                source: Source::Relocation { table, index, symbol },
+                source: PointerSource::Relocation { table, index, symbol },
                 is_exact: word_types.is_some_and(|types| types.contains(&relocation.r_type)),
             });
         }

@@ -37,7 +37,7 @@ impl<'a> Elf<'a> {
             }
             None => &[],
         };
-        let mut names = Names::new(names, data);
+        let mut names = NameTable::new(names, data);
 
         let mut sections = Vec::with_capacity(headers.len());
         for raw_section in headers {
@@ -98,7 +98,7 @@ impl<'a> Elf<'a> {
         let raw: &[S] = pod::slice_from_all_bytes(self.contents(table)?)
             .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
         let mut names =
-            Names::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
+            NameTable::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
         let extended = match self.sections.iter().find(|section| section.extends(table)) {
             Some(section) => self.words(&section.data),
             None => Vec::new(),
@@ -145,12 +145,12 @@ fn section_data<'a>(
 }
 
 /// A string table. Many entries may point at one long name, so what they add up to has a limit.
-struct Names<'a> {
+struct NameTable<'a> {
     table: &'a [u8],
     budget: usize,
 }
 
-impl<'a> Names<'a> {
+impl<'a> NameTable<'a> {
     const BUDGET_FACTOR: usize = 64;
 
     fn new(table: &'a [u8], file: &[u8]) -> Self {

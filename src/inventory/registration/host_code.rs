@@ -6,7 +6,7 @@ use super::entries::{self, Entries, is_entry_section};
 use super::nvcc_stubs::{self, is_prelinked};
 use super::registrar::Registrar;
 use super::sizes::SizeReader;
-use super::view::{Name, TABLE_OF_CONTENTS, View};
+use super::view::{SymbolName, TABLE_OF_CONTENTS, View};
 use super::{openmp, routines, wrappers};
 use crate::format::elf::{Elf, Section, Symbol};
 use crate::inventory::Inventory;
@@ -17,7 +17,7 @@ pub(crate) struct HostCode<'a> {
     pub registrars: Vec<Registrar<'a>>,
     pub entries: Vec<Entries<'a>>,
     /// The global symbols that stand for its fat binaries, each with the fat binary's position.
-    pub fat_binary_names: HashMap<Name<'a>, usize>,
+    pub fat_binary_names: HashMap<SymbolName<'a>, usize>,
 }
 
 impl<'a> HostCode<'a> {
@@ -59,7 +59,7 @@ fn has_pointers_to_follow(section: &Section<'_>, has_openmp: bool) -> bool {
 fn fat_binary_names<'a>(
     view: &View<'_, 'a>,
     inventory: &Inventory<'a>,
-) -> HashMap<Name<'a>, usize> {
+) -> HashMap<SymbolName<'a>, usize> {
     let mut fat_binary_at = HashMap::new();
     for position in 0..inventory.fat_binaries.len() {
         if let Some(start) = inventory.start_of(position) {

@@ -17,6 +17,6 @@ mod wrappers;
 pub(crate) use self::entries::Entries;
 pub(crate) use self::host_code::HostCode;
 pub(crate) use self::nvcc_stubs::is_prelinked;
-pub(crate) use self::registrar::{Registrar, Route, VariableSizes};
+pub(crate) use self::registrar::{FatBinaryRoute, RegisteredSizes, Registrar};
 pub(crate) use self::sizes::MANAGED_SUFFIX;
-pub(crate) use self::view::{Location, Name};
+pub(crate) use self::view::{Referent, SymbolName};

@@ -2,10 +2,10 @@
 //! link defines.
 
 use super::host_references::{self, HostReferences};
-use super::registrar::{Registrar, Route};
+use super::registrar::{FatBinaryRoute, Registrar};
 use super::routines::Routine;
 use super::sizes::SizeReader;
-use super::view::{Name, View};
+use super::view::{SymbolName, View};
 use crate::Kind;
 use crate::format::elf::Section;
 use crate::format::elf::pointer::Pointee;
@@ -37,7 +37,7 @@ pub(super) fn registrars<'a>(
     let mut registrars = Vec::new();
     for routine in routines {
         let Some(stub) = stub_called_by(view, routine) else { continue };
-        let mut registrar = Registrar::new(Kind::Cuda, Route::Stub(stub));
+        let mut registrar = Registrar::new(Kind::Cuda, FatBinaryRoute::Stub(stub));
         registrar.names = view.registered_names(&routine.references);
         if has_lists {
             registrar.names.retain(|name| host_uses.contains(name));
@@ -51,12 +51,12 @@ pub(super) fn registrars<'a>(
     // is not understood records that.
     let expected = wrappers.iter().filter(|wrapper| needs_stub(view, wrapper)).count();
     if registrars.len() < expected && !view.elf.is_relocatable() {
-        registrars.push(Registrar::new(Kind::Cuda, Route::Stub(Name::default())));
+        registrars.push(Registrar::new(Kind::Cuda, FatBinaryRoute::Stub(SymbolName::default())));
     }
     registrars
 }
 
-fn stub_called_by<'a>(view: &View<'_, 'a>, routine: &Routine<'a>) -> Option<Name<'a>> {
+fn stub_called_by<'a>(view: &View<'_, 'a>, routine: &Routine<'a>) -> Option<SymbolName<'a>> {
     let mut callees = routine.references.iter().filter_map(|it| view.callee_name(it));
     callees.find(|name| Role::of(name) == Some(Role::Registration))
 }

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use super::entries::{is_entry_section, section_started_by};
-use super::registrar::{Registrar, Route};
-use super::view::{Name, View};
+use super::registrar::{FatBinaryRoute, Registrar};
+use super::view::{SymbolName, View};
 use crate::Kind;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
@@ -27,7 +27,7 @@ struct DeviceImage<'a> {
     /// The position of the fat binary in its member.
     fat_binary: usize,
     /// It is `None` if there are no entries.
-    entry_section: Option<Name<'a>>,
+    entry_section: Option<SymbolName<'a>>,
 }
 
 pub(super) fn may_hold_descriptors(section: &Section<'_>) -> bool {
@@ -54,7 +54,7 @@ pub(super) fn registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'a>) -> 
         if continues_array
             && let Some(registrar) = registrars.last_mut()
             && registrar.walks == image.entry_section
-            && let Route::Here(fat_binaries) = &mut registrar.route
+            && let FatBinaryRoute::Here(fat_binaries) = &mut registrar.route
         {
             fat_binaries.push(image.fat_binary);
         } else {
@@ -62,7 +62,7 @@ pub(super) fn registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'a>) -> 
                 walks: image.entry_section,
                 is_understood: true,
                 is_device_link: true,
-                ..Registrar::new(Kind::OpenMp, Route::Here(vec![image.fat_binary]))
+                ..Registrar::new(Kind::OpenMp, FatBinaryRoute::Here(vec![image.fat_binary]))
             });
         }
         previous = Some(at);

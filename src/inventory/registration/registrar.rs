@@ -1,23 +1,23 @@
 //! The description of one piece of registration code.
 
-use super::view::{Location, Name};
+use super::view::{Referent, SymbolName};
 use crate::Kind;
 
 /// The registered variables whose sizes are known, each with its size.
-pub(crate) type VariableSizes<'a> = Vec<(&'a [u8], u64)>;
+pub(crate) type RegisteredSizes<'a> = Vec<(&'a [u8], u64)>;
 
 /// Code that registers kernels and variables with one fat binary.
 pub(crate) struct Registrar<'a> {
     pub kind: Kind,
-    pub route: Route<'a>,
+    pub route: FatBinaryRoute<'a>,
     /// Where it keeps the runtime's handle. It registers its fat binary only if that is still
     /// empty.
-    pub handle: Option<Location<'a>>,
+    pub handle: Option<Referent<'a>>,
     /// The kernels and variables that its own code names.
     pub names: Vec<&'a [u8]>,
-    pub sizes: VariableSizes<'a>,
+    pub sizes: RegisteredSizes<'a>,
     /// The entry section whose names it registers.
-    pub walks: Option<Name<'a>>,
+    pub walks: Option<SymbolName<'a>>,
     /// Whether all its code was read, so that `handle`, `names` and `walks` are complete.
     pub is_understood: bool,
     /// Its fat binary comes from a device link, and not from a compilation without rdc.
@@ -25,13 +25,13 @@ pub(crate) struct Registrar<'a> {
 }
 
 /// How a registrar finds its fat binary.
-pub(crate) enum Route<'a> {
+pub(crate) enum FatBinaryRoute<'a> {
     /// By position in the same member. OpenMP has one for each target.
     Here(Vec<usize>),
     /// By a symbol that another member defines.
-    Symbol(Name<'a>),
+    Symbol(SymbolName<'a>),
     /// Through the function of nvcc's device link that has this name.
-    Stub(Name<'a>),
+    Stub(SymbolName<'a>),
     /// It lies in a section that is not known to hold any.
     Unlisted,
     /// It points to something else.
@@ -39,13 +39,13 @@ pub(crate) enum Route<'a> {
 }
 
 impl<'a> Registrar<'a> {
-    pub fn new(kind: Kind, route: Route<'a>) -> Self {
+    pub fn new(kind: Kind, route: FatBinaryRoute<'a>) -> Self {
         Self {
             kind,
             route,
             handle: None,
             names: Vec::new(),
-            sizes: VariableSizes::new(),
+            sizes: RegisteredSizes::new(),
             walks: None,
             is_understood: false,
             is_device_link: false,

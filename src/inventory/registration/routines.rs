@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::view::{Location, TABLE_OF_CONTENTS, View};
+use super::view::{Referent, TABLE_OF_CONTENTS, View};
 use crate::Result;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Home, Symbol, abi};
@@ -28,19 +28,19 @@ const LISTERS: [&str; 5] = [
 /// The registration code of one compilation.
 pub(super) struct Routine<'a> {
     /// What the constructor refers to, in the order of its code, and then what its lister does.
-    pub references: Vec<Location<'a>>,
+    pub references: Vec<Referent<'a>>,
     /// Whether all its code was found and understood.
     pub is_complete: bool,
     /// It takes its names from an entry section.
     pub walks_entries: bool,
     /// The calls are read only from x86-64 code.
-    pub calls: Vec<Call<'a>>,
+    pub calls: Vec<RoutineCall<'a>>,
 }
 
-pub(super) struct Call<'a> {
-    pub callee: Option<Location<'a>>,
+pub(super) struct RoutineCall<'a> {
+    pub callee: Option<Referent<'a>>,
     /// What the code between the previous call and this one refers to.
-    pub operands: Vec<Location<'a>>,
+    pub operands: Vec<Referent<'a>>,
     pub constants: Constants,
 }
 
@@ -62,20 +62,20 @@ struct SourceFile(usize);
 struct Reference<'a> {
     /// Where in its function the reference is.
     offset: u64,
-    to: Location<'a>,
+    to: Referent<'a>,
 }
 
 impl<'a> Routine<'a> {
     /// Returns the places in its own file that it refers to.
     pub fn spots(&self) -> impl Iterator<Item = Spot> {
-        self.references.iter().filter_map(Location::spot)
+        self.references.iter().filter_map(Referent::spot)
     }
 
     /// Returns the global symbols that it refers to. Only the code of an object has any.
     pub fn symbols(&self) -> impl Iterator<Item = &[u8]> {
         self.references.iter().filter_map(|location| match location {
-            Location::Symbol(name) => Some(&**name),
-            Location::Here(_) => None,
+            Referent::Symbol(name) => Some(&**name),
+            Referent::Here(_) => None,
         })
     }
 
@@ -199,7 +199,7 @@ fn code_of<'v>(view: &'v View<'_, '_>, function: &Function<'_>) -> Option<&'v [u
     section.data.get(function.start.offset as usize..)?.get(..function.size as usize)
 }
 
-fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
+fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<RoutineCall<'a>> {
     let mut calls = Vec::new();
     if view.elf.header.e_machine != abi::EM_X86_64 || function.walks_entries {
         return calls;
@@ -207,7 +207,8 @@ fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<Call<'a>> {
 
     let mut references = function.references().peekable();
     for site in x86_64::calls(code_of(view, function).unwrap_or_default()) {
-        let mut call = Call { callee: None, operands: Vec::new(), constants: site.constants };
+        let mut call =
+            RoutineCall { callee: None, operands: Vec::new(), constants: site.constants };
         while let Some(reference) = references.next_if(|it| it.offset < site.range.end) {
             if site.range.contains(&reference.offset) {
                 call.callee = Some(reference.to.clone());
@@ -234,7 +235,7 @@ fn read_instructions<'a>(
     let mut references = Vec::new();
     for (offset, address) in addresses {
         if let Some(spot) = view.map.find(address) {
-            references.push(Reference { offset, to: Location::Here(spot) });
+            references.push(Reference { offset, to: Referent::Here(spot) });
         }
     }
     Some(references)
@@ -291,26 +292,26 @@ fn distance_to_origin(machine: abi::Machine, kind: abi::RelocationType) -> i64 {
 }
 
 /// Returns what a relocation against `symbol` leads to.
-fn location<'a>(view: &View<'_, 'a>, symbol: &Symbol<'a>, addend: u64) -> Option<Location<'a>> {
+fn location<'a>(view: &View<'_, 'a>, symbol: &Symbol<'a>, addend: u64) -> Option<Referent<'a>> {
     let Home::Section(section) = symbol.home else {
         if symbol.name.is_empty() {
             return None;
         }
-        return Some(Location::Symbol(symbol.name.clone()));
+        return Some(Referent::Symbol(symbol.name.clone()));
     };
     if !symbol.is_local() {
-        return Some(Location::Symbol(symbol.name.clone()));
+        return Some(Referent::Symbol(symbol.name.clone()));
     }
     let spot = Spot { section, offset: symbol.value.wrapping_add(addend) };
     if *view.elf.sections[section].name != *TABLE_OF_CONTENTS {
-        return Some(Location::Here(spot));
+        return Some(Referent::Here(spot));
     }
 
     // POWER code refers to a slot of the table of contents, which holds the address that it wants.
     let pointer = view.pointers.get(&spot)?;
     if let Some(global) = view.global_behind(pointer) {
-        return Some(Location::Symbol(global));
+        return Some(Referent::Symbol(global));
     }
     let Pointee::Here(spot) = pointer.to else { return None };
-    Some(Location::Here(spot))
+    Some(Referent::Here(spot))
 }

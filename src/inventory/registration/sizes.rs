@@ -6,9 +6,9 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use super::registrar::VariableSizes;
+use super::registrar::RegisteredSizes;
 use super::routines::Routine;
-use super::view::{Location, View};
+use super::view::{Referent, View};
 use crate::format::elf::{Symbol, abi};
 use crate::format::instructions::x86_64::Constants;
 
@@ -37,8 +37,8 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
     }
 
     /// Returns the sizes of those `names` that `routine` registers as variables.
-    pub fn read(&self, routine: &Routine<'a>, names: &[&'a [u8]]) -> VariableSizes<'a> {
-        let mut sizes = VariableSizes::new();
+    pub fn read(&self, routine: &Routine<'a>, names: &[&'a [u8]]) -> RegisteredSizes<'a> {
+        let mut sizes = RegisteredSizes::new();
         let mut understood = HashSet::new();
         let wanted: HashSet<&[u8]> = names.iter().copied().collect();
         for call in &routine.calls {
@@ -76,7 +76,7 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
 
     /// nvcc takes the argument from its last compilation for a device, so only the shadow shows
     /// what host code believes. Without rdc it is static, which puts an `L` into its mangled name.
-    fn size_of_nvcc_shadow(&self, operands: &[Location<'a>], name: &[u8]) -> Option<u64> {
+    fn size_of_nvcc_shadow(&self, operands: &[Referent<'a>], name: &[u8]) -> Option<u64> {
         let mut symbols =
             operands.iter().filter_map(|it| self.view.named.get(&it.spot()?).copied());
         let shadow = symbols.find(|symbol| {

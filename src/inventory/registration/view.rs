@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use crate::Result;
 use crate::format::Magic;
 use crate::format::bytes::until_nul;
-use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, Source, Spot};
+use crate::format::elf::pointer::{AddressMap, Pointee, Pointer, PointerSource, Spot};
 use crate::format::elf::{Elf, Home, Section, Symbol, abi};
 use crate::format::instructions::x86_64;
 use crate::naming::Role;
 
-pub(crate) type Name<'a> = Cow<'a, [u8]>;
+pub(crate) type SymbolName<'a> = Cow<'a, [u8]>;
 
 /// Where POWER code keeps the addresses that it loads.
 pub(super) const TABLE_OF_CONTENTS: &[u8] = b".toc";
@@ -26,13 +26,13 @@ const ANONYMOUS_PREFIXES: [&[u8]; 6] =
 
 /// What a reference leads to.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Location<'a> {
+pub(crate) enum Referent<'a> {
     Here(Spot),
     /// In an object: wherever the link puts this global symbol.
-    Symbol(Name<'a>),
+    Symbol(SymbolName<'a>),
 }
 
-impl Location<'_> {
+impl Referent<'_> {
     pub(super) fn spot(&self) -> Option<Spot> {
         if let Self::Here(spot) = self { Some(*spot) } else { None }
     }
@@ -46,7 +46,7 @@ pub(super) struct View<'e, 'a> {
     /// The symbols that programmers and linkers know, by where they lie.
     pub named: HashMap<Spot, &'e Symbol<'a>>,
     /// The symbol whose address the dynamic linker writes to each slot of the global offset table.
-    got_slots: OnceCell<HashMap<Spot, Name<'a>>>,
+    got_slots: OnceCell<HashMap<Spot, SymbolName<'a>>>,
 }
 
 impl<'e, 'a> View<'e, 'a> {
@@ -108,24 +108,24 @@ impl<'e, 'a> View<'e, 'a> {
     }
 
     /// Returns the global symbol that a pointer of an object goes through.
-    pub fn global_behind(&self, pointer: &Pointer<'a>) -> Option<Name<'a>> {
-        let Source::Relocation { symbol, .. } = pointer.source else { return None };
+    pub fn global_behind(&self, pointer: &Pointer<'a>) -> Option<SymbolName<'a>> {
+        let PointerSource::Relocation { symbol, .. } = pointer.source else { return None };
         let symbol = self.symbols.get(symbol)?;
         if symbol.is_local() { None } else { Some(symbol.name.clone()) }
     }
 
-    fn name_of(&self, location: &Location<'a>) -> Option<Name<'a>> {
+    fn name_of(&self, location: &Referent<'a>) -> Option<SymbolName<'a>> {
         match location {
-            Location::Here(spot) => self.named.get(spot).map(|symbol| symbol.name.clone()),
-            Location::Symbol(name) => Some(name.clone()),
+            Referent::Here(spot) => self.named.get(spot).map(|symbol| symbol.name.clone()),
+            Referent::Symbol(name) => Some(name.clone()),
         }
     }
 
     /// A linked file calls a function directly, through a slot of the global offset table, or
     /// through an entry of the procedure linkage table that jumps through such a slot.
-    pub fn callee_name(&self, callee: &Location<'a>) -> Option<Name<'a>> {
+    pub fn callee_name(&self, callee: &Referent<'a>) -> Option<SymbolName<'a>> {
         let spot = match callee {
-            Location::Here(spot) if !self.elf.is_relocatable() => *spot,
+            Referent::Here(spot) if !self.elf.is_relocatable() => *spot,
             _ => return self.name_of(callee),
         };
 
@@ -146,8 +146,8 @@ impl<'e, 'a> View<'e, 'a> {
     ///
     /// Such code refers to no other string, except that a sanitizer adds the name of the source
     /// file, which is no identifier.
-    pub fn registered_names(&self, references: &[Location<'a>]) -> Vec<&'a [u8]> {
-        let spots = references.iter().filter_map(Location::spot);
+    pub fn registered_names(&self, references: &[Referent<'a>]) -> Vec<&'a [u8]> {
+        let spots = references.iter().filter_map(Referent::spot);
         let strings = spots.filter_map(|spot| self.string_literal(spot));
         let mut names: Vec<_> = strings.filter(|string| is_identifier(string)).collect();
         names.dedup();
@@ -178,14 +178,14 @@ fn is_identifier(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(byte))
 }
 
-fn read_got_slots<'a>(elf: &Elf<'a>) -> HashMap<Spot, Name<'a>> {
+fn read_got_slots<'a>(elf: &Elf<'a>) -> HashMap<Spot, SymbolName<'a>> {
     // Damage leaves the callees unknown, and with them the sizes.
     let symbols = elf.dynamic_symbols().unwrap_or_default();
     let pointers = elf.pointers(|section| section.name.starts_with(b".got"));
 
     let mut slots = HashMap::new();
     for pointer in pointers.unwrap_or_default() {
-        if let Source::Relocation { symbol, .. } = pointer.source
+        if let PointerSource::Relocation { symbol, .. } = pointer.source
             && let Some(symbol) = symbols.get(symbol)
         {
             slots.insert(pointer.at, symbol.name.clone());

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::entries::{is_entry_section, section_started_by};
 use super::nvcc_stubs;
-use super::registrar::{Registrar, Route};
+use super::registrar::{FatBinaryRoute, Registrar};
 use super::routines::Routine;
 use super::sizes::SizeReader;
-use super::view::{Location, Name, View};
+use super::view::{Referent, SymbolName, View};
 use crate::Kind;
 use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
@@ -79,14 +79,14 @@ fn routines_by_wrapper<'r, 'a>(
     by_wrapper
 }
 
-fn route_of<'a>(view: &View<'_, 'a>, wrapper: &Wrapper<'a>) -> Route<'a> {
+fn route_of<'a>(view: &View<'_, 'a>, wrapper: &Wrapper<'a>) -> FatBinaryRoute<'a> {
     if let Some(fat_binary) = wrapper.fat_binary {
-        return Route::Here(vec![fat_binary]);
+        return FatBinaryRoute::Here(vec![fat_binary]);
     }
     match &wrapper.pointer.to {
-        Pointee::Undefined(name) => Route::Symbol(name.clone()),
-        Pointee::Here(spot) if view.starts_container(*spot) => Route::Unlisted,
-        _ => Route::Broken,
+        Pointee::Undefined(name) => FatBinaryRoute::Symbol(name.clone()),
+        Pointee::Here(spot) if view.starts_container(*spot) => FatBinaryRoute::Unlisted,
+        _ => FatBinaryRoute::Broken,
     }
 }
 
@@ -128,24 +128,24 @@ fn is_registering_function(name: &[u8]) -> bool {
 }
 
 /// Returns the variable that a constructor reads before it uses its wrapper, and writes after.
-fn handle<'a>(view: &View<'_, 'a>, routine: &Routine<'a>, wrapper: Spot) -> Option<Location<'a>> {
-    let position = routine.references.iter().position(|it| *it == Location::Here(wrapper))?;
+fn handle<'a>(view: &View<'_, 'a>, routine: &Routine<'a>, wrapper: Spot) -> Option<Referent<'a>> {
+    let position = routine.references.iter().position(|it| *it == Referent::Here(wrapper))?;
     let (before, after) = routine.references.split_at(position);
     let mut candidates = before.iter().rev().map(|location| aligned(view, location));
     candidates.find(|candidate| after.iter().any(|later| aligned(view, later) == *candidate))
 }
 
 /// On x86-64, the addend of `cmp $0, handle` is one less than that of a load.
-fn aligned<'a>(view: &View<'_, 'a>, location: &Location<'a>) -> Location<'a> {
+fn aligned<'a>(view: &View<'_, 'a>, location: &Referent<'a>) -> Referent<'a> {
     match *location {
-        Location::Here(spot) if view.elf.header.e_machine == abi::EM_X86_64 => {
-            Location::Here(Spot { offset: spot.offset.wrapping_add(1) & !1, ..spot })
+        Referent::Here(spot) if view.elf.header.e_machine == abi::EM_X86_64 => {
+            Referent::Here(Spot { offset: spot.offset.wrapping_add(1) & !1, ..spot })
         }
         _ => location.clone(),
     }
 }
 
-fn section_walked_in_object<'a>(routine: &Routine<'a>) -> Option<Name<'a>> {
+fn section_walked_in_object<'a>(routine: &Routine<'a>) -> Option<SymbolName<'a>> {
     routine.symbols().filter_map(section_started_by).find(|name| EntrySection::of(name).is_some())
 }
 
@@ -154,7 +154,7 @@ fn section_walked_in_object<'a>(routine: &Routine<'a>) -> Option<Name<'a>> {
 fn section_walked_in_linked_file<'a>(
     view: &View<'_, 'a>,
     routine: &Routine<'a>,
-) -> Option<Name<'a>> {
+) -> Option<SymbolName<'a>> {
     let mut walked = Vec::new();
     for spot in routine.spots() {
         let section = &view.elf.sections[spot.section];

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::ties::{Demands, Tie, UnitId, Use, with_ids};
+use super::ties::{Demands, UnitId, UnitJoin, Use, with_ids};
 use crate::Result;
-use crate::device_graph::{Graph, GraphInput, NodeId, NodeMap, Reason, Scope, Walker};
+use crate::device_graph::{Graph, GraphInput, LinkScope, NodeId, NodeMap, Reason, Walker};
 use crate::error::bail;
-use crate::format::bitcode::{Entity, Linkage};
+use crate::format::bitcode::{GlobalKind, Linkage};
 use crate::rdc::device::Device;
 use crate::rdc::unit::Unit;
 use crate::text::demangle;
@@ -51,7 +51,7 @@ impl<'f> Analysis<'f> {
         let mut unit_of_module = Vec::new();
         let mut first_of_flavour = HashMap::new();
         for (id, unit) in with_ids(units) {
-            let scope = Scope(*first_of_flavour.entry(unit.flavour).or_insert(id.0));
+            let scope = LinkScope(*first_of_flavour.entry(unit.flavour).or_insert(id.0));
             for module in unit.parts_for(device).into_iter().flat_map(|part| &part.bitcode) {
                 modules.push(GraphInput::of_bitcode(module, scope));
                 unit_of_module.push(id);
@@ -105,7 +105,7 @@ impl<'f> Analysis<'f> {
 
     fn tie(&mut self, reason: Reason, from: UnitId, to: Use<'f>) {
         if from != to.unit {
-            self.demands.ties.push(Tie { reason, symbol: to.symbol, from, to: to.unit });
+            self.demands.ties.push(UnitJoin { reason, symbol: to.symbol, from, to: to.unit });
         }
     }
 
@@ -149,7 +149,7 @@ impl<'f> Analysis<'f> {
         self.graph.is_constructor_list(root)
             || matches!(
                 self.graph.global(root).entity,
-                Entity::Kernel | Entity::Variable { externally_initialized: true, .. }
+                GlobalKind::Kernel | GlobalKind::Variable { externally_initialized: true, .. }
             )
     }
 
@@ -185,7 +185,7 @@ impl<'f> Analysis<'f> {
         let prevailing = self.graph.global(definition);
         if prevailing.is_state() {
             Reason::SharedVariable
-        } else if prevailing.entity == Entity::Kernel {
+        } else if prevailing.entity == GlobalKind::Kernel {
             Reason::Kernel
         } else if prevailing.linkage == Linkage::Weak && own.is_exported_definition() {
             Reason::WeakDefinition
@@ -204,10 +204,10 @@ impl<'f> Analysis<'f> {
         for (mentioned, referent) in Vec::from_iter(self.graph.mentions(node)) {
             let target = self.graph.global(referent);
             let reason = match target.entity {
-                Entity::Kernel => Reason::Kernel,
-                Entity::Variable { .. } if target.is_shared_memory() => continue,
-                Entity::Variable { .. } => Reason::SharedVariable,
-                Entity::Function(_) | Entity::Alias => {
+                GlobalKind::Kernel => Reason::Kernel,
+                GlobalKind::Variable { .. } if target.is_shared_memory() => continue,
+                GlobalKind::Variable { .. } => Reason::SharedVariable,
+                GlobalKind::Function(_) | GlobalKind::Alias => {
                     self.addresses_taken.push(Use { symbol: target.name, unit });
                     Reason::FunctionAddress
                 }

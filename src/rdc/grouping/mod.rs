@@ -10,7 +10,7 @@ mod ties;
 use std::collections::{BTreeMap, HashMap};
 
 use self::ties::{Demands, with_ids};
-pub(super) use self::ties::{Tie, UnitId, Use};
+pub(super) use self::ties::{UnitId, UnitJoin, Use};
 use super::device::Device;
 use super::unit::Unit;
 use crate::device_graph::{DisjointSets, Reason};
@@ -20,7 +20,7 @@ use crate::{Result, parallel};
 pub(super) struct Members<'f> {
     pub units: Vec<UnitId>,
     /// One for each unit but the first.
-    pub ties: Vec<Tie<'f>>,
+    pub ties: Vec<UnitJoin<'f>>,
     /// For each device, what the units need and no input defines.
     pub undefined: Vec<Vec<Use<'f>>>,
 }
@@ -51,16 +51,21 @@ pub(super) fn group<'f>(
 }
 
 /// Returns the ties that hold whatever the code refers to.
-fn unconditional_ties<'f>(units: &'f [Unit<'f>], demands: &[Demands<'f>]) -> Vec<Tie<'f>> {
+fn unconditional_ties<'f>(units: &'f [Unit<'f>], demands: &[Demands<'f>]) -> Vec<UnitJoin<'f>> {
     let mut ties = Vec::new();
     let mut first_with_two_languages = HashMap::new();
     for (from, unit) in with_ids(units) {
         let unreadable = demands.iter().find_map(|demands| demands.unreadable.get(&unit.flavour));
         if let Some(&Use { symbol, unit: to }) = unreadable {
-            ties.push(Tie { reason: Reason::Unreadable, symbol, from, to });
+            ties.push(UnitJoin { reason: Reason::Unreadable, symbol, from, to });
         } else if let Some(section) = unit.shared_entry_section() {
             let to = *first_with_two_languages.entry(unit.flavour).or_insert(from);
-            ties.push(Tie { reason: Reason::SharedEntries, symbol: section.as_bytes(), from, to });
+            ties.push(UnitJoin {
+                reason: Reason::SharedEntries,
+                symbol: section.as_bytes(),
+                from,
+                to,
+            });
         }
     }
     ties
@@ -78,7 +83,7 @@ fn unite_each_flavour(units: &[Unit<'_>], sets: &mut DisjointSets) {
 fn members_of_needed_sets<'f>(
     units: &'f [Unit<'f>],
     demands: &[Demands<'f>],
-    ties: &[Tie<'f>],
+    ties: &[UnitJoin<'f>],
     sets: &mut DisjointSets,
 ) -> Vec<Members<'f>> {
     let with_entry_points = demands.iter().flat_map(|demands| &demands.with_entry_points).copied();

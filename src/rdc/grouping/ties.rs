@@ -24,7 +24,7 @@ pub(super) fn with_ids<'f>(units: &'f [Unit<'f>]) -> impl Iterator<Item = (UnitI
 
 /// The unit `from` needs the unit `to`, because of `symbol`.
 #[derive(Clone, Copy)]
-pub(crate) struct Tie<'f> {
+pub(crate) struct UnitJoin<'f> {
     pub reason: Reason,
     pub symbol: &'f [u8],
     pub from: UnitId,
@@ -41,7 +41,7 @@ pub(crate) struct Use<'f> {
 /// What the code for one device demands of the grouping.
 #[derive(Default)]
 pub(super) struct Demands<'f> {
-    pub ties: Vec<Tie<'f>>,
+    pub ties: Vec<UnitJoin<'f>>,
     pub undefined: Vec<Use<'f>>,
     /// The units that have kernels, constructors or variables for the host.
     pub with_entry_points: Vec<UnitId>,

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::error::bail;
-use crate::format::bitcode::{Entity, Visibility};
+use crate::format::bitcode::{GlobalKind, Visibility};
 use crate::format::elf::{Elf, Symbol, abi};
 use crate::inventory::entries::entries;
 use crate::naming::{EntryLayout, EntrySection, Role, bounded_section};
-use crate::rdc::unit::{Driver, Flavour, Unit, UnitModule};
+use crate::rdc::unit::{Flavour, Unit, UnitDriver, UnitModule};
 use crate::toolchain::number_after;
 use crate::{Kind, Result};
 
@@ -57,7 +57,7 @@ pub(super) fn mark_registered_constants(host: &Elf<'_>, parts: &mut [UnitModule<
     let modules = parts.iter_mut().flat_map(|part| &mut part.bitcode);
     for global in modules.flat_map(|module| &mut module.globals) {
         let is_visible = global.is_exported_definition() && global.visibility != Visibility::Hidden;
-        if let Entity::Variable { writable, externally_initialized, .. } = &mut global.entity
+        if let GlobalKind::Variable { writable, externally_initialized, .. } = &mut global.entity
             && is_visible
             && !*writable
             && strings.get_or_insert_with(|| strings_of(host)).contains(global.name)
@@ -81,7 +81,7 @@ fn strings_of<'e>(host: &'e Elf<'_>) -> HashSet<&'e [u8]> {
 /// they have linked, so the object still looks unlinked.
 pub(super) fn is_early_linked(host: &Elf<'_>, unit: &Unit<'_>) -> Result<bool> {
     // With the old driver, an unlinked object that has a kernel still refers to a fat binary.
-    if unit.flavour.driver != Driver::New && (unit.registers || !defines_kernel(unit)) {
+    if unit.flavour.driver != UnitDriver::New && (unit.registers || !defines_kernel(unit)) {
         return Ok(false);
     }
     Ok(host.symbols()?.iter().any(|symbol| is_from_wrapper(symbol, unit.flavour)))
@@ -89,25 +89,25 @@ pub(super) fn is_early_linked(host: &Elf<'_>, unit: &Unit<'_>) -> Result<bool> {
 
 fn defines_kernel(unit: &Unit<'_>) -> bool {
     let mut globals = unit.bitcode_modules().flat_map(|module| &module.globals);
-    globals.any(|global| global.entity == Entity::Kernel && global.is_exported_definition())
+    globals.any(|global| global.entity == GlobalKind::Kernel && global.is_exported_definition())
 }
 
 /// Whether only the wrapper of a device link would have `symbol`.
 fn is_from_wrapper(symbol: &Symbol<'_>, flavour: Flavour) -> bool {
     match flavour.driver {
-        Driver::Old => Role::of(&symbol.name) == Some(Role::FatBinary) && symbol.is_defined(),
-        Driver::New => bounded_section(&symbol.name)
+        UnitDriver::Old => Role::of(&symbol.name) == Some(Role::FatBinary) && symbol.is_defined(),
+        UnitDriver::New => bounded_section(&symbol.name)
             .is_some_and(|name| EntrySection::pending(name, flavour.kind).is_some()),
-        Driver::Nvcc => false,
+        UnitDriver::Nvcc => false,
     }
 }
 
 /// Whether the host code registers anything with an image that is still to be linked.
 pub(super) fn registers(host: &Elf<'_>, flavour: Flavour) -> Result<bool> {
     match flavour.driver {
-        Driver::Old => has_undefined(host, Role::FatBinary),
-        Driver::Nvcc => has_undefined(host, Role::Registration),
-        Driver::New => Ok(host
+        UnitDriver::Old => has_undefined(host, Role::FatBinary),
+        UnitDriver::Nvcc => has_undefined(host, Role::Registration),
+        UnitDriver::New => Ok(host
             .sections
             .iter()
             .any(|section| EntrySection::pending(&section.name, flavour.kind).is_some())),

@@ -5,8 +5,8 @@ mod host;
 
 use std::collections::BTreeSet;
 
-use super::source::{DeviceModule, Object};
-use super::unit::{Driver, Flavour, Unit, UnitModule, driver_of};
+use super::source::{DeviceModule, RdcObject};
+use super::unit::{Flavour, Unit, UnitDriver, UnitModule, driver_of};
 use crate::error::{Within, bail};
 use crate::format::elf::Elf;
 use crate::format::{bitcode, device_symbols};
@@ -18,7 +18,7 @@ const UNSTATED_CODE_OBJECT_VERSION: u64 = 4;
 const CODE_OBJECT_VERSION_STATED_SINCE: u32 = 16;
 
 /// Returns the units of `objects`, sorted by kind.
-pub(crate) fn read_units<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>> {
+pub(crate) fn read_units<'o>(objects: &'o [RdcObject<'o>]) -> Result<Vec<Unit<'o>>> {
     let mut wanted = Vec::new();
     for (position, object) in objects.iter().enumerate() {
         let languages: BTreeSet<_> =
@@ -38,9 +38,9 @@ pub(crate) fn read_units<'o>(objects: &'o [Object<'o>]) -> Result<Vec<Unit<'o>>>
 
 fn read_unit<'o>(
     position: usize,
-    object: &'o Object<'o>,
+    object: &'o RdcObject<'o>,
     kind: Kind,
-    driver: Driver,
+    driver: UnitDriver,
 ) -> Result<Unit<'o>> {
     let mut parts = Vec::new();
     for module in &object.modules {
@@ -58,7 +58,7 @@ fn read_unit<'o>(
 
     let mut entry_layout = None;
     if let Some(elf) = &elf
-        && driver == Driver::New
+        && driver == UnitDriver::New
     {
         entry_layout = host::entry_layout_of(elf, kind)?;
     }
@@ -109,7 +109,7 @@ fn read_part<'o>(module: &'o DeviceModule<'o>) -> Result<UnitModule<'o>> {
         UnitModule { module, bitcode: None, producer_version: None, elf_symbols: Vec::new() };
     match module.image.format {
         Format::Bitcode => {
-            let file = bitcode::File::parse(&module.data)?;
+            let file = bitcode::BitcodeFile::parse(&module.data)?;
             part.producer_version = file.producer_version();
             part.bitcode = Some(file.module()?);
         }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 
 use super::inputs::Inputs;
 use crate::Result;
-use crate::device_link::{Module, Request};
+use crate::device_link::{InputModule, LinkRequest};
 use crate::error::bail;
 use crate::format::bitcode::{self, Linkage, MODE_FLAGS};
-use crate::rdc::unit::{Driver, UnitModule, UnitPart};
+use crate::rdc::unit::{UnitDriver, UnitModule, UnitPart};
 use crate::relink::session::Session;
 use crate::toolchain::{LlvmTool, Tool};
 
@@ -17,13 +17,16 @@ const HIPSTDPAR_SINCE: u32 = 18;
 /// The features that clang passes to the link, beyond those of the target id.
 const MODES: [&str; 4] = ["cumode", "precise-memory", "tgsplit", "wavefrontsize64"];
 
-pub(super) fn request<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Result<Request<'f>> {
+pub(super) fn request<'f>(
+    session: &Session<'_>,
+    inputs: &Inputs<'_, 'f>,
+) -> Result<LinkRequest<'f>> {
     let lld = inputs.llvm_tool(session, LlvmTool::Lld)?;
     check_lds(inputs)?;
 
     let mut modules = Vec::new();
     for &UnitPart { unit, part } in inputs.parts {
-        modules.push(Module {
+        modules.push(InputModule {
             stem: unit.object.member_name,
             extension: part.format().extension(),
             label: unit.label(),
@@ -33,7 +36,7 @@ pub(super) fn request<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Res
         });
     }
 
-    modules.extend(inputs.image.libraries.iter().map(|library| Module {
+    modules.extend(inputs.image.libraries.iter().map(|library| InputModule {
         stem: b"library",
         extension: "bc",
         label: &library.label,
@@ -41,7 +44,7 @@ pub(super) fn request<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Res
         is_thin: library.facts.is_thin,
         has_debug_info: library.facts.has_debug_info,
     }));
-    Ok(Request {
+    Ok(LinkRequest {
         subject: inputs.subject(),
         options: options(inputs, &lld, session.options.optimisation),
         lld,
@@ -59,7 +62,7 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     // OpenMP's `declare target` variables, and the constants of clang 23, whose own link loses
     // them.
     let has_constants = inputs.parts.iter().any(|input| input.unit.registers_unmarked_constant);
-    if flavour.driver == Driver::Old && !has_constants {
+    if flavour.driver == UnitDriver::Old && !has_constants {
         flags.push("-plugin-opt=-amdgpu-internalize-symbols".to_owned());
     }
 
@@ -100,8 +103,9 @@ fn features(inputs: &Inputs<'_, '_>) -> Vec<String> {
     for (name, is_on) in inputs.device.target.features() {
         // From LLVM 24 on the modules state their modes in flags, and lld refuses them here.
         let flag = MODE_FLAGS.iter().find(|(mode, _)| mode == name).map(|&(_, flag)| flag);
-        let states_mode =
-            |module: &bitcode::Module<'_>| flag.and_then(|it| module.numeric_flag(it)).is_some();
+        let states_mode = |module: &bitcode::ModuleFacts<'_>| {
+            flag.and_then(|it| module.numeric_flag(it)).is_some()
+        };
         if !inputs.bitcode_modules().any(states_mode) {
             features.push(format!("{}{name}", if *is_on { '+' } else { '-' }));
         }

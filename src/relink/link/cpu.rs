@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::inputs::{Inputs, OUTPUT};
 use crate::Result;
-use crate::device_link::{Argument, Recipe};
+use crate::device_link::{Recipe, RecipeArgument};
 use crate::error::Within;
 use crate::rdc::openmp_symbols::is_openmp_runtime;
 use crate::rdc::unit::UnitPart;
@@ -22,18 +22,18 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
         session.llvm.find(LlvmTool::Clang, newest.llvm_version).within(|| newest.label())?;
 
     let mut recipe = inputs.empty_recipe();
-    let mut arguments: Vec<Argument> = FLAGS.map(Argument::from).into();
+    let mut arguments: Vec<RecipeArgument> = FLAGS.map(RecipeArgument::from).into();
     arguments.push(format!("--target={}", inputs.device.triple).into());
     arguments.push(format!("-O{}", session.options.optimisation).into());
-    arguments.extend(["-o".into(), Argument::file(OUTPUT)]);
+    arguments.extend(["-o".into(), RecipeArgument::file(OUTPUT)]);
     for &UnitPart { unit, part } in inputs.parts {
         let stem = unit.object.member_name;
         let extension = part.format().extension();
         let file = recipe.add_file(stem, extension, unit.label(), &*part.module.data);
-        arguments.push(Argument::file(&file));
+        arguments.push(RecipeArgument::file(&file));
     }
     for argument in &session.options.linker_arguments {
-        arguments.extend(["-Xlinker".into(), Argument::Outside(argument.clone())]);
+        arguments.extend(["-Xlinker".into(), RecipeArgument::Outside(argument.clone())]);
     }
 
     // These libraries are asked for only if needed, since not every installation has them.

@@ -34,7 +34,7 @@ impl<'f> Inputs<'_, 'f> {
         Recipe::new(format!("the device link of {}", self.subject()), OUTPUT)
     }
 
-    pub fn bitcode_modules(&self) -> impl Iterator<Item = &'f bitcode::Module<'f>> {
+    pub fn bitcode_modules(&self) -> impl Iterator<Item = &'f bitcode::ModuleFacts<'f>> {
         self.parts.iter().filter_map(|input| input.part.bitcode.as_ref())
     }
 

@@ -3,7 +3,7 @@
 
 use super::inputs::Inputs;
 use super::openmp;
-use crate::device_graph::archive_members::{self, Candidate};
+use crate::device_graph::archive_members::{self, LinkCandidate};
 use crate::error::{Within, bail};
 use crate::format::{Magic, bitcode};
 use crate::rdc::group::{Group, LibraryModule, PlannedImage};
@@ -47,7 +47,7 @@ fn taken_for<'l>(image: &PlannedImage<'_>, files: &'l [Input]) -> Result<Vec<Lib
     if files.is_empty() {
         return Ok(Vec::new());
     }
-    let own = image.parts.iter().map(|it| Candidate::new(false, it.part.symbols()));
+    let own = image.parts.iter().map(|it| LinkCandidate::new(false, it.part.symbols()));
     let mut candidates = Vec::from_iter(own);
     let mut members = Vec::new();
     for file in files {
@@ -55,16 +55,16 @@ fn taken_for<'l>(image: &PlannedImage<'_>, files: &'l [Input]) -> Result<Vec<Lib
             if Magic::of(member.data) != Magic::Bitcode {
                 bail!("{member}: it is no bitcode, which a library for an AMD GPU must be");
             }
-            let file = bitcode::File::parse(member.data).within(|| member)?;
+            let file = bitcode::BitcodeFile::parse(member.data).within(|| member)?;
             let symbols = file.linker_symbols().within(|| member)?;
-            candidates.push(Candidate::new(member.name.is_some(), symbols));
+            candidates.push(LinkCandidate::new(member.name.is_some(), symbols));
             members.push((member, file));
         }
     }
 
     let order = archive_members::taken(&candidates).order.into_iter();
     let taken = order.filter_map(|position| members.get(position.checked_sub(image.parts.len())?));
-    let module = |(member, file): &(crate::Member<'l>, bitcode::File<'l>)| {
+    let module = |(member, file): &(crate::Member<'l>, bitcode::BitcodeFile<'l>)| {
         Ok(LibraryModule {
             label: member.to_string(),
             data: member.data,

@@ -11,11 +11,11 @@ mod undefined;
 use self::inputs::Inputs;
 pub(super) use self::undefined::MOST_UNDEFINED_SHOWN;
 use super::session::Session;
-use crate::device_link::{Link, Recipe, WholeLink};
+use crate::device_link::{ImageLink, Recipe, WholeLink};
 use crate::error::bail;
 use crate::rdc::group::{Group, PlannedImage};
 use crate::rdc::openmp_symbols::is_openmp_runtime;
-use crate::rdc::unit::Driver;
+use crate::rdc::unit::UnitDriver;
 use crate::text::show;
 use crate::{Kind, Result};
 
@@ -24,20 +24,22 @@ pub(super) fn link<'f>(
     session: &Session<'_>,
     group: &Group<'f>,
     image: &'f PlannedImage<'f>,
-) -> Result<Link<'f>> {
+) -> Result<ImageLink<'f>> {
     let device = &image.device;
     let flavour = group.flavour();
     let inputs = Inputs { group, image, device, parts: &image.parts };
     match (flavour.kind, flavour.driver) {
-        (Kind::Hip, Driver::Old | Driver::New) | (Kind::OpenMp, Driver::New) if device.is_amd() => {
+        (Kind::Hip, UnitDriver::Old | UnitDriver::New) | (Kind::OpenMp, UnitDriver::New)
+            if device.is_amd() =>
+        {
             let request = amdgpu::request(session, &inputs)?;
-            Ok(Link::as_planned(whole_link(&inputs, request.whole()?), request, &image.plan))
+            Ok(ImageLink::as_planned(whole_link(&inputs, request.whole()?), request, &image.plan))
         }
-        (Kind::OpenMp | Kind::Cuda, Driver::New | Driver::Nvcc) if device.is_nvidia() => {
-            Ok(Link::in_one_go(whole_link(&inputs, nvptx::recipe(session, &inputs)?)))
+        (Kind::OpenMp | Kind::Cuda, UnitDriver::New | UnitDriver::Nvcc) if device.is_nvidia() => {
+            Ok(ImageLink::in_one_go(whole_link(&inputs, nvptx::recipe(session, &inputs)?)))
         }
-        (Kind::OpenMp, Driver::New) if device.is_cpu() => {
-            Ok(Link::in_one_go(whole_link(&inputs, cpu::recipe(session, &inputs)?)))
+        (Kind::OpenMp, UnitDriver::New) if device.is_cpu() => {
+            Ok(ImageLink::in_one_go(whole_link(&inputs, cpu::recipe(session, &inputs)?)))
         }
         (kind, _) => bail!(
             "{}: relink does not support {} code for {} from {}",

@@ -10,19 +10,19 @@ use std::path::PathBuf;
 
 use super::inputs::{Inputs, OUTPUT};
 use super::openmp;
-use crate::device_link::{Argument, Recipe};
+use crate::device_link::{Recipe, RecipeArgument};
 use crate::error::{Within, bail};
 use crate::format::bytes::{Rope, until_nul};
 use crate::format::{cubin_symbols, nv_fatbin};
 use crate::rdc::openmp_symbols::is_openmp_runtime;
-use crate::rdc::unit::{Driver, Unit, UnitModule, UnitPart};
+use crate::rdc::unit::{Unit, UnitDriver, UnitModule, UnitPart};
 use crate::relink::session::Session;
 use crate::toolchain::{CudaTool, LlvmTool};
 use crate::{Format, Result};
 
 /// The names of a recipe's files, by the tool that reads them next.
 #[derive(Default)]
-struct Files {
+struct FilesByTool {
     for_clang: Vec<String>,
     for_ptxas: Vec<String>,
     for_nvlink: Vec<String>,
@@ -47,9 +47,9 @@ pub(super) fn recipe<'f>(session: &Session<'_>, inputs: &Inputs<'_, 'f>) -> Resu
     Ok(recipe)
 }
 
-fn add_files<'f>(inputs: &Inputs<'_, 'f>, recipe: &mut Recipe<'f>) -> Result<Files> {
+fn add_files<'f>(inputs: &Inputs<'_, 'f>, recipe: &mut Recipe<'f>) -> Result<FilesByTool> {
     let kernels = kernels_in_cubins(inputs)?;
-    let mut files = Files::default();
+    let mut files = FilesByTool::default();
     for &UnitPart { unit, part } in inputs.parts {
         if !is_best_form(inputs, unit, part) {
             continue;
@@ -101,7 +101,7 @@ fn kernels_in_cubins<'f>(inputs: &Inputs<'_, 'f>) -> Result<HashSet<Cow<'f, [u8]
 /// One compilation may hold the same code in several forms, of which the link takes only one.
 fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &UnitModule<'_>) -> bool {
     for other in unit.parts_for(inputs.device) {
-        let is_same_code = unit.flavour.driver == Driver::New
+        let is_same_code = unit.flavour.driver == UnitDriver::New
             || other.module.image.fat_binary == part.module.image.fat_binary;
         if is_same_code && rank_of_form(unit, other) < rank_of_form(unit, part) {
             return false;
@@ -133,13 +133,14 @@ fn merge_bitcode(
     recipe: &mut Recipe<'_>,
     modules: &[String],
     runtime: Option<PathBuf>,
-) -> Result<Vec<Argument>> {
-    let mut sources: Vec<Argument> = modules.iter().map(|name| Argument::file(name)).collect();
+) -> Result<Vec<RecipeArgument>> {
+    let mut sources: Vec<RecipeArgument> =
+        modules.iter().map(|name| RecipeArgument::file(name)).collect();
     if runtime.is_some()
         && let Some(text) = runtime_uses_of_cubins(inputs)
     {
         let file = recipe.add_file(b"uses", "ll", "the uses of the runtime", text.into_bytes());
-        sources.push(Argument::file(&file));
+        sources.push(RecipeArgument::file(&file));
     }
     if sources.len() > 1 {
         sources = vec![add_llvm_link(session, inputs, recipe, sources, "merged.bc")?];
@@ -148,8 +149,8 @@ fn merge_bitcode(
     // The compiler takes the runtime in with the same options. Parts of it cannot be compiled
     // unless they are inlined.
     if let Some(path) = runtime {
-        sources.push(Argument::Outside(path.into()));
-        sources.extend(["--only-needed", "--internalize"].map(Argument::from));
+        sources.push(RecipeArgument::Outside(path.into()));
+        sources.extend(["--only-needed", "--internalize"].map(RecipeArgument::from));
         sources = vec![add_llvm_link(session, inputs, recipe, sources, "with-runtime.bc")?];
     }
     Ok(sources)
@@ -160,12 +161,12 @@ fn add_llvm_link(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
     recipe: &mut Recipe<'_>,
-    mut arguments: Vec<Argument>,
+    mut arguments: Vec<RecipeArgument>,
     output: &str,
-) -> Result<Argument> {
-    arguments.extend(["--suppress-warnings".into(), "-o".into(), Argument::file(output)]);
+) -> Result<RecipeArgument> {
+    arguments.extend(["--suppress-warnings".into(), "-o".into(), RecipeArgument::file(output)]);
     recipe.add_step(inputs.llvm_tool(session, LlvmTool::Link)?, arguments);
-    Ok(Argument::file(output))
+    Ok(RecipeArgument::file(output))
 }
 
 /// Returns a module that uses what the cubins need of the OpenMP runtime, so that those functions
@@ -197,22 +198,22 @@ fn compile_bitcode(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
     recipe: &mut Recipe<'_>,
-    sources: Vec<Argument>,
+    sources: Vec<RecipeArgument>,
 ) -> Result<String> {
     const PTX_FILE: &str = "merged.ptx";
     let triple = &*inputs.device.triple;
     let processor = inputs.device.target.processor();
 
     // Without `-cc1`, clang would insist on a CUDA installation that it knows.
-    let mut arguments: Vec<Argument> = ["-cc1", "-S", "-w"].map(Argument::from).into();
+    let mut arguments: Vec<RecipeArgument> = ["-cc1", "-S", "-w"].map(RecipeArgument::from).into();
     // ptxas rejects a `.file` directive that names the folder apart from the file.
     arguments.push("-fno-dwarf-directory-asm".into());
-    arguments.extend(["-triple", triple, "-target-cpu", processor].map(Argument::from));
+    arguments.extend(["-triple", triple, "-target-cpu", processor].map(RecipeArgument::from));
     if let Some(version) = inputs.bitcode_modules().filter_map(|module| module.ptx_version).max() {
         arguments.extend(["-target-feature".into(), format!("+ptx{version}").into()]);
     }
     arguments.push(format!("-O{}", session.options.optimisation).into());
-    arguments.extend(["-o".into(), Argument::file(PTX_FILE)]);
+    arguments.extend(["-o".into(), RecipeArgument::file(PTX_FILE)]);
     arguments.extend(sources);
 
     recipe.add_step(inputs.llvm_tool(session, LlvmTool::Clang)?, arguments);
@@ -233,8 +234,8 @@ fn assemble_ptx(
         format!("-O{}", session.options.optimisation).into(),
         format!("--gpu-name={}", inputs.device.target.processor()).into(),
         "-o".into(),
-        Argument::file(&cubin),
-        Argument::file(ptx),
+        RecipeArgument::file(&cubin),
+        RecipeArgument::file(ptx),
     ];
     recipe.add_step(session.cuda.find(CudaTool::Ptxas)?, arguments);
     Ok(cubin)
@@ -243,11 +244,11 @@ fn assemble_ptx(
 fn nvlink_arguments(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
-    files: &Files,
-) -> Result<Vec<Argument>> {
+    files: &FilesByTool,
+) -> Result<Vec<RecipeArgument>> {
     let architecture = format!("--arch={}", inputs.device.target.processor());
     let mut arguments =
-        vec!["-m64".into(), architecture.into(), "-o".into(), Argument::file(OUTPUT)];
+        vec!["-m64".into(), architecture.into(), "-o".into(), RecipeArgument::file(OUTPUT)];
     if files.has_lto_ir {
         let nvvm =
             OsString::from_iter(["--nvvmpath=".into(), session.cuda.nvvm()?.into_os_string()]);
@@ -255,12 +256,12 @@ fn nvlink_arguments(
         arguments.extend(["--dlto".into(), "--ignore-host-info".into(), nvvm.into()]);
     }
 
-    arguments.extend(files.for_nvlink.iter().map(|name| Argument::file(name)));
-    arguments.extend(session.options.linker_arguments.iter().cloned().map(Argument::Outside));
-    if inputs.group.flavour().driver == Driver::Nvcc
+    arguments.extend(files.for_nvlink.iter().map(|name| RecipeArgument::file(name)));
+    arguments.extend(session.options.linker_arguments.iter().cloned().map(RecipeArgument::Outside));
+    if inputs.group.flavour().driver == UnitDriver::Nvcc
         && let Some(library) = session.cuda.device_runtime()?
     {
-        arguments.push(Argument::Outside(library.into()));
+        arguments.push(RecipeArgument::Outside(library.into()));
     }
     Ok(arguments)
 }

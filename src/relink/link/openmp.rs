@@ -72,7 +72,7 @@ fn is_for_amd_gpu(archive: &Path) -> bool {
     let triple = || {
         let archive = Input::open(archive).ok()?;
         let first = *archive.members().ok()?.first()?;
-        Some(bitcode::File::parse(first.data).ok()?.outline().ok()?.triple)
+        Some(bitcode::BitcodeFile::parse(first.data).ok()?.outline().ok()?.triple)
     };
     triple().is_some_and(|triple| triple.starts_with("amdg"))
 }
@@ -93,5 +93,5 @@ fn runtime_folders(
 }
 
 fn producer_of(path: &Path) -> Option<u32> {
-    bitcode::File::parse(&FileData::of(path).ok()?).ok()?.producer_version()
+    bitcode::BitcodeFile::parse(&FileData::of(path).ok()?).ok()?.producer_version()
 }

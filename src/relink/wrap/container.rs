@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::device_link::{Argument, Placement, Recipe};
+use crate::device_link::{JobPlacement, Recipe, RecipeArgument};
 use crate::format::elf::{Section, abi};
 use crate::format::{bundle, offload_binary};
 use crate::rdc::group::Group;
-use crate::rdc::unit::Driver;
+use crate::rdc::unit::UnitDriver;
 use crate::relink::session::Session;
 use crate::toolchain::CudaTool;
 use crate::{Kind, Result, naming};
@@ -69,9 +69,9 @@ fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
         .map(|device| format!("{kind}-amdgcn-amd-amdhsa--{}", device.target))
         .collect();
 
-    let mut entries = vec![bundle::Entry { id: HOST_ID, data: &[] }];
+    let mut entries = vec![bundle::BundleEntry { id: HOST_ID, data: &[] }];
     for (id, data) in ids.iter().zip(images) {
-        entries.push(bundle::Entry { id: id.as_bytes(), data });
+        entries.push(bundle::BundleEntry { id: id.as_bytes(), data });
     }
     Container {
         data: bundle::write(&entries),
@@ -88,7 +88,7 @@ fn offload_binaries(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
     let mut registered = Vec::new();
     for (device, image) in group.devices().zip(images) {
         let target = device.target.to_string();
-        let (binary, image_at) = offload_binary::write(&offload_binary::Entry {
+        let (binary, image_at) = offload_binary::write(&offload_binary::OffloadBinaryEntry {
             image_kind: offload_binary::IMAGE_OBJECT,
             offload_kind: offload_binary::OFFLOAD_OPENMP,
             flags: 0,
@@ -107,8 +107,8 @@ fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Re
     const OUTPUT: &str = "linked.fatbin";
     let mut recipe = Recipe::new(format!("packing the images of {}", group.label()), OUTPUT);
     let mut arguments =
-        vec![Argument::File("--create=".to_owned(), OUTPUT.to_owned()), "-64".into()];
-    if group.flavour().driver == Driver::Nvcc {
+        vec![RecipeArgument::File("--create=".to_owned(), OUTPUT.to_owned()), "-64".into()];
+    if group.flavour().driver == UnitDriver::Nvcc {
         arguments.extend(["--cmdline=--compile-only  ".into(), "-link".into()]);
     }
     for (device, image) in group.devices().zip(images) {
@@ -116,12 +116,12 @@ fn nv_fatbin(session: &Session<'_>, group: &Group<'_>, images: &[Vec<u8>]) -> Re
         let label = format!("the image for {device}");
         let file = recipe.add_file(processor.as_bytes(), "cubin", &label, image);
         let option = format!("--image3=kind=elf,sm={},file=", processor.trim_start_matches("sm_"));
-        arguments.push(Argument::File(option, file));
+        arguments.push(RecipeArgument::File(option, file));
     }
     recipe.add_step(session.cuda.find(CudaTool::Fatbinary)?, arguments);
 
     Ok(Container {
-        data: session.executor.run_one(Placement::Local, recipe)?,
+        data: session.executor.run_one(JobPlacement::Local, recipe)?,
         registered: Vec::new(),
         section: naming::NV_FAT_BINARY_SECTION,
         alignment: 8,

@@ -3,32 +3,32 @@
 use std::borrow::Cow;
 
 use crate::Result;
-use crate::edit::{Plan, Step};
+use crate::edit::{EditPlan, Step};
 use crate::format::elf::{Elf, Symbol, abi};
 use crate::inventory::unlinked_sections;
 use crate::rdc::cuid::with_ids_changed;
 use crate::rdc::lto_copies;
-use crate::rdc::source::Object;
+use crate::rdc::source::RdcObject;
 use crate::rdc::unit::Unit;
 
 /// A host object, and the edits that are planned for it.
-pub(super) struct Host<'o> {
+pub(super) struct HostObject<'o> {
     pub elf: Elf<'o>,
     pub symbols: Vec<Symbol<'o>>,
-    pub plan: Plan<'o>,
+    pub plan: EditPlan<'o>,
 }
 
 /// A member of a group, with its host object.
 pub(super) struct Owner<'u, 'o> {
     pub unit: &'u Unit<'u>,
-    pub host: Host<'o>,
+    pub host: HostObject<'o>,
 }
 
-impl<'o> Host<'o> {
+impl<'o> HostObject<'o> {
     /// Starts with the edits that every relinked object needs, such as removing its device code.
-    pub fn new(object: &'o Object<'o>) -> Result<Self> {
+    pub fn new(object: &'o RdcObject<'o>) -> Result<Self> {
         let elf = Elf::parse(&object.host)?;
-        let mut plan = Plan::default();
+        let mut plan = EditPlan::default();
         plan.steps.extend(unlinked_sections(&elf).into_iter().map(Step::RemoveSection));
 
         // A link with -flto would take this copy of the host code, which has none of the edits.

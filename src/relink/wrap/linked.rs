@@ -1,11 +1,11 @@
 //! A group whose images are linked and packed, and the unique names that its wrapper gets.
 
 use super::container::Container;
-use crate::edit::{Plan, Step};
+use crate::edit::{EditPlan, Step};
 use crate::format::elf::{Section, abi};
 use crate::format::open_ends;
 use crate::rdc::group::Group;
-use crate::rdc::source::Object;
+use crate::rdc::source::RdcObject;
 use crate::relink::session::Session;
 use crate::{Result, naming, parallel};
 
@@ -17,7 +17,7 @@ const TAG_LENGTH: usize = 20;
 pub(in crate::relink) struct RunId(blake3::Hasher);
 
 impl RunId {
-    pub fn of(objects: &[Object<'_>]) -> Self {
+    pub fn of(objects: &[RdcObject<'_>]) -> Self {
         let mut hasher = blake3::Hasher::new();
         for hash in parallel::map(objects, |object| blake3::hash(&object.host)) {
             hasher.update(hash.as_bytes());
@@ -34,7 +34,7 @@ impl RunId {
 }
 
 /// A group whose images are linked.
-pub(in crate::relink) struct Linked<'g> {
+pub(in crate::relink) struct LinkedGroup<'g> {
     pub group: &'g Group<'g>,
     pub(super) images: Vec<Vec<u8>>,
     pub fat_binary: Container,
@@ -42,12 +42,12 @@ pub(in crate::relink) struct Linked<'g> {
 }
 
 /// An object that this relink adds.
-pub(in crate::relink) struct Wrapper {
+pub(in crate::relink) struct WrapperObject {
     pub name: String,
     pub data: Vec<u8>,
 }
 
-impl<'g> Linked<'g> {
+impl<'g> LinkedGroup<'g> {
     /// Packs `images`, which are in the order of the group's devices.
     pub fn new(
         session: &Session<'_>,
@@ -70,17 +70,17 @@ impl<'g> Linked<'g> {
         [self.name(naming::OWN_ANCHOR), format!("_{number}").into_bytes()].concat()
     }
 
-    pub(super) fn wrapper(&self, data: Vec<u8>) -> Wrapper {
-        Wrapper { name: format!("fatsaw-{}.o", self.tag), data }
+    pub(super) fn wrapper(&self, data: Vec<u8>) -> WrapperObject {
+        WrapperObject { name: format!("fatsaw-{}.o", self.tag), data }
     }
 
     /// Returns the plan that every wrapper starts from, which adds the fat binary.
-    pub(super) fn fat_binary_plan(&self) -> Plan<'_> {
+    pub(super) fn fat_binary_plan(&self) -> EditPlan<'_> {
         let section = self.fat_binary.section();
         let name = self.name(naming::OWN_FAT_BINARY);
         let size = section.data.len() as u64;
         let symbol = Step::DefineSymbol { name, section: section.name.to_vec(), offset: 0, size };
-        let mut plan = Plan { steps: vec![Step::AddSection(section), symbol] };
+        let mut plan = EditPlan { steps: vec![Step::AddSection(section), symbol] };
 
         // `explain` compares these with the device code of the application.
         let ends = open_ends::write(self.group.open_ends());

@@ -12,15 +12,15 @@ mod nvcc;
 mod old_driver;
 mod registration;
 
-use self::host::{Host, Owner};
-pub(super) use self::linked::{Linked, RunId, Wrapper};
+use self::host::{HostObject, Owner};
+pub(super) use self::linked::{LinkedGroup, RunId, WrapperObject};
 use self::registration::Compiler;
 use super::session::Session;
-use crate::edit::{Edited, Plan, Step};
+use crate::edit::{EditPlan, Edited, Step};
 use crate::error::Within;
 use crate::naming::{self, Role};
-use crate::rdc::source::Object;
-use crate::rdc::unit::Driver;
+use crate::rdc::source::RdcObject;
+use crate::rdc::unit::UnitDriver;
 use crate::{Kind, Result, parallel};
 
 /// How the names of the OpenMP entries end that set up device state. Up to LLVM 17, the runtime
@@ -31,13 +31,13 @@ const OPENMP_STATE_ENDINGS: [&[u8]; 3] = [b"_ctor", b"_dtor", b"_decl_tgt_ref_pt
 /// The edits to all objects, and the wrappers. Nothing has been written yet.
 pub(super) struct Wrapped<'o> {
     /// One for each object. It is `None` for an object that passes through.
-    hosts: Vec<Option<Host<'o>>>,
-    pub wrappers: Vec<Wrapper>,
+    hosts: Vec<Option<HostObject<'o>>>,
+    pub wrappers: Vec<WrapperObject>,
 }
 
 impl<'o> Wrapped<'o> {
     /// Returns all objects as they will be written.
-    pub fn edited(&self, objects: &'o [Object<'o>]) -> Result<Vec<Edited<'o>>> {
+    pub fn edited(&self, objects: &'o [RdcObject<'o>]) -> Result<Vec<Edited<'o>>> {
         let pairs = Vec::from_iter(objects.iter().zip(&self.hosts));
         parallel::try_map(&pairs, |&(object, host)| {
             let edited = match host {
@@ -52,17 +52,17 @@ impl<'o> Wrapped<'o> {
 pub(super) fn wrap<'o>(
     session: &Session<'_>,
     run: &RunId,
-    objects: &'o [Object<'o>],
-    groups: &[Linked<'_>],
+    objects: &'o [RdcObject<'o>],
+    groups: &[LinkedGroup<'_>],
 ) -> Result<Wrapped<'o>> {
     let mut hosts = parallel::try_map(objects, |object| {
         if object.modules.is_empty() {
             return Ok(None);
         }
-        Host::new(object).map(Some).within(|| &object.label)
+        HostObject::new(object).map(Some).within(|| &object.label)
     })?;
 
-    let mut new_driver = new_driver::Binder::new(groups)?;
+    let mut new_driver = new_driver::EntryBinder::new(groups)?;
     let mut compiler = Compiler::new(session);
     let mut wrappers = Vec::new();
     for linked in groups {
@@ -90,23 +90,23 @@ pub(super) fn wrap<'o>(
 fn bind(
     session: &Session<'_>,
     compiler: &mut Compiler<'_>,
-    new_driver: &mut new_driver::Binder,
-    linked: &Linked<'_>,
+    new_driver: &mut new_driver::EntryBinder,
+    linked: &LinkedGroup<'_>,
     owners: &mut [Owner<'_, '_>],
-) -> Result<Vec<Wrapper>> {
+) -> Result<Vec<WrapperObject>> {
     let mut plan = linked.fat_binary_plan();
     pull_in_with_wrapper(linked, owners, &mut plan);
 
     let data = match linked.group.flavour().driver {
-        Driver::Old => old_driver::bind(linked, owners, plan)?,
-        Driver::New => new_driver.bind(compiler, linked, owners, plan)?,
-        Driver::Nvcc => return nvcc::bind(session, compiler, linked, owners, plan),
+        UnitDriver::Old => old_driver::bind(linked, owners, plan)?,
+        UnitDriver::New => new_driver.bind(compiler, linked, owners, plan)?,
+        UnitDriver::Nvcc => return nvcc::bind(session, compiler, linked, owners, plan),
     };
     Ok(vec![linked.wrapper(data)])
 }
 
 /// Nothing refers to a cuid symbol, but two of one name stop a link.
-fn rename_cuid_symbols(run: &RunId, hosts: &mut [Option<Host<'_>>]) {
+fn rename_cuid_symbols(run: &RunId, hosts: &mut [Option<HostObject<'_>>]) {
     for (position, host) in hosts.iter_mut().enumerate() {
         let Some(host) = host else { continue };
         host.rename(
@@ -120,7 +120,11 @@ fn rename_cuid_symbols(run: &RunId, hosts: &mut [Option<Host<'_>>]) {
 
 /// Kernels of any member may use what an object's registration sets up, though no host code uses
 /// that object. It must then be linked whenever the image is.
-fn pull_in_with_wrapper(linked: &Linked<'_>, owners: &mut [Owner<'_, '_>], wrapper: &mut Plan<'_>) {
+fn pull_in_with_wrapper(
+    linked: &LinkedGroup<'_>,
+    owners: &mut [Owner<'_, '_>],
+    wrapper: &mut EditPlan<'_>,
+) {
     const SECTION: &[u8] = b".text";
     for (position, owner) in owners.iter_mut().enumerate() {
         let has_section = owner.host.elf.sections.iter().any(|section| *section.name == *SECTION);

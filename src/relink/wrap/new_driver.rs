@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::host::{Host, Owner};
-use super::linked::Linked;
-use super::registration::{Compiler, Registration, Rename};
-use crate::edit::{Plan, Step};
+use super::host::{HostObject, Owner};
+use super::linked::LinkedGroup;
+use super::registration::{Compiler, Registration, WrapperRename};
+use crate::edit::{EditPlan, Step};
 use crate::error::bail;
 use crate::naming::{self, BOUNDS, EntryLayout, EntrySection, SHARED_ENTRY_SECTION};
 use crate::{Kind, Result};
@@ -19,7 +19,7 @@ const ENTRIES_PLACEHOLDER: &[u8] = b"fatsaw_entries";
 const LIBOMP_IS_A_DEPENDENCY_SINCE: u32 = 19;
 
 /// Binds the groups of one run, which may have entry sections in common.
-pub(super) struct Binder {
+pub(super) struct EntryBinder {
     /// The suffix for groups of different languages that have an object, and so a section, in
     /// common.
     shared_suffix: String,
@@ -32,8 +32,8 @@ struct ObjectSection {
     section: usize,
 }
 
-impl Binder {
-    pub fn new(groups: &[Linked<'_>]) -> Result<Self> {
+impl EntryBinder {
+    pub fn new(groups: &[LinkedGroup<'_>]) -> Result<Self> {
         let sharing = Vec::from_iter(groups.iter().filter(|linked| shares_entries(linked)));
         for pair in sharing.windows(2) {
             let first = pair[0].group;
@@ -56,9 +56,9 @@ impl Binder {
     pub fn bind(
         &mut self,
         compiler: &mut Compiler<'_>,
-        linked: &Linked<'_>,
+        linked: &LinkedGroup<'_>,
         owners: &mut [Owner<'_, '_>],
-        mut wrapper: Plan<'_>,
+        mut wrapper: EditPlan<'_>,
     ) -> Result<Vec<u8>> {
         let kind = linked.group.flavour().kind;
         let entries = self.entry_section_name(linked, owners).into_bytes();
@@ -76,7 +76,7 @@ impl Binder {
         compiler.wrapper(linked, &owners[0].host.elf, registration(linked, &entries), wrapper)
     }
 
-    fn entry_section_name(&self, linked: &Linked<'_>, owners: &[Owner<'_, '_>]) -> String {
+    fn entry_section_name(&self, linked: &LinkedGroup<'_>, owners: &[Owner<'_, '_>]) -> String {
         if shares_entries(linked) {
             return format!("{SHARED_ENTRY_SECTION}_{}", self.shared_suffix);
         }
@@ -98,17 +98,17 @@ impl Binder {
     }
 }
 
-fn shares_entries(linked: &Linked<'_>) -> bool {
+fn shares_entries(linked: &LinkedGroup<'_>) -> bool {
     linked.group.owners().any(|unit| unit.shared_entry_section().is_some())
 }
 
 /// Returns the first section of `host` whose entries of `kind` wait for a wrapper.
-fn pending_entries(host: &Host<'_>, kind: Kind) -> Option<&'static EntrySection> {
+fn pending_entries(host: &HostObject<'_>, kind: Kind) -> Option<&'static EntrySection> {
     host.elf.sections.iter().find_map(|section| EntrySection::pending(&section.name, kind))
 }
 
-fn registration(linked: &Linked<'_>, entries: &[u8]) -> Registration {
-    let names = Vec::from(BOUNDS.map(|bound| Rename {
+fn registration(linked: &LinkedGroup<'_>, entries: &[u8]) -> Registration {
+    let names = Vec::from(BOUNDS.map(|bound| WrapperRename {
         placeholder: [bound, ENTRIES_PLACEHOLDER].concat(),
         name: [bound, entries].concat(),
     }));
@@ -124,7 +124,7 @@ fn registration(linked: &Linked<'_>, entries: &[u8]) -> Registration {
     Registration { source: HIP_AND_CUDA_SOURCE, macros, names }
 }
 
-fn openmp_macros(linked: &Linked<'_>) -> Vec<String> {
+fn openmp_macros(linked: &LinkedGroup<'_>) -> Vec<String> {
     let ranges = linked.fat_binary.registered.iter();
     let images: String = ranges.map(|at| format!("IMAGE({},{})", at.start, at.end)).collect();
 

@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::host::{Host, Owner};
-use super::linked::{Linked, Wrapper};
-use super::registration::{Compiler, Registration, Rename};
-use crate::edit::{Plan, Step};
+use super::host::{HostObject, Owner};
+use super::linked::{LinkedGroup, WrapperObject};
+use super::registration::{Compiler, Registration, WrapperRename};
+use crate::edit::{EditPlan, Step};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, Symbol, abi};
 use crate::naming::{self, Role};
@@ -22,10 +22,10 @@ const FUNCTION_PLACEHOLDER: &[u8] = b"fatsaw_register";
 pub(super) fn bind(
     session: &Session<'_>,
     compiler: &mut Compiler<'_>,
-    linked: &Linked<'_>,
+    linked: &LinkedGroup<'_>,
     owners: &mut [Owner<'_, '_>],
-    mut wrapper: Plan<'_>,
-) -> Result<Vec<Wrapper>> {
+    mut wrapper: EditPlan<'_>,
+) -> Result<Vec<WrapperObject>> {
     let mut module_count = 0;
     for owner in owners.iter_mut() {
         redirect(linked, &mut owner.host, &mut module_count, &mut wrapper);
@@ -35,7 +35,7 @@ pub(super) fn bind(
     let registration = Registration {
         source: SOURCE,
         macros: vec![format!("FATSAW_MODULES={module_count}")],
-        names: vec![Rename {
+        names: vec![WrapperRename {
             placeholder: FUNCTION_PLACEHOLDER.into(),
             name: linked.name(naming::OWN_REGISTRATION),
         }],
@@ -46,10 +46,10 @@ pub(super) fn bind(
 
 /// Makes `host` register with this group alone, and adds its compilations to `module_count`.
 fn redirect(
-    linked: &Linked<'_>,
-    host: &mut Host<'_>,
+    linked: &LinkedGroup<'_>,
+    host: &mut HostObject<'_>,
     module_count: &mut usize,
-    wrapper: &mut Plan<'_>,
+    wrapper: &mut EditPlan<'_>,
 ) {
     let pending = pending_module_ids(host);
     host.rename(
@@ -74,7 +74,7 @@ fn redirect(
 
 /// Returns the ids of the compilations in `host` that wait for a device link. An object that
 /// `ld -r` has merged may also hold others, which are linked already.
-fn pending_module_ids(host: &Host<'_>) -> HashSet<Vec<u8>> {
+fn pending_module_ids(host: &HostObject<'_>) -> HashSet<Vec<u8>> {
     let undefined = host.symbols.iter().filter(|symbol| !symbol.is_defined());
     undefined
         .filter_map(|symbol| symbol.name.strip_prefix(naming::NV_REGISTRATION.as_bytes()))
@@ -87,7 +87,7 @@ fn has_id_among(symbol: &Symbol<'_>, prefix: &str, ids: &HashSet<Vec<u8>>) -> bo
 }
 
 /// Renames the sections in which a later nvlink would find the code again.
-fn hide_from_nvlink(host: &mut Host<'_>) {
+fn hide_from_nvlink(host: &mut HostObject<'_>) {
     let mut renames = naming::NV_LINK_SECTIONS.to_vec();
     // cuobjdump crashes on an object that has this section and no fatbin that it knows.
     if host.elf.section_named(naming::NV_FAT_BINARY_SECTION.as_bytes()).is_none() {
@@ -105,11 +105,11 @@ fn hide_from_nvlink(host: &mut Host<'_>) {
 /// its kernels and variables.
 fn copy_device_runtime(
     session: &Session<'_>,
-    linked: &Linked<'_>,
+    linked: &LinkedGroup<'_>,
     owners: &[Owner<'_, '_>],
     module_count: &mut usize,
-    wrapper: &mut Plan<'_>,
-) -> Result<Vec<Wrapper>> {
+    wrapper: &mut EditPlan<'_>,
+) -> Result<Vec<WrapperObject>> {
     let Some(path) = session.cuda.device_runtime()? else { return Ok(Vec::new()) };
     let unregistered = unregistered_definitions(linked, owners)?;
 
@@ -131,10 +131,10 @@ fn copy_device_runtime(
             );
         }
 
-        let mut host = Host { elf, symbols, plan: Plan::default() };
+        let mut host = HostObject { elf, symbols, plan: EditPlan::default() };
         redirect(linked, &mut host, module_count, wrapper);
         host.rename(is_ordinary_definition, |symbol| [&symbol.name[..], &linked.name("")].concat());
-        copies.push(Wrapper {
+        copies.push(WrapperObject {
             name: format!("fatsaw-{}-cudadevrt-{}.o", linked.tag, copies.len()),
             data: host.plan.apply(&host.elf).within(|| member)?.data.to_vec(),
         });
@@ -144,7 +144,7 @@ fn copy_device_runtime(
 
 /// Returns the names that the images define and no host object of the group does.
 fn unregistered_definitions<'l>(
-    linked: &'l Linked<'_>,
+    linked: &'l LinkedGroup<'_>,
     owners: &[Owner<'_, '_>],
 ) -> Result<HashSet<Cow<'l, [u8]>>> {
     let mut names = HashSet::new();

@@ -1,10 +1,10 @@
 //! The old driver: each object registers itself with a fat binary and keeps the runtime's handle
 //! in a variable. The wrapper only has to define those two, so it holds no code.
 
-use super::host::{Host, Owner};
-use super::linked::Linked;
+use super::host::{HostObject, Owner};
+use super::linked::LinkedGroup;
 use crate::Result;
-use crate::edit::{Plan, Step};
+use crate::edit::{EditPlan, Step};
 use crate::format::elf::{Elf, Section, Symbol, abi};
 use crate::naming::{self, Role};
 
@@ -16,9 +16,9 @@ const PROPERTY_SECTION: &[u8] = b".note.gnu.property";
 
 /// Edits `owners`, and returns the wrapper. `wrapper` already adds the fat binary.
 pub(super) fn bind(
-    linked: &Linked<'_>,
+    linked: &LinkedGroup<'_>,
     owners: &mut [Owner<'_, '_>],
-    mut wrapper: Plan<'_>,
+    mut wrapper: EditPlan<'_>,
 ) -> Result<Vec<u8>> {
     let fat_binary = linked.name(naming::OWN_FAT_BINARY);
     let handle = linked.name(naming::OWN_HANDLE);
@@ -34,7 +34,7 @@ pub(super) fn bind(
 
 /// Points `host` at its group's fat binary and handle. Both must change: with a shared handle, the
 /// first group's image is taken for everyone's.
-fn redirect(host: &mut Host<'_>, fat_binary: &[u8], handle: &[u8]) {
+fn redirect(host: &mut HostObject<'_>, fat_binary: &[u8], handle: &[u8]) {
     // An object that `ld -r` has merged may also hold finished registrations, whose symbols are
     // defined. Clang 15 and 16 define their one handle in every object, though.
     host.rename(
@@ -55,7 +55,7 @@ fn is_from_clang(symbol: &Symbol<'_>, role: Role) -> bool {
     Role::of(&symbol.name) == Some(role) && !symbol.name.starts_with(b"__fatsaw")
 }
 
-fn define_handle(wrapper: &mut Plan<'_>, name: Vec<u8>) {
+fn define_handle(wrapper: &mut EditPlan<'_>, name: Vec<u8>) {
     let writable = abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0);
     let section = Section::new(HANDLE_SECTION, abi::SHT_PROGBITS, writable, HANDLE_SIZE);
     wrapper.push(Step::AddSection(section.with_data(&[0; HANDLE_SIZE as usize])));
@@ -68,7 +68,7 @@ fn define_handle(wrapper: &mut Plan<'_>, name: Vec<u8>) {
 }
 
 /// Adds the notes that keep the stack from being executable, and the protections of `model` on.
-fn add_notes(wrapper: &mut Plan<'_>, model: &Elf<'_>) {
+fn add_notes(wrapper: &mut EditPlan<'_>, model: &Elf<'_>) {
     let no_flags = abi::SectionFlags(0);
     let stack_note = Section::new(naming::STACK_NOTE_SECTION, abi::SHT_PROGBITS, no_flags, 1);
     wrapper.push(Step::AddSection(stack_note));

@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::linked::Linked;
+use super::linked::LinkedGroup;
 use crate::Result;
-use crate::device_link::{Argument, Placement, Recipe};
-use crate::edit::{Plan, Step};
+use crate::device_link::{JobPlacement, Recipe, RecipeArgument};
+use crate::edit::{EditPlan, Step};
 use crate::error::{Within, bail};
 use crate::format::elf::{Elf, abi};
 use crate::naming;
@@ -21,11 +21,11 @@ const FAT_BINARY_PLACEHOLDER: &[u8] = b"fatsaw_fat_binary";
 pub(super) struct Registration {
     pub source: &'static str,
     pub macros: Vec<String>,
-    pub names: Vec<Rename>,
+    pub names: Vec<WrapperRename>,
 }
 
 /// A symbol of the source, and the name that it gets in one wrapper.
-pub(super) struct Rename {
+pub(super) struct WrapperRename {
     pub placeholder: Vec<u8>,
     pub name: Vec<u8>,
 }
@@ -50,19 +50,19 @@ impl<'r> Compiler<'r> {
     /// Returns the wrapper of `linked`, for the machine of `host`, with `additions` made to it.
     pub fn wrapper(
         &mut self,
-        linked: &Linked<'_>,
+        linked: &LinkedGroup<'_>,
         host: &Elf<'_>,
         mut registration: Registration,
-        additions: Plan<'_>,
+        additions: EditPlan<'_>,
     ) -> Result<Vec<u8>> {
-        registration.names.push(Rename {
+        registration.names.push(WrapperRename {
             placeholder: FAT_BINARY_PLACEHOLDER.into(),
             name: linked.name(naming::OWN_FAT_BINARY),
         });
         let llvm_version = linked.group.owners().map(|unit| unit.llvm_version).max().unwrap_or(0);
         let elf = Elf::parse(self.compile_once(&registration, host, llvm_version)?)?;
 
-        let mut plan = Plan::default();
+        let mut plan = EditPlan::default();
         for (index, symbol) in elf.symbols()?.iter().enumerate() {
             let mut renames = registration.names.iter();
             if let Some(rename) = renames.find(|rename| *symbol.name == *rename.placeholder) {
@@ -112,13 +112,17 @@ impl<'r> Compiler<'r> {
         let text = compilation.source.as_bytes();
         let source = recipe.add_file(b"registration", "c", "registration.c", text);
 
-        let mut arguments: Vec<Argument> =
-            ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(Argument::from).into();
+        let mut arguments: Vec<RecipeArgument> =
+            ["-c", "-O2", "-fPIC", "-fno-ident", "-w"].map(RecipeArgument::from).into();
         arguments.extend(target_flag);
-        arguments.extend(compilation.flags.iter().map(Argument::from));
-        arguments.extend([Argument::file(&source), "-o".into(), Argument::file(OUTPUT)]);
+        arguments.extend(compilation.flags.iter().map(RecipeArgument::from));
+        arguments.extend([
+            RecipeArgument::file(&source),
+            "-o".into(),
+            RecipeArgument::file(OUTPUT),
+        ]);
         recipe.add_step(compiler, arguments);
-        self.session.executor.run_one(Placement::Local, recipe)
+        self.session.executor.run_one(JobPlacement::Local, recipe)
     }
 
     /// Returns a C compiler, and the flag that it needs to compile for `triple`. Any compiler will
@@ -127,7 +131,7 @@ impl<'r> Compiler<'r> {
         &self,
         triple: &str,
         llvm_version: u32,
-    ) -> Result<(Arc<Tool>, Option<Argument>)> {
+    ) -> Result<(Arc<Tool>, Option<RecipeArgument>)> {
         let target_flag = Some(format!("--target={triple}").into());
         let error = match self.session.llvm.find(LlvmTool::Clang, llvm_version) {
             Ok(clang) => return Ok((clang, target_flag)),

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::Bundled;
-use super::object::{Bundle, BundledObject};
-use crate::format::archive::{self, Dialect, NewMember, Stamp};
+use super::BundlerInput;
+use super::object::{BundledObject, UnbundledEntry};
+use crate::format::archive::{self, ArchiveDialect, NewMember, Stamp};
 use crate::format::bitcode;
 use crate::format::bytes::Rope;
 use crate::input::FileData;
 
 pub(super) struct BundledArchive<'a> {
     /// The device bundles of all members, each with the name that it gets in an output.
-    modules: Vec<(Vec<u8>, Bundle<'a>)>,
+    modules: Vec<(Vec<u8>, UnbundledEntry<'a>)>,
 }
 
 impl<'a> BundledArchive<'a> {
     pub fn read(data: &'a [u8]) -> Option<Self> {
-        let archive = archive::parse(data).ok().filter(|it| it.dialect == Dialect::Gnu)?;
+        let archive = archive::parse(data).ok().filter(|it| it.dialect == ArchiveDialect::Gnu)?;
         let mut modules = Vec::new();
         for member in archive.members {
             let stem = match member.name.iter().rposition(|&byte| byte == b'.') {
@@ -39,7 +39,7 @@ impl<'a> BundledArchive<'a> {
         let mut members = Vec::new();
         for (name, bundle) in self.modules.iter().filter(|(_, bundle)| ids.contains(&bundle.id)) {
             let symbols =
-                bitcode::File::parse(bundle.data).and_then(|it| it.linker_symbols()).ok()?;
+                bitcode::BitcodeFile::parse(bundle.data).and_then(|it| it.linker_symbols()).ok()?;
             let defined = symbols.into_iter().filter(|symbol| symbol.defined);
             members.push(NewMember {
                 name: name.into(),
@@ -52,11 +52,11 @@ impl<'a> BundledArchive<'a> {
         if !members.is_empty() && members.iter().all(|member| member.symbols.is_empty()) {
             return None;
         }
-        archive::write(Dialect::Gnu, members).ok()
+        archive::write(ArchiveDialect::Gnu, members).ok()
     }
 }
 
-impl Bundled for BundledArchive<'_> {
+impl BundlerInput for BundledArchive<'_> {
     /// The ids of the modules in each output.
     type Lesson = Vec<BTreeSet<Vec<u8>>>;
 

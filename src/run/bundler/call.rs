@@ -14,7 +14,7 @@ pub(super) enum FileType {
 }
 
 #[derive(Debug)]
-pub(in crate::run) struct Call {
+pub(in crate::run) struct BundlerCall {
     pub(super) file_type: FileType,
     pub input: PathBuf,
     /// One for each target.
@@ -23,7 +23,7 @@ pub(in crate::run) struct Call {
     pub options: Vec<OsString>,
 }
 
-impl Call {
+impl BundlerCall {
     /// Returns `None` for any other call.
     pub fn parse(words: &[OsString]) -> Option<Self> {
         let mut inputs = Vec::new();
@@ -69,7 +69,8 @@ mod tests {
         let known = ["-type=o", "-unbundle", "-targets=a,b", "-input=x", "-output=y", "-output=z"];
         let unknown =
             ["-list", "-type=bc", "-input=w", "-output=-", "-outputs=y,z", "@file", "-verbose"];
-        let parse = |words: &[&str]| Call::parse(&Vec::from_iter(words.iter().map(OsString::from)));
+        let parse =
+            |words: &[&str]| BundlerCall::parse(&Vec::from_iter(words.iter().map(OsString::from)));
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let mut words = known.to_vec();

@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::archive::BundledArchive;
-pub(super) use self::call::Call;
+pub(super) use self::call::BundlerCall;
 use self::call::FileType;
 use self::object::BundledObject;
 use super::real_tool;
@@ -43,7 +43,7 @@ pub enum BundlerOutcome {
 }
 
 /// An input of the bundler that fatsaw has taken apart.
-trait Bundled {
+trait BundlerInput {
     type Lesson: Serialize + DeserializeOwned;
 
     /// The bundle ids, which with the targets decide what the real bundler does.
@@ -57,7 +57,7 @@ impl Invocation {
     /// `settings` is called only for a call that fatsaw understands.
     pub fn unbundle(&self, settings: impl FnOnce() -> Result<RunSettings>) -> BundlerOutcome {
         let attempt = std::panic::AssertUnwindSafe(|| {
-            let call = Call::parse(&self.arguments)?;
+            let call = BundlerCall::parse(&self.arguments)?;
             let settings = settings().ok()?;
             let cache = Cache::new(settings.cache_dir.as_ref()?, settings.cache_size);
             let input = FileData::of(&call.input).ok()?;
@@ -75,8 +75,8 @@ impl Invocation {
 
     fn serve_or_learn(
         &self,
-        call: &Call,
-        input: &impl Bundled,
+        call: &BundlerCall,
+        input: &impl BundlerInput,
         cache: &Cache,
     ) -> Option<BundlerOutcome> {
         let key = lesson_key(&self.tool, &call.options, &input.ids())?;
@@ -95,7 +95,7 @@ impl Invocation {
     }
 }
 
-fn lesson_from<B: Bundled>(input: &B, paths: &[PathBuf]) -> Option<B::Lesson> {
+fn lesson_from<B: BundlerInput>(input: &B, paths: &[PathBuf]) -> Option<B::Lesson> {
     let outputs: Vec<FileData> =
         paths.iter().map(|path| FileData::of(path).ok()).collect::<Option<_>>()?;
     let lesson = input.guess_lesson(&outputs)?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Bundled;
+use super::BundlerInput;
 use crate::format::bytes::Rope;
 use crate::format::elf::Elf;
 use crate::format::{Magic, bundle};
@@ -13,10 +13,10 @@ const HOST_PLACEHOLDER: &[u8] = b"\0";
 
 pub(super) struct BundledObject<'a> {
     elf: Elf<'a>,
-    pub bundles: Vec<Bundle<'a>>,
+    pub bundles: Vec<UnbundledEntry<'a>>,
 }
 
-pub(super) struct Bundle<'a> {
+pub(super) struct UnbundledEntry<'a> {
     pub id: Vec<u8>,
     pub data: &'a [u8],
 }
@@ -38,14 +38,13 @@ impl<'a> BundledObject<'a> {
         let mut bundles = Vec::new();
         for (index, section) in elf.sections.iter().enumerate() {
             match section.name.strip_prefix(bundle::MAGIC) {
-                Some(id) => {
-                    bundles.push(Bundle { id: id.to_vec(), data: elf.contents(index).ok()? })
-                }
+                Some(id) => bundles
+                    .push(UnbundledEntry { id: id.to_vec(), data: elf.contents(index).ok()? }),
                 None if bundles.is_empty() => {}
                 None => return None,
             }
         }
-        let is_usual = |bundle: &Bundle<'_>| {
+        let is_usual = |bundle: &UnbundledEntry<'_>| {
             if bundle.is_host() {
                 bundle.data == HOST_PLACEHOLDER
             } else {
@@ -56,13 +55,13 @@ impl<'a> BundledObject<'a> {
     }
 }
 
-impl Bundle<'_> {
+impl UnbundledEntry<'_> {
     pub fn is_host(&self) -> bool {
         self.id.starts_with(b"host-")
     }
 }
 
-impl Bundled for BundledObject<'_> {
+impl BundlerInput for BundledObject<'_> {
     type Lesson = Vec<OutputSource>;
 
     fn ids(&self) -> Vec<&[u8]> {

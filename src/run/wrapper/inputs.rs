@@ -12,13 +12,13 @@ const RUNTIME_ARCHIVE: &str = "libomptarget.devicertl.a";
 
 /// The one device link of a wrapper.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct DeviceCode {
+pub(super) struct WrapperDeviceLink {
     kind: Kind,
     triple: String,
     target: Target,
 }
 
-impl DeviceCode {
+impl WrapperDeviceLink {
     /// Returns `None` if `files` have no bitcode for an AMD GPU.
     pub fn in_files(files: &[PathBuf]) -> Result<Option<Self>, Decline> {
         let files = Vec::from_iter(files.iter().filter(|path| !path.ends_with(RUNTIME_ARCHIVE)));

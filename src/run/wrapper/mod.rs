@@ -12,11 +12,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use self::inputs::DeviceCode;
+use self::inputs::WrapperDeviceLink;
 pub(super) use self::line::WrapperLine;
 use super::in_pieces::{Notify, PieceLinker};
-use super::link_line::{InputFile, LinkLine};
-use super::outcome::{Decline, LinkOutcome, Linked};
+use super::link_line::{LinkLine, LinkLineFile};
+use super::outcome::{Decline, FinishedLink, LinkOutcome};
 use super::real_tool;
 use super::settings::RunSettings;
 use super::stand_in::{Invocation, probe_lld};
@@ -43,14 +43,14 @@ impl Invocation {
         words: &[OsString],
         settings: &RunSettings,
         notify: Notify<'_>,
-    ) -> std::result::Result<Option<Linked>, LinkOutcome> {
+    ) -> std::result::Result<Option<FinishedLink>, LinkOutcome> {
         let start = Instant::now();
         let Some(abilities) = self.abilities(settings).filter(|it| !it.calls_device_compiler)
         else {
             return Ok(None);
         };
         let line = WrapperLine::parse(words);
-        let Some(code) = DeviceCode::in_files(&line.input_files())? else { return Ok(None) };
+        let Some(code) = WrapperDeviceLink::in_files(&line.input_files())? else { return Ok(None) };
         if !abilities.takes_finished_image {
             return Err(Decline::OldWrapper.into());
         }
@@ -61,7 +61,7 @@ impl Invocation {
         let merged = timed(notify, "merge in the wrapper", || self.merge(&line, folder.path()))?;
         let Some(merged) = merged else { return Ok(None) };
 
-        let inputs = vec![InputFile { path: merged, is_whole: true }];
+        let inputs = vec![LinkLineFile { path: merged, is_whole: true }];
         let lld = probe_lld(&real_tool::find(OsStr::new("ld.lld"))?)?;
         let linker = PieceLinker { lld, settings, notify, start, can_link_whole: false };
         let mut linked = linker.link(&LinkLine { output: line.output.clone(), inputs, options })?;

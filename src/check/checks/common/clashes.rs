@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::check::finding::Cause;
-use crate::check::model::scope::Driver;
-use crate::check::model::{Link, Part};
+use crate::check::finding::FindingCause;
+use crate::check::model::scope::ObjectDriver;
+use crate::check::model::{Link, LinkInput};
 use crate::check::wording::{NEEDS, listed, subject};
 use crate::check::{Code, Finding, fix};
 use crate::naming::{self, Role};
@@ -16,7 +16,7 @@ pub const DEDUPE_AND_LINK: &str = "Run `fatsaw dedupe` on the early-linked input
 pub fn with_dedupe<'p>(
     finding: Finding,
     link: &Link<'_>,
-    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
 ) -> Finding {
     let parts = Vec::from_iter(parts);
     // The objects that need the names of such a wrapper are other files, which may be unseen.
@@ -35,7 +35,7 @@ pub fn duplicate_name<'p>(
     code: Code,
     link: &Link<'_>,
     name: &[u8],
-    definers: &[&'p Part<'p>],
+    definers: &[&'p LinkInput<'p>],
     cause: &str,
 ) -> Finding {
     let message = format!("{} is defined by {}. {cause}", show(name), listed(definers));
@@ -63,7 +63,8 @@ pub fn common_names(code: Code, link: &Link<'_>, role: Role, cause: &str) -> Vec
         let mut finding = duplicate_name(code, link, name, &definers, cause);
         // If the linker silently takes one, the shared handle says better what goes wrong.
         if scope.strong_definers(name).count() < 2 {
-            finding = finding.effect_of(Cause::Code(Code::SharedHandle)).explaining_nothing();
+            finding =
+                finding.effect_of(FindingCause::Code(Code::SharedHandle)).explaining_nothing();
         }
         findings.push(finding);
     }
@@ -76,9 +77,9 @@ pub fn captures(
     code: Code,
     link: &Link<'_>,
     verb: &'static str,
-    is_of_driver: fn(Driver) -> bool,
+    is_of_driver: fn(ObjectDriver) -> bool,
 ) -> Vec<Finding> {
-    let mut victims: BTreeMap<_, Vec<&Part<'_>>> = BTreeMap::new();
+    let mut victims: BTreeMap<_, Vec<&LinkInput<'_>>> = BTreeMap::new();
     for waiting in link.scope.waiting.iter().filter(|waiting| is_of_driver(waiting.driver)) {
         if let Some(set) = waiting.captured_by {
             victims.entry((link.scope[set].part, waiting.wants)).or_default().push(waiting.part);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::check::model::{Link, Part};
+use crate::check::model::{Link, LinkInput};
 use crate::check::wording::listed;
 use crate::check::{Code, Finding};
 use crate::naming::{self, Role};
@@ -12,12 +12,12 @@ pub const ONE_DEFINITION: &str = "Remove all definitions but one, or make them i
 
 pub struct Duplicate<'p> {
     pub name: &'p [u8],
-    pub definers: Vec<&'p Part<'p>>,
+    pub definers: Vec<&'p LinkInput<'p>>,
 }
 
 /// Who has named a symbol, which decides the check that reports it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum SymbolOrigin {
     NvccModuleId,
     CompilationId,
     FatBinary,
@@ -25,23 +25,23 @@ pub enum Origin {
     Programmer,
 }
 
-fn origin_of(name: &[u8]) -> Origin {
+fn origin_of(name: &[u8]) -> SymbolOrigin {
     let prefixes_of_nvcc = [naming::NV_WRAPPER, naming::NV_REGISTRATION];
     if prefixes_of_nvcc.iter().any(|prefix| name.starts_with(prefix.as_bytes())) {
-        return Origin::NvccModuleId;
+        return SymbolOrigin::NvccModuleId;
     }
     match Role::of(name) {
-        Some(Role::Cuid) => Origin::CompilationId,
-        Some(Role::FatBinary | Role::Handle | Role::Anchor) => Origin::FatBinary,
-        Some(Role::Dummy) => Origin::DummyEntry,
-        _ => Origin::Programmer,
+        Some(Role::Cuid) => SymbolOrigin::CompilationId,
+        Some(Role::FatBinary | Role::Handle | Role::Anchor) => SymbolOrigin::FatBinary,
+        Some(Role::Dummy) => SymbolOrigin::DummyEntry,
+        _ => SymbolOrigin::Programmer,
     }
 }
 
 /// Returns the symbols of `origin` that stop the link, in the order of their first definitions.
 /// Only a command tells which objects are linked together, so `verify` finds none. The names that
 /// all device links have in common are a matter of their own.
-pub fn duplicates<'p>(link: &Link<'p>, origin: Origin) -> Vec<Duplicate<'p>> {
+pub fn duplicates<'p>(link: &Link<'p>, origin: SymbolOrigin) -> Vec<Duplicate<'p>> {
     let mut duplicates = Vec::new();
     if link.line.allows_duplicates || link.command.mentions.is_empty() {
         return duplicates;
@@ -78,7 +78,7 @@ impl Duplicate<'_> {
 /// Says whether offloading has to do with a host symbol that `parts` define or need. Compilers give
 /// kernels and device variables a twin on the host, so only parts that neither have device code nor
 /// call a GPU runtime rule it out.
-pub fn relation_to_offloading(parts: &[&Part<'_>]) -> &'static str {
+pub fn relation_to_offloading(parts: &[&LinkInput<'_>]) -> &'static str {
     if parts.iter().all(|part| part.is_host_only() && !part.calls_gpu_runtime) {
         "It is an ordinary host symbol, so this is not an offload problem"
     } else {

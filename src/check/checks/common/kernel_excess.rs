@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 
 use crate::Format;
 use crate::check::Code;
-use crate::check::model::modules::Module;
+use crate::check::model::modules::UnlinkedModule;
 use crate::check::model::nvlink::{self, UnusedCode};
-use crate::check::model::resources::{Excess, Route};
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::resources::{CallRoute, Excess};
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::text::show;
 
@@ -60,13 +60,18 @@ pub(in crate::check::checks) enum Failure {
 
 impl Failure {
     /// Judges by the inputs alone. `module` holds the kernel.
-    fn of(excess: &Excess, module: &Module<'_>, link: &Link<'_>, unused: UnusedCode) -> Self {
+    fn of(
+        excess: &Excess,
+        module: &UnlinkedModule<'_>,
+        link: &Link<'_>,
+        unused: UnusedCode,
+    ) -> Self {
         let is_cubin = module.image.format == Format::Cubin;
         let is_dropped = is_cubin && !excess.is_used && unused == UnusedCode::Dropped;
         let is_kept = excess.is_used || unused == UnusedCode::Kept;
         if is_dropped || !nvlink::is_linked(link, module) {
             Self::None
-        } else if is_kept && excess.route == Route::Direct && nvlink::is_final_code(module) {
+        } else if is_kept && excess.route == CallRoute::Direct && nvlink::is_final_code(module) {
             Self::Certain
         } else {
             Self::Possible
@@ -88,7 +93,7 @@ pub(in crate::check::checks) fn offenders<'m, 'l, 'p, T>(
     kernels: &'m [T],
     logged: &mut LoggedSymbols<'l>,
     blame: fn(&T) -> (&Excess, usize),
-) -> BTreeMap<&'p Part<'p>, Offenders<'m, 'l, T>> {
+) -> BTreeMap<&'p LinkInput<'p>, Offenders<'m, 'l, T>> {
     let mut by_part = BTreeMap::new();
     if kernels.is_empty() {
         return by_part;
@@ -121,11 +126,11 @@ pub(in crate::check::checks) fn offenders<'m, 'l, 'p, T>(
 /// Says why a kernel over its limit may link all the same.
 pub(in crate::check::checks) fn reason_for_doubt(
     excess: &Excess,
-    module: &Module<'_>,
+    module: &UnlinkedModule<'_>,
 ) -> &'static str {
     if !nvlink::is_final_code(module) {
         "Link-time optimisation may bring it below the limit."
-    } else if excess.route == Route::ThroughPointer {
+    } else if excess.route == CallRoute::ThroughPointer {
         "This counts each function that its calls through pointers may reach, as nvlink does \
          unless it drops the function."
     } else {

@@ -2,8 +2,8 @@
 
 use crate::check::Finding;
 use crate::check::model::device_links::TargetLink;
-use crate::check::model::modules::Module;
-use crate::check::model::{Fact, Link, Part};
+use crate::check::model::modules::UnlinkedModule;
+use crate::check::model::{Fact, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::format::open_ends::{self, OpenEnd};
 
@@ -11,7 +11,7 @@ const ADVICE: &str = "Give the library's rdc objects to the same device link as 
 
 /// What one relinked image has recorded.
 pub struct Seal<'p> {
-    pub part: &'p Part<'p>,
+    pub part: &'p LinkInput<'p>,
     pub weak_functions: Vec<&'p [u8]>,
     pub indirect_callers: Vec<&'p [u8]>,
 }
@@ -41,7 +41,7 @@ pub fn check(
 }
 
 impl<'p> Seal<'p> {
-    fn of(part: &'p Part<'p>) -> Option<Self> {
+    fn of(part: &'p LinkInput<'p>) -> Option<Self> {
         let sections = part.inventory.elf()?.sections.iter();
         let sections = sections.filter(|section| *section.name == *open_ends::SECTION.as_bytes());
         let mut seal = Self { part, weak_functions: Vec::new(), indirect_callers: Vec::new() };
@@ -54,7 +54,7 @@ impl<'p> Seal<'p> {
         Some(seal)
     }
 
-    pub fn has_kind_of(&self, module: &Module<'_>) -> bool {
+    pub fn has_kind_of(&self, module: &UnlinkedModule<'_>) -> bool {
         self.part.inventory.images().any(|image| image.kind == module.image.kind)
     }
 }

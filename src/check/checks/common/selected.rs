@@ -1,15 +1,15 @@
 //! The images that a request is about.
 
-use crate::check::model::Part;
+use crate::check::model::LinkInput;
 use crate::check::verdict::Verdict;
 use crate::{Image, Selection};
 
 /// Returns every selected image of `parts`, also those that `list` shows only with `--scan`.
 pub fn all_images<'p>(
-    parts: &'p [Part<'p>],
+    parts: &'p [LinkInput<'p>],
     selection: &Selection,
     verdict: &mut Verdict,
-) -> Vec<(&'p Part<'p>, &'p Image)> {
+) -> Vec<(&'p LinkInput<'p>, &'p Image)> {
     let mut images = Vec::new();
     for part in parts {
         if !selection.has_member(&part.member) {

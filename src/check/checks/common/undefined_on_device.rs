@@ -1,10 +1,10 @@
 //! Device symbols that no rdc object defines.
 
 use crate::check::Code;
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::modules::Undefined;
 use crate::check::model::{Fact, Link};
-use crate::check::near_miss::{Miss, Side, Tracing};
+use crate::check::near_miss::{CodeSide, Miss, Tracing};
 use crate::check::verdict::Verdict;
 use crate::text::show;
 
@@ -29,7 +29,7 @@ pub fn check(link: &Link<'_>, code: Code) -> Verdict {
     for Undefined { name, users, is_certain, .. } in find(link) {
         let Some(user) = users.first() else { continue };
         let spelling = show(name);
-        let tracing = Tracing::of_undefined(link, &spelling, Side::Device);
+        let tracing = Tracing::of_undefined(link, &spelling, CodeSide::Device);
         let is_logged = link.log.calls_undefined(name);
         let is_sealed = matches!(tracing.nearest(), Some((Miss::Sealed | Miss::WithoutRdc, _)));
         if !is_logged && !is_sealed && user.may_find_elsewhere(name) {
@@ -51,7 +51,7 @@ pub fn check(link: &Link<'_>, code: Code) -> Verdict {
         };
         if !is_logged {
             finding = finding.error_if(doubt.is_none()).with_details(doubt.map(str::to_owned));
-            finding = finding.effect_of(Cause::Code(Code::DamagedContainer));
+            finding = finding.effect_of(FindingCause::Code(Code::DamagedContainer));
         }
         if (finding.code == Code::SealedDeviceSymbol) == (code == Code::SealedDeviceSymbol) {
             verdict.add(finding);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::check::command::line::{DeviceLink, Named};
-use crate::check::finding::Cause;
-use crate::check::model::scope::{Driver, Waiting};
-use crate::check::model::{FileId, Link, Part};
+use crate::check::command::line::{DeviceLink, FileNaming};
+use crate::check::finding::FindingCause;
+use crate::check::model::scope::{ObjectDriver, Waiting};
+use crate::check::model::{FileId, Link, LinkInput};
 use crate::check::wording::{NEEDS, subject};
 use crate::check::{Code, Finding};
 use crate::naming::Role;
@@ -29,7 +29,7 @@ pub enum IgnoredInput {
     NamedAsLibrary,
 }
 
-pub fn parts<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p Part<'p>> {
+pub fn parts<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p LinkInput<'p>> {
     objects.iter().map(|waiting| waiting.part).collect()
 }
 
@@ -48,7 +48,7 @@ pub fn handles<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
 }
 
 pub fn has_entries(waiting: &Waiting<'_>) -> bool {
-    matches!(waiting.driver, Driver::New(_))
+    matches!(waiting.driver, ObjectDriver::New(_))
 }
 
 pub fn needed_by(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
@@ -60,15 +60,15 @@ pub fn needed_by(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
 pub fn left_out(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
     needed_by(finding, objects)
         .cured_by_relinking(parts(objects))
-        .effect_of(Cause::Code(Code::MixedDrivers))
+        .effect_of(FindingCause::Code(Code::MixedDrivers))
 }
 
 /// Whether the link is known to have no device link of the sort that `waiting` needs.
 pub fn lacks_its_device_link(link: &Link<'_>, waiting: &Waiting<'_>) -> bool {
     let needed = match waiting.driver {
-        Driver::Old => DeviceLink::Hip,
-        Driver::New(_) => DeviceLink::Offload,
-        Driver::Nvcc => DeviceLink::Nvcc,
+        ObjectDriver::Old => DeviceLink::Hip,
+        ObjectDriver::New(_) => DeviceLink::Offload,
+        ObjectDriver::Nvcc => DeviceLink::Nvcc,
     };
     link.command.device_link.is_some_and(|present| present != needed)
 }
@@ -91,7 +91,8 @@ pub fn overlooked(code: Code, link: &Link<'_>, reason: IgnoredInput) -> Vec<Find
         return Vec::new();
     }
     let mut objects = link.rdc_objects();
-    objects.retain(|it| it.driver == Driver::Old && why_ignored(link, it.part) == Some(reason));
+    objects
+        .retain(|it| it.driver == ObjectDriver::Old && why_ignored(link, it.part) == Some(reason));
     if objects.is_empty() {
         return Vec::new();
     }
@@ -109,22 +110,22 @@ pub fn overlooked(code: Code, link: &Link<'_>, reason: IgnoredInput) -> Vec<Find
 }
 
 /// Unless its name shows otherwise, the link's clang is assumed to have compiled the object.
-fn why_ignored(link: &Link<'_>, part: &Part<'_>) -> Option<IgnoredInput> {
+fn why_ignored(link: &Link<'_>, part: &LinkInput<'_>) -> Option<IgnoredInput> {
     let naming = link.command.naming_of(part);
-    if naming == Some(Named::ToLinkerOnly) {
+    if naming == Some(FileNaming::ToLinkerOnly) {
         return Some(IgnoredInput::ForLinkerOnly);
     }
-    if !part.is_in_archive() && naming != Some(Named::AsLibrary) {
+    if !part.is_in_archive() && naming != Some(FileNaming::AsLibrary) {
         return None;
     }
     let reads_whole_archives = link.line.llvm_release() >= Some(WHOLE_ARCHIVES_FROM);
-    if reads_whole_archives && naming == Some(Named::ByPath) {
+    if reads_whole_archives && naming == Some(FileNaming::ByPath) {
         return None;
     }
     let version = part.llvm_version()?;
     if part.is_in_archive() && version <= LAZY_ARCHIVES_UNTIL {
         Some(IgnoredInput::InLazyArchive)
-    } else if naming == Some(Named::AsLibrary) && version <= NO_LIBRARIES_UNTIL {
+    } else if naming == Some(FileNaming::AsLibrary) && version <= NO_LIBRARIES_UNTIL {
         Some(IgnoredInput::NamedAsLibrary)
     } else {
         None
@@ -134,7 +135,7 @@ fn why_ignored(link: &Link<'_>, part: &Part<'_>) -> Option<IgnoredInput> {
 impl IgnoredInput {
     /// A wrapper such as hipcc may unpack archives for clang, and other device code may pull a
     /// member in.
-    fn is_certain(self, link: &Link<'_>, part: &Part<'_>, alone: &HashSet<FileId>) -> bool {
+    fn is_certain(self, link: &Link<'_>, part: &LinkInput<'_>, alone: &HashSet<FileId>) -> bool {
         match self {
             Self::ForLinkerOnly => true,
             Self::InLazyArchive => link.line.is_clang && alone.contains(&part.file),

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::check::model::cubin_contents::{CubinContents, Definition};
+use crate::check::model::cubin_contents::{CubinContents, CubinDefinition};
 use crate::check::model::nvcc_links::{LinkedImage, NvccLinks, NvccModule};
-use crate::check::model::{Link, Part};
+use crate::check::model::{Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{listed, listed_symbols};
 use crate::check::{Code, Finding};
@@ -22,11 +22,11 @@ const MOST_COPIES_COMPARED: usize = 64;
 
 /// What the objects have and the device link has not.
 #[derive(Default)]
-struct Differences<'p> {
+struct UnlinkedChanges<'p> {
     changed: BTreeSet<Vec<u8>>,
     /// The names that the host registers and that the image lacks.
     added: BTreeSet<Vec<u8>>,
-    objects: BTreeSet<&'p Part<'p>>,
+    objects: BTreeSet<&'p LinkInput<'p>>,
     targets: BTreeSet<String>,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn check<'p>(
     links: &NvccLinks<'_, 'p>,
     verdict: &mut Verdict,
 ) -> Option<Finding> {
-    let mut differences = Differences::default();
+    let mut differences = UnlinkedChanges::default();
     for (target, images) in links.images(link) {
         match compare(links, target, &images, &mut differences) {
             Ok(None) => {}
@@ -51,22 +51,22 @@ pub(super) fn check<'p>(
 }
 
 /// A function or variable of a linked image, and what the objects say about it.
-struct Linked<'d, 'p> {
-    definition: Definition<'d>,
+struct LinkedSymbol<'d, 'p> {
+    definition: CubinDefinition<'d>,
     has_source: bool,
     /// An object that has something else under its name.
-    rival: Option<&'p Part<'p>>,
+    rival: Option<&'p LinkInput<'p>>,
     /// nvlink may have made it from a rival.
     may_be_regenerated: bool,
 }
 
 /// The linked images for one target, while the modules are compared with them one at a time.
 #[derive(Default)]
-struct Comparison<'d, 'p> {
-    linked: HashMap<Vec<u8>, Vec<Linked<'d, 'p>>>,
+struct ImageComparison<'d, 'p> {
+    linked: HashMap<Vec<u8>, Vec<LinkedSymbol<'d, 'p>>>,
     literals: HashSet<&'d [u8]>,
     registered: HashSet<&'p [u8]>,
-    added: Vec<(Vec<u8>, &'p Part<'p>)>,
+    added: Vec<(Vec<u8>, &'p LinkInput<'p>)>,
 }
 
 /// Adds to `differences`. Returns why the comparison is incomplete, if it is.
@@ -74,13 +74,13 @@ fn compare<'p>(
     links: &NvccLinks<'_, 'p>,
     target: &Target,
     images: &[LinkedImage<'_>],
-    differences: &mut Differences<'p>,
+    differences: &mut UnlinkedChanges<'p>,
 ) -> Result<Option<&'static str>> {
     if links.modules.is_empty() {
         return Ok(None);
     }
     let data: Vec<_> = images.iter().map(LinkedImage::data).collect::<Result<_>>()?;
-    let mut comparison = Comparison::new(links, &data)?;
+    let mut comparison = ImageComparison::new(links, &data)?;
 
     let mut obstacle = None;
     for module in &links.modules {
@@ -119,7 +119,7 @@ fn compare<'p>(
     Ok(obstacle)
 }
 
-impl<'d, 'p> Comparison<'d, 'p> {
+impl<'d, 'p> ImageComparison<'d, 'p> {
     fn new(links: &NvccLinks<'_, 'p>, images: &'d [Vec<u8>]) -> Result<Self> {
         let mut comparison = Self::default();
         for image in images {
@@ -127,7 +127,7 @@ impl<'d, 'p> Comparison<'d, 'p> {
             comparison.literals.extend(contents.literals.into_values().flatten());
             for definition in contents.definitions {
                 let copies = comparison.linked.entry(definition.name.clone()).or_default();
-                copies.push(Linked {
+                copies.push(LinkedSymbol {
                     definition,
                     has_source: false,
                     rival: None,
@@ -177,7 +177,7 @@ impl<'d, 'p> Comparison<'d, 'p> {
     }
 }
 
-fn changed_contents(device_link: &Part<'_>, differences: &Differences<'_>) -> Finding {
+fn changed_contents(device_link: &LinkInput<'_>, differences: &UnlinkedChanges<'_>) -> Finding {
     let [changed, added] = [&differences.changed, &differences.added]
         .map(|names| Vec::from_iter(names.iter().map(Vec::as_slice)));
     let mut faults = Vec::new();

@@ -8,10 +8,10 @@ mod contents;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::check::command::line::DeviceLink;
-use crate::check::finding::Cause;
+use crate::check::finding::FindingCause;
 use crate::check::model::nvcc_links::{self, NvccLinks};
-use crate::check::model::scope::{Driver, Waiting};
-use crate::check::model::{Fact, FileId, Link, Part};
+use crate::check::model::scope::{ObjectDriver, Waiting};
+use crate::check::model::{Fact, FileId, Link, LinkInput};
 use crate::check::verdict::Verdict;
 use crate::check::wording::{IS, listed, subject};
 use crate::check::{Code, Finding};
@@ -45,7 +45,9 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 /// Compares the modules that each device link names with the objects at hand.
 fn check_module_ids(link: &Link<'_>, all: &[NvccLinks<'_, '_>], verdict: &mut Verdict) {
     let mut unserved = Vec::from_iter(&link.scope.waiting);
-    unserved.retain(|it| it.driver == Driver::Nvcc && !nvcc_links::is_of_device_runtime(it.wants));
+    unserved.retain(|it| {
+        it.driver == ObjectDriver::Nvcc && !nvcc_links::is_of_device_runtime(it.wants)
+    });
     let mut by_source: HashMap<&[u8], &Waiting<'_>> = HashMap::new();
     for &waiting in &unserved {
         by_source.extend(source_in(waiting.wants, NV_REGISTRATION).map(|it| (it, waiting)));
@@ -87,7 +89,7 @@ fn source_in<'s>(symbol: &'s [u8], prefix: &str) -> Option<&'s [u8]> {
 
 fn recompiled_object(
     link: &Link<'_>,
-    device_link: &Part<'_>,
+    device_link: &LinkInput<'_>,
     old_symbol: &[u8],
     object: &Waiting<'_>,
 ) -> Finding {
@@ -107,7 +109,7 @@ fn recompiled_object(
     finding.only_suspected_unless(is_certain)
 }
 
-fn removed_objects(device_link: &Part<'_>, symbols: &[&[u8]]) -> Finding {
+fn removed_objects(device_link: &LinkInput<'_>, symbols: &[&[u8]]) -> Finding {
     let message = format!(
         "{device_link} was device-linked from an object that is not in this link, so {} undefined",
         subject(symbols.iter().map(show), IS),
@@ -115,20 +117,20 @@ fn removed_objects(device_link: &Part<'_>, symbols: &[&[u8]]) -> Finding {
     Finding::error(Code::StaleDeviceLink, message)
         .about(symbols)
         .at("needs", [device_link])
-        .effect_of(Cause::CodeAbout(Code::HiddenHandle, raw(symbols[0])))
+        .effect_of(FindingCause::CodeAbout(Code::HiddenHandle, raw(symbols[0])))
         .advise(format!("Add that object, if the program still has it. Otherwise: {ADVICE}"))
 }
 
 /// Where the objects lie that belong together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum ObjectLocation {
     LinkLine,
     Archive(FileId),
 }
 
-impl Place {
+impl ObjectLocation {
     /// Objects outside archives belong together only if the command has no device link for them.
-    fn of(link: &Link<'_>, part: &Part<'_>) -> Option<Self> {
+    fn of(link: &Link<'_>, part: &LinkInput<'_>) -> Option<Self> {
         if part.is_in_archive() {
             Some(Self::Archive(part.file))
         } else if link.command.device_link == Some(DeviceLink::Absent) {
@@ -142,8 +144,8 @@ impl Place {
 /// The device links in one place, and the objects there that are in none of them.
 #[derive(Default)]
 struct Neighbours<'a, 'p> {
-    device_links: Vec<&'a Part<'p>>,
-    added: Vec<&'a Part<'p>>,
+    device_links: Vec<&'a LinkInput<'p>>,
+    added: Vec<&'a LinkInput<'p>>,
 }
 
 /// An object that lies beside a device link and is in none was probably added later.
@@ -153,14 +155,14 @@ fn check_added_objects(
     unserved: &[&Waiting<'_>],
     verdict: &mut Verdict,
 ) {
-    let mut places: BTreeMap<Place, Neighbours<'_, '_>> = BTreeMap::new();
+    let mut places: BTreeMap<ObjectLocation, Neighbours<'_, '_>> = BTreeMap::new();
     for links in all.iter().filter(|links| links.modules.iter().any(|it| it.part != links.part)) {
-        if let Some(place) = Place::of(link, links.part) {
+        if let Some(place) = ObjectLocation::of(link, links.part) {
             places.entry(place).or_default().device_links.push(links.part);
         }
     }
     for waiting in unserved {
-        if let Some(place) = Place::of(link, waiting.part)
+        if let Some(place) = ObjectLocation::of(link, waiting.part)
             && let Some(neighbours) = places.get_mut(&place)
         {
             neighbours.added.push(waiting.part);

@@ -15,15 +15,15 @@ mod words;
 use std::ffi::OsString;
 
 pub(in crate::check) use self::linker::Linker;
-pub(in crate::check) use self::parsed::{DeviceLink, Item, Line, Named};
-use self::program::{Driver, Program};
+pub(in crate::check) use self::parsed::{DeviceLink, FileNaming, Line, LineInput};
+use self::program::{LinkProgram, Program};
 use crate::Result;
 use crate::response_file::Expander;
 
 impl Line {
     pub fn parse(arguments: &[OsString]) -> Result<Self> {
         // Find the link among the commands that a build system has written around it.
-        let script::Command { folder, words } = script::find_link(arguments)?;
+        let script::ScriptCommand { folder, words } = script::find_link(arguments)?;
         let mut expander = Expander::new(&folder);
         let mut words = expander.expand(words)?;
         let program = Program::take_from(&mut words);
@@ -31,8 +31,8 @@ impl Line {
         // Rewrite the arguments of a wrapper as those that it gives to the host compiler.
         let mut notes = Vec::new();
         match program.as_ref().map(|program| program.driver) {
-            Some(Driver::Hipcc) => hipcc::add_environment(&mut words, &mut notes)?,
-            Some(Driver::Nvcc) => words = nvcc::host_arguments(words, &mut expander)?,
+            Some(LinkProgram::Hipcc) => hipcc::add_environment(&mut words, &mut notes)?,
+            Some(LinkProgram::Nvcc) => words = nvcc::host_arguments(words, &mut expander)?,
             None if nvcc::has_own_option(&words) => {
                 words = nvcc::host_arguments(words, &mut expander)?;
             }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::cuda_targets::Architectures;
 use super::libraries;
 use super::linker::Linker;
-use super::parsed::{DeviceLink, Item, Line, Named, UnnamedTargets};
-use super::program::{Driver, Program};
+use super::parsed::{DeviceLink, FileNaming, Line, LineInput, UnnamedTargets};
+use super::program::{LinkProgram, Program};
 use super::words::{
     Word, as_path, comma_separated, ends_with_any, is_among, name_and_value, starts_with_any,
 };
@@ -31,7 +31,8 @@ const LONG_OPTIONS_WITH_U: &str = "-unwindlib -unresolved-symbols -undefined- -u
 const SOURCE_ENDINGS: &str = ".c .cc .cpp .cxx .cu .hip .f .F .f90 .F90 .s .S";
 
 pub(super) fn read(words: &[Word], program: Option<&Program>, folder: &Path) -> Result<Line> {
-    let mut reader = Reader { folder: folder.to_owned(), rest: words, ..Reader::default() };
+    let mut reader =
+        OptionReader { folder: folder.to_owned(), rest: words, ..OptionReader::default() };
     if let Some(program) = program {
         reader.take_program(program);
     }
@@ -47,16 +48,16 @@ pub(super) fn read(words: &[Word], program: Option<&Program>, folder: &Path) -> 
 }
 
 #[derive(Default)]
-struct Reader<'w> {
+struct OptionReader<'w> {
     rest: &'w [Word],
     line: Line,
     /// The folder that the command runs in.
     folder: PathBuf,
     library_folders: Vec<PathBuf>,
     inputs: Vec<NamedInput<'w>>,
-    state: State,
+    state: PositionalOptions,
     /// What `--push-state` has saved.
-    saved_states: Vec<State>,
+    saved_states: Vec<PositionalOptions>,
     open_groups: usize,
     last_group: usize,
     offloading: Offloading,
@@ -65,7 +66,7 @@ struct Reader<'w> {
 
 /// The options that apply to the inputs after them.
 #[derive(Default, Clone, Copy)]
-struct State {
+struct PositionalOptions {
     is_static: bool,
     is_whole: bool,
 }
@@ -75,7 +76,7 @@ struct NamedInput<'w> {
     name: &'w [u8],
     is_library: bool,
     is_for_linker: bool,
-    state: State,
+    state: PositionalOptions,
     group: usize,
 }
 
@@ -110,16 +111,16 @@ impl Offloading {
     }
 }
 
-impl<'w> Reader<'w> {
+impl<'w> OptionReader<'w> {
     fn take_program(&mut self, program: &Program) {
         self.line.program = Some(program.path.clone());
         self.line.usual_linker = program.usual_linker();
         match program.driver {
-            Driver::Clang => self.line.is_clang = true,
-            Driver::Hipcc => self.offloading.hip = true,
-            Driver::Nvcc => self.offloading.nvcc = true,
-            Driver::Linker(linker) => self.line.linker = Some(linker),
-            Driver::Other => {}
+            LinkProgram::Clang => self.line.is_clang = true,
+            LinkProgram::Hipcc => self.offloading.hip = true,
+            LinkProgram::Nvcc => self.offloading.nvcc = true,
+            LinkProgram::Linker(linker) => self.line.linker = Some(linker),
+            LinkProgram::Other => {}
         }
     }
 
@@ -324,16 +325,16 @@ impl<'w> Reader<'w> {
     fn add_item(&mut self, input: &NamedInput<'_>) {
         let (path, mut named) = if input.is_library {
             let Some(path) = self.find_library(input) else { return };
-            (path, Named::AsLibrary)
+            (path, FileNaming::AsLibrary)
         } else {
-            (self.path(input.name), Named::ByPath)
+            (self.path(input.name), FileNaming::ByPath)
         };
         if input.is_for_linker {
-            named = Named::ToLinkerOnly;
+            named = FileNaming::ToLinkerOnly;
         }
         let is_whole = input.state.is_whole;
         let group = input.group;
-        self.line.items.push(Item { path, is_whole, group, named });
+        self.line.items.push(LineInput { path, is_whole, group, named });
     }
 
     fn find_library(&mut self, input: &NamedInput<'_>) -> Option<PathBuf> {

@@ -29,7 +29,7 @@ pub(in crate::check) enum DeviceLink {
 
 /// How a link line names a file, which decides whether clang's old driver sees its device code.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::check) enum Named {
+pub(in crate::check) enum FileNaming {
     ByPath,
     AsLibrary,
     ToLinkerOnly,
@@ -50,7 +50,7 @@ pub(in crate::check) struct Line {
     /// The compiler or linker, as it was typed.
     pub program: Option<PathBuf>,
     pub output: Option<PathBuf>,
-    pub items: Vec<Item>,
+    pub items: Vec<LineInput>,
     /// What follows each `-l`, whether or not the library was found.
     pub library_names: Vec<Vec<u8>>,
     /// The symbols that `-u` asks for.
@@ -91,13 +91,13 @@ pub(in crate::check) struct Line {
     pub notes: Vec<String>,
 }
 
-pub(in crate::check) struct Item {
+pub(in crate::check) struct LineInput {
     pub path: PathBuf,
     pub is_whole: bool,
     /// Items with the same number are searched again and again, as between `--start-group` and
     /// `--end-group`.
     pub group: usize,
-    pub named: Named,
+    pub named: FileNaming,
 }
 
 impl Line {

@@ -13,7 +13,7 @@ const LINKER_ENDINGS: &str = "ld.bfd ld.gold ld.lld ld.mold";
 const LAUNCHERS: &str = "ccache sccache distcc icecc env time";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Driver {
+pub(super) enum LinkProgram {
     Clang,
     Hipcc,
     Nvcc,
@@ -23,14 +23,14 @@ pub(super) enum Driver {
 
 pub(super) struct Program {
     pub path: PathBuf,
-    pub driver: Driver,
+    pub driver: LinkProgram,
 }
 
 impl Program {
     /// Removes the program from the start of `words`, with the launchers before it.
     pub fn take_from(words: &mut Words) -> Option<Self> {
         words.drain(..count_launchers(words));
-        let driver = Driver::named(words.first()?)?;
+        let driver = LinkProgram::named(words.first()?)?;
         Some(Self { path: as_path(&words.remove(0)).to_owned(), driver })
     }
 
@@ -39,15 +39,15 @@ impl Program {
     pub fn usual_linker(&self) -> Option<Linker> {
         let real_path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
         let is_of_rocm = match self.driver {
-            Driver::Hipcc => !real_path.starts_with("/usr/bin"),
-            Driver::Clang => real_path.to_string_lossy().starts_with("/opt/rocm"),
+            LinkProgram::Hipcc => !real_path.starts_with("/usr/bin"),
+            LinkProgram::Clang => real_path.to_string_lossy().starts_with("/opt/rocm"),
             _ => base_name(self.path.as_os_str().as_encoded_bytes()).starts_with(b"amdclang"),
         };
         is_of_rocm.then_some(Linker::Lld)
     }
 }
 
-impl Driver {
+impl LinkProgram {
     pub fn named(word: &[u8]) -> Option<Self> {
         let name = base_name(word);
         if word.starts_with(b"-") || word.starts_with(b"@") {

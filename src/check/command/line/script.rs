@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::program::{Driver, base_name, count_launchers};
+use super::program::{LinkProgram, base_name, count_launchers};
 use super::words::{as_path, ends_with_any, is_among, starts_with_any};
 use crate::Result;
 use crate::error::{Within, bail};
@@ -19,15 +19,15 @@ const TOOL_ENDINGS: &str = "-ar -ranlib -strip -objcopy";
 const ONLY_COMPILING: &str = "-c -dc --compile --device-c";
 
 #[derive(Default)]
-pub(super) struct Command {
+pub(super) struct ScriptCommand {
     /// The folder that it runs in. It is empty for the current one.
     pub folder: PathBuf,
     pub words: Words,
 }
 
-pub(super) fn find_link(arguments: &[OsString]) -> Result<Command> {
+pub(super) fn find_link(arguments: &[OsString]) -> Result<ScriptCommand> {
     let words = Vec::from_iter(arguments.iter().map(|argument| argument.as_bytes().to_vec()));
-    let Some((first, rest)) = words.split_first() else { return Ok(Command::default()) };
+    let Some((first, rest)) = words.split_first() else { return Ok(ScriptCommand::default()) };
 
     let mut commands = if let Some(path) = response_file::file_named_by(first) {
         read_commands(path)?
@@ -41,7 +41,7 @@ pub(super) fn find_link(arguments: &[OsString]) -> Result<Command> {
 
     // More arguments may follow a file, also if it is empty.
     if commands.is_empty() {
-        commands.push(Command::default());
+        commands.push(ScriptCommand::default());
     }
     let mut link = choose_link(commands)?;
     link.words.extend_from_slice(rest);
@@ -54,7 +54,7 @@ fn is_quoted_command(argument: &[u8]) -> bool {
     starts_command(&Vec::from_iter(words.map(<[u8]>::to_vec))) && !as_path(argument).exists()
 }
 
-fn read_commands(path: &Path) -> Result<Vec<Command>> {
+fn read_commands(path: &Path) -> Result<Vec<ScriptCommand>> {
     let lines = response_file::read_lines(path)?;
     let mut folder = PathBuf::new();
     if lines.first().is_some_and(|line| starts_command(line)) {
@@ -74,7 +74,7 @@ fn cmake_folder(script: &Path) -> Option<&Path> {
 /// it has a known program and arguments for it.
 fn starts_command(line: &[Vec<u8>]) -> bool {
     match &line[count_launchers(line)..] {
-        [program, _, ..] => is_tool(program) || Driver::named(program).is_some(),
+        [program, _, ..] => is_tool(program) || LinkProgram::named(program).is_some(),
         _ => false,
     }
 }
@@ -85,14 +85,14 @@ fn is_tool(program: &[u8]) -> bool {
 }
 
 /// Returns each command but `cd`, with the folder that it runs in.
-fn commands_in(lines: Vec<Words>, mut folder: PathBuf) -> Vec<Command> {
+fn commands_in(lines: Vec<Words>, mut folder: PathBuf) -> Vec<ScriptCommand> {
     let mut commands = Vec::new();
     for mut words in split_commands(lines) {
         words.drain(..count_launchers(&words));
         match &words[..] {
             [] => {}
             [program, destination] if program == b"cd" => folder.push(as_path(destination)),
-            _ => commands.push(Command { folder: folder.clone(), words }),
+            _ => commands.push(ScriptCommand { folder: folder.clone(), words }),
         }
     }
     commands
@@ -132,7 +132,7 @@ fn with_semicolons_apart(line: Words) -> Words {
 }
 
 /// It is an error if there are several links, since the others would seem to have passed.
-fn choose_link(commands: Vec<Command>) -> Result<Command> {
+fn choose_link(commands: Vec<ScriptCommand>) -> Result<ScriptCommand> {
     let mut all = Vec::new();
     for command in commands {
         match &command.words[..] {
@@ -148,7 +148,7 @@ fn choose_link(commands: Vec<Command>) -> Result<Command> {
     if all.len() == 1 && !all[0].words.first().is_some_and(|program| is_tool(program)) {
         return Ok(all.remove(0));
     }
-    all.retain(Command::is_link);
+    all.retain(ScriptCommand::is_link);
     match all.len() {
         0 => bail!("none of these commands is a link; to check an archive, use `fatsaw verify`"),
         1 => Ok(all.remove(0)),
@@ -156,9 +156,9 @@ fn choose_link(commands: Vec<Command>) -> Result<Command> {
     }
 }
 
-impl Command {
+impl ScriptCommand {
     fn is_link(&self) -> bool {
-        self.words.first().is_some_and(|program| Driver::named(program).is_some())
+        self.words.first().is_some_and(|program| LinkProgram::named(program).is_some())
             && !self.words.iter().any(|word| is_among(word, ONLY_COMPILING))
     }
 }

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::format::bitcode::codes::metadata::{ATTACHMENT, KIND};
 use crate::format::bitcode::stream::{Block, BlockInfo, Cursor};
-use crate::format::bitcode::writer::Writer;
+use crate::format::bitcode::writer::BitWriter;
 
 /// Finds the number that a module's block of kinds gives to `name`.
 pub fn kind_named(mut kinds: Cursor<'_>, name: &[u8]) -> Result<Option<u64>> {
@@ -29,9 +29,9 @@ pub(super) fn record_without(operands: &[u64], kind: Option<u64>) -> Option<Vec<
 }
 
 /// A new body for a function's block of attachments, without those of `kind`.
-pub fn without_kind<'a>(block: Block<'_>, info: &BlockInfo, kind: u64) -> Result<Writer<'a>> {
+pub fn without_kind<'a>(block: Block<'_>, info: &BlockInfo, kind: u64) -> Result<BitWriter<'a>> {
     let mut cursor = block.enter(info);
-    let mut body = Writer::replacing(block);
+    let mut body = BitWriter::replacing(block);
     while let Some(code) = cursor.next_record()? {
         if code != ATTACHMENT {
             body.record(code, &cursor.operands);

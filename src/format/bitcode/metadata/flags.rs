@@ -6,7 +6,7 @@ use super::strings;
 use crate::Result;
 use crate::format::bitcode::codes::metadata::*;
 use crate::format::bitcode::constants::{Value, Values};
-use crate::format::bitcode::facts::{CODE_OBJECT_VERSION_FLAG, Flag, FlagValue, Module};
+use crate::format::bitcode::facts::{CODE_OBJECT_VERSION_FLAG, Flag, FlagValue, ModuleFacts};
 use crate::format::bitcode::stream::Cursor;
 
 /// LLVM 19 and later rename this flag as they read it.
@@ -25,7 +25,7 @@ struct Metadata<'a> {
 pub fn read_flags<'a>(
     mut cursor: Cursor<'a>,
     values: &Values,
-    module: &mut Module<'a>,
+    module: &mut ModuleFacts<'a>,
 ) -> Result<()> {
     let mut metadata = Metadata::default();
     let mut next_id = 0;

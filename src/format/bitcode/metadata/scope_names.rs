@@ -7,17 +7,20 @@ use super::table::is_debug_record;
 use crate::Result;
 use crate::format::bitcode::codes::metadata::STRINGS;
 use crate::format::bitcode::stream::{Block, BlockInfo};
-use crate::format::bitcode::writer::Writer;
+use crate::format::bitcode::writer::BitWriter;
 use crate::naming::OPENMP_KERNEL_PREFIX;
 
 /// A new body for a function's own metadata, without such names. Returns `None` if it has none, or
 /// if it has debug information, whose names matter.
-pub fn without_scope_names<'a>(block: Block<'_>, info: &BlockInfo) -> Result<Option<Writer<'a>>> {
+pub fn without_scope_names<'a>(
+    block: Block<'_>,
+    info: &BlockInfo,
+) -> Result<Option<BitWriter<'a>>> {
     if memchr::memmem::find(block.body, OPENMP_KERNEL_PREFIX).is_none() {
         return Ok(None);
     }
     let mut cursor = block.enter(info);
-    let mut body = Writer::replacing(block);
+    let mut body = BitWriter::replacing(block);
     while let Some(code) = cursor.next_record()? {
         if let (STRINGS, &[count, text_at]) = (code, &cursor.operands[..]) {
             let mut texts = strings::read(cursor.blob, count, text_at)?;

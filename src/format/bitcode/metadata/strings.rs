@@ -4,7 +4,7 @@
 use crate::Result;
 use crate::format::bitcode::codes::metadata::STRINGS;
 use crate::format::bitcode::stream::Bits;
-use crate::format::bitcode::writer::Writer;
+use crate::format::bitcode::writer::BitWriter;
 use crate::format::bytes::slice;
 
 /// The width of the chunks in which the length of a string is stored.
@@ -22,11 +22,11 @@ pub(super) fn read(blob: &[u8], count: u64, text_at: u64) -> Result<Vec<&[u8]>> 
     Ok(strings)
 }
 
-pub(super) fn write(block: &mut Writer<'_>, strings: &[&[u8]]) {
+pub(super) fn write(block: &mut BitWriter<'_>, strings: &[&[u8]]) {
     if strings.is_empty() {
         return;
     }
-    let mut lengths = Writer::block_body();
+    let mut lengths = BitWriter::block_body();
     for string in strings {
         lengths.vbr(string.len() as u64, LENGTH_WIDTH);
     }

@@ -16,7 +16,7 @@ use super::{attachments, strings};
 use crate::Result;
 use crate::format::bitcode::codes::metadata::*;
 use crate::format::bitcode::stream::Cursor;
-use crate::format::bitcode::writer::Writer;
+use crate::format::bitcode::writer::BitWriter;
 
 /// Where a `FILE` record has the kind of its checksum, and the checksum.
 const CHECKSUM: Range<usize> = 3..5;
@@ -130,7 +130,7 @@ impl<'a> MetadataTable<'a> {
         is_absent: impl Fn(u64) -> bool,
         dropped_kind: Option<u64>,
         share: DebugShare,
-    ) -> Result<Writer<'w>> {
+    ) -> Result<BitWriter<'w>> {
         let of_globals = self.of_globals.iter().map(|record| self.operands_of(record));
         let of_globals = of_globals.filter(|operands| !is_absent(operands[0]));
         let of_globals = Vec::from_iter(
@@ -161,7 +161,7 @@ impl<'a> MetadataTable<'a> {
         marks.mark(roots);
         let replaced = compile_unit::shorten_lists(&mut marks, share)?;
 
-        let mut block = Writer::block_body();
+        let mut block = BitWriter::block_body();
         self.write_nodes(&mut block, &marks, &replaced);
         for record in &self.named {
             let mut operands = self.operands_of(record).to_vec();
@@ -179,7 +179,7 @@ impl<'a> MetadataTable<'a> {
 
     fn write_nodes(
         &self,
-        block: &mut Writer<'_>,
+        block: &mut BitWriter<'_>,
         marks: &Marks<'_, '_>,
         replaced: &HashMap<u64, (u64, Vec<u64>)>,
     ) {
