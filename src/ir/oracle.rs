@@ -8,7 +8,7 @@ use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::LLVMValueRef;
 
-use crate::format::bitcode::{Entity, File, Linkage};
+use crate::format::bitcode::{BitcodeFile, GlobalKind, Linkage};
 use crate::text::raw;
 use crate::{Format, Input, Inventory};
 
@@ -35,7 +35,7 @@ fn is_comparable(name: &str) -> bool {
 }
 
 fn ours(data: &[u8]) -> BTreeMap<String, Facts> {
-    let module = File::parse(data).unwrap().module().unwrap();
+    let module = BitcodeFile::parse(data).unwrap().module().unwrap();
     assert_eq!(module.unreadable, None);
     let names = |globals: Vec<u32>| {
         globals
@@ -47,8 +47,8 @@ fn ours(data: &[u8]) -> BTreeMap<String, Facts> {
     let facts = module.globals.iter().map(|global| {
         let facts = Facts {
             is_defined: !matches!(global.linkage, Linkage::Undefined | Linkage::WeakUndefined),
-            is_writable: matches!(global.entity, Entity::Variable { writable: true, .. }),
-            is_amd_kernel: global.entity == Entity::Kernel && module.triple.starts_with("amdg"),
+            is_writable: matches!(global.entity, GlobalKind::Variable { writable: true, .. }),
+            is_amd_kernel: global.entity == GlobalKind::Kernel && module.triple.starts_with("amdg"),
             calls_indirectly: global.calls_indirectly,
             calls: names(global.calls.iter().map(|call| call.0).collect()),
             mentions: names(global.mentions.clone()),
