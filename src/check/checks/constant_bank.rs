@@ -1,5 +1,5 @@
 //! The `__constant__` variables of one NVIDIA device link share a bank of 64 KiB. Each image has a
-//! bank of its own, so libraries that fit alone can be linked apart.
+//! bank of its own, so libraries that each fit can be device-linked separately.
 
 use itertools::Itertools;
 
@@ -28,7 +28,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     let log_lines = link.log.errors_with("uses too much global constant data");
     let banks = &link.modules().resources().constant_banks;
 
-    // The targets mostly have the same variables, so one finding speaks for all.
+    // The targets usually have the same variables, so only one target's overflow is reported.
     let overflows = banks.iter().filter_map(|bank| overflow_of(link, bank, !log_lines.is_empty()));
     if let Some(overflow) = overflows.min_by_key(|overflow| !overflow.is_certain) {
         verdict.add(finding(link, &overflow, log_lines));
@@ -91,8 +91,8 @@ fn finding(link: &Link<'_>, overflow: &Overflow<'_>, log_lines: Vec<&str>) -> Fi
         details.push(format!("{} bytes: {name} in {part}", variable.amount));
     }
     if !overflow.is_certain {
-        let doubt =
-            "This is no fault if they are linked apart, or if the link drops enough of them.";
+        let doubt = "This is harmless if the files are linked apart, or if the link drops \
+                     enough of the variables.";
         details.push(doubt.to_owned());
     }
 
@@ -103,7 +103,8 @@ fn finding(link: &Link<'_>, overflow: &Overflow<'_>, log_lines: Vec<&str>) -> Fi
         .quoting(log_lines)
         .with_details(details);
 
-    // The files that are left in the link must fit too, so all with such variables are relinked.
+    // The variables that stay in the link must fit too, so relink every file that has
+    // `__constant__` variables.
     let parts = overflow.bank.variables.iter().map(|(variable, _)| all[variable.module].part);
     finding.advise(SHRINK).cured_by_relinking(parts.filter(|_| overflow.is_certain))
 }

@@ -13,8 +13,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     for duplicate in host_symbols::duplicates(link, SymbolOrigin::NvccModuleId) {
         let cause = "nvcc gave two compilations one module id, or one object is linked twice";
         let finding = duplicate.finding(Code::DuplicateCuid, cause);
-        let finding =
-            finding.advise("Link it once, or compile the two under different file names.");
+        let finding = finding
+            .advise("Link the object once, or compile the two sources under different file names.");
         verdict.add(finding.effect_of(FindingCause::Code(Code::SharedModule)));
     }
 
@@ -23,7 +23,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         let cause = "They have one compilation id, as from a compiler cache or from one relative \
                      path in two folders";
         let finding = duplicate.finding(Code::DuplicateCuid, cause);
-        let finding = finding.advise("For good, compile each with a -cuid= of its own.");
+        let finding = finding.advise("For a lasting fix, compile each with a -cuid= of its own.");
 
         let parts = duplicate.definers;
         if parts.iter().any(|it| waiting.contains(it)) || parts.iter().all(|it| is_unlinked(it)) {

@@ -23,7 +23,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         let finding = Finding::error(Code::DuplicateDeviceSymbol, message).about([name]);
         let finding = finding.at("defines", parts.clone()).advise(ONE_DEFINITION);
 
-        // A relink of each file by itself lets each keep its own device symbol, but not a host symbol.
+        // Relinking each file separately lets each keep its own device symbol, but does not resolve
+        // a duplicate host symbol.
         let is_on_host_too = link.scope.strong_definers(name).count() > 1;
         verdict.add(if is_on_host_too { finding } else { finding.cured_by_relinking(parts) });
     }

@@ -14,8 +14,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     for duplicate in host_symbols::duplicates(link, SymbolOrigin::Programmer) {
         let cause = relation_to_offloading(&duplicate.definers);
         let finding = duplicate.finding(Code::DuplicateSymbol, cause).advise(ONE_DEFINITION);
-        // Compilers give a kernel, a device variable and sometimes a device function a twin on the
-        // host. That of a kernel has another name.
+        // Compilers give each kernel and device variable, and some device functions, a host symbol
+        // too. Only a kernel's host stub differs in name from the device symbol.
         let twin = if memchr::memmem::find(duplicate.name, b"__device_stub_").is_some() {
             FindingCause::Code(Code::DuplicateDeviceSymbol)
         } else {
@@ -39,7 +39,7 @@ fn repeated_objects(link: &Link<'_>) -> Vec<Finding> {
             let message =
                 format!("{part} is linked twice, and so defines {} twice", demangle(first));
             let finding = Finding::error(Code::DuplicateSymbol, message).about(&names);
-            findings.push(finding.at("defines", [part]).advise("Name it once."));
+            findings.push(finding.at("defines", [part]).advise("Name the object only once."));
         }
     }
     findings

@@ -1,5 +1,6 @@
-//! nvlink leaves out each object that has no code for its architecture. It warns at most, and the
-//! image then lacks those kernels. Mostly the link has no `-arch`, and takes nvcc's default.
+//! nvlink leaves out each object that has no code for the link's architecture. It gives at most a
+//! warning, and the image then lacks that object's kernels. The usual cause is a link without
+//! `-arch`, which takes nvcc's default.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -40,7 +41,7 @@ fn check_command(link: &Link<'_>, verdict: &mut Verdict) {
 
     let modules = nvcc_links::pending_modules(link);
     let mut targets = BTreeSet::from_iter(warnings.keys());
-    // The log knows nvcc's default better than the line does.
+    // Our guess at nvcc's default target is less reliable than a target that the log names.
     if targets.is_empty() || !link.line.has_default_target() {
         targets.extend(&link.line.targets);
     }
@@ -71,13 +72,14 @@ fn check_command(link: &Link<'_>, verdict: &mut Verdict) {
         verdict.add(match warnings.get(target) {
             Some(lines) => finding.quoting(lines.iter().copied()),
             None if link.line.has_default_target() => finding,
-            // `missing-target` says the same about a GPU that the line names.
+            // `missing-target` reports the same fault for a GPU that the link line names.
             None => finding.effect_of(FindingCause::Code(Code::MissingTarget)).explaining_nothing(),
         });
     }
 }
 
-/// Returns the lines like `SM Arch ('sm_52') not found in 'a.o'`. `-Werror` makes errors of them.
+/// Returns the log lines like `SM Arch ('sm_52') not found in 'a.o'`, by target. They are warnings,
+/// or errors under `-Werror`.
 fn warnings_by_target<'l>(link: &Link<'l>) -> BTreeMap<Target, Vec<&'l str>> {
     let warnings = link.log.warnings.iter().map(String::as_str);
     let mut by_target: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -91,7 +93,8 @@ fn warnings_by_target<'l>(link: &Link<'l>) -> BTreeMap<Target, Vec<&'l str>> {
     by_target
 }
 
-/// The link does fail if another object needs a symbol from one that is left out.
+/// Returns the symbols of the `left_out` modules that the log reports as undefined. The link does
+/// fail if another object needs such a symbol.
 fn names_that_the_log_misses(link: &Link<'_>, left_out: &[NvccModule<'_>]) -> Vec<Vec<u8>> {
     if link.log.undefined_symbols().next().is_none() {
         return Vec::new();
@@ -100,7 +103,7 @@ fn names_that_the_log_misses(link: &Link<'_>, left_out: &[NvccModule<'_>]) -> Ve
     all.map(|name| name.symbol).filter(|symbol| link.log.calls_undefined(symbol)).collect()
 }
 
-/// Judges the images for one target that device links have made.
+/// Judges the images that finished device links have made for `target`.
 fn check_finished(
     links: &NvccLinks<'_, '_>,
     target: &Target,
@@ -137,7 +140,8 @@ fn check_finished(
             }
             continue;
         };
-        // The module may have been pruned after the link.
+        // If the image has one of the module's unique symbols, the module was linked, and its code
+        // for this target was pruned afterwards.
         if names.iter().any(|name| name.is_unique && linked.contains(&name.symbol)) {
             continue;
         }
@@ -199,7 +203,7 @@ fn targets_of(modules: &[NvccModule<'_>]) -> String {
 struct RegisteredName {
     symbol: Vec<u8>,
     is_kernel: bool,
-    /// No other object can define it.
+    /// Whether no other object can define this symbol.
     is_unique: bool,
 }
 

@@ -50,7 +50,8 @@ fn check_objects_without_code(link: &Link<'_>, verdict: &mut Verdict) {
     }
 }
 
-/// Returns the files that may register entries of a language, or of any, in a way that we miss.
+/// Returns the files that may register offload entries in a way that fatsaw cannot read, each with
+/// the language of those entries. `None` stands for any language.
 fn files_with_unknown_entry_readers(link: &Link<'_>) -> HashSet<(FileId, Option<Kind>)> {
     let mut files = HashSet::new();
     for part in &link.scope.parts {
@@ -102,7 +103,8 @@ fn dropped_by_old_driver(link: &Link<'_>, objects: &[&Waiting<'_>]) -> Option<Fi
     Some(left_out(objects, cause)?.error_if(!(is_hip_link && may_be_of_23)))
 }
 
-/// The new driver looks into archives only for the targets that an object outside them has.
+/// Reports the objects whose device code stays in their archives. The new driver searches archives
+/// only for the triples that an object outside them has.
 fn left_in_archives(link: &Link<'_>, mut objects: Vec<&Waiting<'_>>) -> Option<Finding> {
     if !link.command.is_final {
         return None;

@@ -1,8 +1,8 @@
 //! `foreign-bundle`: clang's old driver does not recognise the ids in an rdc object.
 //!
-//! The driver splits each object into its host and device code by their bundle ids, and takes an
-//! empty file for an id that it does not find. Clang 17 has added a field to these ids, and the
-//! host's id has the compiler's triple in it.
+//! The driver splits each object into its host and device code by their bundle ids, and substitutes
+//! an empty file for an id that it does not find. Clang 17 added a field to these ids, and the
+//! host's id contains the compiler's triple.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,18 +26,21 @@ struct OldDriverObject<'l, 'p> {
 }
 
 impl OldDriverObject<'_, '_> {
-    /// From clang 17 on, an id has a dash before its processor even if that is empty.
+    /// Whether the ids have the form of clang 16 or older. From clang 17 on, an id has a dash
+    /// before its processor even if the processor is empty.
     fn has_short_ids(&self) -> bool {
         !self.host_id.ends_with(b"-")
     }
 
-    /// The host linker gets an archive as it is.
+    /// Whether the driver extracts the host code by its id. It passes archives to the host linker
+    /// unchanged.
     fn host_code_is_unbundled(&self) -> bool {
         !self.object.part.is_in_archive()
     }
 }
 
-/// Without the link's release, the check can find a fault but cannot rule one out.
+/// Enables the check if the release of the linking clang is known, or if there is a finding.
+/// Without the release, the check can find a fault but cannot rule one out.
 pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     let can_judge = |link: &Link<'_>| {
         link.command.device_link == Some(DeviceLink::Hip)
@@ -92,7 +95,8 @@ fn without_device_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Opti
     Some(finding(message, &objects))
 }
 
-/// The link's release shows the loss, or the log misses a symbol that an object defines.
+/// Reports the objects whose host code the driver drops. The evidence is either the release of the
+/// linking clang, or a log that reports one of the object's definitions as undefined.
 fn without_host_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option<Finding> {
     let release = link.line.llvm_release();
     let mut objects = Vec::new();
@@ -106,7 +110,8 @@ fn without_host_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option
         };
         let names = bundled.object.part.definitions().map(|symbol| &*symbol.name);
         let mut logged = Vec::from_iter(names.filter(|name| link.log.calls_undefined(name)));
-        // nvlink and lld also miss a device symbol whose host symbol is there.
+        // A device link's log proves nothing here, since nvlink and lld report an undefined device
+        // symbol even if an object defines the host symbol of that name.
         if link.log.is_of_device_link {
             logged.clear();
         }
@@ -128,7 +133,8 @@ fn without_host_code(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option
     Some(finding(message, &objects).about(missed))
 }
 
-/// Clang takes some triples for equal, such as two with unknown vendors, so those only warn.
+/// Warns about objects whose host ids differ. This is not an error, since clang treats some
+/// different triples as equal, such as two with unknown vendors.
 fn with_mixed_ids(link: &Link<'_>, all: &[OldDriverObject<'_, '_>]) -> Option<Finding> {
     let mut by_id: BTreeMap<&[u8], Vec<&Waiting<'_>>> = BTreeMap::new();
     for bundled in all.iter().filter(|it| it.host_code_is_unbundled()) {

@@ -12,7 +12,7 @@ use crate::check::{Code, Finding};
 use crate::inventory::registration::SymbolName;
 use crate::naming::{self, NV_WRAPPER, Role};
 
-/// Clang's host stub of a kernel has this before the kernel's own identifier.
+/// Clang names a kernel's host stub by putting this prefix before the kernel's identifier.
 const STUB_PREFIX: &[u8] = b"__device_stub__";
 const MOST_LENGTH_DIGITS: usize = 4;
 
@@ -57,7 +57,8 @@ fn unresolved<'p>(model: &Model<'p>, links: &[&Link<'p>]) -> Unresolved<'p> {
 
     let mut unresolved = Unresolved::new();
     for part in parts {
-        // With only a log to go by, a file that it does not name may define the other symbols.
+        // If the inputs of a failed link are incomplete, an unseen file may define any symbol that
+        // the log does not report as undefined.
         for name in part.needs().filter(|name| !defined.contains(name)) {
             if !model.is_incomplete || !model.log.has_failed() || model.log.calls_undefined(name) {
                 unresolved.entry(name).or_default().push(part);
@@ -74,8 +75,10 @@ fn local_symbols<'p>(file: &LinkInput<'p>) -> crate::Result<HashSet<SymbolName<'
     Ok(symbols.into_iter().map(|symbol| symbol.name).collect())
 }
 
-/// From clang 19 on, the old driver's device link defines only the handles that no file on its line
-/// has. It also counts the local symbols of a shared library, unless a plain `-l` names that.
+/// Reports the handles that clang leaves undefined because `library` has them as local symbols.
+/// From clang 19 on, the old driver's device link defines only the handles that no file on the link
+/// line defines. It counts even the local symbols of a shared library, unless a plain `-l` names
+/// the library.
 fn handles_left_undefined(
     link: &Link<'_>,
     library: &LinkInput<'_>,
@@ -116,7 +119,7 @@ fn handles_left_undefined(
     Some(finding)
 }
 
-/// Returns those of `wanted` that are kernels, variables or nvcc's fat binaries of `library`.
+/// Returns the names in `wanted` that are kernels, variables or nvcc fat binaries of `library`.
 fn hidden_in<'n>(
     library: &Link<'_>,
     file: &LinkInput<'_>,
@@ -124,8 +127,8 @@ fn hidden_in<'n>(
     mut wanted: Vec<&'n [u8]>,
     verdict: &mut Verdict,
 ) -> Vec<&'n [u8]> {
-    // A stripped library has only strings to go by. The names of C functions end too many of those,
-    // and each would have all images inflated.
+    // In a stripped library we can only search the strings for a name. A C function's name is the
+    // suffix of too many strings, and any match would make us inflate all images.
     wanted.retain(|name| {
         let is_distinctive = is_mangled_users_name(name)
             || name.starts_with(STUB_PREFIX)
@@ -153,7 +156,8 @@ fn hidden_in<'n>(
     hidden
 }
 
-/// Every C++ file needs symbols of the standard library, and they are no reason to search.
+/// Whether `symbol` is a mangled name from outside the standard library. Every C++ file needs
+/// symbols of the standard library, and those do not justify a search.
 fn is_mangled_users_name(symbol: &[u8]) -> bool {
     const COMPILERS_NAMESPACES: [&[u8]; 2] = [b"9__gnu_cxx", b"10__cxxabiv1"];
     let Some(name) = symbol.strip_prefix(b"_ZN").or(symbol.strip_prefix(b"_Z")) else {
@@ -177,7 +181,8 @@ fn registered_names(symbol: &[u8]) -> Vec<Vec<u8>> {
     let before = &symbol[..start];
     let after = &symbol[start + STUB_PREFIX.len()..];
 
-    // A mangled identifier follows its length, which may follow a namespace that ends in digits.
+    // A mangled identifier follows its length, and the namespace before the length may end in
+    // digits too. So try each number of digits as the length.
     let mut names = Vec::new();
     for digits in 1..=before.len().min(MOST_LENGTH_DIGITS) {
         let (scope, length) = before.split_at(before.len() - digits);
@@ -203,7 +208,7 @@ fn not_exported(
         listed_symbols(hidden)
     );
 
-    // A library may leave a symbol to files that are not given.
+    // A shared library's undefined symbols may come from files that are not among the inputs.
     let is_whole_program = model.is_one_link
         && model.links[0].sees_all_inputs()
         && model.links[0].line.makes_program()
@@ -211,7 +216,7 @@ fn not_exported(
     let is_logged = hidden.iter().any(|name| model.log.calls_undefined(name));
 
     let advice = if hidden.iter().all(|name| name.starts_with(NV_WRAPPER.as_bytes())) {
-        "A device link has an object of the library. Leave it out of that device link."
+        "Another device link includes an object of the library. Leave that object out of it."
     } else {
         "Launch each kernel, and access each variable, from a function of its own library. Or \
          export them: give them default visibility, and keep them global in the version script. \

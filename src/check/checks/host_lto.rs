@@ -1,7 +1,8 @@
 //! `host-lto`: objects whose host code was compiled with `-flto`.
 //!
-//! Link-time optimisation joins the assembly of all objects, in which each fatbin has the same
-//! label. And nvlink does not look for device code inside a host compiler's intermediate code.
+//! Link-time optimisation joins the assembly of all objects, and nvcc gives the fatbin the same
+//! label in each. Also, nvlink does not look for device code inside a host compiler's intermediate
+//! code.
 
 use std::collections::HashSet;
 
@@ -41,19 +42,20 @@ fn label_defined_twice(link: &Link<'_>) -> Option<Finding> {
         "{objects} from nvcc, with host code compiled with -flto. Each calls its fatbin \
          {FATBIN_LABEL}, so a link with LTO defines that name twice"
     );
-    // A compiler of unknown kind may still use the machine code of fat objects.
+    // An unknown compiler may link the machine code of fat LTO objects, and then nothing clashes.
     let certain = parts.iter().filter(|part| part.nvcc_lto != Some(NvccLto::GccFat));
     let finding = Finding::error(Code::HostLto, message).error_if(is_logged || certain.count() > 1);
     Some(finding.about([FATBIN_LABEL]).at("defines", parts).quoting(logged).advise(ADVICE))
 }
 
-/// GCC optimises fat objects at link time even if the link has no `-flto`.
+/// Whether the link may run GCC's LTO plugin. GCC optimises fat LTO objects at link time even if
+/// the link has no `-flto`.
 fn may_use_gcc_plugin(link: &Link<'_>) -> bool {
     let line = link.line;
     line.wants_lto != Some(false) && !line.is_clang && line.linker != Some(Linker::Lld)
 }
 
-/// Whether the link puts the assembly of this part's fatbin into one file with that of others.
+/// Whether LTO puts the assembly of the fatbin in `part` into one file with that of other objects.
 fn is_merged(part: &LinkInput<'_>, uses_gcc_plugin: bool) -> bool {
     match part.nvcc_lto {
         Some(NvccLto::GccSlim) => true,
@@ -63,13 +65,14 @@ fn is_merged(part: &LinkInput<'_>, uses_gcc_plugin: bool) -> bool {
     }
 }
 
-/// ThinLTO compiles each module by itself.
+/// Whether `part` is ThinLTO bitcode, whose modules are compiled separately.
 fn is_thin(part: &LinkInput<'_>) -> bool {
     let module = bitcode::BitcodeFile::parse(part.member.data).and_then(|file| file.outline());
     module.is_ok_and(|module| module.is_thin)
 }
 
-/// nvlink succeeds without such an object, and its output does not register it.
+/// Reports the objects whose device code nvlink cannot see because of host LTO. nvlink succeeds
+/// without them, and its output lacks their registration functions.
 fn hidden_from_nvlink(link: &Link<'_>) -> Option<Finding> {
     let mut needs = Vec::new();
     for &part in &link.scope.parts {
@@ -97,7 +100,8 @@ fn hidden_from_nvlink(link: &Link<'_>) -> Option<Finding> {
     Some(Finding::error(Code::HostLto, message).about(names).at("needs", parts).advise(ADVICE))
 }
 
-/// Clang's old driver defines the handles that machine code leaves undefined, and reads no bitcode.
+/// Reports the objects whose handles stay undefined because their host code is bitcode. Clang's old
+/// driver looks for undefined handles only in machine code.
 fn hidden_from_clang(link: &Link<'_>) -> Option<Finding> {
     let mut objects = link.rdc_objects();
     objects.retain(|object| {

@@ -1,6 +1,6 @@
-//! Clang lists the kernels and device variables that only host code names in the device code, in
-//! `__clang_gpu_used_external`. Its device link then fails on those that no rdc object defines,
-//! even if the host code is never used.
+//! If only host code names a kernel or device variable, clang still lists it in the device code, in
+//! `__clang_gpu_used_external`. The device link then fails if no rdc object defines the symbol,
+//! even if that host code is never used.
 
 use super::common::undefined_on_device;
 use crate::check::model::modules::Undefined;
@@ -54,6 +54,7 @@ fn finding(link: &Link<'_>, missing: &Undefined<'_, '_>) -> Finding {
         );
     }
     finding.cured_by_relinking(users).advise(
-        "With clang's old driver, `-Xoffload-linker --gc-sections` on the link drops such references.",
+        "With clang's old driver, `-Xoffload-linker --gc-sections` on the link drops such \
+         references.",
     )
 }

@@ -1,5 +1,5 @@
-//! Each object is sound, but nvlink cannot link them in this way: one is from a newer toolkit,
-//! needs `-dlto`, or is specific to an older GPU, or two of them disagree about a symbol.
+//! Each object is valid, but nvlink cannot link them as requested: an object is from a newer
+//! toolkit, needs `-dlto` or is specific to an older GPU, or two objects disagree about a symbol.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,8 @@ const UNPORTABLE_PTX: &str = "cannot be compiled to future architecture";
 /// What an older toolkit says about a cubin or PTX from a newer one.
 const NEWER_TOOLKIT: [&str; 3] =
     ["' newer than toolkit (", "is incompatible with target ABI version", "Unsupported .version"];
-/// It also says these, about a cubin for sm_100 and about LTO-IR. They may have other causes.
+/// What an older toolkit says about a cubin for sm_100 and about LTO-IR. These errors may have
+/// other causes.
 const PERHAPS_NEWER_TOOLKIT: [&str; 2] = ["Internal FNLZR error", "elfLink nvvm error"];
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
@@ -39,7 +40,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-/// Only the log tells which toolkit links. A newer one takes the objects of an older one.
+/// Reports inputs from a newer toolkit than the linking one, which only the log reveals. The
+/// opposite case works: a newer toolkit accepts older objects.
 fn newer_toolkit(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
     let mut lines = link.log.errors_with_any(&NEWER_TOOLKIT);
     let doubtful = link.log.errors_with_any(&PERHAPS_NEWER_TOOLKIT);
@@ -143,7 +145,7 @@ fn has_only_lto_code(module: &NvccModule<'_>, targets: &[Target]) -> bool {
     })
 }
 
-/// Code for a target such as `sm_90a` is for that GPU alone, even as PTX.
+/// Reports PTX for a target such as `sm_90a`, which nvlink cannot compile for any other GPU.
 fn unportable_ptx(link: &Link<'_>, modules: &[NvccModule<'_>]) -> Option<Finding> {
     let mut lines = link.log.errors_with(UNPORTABLE_PTX);
     let mut holders = Vec::new();
@@ -191,7 +193,7 @@ fn check_declarations(link: &Link<'_>, verdict: &mut Verdict) {
     let mut logged = LoggedSymbols::read(link, Code::IncompatibleDeviceCode, "match for");
     let mut reported = BTreeSet::new();
     for ((name, _), claims) in collect_claims(link, verdict) {
-        // With several definitions, it is not known which one a use is meant for.
+        // If the definitions disagree, it is unknown which of them a use should match.
         let Some((nature, definer)) = claims.definitions.first() else { continue };
         if claims.definitions.iter().any(|(other, _)| other != nature) {
             continue;
@@ -212,7 +214,14 @@ fn check_declarations(link: &Link<'_>, verdict: &mut Verdict) {
             uses[0].1,
             uses[0].0,
         );
-        let finding = Finding::error(Code::IncompatibleDeviceCode, message).advise("Declare it in one header that all these sources include, and compile them all again.").error_if(is_certain).about([&name]).quoting(lines);
+        let finding = Finding::error(Code::IncompatibleDeviceCode, message)
+            .advise(
+                "Declare the symbol in one header that all these sources include, and compile \
+                 them all again.",
+            )
+            .error_if(is_certain)
+            .about([&name])
+            .quoting(lines);
         verdict.add(finding.at("defines", [*definer]).at("needs", uses.iter().map(|it| it.1)));
     }
 }

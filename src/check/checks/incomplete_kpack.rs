@@ -23,7 +23,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
         let Some(supply) = &file.ties.kpack else { continue };
         if supply.images_by_index.values().all(Vec::is_empty) && !supply.is_among_inputs {
             verdict.note(format!(
-                "{} has its device code in kpack archives, and none was found; the runtime looks in {}",
+                "{} has its device code in kpack archives, and none was found; the runtime looks \
+                 in {}",
                 show_path(&file.path),
                 show(supply.reference.search_paths.join(", "))
             ));
@@ -34,7 +35,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     verdict
 }
 
-/// These are warnings, since a source file may have been compiled for only some GPUs.
+/// Reports the wrappers that lack code for some GPU. The findings are only warnings, since a source
+/// file may have been compiled for only some GPUs.
 fn findings(file: &FileCode, supply: &KpackSupply) -> Vec<Finding> {
     let images = supply.images_by_index.values().flatten();
     let targets = BTreeSet::from_iter(images.map(|image| &image.target));

@@ -1,7 +1,8 @@
 //! Two files of a process export the host symbol of one kernel or device variable.
 //!
-//! A runtime knows a kernel by the address of its handle or stub, and a variable by that of its
-//! shadow. The loader gives both files the same address, so only one of their copies is reached.
+//! A runtime identifies a kernel by the address of its handle or stub, and a variable by the
+//! address of its host shadow. The loader gives both files the same address, so only one of the two
+//! device copies is reached.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -16,7 +17,7 @@ use crate::check::{Code, Finding};
 /// Why it matters which of two copies is used. The worst comes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Difference {
-    /// The targets of each of the two.
+    /// The copies have code for different targets. Each string lists the targets of one copy.
     Targets([String; 2]),
     Code,
     Variable,
@@ -58,7 +59,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     verdict
 }
 
-/// Returns the symbols of each unit that another exports too, and that it may register.
+/// Returns, for each loaded file, the exported symbols that it may register and that another file
+/// exports too.
 fn candidates<'u>(process: &'u Process<'_, '_>) -> Vec<Vec<&'u [u8]>> {
     let mut exporter_counts: HashMap<&[u8], usize> = HashMap::new();
     for name in process.units.iter().flat_map(|unit| unit.exports.symbols.keys()) {
@@ -93,7 +95,7 @@ fn differences<'n>(
     differences
 }
 
-/// Returns `None` if either copy will do.
+/// Returns how two copies differ, or `None` if they are interchangeable.
 fn difference(a: &DeviceDefinition, b: &DeviceDefinition) -> Option<Difference> {
     if !a.is_kernel || !b.is_kernel {
         return Some(Difference::Variable);

@@ -1,4 +1,5 @@
-//! Compilers read one module from each section of an object, and `ld -r` joins several in one.
+//! A device link reads one module from each section of an object, but `ld -r` concatenates several
+//! modules in one section.
 
 use std::collections::BTreeSet;
 

@@ -48,7 +48,8 @@ fn needs<'p>(link: &Link<'p>) -> BTreeMap<DeviceRuntime, DeviceRuntimeUse<'p>> {
     all
 }
 
-/// The host's libraries have many of the same names.
+/// Whether the log of a device link reports `name` as undefined. A host link's log does not count,
+/// since host libraries define many of the same names.
 fn is_missed_by_device_link(link: &Link<'_>, name: &[u8]) -> bool {
     link.log.is_of_device_link && link.log.calls_undefined(name)
 }
@@ -60,7 +61,7 @@ fn is_left_out(link: &Link<'_>, runtime: DeviceRuntime) -> bool {
         (DeviceRuntime::Cuda, Some(DeviceLink::Nvcc)) => {
             line.omits_device_runtime && !names_cuda_library(link)
         }
-        // Clang adds these libraries to HIP code when it compiles it, and never later.
+        // Clang links AMD's device libraries into HIP code at compile time, and never later.
         (DeviceRuntime::Amd, Some(DeviceLink::Hip)) => true,
         (DeviceRuntime::Amd | DeviceRuntime::OpenMp, Some(DeviceLink::Offload)) => {
             line.omits_device_runtime || (runtime == DeviceRuntime::Amd && has_only_hip_code(link))
@@ -103,7 +104,8 @@ fn finding(runtime: DeviceRuntime, need: &DeviceRuntimeUse<'_>) -> Finding {
     finding.at("needs", need.users.iter().copied()).advise(advice)
 }
 
-/// `nvcc -dlink` takes libcudadevrt.a unasked, and its result then needs that library's host code.
+/// Reports a host link that lacks libcudadevrt.a. `nvcc -dlink` adds that library implicitly, and
+/// its output then needs the library's host code.
 fn missing_from_host_link(link: &Link<'_>) -> Option<Finding> {
     let is_runtime_wrapper = |name: &&[u8]| {
         name.starts_with(NV_WRAPPER.as_bytes()) && nvcc_links::is_of_device_runtime(name)

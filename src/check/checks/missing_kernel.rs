@@ -36,7 +36,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-/// `nvcc -dlink -arch=compute_80` makes no image. The driver links the objects' PTX instead.
+/// Whether `set` is a device link without an image, as from `nvcc -dlink -arch=compute_80`. The
+/// driver then links the objects' PTX instead.
 fn is_left_to_the_driver(set: &ImageSet<'_>) -> bool {
     let users = BTreeSet::from_iter(set.names.iter().map(|&(_, part)| part));
     set.is_device_link
@@ -44,8 +45,9 @@ fn is_left_to_the_driver(set: &ImageSet<'_>) -> bool {
         && users.iter().all(|part| part.unlinked_images().any(|image| image.format == Format::Ptx))
 }
 
-/// Sources compile some kernels only for the GPUs that launch them. A device link for a GPU that its
-/// objects lack looks different: its image has none of the names.
+/// Whether the missing names look deliberate, as when a source compiles a kernel only for the GPUs
+/// that launch it. A device link for a GPU that its objects lack looks different: that GPU's image
+/// has none of the names.
 fn is_for_some_gpus_only(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>) -> bool {
     let missing = &facts.missing_names;
     let is_somewhere = |name: &[u8]| missing.values().any(|names| !names.contains(name));
@@ -54,7 +56,7 @@ fn is_for_some_gpus_only(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>) -> bool 
         && !(set.is_device_link && missing.values().any(is_empty))
 }
 
-/// Returns one finding for the targets that lack the same names.
+/// Returns one finding for each group of targets that lack the same names.
 fn for_some_gpus(link: &Link<'_>, set: &ImageSet<'_>, facts: &ImageSetFacts<'_>) -> Vec<Finding> {
     let images = Vec::from_iter(set.images());
     let required = link.options.required_targets.iter().flat_map(|gpu| gpu.chosen_from(&images));
@@ -74,13 +76,15 @@ fn for_some_gpus(link: &Link<'_>, set: &ImageSet<'_>, facts: &ImageSetFacts<'_>)
         );
         let finding = Finding::error(Code::MissingKernel, message).error_if(is_required);
         finding.about(names).at("holds", [set.part]).advise(
-            "That is right if the source has it behind an #if, and the host uses it only on the other GPUs.",
+            "This is harmless if the source has the symbol behind an #if, and the host uses it \
+             only on the other GPUs.",
         )
     };
     targets_by_names.into_iter().map(finding).collect()
 }
 
-/// A variable in team memory lives in LDS, and nothing in a code object tells it from a lost one.
+/// Warns about variables that may be in OpenMP's team memory. Such a variable lives in LDS, and
+/// nothing in a code object distinguishes it from a lost variable.
 fn possibly_in_team_memory(set: &ImageSet<'_>, names: Vec<&[u8]>) -> Finding {
     let message = format!(
         "{} has no symbol for {}, which the host registers. That is right for a variable in team \
@@ -149,11 +153,12 @@ fn finding(set: &ImageSet<'_>, facts: &ImageSetFacts<'_>, is_alone: bool) -> Opt
     }
     if whole.is_empty() {
         return Some(finding.advise(
-            "Do the device link again: of these very objects, and for the --offload-arch that \
+            "Do the device link again, with exactly these objects and the --offload-arch that \
              they were compiled for.",
         ));
     }
-    // Pruning would also take the images that were not looked at, and those of other fat binaries.
+    // Offer pruning only if it cannot also remove unexamined images, or images of the file's other
+    // fat binaries.
     if is_alone && facts.obstacle().is_none() && facts.images.len() == set.images().count() {
         finding.fix = fix::prune([set.part], &whole.join(","));
     }

@@ -18,7 +18,7 @@ use crate::target::Vendor;
 use crate::text::{demangle, show};
 use crate::{Format, Image, Target};
 
-/// An image set, and the modes of one GPU in which that can load nothing from it.
+/// An image set, and the modes in which one GPU can load nothing from the set.
 struct Unserved<'l, 'p> {
     set: &'l ImageSet<'p>,
     modes: Vec<Target>,
@@ -38,14 +38,16 @@ pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     )
 }
 
-/// Wrappers such as hipcc ask the machine for its GPU instead.
+/// Whether the link falls back on clang's default GPU. Compiler wrappers such as hipcc detect the
+/// machine's GPU instead.
 fn uses_clangs_default(link: &Link<'_>) -> bool {
     link.line.is_clang
         && link.command.device_link == Some(DeviceLink::Hip)
         && !link.command.has_targets
 }
 
-/// It is a warning, since a configuration file or `--offload-arch=native` may choose another GPU.
+/// Reports the rdc objects that have no code for clang's default GPU. This is only a warning, since
+/// a configuration file or `--offload-arch=native` may choose another GPU.
 fn unserved_by_clangs_default(link: &Link<'_>) -> Option<Finding> {
     const CLANGS_DEFAULT: &str = "gfx906";
     let gpu = Target::from_input(CLANGS_DEFAULT);
@@ -63,7 +65,7 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
         verdict.examine_link(link, &[Fact::Containers]);
         for gpu in BTreeSet::from_iter(required.iter().chain(&link.line.targets)) {
             for (is_link_input, unserved) in unserved_sets(link, gpu) {
-                // A link's --offload-arch does not bind the code that is finished already.
+                // A link's --offload-arch demands nothing of code that is linked already.
                 let is_demanded = is_link_input || required.contains(gpu);
                 if !is_demanded && link.line.has_default_target() {
                     continue;
@@ -97,7 +99,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     verdict
 }
 
-/// The PTX of a link's inputs is left out here, since nvlink compiles that and not the driver.
+/// Adds a note if `gpu` depends on PTX that the driver must compile. The PTX of a device link's
+/// inputs does not count, since nvlink compiles it.
 fn note_reliance_on_ptx(model: &Model<'_>, gpu: &Target, verdict: &mut Verdict) {
     let mut labels = Vec::new();
     for link in model.all_links() {
@@ -126,10 +129,10 @@ fn note_reliance_on_ptx(model: &Model<'_>, gpu: &Target, verdict: &mut Verdict) 
     }
 }
 
-/// Returns the image sets that fail `gpu`, by whether they are still to be linked.
+/// Returns the image sets that do not serve `gpu`, keyed by whether they still await a device link.
 ///
 /// A program may have code for AMD's and for NVIDIA's GPUs, so only the sets of the GPU's own
-/// vendor must serve it. If there is none of those, all sets fail it.
+/// vendor must serve it. If that vendor has no set, all sets count as failing.
 fn unserved_sets<'l, 'p>(
     link: &'l Link<'p>,
     gpu: &Target,
@@ -159,7 +162,8 @@ fn unserved_sets<'l, 'p>(
     unserved
 }
 
-/// A selection of targets must not hide the images that would serve the GPU.
+/// Returns the selected images of `set`, ignoring any selection by target, which must not hide the
+/// images that would serve the GPU.
 fn selected<'p>(link: &Link<'_>, set: &ImageSet<'p>) -> Vec<&'p Image> {
     set.images().filter(|image| link.options.selection.has_image_for_any_target(image)).collect()
 }
@@ -178,8 +182,9 @@ fn is_judged<'p>(link: &Link<'p>, set: &ImageSet<'p>) -> bool {
     selection.has_member(&set.part.member) && !is_left_out && !link.scope.is_spent_link_input(set)
 }
 
-/// On a GPU for which nvcc's device link has no image, the driver can link the PTX of its objects.
-/// That counts while the objects are still to be linked, and never in a linked file.
+/// Whether the driver could link the objects' PTX for `gpu`, as it does if nvcc's device link has
+/// no image for that GPU. This counts only for objects that still await the host link, and never in
+/// a linked file.
 fn driver_can_link_ptx(link: &Link<'_>, gpu: &Target) -> bool {
     let sets = link.scope.image_sets.iter();
     let inputs = Vec::from_iter(sets.filter(|set| {
@@ -218,7 +223,7 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
         link.scope.image_sets.iter().filter(|it| it.is_link_input && it.part.is_linked());
     if left_over.any(|set| gpu.unserved_modes(&selected(link, set)).is_empty()) {
         details.push(
-            "Its relocatable code does not count, since that still awaits a device link."
+            "The file's relocatable code does not count, since it still awaits a device link."
                 .to_owned(),
         );
     }
@@ -247,7 +252,7 @@ fn finding(link: &Link<'_>, gpu: &Target, unserved: &[Unserved<'_, '_>]) -> Find
     ))
 }
 
-/// Its name leads the user to the source file.
+/// Returns the name of one kernel of `set`, to lead the user to the source file.
 fn a_kernel_of(set: &ImageSet<'_>) -> Option<String> {
     let in_machine_code = set.fat_binaries().find_map(|fat_binary| {
         let image = fat_binary.images.iter().find(|image| image.has_machine_code())?;
@@ -259,7 +264,8 @@ fn a_kernel_of(set: &ImageSet<'_>) -> Option<String> {
     in_machine_code.or_else(|| Some(demangle(registered.next()?.0)))
 }
 
-/// Each file is judged alone, so a package with files for both vendors fails for every GPU.
+/// Returns extra advice if all `unserved` code is for the other vendor's GPUs. Each file is judged
+/// alone, so a package with files for both vendors fails for every GPU.
 fn advice_on_other_vendor(
     link: &Link<'_>,
     gpu: &Target,
@@ -295,7 +301,8 @@ fn missing_ptx(gpu: &Target, set: &ImageSet<'_>) -> Option<String> {
     })
 }
 
-/// PTX is marked if `gpu` refuses it, or else the list might seem to have what `gpu` lacks.
+/// Lists the targets of `images`. PTX is marked as such if `gpu` requires machine code, since the
+/// list would otherwise seem to contain the missing target.
 fn targets_of<'i>(images: impl Iterator<Item = &'i Image>, gpu: &Target) -> String {
     let mut targets = BTreeSet::new();
     for image in images {

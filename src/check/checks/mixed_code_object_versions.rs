@@ -15,13 +15,14 @@ use crate::format::bitcode::{self, CODE_OBJECT_VERSION_FLAG, FlagValue};
 use crate::text::show;
 use crate::{Format, Kind, parallel};
 
-/// These repeat the target id, so the images for one processor may differ in them.
+/// These module flags repeat the features of the target id, so the images for one processor may
+/// differ in them.
 const TARGET_ID_FLAGS: [&[u8]; 2] = [b"amdgpu.xnack", b"amdgpu.sramecc"];
 
 const FLAG_CONFLICT: &str = "IDs have conflicting values";
 const TARGET_CONFLICT: &str = "Cannot bundle inputs with conflicting targets";
 
-/// One module, with the flags that it shares with all others or fails to link.
+/// One module, with those of its flags that must match in all modules of a link.
 struct ModuleFlags<'m, 'p> {
     module: &'m UnlinkedModule<'p>,
     flags: Vec<bitcode::Flag<'m>>,
@@ -132,7 +133,7 @@ fn flag_conflict(link: &Link<'_>, flag: &[u8], by_value: &ByValue<'_, '_, '_>) -
 }
 
 fn logged_conflicts<'p>(link: &Link<'p>, flag: &[u8]) -> Vec<&'p str> {
-    // LLVM 18 and older have another start for the name of the code object version.
+    // In LLVM 18 and older, the flag for the code object version has a prefix other than `amdhsa`.
     let name = show(flag.strip_prefix(b"amdhsa").unwrap_or(flag));
     link.log.errors_with(&format!("{name}': {FLAG_CONFLICT}"))
 }
@@ -159,8 +160,9 @@ fn advice_for(flag: &[u8]) -> &'static str {
     }
 }
 
-/// The new driver makes an image for each target id that it meets. A HIP bundle cannot have one
-/// that sets a feature such as xnack beside one for the same processor that leaves it open.
+/// Reports target ids that cannot share a fat binary. The new driver makes an image for each target
+/// id among its inputs. For one processor, a HIP bundle cannot hold both an image that sets a
+/// feature such as xnack and an image that leaves the feature unset.
 fn mixed_target_settings(link: &Link<'_>, modules: &[&UnlinkedModule<'_>]) -> Option<Finding> {
     let logged = link.log.errors_with(TARGET_CONFLICT);
     let mut by_processor: BTreeMap<_, Vec<&UnlinkedModule<'_>>> = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! No one device link registers all these objects.
+//! The rdc objects come from different drivers, so no single device link registers them all.
 
 use std::collections::BTreeMap;
 

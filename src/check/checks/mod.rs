@@ -103,7 +103,7 @@ macro_rules! with_rows {
             StaleDeviceCode = "stale-device-code", Always, EachLink(stale_device_code);
             /// The compiler's device link cannot read what `ld -r` has joined.
             MergedDeviceCode = "merged-device-code", Explain, EachLink(merged_device_code);
-            /// No one device link registers all these objects.
+            /// No single device link registers all these objects.
             MixedDrivers = "mixed-drivers", Always, EachLink(mixed_drivers);
             /// An rdc object lacks a target that others have.
             UnevenTargets = "uneven-targets", Always, EachLink(uneven_targets);

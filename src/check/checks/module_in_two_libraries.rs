@@ -1,11 +1,12 @@
 //! One object is in the device links of two shared libraries, or of a library and the program.
 //!
-//! nvcc's device link counts the calls of its objects' constructors, and registers its image with
-//! the last one that it expects. If the loader sends a call to another library, one of the two
-//! never reaches its number, and the other reaches it too early.
+//! nvcc's device link counts the calls from its objects' constructors, and registers its image on
+//! the last call that it expects. If the loader sends a call to another library, one device link
+//! never reaches its count, and the other reaches its count too early.
 //!
-//! Clang's old driver exports a name for the fat binary of each object. A constructor that gets
-//! another library's fat binary under that name registers it for all objects of its own library.
+//! Clang's old driver exports a name for the fat binary of each object. If that name resolves to
+//! another library's fat binary, the constructor registers the wrong fat binary for all objects of
+//! its own library.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,7 +38,7 @@ struct FileWithModules<'a, 'p> {
     modules: &'a BTreeMap<&'p [u8], bool>,
 }
 
-/// What goes wrong for one order of two files.
+/// What goes wrong in the orders in which the loader may search two files.
 #[derive(Default)]
 struct LoadOutcome<'p> {
     /// The modules whose constructors do not call each device link exactly once.
@@ -62,7 +63,7 @@ fn check_nvcc_modules(process: &Process<'_, '_>, verdict: &mut Verdict) {
             continue;
         }
 
-        // Hiding the symbols cures it only where both files have the object.
+        // Hidden symbols avoid the fault only if both files have their own copy of the object.
         let has_copies = shared.iter().all(|id| a.modules[id] && b.modules[id]);
         match a.unit.doubt_about_exports() {
             Some(reason) if has_copies => verdict.skip_link(a.unit.link, reason),
@@ -75,7 +76,8 @@ fn check_nvcc_modules(process: &Process<'_, '_>, verdict: &mut Verdict) {
 }
 
 impl<'p> LoadOutcome<'p> {
-    /// Follows the call of each constructor, if the loader searches `first` before `second`.
+    /// Adds the outcome of each constructor's call when the loader searches `first` before
+    /// `second`.
     fn add(
         &mut self,
         first: FileWithModules<'_, 'p>,
@@ -88,7 +90,7 @@ impl<'p> LoadOutcome<'p> {
             let function = registration_function(id);
             let [in_first, in_second] = [first, second].map(|side| side.modules[id]);
             let is_diverted = in_second && first.unit.preempts(second.unit, &function);
-            // An object that neither file has is in a third, which calls the first definition.
+            // An object that neither file has is in a third file, and calls the first definition.
             let first_gets_own_call = in_first || !in_second;
             if first_gets_own_call == is_diverted {
                 miscounted_by_first.push(id);
@@ -159,7 +161,8 @@ fn is_hip_fat_binary(name: &[u8]) -> bool {
     Role::of(name) == Some(Role::FatBinary) && !name.starts_with(NV_WRAPPER.as_bytes())
 }
 
-/// It is a warning, since only the first constructor of a library registers a fat binary.
+/// Reports fat binary names that both files export. This is only a warning, since only the first
+/// constructor of a library registers a fat binary.
 fn hip_finding(a: &LoadedFile<'_, '_>, b: &LoadedFile<'_, '_>, names: &[&[u8]]) -> Finding {
     let message = format!(
         "{a} and {b} both export {}, so one object is in the device links of both. If its \

@@ -1,4 +1,4 @@
-//! An rdc object that names its fat binary by a symbol is in a link that does not define it.
+//! An rdc object refers to its fat binary by a symbol that nothing in the link defines.
 
 use super::common::waiting::{self, IgnoredInput, LINK_LEFT_THEM_OUT};
 use crate::check::finding::FindingCause;
@@ -52,8 +52,8 @@ fn linked_without_one(objects: &[&Waiting<'_>]) -> Finding {
 fn link_has_none(objects: &[&Waiting<'_>]) -> Finding {
     let is_clangs = objects[0].driver == ObjectDriver::Old;
     let message = format!(
-        "{} {}, which no input defines. For relocatable device code that takes a device link, \
-         such as {}, and this link has none of that sort",
+        "{} {}, which no input defines. Relocatable device code needs a device link, such as {}, \
+         and this link has none of that sort",
         subject(waiting::parts(objects), NEEDS),
         listed_symbols(&waiting::wanted(objects)),
         if is_clangs { "clang's with --hip-link -fgpu-rdc" } else { "nvcc's" },

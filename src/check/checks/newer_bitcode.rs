@@ -17,10 +17,11 @@ use crate::check::wording::{HAS, listed, subject};
 use crate::check::{Code, Finding};
 use crate::format::bitcode;
 
-/// What lld says if an older driver has found none of the device code, whose names have changed.
+/// What lld says if an older driver has found no device code at all, because newer releases name
+/// that code differently.
 const NO_INPUT: &str = "target emulation unknown";
 
-/// LLVM adds this to each error of its bitcode reader.
+/// Matches the two releases that LLVM appends to each error of its bitcode reader.
 static RELEASES: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\(Producer: 'LLVM ?([0-9]+)[^']*' Reader: 'LLVM ?([0-9]+)")
         .expect("the pattern is constant")
@@ -33,7 +34,8 @@ struct Rejection<'l> {
     reader: u32,
 }
 
-/// Without the link's release there is nothing to compare, so the check is not listed at all.
+/// Enables the check only if the link's LLVM release is known, since there is otherwise nothing to
+/// compare with.
 pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     CheckRequest::implied_if(model.links.iter().any(|link| release_of(link).is_some()))
 }

@@ -1,4 +1,4 @@
-//! A second opinion on each file: goblin reads it again.
+//! Reads each file again with goblin, an independent parser, and compares the results.
 
 use crate::check::model::{InputFile, LinkInput, Model};
 use crate::check::verdict::Verdict;
@@ -9,7 +9,7 @@ use crate::format::{Magic, bytes};
 use crate::text::show;
 use crate::{Member, parallel};
 
-/// The error says how goblin differs.
+/// The result of comparing the two readers. The error says how goblin's reading differs.
 type ReaderAgreement = std::result::Result<(), String>;
 
 const ONLY_UTF8: &str = "goblin reads only names in UTF-8";
@@ -143,8 +143,8 @@ fn compare_archive(data: &[u8], parts: &[LinkInput<'_>]) -> ReaderAgreement {
         goblin::archive::Archive::parse(data).map_err(|error| format!("rejects it ({error})"))?;
     let members = (0..archive.len()).filter_map(|index| archive.get_at(index));
     let theirs = members.filter(|member| !member.extended_name().starts_with("__.SYMDEF"));
-    // goblin trims names and misplaces some in BSD archives, so members are compared by where they
-    // lie.
+    // goblin trims member names and misplaces some in BSD archives, so members are compared by
+    // offset and size.
     let ours = parts.iter().map(|part| {
         (bytes::offset_in(data, part.member.data).unwrap_or(0) as u64, part.member.data.len())
     });

@@ -1,5 +1,6 @@
-//! A kernel's launch bounds allow it fewer registers than a function needs that it calls. The
-//! compiler did not see both, so only nvlink notices. LLVM compiles AMD code as a whole instead.
+//! A kernel calls a function that needs more registers than the kernel's launch bounds allow. The
+//! compiler did not see both, so only nvlink notices. AMD code is not affected, since LLVM compiles
+//! it as a whole.
 
 use itertools::Itertools;
 

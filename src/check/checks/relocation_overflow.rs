@@ -1,4 +1,4 @@
-//! Fat binaries that lie between code and its data, and push them out of each other's reach.
+//! Fat binaries lie between code and its data, and push the data out of relocation range.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,7 @@ const MOST_DETAILS: usize = 10;
 struct ReachableBytes<'p> {
     contents: u64,
     zeros: u64,
-    /// The parts that have fat binaries among the contents, largest first.
+    /// The inputs whose fat binaries count towards `contents`, with their bytes, largest first.
     holders: Vec<(&'p LinkInput<'p>, u64)>,
 }
 
@@ -32,8 +32,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     let lines = link.log.errors_of(Code::RelocationOverflow);
 
     if layout.total() >= REACH && layout.total() - layout.fat_binary_bytes() < REACH {
-        // The end of .bss may be one array that is reached through its start, and a script may move
-        // anything.
+        // Without a logged error the overflow may be harmless: .bss may end in one large array of
+        // which only the start must be in reach, and a linker script may move any section.
         let is_certain = !lines.is_empty() || (layout.contents >= REACH && !link.line.has_script);
         verdict.add(caused_by_fat_binaries(link, &layout, linker, is_certain));
     } else if layout.total() >= REACH && !lines.is_empty() {
@@ -95,7 +95,8 @@ fn caused_by_fat_binaries(
     let flag = match linker {
         Linker::Bfd if link.line.has_script && !is_certain => {
             return finding.advise(
-                "The link has a script, which is not read here. That of `fatsaw place` cures this.",
+                "The link has a linker script, which fatsaw does not read. The script from \
+                 `fatsaw place` prevents this overflow.",
             );
         }
         Linker::Bfd => "--linker bfd",

@@ -18,7 +18,8 @@ use crate::text::{demangle, show_path};
 
 /// Earlier versions take a member only for symbols that the link does not have yet.
 const FIRST_LLVM_TO_TAKE_ALL_MEMBERS: u32 = 21;
-/// This version already takes members twice if one mention is under `--whole-archive`.
+/// This version already links members twice if one mention of the archive is under
+/// `--whole-archive`.
 const FIRST_LLVM_TO_REPEAT_WHOLE_ARCHIVES: u32 = 20;
 
 #[derive(Default)]
@@ -43,7 +44,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     }
     for modules in link.modules().all().chunk_by(|a, b| a.part.file == b.part.file) {
         let Some(mentions) = repeated.get(&modules[0].part.file) else { continue };
-        // The wrapper looks into an archive only for targets that it knows of already.
+        // clang-linker-wrapper searches an archive only for targets that it already knows.
         let is_extracted = mentions.is_whole
             || link.command.asks_archives
             || modules.iter().any(|module| seen_by_wrapper.contains(&*module.image.triple));
@@ -81,7 +82,7 @@ fn triples_of_plain_objects<'p>(link: &Link<'p>) -> HashSet<&'p str> {
     images.filter(|image| is_of_new_driver(image)).map(|image| &*image.triple).collect()
 }
 
-/// Returns the lines of the log that call each symbol a duplicate.
+/// Returns, for each symbol, the lines of the log that report it as a duplicate.
 fn logged_duplicates<'p>(link: &Link<'p>) -> HashMap<String, Vec<&'p str>> {
     let mut duplicates: HashMap<_, Vec<&str>> = HashMap::new();
     for error in &link.log.errors {

@@ -1,4 +1,5 @@
-//! Device code may pass a function to a relinked library, whose kernels have no budget for it.
+//! Device code may pass a function pointer to a relinked library, whose kernels have reserved no
+//! registers or LDS for that function.
 
 use super::common::seals::{self, Seal};
 use crate::check::model::Link;

@@ -1,4 +1,5 @@
-//! Device code overrides a weak function of a relinked library, whose kernels do not call it.
+//! Device code overrides a weak function of a relinked library, whose kernels still call the weak
+//! definition.
 
 use super::common::seals::{self, Seal};
 use crate::check::model::Link;

@@ -66,7 +66,8 @@ fn finding<'p>(link: &Link<'p>, users: &[&ResolvedRegistration<'p>]) -> Finding 
     let parts: Vec<&LinkInput<'_>> = users.iter().map(|user| user.part).collect();
     let finding = Finding::error(Code::SharedHandle, message).about(name);
     let finding = finding.at("holds", holders.clone()).at("needs", parts.clone());
-    // In one object, the references are merged for good.
+    // If one object holds several of the fat binaries, their references to the handle are merged
+    // already, and deduping that object cannot separate them.
     if holders.len() < sets.len() {
         return finding.advise(DEDUPE_AND_LINK);
     }

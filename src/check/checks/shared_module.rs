@@ -1,5 +1,5 @@
-//! One nvcc object is in two device links. A stub registers its image only when all of its objects
-//! have called it, and an object calls one stub.
+//! One nvcc object is in two device links. The stub that a device link generates registers its
+//! image only after all of its objects have called it, but each object calls only one stub.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -32,7 +32,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
 
     let mut contested: BTreeMap<&[&LinkInput<'_>], Vec<&[u8]>> = BTreeMap::new();
     for (id, stubs) in stubs.iter().filter(|(_, stubs)| stubs.len() > 1) {
-        // Groups that each have a private copy of the object are fine.
+        // Device links do not conflict if each has a private copy of the object.
         let function = nvcc_modules::registration_function(id);
         let is_public = link.scope.definitions_of(&function).len() > 1;
         if is_public || copies.get(id).map_or(0, Vec::len) < stubs.len() {
@@ -53,8 +53,8 @@ fn finding<'p>(
 ) -> Finding {
     let symbols = Vec::from_iter(ids.iter().map(|id| nvcc_modules::registration_function(id)));
     let message = format!(
-        "{} defined by {} in {}, so they share an nvcc object. It calls only the first; any other \
-         waits for it, and never registers its kernels",
+        "{} defined by {} in {}, so they share an nvcc object. That object calls only the first \
+         device link; any other waits for the call, and never registers its kernels",
         subject(symbols.iter().map(show), IS),
         count(stubs.len(), "device link"),
         listed(stubs),
@@ -107,7 +107,7 @@ fn one_device_link<'p>(
 
 fn removal(link: &Link<'_>, part: &LinkInput<'_>) -> Option<String> {
     let Some(name) = part.member.name else { return fix::empty(part) };
-    // `ar` deletes the first member of a name.
+    // `ar d` deletes the first member with the given name, so the name must be unique.
     let members = link.offered.iter().filter(|other| other.file == part.file);
     if members.filter(|other| other.member.name == Some(name)).count() > 1 {
         return None;

@@ -39,7 +39,7 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-/// Returns the claim that prevails in lld, and one that contradicts it.
+/// Returns the size claim that prevails in lld, and another claim that contradicts it.
 fn disagreement(claims: &[Claim], all: &[UnlinkedModule<'_>]) -> Option<[Claim; 2]> {
     let mut strong = claims.iter().filter(|claim| claim.linkage == Linkage::Strong);
     let first_definition = claims.iter().find(|claim| claim.is_definition());
@@ -85,7 +85,7 @@ fn finding(
         second.part
     );
 
-    // Two files that only repeat a weak definition can also be linked apart.
+    // Two files that only repeat a weak definition may end up in separate device links.
     let is_one_link = link.command.links_device_code
         || first.part.file == second.part.file
         || !other.is_definition();

@@ -29,7 +29,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-/// Even an empty second section counts, since the bounds may be its own.
+/// Returns the names of the entry sections that occur more than once. Even an empty duplicate
+/// counts, since the `__start_` and `__stop_` symbols may point to it.
 fn split_sections<'e>(elf: &'e Elf<'_>) -> Vec<&'e [u8]> {
     let mut sizes: BTreeMap<&[u8], Vec<u64>> = BTreeMap::new();
     for section in elf.sections.iter().filter(|section| EntrySection::of(&section.name).is_some()) {

@@ -31,7 +31,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
          fails with \"Invalid encoding\" or makes a second copy",
         subject(&stale, HAS)
     );
-    // The next link would also define the names that every link uses.
+    // Stripping is not enough, since the next device link would define the names that all device
+    // links use a second time.
     let command = fix::all([fix::in_place("strip", stale.clone(), ""), fix::dedupe(stale.clone())]);
     verdict.add(Finding::error(Code::StaleDeviceCode, message).at("holds", stale).fix(command));
     verdict

@@ -13,7 +13,7 @@ use crate::format::{Magic, bytes};
 use crate::inventory::HostFile;
 use crate::text::show_path;
 
-/// The members of a thin archive are told apart by name, and all others by where they lie.
+/// Identifies an archive member: by name in a thin archive, and otherwise by offset.
 #[derive(PartialEq, Eq, Hash)]
 enum MemberKey<'a> {
     Name(&'a [u8]),
@@ -122,7 +122,8 @@ fn compare<'p>(file: &InputFile<'p>, index: &Index<'p>) -> IndexDifferences<'p> 
     differences
 }
 
-/// Archivers differ on device code, and on host bitcode that lies in a bundle.
+/// Whether all archivers index the same symbols for `part`. They differ on device code, and on host
+/// bitcode inside a bundle.
 fn is_indexed_alike_by_all_archivers(part: &LinkInput<'_>) -> bool {
     !matches!(part.inventory.host, HostFile::Windows(_) | HostFile::None)
         && !matches!(Magic::of(part.member.data), Magic::Container(_))

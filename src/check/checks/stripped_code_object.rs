@@ -22,7 +22,8 @@ pub(super) fn check(link: &Link<'_>) -> Verdict {
         for image in &facts.images {
             let losses = match image.contents() {
                 Ok(contents) => &contents.losses,
-                // No tool strips what only its vendor's compiler reads.
+                // Packaging tools do not strip LTO-IR or SPIR-V, which only the vendor's compiler
+                // reads.
                 Err(_) if matches!(image.image.format, Format::LtoIr | Format::Spirv) => continue,
                 Err(reason) => {
                     verdict.skip(set.part, reason);

@@ -16,7 +16,7 @@ pub(in crate::check) struct CheckRow {
 #[derive(Clone, Copy)]
 pub(in crate::check) enum Occasion {
     Always,
-    /// It needs the whole of a link, which only `explain` has.
+    /// The check needs all inputs of a link, which only `explain` has.
     Explain,
     OnRequest(fn(&Model<'_>) -> CheckRequest),
 }

@@ -1,5 +1,5 @@
-//! A host symbol that only an archive defines which the linker has passed. The symbols that a log
-//! calls undefined are traced after all checks.
+//! A host symbol is defined only in an archive that the linker has already passed. The symbols that
+//! a log reports as undefined are traced separately, after all checks.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,8 +11,9 @@ use crate::check::verdict::Verdict;
 use crate::naming::Role;
 use crate::text::{raw, show};
 
-/// Without a log, a symbol that no input defines may come from a library that the compiler adds.
-/// So the check could not pass, and is listed only if it finds something.
+/// Enables the check only for a failed link, or if there is a finding. Without a log the check
+/// could never pass, since a symbol that no input defines may come from a library that the compiler
+/// adds.
 pub(super) fn request(model: &Model<'_>) -> CheckRequest {
     let has_something_to_say = |link: &Link<'_>| link.log.has_failed() || !passed(link).is_empty();
     CheckRequest::implied_if(model.is_one_link && model.links.iter().any(has_something_to_say))

@@ -51,6 +51,7 @@ fn finding(target: &Target, lacking: &[&Waiting<'_>]) -> Finding {
         show(target.to_string())
     );
     Finding::warning(Code::UnevenTargets, message).at("holds", parts).advise(
-        "Compile all with the same --offload-arch, or link only for the targets that all have.",
+        "Compile all objects with the same --offload-arch, or link only for the targets that they \
+         all have.",
     )
 }

@@ -1,5 +1,6 @@
 //! The images differ from a saved list. Sizes, folders and the hashes in relink's member names
-//! change from build to build, and do not count. A file of a package goes by its name in there.
+//! change from build to build, and do not count. A file in a package is identified by its path
+//! within the package.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::naming::NV_PRELINKED_SECTION;
 use crate::text::{count, show, show_path};
 use crate::{Image, package};
 
-/// For the description of each image, how many more there are than the list has.
+/// For each image description, the number of actual images minus the number in the saved list.
 type Surplus = BTreeMap<String, isize>;
 
 pub(super) fn request(model: &Model<'_>) -> CheckRequest {
@@ -29,10 +30,10 @@ struct PackagedImage<'a> {
 /// How much of a file's name takes part in the comparison.
 #[derive(Clone, Copy)]
 enum Naming {
-    /// A single file may have been renamed.
+    /// The name is ignored, since a single file may have been renamed.
     Nothing,
     BaseName,
-    /// Both sides come from packages.
+    /// The path within the package counts, since both sides come from packages.
     PathInPackage,
 }
 
@@ -65,7 +66,8 @@ pub(super) fn check(model: &Model<'_>) -> Verdict {
     if !expected.iter().any(|entry| is_kept_input(entry.image)) {
         actual.retain(|entry| !is_kept_input(entry.image));
     }
-    // Only a list from `--scan` has these, and one from an earlier release never does.
+    // Only a list from `--scan` has the bare images in host data, and a list from an earlier fatsaw
+    // release never does.
     if !expected.iter().any(|entry| entry.image.is_bare_in_data()) {
         actual.retain(|entry| !entry.image.is_bare_in_data());
     }

@@ -13,7 +13,7 @@ use crate::text::show;
 
 pub(super) fn check(link: &Link<'_>) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::Containers]);
-    // A plain host link does not read such a section.
+    // Only an offload link reads `SHT_LLVM_OFFLOADING` sections, so a plain host link is safe.
     let does_harm = link.command.device_link != Some(DeviceLink::Absent);
     for set in link.selected_image_sets() {
         let facts = &link.image_facts()[set.id.0];

@@ -1,5 +1,5 @@
 //! A variable is compiled once for the host and once for each GPU. If a macro or a stale object
-//! gives it another size on one side, the two disagree on what a copy covers.
+//! gives it another size on one side, host and device disagree on how many bytes to copy.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -77,8 +77,8 @@ fn mismatches<'p>(
 fn finding(set: &ImageSet<'_>, name: &[u8], size: u64, mismatch: &Mismatch<'_>) -> Finding {
     let on_device =
         mismatch.targets.iter().map(|(size, targets)| format!("{size} for {}", listed(targets)));
-    // Only OpenMP's plugins for GPUs compare the sizes. Elsewhere, a program that keeps within both
-    // of them works.
+    // Only OpenMP's GPU plugins compare the sizes. With other runtimes, a program works if it stays
+    // within the smaller size.
     let is_refused = set.kind() == Kind::OpenMp && mismatch.is_on_gpu;
     let effect = if is_refused {
         "the OpenMP runtime refuses the image"

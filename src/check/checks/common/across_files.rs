@@ -1,5 +1,5 @@
-//! Whether the required GPUs find code where no single file can tell: among files that are each for
-//! one GPU, in kpack archives, and in the device link of another library.
+//! Checks that the required GPUs find code where no single file can tell: in a set of files that
+//! are each for one GPU, in kpack archives, and in the device link of another library.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +34,8 @@ pub fn missing_targets(model: &Model<'_>) -> Vec<Finding> {
             findings.push(Finding::error(Code::MissingTarget, message));
         }
     }
-    // Each device wheel is for one GPU, so all inputs count together. A library tells more exactly.
+    // Each device wheel is for one GPU, so the kpack archives of all inputs count together. Keys
+    // that a library refers to are judged with that library instead, which is more exact.
     for supply in model.file_codes().flat_map(|file| &file.ties.kpack) {
         for &index in supply.images_by_index.keys() {
             in_kpack.remove(&supply.key(index));
@@ -87,8 +88,8 @@ fn without_device_link(file: &FileCode) -> Finding {
         show_path(&file.path)
     );
     Finding::error(Code::MissingTarget, message).in_file(&file.path).advise(
-        "The file cannot even be loaded. Link it with nvcc, or with the object of `nvcc -dlink`. If \
-         another library has that object, name it too.",
+        "The file cannot even be loaded. Link it with nvcc, or with the object of `nvcc -dlink`. \
+         If another library has that object, name it too.",
     )
 }
 
@@ -100,7 +101,7 @@ fn finding(gpu: &Target, modes: &[Target], label: &str, images: &[&Image]) -> Fi
         Vec::from_iter(targets).join(", ")
     );
     let mut finding = Finding::error(Code::MissingTarget, message);
-    // A library may have thousands of such files, so one stands for all.
+    // A library may have thousands of per-GPU files, so the finding names only the first.
     let place = |image: &&Image| Place { file: image.file.clone(), member: None, role: "holds" };
     finding.places.extend(images.first().map(place));
     finding.advise(format!("Compile these for {} too.", show(gpu.to_string())))

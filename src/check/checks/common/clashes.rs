@@ -1,4 +1,4 @@
-//! Early links that get in each other's way by a name, and that `dedupe` parts.
+//! Name clashes between early links, which `dedupe` resolves by renaming.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +12,15 @@ use crate::text::show;
 
 pub const DEDUPE_AND_LINK: &str = "Run `fatsaw dedupe` on the early-linked inputs, and link again.";
 
-/// Adds the command that dedupes `parts`, or advice where that would not do.
+/// Adds the command that dedupes `parts` to `finding`, or only advice if no command is safe.
 pub fn with_dedupe<'p>(
     finding: Finding,
     link: &Link<'_>,
     parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
 ) -> Finding {
     let parts = Vec::from_iter(parts);
-    // The objects that need the names of such a wrapper are other files, which may be unseen.
+    // A wrapper that is an object of its own defines names for other files. Renaming them would
+    // break any such file that is not among the inputs.
     let has_lone_wrapper = parts.iter().any(|part| {
         !part.is_in_archive()
             && part.code.registrars.is_empty()
@@ -43,8 +44,8 @@ pub fn duplicate_name<'p>(
     with_dedupe(finding.at("defines", definers.iter().copied()), link, definers.iter().copied())
 }
 
-/// Finds the names with `role` that every device link of one clang defines, and that several parts
-/// do define.
+/// Finds the names with `role` that several inputs define because some clang releases define them
+/// in every device link.
 pub fn common_names(code: Code, link: &Link<'_>, role: Role, cause: &str) -> Vec<Finding> {
     let scope = &link.scope;
     let mut names = BTreeSet::new();
@@ -61,7 +62,8 @@ pub fn common_names(code: Code, link: &Link<'_>, role: Role, cause: &str) -> Vec
             continue;
         }
         let mut finding = duplicate_name(code, link, name, &definers, cause);
-        // If the linker silently takes one, the shared handle says better what goes wrong.
+        // With fewer than two strong definitions the linker silently picks one, and `shared-handle`
+        // describes the consequence better.
         if scope.strong_definers(name).count() < 2 {
             finding =
                 finding.effect_of(FindingCause::Code(Code::SharedHandle)).explaining_nothing();

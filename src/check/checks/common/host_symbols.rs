@@ -15,7 +15,7 @@ pub struct Duplicate<'p> {
     pub definers: Vec<&'p LinkInput<'p>>,
 }
 
-/// Who has named a symbol, which decides the check that reports it.
+/// Where a symbol's name comes from, which decides the check that reports the symbol.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SymbolOrigin {
     NvccModuleId,
@@ -38,9 +38,9 @@ fn origin_of(name: &[u8]) -> SymbolOrigin {
     }
 }
 
-/// Returns the symbols of `origin` that stop the link, in the order of their first definitions.
-/// Only a command tells which objects are linked together, so `verify` finds none. The names that
-/// all device links have in common are a matter of their own.
+/// Returns the duplicate symbols of `origin` that stop the link, in the order of their first
+/// definitions. Only a link command tells which objects are linked together, so `verify` finds
+/// none. The names that every device link defines are left to `clashes::common_names`.
 pub fn duplicates<'p>(link: &Link<'p>, origin: SymbolOrigin) -> Vec<Duplicate<'p>> {
     let mut duplicates = Vec::new();
     if link.line.allows_duplicates || link.command.mentions.is_empty() {
@@ -75,9 +75,9 @@ impl Duplicate<'_> {
     }
 }
 
-/// Says whether offloading has to do with a host symbol that `parts` define or need. Compilers give
-/// kernels and device variables a twin on the host, so only parts that neither have device code nor
-/// call a GPU runtime rule it out.
+/// Returns a sentence on whether a host symbol that `parts` define or need is related to
+/// offloading. Compilers give each kernel and device variable a host symbol too, so offloading is
+/// ruled out only if none of `parts` has device code or calls a GPU runtime.
 pub fn relation_to_offloading(parts: &[&LinkInput<'_>]) -> &'static str {
     if parts.iter().all(|part| part.is_host_only() && !part.calls_gpu_runtime) {
         "It is an ordinary host symbol, so this is not an offload problem"

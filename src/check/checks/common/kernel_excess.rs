@@ -1,5 +1,5 @@
-//! What the checks of resources share: when a kernel over its limit fails a link, and the lines of
-//! the log that say so.
+//! Code shared by the checks of resource limits. It decides whether a kernel over its limit fails
+//! the link, and finds the lines of the log that report the failure.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -25,13 +25,14 @@ pub(in crate::check::checks) fn relying_on_calls(link: &Link<'_>) -> Verdict {
     verdict
 }
 
-/// The log's errors of one kind, by the symbol that each is about.
+/// The log's errors of one kind, keyed by the symbol that each error names.
 pub(in crate::check::checks) struct LoggedSymbols<'l> {
     lines: BTreeMap<&'l str, Vec<&'l str>>,
 }
 
 impl<'l> LoggedSymbols<'l> {
-    /// Takes the known messages with `code`. The symbol is in quotes after `introduction`.
+    /// Collects the log's errors that belong to `code`. In each line, the symbol is the first
+    /// quoted text after `introduction`.
     pub fn read(link: &Link<'l>, code: Code, introduction: &str) -> Self {
         let mut lines: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for line in link.log.errors_of(code) {
@@ -59,7 +60,7 @@ pub(in crate::check::checks) enum Failure {
 }
 
 impl Failure {
-    /// Judges by the inputs alone. `module` holds the kernel.
+    /// Predicts the failure from the inputs alone, without the log. `module` defines the kernel.
     fn of(
         excess: &Excess,
         module: &UnlinkedModule<'_>,
@@ -81,13 +82,14 @@ impl Failure {
 
 /// The kernels over a limit for which one object is to blame. `T` describes one kernel.
 pub(in crate::check::checks) struct Offenders<'m, 'l, T> {
-    /// There is at least one, and those whose failure is certain come first.
+    /// The kernels, of which there is at least one. Certain failures come first.
     pub kernels: Vec<(Failure, &'m T)>,
     pub log_lines: Vec<&'l str>,
 }
 
 /// Groups the `kernels` that may fail the link by the object that is to blame, and takes the lines
-/// about them out of `logged`. `blame` returns a kernel's excess and the position of the module.
+/// about those kernels out of `logged`. `blame` returns a kernel's excess and the position of the
+/// module to blame.
 pub(in crate::check::checks) fn offenders<'m, 'l, 'p, T>(
     link: &Link<'p>,
     kernels: &'m [T],
@@ -129,12 +131,12 @@ pub(in crate::check::checks) fn reason_for_doubt(
     module: &UnlinkedModule<'_>,
 ) -> &'static str {
     if !nvlink::is_final_code(module) {
-        "Link-time optimisation may bring it below the limit."
+        "Link-time optimisation may bring the kernel below the limit."
     } else if excess.route == CallRoute::ThroughPointer {
         "This counts each function that its calls through pointers may reach, as nvlink does \
          unless it drops the function."
     } else {
-        "No input launches it, but nvlink keeps it unless all its inputs are from nvcc and none \
-         does."
+        "No input launches this kernel. nvlink still keeps it, unless all inputs of the link are \
+         from nvcc and none of them launches it."
     }
 }

@@ -1,4 +1,5 @@
-//! What `relink` has recorded about the places where other device code could change a library.
+//! The open ends that `relink` records in a sealed library: weak functions and indirect calls,
+//! through which other device code could have changed the library's behaviour.
 
 use crate::check::Finding;
 use crate::check::model::device_links::TargetLink;
@@ -9,14 +10,14 @@ use crate::format::open_ends::{self, OpenEnd};
 
 const ADVICE: &str = "Give the library's rdc objects to the same device link as this code.";
 
-/// What one relinked image has recorded.
+/// The open ends that one relinked input has recorded.
 pub struct Seal<'p> {
     pub part: &'p LinkInput<'p>,
     pub weak_functions: Vec<&'p [u8]>,
     pub indirect_callers: Vec<&'p [u8]>,
 }
 
-/// Runs `find` on the device link of each target, with the seals of the link that `matter`.
+/// Runs `find` on the device link of each target, passing it the seals for which `matter` is true.
 pub fn check(
     link: &Link<'_>,
     matter: fn(&Seal<'_>) -> bool,

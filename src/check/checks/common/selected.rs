@@ -1,4 +1,4 @@
-//! The images that a request is about.
+//! The selected images, which gates such as `--max-size` examine.
 
 use crate::check::model::LinkInput;
 use crate::check::verdict::Verdict;

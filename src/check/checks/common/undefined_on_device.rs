@@ -8,7 +8,7 @@ use crate::check::near_miss::{CodeSide, Miss, Tracing};
 use crate::check::verdict::Verdict;
 use crate::text::show;
 
-/// Returns what the link's device code, or only its host code, needs in vain.
+/// Returns the undefined device symbols of the link, including those that only host code names.
 pub fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<Undefined<'l, 'p>> {
     let mut undefined = link.modules().undefined();
     // With only a log we see just some of the inputs. If the linker did not report a symbol as
@@ -19,10 +19,12 @@ pub fn find<'l, 'p>(link: &'l Link<'p>) -> Vec<Undefined<'l, 'p>> {
     undefined
 }
 
-/// Reports the symbols that device code uses and whose near misses lead to `code`.
+/// Reports the undefined symbols that device code uses. Each symbol's near misses decide whether it
+/// is sealed or plainly undefined, and only the kind that `code` asks for is reported.
 pub fn check(link: &Link<'_>, code: Code) -> Verdict {
     let mut verdict = Verdict::relying_on(link, &[Fact::DeviceModules]);
-    // Only a finished image can seal a symbol, so most links need to trace each symbol only once.
+    // Only a finished image can seal a symbol. Most links have none, and this saves them from
+    // tracing each symbol for both checks.
     if code == Code::SealedDeviceSymbol && link.parts_with_finished_images().is_empty() {
         return verdict;
     }
@@ -33,8 +35,8 @@ pub fn check(link: &Link<'_>, code: Code) -> Verdict {
         let is_logged = link.log.calls_undefined(name);
         let is_sealed = matches!(tracing.nearest(), Some((Miss::Sealed | Miss::WithoutRdc, _)));
         if !is_logged && !is_sealed && user.may_find_elsewhere(name) {
-            let reason = "its device code needs symbols that no input defines, and that a library \
-                          of the compiler may";
+            let reason = "its device code needs symbols that no input defines, but that a library \
+                          of the compiler may define";
             if code == Code::UndefinedDeviceSymbol {
                 verdict.skip(user.part, reason);
             }

@@ -10,8 +10,8 @@ use crate::check::wording::{NEEDS, subject};
 use crate::check::{Code, Finding};
 use crate::naming::Role;
 
-/// The last tested clang whose device link takes from an archive only what device code needs, and
-/// so no kernel.
+/// The last tested clang whose device link extracts an archive member only if other device code
+/// needs it, and never for a kernel that the host launches.
 const LAZY_ARCHIVES_UNTIL: u32 = 16;
 /// The first tested clang that takes the kernels of an archive, whichever clang compiled it.
 const WHOLE_ARCHIVES_FROM: u32 = 19;
@@ -41,7 +41,8 @@ pub fn registered_names<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
     objects.iter().flat_map(|waiting| waiting.names).copied().collect()
 }
 
-/// A linker complains of these too, when it misses the objects' fat binaries.
+/// Returns the handles that `objects` need. A linker that misses the objects' fat binaries reports
+/// these handles as undefined too.
 pub fn handles<'p>(objects: &[&Waiting<'p>]) -> Vec<&'p [u8]> {
     let needs = objects.iter().flat_map(|waiting| waiting.part.needs());
     needs.filter(|name| Role::of(name) == Some(Role::Handle)).collect()
@@ -55,8 +56,8 @@ pub fn needed_by(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
     finding.about(BTreeSet::from_iter(wanted(objects))).at("needs", parts(objects))
 }
 
-/// Completes a finding about rdc objects that a link leaves out. Among objects of several drivers,
-/// any link leaves some out.
+/// Completes a finding about rdc objects that a link leaves out. If the objects come from several
+/// drivers, every link leaves some out, so `mixed-drivers` is then the cause.
 pub fn left_out(finding: Finding, objects: &[&Waiting<'_>]) -> Finding {
     needed_by(finding, objects)
         .cured_by_relinking(parts(objects))
@@ -73,8 +74,8 @@ pub fn lacks_its_device_link(link: &Link<'_>, waiting: &Waiting<'_>) -> bool {
     link.command.device_link.is_some_and(|present| present != needed)
 }
 
-/// Returns the objects that no later link can help, since they are linked or have lost their device
-/// code. They are in one list for each file, and for each way to register.
+/// Returns the objects that no later link can give an image, since they are linked already or have
+/// lost their device code. They are grouped by file, and by whether they use offload entries.
 pub fn without_device_code<'l, 'p>(link: &'l Link<'p>) -> Vec<Vec<&'l Waiting<'p>>> {
     let mut by_file: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for waiting in link.objects_without_image() {
@@ -109,7 +110,8 @@ pub fn overlooked(code: Code, link: &Link<'_>, reason: IgnoredInput) -> Vec<Find
     findings
 }
 
-/// Unless its name shows otherwise, the link's clang is assumed to have compiled the object.
+/// Returns why the old driver's device link ignores `part`, if it does. Unless the command's name
+/// shows its release, the linking clang is assumed to be the one that compiled `part`.
 fn why_ignored(link: &Link<'_>, part: &LinkInput<'_>) -> Option<IgnoredInput> {
     let naming = link.command.naming_of(part);
     if naming == Some(FileNaming::ToLinkerOnly) {
@@ -133,8 +135,8 @@ fn why_ignored(link: &Link<'_>, part: &LinkInput<'_>) -> Option<IgnoredInput> {
 }
 
 impl IgnoredInput {
-    /// A wrapper such as hipcc may unpack archives for clang, and other device code may pull a
-    /// member in.
+    /// Whether the device link is certain to ignore `part`. A compiler wrapper such as hipcc may
+    /// unpack archives for clang, and other device code may pull a member in.
     fn is_certain(self, link: &Link<'_>, part: &LinkInput<'_>, alone: &HashSet<FileId>) -> bool {
         match self {
             Self::ForLinkerOnly => true,

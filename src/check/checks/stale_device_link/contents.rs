@@ -20,7 +20,7 @@ const REGENERATED: &str = "its code differs from that of its objects, but nvlink
 /// compared, which keeps the work linear.
 const MOST_COPIES_COMPARED: usize = 64;
 
-/// What the objects have and the device link has not.
+/// The code that the objects have and the device link's images lack.
 #[derive(Default)]
 struct UnlinkedChanges<'p> {
     changed: BTreeSet<Vec<u8>>,
@@ -30,7 +30,8 @@ struct UnlinkedChanges<'p> {
     targets: BTreeSet<String>,
 }
 
-/// Returns the finding, without advice, and adds to `verdict` what could not be compared.
+/// Returns a finding, without advice, if the images differ from the objects. Records in `verdict`
+/// what could not be compared.
 pub(super) fn check<'p>(
     link: &Link<'p>,
     links: &NvccLinks<'_, 'p>,
@@ -54,9 +55,9 @@ pub(super) fn check<'p>(
 struct LinkedSymbol<'d, 'p> {
     definition: CubinDefinition<'d>,
     has_source: bool,
-    /// An object that has something else under its name.
+    /// An object that has a different definition of the same name.
     rival: Option<&'p LinkInput<'p>>,
-    /// nvlink may have made it from a rival.
+    /// Whether nvlink may have generated this definition anew from the code of `rival`.
     may_be_regenerated: bool,
 }
 
@@ -69,7 +70,8 @@ struct ImageComparison<'d, 'p> {
     added: Vec<(Vec<u8>, &'p LinkInput<'p>)>,
 }
 
-/// Adds to `differences`. Returns why the comparison is incomplete, if it is.
+/// Compares the images for `target` with the objects, and adds the results to `differences`.
+/// Returns why the comparison is incomplete, if it is.
 fn compare<'p>(
     links: &NvccLinks<'_, 'p>,
     target: &Target,
@@ -158,8 +160,8 @@ impl<'d, 'p> ImageComparison<'d, 'p> {
                 continue;
             }
 
-            // nvlink merges the literals of other functions into those of the kernels that call
-            // them, and drops the rest.
+            // Only a kernel's literals can be compared: nvlink merges a device function's literals
+            // into those of the kernels that call it, and drops the rest.
             let own_literals = contents.literals.get(&own.name);
             let has_literals = !own.is_kernel
                 || own_literals.into_iter().flatten().all(|word| self.literals.contains(word));

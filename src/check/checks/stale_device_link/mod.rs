@@ -75,8 +75,9 @@ fn check_module_ids(link: &Link<'_>, all: &[NvccLinks<'_, '_>], verdict: &mut Ve
     check_added_objects(link, all, &unserved, verdict);
 }
 
-/// Returns the part of a module id that stands for the source file: a hash of its path, and its
-/// name after its length, as in `_4bde4dab_4_a_cu`. The rest of the id changes with the contents.
+/// Returns the prefix of a module id that identifies the source file: a hash of the path, then the
+/// length of the name, then the name, as in `_4bde4dab_4_a_cu`. The rest of the id changes with the
+/// file's contents.
 fn source_in<'s>(symbol: &'s [u8], prefix: &str) -> Option<&'s [u8]> {
     let id = symbol.strip_prefix(prefix.as_bytes())?;
     let mut fields = id.strip_prefix(b"_")?.splitn(3, |&byte| byte == b'_');
@@ -100,7 +101,7 @@ fn recompiled_object(
         show(old_symbol),
         show(object.wants),
     );
-    // Otherwise an input that is not given may have the other compilation.
+    // Without such evidence, an unseen input may hold the other compilation.
     let is_certain = link.sees_all_inputs()
         || link.log.calls_undefined(old_symbol)
         || device_link.file == object.part.file;
@@ -121,7 +122,7 @@ fn removed_objects(device_link: &LinkInput<'_>, symbols: &[&[u8]]) -> Finding {
         .advise(format!("Add that object, if the program still has it. Otherwise: {ADVICE}"))
 }
 
-/// Where the objects lie that belong together.
+/// Where an object lies. Objects in one location are assumed to belong to the same device link.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum ObjectLocation {
     LinkLine,
@@ -129,7 +130,8 @@ enum ObjectLocation {
 }
 
 impl ObjectLocation {
-    /// Objects outside archives belong together only if the command has no device link for them.
+    /// Returns the location of `part`. Objects outside archives belong together only if the command
+    /// does no device link of its own.
     fn of(link: &Link<'_>, part: &LinkInput<'_>) -> Option<Self> {
         if part.is_in_archive() {
             Some(Self::Archive(part.file))
@@ -141,14 +143,15 @@ impl ObjectLocation {
     }
 }
 
-/// The device links in one place, and the objects there that are in none of them.
+/// The device links in one location, and the objects there that none of those links includes.
 #[derive(Default)]
 struct Neighbours<'a, 'p> {
     device_links: Vec<&'a LinkInput<'p>>,
     added: Vec<&'a LinkInput<'p>>,
 }
 
-/// An object that lies beside a device link and is in none was probably added later.
+/// Warns about objects that lie beside a device link but are not included in any. They were
+/// probably added after the device link was made.
 fn check_added_objects(
     link: &Link<'_>,
     all: &[NvccLinks<'_, '_>],
