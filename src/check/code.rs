@@ -13,7 +13,7 @@ macro_rules! define_code {
         $(#[$summary:meta])*
         $variant:ident = $name:literal, $occasion:ident, $probe:ident($module:ident);
     )*) => {
-        /// What a finding is about. Each has a section in `docs/findings.md`.
+        /// What a finding is about. Each code has a section in `docs/findings.md`.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
         #[serde(into = "&str")]
         #[non_exhaustive]
@@ -24,7 +24,7 @@ macro_rules! define_code {
         impl Code {
             pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// Its stable name, such as `shared-handle`.
+            /// Returns the code's stable name, such as `shared-handle`.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -38,7 +38,7 @@ with_rows!(define_code);
 const MANUAL: &str = include_str!("../../docs/findings.md");
 
 impl Code {
-    /// Its section of the manual, in Markdown.
+    /// Returns the code's section of the manual, in Markdown.
     #[doc(hidden)]
     pub fn description(self) -> &'static str {
         let mut sections = MANUAL.split("\n## ").filter_map(|section| section.split_once('\n'));

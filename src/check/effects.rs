@@ -8,8 +8,8 @@ use super::{Code, Finding, Severity};
 
 /// Splits `findings` into the ones to show and the ones to hide, each in their given order.
 ///
-/// A finding is hidden only by one that is shown, so a chain of effects never loses its cause.
-/// Findings that name each other as causes are all shown.
+/// A finding is hidden only by a finding that is shown, so a chain of effects never loses its
+/// cause. Findings that name each other as causes are all shown.
 pub(super) fn hide(findings: Vec<Finding>, allowed: &[Code]) -> (Vec<Finding>, Vec<Finding>) {
     let mut is_hidden = vec![false; findings.len()];
     let mut undecided = Vec::from_iter(0..findings.len());
@@ -67,8 +67,8 @@ impl Causes {
             return;
         }
         let mut causes = Vec::new();
-        // Whoever allows a code has accepted what it says about its symbols, but still wants to
-        // hear of the other problems that it would have covered.
+        // A user who allows a code accepts what its findings say about their symbols, but still
+        // wants to see the other findings that the code would have hidden.
         if !allowed.contains(&finding.code) {
             causes.push(FindingCause::Code(finding.code));
         }

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::runtime::RuntimeNeed;
 use crate::text::{show, show_path};
 
-/// The reason for a part that a check neither examined nor skipped.
+/// The reason that is reported for an input which a check neither examined nor skipped.
 const NOT_EXAMINED: &str = "the check did not examine it";
 const MOST_QUOTED: usize = 10;
 
@@ -79,7 +79,8 @@ fn gate_of(row: &CheckRow, model: &Model<'_>) -> Option<&'static str> {
     if let CheckRequest::Made(flag) = request(model) { Some(flag) } else { None }
 }
 
-/// A gate judges such code in its archives, and [`unchecked_request`] demands that those are inputs.
+/// Counts the inputs whose code is in kpack archives as examined. A gate judges that code in the
+/// archives, and [`unchecked_request`] demands that the archives are among the inputs.
 fn leave_kpack_code_to_archives(verdict: &mut Verdict, model: &Model<'_>) {
     let moved = verdict.skipped.extract_if(.., |skip| {
         let part = &model.parts[skip.part.0];
@@ -117,7 +118,8 @@ fn run(row: &CheckRow, model: &Model<'_>) -> Verdict {
     }
 }
 
-/// Lists what the check skipped, and every judged part that it does not claim to have examined.
+/// Lists what the check skipped, and every judged input that the check does not claim to have
+/// examined.
 fn what_was_skipped(code: Code, verdict: &Verdict, model: &Model<'_>) -> Vec<Skipped> {
     let mut is_accounted_for = vec![false; model.parts.len()];
     for id in &verdict.examined {
@@ -147,7 +149,8 @@ fn what_was_skipped(code: Code, verdict: &Verdict, model: &Model<'_>) -> Vec<Ski
     all
 }
 
-/// A gate is worth only as much as its exit status 0, so a request that could not be checked fails.
+/// Returns an error for whatever a gate could not check, since a gate's exit status 0 must mean
+/// that everything was checked.
 fn unchecked_request(row: &CheckRow, skipped: &[Skipped], model: &Model<'_>) -> Vec<Finding> {
     let Some(flag) = gate_of(row, model) else { return Vec::new() };
 
@@ -163,7 +166,7 @@ fn unchecked_request(row: &CheckRow, skipped: &[Skipped], model: &Model<'_>) -> 
         finding.places.extend(skips.iter().flat_map(|skip| skip.places()));
         findings.push(finding);
     }
-    // Whether a GPU is served shows in the archives that are found, wherever they are.
+    // `missing-target` is exempt, since it reads the kpack archives wherever they are found.
     for file in model.file_codes().filter(|_| row.code != Code::MissingTarget) {
         if file.ties.kpack.as_ref().is_some_and(|supply| !supply.is_among_inputs) {
             let message = format!(
@@ -219,7 +222,8 @@ fn outcomes(
     checks
 }
 
-/// The log of a failed link must never lead to exit status 0.
+/// Reports the lines of the log that no finding explains. The log of a failed link must never lead
+/// to exit status 0.
 fn account_for_failed_link(unexplained: &logged_errors::Unexplained<'_>, report: &mut Report) {
     let lines = unexplained.lines.iter().take(MOST_QUOTED);
     if !unexplained.has_explained_any {

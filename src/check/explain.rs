@@ -20,16 +20,16 @@ use crate::{Input, Inventory, Result, output};
 /// Tells why a link fails or would misbehave.
 ///
 /// `arguments` are the link's own: files, `-L`, `-l` and other options of a compiler or linker.
-/// `log` is the linker's error output; without any input, the files that it names are taken. The
-/// link is meant to be for the required targets of `options`.
+/// `log` is the linker's error output; if `arguments` has no input, the files that the log names
+/// are taken. The link is meant to be for the required targets of `options`.
 ///
 /// If the log shows a failure that no error in the report explains, [`Report::unreadable`] quotes
-/// it.
+/// that failure.
 pub fn explain(arguments: &[OsString], log: Option<&[u8]>, options: &Options) -> Result<Report> {
     with_model(arguments, log, options, |model, notes| Ok(engine::judge(model, notes)))
 }
 
-/// Gives `inspect` the model of a link, and the notes on what was assumed for it.
+/// Gives `inspect` the model of a link, and the notes on what was assumed about that link.
 pub(super) fn with_model<T>(
     arguments: &[OsString],
     log: Option<&[u8]>,
@@ -86,7 +86,7 @@ pub(super) fn with_model<T>(
     inspect(&model, notes)
 }
 
-/// Their ids follow that of the link which is explained.
+/// Returns one link for each shared library. Their ids follow the id of the link being explained.
 fn links_of_libraries<'p>(
     libraries: &[&'p LinkInput<'p>],
     line: &'p Line,
@@ -114,7 +114,7 @@ fn read_log(text: Option<&[u8]>, line: &mut Line) -> Result<Log> {
     let log = Log::parse(text)?;
     if line.items.is_empty() {
         if !log.has_failed() {
-            bail!("the log has no error of a link; give the link's inputs");
+            bail!("the log has no link error; give the link's inputs");
         }
         for path in log.files.iter().filter(|path| is_link_input(path)) {
             let path = path.clone();
@@ -134,11 +134,12 @@ fn read_log(text: Option<&[u8]>, line: &mut Line) -> Result<Log> {
     Ok(log)
 }
 
-/// A log also names the linker itself, sources, and the output.
+/// Whether the file at `path` can be an input of the link. A log also names the linker itself,
+/// sources, and the output.
 fn is_link_input(path: &Path) -> bool {
     let Ok(data) = FileData::of(path) else { return false };
     match Magic::of(&data) {
-        // One byte of `e_type` is zero, whichever order the two are in.
+        // One byte of `e_type` is zero, so this works for both byte orders.
         Magic::Elf => data.get(16..18).is_some_and(|it| u16::from(it[0] | it[1]) == abi::ET_REL.0),
         // An rdc object that was compiled with -flto is a bundle.
         Magic::Container(Container::Bundle | Container::CompressedBundle) => true,
@@ -146,7 +147,7 @@ fn is_link_input(path: &Path) -> bool {
     }
 }
 
-/// Opens each file of `line` once. Returns the files, and each place where the line names one.
+/// Opens each file of `line` once. Returns the files, and each place where the line names a file.
 fn open(line: &mut Line) -> Result<(Vec<Input>, Vec<FileMention>)> {
     let mut inputs = Vec::new();
     let mut mentions = Vec::new();
@@ -194,7 +195,7 @@ fn assumption_about(link: &Link<'_>) -> Option<&'static str> {
     }
     let command = &link.command;
     if command.device_link == Some(DeviceLink::Absent) && !link.log.has_failed() {
-        Some("this is taken for a plain host link; if it has a device link, give the whole command")
+        Some("assuming a plain host link; if it has a device link, give the whole command")
     } else if command.device_link == Some(DeviceLink::Hip)
         && !command.has_targets
         && !link.line.is_clang

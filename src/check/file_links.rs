@@ -22,7 +22,8 @@ pub(super) fn links_of<'p>(
     links
 }
 
-/// Each linked file stands alone. All objects go into one link, or those of each file into one.
+/// Groups the inputs into links. Each linked file is a link of its own. All objects share one link,
+/// or with `separately` the objects of each file do.
 fn split_into_links<'p>(
     parts: &'p [LinkInput<'p>],
     options: &Options,

@@ -14,19 +14,19 @@ use crate::text::raw;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// The check that found it.
+    /// The check that found the problem.
     pub code: Code,
-    /// How bad it is.
+    /// How bad the problem is.
     pub severity: Severity,
     /// What is wrong and why, safe to print.
     pub message: String,
-    /// The symbols that it is about, not demangled.
+    /// The symbols that the finding is about, not demangled.
     pub symbols: Vec<String>,
-    /// Every file and member that has a part in it.
+    /// Every file and archive member that is involved.
     pub places: Vec<Place>,
     /// More lines of facts, such as a difference or sizes.
     pub details: Vec<String>,
-    /// What to do about it, in words.
+    /// What to do about the problem, in words.
     pub advice: Option<String>,
     /// A shell command that repairs the inputs in place.
     pub fix: Option<String>,
@@ -40,15 +40,17 @@ pub struct Finding {
 /// read this, so that no check has to know what another has found.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Relations {
-    /// The link that it was found in. It is `None` if the check looks at all inputs together.
+    /// The link in which the problem was found, or `None` if the check looks at all inputs
+    /// together.
     pub link: Option<LinkId>,
-    /// The finding is hidden if one of these is reported.
+    /// The finding is hidden if one of these causes is reported.
     pub causes: Vec<FindingCause>,
-    /// It never hides another finding.
+    /// The finding never hides another finding.
     pub explains_nothing: bool,
-    /// The lines of the log that it explains.
+    /// The lines of the log that the finding explains.
     pub log_lines: Vec<String>,
-    /// The inputs that must be relinked to repair it. One command does that for all findings.
+    /// The inputs that must be relinked to repair the problem. One command relinks the inputs for
+    /// all findings.
     pub files_to_relink: Vec<FileId>,
 }
 
@@ -70,11 +72,11 @@ pub(super) enum FindingCause {
 pub enum Severity {
     /// The link or the program fails.
     Error,
-    /// It may fail, depending on what the files do not show.
+    /// The link or the program may fail, depending on what the files do not show.
     Warning,
 }
 
-/// A file or member, and its part in a finding.
+/// A file or archive member, and its role in a finding.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Place {
@@ -86,13 +88,14 @@ pub struct Place {
     pub role: &'static str,
 }
 
-/// A definition that the link cannot use, or takes beside another.
+/// A definition that the link cannot use, or takes in addition to another definition.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct NearMiss {
-    /// Why not, such as `other-target`. `docs/checks.md` lists the kinds.
+    /// What is wrong with the definition, such as `other-target`. `docs/checks.md` lists the kinds.
     pub kind: &'static str,
-    /// The name of the definition, not demangled. It is empty if the file only may have one.
+    /// The name of the definition, not demangled. The name is empty if the file is only suspected
+    /// of having a definition.
     pub symbol: String,
     /// The input.
     pub file: String,
@@ -122,7 +125,7 @@ impl Finding {
         Self::error(code, message).error_if(false)
     }
 
-    /// Makes it an error if it is certain, and a warning otherwise.
+    /// Makes the finding an error if `is_certain`, and a warning otherwise.
     pub(super) fn error_if(self, is_certain: bool) -> Self {
         Self { severity: if is_certain { Severity::Error } else { Severity::Warning }, ..self }
     }
@@ -144,7 +147,7 @@ impl Finding {
         self
     }
 
-    /// Names a file that has been closed, and so has no part.
+    /// Adds a place for a file that has been closed, and so has no [`LinkInput`].
     pub(super) fn in_file(mut self, path: &Path) -> Self {
         let file = raw(path.as_os_str().as_bytes());
         self.places.push(Place { file, member: None, role: "holds" });
@@ -164,8 +167,8 @@ impl Finding {
         Self { fix, ..self }
     }
 
-    /// Says that relinking the files of `parts` repairs it. The command is added later, if a relink
-    /// would succeed and is safe.
+    /// Says that relinking the files of `parts` repairs the problem. The command is added later, if
+    /// a relink would succeed and is safe.
     pub(super) fn cured_by_relinking<'a, 'p: 'a>(
         mut self,
         parts: impl IntoIterator<Item = &'a LinkInput<'p>>,
@@ -174,24 +177,24 @@ impl Finding {
         self
     }
 
-    /// Hides it if `cause` is reported for the same link.
+    /// Hides the finding if `cause` is reported for the same link.
     pub(super) fn effect_of(mut self, cause: FindingCause) -> Self {
         self.relations.causes.push(cause);
         self
     }
 
-    /// Keeps it from hiding the findings that name its code as their cause.
+    /// Keeps this finding from hiding the findings that name it as their cause.
     pub(super) fn explaining_nothing(mut self) -> Self {
         self.relations.explains_nothing = true;
         self
     }
 
-    /// Unless it is certain, makes it a warning that hides no other finding.
+    /// Unless `is_certain`, makes the finding a warning that hides no other finding.
     pub(super) fn only_suspected_unless(self, is_certain: bool) -> Self {
         if is_certain { self } else { self.error_if(false).explaining_nothing() }
     }
 
-    /// Says that it explains these lines of the log, and shows the first of them.
+    /// Records that the finding explains these lines of the log, and shows the first line.
     pub(super) fn quoting<'l>(mut self, lines: impl IntoIterator<Item = &'l str>) -> Self {
         self.relations.log_lines.extend(lines.into_iter().map(str::to_owned));
         self.details.extend(self.relations.log_lines.first().cloned());

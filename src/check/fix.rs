@@ -14,7 +14,8 @@ pub(super) const OVERWRITES: &str = "The fix links several files into one of the
                                      the others, which it keeps as NAME.before-relink. In a \
                                      build, relink them into a new file.";
 
-/// Returns `path` as one word that no program takes for an option, if it is a file of its own.
+/// Returns `path` as one shell word that no program takes for an option. Returns `None` for
+/// standard input and for a `file://` URI.
 pub(super) fn word(path: &Path) -> Option<String> {
     match path.as_os_str().as_bytes() {
         b"-" => None,
@@ -53,7 +54,8 @@ pub(super) fn in_place<'p>(
     Some(format!("fatsaw {verb} {files} {options}{space}--in-place"))
 }
 
-/// Names are resolved in a linked file, so only its inputs can be deduped.
+/// Returns the `fatsaw dedupe` command. A linked file gets none, since its symbols are resolved
+/// already and only its inputs can be deduped.
 pub(super) fn dedupe<'p>(parts: impl IntoIterator<Item = &'p LinkInput<'p>>) -> Option<String> {
     let files = files_of(parts);
     if files.iter().any(|part| part.is_linked()) {
@@ -69,13 +71,14 @@ pub(super) fn prune<'p>(
     in_place("prune", parts, &format!("--keep {}", quote(keep)))
 }
 
-/// Makes a file one that adds nothing to a link. Linkers go by content, so an empty archive will do
-/// under any name.
+/// Returns a command that empties the file of `part`, so that the file adds nothing to a link.
+/// Linkers go by content, so an empty archive will do under any name.
 pub(super) fn empty(part: &LinkInput<'_>) -> Option<String> {
     overwrite(part, "printf '!<arch>\\n' >")
 }
 
-/// Moving the file away first also spares the target of a symbolic link.
+/// Returns a command that replaces the file of `part`. Moving the file away first keeps a backup,
+/// and also spares the target of a symbolic link.
 fn overwrite(part: &LinkInput<'_>, command: &str) -> Option<String> {
     let file = word(part.path())?;
     Some(format!("mv {file} {file}.before-relink && {command} {file}"))
@@ -91,7 +94,7 @@ pub(super) fn relink_into_new_file<'p>(
     ))
 }
 
-/// Relinks the files of `parts` together into the first of them.
+/// Returns a command that relinks the files of `parts` together into the first of those files.
 pub(super) fn relink_together<'p>(
     parts: impl IntoIterator<Item = &'p LinkInput<'p>>,
 ) -> Option<String> {
@@ -118,7 +121,8 @@ pub(super) fn relink_together<'p>(
     Some(steps.join(" && "))
 }
 
-/// `relink` needs the option only where the extension of `output` does not say what to write.
+/// Returns the `--emit` option, which `relink` needs only if the extension of `output` does not say
+/// what to write.
 fn emit_option(output: &Path, is_archive: bool) -> &'static str {
     let (extension, option) =
         if is_archive { ("a", " --emit archive") } else { ("o", " --emit object") };

@@ -55,14 +55,14 @@ impl Report {
             lines.push(format!("skipped for {}: {}", skipped.file, skipped.reason));
         }
         if lines.is_empty() && check.outcome == "skipped" {
-            lines.push("another error has to be put right first".to_owned());
+            lines.push("skipped until another error is fixed".to_owned());
         }
         lines
     }
 }
 
-/// The first of the `lines` is the message. A case that passes has no message, so its warnings go
-/// to its standard output.
+/// Returns a test case whose message is the first of `lines`. A case that passes has no message, so
+/// its warnings go to its standard output.
 fn test_case(suite: &str, name: &str, status: TestCaseStatus, lines: &[String]) -> TestCase {
     let mut case = TestCase::new(name, status);
     case.set_classname(xml_text(suite));
@@ -77,7 +77,7 @@ fn test_case(suite: &str, name: &str, status: TestCaseStatus, lines: &[String]) 
     case
 }
 
-/// XML has no way to write a control character or a noncharacter.
+/// Replaces control characters and noncharacters, which XML cannot represent.
 fn xml_text(text: &str) -> String {
     show(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

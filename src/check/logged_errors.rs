@@ -1,5 +1,5 @@
-//! Accounts for each error in a log: a check explains it, its symbol is traced, the table of
-//! messages knows it, or it is quoted.
+//! Accounts for each error in a log. Either a check explains the error, its symbol is traced, the
+//! table of known messages has it, or the report quotes it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,15 +27,15 @@ pub(super) struct Unexplained<'l> {
 /// explains no failure.
 #[derive(Default)]
 struct Explanations {
-    /// For each spelling of a symbol, the position of the first finding about it.
+    /// For each spelling of a symbol, the position of the first finding about the symbol.
     symbols: HashMap<String, usize>,
     quoted_lines: HashSet<String>,
     /// The codes of the findings that name files, and whether one of those findings quotes the log.
     located: HashMap<Code, bool>,
 }
 
-/// Adds a finding for each error that the checks did not find in the inputs, and gives those that
-/// they found their near misses.
+/// Adds a finding for each logged error that the checks did not find in the inputs, and adds near
+/// misses to the findings for the errors that the checks did find.
 pub(super) fn account_for<'l>(
     link: &Link<'l>,
     shown: &mut Vec<Finding>,
@@ -97,14 +97,15 @@ pub(super) fn account_for<'l>(
             || !matches!(&it.symbols[..], [name] if traced.contains(name))
     });
 
-    // A log that was cut may have nothing but the build system's report of the failure.
+    // A truncated log may have nothing but the build system's report of the failure.
     if unexplained.lines.is_empty() && !unexplained.has_explained_any {
         unexplained.lines.extend(link.log.errors.iter().map(|error| error.line.as_str()));
     }
     unexplained
 }
 
-/// One log may have several links. lld does both sorts, so its lines go by the rest of the log.
+/// Returns whether `line` is about host or device code. One log may cover several links, and lld
+/// does both host and device links, so the rest of the log decides for lld's lines.
 fn side_of(line: &str, link: &Link<'_>) -> CodeSide {
     let is_of_gnu = line.contains("undefined reference") || line.contains("multiple definition");
     if link.log.is_of_device_link && !is_of_gnu { CodeSide::Device } else { CodeSide::Host }
@@ -128,7 +129,8 @@ impl Explanations {
         all
     }
 
-    /// One cause makes a linker complain of many generated symbols, and a finding names only some.
+    /// Whether a finding reports the cause of the error about `symbol`. One cause makes a linker
+    /// complain of many generated symbols, and a finding names only some of them.
     fn has_cause_of(&self, symbol: &str, fault: SymbolFault) -> bool {
         if symbol.contains("__device_stub_") && fault == SymbolFault::Duplicate {
             return self.located.contains_key(&Code::DuplicateDeviceSymbol);
@@ -137,13 +139,15 @@ impl Explanations {
         known.is_some_and(|known| known.codes.iter().any(|code| self.located.contains_key(code)))
     }
 
-    /// A check that quotes the log has taken all lines that it explains.
+    /// Whether a finding that quotes no line of the log explains `known`. A check that does quote
+    /// the log has already claimed every line that it explains.
     fn has_cause_without_quote(&self, known: &KnownMessage) -> bool {
         known.codes.iter().any(|code| self.located.get(code) == Some(&false))
     }
 }
 
-/// Tools put the symbols that they speak of in single quotes.
+/// Returns the finding for the `lines` that match a known message. Its symbols are taken from those
+/// lines, where tools put them in single quotes.
 fn known_finding(link: &Link<'_>, known: &KnownMessage, lines: Vec<&str>) -> Finding {
     let message = format!("a message of {} shows that {}", known.tool, known.cause);
     let mut finding = Finding::error(known.codes[0], message).advise(known.advice);
@@ -158,7 +162,7 @@ fn known_finding(link: &Link<'_>, known: &KnownMessage, lines: Vec<&str>) -> Fin
     }
     finding.places = finding.places.into_iter().unique().collect();
     if let Some(symbol) = finding.symbols.first() {
-        finding.message += &format!(". It is about {}", demangle(symbol));
+        finding.message += &format!(". The symbol is {}", demangle(symbol));
     }
     let is_of_link = link.log.linker.is_some() || link.log.is_of_device_link;
     finding.quoting(lines).with_details(request_for_inputs(link).filter(|_| is_of_link))

@@ -1,4 +1,4 @@
-//! The ways in which a definition can miss a link, and what to say about each.
+//! The reasons why a link cannot use a definition, with a message and advice for each reason.
 
 /// The kinds of near miss, with the most telling first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,12 +31,13 @@ const LINK_TOGETHER: &str = "Device code cannot call into a finished image. Give
      was compiled without -fgpu-rdc or nvcc's -rdc=true, add that flag.";
 
 impl Miss {
-    /// Its name in JSON.
+    /// Returns the kind's name in JSON.
     pub fn name(self) -> &'static str {
         self.texts().0
     }
 
-    /// What it says of the FILES that have a SYMBOL, or its MANGLED name, for TARGETS.
+    /// Returns the template of the message, with the placeholders FILES, SYMBOL, MANGLED (the
+    /// mangled name) and TARGETS.
     pub fn sentence(self) -> &'static str {
         self.texts().1
     }
@@ -64,8 +65,8 @@ impl Miss {
                 "Give the file's path to the compiler, without -l, -Wl or -Xlinker."),
             Self::HiddenReference => ("hidden", "The definition in FILES cannot serve, since the symbol is hidden on one side of a shared library",
                 "Declare it with default visibility in all sources. For kernels, nvcc 13 needs --device-entity-has-hidden-visibility=false."),
-            Self::InLibrary => ("usable", "It is defined in FILES, which did not serve it",
-                "Put the library after the files that need it, since --as-needed drops it otherwise. If it is there, check that the link had this release of it."),
+            Self::InLibrary => ("usable", "It is defined in FILES, but the link did not use that definition",
+                "Put the library after the files that need it, since --as-needed drops it otherwise. If it is there already, check that the link had this release of the library."),
             Self::Mangling => ("mangling", "FILES has it under another mangled name, MANGLED",
                 "Compile both with one compiler. Clang 18 and later mangle some templates unlike GCC, unless they get -fclang-abi-compat=17."),
             Self::Usable => ("usable", "It is defined in FILES, in a form that the link should be able to use",
@@ -76,7 +77,7 @@ impl Miss {
             Self::Hidden => ("hidden", "It is in FILES, but not exported",
                 "Give it default visibility, and keep it global in the library's version script."),
             Self::LocalStub => ("local", "The kernel is in FILES, but its host stub is local",
-                "Launch a template kernel in the source that instantiates it, or compile with nvcc's -static-global-template-stub=false, which CUDA 13 has turned on."),
+                "Launch a template kernel in the source that instantiates it, or compile with nvcc's -static-global-template-stub=false. The default is true from CUDA 13 on."),
             Self::Local => ("local", "It is defined in FILES, but as a local symbol",
                 "Do not make it static, put it into an anonymous namespace, or localise it."),
             Self::CompilationId => ("compilation-id", "FILES has SYMBOL, with another compilation id",

@@ -1,7 +1,7 @@
 //! Finds, without a GPU, what would fail on one, and why a link fails.
 //!
 //! [`verify`] judges files, and [`explain`] one link. Each builds a read-only model of its inputs
-//! and runs the checks that apply to it. `docs/checks.md` describes them.
+//! and runs the checks that apply to that model. `docs/checks.md` describes the checks.
 
 mod checks;
 mod code;

@@ -16,7 +16,8 @@ pub(super) enum CodeSide {
     Device,
 }
 
-/// For each kind and part, the name that the part has, and the targets for which it has it.
+/// For each kind of miss and each input, the symbol's name in that input, and the targets for which
+/// the input has the symbol.
 pub(super) type Misses<'l, 'p> = BTreeMap<(Miss, &'p LinkInput<'p>), (&'l [u8], Vec<String>)>;
 
 /// What the inputs of a link say about one symbol.
@@ -28,7 +29,8 @@ pub(super) struct Tracing<'l, 'p> {
     pub misses: Misses<'l, 'p>,
 }
 
-/// A log does not always show which link has failed, so `logged` counts only if the inputs agree.
+/// Returns the side on which the symbol is at fault. A log does not always show which link has
+/// failed, so `logged` counts only if the inputs agree.
 fn side_among(occurrences: &[&Occurrence<'_>], logged: CodeSide) -> CodeSide {
     let has_logged_side = occurrences.iter().any(|it| side_of(it) == logged);
     occurrences.first().filter(|_| !has_logged_side).map_or(logged, |it| side_of(it))
@@ -80,7 +82,8 @@ impl<'l, 'p> Tracing<'l, 'p> {
         let symbol = symbols.iter().copied().find(is_needed).or(symbols.first().copied());
         let demangled = symbol.map_or(spelling, |symbol| &symbol.demangled);
 
-        // Most symbols have a twin on the other side, which tells something only if it is alone.
+        // Most symbols have a twin on the other side, which is a clue only if the failing side has
+        // no definition.
         let mut misses = Misses::new();
         for searched in
             [side, if side == CodeSide::Host { CodeSide::Device } else { CodeSide::Host }]

@@ -16,8 +16,8 @@ pub struct Options {
     pub required_targets: Vec<Target>,
     /// The targets for which there must be no code.
     pub forbidden_targets: Vec<Target>,
-    /// The releases that must be able to load the code of the required targets, or of all targets if
-    /// none is required.
+    /// The releases that must be able to load the code of the required targets, or of all targets
+    /// if none is required.
     pub required_runtimes: Vec<Runtime>,
     /// Whether relocatable device code is an error.
     pub no_rdc: bool,
@@ -32,11 +32,11 @@ pub struct Options {
     pub separately: bool,
     /// The images that are looked into and that the requests are about.
     pub selection: Selection,
-    /// Whether a skipped check whose code is not allowed goes into
+    /// Whether a skipped check whose code is not allowed is listed in
     /// [`Report::denied`](super::Report::denied).
     pub deny_skipped: bool,
-    /// Runs the checks in an order that this seed decides. The tests use it to show that the order
-    /// does not matter.
+    /// Runs the checks in an order that this seed decides. The tests use the seed to show that the
+    /// order does not matter.
     #[doc(hidden)]
     pub shuffle_seed: Option<u64>,
 }

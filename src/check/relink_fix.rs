@@ -10,8 +10,8 @@ use crate::{Error, naming};
 const SEALS_UNSEEN_CALLERS_OUT: &str = "There is no fix in place, since device code that fatsaw \
                                         has not seen may call into these files. Relink them only if none does.";
 
-/// A file can be relinked only once, so the first finding that needs a relink gets the command for
-/// all. `findings` are in the order of their codes.
+/// Adds the relink command to `findings`, which are in the order of their codes. A file can be
+/// relinked only once, so the first finding that needs a relink gets one command for all findings.
 pub(super) fn add(model: &Model<'_>, findings: &mut [Finding]) {
     let mut by_link: Vec<Vec<&mut Finding>> = model.links.iter().map(|_| Vec::new()).collect();
     let mut refusals = HashMap::new();
@@ -35,7 +35,8 @@ pub(super) fn add(model: &Model<'_>, findings: &mut [Finding]) {
     }
 }
 
-/// Asks the rules of `relink` itself. A file in a wheel cannot be given to it, and gets no fix.
+/// Returns why `relink` would refuse `set`, by its own rules. A file in a wheel cannot be given to
+/// `relink`, so it is not tested and gets no fix.
 fn refusal(set: &[&LinkInput<'_>]) -> Option<Error> {
     let paths = Vec::from_iter(set.iter().map(|part| part.path().to_owned()));
     let emit = if set.iter().any(|it| it.is_in_archive()) { Emit::Archive } else { Emit::Object };
@@ -72,8 +73,9 @@ fn add_for_link(link: &Link<'_>, curable: &mut [&mut Finding]) {
     }
 }
 
-/// A link without a device link leaves a symbol undefined in every rdc object that has a kernel.
-/// So its log names all objects that could call into the relinked files, unless it is abridged.
+/// Whether the log names all objects that could call into the relinked files. A link without a
+/// device link leaves a symbol undefined in every rdc object that has a kernel, so its log names
+/// them all unless the log is abridged.
 fn log_names_all_rdc_objects(link: &Link<'_>, curable: &[&mut Finding]) -> bool {
     // From clang 19 on, and with nvcc, each object misses a symbol of its own.
     let objects_share_a_name =

@@ -10,7 +10,7 @@ use crate::text::show_path;
 use crate::{Input, Result};
 
 /// Fails if `contents`, which a relink of `sources` is about to write to `path`, has an error that
-/// they did not have. Returns the errors that they had too.
+/// `sources` did not have. Returns the errors that the output inherits from `sources`.
 pub(crate) fn check_output(
     path: &Path,
     contents: FileData,

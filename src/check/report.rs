@@ -16,7 +16,7 @@ const OUTCOMES: [&str; 5] = ["failed", "warned", "allowed", "skipped", "passed"]
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// In the order of their codes.
+    /// The findings that are not allowed, in the order of their codes.
     pub findings: Vec<Finding>,
     /// The findings whose codes are allowed.
     pub allowed: Vec<Finding>,
@@ -31,14 +31,15 @@ pub struct Report {
     pub images: usize,
     /// What was assumed or left out of the inputs, and what is worth knowing but is no fault.
     pub notes: Vec<String>,
-    /// The inputs that could not be read at all, and a log whose error has no explanation. With
-    /// any, the report is incomplete.
+    /// The inputs that could not be read at all, and a log whose error has no explanation. The
+    /// report is incomplete unless this list is empty.
     #[serde(serialize_with = "as_texts")]
     pub unreadable: Vec<Error>,
-    /// For each vendor, the oldest runtime that loads all the code of the required targets, or of all
-    /// targets. There is none if the code rules out no release from CUDA 11.0 or ROCm 5.0 on.
+    /// For each vendor, the oldest runtime that loads all the code of the required targets, or of
+    /// all targets. A vendor has no entry if the code rules out no release from CUDA 11.0 or ROCm
+    /// 5.0 on.
     pub oldest_runtimes: Vec<OldestRuntime>,
-    /// One for each folder and wheel.
+    /// A summary of each folder and wheel.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<PackageSummary>,
 }
@@ -53,7 +54,7 @@ pub struct Skipped {
     pub file: String,
     /// The members concerned; empty for a file that is no archive.
     pub members: Vec<String>,
-    /// Why not.
+    /// Why the check was skipped.
     pub reason: &'static str,
 }
 
@@ -61,16 +62,16 @@ pub struct Skipped {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct OldestRuntime {
-    /// That release.
+    /// The release of the driver or of ROCm.
     pub runtime: Runtime,
-    /// The first input that needs it.
+    /// The first input that needs this release.
     pub file: String,
-    /// What in that input needs it, in words.
+    /// What in that input needs this release, in words.
     pub cause: String,
 }
 
 impl OldestRuntime {
-    /// Of `needs`, keeps the first of the newest for each vendor.
+    /// Returns for each vendor the first of `needs` that asks for the newest runtime.
     pub(super) fn among(needs: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let needs = needs.into_iter().filter(|need| need.runtime.rules_out_any());
         let newest_first = needs.sorted_by_key(|need| std::cmp::Reverse(need.runtime));
@@ -105,7 +106,7 @@ fn rank_of(outcome: &&str) -> Option<usize> {
 }
 
 impl Report {
-    /// How many findings have this severity.
+    /// Returns how many findings have this severity.
     pub fn count(&self, severity: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
@@ -156,7 +157,8 @@ impl Report {
         }
     }
 
-    /// A check that warns about one file may still have skipped another.
+    /// Adds to `denied` each check that skipped something and is not `allowed`. The outcome alone
+    /// does not tell, since a check that warns about one file may still have skipped another.
     pub(super) fn deny_skipped_checks(&mut self, allowed: &[Code]) {
         for &Check { code, outcome } in &self.checks {
             let has_skipped = self.skipped.iter().any(|skipped| skipped.code == code);

@@ -3,9 +3,9 @@
 #[derive(PartialEq, Eq)]
 pub(super) enum CheckRequest {
     Absent,
-    /// It follows from the link's command.
+    /// The link's command implies the check.
     Implied,
-    /// The user has asked for it with this flag, so it fails if it cannot be checked.
+    /// The user has asked for the check with this flag, so the check fails if it cannot be made.
     Made(&'static str),
 }
 

@@ -13,10 +13,10 @@ use super::{Code, Finding};
 use crate::naming::Role;
 use crate::text::{demangle, raw, show};
 
-/// A user who has given a command has nothing more to give.
+/// Returns a request for the link's inputs, unless the user has already given a command.
 pub(super) fn request_for_inputs(link: &Link<'_>) -> Option<String> {
-    let text = "Only the files that the log names were read. To find the files at fault, run this \
-                where the link ran, and give its inputs beside --log.";
+    let text = "Only the files that the log names were read. To find the files at fault, run \
+                fatsaw where the link ran, and give the link's inputs beside --log.";
     (link.command.has_only_logged_inputs && link.line.left_out.is_empty()).then(|| text.to_owned())
 }
 

@@ -37,7 +37,7 @@ pub struct TracedSymbol {
 pub struct TracedPlace {
     pub file: String,
     pub member: Option<String>,
-    /// It is `None` for host code.
+    /// The target of the image, or `None` for host code.
     pub target: Option<String>,
     pub role: &'static str,
     pub binding: &'static str,
@@ -45,7 +45,8 @@ pub struct TracedPlace {
     pub taken: bool,
 }
 
-/// Finds the symbols that match `patterns` in the inputs that [`explain`](super::explain) would read.
+/// Finds the symbols that match `patterns` in the inputs that [`explain`](super::explain) would
+/// read.
 pub fn trace(arguments: &[OsString], log: Option<&[u8]>, patterns: &[String]) -> Result<Trace> {
     with_model(arguments, log, &Options::default(), |model, notes| {
         let index = model.links[0].symbol_index();
@@ -67,7 +68,8 @@ pub fn trace(arguments: &[OsString], log: Option<&[u8]>, patterns: &[String]) ->
     })
 }
 
-/// The `*` in `f(int*)` is no wildcard, so a whole signature that exists matches only itself.
+/// Returns the symbols that match `pattern`. The `*` in `f(int*)` is no wildcard, so a whole
+/// signature that exists matches only itself.
 fn matching<'i, 'p>(
     index: &'i SymbolIndex<'p>,
     pattern: &str,

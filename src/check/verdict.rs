@@ -1,17 +1,17 @@
-//! What one check returns: its findings, and the parts that it examined.
+//! What one check returns: its findings, and the inputs that it examined.
 
 use super::Finding;
 use super::model::{Fact, Gap, Link, LinkInput, LinkInputId, Model};
 use crate::Image;
 
-/// A check passes only for the parts that its verdict lists as examined. The default lists none,
+/// A check passes only for the inputs that its verdict lists as examined. The default lists none,
 /// so a check that returns early is reported as skipped.
 #[derive(Default)]
 #[must_use]
 pub(super) struct Verdict {
     pub findings: Vec<Finding>,
     pub examined: Vec<LinkInputId>,
-    /// A part that is skipped for any reason does not count as examined.
+    /// An input that is skipped for any reason does not count as examined.
     pub skipped: Vec<Skip>,
     /// What the user should know, although it is no fault.
     pub notes: Vec<String>,
@@ -19,14 +19,14 @@ pub(super) struct Verdict {
 
 pub(super) struct Skip {
     pub part: LinkInputId,
-    /// The reason concerns the archive around the part, and no single member.
+    /// The reason concerns the archive around the input, and no single member.
     pub is_of_whole_file: bool,
     pub reason: &'static str,
 }
 
 impl Verdict {
-    /// Starts the verdict of a check that looks at all parts of `link` and needs `facts` of each.
-    /// The parts of which the model does not know one of those facts are skipped.
+    /// Starts the verdict of a check that looks at all inputs of `link` and needs `facts` of each.
+    /// An input is skipped if the model does not know one of those facts for it.
     pub fn relying_on(link: &Link<'_>, facts: &[Fact]) -> Self {
         let mut verdict = Self::default();
         verdict.examine_link(link, facts);
@@ -69,7 +69,7 @@ impl Verdict {
         }
     }
 
-    /// Skips the parts whose device code is not read in full, if one of their images `matters`.
+    /// Skips the inputs whose device code is not read in full, if one of their images `matters`.
     pub fn skip_unread_modules(&mut self, link: &Link<'_>, matters: impl Fn(&Image) -> bool) {
         for gap in link.modules().gaps() {
             if gap.part.unlinked_images().any(&matters) {
@@ -78,7 +78,7 @@ impl Verdict {
         }
     }
 
-    /// Skips the parts of `link` that may have device code.
+    /// Skips the inputs of `link` that may have device code.
     pub fn skip_link(&mut self, link: &Link<'_>, reason: &'static str) {
         for part in link.scope.parts.iter().filter(|part| !part.is_host_only()) {
             self.skip(part, reason);

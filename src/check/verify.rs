@@ -37,7 +37,8 @@ pub fn verify(paths: &[PathBuf], options: &Options) -> Result<Report> {
     Ok(report)
 }
 
-/// `unreadable` has the errors of the inputs that could not be opened.
+/// Checks inputs and packages that are already open. `unreadable` has the errors of the inputs that
+/// could not be opened.
 pub(super) fn verify_inputs(
     inputs: &[Input],
     packages: &[Package],

@@ -27,7 +27,8 @@ pub(super) fn subject(items: impl IntoIterator<Item = impl ToString>, verb: Verb
     format!("{} {verb}", listed(items))
 }
 
-/// Like [`listed`], for symbols. Demangling is slow, so only the ones that are shown get it.
+/// Like [`listed`], for symbols. Demangling is slow, so only the symbols that are shown are
+/// demangled.
 pub(super) fn listed_symbols(symbols: &[&[u8]]) -> String {
     let distinct = symbols.iter().unique().enumerate();
     listed(distinct.map(|(position, symbol)| {

@@ -1,9 +1,9 @@
 //! Which archive members lld takes into a link, and in which order.
 //!
 //! lld takes a member when a symbol that it defines is needed and not defined yet, whether the
-//! reference comes before the archive or after it. It reads that member at once, before the rest of
-//! the file that needed it. The order decides between weak definitions. GNU ld and gold differ in
-//! that they forget an archive once they are past it.
+//! reference comes before the archive or after it. lld reads that member at once, before the rest
+//! of the file that needed it. The order decides between weak definitions. GNU ld and gold differ
+//! in that they forget an archive once they are past it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use std::sync::Arc;
 use crate::format::bitcode::LinkerSymbol;
 
 pub(crate) struct LinkCandidate<'a> {
-    /// It is an archive member that is linked only if needed.
+    /// The candidate is an archive member that is linked only if needed.
     pub is_lazy: bool,
     /// From this candidate on, the linker takes no more members from the archives before it.
     pub ends_earlier_archives: bool,
-    /// A link line may name one archive many times, and its mentions share these.
+    /// The candidate's symbols. A link line may name one archive many times, and those mentions
+    /// share this list.
     pub symbols: Arc<[LinkerSymbol<'a>]>,
 }
 
@@ -29,7 +30,7 @@ impl<'a> LinkCandidate<'a> {
 enum SymbolState {
     Defined,
     Needed,
-    /// The member at this position defines it.
+    /// The lazy member at this position defines the symbol.
     Offered(usize),
 }
 
@@ -82,7 +83,7 @@ impl<'a> Resolver<'_, 'a> {
         *state
     }
 
-    /// Notes what a lazy member defines. Returns whether the link needs it already.
+    /// Notes what a lazy member defines. Returns whether the link needs the member already.
     fn offer(&mut self, position: usize) -> bool {
         for symbol in self.candidates[position].symbols.iter().filter(|symbol| symbol.defined) {
             if self.state_or(symbol.name, SymbolState::Offered(position)) == SymbolState::Needed {

@@ -17,7 +17,7 @@ impl DisjointSets {
         member
     }
 
-    /// Returns whether the two were in different sets.
+    /// Merges the sets of `a` and `b`. Returns whether they were different sets.
     pub fn unite(&mut self, a: usize, b: usize) -> bool {
         let a = self.find(a);
         let b = self.find(b);

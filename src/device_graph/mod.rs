@@ -55,20 +55,22 @@ struct LoadedModule<'f> {
 struct Node<'f> {
     global: &'f Global<'f>,
     module: ModuleId,
-    /// `None` for a local, and for LLVM's own functions and lists.
+    /// The global's symbol, or `None` for a local and for LLVM's own functions and lists.
     symbol: Option<SymbolId>,
     definition: Option<NodeId>,
-    /// An alias stays bound to this function's body, even if its symbol resolves to another.
+    /// An alias stays bound to this function's body, even if the function's symbol resolves to
+    /// another definition.
     is_aliased: bool,
 }
 
 #[derive(Default)]
 struct GraphSymbol {
-    /// The strong definitions or, if there are none, the weak ones, in the order of the link.
+    /// The symbol's strong definitions or, if there are none, the weak ones, in the order of the
+    /// link.
     candidates: Vec<NodeId>,
     is_strong: bool,
     visibility: Visibility,
-    /// The least and the greatest that its declarations and definitions ask for.
+    /// The least and the greatest alignment that the symbol's declarations and definitions ask for.
     alignments: Option<(u8, u8)>,
 }
 
@@ -112,7 +114,8 @@ impl<'f> Graph<'f> {
         }
     }
 
-    /// `is_discarded` says that an earlier module has a COMDAT group of the same name.
+    /// Adds the node for `global`. `is_discarded` says that an earlier module has a COMDAT group of
+    /// the same name.
     fn add_node(&mut self, module: ModuleId, global: &'f Global<'f>, is_discarded: bool) {
         let node = NodeId(self.nodes.len());
         if matches!(global.linkage, Linkage::Local | Linkage::Appending) || global.is_builtin() {
@@ -211,17 +214,17 @@ impl<'f> Graph<'f> {
         self.input(self.module_of(node)).scope
     }
 
-    /// The position of `node` among the globals of its module.
+    /// Returns the position of `node` among the globals of its module.
     pub fn index_in_module(&self, node: NodeId) -> u32 {
         (node.0 - self.modules[self.module_of(node).0].first_node) as u32
     }
 
-    /// The global that the module of `node` refers to by `index`.
+    /// Returns the global that the module of `node` refers to by `index`.
     pub fn neighbour(&self, node: NodeId, index: u32) -> NodeId {
         NodeId(self.modules[self.module_of(node).0].first_node + index as usize)
     }
 
-    /// The definition that the link takes for `node`, which may be `node` itself.
+    /// Returns the definition that the link takes for `node`, which may be `node` itself.
     pub fn definition(&self, node: NodeId) -> Option<NodeId> {
         self.nodes[node.0].definition
     }
@@ -230,12 +233,13 @@ impl<'f> Graph<'f> {
         self.definition(node) == Some(node)
     }
 
-    /// The visibility that the link gives `node`. A local is hidden.
+    /// Returns the visibility that the link gives `node`. A local is hidden.
     pub fn visibility(&self, node: NodeId) -> Visibility {
         self.nodes[node.0].symbol.map_or(Visibility::Hidden, |id| self.symbols[id.0].visibility)
     }
 
-    /// From the least to the greatest alignment that any module gives the symbol of `node`.
+    /// Returns the range from the least to the greatest alignment that any module gives the symbol
+    /// of `node`.
     pub fn alignments(&self, node: NodeId) -> RangeInclusive<u8> {
         let own = self.global(node).alignment;
         let of_symbol = self.nodes[node.0].symbol.and_then(|id| self.symbols[id.0].alignments);
@@ -250,19 +254,19 @@ impl<'f> Graph<'f> {
             || self.global(node).linkage == Linkage::AvailableExternally
     }
 
-    /// The globals that the body of `node` refers to, whether or not it prevails.
+    /// Returns the globals that the body of `node` refers to, whether or not it prevails.
     pub fn references(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         self.global(node).references().map(move |index| self.neighbour(node, index))
     }
 
-    /// What a link that holds `node` must hold too.
+    /// Returns the nodes that a link must also hold if it holds `node`.
     pub fn successors(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         let in_body = if self.has_body(node) { Some(self.references(node)) } else { None };
         let elsewhere = if self.prevails(node) { None } else { self.definition(node) };
         in_body.into_iter().flatten().chain(elsewhere)
     }
 
-    /// The function or variable that `node` stands for, behind any aliases.
+    /// Returns the function or variable that `node` stands for, behind any aliases.
     pub fn referent(&self, node: NodeId) -> Option<NodeId> {
         let mut target = self.definition(node)?;
         for _ in 0..LONGEST_ALIAS_CHAIN {
@@ -286,7 +290,7 @@ impl<'f> Graph<'f> {
         !global.is_dynamic_lds() && !is_section_bound(global)
     }
 
-    /// The definitions of each symbol that has several strong ones, which a linker rejects.
+    /// Returns the definitions of each symbol that has several strong ones, which a linker rejects.
     pub fn duplicates(&self) -> impl Iterator<Item = &[NodeId]> {
         let is_rejected = |symbol: &&GraphSymbol| {
             // Of two COMDAT groups in different scopes, a single link would discard one.
@@ -297,7 +301,7 @@ impl<'f> Graph<'f> {
         self.symbols.iter().filter(is_rejected).map(|symbol| &symbol.candidates[..])
     }
 
-    /// The first definition of the symbol `name`, whatever its scope.
+    /// Returns the first definition of the symbol `name`, whatever its scope.
     pub fn first_definition(&self, name: &[u8]) -> Option<NodeId> {
         self.symbols[self.symbol_ids.get(name)?.0].candidates.first().copied()
     }

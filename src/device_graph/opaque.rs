@@ -1,4 +1,5 @@
-//! Finds what may hide an edge from the graph. Whoever splits code must then keep it together.
+//! Finds what may hide an edge from the graph. A caller that splits code must keep the affected
+//! code together.
 
 use std::collections::HashSet;
 
@@ -9,7 +10,7 @@ use crate::format::bitcode::{CONSTRUCTOR_LISTS, GlobalKind};
 const JUMPS: [&[u8]; 4] = [b"s_swappc", b"s_setpc", b"s_swap_pc", b"s_set_pc"];
 
 impl Graph<'_> {
-    /// Why the graph may not show all that `module` refers to, if there is a reason.
+    /// Returns why the graph may not show all that `module` refers to, if there is a reason.
     pub fn hidden_references(&self, module: ModuleId) -> Option<&'static str> {
         if let Some(cause) = self.input(module).unreadable {
             return Some(cause);
@@ -35,7 +36,9 @@ impl Graph<'_> {
         })
     }
 
-    /// Such code reaches all that any module puts into the section, in the order of the link.
+    /// Whether `module` uses a section as a table, through `__start_` symbols or `.init_array` for
+    /// example. Such code reaches all that any module puts into the section, in the order of the
+    /// link.
     fn uses_section_as_table(&self, module: ModuleId) -> bool {
         let is_run_at_load =
             |name: &Vec<u8>| name.starts_with(b".init_array") || name.starts_with(b".fini_array");
@@ -61,7 +64,8 @@ impl Graph<'_> {
         jumps || names_symbol || globals.iter().any(|global| words.contains(global.name))
     }
 
-    /// LLVM makes a second copy of a variable that an alias stands for, if that definition loses.
+    /// Whether `node` is a prevailing alias whose aliasee is unknown or loses to another
+    /// definition. LLVM makes a second copy of an aliased variable whose definition loses.
     fn is_unclear_alias(&self, node: NodeId) -> bool {
         if self.global(node).entity != GlobalKind::Alias || !self.prevails(node) {
             return false;
@@ -70,8 +74,8 @@ impl Graph<'_> {
     }
 }
 
-/// The words that may be symbols. One in front of a colon is a label, or a modifier like
-/// `offset:4`.
+/// Returns the words of `assembly` that may be symbols. A word before a colon is a label, or a
+/// modifier like `offset:4`.
 fn words_in(assembly: &[u8]) -> impl Iterator<Item = &[u8]> {
     assembly.split_inclusive(|&byte| !can_be_in_name(byte)).filter_map(|chunk| {
         let word = match chunk.split_last()? {

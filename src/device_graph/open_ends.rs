@@ -1,4 +1,5 @@
-//! Where code that is linked later could have changed what a link does, had it been part of it.
+//! The open ends of a link: the places where code that is linked later could have changed the
+//! result, had that code been part of the link.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +28,7 @@ impl<'f> Graph<'f> {
         global.may_differ && !HIP_HEADER_WEAK_FUNCTIONS.contains(&global.name)
     }
 
-    /// The open ends of all that the link keeps.
+    /// Returns the open ends of all that the link keeps.
     pub fn open_ends(&self) -> BTreeSet<OpenEnd<'f>> {
         let mut ends = BTreeSet::new();
         for node in self.reach(self.modules().flat_map(|module| self.roots(module))) {
@@ -48,8 +49,8 @@ impl<'f> Graph<'f> {
         ends
     }
 
-    /// The functions and kernels whose addresses the body of `node` takes. Each comes as the global
-    /// that the body mentions, and as the definition behind that.
+    /// Returns the functions and kernels whose addresses the body of `node` takes. Each pair has
+    /// the global that the body mentions, and the definition to which that global resolves.
     pub fn addresses_taken(&self, node: NodeId) -> impl Iterator<Item = (NodeId, NodeId)> {
         self.mentions(node).filter(|&(_, referent)| !self.global(referent).is_variable())
     }

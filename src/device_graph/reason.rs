@@ -13,7 +13,7 @@ pub enum Reason {
     FunctionPointer,
     /// Both take the address of one function, which would differ between two copies.
     FunctionAddress,
-    /// One uses a weak symbol of which the other has the definition that counts.
+    /// One uses a weak symbol of which the other has the prevailing definition.
     WeakDefinition,
     /// Device code of one refers to a kernel of the other.
     Kernel,

@@ -5,8 +5,8 @@ use crate::format::bitcode::{Global, GlobalKind, Linkage, Visibility};
 use crate::naming::HOST_REFERENCES;
 
 impl Graph<'_> {
-    /// The kernels and exported variables of `module`, what it marks as used, and its lists of
-    /// constructors. Some of them may lose to another module's definitions.
+    /// Returns the kernels and exported variables of `module`, the globals that it marks as used,
+    /// and its lists of constructors. Some of these roots may lose to another module's definitions.
     pub fn roots(&self, module: ModuleId) -> Vec<NodeId> {
         let mut roots = Vec::new();
         for node in self.nodes_of(module) {
@@ -32,8 +32,9 @@ impl Graph<'_> {
         }
 
         let is_variable = self.referent(node).is_some_and(|it| self.global(it).is_variable());
-        // The vtable of an inline class is there only for whoever uses it. The host may register
-        // any other weak constant, and from clang 23 on nothing in the device code tells.
+        // The vtable of an inline class is there only for the code that uses it. The host may
+        // register any other weak constant, and from clang 23 on the device code does not show
+        // which.
         let is_own = global.linkage == Linkage::Strong || global.is_state() || !global.is_mergeable;
         is_variable && is_own && can_be_used(global) && global.visibility != Visibility::Hidden
     }
@@ -42,15 +43,15 @@ impl Graph<'_> {
         self.global(node).is_constructor_list()
     }
 
-    /// The kernels and variables that only the host code of `module` refers to.
+    /// Returns the kernels and variables that only the host code of `module` refers to.
     pub fn host_references(&self, module: ModuleId) -> impl Iterator<Item = NodeId> {
         let lists = self.nodes_of(module).filter(|&node| self.global(node).name == HOST_REFERENCES);
         lists.flat_map(|list| self.references(list))
     }
 }
 
-/// Clang's list of host references only serves to pull archive members into a link, and shared
-/// memory does not exist outside a kernel.
+/// Whether `global` can be a root. Clang's list of host references only serves to pull archive
+/// members into a link, and shared memory does not exist outside a kernel.
 fn can_be_used(global: &Global<'_>) -> bool {
     global.name != HOST_REFERENCES && !global.is_shared_memory() && !global.is_declaration()
 }

@@ -7,7 +7,7 @@ fn graph_of<'f>(modules: &'f [ModuleFacts<'f>], scopes: &[usize]) -> Graph<'f> {
     Graph::new(inputs.map(|(module, &scope)| GraphInput::of_bitcode(module, LinkScope(scope))))
 }
 
-/// The module whose definition the first global of the last module resolves to.
+/// Returns the module whose definition the first global of the last module resolves to.
 fn winner(texts: &[&'static str], scopes: &[usize]) -> Option<usize> {
     let modules = Vec::from_iter(texts.iter().map(|text| module(text)));
     let graph = graph_of(&modules, scopes);

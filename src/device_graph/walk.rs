@@ -2,7 +2,8 @@
 
 use super::{Graph, NodeId, NodeMap};
 
-/// Can walk one graph many times, each in a time that depends only on what that walk reaches.
+/// The state for walking one graph many times. The time of each walk depends only on what that walk
+/// reaches.
 pub(crate) struct Walker {
     /// The number of the last walk that reached each node.
     last_walk: NodeMap<usize>,
@@ -42,7 +43,7 @@ impl Walker {
 }
 
 impl Graph<'_> {
-    /// All that a link must hold if it holds `starts`.
+    /// Returns all nodes that a link must hold if it holds `starts`.
     pub fn reach(&self, starts: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
         Walker::new(self).walk(starts, |node, pending| pending.extend(self.successors(node)))
     }

@@ -7,7 +7,7 @@ pub(crate) struct Processor {
     pub machine: u8,
     /// The generic target whose code this GPU runs too.
     pub generic: Option<&'static str>,
-    /// Those of [`MODES`] that it has.
+    /// The subset of [`MODES`] that the processor has.
     pub modes: &'static [&'static str],
     /// The most LDS that one kernel may use.
     pub lds_kib: u64,
@@ -18,7 +18,7 @@ pub(super) const MODES: &[&str] = &["sramecc", "xnack"];
 const XNACK: &[&str] = &["xnack"];
 const NO_MODES: &[&str] = &[];
 
-/// What a processor that is newer than the table is taken to have.
+/// The LDS size that is assumed for a processor that is newer than the table.
 pub(super) const USUAL_LDS_KIB: u64 = 64;
 
 const GFX9: Option<&str> = Some("gfx9-generic");

@@ -19,11 +19,12 @@ pub(crate) struct Offer<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct ImageChoice {
     pub gpu: Target,
-    /// A position among the offers; None if the GPU can run none of them.
+    /// The position of the chosen offer, or `None` if the GPU can run none of the offers.
     pub image: Option<usize>,
 }
 
-/// Of the images that a GPU can run, it takes the one with the greatest rank.
+/// How well an image suits a GPU. Of the images that a GPU can run, the runtime takes the image
+/// with the greatest rank.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct ImageRank {
     is_machine_code: bool,
@@ -34,7 +35,8 @@ struct ImageRank {
 }
 
 impl Target {
-    /// Which of one fat binary's images the GPU `self` loads, with every driver that knows it.
+    /// Returns which of one fat binary's images the GPU `self` loads, with every driver that knows
+    /// it.
     ///
     /// A plain `gfx90a` stands for that GPU in every mode. So there is one choice for each setting
     /// of the features that `self` leaves open and that the images depend on.
@@ -43,15 +45,15 @@ impl Target {
         gpus.map(|gpu| ImageChoice { image: gpu.best(offers, Fit::Certain), gpu }).collect()
     }
 
-    /// The image that only newer releases of CUDA load on the GPU `self`, if they prefer it to that
-    /// of [`Self::choose`]. It must not be thrown away, and must not be counted on.
+    /// Returns the image that only newer releases of CUDA load on the GPU `self`, if they prefer it
+    /// to the result of [`Self::choose`]. Callers must keep that image, but must not rely on it.
     pub(crate) fn choose_in_newer_cuda(&self, offers: &[Offer<'_>]) -> Option<usize> {
         let newer = self.best(offers, Fit::InNewerCuda);
         if newer == self.best(offers, Fit::Certain) { None } else { newer }
     }
 
-    /// The cubin that nvlink takes for the GPU `self`, or else the one that only a newer nvlink
-    /// takes.
+    /// Returns the cubin that nvlink takes for the GPU `self`, or else the cubin that only a newer
+    /// nvlink takes.
     pub(crate) fn choose_for_any_nvlink(&self, offers: &[Offer<'_>]) -> Option<usize> {
         self.best(offers, Fit::Certain).or_else(|| self.best(offers, Fit::InNewerCuda))
     }
@@ -131,7 +133,7 @@ impl Target {
 mod tests {
     use super::*;
 
-    /// What `gpu` loads in each of its modes. `ptx/` marks portable code.
+    /// Returns what `gpu` loads in each of its modes. `ptx/` marks portable code.
     fn loaded(gpu: &str, images: &str) -> String {
         let names: Vec<&str> = images.split(' ').collect();
         let targets: Vec<_> =

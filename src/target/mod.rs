@@ -22,15 +22,16 @@ use self::nvidia::Architecture;
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
     processor: String,
-    /// Sorted by name, as LLVM spells them.
+    /// The features as LLVM spells them, sorted by name, each with whether it is on.
     features: Vec<(String, bool)>,
-    /// A user has written `-real`, so that PTX does not count. No image's target has this.
+    /// A user has written `-real`, so that PTX does not count. This is never set in an image's
+    /// target.
     is_real_only: bool,
 }
 
 impl Target {
-    /// Takes any text that an input calls its target. What is no feature stays in the processor's
-    /// name.
+    /// Parses any text that an input gives as its target. Text that is not a valid target id
+    /// becomes the processor's name as a whole.
     pub(crate) fn from_input(id: &str) -> Self {
         Self::parse_id(id).unwrap_or_else(|_| Self { processor: id.to_owned(), ..Self::default() })
     }
@@ -55,7 +56,8 @@ impl Target {
         (is_named || self.is_virtual_form_of(image.target)) && self.accepts_form_of(image)
     }
 
-    /// `compute_90` asks for what the driver can compile, and `sm_90-real` for the opposite.
+    /// Whether this target accepts the form of `image`. `compute_90` accepts only code that the
+    /// driver compiles, and `sm_90-real` only machine code.
     fn accepts_form_of(&self, image: &Offer<'_>) -> bool {
         if image.is_portable { !self.is_real_only } else { !self.is_virtual() }
     }
@@ -74,8 +76,8 @@ impl Target {
         capability.is_some() && capability == other.processor.strip_prefix("sm_")
     }
 
-    /// Whether the processor can run with `feature` on or off. One that is newer than the table is
-    /// taken to have every mode.
+    /// Whether the processor can run with `feature` on or off. A processor that is newer than the
+    /// table is taken to have every mode.
     pub(crate) fn has_mode(&self, feature: &str) -> bool {
         let processor = amd::Processor::named(&self.processor);
         processor.map_or(MODES, |processor| processor.modes).contains(&feature)
@@ -93,14 +95,14 @@ impl Target {
         Some(kib * 1024)
     }
 
-    /// The GPUs of both vendors' tables, oldest first.
+    /// Returns the GPUs of both vendors' tables, oldest first.
     pub(crate) fn known_gpus() -> impl Iterator<Item = Self> {
         let amd = amd::PROCESSORS.iter().filter(|processor| !processor.is_generic());
         let amd = amd.map(|processor| Self::from_input(processor.name));
         amd.chain(nvidia::GPUS.iter().map(nvidia::Gpu::target))
     }
 
-    /// The GPU that this code is for, if the vendors' tables lack it.
+    /// Returns the GPU that this target is for, if the vendors' tables lack that GPU.
     pub(crate) fn as_unknown_gpu(&self) -> Option<Self> {
         let name = match Architecture::parse(&self.processor) {
             Some(architecture) => format!("sm_{}", architecture.capability),
@@ -116,12 +118,13 @@ impl Target {
     }
 
     /// Whether it is certain which GPUs run code for this target. An unknown generic target may
-    /// serve any.
+    /// serve any GPU.
     pub(crate) fn has_known_reach(&self) -> bool {
         self.is_in_tables() || self.as_unknown_gpu().is_some()
     }
 
-    /// The ids under which AMD's runtime looks for code, for any known GPU and for `others`.
+    /// Returns the ids under which AMD's runtime looks for code, for any known GPU and for
+    /// `others`.
     pub(crate) fn amd_ids<'t>(others: impl Iterator<Item = &'t Self>) -> BTreeSet<Self> {
         let known = amd::PROCESSORS.iter().map(|processor| processor.name);
         let mut ids = BTreeSet::new();
@@ -137,7 +140,7 @@ impl Target {
         ids
     }
 
-    /// Whether its processor is in one of the vendors' tables.
+    /// Whether the target's processor is in one of the vendors' tables.
     fn is_in_tables(&self) -> bool {
         match Architecture::parse(&self.processor) {
             Some(it) => nvidia::GPUS.iter().any(|gpu| gpu.capability == it.capability),
@@ -145,7 +148,7 @@ impl Target {
         }
     }
 
-    /// Whether it is shaped like the name of a GPU, present or future, or like a triple.
+    /// Whether the target is shaped like the name of a GPU, present or future, or like a triple.
     pub(crate) fn is_well_formed(&self) -> bool {
         static SHAPES: LazyLock<RegexSet> = LazyLock::new(|| {
             let shapes = [
@@ -168,8 +171,8 @@ impl Target {
             && self.features.iter().all(|feature| other.features.contains(feature))
     }
 
-    /// Whether code that was built for `self` is right under the id `id`, which may ask for more
-    /// settings. A cubin does not tell its `a` or `f`.
+    /// Whether code that was built for `self` may be listed under `id`, which may ask for more
+    /// settings. A cubin does not record the `a` or `f` suffix of its target.
     pub(crate) fn may_be_filed_as(&self, id: &Self) -> bool {
         match (Architecture::parse(&self.processor), Architecture::parse(&id.processor)) {
             (Some(built_for), Some(filed_as)) => built_for.capability == filed_as.capability,
@@ -187,7 +190,8 @@ pub(crate) enum Vendor {
 }
 
 impl Vendor {
-    /// The triple may be empty, or stand in the place of the processor.
+    /// Returns the vendor of `triple` and `target`. The triple may be empty, or stand in the place
+    /// of the processor.
     pub(crate) fn of(triple: &str, target: &Target) -> Self {
         let starts = |starts: &[&str]| {
             starts

@@ -50,8 +50,8 @@ impl PresentTargets {
         Ok(())
     }
 
-    /// Also refuses a name such as `gfx980`, which may be a slip as well as a future GPU. This is
-    /// for jobs in which a slip costs code.
+    /// Like [`Self::check_spelling`], but also refuses a name such as `gfx980`, which may be a typo
+    /// as well as a future GPU. This is for jobs in which a typo would lose code.
     pub fn check_is_known(&self, typed: &Target) -> Result<()> {
         self.check_spelling(typed)?;
         if !typed.is_in_tables() && !self.has(typed) {
@@ -85,7 +85,7 @@ impl PresentTargets {
             return None;
         }
 
-        // Of equally near names the first is taken, so the inputs' own go first.
+        // Of equally near names the first is taken, so the inputs' own targets go first.
         let mut candidates = Vec::new();
         for present in &self.0 {
             candidates.extend([present.target.to_string(), present.triple.clone()]);
@@ -99,8 +99,9 @@ impl PresentTargets {
     }
 }
 
-/// Whether the leading letters differ by one slip at most. The name of a family or a product, such
-/// as `Ampere` or `A100`, is no misspelling of a target, and the nearest one would be a wrong GPU.
+/// Whether the leading letters differ by at most one typo. The name of a family or a product, such
+/// as `Ampere` or `A100`, is no misspelling of a target, and the nearest target would be a wrong
+/// GPU.
 fn starts_alike(typed: &str, name: &str) -> bool {
     let [typed_letters, letters] = [typed, name]
         .map(|text| text.split(|it: char| !it.is_ascii_alphabetic()).next().unwrap_or_default());

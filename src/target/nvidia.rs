@@ -1,7 +1,7 @@
 //! The table of NVIDIA's GPUs, and which code each runs.
 //!
 //! The rule is that of the CUDA programming guide's sections on binary and PTX compatibility. The
-//! tests compare it with what nvlink accepts.
+//! tests compare the rule with what nvlink accepts.
 
 use super::Target;
 
@@ -13,11 +13,11 @@ pub(super) struct Gpu {
     pub capability: u32,
     /// The guide promises no binary compatibility between a Tegra GPU and any other.
     is_tegra: bool,
-    /// The first release whose nvcc compiles for it, and the first that no longer does.
+    /// The first release whose nvcc compiles for the GPU, and the first that no longer does.
     releases: std::ops::Range<ToolkitRelease>,
 }
 
-/// CUDA 13 renamed Thor from `sm_101` to `sm_110`. It still takes code with the old name.
+/// CUDA 13 renamed Thor from `sm_101` to `sm_110`. CUDA 13 still takes code with the old name.
 const THOR_IN_CUDA_12: u32 = 101;
 const THOR: u32 = 110;
 
@@ -69,7 +69,7 @@ fn target_of(capability: u32) -> Target {
     Target::from_input(&format!("sm_{capability}"))
 }
 
-/// What nvcc compiles for without `-arch`, if that is known.
+/// Returns the target that nvcc compiles for without `-arch`, if that is known.
 pub(crate) fn default_target((major, _): ToolkitRelease) -> Option<Target> {
     match major {
         11 | 12 => Some(target_of(52)),
@@ -78,8 +78,8 @@ pub(crate) fn default_target((major, _): ToolkitRelease) -> Option<Target> {
     }
 }
 
-/// The first GPU of each generation, which both `-arch=all` and `-arch=all-major` include. It is
-/// empty for a release that was not compared with the table.
+/// Returns the first GPU of each generation, which both `-arch=all` and `-arch=all-major` include.
+/// The list is empty for a release that was not compared with the table.
 pub(crate) fn major_targets(release: ToolkitRelease) -> Vec<Target> {
     if !matches!(release, (12 | 13, _)) {
         return Vec::new();
@@ -142,7 +142,7 @@ impl Architecture {
             return Fit::Certain;
         }
 
-        // What is left runs on the later GPUs of its own generation, apart from Tegra.
+        // The remaining code runs on the later GPUs of its own generation, apart from Tegra.
         if built_for / 10 != gpu / 10 || code.is_tegra() {
             Fit::Never
         } else if !self.is_tegra() {
@@ -155,12 +155,14 @@ impl Architecture {
         }
     }
 
-    /// Of two images that fit, the GPU `self` prefers the closer one.
+    /// Returns how close `code` is to the GPU `self`, which prefers the closer of two images that
+    /// fit.
     pub fn closeness(self, code: Self) -> u32 {
         if code.capability == self.capability { u32::MAX } else { code.capability }
     }
 
-    /// Code for one GPU or family may use all that the GPU has, which is at most 228 KiB.
+    /// Returns the limit on static shared memory. Code for one GPU or family may use all that the
+    /// GPU has, which is at most 228 KiB.
     pub fn static_shared_kib(self) -> u64 {
         if self.scope == ArchitectureScope::Baseline { 48 } else { 228 }
     }

@@ -16,15 +16,15 @@ use crate::{Error, Result};
 /// The words with which a build leaves the choice of GPUs to its compiler or its machine.
 const WORDS_FOR_ANY_GPU: [&str; 5] = ["all", "all-major", "native", "auto", "common"];
 
-/// Besides white space. Quotes, brackets and a byte order mark come along when a list is taken from
-/// a script or a file.
+/// The characters that separate targets, besides white space. Quotes, brackets and a byte order
+/// mark come along when a list is taken from a script or a file.
 const SEPARATORS: [char; 7] = [',', ';', '"', '\'', '[', ']', '\u{feff}'];
 
 impl Target {
     /// Reads targets that commas, semicolons or white space separate, and drops repeated ones.
     ///
-    /// Each may be spelled as for [`str::parse`]. `9.0+PTX` is two targets, `sm_90-real` and
-    /// `compute_90`. An empty list is an error, since it would turn off a check without a word.
+    /// Each target may be spelled as for [`str::parse`]. `9.0+PTX` is two targets, `sm_90-real` and
+    /// `compute_90`. An empty list is an error, since it would silently turn off a check.
     ///
     /// ```
     /// let targets = fatsaw::Target::parse_list("8.0;9.0a+PTX GFX90A")?;
@@ -54,7 +54,7 @@ impl Target {
         if processor.is_empty() {
             bail!("a target starts with a processor, like gfx90a or sm_80");
         }
-        // PTX would serve a mistyped GPU of the far future, and so let it pass.
+        // PTX would serve a mistyped GPU of the far future, and so the typo would pass unnoticed.
         if Architecture::parse(&processor).is_some_and(|it| !(10..300).contains(&it.capability)) {
             bail!(
                 "there is no such NVIDIA GPU; compute capability 9.0 is sm_90, and AMD's GPUs \

@@ -1,4 +1,5 @@
-//! What a compiler chooses where its link line is silent, as far as the inputs show it.
+//! The defaults that a compiler picks for options that its link line omits, as far as they can be
+//! inferred from the inputs.
 
 use super::line::Line;
 use crate::Format;
@@ -25,13 +26,14 @@ pub(in crate::check) fn fill_in(
     }
 }
 
-/// The assumption gets a note only if another linker would take other members.
+/// Assumes that the compiler runs its usual linker. The assumption gets a note only if GNU ld would
+/// take other archive members.
 fn assume_usual_linker(line: &mut Line, parts: &[LinkInput<'_>], mentions: &[FileMention]) {
     let taken_by_gnu_ld = taken_parts(line, parts, mentions);
     line.linker = line.usual_linker;
     if taken_parts(line, parts, mentions) != taken_by_gnu_ld {
         let note = "the order of the archives matters, and the linker is taken to be lld, as in \
-                    ROCm; if it is another, add -fuse-ld";
+                    ROCm; for another linker, add -fuse-ld";
         line.notes.push(note.to_owned());
     }
 }
@@ -45,8 +47,8 @@ fn taken_parts<'p>(
     taken.iter().map(|part| &parts[part.id.0]).collect()
 }
 
-/// Returns nvcc's rdc objects that no earlier device link has served. Only for those does it matter
-/// which GPUs nvcc links for.
+/// Returns nvcc's rdc objects that no earlier device link has served. Only for those objects does
+/// it matter which GPUs nvcc links for.
 fn objects_for_nvlink<'p>(
     line: &Line,
     parts: &'p [LinkInput<'p>],

@@ -1,4 +1,5 @@
-//! The messages whose cause is known without any input. The manual's tables are their only list.
+//! The tool messages whose cause is known without reading any input. The tables of
+//! `docs/messages.md` are the only list of these messages.
 
 use std::sync::LazyLock;
 
@@ -17,7 +18,7 @@ static ROWS: LazyLock<(Vec<KnownMessage>, RegexSet)> = LazyLock::new(|| {
 #[derive(PartialEq, Eq, Hash)]
 pub(in crate::check) struct KnownMessage {
     pub tool: &'static str,
-    /// The checks that may find the cause in the inputs. The first is for the usual cause.
+    /// The checks that may find the cause in the inputs. The first code is for the usual cause.
     pub codes: Vec<Code>,
     pub cause: &'static str,
     pub advice: &'static str,

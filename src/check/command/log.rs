@@ -1,5 +1,6 @@
 //! The error output of a link: whether it failed, what the linkers complain of, and the files that
-//! they name. It may come from GNU ld, gold, lld, mold or nvlink, amid a build system's own lines.
+//! they name. The output may come from GNU ld, gold, lld, mold or nvlink, amid a build system's own
+//! lines.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -27,7 +28,7 @@ pub(in crate::check) struct Log {
     pub errors: Vec<LoggedError>,
     /// Each line with a warning, once.
     pub warnings: Vec<String>,
-    /// The symbols that it calls undefined, as the linker spells them, without spaces.
+    /// The symbols that the log reports as undefined, as the linker spells them, without spaces.
     undefined: HashSet<String>,
     pub is_of_device_link: bool,
     /// The linker says that it has stopped before its last error.
@@ -37,7 +38,7 @@ pub(in crate::check) struct Log {
     pub linker: Option<Linker>,
     /// The files that exist, in the order of the log.
     pub files: Vec<PathBuf>,
-    /// What may be the names of archive members.
+    /// The words of the log that may be names of archive members.
     pub members: HashSet<Vec<u8>>,
 }
 
@@ -55,7 +56,7 @@ pub(in crate::check) enum Complaint {
     Known(&'static KnownMessage),
     /// A driver or a build system reports that a program has failed, and gives no cause.
     FollowUp,
-    /// Any other error. The check that knows it finds it with [`Log::errors_with`].
+    /// Any other error. A check that recognises such an error finds it with [`Log::errors_with`].
     Other,
 }
 
@@ -111,7 +112,8 @@ impl Patterns {
                 r"^ninja: build stopped",
                 r"^FAILED: ",
             ]),
-            // These words must stand alone, since commands have them in names like -Werror.
+            // These words must stand alone, since an echoed command has them in options like
+            // -Werror.
             failure: pattern(&[
                 r"(?i:(?:^|[ :])(?:error|fatal|failed)(?:[ :]|$))",
                 r"(?:^|[ :])(?:Killed|Aborted|Terminated|Segmentation fault|Bus error)\b",
@@ -127,7 +129,7 @@ impl Patterns {
                 r"^>>> ",
                 r"previous definition here",
                 r": skipping incompatible .* when searching for ",
-                // Compilers quote source lines so.
+                // Compilers quote source lines in this form.
                 r"^\d* *\| ",
                 // The probes of CMake and of configure scripts may fail, and so may a rule of make.
                 r"^-- (?:Performing Test|Looking for|Detecting) ",
@@ -145,7 +147,8 @@ impl Patterns {
                 r"(?:amdgcn-link|ld\.lld) command failed",
                 r"'(?:nvlink|ld\.lld)' failed",
             ]),
-            // These are the ways of lld, of the GNU linkers and mold, and of nvlink.
+            // These patterns match the notations of lld, of the GNU linkers and mold, and of
+            // nvlink.
             member: pattern(&[r"^>>> +(.*?):\(.*\) in archive ", r"\(([^()]*)\)", r":([^:']*)'"]),
         }
     }
@@ -166,21 +169,23 @@ impl Patterns {
         } else if let Some(known) = KnownMessage::matching(&show(line)) {
             Some(Complaint::Known(known))
         } else if self.failure.is_match(line) || self.linker.is_match(line) {
-            // GNU ld does not mark its errors, so all that it says is one unless it is a warning.
+            // GNU ld does not mark its errors, so each of its lines but a warning is an error.
             Some(Complaint::Other)
         } else {
             None
         }
     }
 
-    /// An error may quote a warning and a warning an error, so the first of the two words counts.
+    /// Whether `line` is a warning. An error may quote a warning and the reverse, so the marker
+    /// that comes first decides.
     fn is_warning(&self, line: &[u8]) -> bool {
         let Some(warning) = self.warning.find(line) else { return false };
         self.failure.find(line).is_none_or(|failure| warning.start() < failure.start())
     }
 }
 
-/// nvcc and older compilers mark a source line that they quote only by the line below it.
+/// Whether `line` underlines a quoted source line. nvcc and older compilers mark such a quote in no
+/// other way.
 fn is_caret_line(line: &[u8]) -> bool {
     line.contains(&b'^') && line.iter().all(|byte| b"^~ ".contains(byte))
 }
@@ -212,7 +217,8 @@ impl Log {
             let is_overlong = line.len() > LONGEST_LINE;
             let line = &line[..line.len().min(LONGEST_LINE)];
             log.read_message(line, &patterns);
-            // GNU ld's warnings name a member as if it were a file, and such a file may lie around.
+            // GNU ld's warnings name an archive member as if it were a file, and an unrelated file
+            // of that name may exist.
             if !is_overlong && !patterns.is_warning(line) {
                 log.read_file_names(line, &patterns, &mut tried);
             }
@@ -292,17 +298,18 @@ impl Log {
     }
 }
 
-/// Returns what a log may call `symbol`, without spaces.
+/// Returns the names by which a log may refer to `symbol`: plain, and demangled without spaces.
 pub(in crate::check) fn spellings(symbol: &[u8]) -> [String; 2] {
     [show(symbol), without_spaces(&demangle(symbol))]
 }
 
-/// Demanglers differ in where they put spaces.
+/// Removes all spaces, since demanglers differ in where they put them.
 pub(in crate::check) fn without_spaces(spelling: &str) -> String {
     spelling.replace(' ', "")
 }
 
-/// Linkers do not quote file names, so every stretch between two of their separators may be one.
+/// Returns each stretch of `line` between two separators. Linkers do not quote file names, so any
+/// such stretch may be a path.
 fn possible_paths(line: &[u8]) -> Vec<&[u8]> {
     const BEFORE: [&[u8]; 9] =
         [b": ", b"; ", b" in ", b" at ", b" by ", b" archive ", b"  ", b">>> ", b" '"];

@@ -15,17 +15,17 @@ pub(in crate::check) enum CallRoute {
     ThroughPointer,
 }
 
-/// Its vertices are the nodes of the device graph, and after them one for each prototype. Those
-/// keep the number of edges linear.
+/// The call graph. Its vertices are the nodes of the device graph, followed by one vertex for each
+/// prototype. The prototype vertices keep the number of edges linear.
 pub(super) struct Calls {
     pub callees: Vec<Vec<usize>>,
     node_count: usize,
 }
 
-/// A device link, with what only its cubins say.
+/// A device link, with the facts that only its cubins provide.
 pub(super) struct LinkedCode<'l, 'f> {
     pub link: &'l TargetLink<'f>,
-    /// By the positions of the modules.
+    /// The cubin of each module, indexed by the module's position.
     pub cubins: &'l [Option<Cubin<'f>>],
 }
 
@@ -42,7 +42,8 @@ impl<'l, 'f> LinkedCode<'l, 'f> {
             .filter(|&it| graph.global(it).entity == GlobalKind::Kernel && graph.prevails(it))
     }
 
-    /// Returns the functions whose address `node` offers, each with a prototype.
+    /// Returns the address-taken functions that `node` records, each with a prototype. A cubin
+    /// marks the function itself, while bitcode marks the global that takes the address.
     pub fn pointers(&self, node: NodeId) -> Vec<(&'f [u8], NodeId)> {
         let graph = &self.link.graph;
         let mut pointers = Vec::new();

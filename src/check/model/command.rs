@@ -15,12 +15,12 @@ use crate::naming::Role;
 pub(in crate::check) struct FileMention {
     pub file: FileId,
     pub is_whole: bool,
-    /// Files with the same number are searched again and again, as after `--start-group`.
+    /// Files with the same number are searched repeatedly, as after `--start-group`.
     pub group: usize,
     pub named: FileNaming,
 }
 
-/// The default knows nothing.
+/// The facts about a link's command. The default value stands for an unknown command.
 #[derive(Default)]
 pub(in crate::check) struct LinkCommand {
     /// The link makes a program or a shared library from these objects, so that no later link can
@@ -30,18 +30,18 @@ pub(in crate::check) struct LinkCommand {
     pub is_complete: bool,
     /// The inputs are just the files that a log names.
     pub has_only_logged_inputs: bool,
-    /// The command or its log shows that it has a device link.
+    /// The command or its log shows that the link includes a device link.
     pub links_device_code: bool,
-    /// The sort of device link that it has, if that is known.
+    /// The kind of device link, if that is known.
     pub device_link: Option<DeviceLink>,
     /// The GPUs are known, from the link's options or from the user.
     pub has_targets: bool,
-    /// Its options make clang 22 look for device code in archives.
+    /// The command's options make clang 22 look for device code in archives.
     pub asks_archives: bool,
-    /// In the order of the line.
+    /// The files that the link line names, in order.
     pub mentions: Vec<FileMention>,
     /// The wrappers that members of their own archive need, and that the linker leaves out because
-    /// another file defines the same names. They are in the scope all the same.
+    /// another file defines the same names. These wrappers still count as part of the link's scope.
     pub shadowed: HashSet<LinkInputId>,
     last_naming: HashMap<FileId, FileNaming>,
     whole_archives: HashSet<FileId>,
@@ -49,7 +49,8 @@ pub(in crate::check) struct LinkCommand {
 }
 
 impl LinkCommand {
-    /// `verify` has no command. If an object defines `main`, the objects are a whole program.
+    /// Infers the facts for `verify`, which has no command. If an object defines `main`, the
+    /// objects are taken for a whole program.
     pub fn of_unknown_link(objects: &[&LinkInput<'_>], options: &Options) -> Self {
         let has_main = objects.iter().any(|part| !part.is_in_archive() && part.defines(b"main"));
         let has_targets =
@@ -76,7 +77,7 @@ impl LinkCommand {
             log.is_of_device_link || !log.errors_of(Code::StaleDeviceCode).is_empty();
 
         // Beside a log, users often give the inputs without their options. Then the absence of a
-        // device link counts only if the log shows that one is missing.
+        // device link counts only if the log shows that a device link is missing.
         let log_misses_device_link =
             log.undefined_symbols().any(|symbol| Role::of(symbol.as_bytes()).is_some());
         let mut device_link = line.device_link;

@@ -1,8 +1,8 @@
 //! The bytes of each function and variable in a cubin, for comparing an object with a linked image.
 //!
 //! nvlink copies code and initial values as they are, and changes only the places that have a
-//! relocation. The exception is code with a "Mercury" form, from sm_100 on, which it may generate
-//! again.
+//! relocation. The exception is code with a "Mercury" form, from sm_100 on, which nvlink may
+//! generate again.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,7 @@ const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.
 /// The constant bank for the numbers that do not fit into a function's instructions.
 const LITERAL_SECTIONS: &[u8] = b".nv.constant2.";
 const MERCURY_SECTIONS: [&[u8]; 2] = [b".nv.capmerc.", b".nv.merc."];
-/// How nvcc starts the names of static kernels and variables. The module id follows.
+/// The prefix that nvcc gives to the names of static kernels and variables. The module id follows.
 const STATIC_PREFIX: &[u8] = b"__nv_static_";
 
 const POINTER_SIZE: usize = 8;
@@ -36,9 +36,9 @@ pub(in crate::check) struct CubinDefinition<'d> {
     pub is_code: bool,
     pub is_kernel: bool,
     size: u64,
-    /// It is empty for a variable that starts as zeros.
+    /// The code or the initial value. The slice is empty for a zero-initialised variable.
     bytes: &'d [u8],
-    /// The offsets of its relocations, in order.
+    /// The offsets of the relocations within `bytes`, in order.
     relocated: Vec<usize>,
     /// How many bytes a relocation may change.
     relocation_size: usize,
@@ -58,7 +58,7 @@ impl<'d> CubinContents<'d> {
 }
 
 impl CubinDefinition<'_> {
-    /// Whether no other object of a sound device link can define this name.
+    /// Whether no other object of a valid device link can define this name.
     pub fn is_unique(&self) -> bool {
         self.bind == abi::STB_GLOBAL || self.name.starts_with(STATIC_PREFIX)
     }
@@ -141,7 +141,7 @@ fn definitions<'d>(elf: &Elf<'d>, relocations: &Relocations) -> Result<Vec<Cubin
     Ok(all)
 }
 
-/// Instructions grew to 16 bytes with sm_70.
+/// Returns the size of one instruction, which grew to 16 bytes with sm_70.
 fn instruction_size(elf: &Elf<'_>) -> usize {
     let capability = device_elf::target(elf).trim_start_matches("sm_").parse::<u32>();
     if capability.is_ok_and(|capability| capability < 70) { 8 } else { 16 }

@@ -10,7 +10,8 @@ use crate::format::cubin_symbols::{AddressSpace, address_space, is_managed};
 use crate::format::elf::{Elf, Symbol, abi};
 use crate::text::show;
 
-/// It holds pairs of words: a symbol's index, and the offset of its prototype among the names.
+/// The section that holds pairs of words: a symbol's index, and the offset of the symbol's
+/// prototype in the string table.
 const PROTOTYPE_SECTION: &[u8] = b".nv.prototype";
 
 pub(in crate::check) struct CubinDeclaration {
@@ -75,7 +76,7 @@ fn prototypes<'d>(elf: &Elf<'d>) -> Result<HashMap<usize, &'d [u8]>> {
     for &[symbol, offset] in elf.words(elf.contents(section)?).as_chunks().0 {
         let rest = names.get(offset as usize..).unwrap_or_default();
         let text = until_nul(&rest[..rest.len().min(LONGEST_PROTOTYPE)]);
-        // A description of the registers may follow, which differs between sound objects.
+        // A description of the registers may follow, which differs even between compatible objects.
         let types = text.split(|&byte| byte == b'|').next().unwrap_or_default();
         all.insert(symbol as usize, types);
     }

@@ -6,7 +6,7 @@ use crate::format::{bitcode, device_elf, device_symbols, ptx};
 use crate::{Format, Result, Target};
 
 pub(in crate::check) struct DeviceCode<'d> {
-    /// None where the image does not say, or names a processor that is not known here.
+    /// `None` if the image names no processor, or a processor that fatsaw does not know.
     pub target: Option<Target>,
     pub symbols: Vec<DeviceSymbol<'d>>,
 }

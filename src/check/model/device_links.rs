@@ -1,4 +1,5 @@
-//! The device graph of each link that some modules would go into: one for a language and a target.
+//! The device graphs of the links that a set of modules would go into. There is one link for each
+//! language and target.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -11,11 +12,11 @@ use crate::format::cubin::{self, Class, Cubin};
 use crate::format::elf::{Elf, abi};
 use crate::{Format, Image, Kind, Result, Target, parallel};
 
-/// With more targets than any build has, parts stand in only for their own, to keep the work
-/// linear.
+/// With more targets than this, which no real build has, an input joins only the links for its own
+/// targets. This keeps the work linear.
 const MOST_TARGETS_FILLED_IN: usize = 64;
 
-/// What hides the references of a module of which only the symbols are read.
+/// The reason why a module's references are unknown if only its symbols are read.
 pub(super) const MACHINE_CODE: &str = "machine code";
 
 /// One object's device code in one language, for one target.
@@ -28,11 +29,12 @@ pub(in crate::check) struct UnlinkedModule<'p> {
 pub(in crate::check) struct TargetLink<'f> {
     pub graph: Graph<'f>,
     pub target: &'f Target,
-    /// For each module of the graph, its position among all.
+    /// For each module of the graph, its position among the modules of all targets.
     positions: Vec<usize>,
 }
 
-/// What each module defines and refers to. Damaged code has no symbols, and is marked unreadable.
+/// Returns what each module defines and refers to. Damaged code has no symbols, and is marked
+/// unreadable.
 pub(in crate::check) fn facts_of<'f>(
     all: &'f [UnlinkedModule<'_>],
 ) -> Vec<bitcode::ModuleFacts<'f>> {
@@ -42,8 +44,9 @@ pub(in crate::check) fn facts_of<'f>(
     })
 }
 
-/// A part that lacks a link's target is in that link with the code for its first. nvlink does take
-/// older code, and otherwise the missing target is a finding of its own.
+/// Returns one link for each language and target. An input that lacks a link's target joins that
+/// link with the code for the input's first target. nvlink does accept code for an older target,
+/// and in other cases the missing target is reported separately.
 pub(in crate::check) fn links_of<'f>(
     all: &'f [UnlinkedModule<'_>],
     facts: &'f [bitcode::ModuleFacts<'f>],
@@ -76,7 +79,7 @@ fn of_every_part(all: &[UnlinkedModule<'_>], kind: Kind, target: &Target) -> Vec
 }
 
 impl TargetLink<'_> {
-    /// The position among all modules of the one that has `node`.
+    /// Returns the position, among the modules of all targets, of the module that has `node`.
     pub fn module_of(&self, node: NodeId) -> usize {
         self.position_of(self.graph.module_of(node))
     }
@@ -103,7 +106,8 @@ impl TargetLink<'_> {
         ids
     }
 
-    /// What the link keeps of the modules that are `wanted` and were compiled for its target.
+    /// Returns what the link keeps of the modules that are `wanted` and were compiled for its
+    /// target.
     pub fn roots(
         &self,
         all: &[UnlinkedModule<'_>],

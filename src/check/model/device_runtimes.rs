@@ -31,7 +31,8 @@ impl DeviceRuntime {
         }
     }
 
-    /// OpenMP code for the CPU gets the same names from the host's library.
+    /// Whether `module` gets its symbols from this runtime. OpenMP code for the CPU gets the same
+    /// names from the host's library.
     fn serves(self, module: &UnlinkedModule<'_>) -> bool {
         let vendor = Vendor::of(&module.image.triple, &module.image.target);
         match self {

@@ -15,9 +15,9 @@ const VISIBILITY_MASK: u8 = 3;
 pub(in crate::check) struct Exports<'p> {
     pub symbols: HashMap<SymbolName<'p>, Export<'p>>,
     pub is_program: bool,
-    /// The name by which other files ask for it.
+    /// The name by which other files ask for this file, from `DT_SONAME`.
     pub soname: Option<&'p str>,
-    /// The libraries that it asks for, in order.
+    /// The libraries in the file's `DT_NEEDED` entries, in order.
     pub needed: Vec<&'p str>,
 }
 
@@ -42,7 +42,7 @@ impl<'p> Exports<'p> {
             if is_visible_definition(&symbol) {
                 let number = dynamic.versym.as_ref().and_then(|table| table.get_at(index));
                 let version = number.and_then(|number| versions.get(&number.version()).copied());
-                // -Bsymbolic shows only in that it leaves no relocation.
+                // The only trace of -Bsymbolic is that the symbol has no relocation.
                 let is_preemptible = !is_protected(&symbol) && relocated.contains(&index);
                 symbols.insert(symbol.name, Export { is_preemptible, version });
             }
@@ -50,8 +50,9 @@ impl<'p> Exports<'p> {
         Ok(Self { symbols, is_program, soname: dynamic.soname, needed: dynamic.libraries })
     }
 
-    /// Predicts the exports of the file that `link` makes. A program exports all that matter here,
-    /// since linkers export the symbols that a library on the line has too.
+    /// Predicts the exports of the file that `link` makes. A program is treated like a library,
+    /// since only the symbols that a library on the line also has matter here, and linkers export
+    /// those from a program.
     pub fn of_objects(link: &Link<'p>) -> Result<Self> {
         let options = &link.line.exports;
         let mut symbols = HashMap::new();
@@ -80,7 +81,8 @@ impl<'p> Exports<'p> {
     }
 }
 
-/// Clang protects one name of its fat binary, and leaves the aliases for other objects preemptible.
+/// Predicts the exports that the device link adds. Clang gives protected visibility to one name of
+/// its fat binary, and leaves the aliases for other objects preemptible.
 fn exports_of_device_link<'p>(link: &Link<'p>) -> Vec<(SymbolName<'p>, Export<'p>)> {
     let waiting = &link.scope.waiting;
     let options = &link.line.exports;
@@ -120,7 +122,8 @@ fn relocated_symbols(elf: &Elf<'_>) -> Result<HashSet<usize>> {
     Ok(indexes)
 }
 
-/// The base version only names the file, and its symbols count as having none.
+/// Returns the names of the symbol versions by index. The base version is left out, since it only
+/// names the file and its symbols count as unversioned.
 fn version_names<'p>(dynamic: &goblin::elf::Elf<'p>) -> HashMap<u16, &'p str> {
     let mut names = HashMap::new();
     for version in dynamic.verdef.iter().flatten() {

@@ -1,5 +1,5 @@
-//! What the model does not know. A check names the facts that it relies on, and is skipped for the
-//! parts of which one of them is unknown.
+//! What the model does not know. A check names the facts that it relies on, and is skipped for each
+//! input for which one of those facts is unknown.
 
 use std::collections::HashSet;
 
@@ -11,11 +11,11 @@ use crate::inventory::registration::{FatBinaryRoute, Registrar};
 
 #[derive(Clone, Copy)]
 pub(in crate::check) enum Fact {
-    /// The symbols that a part defines and needs on the host.
+    /// The symbols that an input defines and needs on the host.
     HostSymbols,
-    /// Which images a part has, and for which targets.
+    /// Which images an input has, and for which targets.
     Containers,
-    /// The symbols of a part's relocatable device code, and what refers to what.
+    /// The symbols of an input's relocatable device code, and what refers to what.
     DeviceModules,
     Registration(RegistrationDetail),
 }
@@ -23,15 +23,15 @@ pub(in crate::check) enum Fact {
 /// What host code does when it is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::check) enum RegistrationDetail {
-    /// The kernels and variables that it lists in entry sections.
+    /// The kernels and variables that the host code lists in entry sections.
     Entries,
-    /// Which entry section each of its fat binaries is registered with.
+    /// Which entry section each fat binary is registered with.
     EntryReaders,
-    /// The names that it registers with each fat binary.
+    /// The names that the host code registers with each fat binary.
     Names,
-    /// Whether each of its HIP fat binaries comes from a device link.
+    /// Whether each HIP fat binary comes from a device link.
     HipOrigin,
-    /// The variable in which it keeps the handle of each HIP fat binary.
+    /// The variable in which the host code keeps the handle of each HIP fat binary.
     Handles,
 }
 
@@ -111,7 +111,8 @@ fn hides(part: &LinkInput<'_>, detail: RegistrationDetail) -> bool {
     })
 }
 
-/// The other routes are a gap in the containers, or a finding.
+/// Whether the fat binary of `registrar` can be followed. An unlisted fat binary is a gap in the
+/// containers, and a broken route is a finding.
 fn leads_somewhere(registrar: &Registrar<'_>) -> bool {
     !matches!(registrar.route, FatBinaryRoute::Unlisted | FatBinaryRoute::Broken)
 }

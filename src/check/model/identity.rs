@@ -1,4 +1,5 @@
-//! Reads one image, and compares what it says of itself with the id under which it is filed.
+//! Reads one image, and compares its actual format and target with the id under which its container
+//! lists it.
 
 use super::device::{self, DeviceCode};
 use super::scope::ImageSet;
@@ -9,9 +10,9 @@ use crate::text::show;
 use crate::{Container, Format, Image, Result};
 
 pub(super) enum ImageIdentity<'d> {
-    /// It is something else than its id says. The text completes a sentence about the image.
+    /// The image differs from what its id says. The text completes a sentence about the image.
     Misfiled(String),
-    /// Only its vendor's compiler reads it.
+    /// Only the vendor's compiler can read the image.
     Opaque,
     Read(DeviceCode<'d>),
 }

@@ -1,4 +1,4 @@
-//! What the images of a scope hold. Each is inflated once, and only these facts are kept.
+//! What the images of a scope hold. Each image is inflated once, and only these facts are kept.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -15,11 +15,12 @@ use crate::{Container, Error, Image, Kind, Result, Selection, parallel};
 #[derive(Default)]
 pub(in crate::check) struct ImageSetFacts<'p> {
     pub images: Vec<ImageFacts<'p>>,
-    /// It has no kernel or variable, so nothing is lost on a GPU that cannot load it.
+    /// The set has no kernel or variable, so nothing is lost on a GPU that cannot load it.
     pub is_empty: bool,
     /// The variables that a link would have merged with those of the same name in other objects.
     pub shared_state: BTreeSet<Vec<u8>>,
-    /// For each target whose images could be read, the registered names that one of them lacks.
+    /// For each target whose images could be read, the registered names that one of those images
+    /// lacks.
     pub missing_names: BTreeMap<String, HashSet<&'p [u8]>>,
     /// Each definition of a registered variable.
     pub variables: Vec<DeviceVariable<'p>>,
@@ -28,28 +29,28 @@ pub(in crate::check) struct ImageSetFacts<'p> {
 pub(in crate::check) struct DeviceVariable<'p> {
     pub name: &'p [u8],
     pub image: &'p Image,
-    /// It is `None` if the image does not tell.
+    /// The size in bytes, or `None` if the image does not record it.
     pub size: Option<u64>,
 }
 
 pub(in crate::check) struct ImageFacts<'p> {
     pub image: &'p Image,
     pub state: ImageState,
-    /// The oldest runtime that loads it, if any is too old.
+    /// The oldest runtime that loads the image, if any runtime is too old.
     pub need: Option<RuntimeNeed>,
 }
 
 pub(in crate::check) enum ImageState {
     Damaged(Error),
-    /// It is something else than its id says. The text completes a sentence about the image.
+    /// The image differs from what its id says. The text completes a sentence about the image.
     Misfiled(String),
-    /// Only its vendor's compiler reads it.
+    /// Only the vendor's compiler can read the image.
     Opaque,
     Read(ImageContents),
 }
 
 pub(in crate::check) struct ImageContents {
-    /// It names a processor that fatsaw knows.
+    /// The image names a processor that fatsaw knows.
     pub has_known_target: bool,
     /// The shared libraries that an OpenMP image needs.
     pub needed_libraries: Vec<String>,
@@ -64,7 +65,7 @@ impl ImageFacts<'_> {
         format!("{}: the {format} for {target}", set.label())
     }
 
-    /// Returns what it holds, or why that is unknown.
+    /// Returns what the image holds, or why that is unknown.
     pub fn contents(&self) -> std::result::Result<&ImageContents, &'static str> {
         match &self.state {
             ImageState::Read(contents) => Ok(contents),
@@ -77,7 +78,7 @@ impl ImageFacts<'_> {
 }
 
 impl ImageSetFacts<'_> {
-    /// Returns why the contents of one of its images are unknown.
+    /// Returns why the contents of one of the set's images are unknown.
     pub fn obstacle(&self) -> Option<&'static str> {
         self.images.iter().find_map(|image| match image.contents() {
             Ok(contents) if contents.losses.hide_symbols(image.image) => {
@@ -203,8 +204,9 @@ impl<'s, 'p> ImageSetReader<'s, 'p> {
     }
 }
 
-/// Clang registers a `used` static variable, but exports it only if host code refers to it. So
-/// nothing looks up one that is local under its mangled name for internal linkage.
+/// Returns the name of `symbol` if it is a static variable that host code does not refer to. Clang
+/// registers a `used` static variable, but exports it only if host code refers to it. So nothing
+/// looks up a local symbol whose mangled name shows internal linkage.
 fn name_of_unshared_static<'s>(symbol: &'s DeviceSymbol<'_>) -> Option<&'s [u8]> {
     let suffix_at = memchr::memmem::find(&symbol.name, PIECE_SUFFIX.as_bytes());
     let name = &symbol.name[..suffix_at.unwrap_or(symbol.name.len())];
@@ -213,7 +215,7 @@ fn name_of_unshared_static<'s>(symbol: &'s DeviceSymbol<'_>) -> Option<&'s [u8]>
     (symbol.is_variable && !symbol.is_exported && is_static).then_some(name)
 }
 
-/// What compilers and their device runtimes put into every image.
+/// Whether `symbol` is among those that compilers and their device runtimes put into every image.
 fn is_bookkeeping(symbol: &DeviceSymbol<'_>) -> bool {
     const STARTS: [&[u8]; 6] =
         [b"__hip_", b"__clang_", b"__oclc_", b"_DYNAMIC", b".nv.", b"amdgpu."];
@@ -221,7 +223,8 @@ fn is_bookkeeping(symbol: &DeviceSymbol<'_>) -> bool {
         || STARTS.iter().any(|start| symbol.name.starts_with(start))
 }
 
-/// The host can write a constant that it registers.
+/// Whether `symbol` is a writable variable that a larger link would have merged with its namesakes.
+/// A registered constant counts as writable, since the host can write it.
 fn is_shared_state(symbol: &DeviceSymbol<'_>, is_registered: bool) -> bool {
     // Reserved names, vtables, and the libraries that each image has to itself or that keep no
     // state.
@@ -243,14 +246,14 @@ fn is_shared_state(symbol: &DeviceSymbol<'_>, is_registered: bool) -> bool {
         && !PRIVATE.iter().any(|start| symbol.name.starts_with(start))
 }
 
-/// A device link makes such a variable local, so that only its mangled name tells it from a private
-/// one.
+/// Whether `name` is a static local variable of a function with external linkage. A device link
+/// makes such a variable local, so only the mangled name tells it from a private variable.
 fn is_static_of_external_function(name: &[u8]) -> bool {
     let Some(rest) = name.strip_prefix(b"_ZZ") else { return false };
     !rest.contains(&b'$') && !rest.contains(&b'.') && !has_internal_linkage(rest)
 }
 
-/// `rest` is a mangled name without its `_Z`.
+/// Whether a mangled name shows internal linkage. `rest` is the name without its `_Z`.
 fn has_internal_linkage(mut rest: &[u8]) -> bool {
     if memchr::memmem::find(rest, b"_GLOBAL__N").is_some() {
         return true;

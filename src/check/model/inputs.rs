@@ -11,26 +11,29 @@ use crate::{Error, Input, Member};
 pub(in crate::check) struct Model<'p> {
     pub options: &'p Options,
     pub inputs: &'p [Input],
-    /// The members of all inputs that could be read, by [`PartId`](super::PartId).
+    /// The members of all inputs that could be read, by [`LinkInputId`](super::LinkInputId).
     pub parts: &'p [LinkInput<'p>],
-    /// The links that are judged, by [`LinkId`](super::LinkId). `verify` has one for the objects
-    /// and one for each linked file, and `explain` has just one.
+    /// The links that are judged, by [`LinkId`](super::LinkId). `verify` has one link for the
+    /// objects and one for each linked file, and `explain` has a single link.
     pub links: Vec<Link<'p>>,
     /// The shared libraries on `explain`'s link line. What is inside them is not this link's doing,
     /// so only the checks that look at the whole process see them.
     pub libraries: Vec<Link<'p>>,
     /// The folders and wheels. Their files have been judged already, each in a model of its own.
     pub packages: &'p [PackageCode<'p>],
-    /// The inputs of `verify` that are in no package, for what they need of other files.
+    /// The inputs of `verify` that are in no package. They are kept for their dependencies on other
+    /// files.
     pub own_files: &'p [FileCode],
     pub log: &'p Log,
     pub saved_list: Option<&'p SavedList<'p>>,
     pub unreadable: &'p [Error],
     /// The inputs are those of one link, as in `explain`.
     pub is_one_link: bool,
-    /// The input is one file of a package, so the requests about the whole are answered later.
+    /// The input is one file of a package, so the requests about the whole package are answered
+    /// later.
     pub is_packaged_file: bool,
-    /// That file is for one GPU, and whether a GPU finds code is asked of its whole set.
+    /// The packaged file holds code for one GPU, so whether a GPU is served is checked for the
+    /// whole set of such files.
     pub is_in_loose_set: bool,
     /// An input that may matter is left out, so no check can pass.
     pub is_incomplete: bool,
@@ -56,7 +59,7 @@ impl<'p> Model<'p> {
         judged.map(|parts| InputFile { input: &self.inputs[parts[0].file.0], parts })
     }
 
-    /// Returns the parts that every check must examine in order to pass.
+    /// Returns the link inputs that every check must examine in order to pass.
     pub fn judged_parts(&self) -> impl Iterator<Item = &'p LinkInput<'p>> {
         self.parts.iter().filter(|part| self.is_judged(part))
     }
@@ -86,13 +89,13 @@ impl<'p> Model<'p> {
         self.links.iter().map(Link::selected_image_count).sum()
     }
 
-    /// Whether it is certain that no input has a selected image. For a package, each request asks
-    /// that of the whole.
+    /// Whether it is certain that no input has a selected image. This is false if packages are
+    /// involved, since each request checks a package as a whole.
     pub fn has_no_device_code(&self) -> bool {
         !self.is_packaged_file && self.packages.is_empty() && self.own_files_lack_device_code()
     }
 
-    /// Like [`Self::has_no_device_code`], whatever the packages hold.
+    /// Like [`Self::has_no_device_code`], but ignores the packages.
     pub fn own_files_lack_device_code(&self) -> bool {
         self.unreadable.is_empty()
             && self.parts.iter().all(|part| part.unseen_code().is_none())

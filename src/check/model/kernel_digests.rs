@@ -1,4 +1,4 @@
-//! Digests of the kernels in machine code. Two kernels with one digest do the same, whichever
+//! Digests of the kernels in machine code. Two kernels with the same digest behave alike, whichever
 //! image they are loaded from.
 
 use std::collections::{HashMap, HashSet};
@@ -13,12 +13,12 @@ use crate::format::message_pack::{Token, TokenReader};
 
 pub(in crate::check) type Digest = [u8; blake3::OUT_LEN];
 
-/// A kernel that may use a function or variable of its image has no digest, since the other image
-/// has its own.
+/// The digest of each kernel, by name. A kernel that may use a function or variable of its image
+/// has no digest, since another image has its own copy of that function or variable.
 pub(super) type Digests = HashMap<Vec<u8>, Option<Digest>>;
 
 /// `s_getpc_b64` without its destination, on GFX8 and 9, on GFX10, and from GFX11 on. AMD code
-/// needs it for the address of any function or variable.
+/// needs this instruction for the address of any function or variable.
 const S_GETPC_B64: [u32; 3] = [0xbe80_1c00, 0xbe80_1f00, 0xbe80_4700];
 const SOP1_OPCODE_MASK: u32 = 0xff80_ff00;
 /// Where a kernel descriptor has the distance to its code.
@@ -31,7 +31,7 @@ const EIFMT_SVAL: u8 = 4;
 /// This attribute holds the index of a symbol, which differs between images.
 const EIATTR_PARAM_CBANK: u8 = 0x0a;
 
-/// Returns those of the `wanted` names that are kernels of a code object or cubin.
+/// Returns the digests for those of the `wanted` names that are kernels of a code object or cubin.
 pub(super) fn read(image: &[u8], wanted: &HashSet<&[u8]>) -> Result<Digests> {
     let mut kernels = kernels::read(image)?;
     kernels.retain(|kernel| wanted.contains(&*kernel.name));
@@ -82,7 +82,8 @@ fn contents_of<'e>(elf: &'e Elf<'_>, symbol: &Symbol<'_>) -> Option<&'e [u8]> {
     slice(&section.data, offset, symbol.size, "a symbol").ok()
 }
 
-/// A literal that looks like the instruction only costs the kernel its digest.
+/// Whether `code` has an `s_getpc_b64`. A literal that looks like this instruction only costs the
+/// kernel its digest.
 fn takes_an_address(code: &[u8]) -> bool {
     let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
     words.any(|word| S_GETPC_B64.contains(&(word & SOP1_OPCODE_MASK)))
@@ -143,7 +144,8 @@ fn nvidia(elf: &Elf<'_>, kernels: Vec<KernelRecord>) -> Result<Digests> {
     Ok(digests)
 }
 
-/// A record is u8 form, u8 attribute, u16 value or size, data.
+/// Returns the records of `info`, except those with a symbol index. A record has a u8 form, a u8
+/// attribute, a u16 value or size, and data.
 fn attributes_without_indexes(info: &[u8]) -> Result<Vec<u8>> {
     let mut records = Fields::at(info, 0, "an attribute of a kernel");
     let mut kept = Vec::new();

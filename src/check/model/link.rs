@@ -20,9 +20,9 @@ pub(in crate::check) struct LinkId(pub usize);
 
 pub(in crate::check) struct Link<'p> {
     pub id: LinkId,
-    /// The parts that the linker takes, and which fat binary each of them registers with.
+    /// The inputs that the linker takes, and which fat binary each of them registers with.
     pub scope: HostScope<'p>,
-    /// The scope's parts and the archive members that the linker leaves out, in order.
+    /// The scope's inputs and the archive members that the linker leaves out, in order.
     pub offered: Vec<&'p LinkInput<'p>>,
     /// The shared libraries on the link line.
     pub shared_libraries: Vec<&'p LinkInput<'p>>,
@@ -40,7 +40,7 @@ pub(in crate::check) struct Link<'p> {
 /// A hand-made wrapper for one generation of clang, beside the objects of another.
 pub(in crate::check) struct MisnamedWrapper<'l, 'p> {
     pub wrapper: &'p LinkInput<'p>,
-    /// The name that it gives its fat binary.
+    /// The name that the wrapper gives its fat binary.
     pub name: &'p [u8],
     /// The objects that want another name.
     pub objects: Vec<&'l Waiting<'p>>,
@@ -77,12 +77,13 @@ impl<'p> Link<'p> {
         self.offered.binary_search_by_key(&file, |part| part.file).is_ok()
     }
 
-    /// Whether no input that fatsaw has not seen can depend on these.
+    /// Whether fatsaw has seen all inputs of the link, so that no unseen code can depend on its
+    /// objects.
     pub fn sees_all_inputs(&self) -> bool {
         self.command.is_complete && self.offered.iter().all(|part| part.obstacle.is_none())
     }
 
-    /// Returns the parts of which the model does not know `fact`, each with the reason.
+    /// Returns the inputs for which the model does not know `fact`, each with the reason.
     pub fn gaps(&self, fact: Fact) -> Vec<Gap<'p>> {
         match fact {
             Fact::HostSymbols => gaps::in_host_symbols(&self.offered),
@@ -116,8 +117,8 @@ impl<'p> Link<'p> {
         images.filter(|image| selection.has_image(image)).count()
     }
 
-    /// Returns the device code that is still to be linked, also that of the archive members which
-    /// the host link leaves out.
+    /// Returns the device code that is still to be linked, including that of the archive members
+    /// which the host link leaves out.
     pub fn modules(&self) -> &Modules<'p> {
         self.modules.get_or_init(|| {
             let wider_scope;
@@ -134,7 +135,8 @@ impl<'p> Link<'p> {
         })
     }
 
-    /// This reads all images, so a check should ask for it only once it has found a fault.
+    /// Returns the index of all symbols. Building the index reads all images, so a check should ask
+    /// for it only after finding a fault.
     pub fn symbol_index(&self) -> &SymbolIndex<'p> {
         self.symbol_index.get_or_init(|| SymbolIndex::of(self))
     }
@@ -143,8 +145,8 @@ impl<'p> Link<'p> {
         self.device_link_takes_image(module.part, module.image)
     }
 
-    /// From clang 19 on, the old driver links the device code of every member of an archive, and so
-    /// does a relink.
+    /// Whether the device link takes `image` of `part`. From clang 19 on, the old driver links the
+    /// device code of every member of an archive, and so does a relink.
     pub fn device_link_takes_image(&self, part: &LinkInput<'_>, image: &Image) -> bool {
         let takes_all_members = matches!(self.command.device_link, None | Some(DeviceLink::Hip))
             || self.files_with_waiting_objects.contains(&part.file);
@@ -194,15 +196,15 @@ impl<'p> Link<'p> {
         Some(MisnamedWrapper { wrapper, name, objects })
     }
 
-    /// Returns the objects that have no image. Those that only call theirs by another name are not
-    /// among them.
+    /// Returns the objects that have no image, except those that only refer to their image by
+    /// another name than its wrapper does.
     pub fn objects_without_image(&self) -> Vec<&Waiting<'p>> {
         let misnamed = self.misnamed_wrapper().map(|it| it.objects).unwrap_or_default();
         let misnamed: HashSet<_> = misnamed.iter().map(|waiting| waiting.part).collect();
         self.scope.waiting.iter().filter(|waiting| !misnamed.contains(waiting.part)).collect()
     }
 
-    /// Returns the objects without an image that have the device code to make one from.
+    /// Returns the objects without an image that have the device code to make an image from.
     pub fn rdc_objects(&self) -> Vec<&Waiting<'p>> {
         let mut objects = self.objects_without_image();
         objects.retain(|waiting| waiting.has_code);

@@ -1,4 +1,4 @@
-//! What a code object or a cubin lacks of the things that its loader reads.
+//! What a code object or a cubin lacks that its loader needs.
 //!
 //! ROCm reads an image through its section table. HIP demands a section named `.strtab`, comgr
 //! reads the metadata note and `.dynsym`, and ROCr takes kernel descriptors and variables from
@@ -20,7 +20,7 @@ const CUDA_SYMBOL_INDEX: u32 = 0xff_ffff;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::check) enum Loss {
     SectionTable,
-    /// Its code sections are empty, as in a file of debug information.
+    /// The image's code sections are empty, as in a file of debug information.
     Code,
     StaticSymbols,
     StringTable,
@@ -30,7 +30,8 @@ pub(in crate::check) enum Loss {
     Descriptors(Vec<Vec<u8>>),
     /// The variables that are in `.dynsym` only.
     Variables(Vec<Vec<u8>>),
-    /// A cubin refers to its symbols by number in places that only NVIDIA's tools know.
+    /// A cubin's symbols were renumbered. A cubin refers to its symbols by number in places that
+    /// only NVIDIA's tools know.
     SymbolNumbers,
     /// The kernels of a cubin that have no `.nv.info` section.
     KernelAttributes(Vec<Vec<u8>>),
@@ -39,7 +40,7 @@ pub(in crate::check) enum Loss {
 #[derive(Default)]
 pub(in crate::check) struct Losses {
     pub found: Vec<Loss>,
-    /// Why it may lack more.
+    /// Why the image could not be checked in full, and so may lack more.
     pub obstacle: Option<&'static str>,
 }
 
@@ -54,7 +55,8 @@ impl Losses {
     }
 }
 
-/// Only code objects and cubins have a loader that needs more than the code.
+/// Returns what the image in `data` lacks. Only code objects and cubins have a loader that needs
+/// more than the code.
 pub(super) fn read(format: Format, data: &[u8]) -> Result<Losses> {
     let mut losses = Losses::default();
     if !matches!(format, Format::CodeObject | Format::Cubin) {
@@ -135,7 +137,8 @@ fn of_code_object(elf: &Elf<'_>) -> Result<Vec<Loss>> {
     Ok(losses)
 }
 
-/// Kernel descriptors count as variables. Nothing looks up the marker of a compilation unit.
+/// Returns the names of the defined variables, including kernel descriptors. The `__hip_cuid_`
+/// marker of a compilation unit is left out, since nothing looks it up.
 fn variables_among<'s>(symbols: &'s [Symbol<'_>]) -> HashSet<&'s [u8]> {
     let variables = symbols.iter().filter(|it| it.kind == abi::STT_OBJECT && it.is_defined());
     variables.map(|it| &*it.name).filter(|name| !name.starts_with(b"__hip_cuid_")).collect()

@@ -19,25 +19,26 @@ use crate::format::bitcode::{self, Linkage};
 use crate::naming::{ID_MARKERS, Role};
 use crate::{Format, Image, Kind, Result, parallel};
 
-/// Stands for a set of files whose device code must be linked together.
+/// The id of a set of files whose device code must be linked together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct FileCluster(usize);
 
 pub(in crate::check) struct Modules<'p> {
     all: Vec<UnlinkedModule<'p>>,
-    /// The parts whose device code is not read in full.
+    /// The inputs whose device code is not read in full.
     gaps: Vec<Gap<'p>>,
-    /// The symbols with several strong definitions, and the positions of the modules with one.
+    /// The symbols with several strong definitions, and the positions of the modules that define
+    /// them.
     duplicates: BTreeMap<(Kind, Vec<u8>), Vec<usize>>,
-    /// What any module reaches and nothing defines.
+    /// The symbols that some module reaches and nothing defines.
     undefined: BTreeMap<Vec<u8>, Uses>,
-    /// The part of `undefined` that the modules of this link's own device links reach.
+    /// The subset of `undefined` that the modules of this link's own device links reach.
     undefined_in_link: BTreeMap<Vec<u8>, Uses>,
     resources: ResourceExcesses,
     variable_sizes: VariableSizes,
     runtime_uses: RuntimeUses,
     clusters: HashMap<FileId, FileCluster>,
-    /// One part of each file of each cluster.
+    /// For each cluster, one input from each of its files.
     cluster_files: HashMap<FileCluster, Vec<&'p LinkInput<'p>>>,
     /// The clusters whose device link would fail.
     unlinkable: OnceCell<HashSet<FileCluster>>,
@@ -46,11 +47,11 @@ pub(in crate::check) struct Modules<'p> {
 /// A device symbol that no module defines.
 pub(in crate::check) struct Undefined<'m, 'p> {
     pub name: &'m [u8],
-    /// The modules whose device code uses it.
+    /// The modules whose device code uses the symbol.
     pub users: Vec<&'m UnlinkedModule<'p>>,
-    /// One of those uses stays, whatever link-time optimisation does.
+    /// At least one use in device code survives link-time optimisation for certain.
     pub is_certain: bool,
-    /// The modules that name it only because their host code does.
+    /// The modules that name the symbol only because their host code does.
     pub host_users: Vec<&'m UnlinkedModule<'p>>,
 }
 
@@ -125,7 +126,8 @@ impl<'p> Modules<'p> {
         inspect(&device_links::links_of(&self.all, &facts))
     }
 
-    /// The symbols with several strong definitions, with one module of each part that defines them.
+    /// Returns the symbols with several strong definitions, with one module of each input that
+    /// defines them.
     pub fn duplicates(&self) -> impl Iterator<Item = (&[u8], Vec<&UnlinkedModule<'p>>)> {
         self.duplicates.iter().map(|((_, name), definers)| (&name[..], self.modules_at(definers)))
     }
@@ -176,7 +178,7 @@ impl<'p> Modules<'p> {
 
     /// Returns the clusters that nvlink would refuse even alone, if it dropped nothing.
     fn clusters_over_limits(&self) -> Vec<FileCluster> {
-        /// No type of a variable needs more, unless it asks for it.
+        /// No variable needs a greater alignment, unless it asks for one explicitly.
         const ALIGNMENT: u64 = 16;
 
         let mut positions = Vec::new();
@@ -221,7 +223,7 @@ impl<'p> Modules<'p> {
         clusters.all(|cluster| cluster.is_some_and(|cluster| !unlinkable.contains(cluster)))
     }
 
-    /// Returns the files whose device code has nothing to do with that of any other.
+    /// Returns the files whose device code is independent of every other file's.
     pub fn files_that_stand_alone(&self) -> HashSet<FileId> {
         let mut sizes: HashMap<FileCluster, usize> = HashMap::new();
         for &cluster in self.clusters.values() {
@@ -231,7 +233,7 @@ impl<'p> Modules<'p> {
         alone.map(|(&file, _)| file).collect()
     }
 
-    /// Returns the sets of files that `files` must be relinked in, with one part for each file.
+    /// Returns the sets of files that `files` must be relinked in, with one input for each file.
     pub fn linked_with(&self, files: &[FileId]) -> Vec<&[&'p LinkInput<'p>]> {
         let clusters = BTreeSet::from_iter(files.iter().map(|file| self.clusters[file]));
         clusters.iter().map(|cluster| &self.cluster_files[cluster][..]).collect()
@@ -239,7 +241,8 @@ impl<'p> Modules<'p> {
 }
 
 impl UnlinkedModule<'_> {
-    /// OpenMP's device links also search a C library, and for the CPU any library.
+    /// Whether the device link may find `name` outside the inputs. OpenMP's device links also
+    /// search a C library, and for the CPU any library.
     pub fn may_find_elsewhere(&self, name: &[u8]) -> bool {
         self.image.kind == Kind::OpenMp
             && (!name.starts_with(b"_Z") || self.image.triple.contains("-linux"))

@@ -21,16 +21,17 @@ const DEVICE_RUNTIME_SOURCE: &[u8] = b"_cuda_device_runtime_";
 /// From this release on, nvlink takes a desktop cubin for a Tegra GPU of its generation.
 const FIRST_RELEASE_TO_MIX_TEGRA: CudaRelease = CudaRelease { major: 13, minor: 2 };
 
-/// The device links in one part. A linked file may have several.
+/// The results of nvcc's device links in one input. A linked file may have several.
 pub(in crate::check) struct NvccLinks<'l, 'p> {
     pub part: &'p LinkInput<'p>,
     pub image_sets: Vec<&'l ImageSet<'p>>,
     pub modules: Vec<NvccModule<'p>>,
-    /// The wrapper symbols of the modules that they were made from and that no input has.
+    /// The wrapper symbols of the modules that the device links were made from and that no input
+    /// has.
     pub absent: Vec<&'p [u8]>,
     /// There is one device link, and it was made from every one of `modules`.
     pub is_made_from_all: bool,
-    /// How many modules they were made from, by their own account.
+    /// How many modules the device links were made from, according to their stubs.
     pub linked_module_count: usize,
 }
 
@@ -98,7 +99,7 @@ pub(in crate::check) fn pending_modules<'p>(link: &Link<'p>) -> Vec<NvccModule<'
     parts.into_iter().flat_map(modules_of).collect()
 }
 
-/// Returns the modules of `part`, also those that a relink has hidden from later device links.
+/// Returns the modules of `part`, including those that a relink has hidden from later device links.
 fn modules_of<'p>(part: &'p LinkInput<'p>) -> impl Iterator<Item = NvccModule<'p>> {
     let all = part.inventory.fat_binaries.iter().chain(&part.unlisted);
     let of_nvcc = all.filter(|it| it.container.is_of_nvcc());
@@ -112,19 +113,19 @@ pub(in crate::check) fn is_of_device_runtime(symbol: &[u8]) -> bool {
 }
 
 impl<'p> NvccLinks<'_, 'p> {
-    /// Whether all modules that they were made from are at hand, except perhaps the device
-    /// runtime's.
+    /// Whether all modules that the device links were made from are at hand, except perhaps the
+    /// device runtime's.
     pub fn has_all_user_modules(&self) -> bool {
         self.absent.iter().all(|symbol| is_of_device_runtime(symbol))
             && self.modules.len() + self.absent.len() >= self.linked_module_count
     }
 
-    /// Returns the names that host code is known to register with them.
+    /// Returns the names that host code is known to register with the device links.
     pub fn registered_names(&self) -> HashSet<&'p [u8]> {
         self.image_sets.iter().flat_map(|set| &set.names).map(|&(name, _)| name).collect()
     }
 
-    /// Returns their selected images by target.
+    /// Returns the selected images of the device links, by target.
     pub fn images(&self, link: &Link<'_>) -> BTreeMap<&'p Target, Vec<LinkedImage<'p>>> {
         let selection = &link.options.selection;
         let mut by_target: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -179,8 +180,9 @@ impl<'p> NvccModule<'p> {
     }
 }
 
-/// nvlink follows the rules of the driver. It is taken to be of the release that made the image,
-/// since it refuses those of a later one.
+/// Returns the image that nvlink takes for `target`, which it chooses as the CUDA driver does.
+/// nvlink is assumed to be of the release that made the image, since it refuses the images of a
+/// later release.
 pub(in crate::check) fn image_for_nvlink<'p>(
     fat_binary: &'p FatBinary<'_>,
     target: &Target,

@@ -1,4 +1,4 @@
-//! The ids by which nvcc's objects and its device-link stubs know each other.
+//! The ids by which nvcc's objects and its device-link stubs refer to each other.
 
 use std::collections::{BTreeMap, HashSet};
 

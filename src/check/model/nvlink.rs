@@ -1,5 +1,5 @@
-//! What nvlink takes, and what it drops. It takes every member of an archive. If each input lists
-//! the kernels and variables that its host code uses, it drops what those do not reach.
+//! What nvlink takes, and what it drops. nvlink takes every member of an archive. If each input
+//! lists the kernels and variables that its host code uses, nvlink drops what those do not reach.
 
 use super::device_links::UnlinkedModule;
 use super::link::Link;
@@ -15,8 +15,9 @@ pub(in crate::check) enum UnusedCode {
 }
 
 impl UnusedCode {
-    /// One object without lists makes nvlink keep everything, even if it has no device code. So
-    /// do lists that are all empty.
+    /// Predicts what nvlink does with unused code in `link`. One object without lists of host
+    /// references makes nvlink keep everything, even if that object has no device code. So do lists
+    /// that are all empty.
     pub fn in_link(link: &Link<'_>) -> Self {
         let mut unlisted = link.offered.clone();
         unlisted.retain(|part| part.inventory.elf().is_none_or(|elf| lists_of(elf).count() == 0));
@@ -38,7 +39,7 @@ impl UnusedCode {
     }
 }
 
-/// Whether the device link takes `module`, be that nvlink's or another.
+/// Whether the device link, by nvlink or by another linker, takes `module`.
 pub(in crate::check) fn is_linked(link: &Link<'_>, module: &UnlinkedModule<'_>) -> bool {
     if !link.options.selection.has_image(module.image) {
         return false;

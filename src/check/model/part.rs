@@ -1,4 +1,4 @@
-//! Parts: the objects, archive members and linked files of all inputs, each read once.
+//! Link inputs: the objects, archive members and linked files of all input files, each read once.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -15,32 +15,33 @@ use crate::inventory::{FatBinary, HostFile, holds_unlinked_code, starts_containe
 use crate::naming::Role;
 use crate::{Container, Error, Image, Input, Inventory, Kind, Member, Result, parallel};
 
-/// An input's position among all inputs.
+/// An input file's position among all input files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::check) struct FileId(pub usize);
 
-/// A part's position among all parts. They are in the order of their files.
+/// A link input's position among all link inputs, which are in the order of their files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::check) struct LinkInputId(pub usize);
 
-/// Parts are compared by their ids, and shown as `file(member)`.
+/// An object, an archive member or a linked file. Link inputs are compared by their ids, and shown
+/// as `file(member)`.
 pub(in crate::check) struct LinkInput<'a> {
     pub id: LinkInputId,
     pub file: FileId,
     pub member: Member<'a>,
     pub inventory: Inventory<'a>,
-    /// The containers among its ordinary data, which only `list --scan` shows.
+    /// The containers in ordinary data sections, which only `list --scan` shows.
     pub unlisted: Vec<FatBinary<'a>>,
     /// The symbols that other files can see. For a linked file, these are the dynamic ones.
     pub symbols: Vec<LinkSymbol<'a>>,
     pub code: HostCode<'a>,
-    /// It is an object of nvcc whose host code was compiled with `-flto`.
+    /// Set for an object of nvcc whose host code was compiled with `-flto`.
     pub nvcc_lto: Option<NvccLto>,
-    /// Why its containers could not be read. Its inventory is then empty.
+    /// Why the input's containers could not be read. `inventory` is then empty.
     pub damage: Option<Error>,
-    /// Why it may have device code that is neither in its inventory nor among the unlisted.
+    /// Why the input may have device code that is neither in `inventory` nor in `unlisted`.
     pub obstacle: Option<&'static str>,
-    /// That obstacle is that its code is in kpack archives, which can be looked for.
+    /// The `obstacle` is that the input's code is in kpack archives, which can be looked for.
     pub has_kpack_reference: bool,
     pub calls_gpu_runtime: bool,
 }
@@ -48,11 +49,12 @@ pub(in crate::check) struct LinkInput<'a> {
 pub(in crate::check) struct LinkSymbol<'a> {
     pub name: SymbolName<'a>,
     pub binding: Binding,
-    /// It is a weak reference, which pulls in no archive member.
+    /// The symbol is weak, so a reference to it pulls in no archive member.
     pub is_optional: bool,
 }
 
-/// It decides whether Windows files are read or refused.
+/// Reads the inventory of a member. The choice of function decides whether Windows files are read
+/// or refused.
 type InventoryReader<'a> = fn(&Member<'a>) -> Result<Inventory<'a>>;
 
 /// Reads every member. What cannot be read at all goes into `unreadable`, and the rest is still
@@ -129,7 +131,7 @@ impl<'a> LinkInput<'a> {
         self.member.name.is_some()
     }
 
-    /// Whether it is a shared library or an executable.
+    /// Whether the input is a shared library or an executable.
     pub fn is_linked(&self) -> bool {
         self.inventory.is_linked()
     }
@@ -142,7 +144,7 @@ impl<'a> LinkInput<'a> {
         matches!(self.inventory.host, HostFile::Bitcode(_))
     }
 
-    /// Returns the major version of the LLVM that wrote its device bitcode.
+    /// Returns the major version of the LLVM that wrote the input's device bitcode.
     pub fn llvm_version(&self) -> Option<u32> {
         let fat_binary = self.inventory.fat_binaries.iter().find(|it| self.is_link_input(it))?;
         let opened = fat_binary.open().ok()?;
@@ -168,7 +170,8 @@ impl<'a> LinkInput<'a> {
         undefined.filter(|symbol| !symbol.is_optional).map(|symbol| &*symbol.name)
     }
 
-    /// Whether one of its containers is there for a device link, and not for a runtime.
+    /// Whether `fat_binary`, a container of this input, is meant for a device link and not for a
+    /// runtime.
     pub fn is_link_input(&self, fat_binary: &FatBinary<'_>) -> bool {
         match (self.inventory.elf(), fat_binary.section) {
             (Some(elf), Some(index)) => {
@@ -188,13 +191,13 @@ impl<'a> LinkInput<'a> {
         self.inventory.fat_binaries.iter().any(|fat_binary| !self.is_link_input(fat_binary))
     }
 
-    /// Returns its listed and its unlisted images.
+    /// Returns the input's listed and unlisted images.
     pub fn all_images(&self) -> impl Iterator<Item = &Image> {
         let unlisted = self.unlisted.iter().flat_map(|fat_binary| &fat_binary.images);
         self.inventory.images().chain(unlisted)
     }
 
-    /// Whether it has no device code for certain.
+    /// Whether the input is certain to have no device code.
     pub fn is_host_only(&self) -> bool {
         self.obstacle.is_none()
             && self.inventory.fat_binaries.is_empty()
@@ -203,10 +206,12 @@ impl<'a> LinkInput<'a> {
             && self.code.entries.is_empty()
     }
 
-    /// Returns why it may have device code that matters and that its inventory does not show. The
-    /// inputs of a relink that stay in its output do not matter, since no runtime loads them.
+    /// Returns why the input may have device code that matters and that its inventory does not
+    /// show. The inputs of a relink that stay in its output do not matter, since no runtime loads
+    /// them.
     pub fn unseen_code(&self) -> Option<&'static str> {
-        // Nothing says how a program chooses among bare images, so beside fat binaries those decide.
+        // Nothing says how a program chooses among bare images, so they are ignored if the input
+        // also has fat binaries.
         let has_fat_binaries = !self.inventory.fat_binaries.is_empty();
         let is_beside_the_point = |it: &FatBinary<'_>| {
             self.is_link_input(it) || (has_fat_binaries && it.container == Container::Bare)
@@ -267,7 +272,8 @@ fn without_containers<'a>(member: Member<'a>, damage: &Error) -> Result<Inventor
     Ok(Inventory { member, host, fat_binaries: Vec::new() })
 }
 
-/// The error is the reason why there may be device code that cannot be found.
+/// Returns the containers in ordinary data sections. The error says why there may be device code
+/// that cannot be found.
 fn unlisted_containers<'a>(
     inventory: &Inventory<'a>,
 ) -> std::result::Result<Vec<FatBinary<'a>>, &'static str> {
@@ -316,7 +322,7 @@ fn read_elf_host<'a>(
     Ok((symbols, HostCode::read(inventory, elf, &all)?))
 }
 
-/// Of host bitcode only the symbols are read. They tell which fat binary it registers with.
+/// Reads only the symbols of host bitcode. They tell which fat binary the host code registers with.
 fn read_bitcode_host<'a>(data: &[u8]) -> Result<(Vec<LinkSymbol<'a>>, HostCode<'a>)> {
     let mut symbols = Vec::new();
     let mut code = HostCode::default();

@@ -9,15 +9,16 @@ use super::exports::Exports;
 use super::gaps::Gap;
 use super::{Fact, Link, LinkInput, Model};
 
-/// A unit's position in its process.
+/// A loaded file's position in its process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::check) struct LoadedFileId(pub usize);
 
-/// The programs and shared libraries that may have device code. It is empty if there are not two.
+/// The programs and shared libraries that may have device code. The process is empty if there are
+/// fewer than two.
 #[derive(Default)]
 pub(in crate::check) struct Process<'m, 'p> {
     pub units: Vec<LoadedFile<'m, 'p>>,
-    /// The parts whose exports are unknown.
+    /// The inputs whose exports are unknown.
     pub gaps: Vec<Gap<'p>>,
     is_one_link: bool,
 }
@@ -27,7 +28,8 @@ pub(in crate::check) struct LoadedFile<'m, 'p> {
     pub id: LoadedFileId,
     pub link: &'m Link<'p>,
     pub exports: Exports<'p>,
-    /// Its place in the loader's search order, if it is a program or the program asks for it.
+    /// The file's place in the loader's search order, if the file is the program or the program
+    /// asks for it.
     rank: Option<usize>,
 }
 
@@ -76,7 +78,8 @@ impl<'m, 'p> Process<'m, 'p> {
         process
     }
 
-    /// With several programs, there is no single order.
+    /// Returns each file's place in the loader's search order. The list is empty unless there is
+    /// exactly one program, since several programs have no single order.
     fn ranks_by_needed_libraries(&self, host_only_programs: &[Exports<'_>]) -> Vec<Option<usize>> {
         let all = self.units.iter().map(|unit| &unit.exports).chain(host_only_programs);
         let programs = Vec::from_iter(all.filter(|exports| exports.is_program));
@@ -94,14 +97,14 @@ impl<'m, 'p> Process<'m, 'p> {
         &self.units[id.0]
     }
 
-    /// Whether it is certain that they meet in one search order. Two plugins may be loaded with
-    /// `RTLD_LOCAL`, or never together.
+    /// Whether it is certain that `a` and `b` meet in one search order. Two plugins may be loaded
+    /// with `RTLD_LOCAL`, or never together.
     pub fn loads_both(&self, a: &LoadedFile<'_, '_>, b: &LoadedFile<'_, '_>) -> bool {
         self.is_one_link || (a.rank.is_some() && b.rank.is_some()) || a.needs(b) || b.needs(a)
     }
 
-    /// Returns each pair of units that may be loaded together and that have one of `names` in
-    /// common, with those names in order. `names` has the names of each unit.
+    /// Returns each pair of files that may be loaded together and that have a name in common, with
+    /// the common names in order. `names` has one list of names for each file.
     pub fn pairs_sharing<'n>(
         &self,
         names: impl IntoIterator<Item = impl IntoIterator<Item = &'n [u8]>>,
@@ -129,8 +132,8 @@ impl<'m, 'p> Process<'m, 'p> {
 }
 
 impl<'p> LoadedFile<'_, 'p> {
-    /// Whether the loader may search it before `other`. It never loads two programs, or two
-    /// libraries with one soname.
+    /// Whether the loader may search this file before `other`. The loader never loads two programs,
+    /// or two libraries with one soname.
     pub fn may_precede(&self, other: &Self) -> bool {
         let own = &self.exports;
         let others = &other.exports;
@@ -140,7 +143,8 @@ impl<'p> LoadedFile<'_, 'p> {
         own.is_program || self.rank.unwrap_or(usize::MAX) <= other.rank.unwrap_or(usize::MAX)
     }
 
-    /// Whether the references of `other` to its own `symbol` go here, if this is searched first.
+    /// Whether the references of `other` to its own `symbol` bind to this file, if this file is
+    /// searched first.
     pub fn preempts(&self, other: &Self, symbol: &[u8]) -> bool {
         let (Some(own), Some(others)) =
             (self.exports.symbols.get(symbol), other.exports.symbols.get(symbol))
@@ -151,13 +155,13 @@ impl<'p> LoadedFile<'_, 'p> {
         others.is_preemptible && !(has_two_versions && own.version != others.version)
     }
 
-    /// Whether one of the two may get the other's definition of `symbol`.
+    /// Whether one of the two files may get the other's definition of `symbol`.
     pub fn may_share(&self, other: &Self, symbol: &[u8]) -> bool {
         (self.may_precede(other) && self.preempts(other, symbol))
             || (other.may_precede(self) && other.preempts(self, symbol))
     }
 
-    /// Returns why it may not export what its objects suggest.
+    /// Returns why the file may not export what its objects suggest.
     pub fn doubt_about_exports(&self) -> Option<&'static str> {
         if linked_file(self.link).is_none() && self.link.line.exports.has_export_list {
             return Some(
@@ -202,7 +206,8 @@ impl fmt::Display for LoadedFile<'_, '_> {
 }
 
 /// Returns the links that may be loaded together. The objects that `verify` gets beside a library
-/// are often the ones that it was made from, so they count only if they are a whole program.
+/// are often the objects that the library was made from, so they count only if they are a whole
+/// program.
 pub(in crate::check) fn links_in_process<'m, 'p>(model: &'m Model<'p>) -> Vec<&'m Link<'p>> {
     if model.options.separately && !model.is_one_link {
         return Vec::new();
@@ -212,7 +217,7 @@ pub(in crate::check) fn links_in_process<'m, 'p>(model: &'m Model<'p>) -> Vec<&'
     links
 }
 
-/// Returns the program or shared library, if `link` stands for one that exists already.
+/// Returns the program or shared library, if `link` stands for a file that is linked already.
 pub(in crate::check) fn linked_file<'p>(link: &Link<'p>) -> Option<&'p LinkInput<'p>> {
     link.scope.parts.first().copied().filter(|part| part.is_linked())
 }

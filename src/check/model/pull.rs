@@ -13,13 +13,14 @@ use crate::naming::Role;
 pub(in crate::check) struct Pulled<'p> {
     /// The objects and members that the linker takes, and the shadowed wrappers, in order.
     pub objects: Vec<&'p LinkInput<'p>>,
-    /// See [`Command::shadowed`](super::Command::shadowed).
+    /// See [`LinkCommand::shadowed`](super::LinkCommand::shadowed).
     pub shadowed: HashSet<LinkInputId>,
     /// Nothing refers to any member, so all are taken.
     pub has_no_roots: bool,
 }
 
-/// With only a log to go by, the `members_in_log` are known to be linked.
+/// Returns the objects and archive members that the linker takes. If there is only a log to go by,
+/// `members_in_log` names the members that are known to be linked.
 pub(in crate::check) fn pull<'p>(
     parts: &'p [LinkInput<'p>],
     mentions: &[FileMention],

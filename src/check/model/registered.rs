@@ -81,7 +81,7 @@ pub(in crate::check) fn in_images<'n, 'p>(
         definitions.gaps.extend(part.unseen_code().map(|reason| Gap { part, reason }));
     }
 
-    // The inputs of a device link matter only until there is its result.
+    // The inputs of a device link matter only until that link has been done.
     let mut sets = Vec::from_iter(&link.scope.image_sets);
     sets.retain(|set| set.kind() != Kind::OpenMp && !link.scope.is_spent_link_input(set));
     let selection = &link.options.selection;
@@ -109,7 +109,8 @@ pub(in crate::check) fn in_images<'n, 'p>(
     definitions
 }
 
-/// The cubin that was made from some PTX tells whether that is the same as other PTX.
+/// Whether `image` is PTX and `set` has a cubin for the same target. That cubin is then compared in
+/// place of the PTX.
 fn has_cubin_from(image: &Image, set: &ImageSet<'_>) -> bool {
     image.format == Format::Ptx
         && set.images().any(|other| other.format == Format::Cubin && other.target == image.target)

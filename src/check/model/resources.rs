@@ -46,11 +46,11 @@ pub(in crate::check) struct Consumer {
 
 /// A kernel that needs more than it may have.
 pub(in crate::check) struct Excess {
-    /// Its amount is what it needs with all that it calls.
+    /// The kernel, whose amount includes everything that it calls.
     pub kernel: Consumer,
     pub limit: u64,
     pub route: CallRoute,
-    /// Host code uses the kernel, or another that launches it. Only cubins say so.
+    /// Host code uses the kernel, or uses another kernel that launches it. Only cubins record this.
     pub is_used: bool,
 }
 
@@ -61,27 +61,28 @@ pub(in crate::check) struct RegisterExcess {
 
 pub(in crate::check) struct SharedExcess {
     pub excess: Excess,
-    /// The largest come first.
+    /// The kernel's largest shared variables, in descending order of size.
     pub variables: Vec<Consumer>,
 }
 
 pub(in crate::check) struct ConstantBank {
     /// A module that is compiled for the bank's target.
     pub module: usize,
-    /// The largest come first.
+    /// The variables in the bank, in descending order of size.
     pub variables: Vec<(Consumer, KernelUse)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::check) enum KernelUse {
-    /// Host code uses it, or a kernel that host code uses.
+    /// Host code uses the variable, directly or through a kernel.
     Certain,
-    /// A function whose address is taken uses it, or it is in bitcode that is yet to be optimised.
+    /// A function whose address is taken uses the variable, or bitcode that is yet to be optimised
+    /// does.
     Possible,
     Unused,
 }
 
-/// One device link under examination. Most links need neither its calls nor its uses.
+/// One device link under examination. `calls` and `used` are lazy, since most links need neither.
 struct Survey<'s, 'f> {
     all: &'s [UnlinkedModule<'s>],
     code: &'s LinkedCode<'s, 'f>,
@@ -96,7 +97,7 @@ impl ResourceExcesses {
         all: &[UnlinkedModule<'_>],
         links: &[TargetLink<'_>],
     ) -> Self {
-        // A damaged cubin is a gap of the modules already.
+        // A damaged cubin is already recorded as a gap of the modules.
         let cubins = parallel::map(all, |module| match module.image.format {
             Format::Cubin => Cubin::parse(&module.data).ok(),
             _ => None,
@@ -141,7 +142,7 @@ pub(in crate::check) fn total(amounts: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 impl Survey<'_, '_> {
-    /// Leaves out the kernels of modules that stand in for a missing target.
+    /// Returns the link's kernels, except those of modules that stand in for a missing target.
     fn kernels(&self) -> Vec<NodeId> {
         let link = self.code.link;
         let mut kernels = Vec::from_iter(self.code.kernels());
@@ -163,7 +164,8 @@ impl Survey<'_, '_> {
         self.graph.global(node).bytes.unwrap_or(0)
     }
 
-    /// Of several weak definitions, nvlink takes the one with the fewest registers.
+    /// Returns the register count of each function. Of several weak definitions, nvlink takes the
+    /// one with the fewest registers.
     fn registers_of_functions(&self) -> HashMap<NodeId, u64> {
         let mut counts = HashMap::new();
         let mut fewest = HashMap::new();
@@ -271,7 +273,8 @@ impl Survey<'_, '_> {
         }
     }
 
-    /// Returns the variables, the largest first, or `None` if the steps run out.
+    /// Returns the shared variables that `kernel` reaches, the largest first, or `None` if the
+    /// steps run out.
     fn shared_memory_of(
         &self,
         kernel: NodeId,
@@ -295,7 +298,8 @@ impl Survey<'_, '_> {
         Some(self.distinct_by_size(variables))
     }
 
-    /// The graph lets each file keep its own copy of a weak variable, but one link has only one.
+    /// Sorts `variables` with the largest first, and drops duplicates. The graph lets each file
+    /// keep its own copy of a weak variable, but a link keeps only one copy.
     fn distinct_by_size(&self, mut variables: Vec<NodeId>) -> Vec<NodeId> {
         variables.sort_unstable_by_key(|&node| (Reverse(self.bytes(node)), node));
         variables.dedup();
@@ -307,7 +311,8 @@ impl Survey<'_, '_> {
         variables
     }
 
-    /// AMD GPUs read constants from ordinary memory.
+    /// Returns the constant bank if its variables overflow it. Only NVIDIA's GPUs have such a bank,
+    /// since AMD GPUs read constants from ordinary memory.
     fn full_constant_bank(&self) -> Option<ConstantBank> {
         let link = self.code.link;
         let graph = self.graph;

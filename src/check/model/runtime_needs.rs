@@ -1,4 +1,4 @@
-//! Which runtimes the images need that the required GPUs would load.
+//! The runtimes that are needed by the images that the required GPUs would load.
 
 use itertools::Itertools;
 
@@ -13,7 +13,7 @@ use crate::{Format, Image};
 pub(in crate::check) struct LoadedImage<'l, 'p> {
     pub set: &'l ImageSet<'p>,
     pub image: &'p Image,
-    /// The error says why it is not known.
+    /// The oldest runtime that loads the image. The error says why that is not known.
     pub need: Result<Option<&'l RuntimeNeed>, &'static str>,
 }
 
@@ -26,8 +26,9 @@ pub(in crate::check) fn loaded_images<'l, 'p>(model: &'l Model<'p>) -> Vec<Loade
     all
 }
 
-/// Without a required GPU of its vendor, each target of the set stands for one. So PTX beside a cubin for the same
-/// target asks for nothing.
+/// Returns the images of `set` that the required GPUs load. If no GPU of an image's vendor is
+/// required, the image's own target stands for a GPU. So PTX beside a cubin for the same target
+/// adds no requirement.
 fn loaded_from<'l, 'p>(link: &'l Link<'p>, set: &'l ImageSet<'p>) -> Vec<LoadedImage<'l, 'p>> {
     let facts = &link.image_facts()[set.id.0].images;
     let images = Vec::from_iter(facts.iter().map(|it| it.image));

@@ -1,5 +1,5 @@
-//! A scope is what ends up in one executable or shared library. Resolving it tells which names each
-//! fat binary will be asked for, and which objects still wait for a device link.
+//! A scope is what ends up in one executable or shared library. Resolving a scope tells which names
+//! each fat binary will be asked for, and which objects still wait for a device link.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Index;
@@ -16,19 +16,19 @@ pub(in crate::check) struct ImageSetId(pub usize);
 
 #[derive(Default)]
 pub(in crate::check) struct HostScope<'p> {
-    /// In order.
+    /// The inputs, in the order of their ids.
     pub parts: Vec<&'p LinkInput<'p>>,
     /// For each symbol, the objects that define it, in order.
     definitions: HashMap<&'p [u8], Vec<HostDefinition<'p>>>,
-    /// The functions of nvcc's stubs that each part leaves undefined.
+    /// The functions of nvcc's stubs that each input leaves undefined.
     undefined_stubs: HashSet<(LinkInputId, &'p [u8])>,
     pub image_sets: Vec<ImageSet<'p>>,
     pub registrations: Vec<ResolvedRegistration<'p>>,
     pub waiting: Vec<Waiting<'p>>,
-    /// The parts whose kernels of one language have a linked image, and so need no device link.
+    /// The inputs whose kernels of one language have a linked image, and so need no device link.
     pub device_linked: BTreeSet<(&'p LinkInput<'p>, Kind)>,
     /// For each entry section and language, the image sets whose constructors iterate over it. More
-    /// than one is an error.
+    /// than one such set is an error.
     pub entry_section_readers: BTreeMap<(&'p [u8], Kind), Vec<ImageSetId>>,
 }
 
@@ -42,15 +42,15 @@ pub(in crate::check) struct HostDefinition<'p> {
 pub(in crate::check) struct ImageSet<'p> {
     pub id: ImageSetId,
     pub part: &'p LinkInput<'p>,
-    /// Positions among the fat binaries of the part.
+    /// The positions of the set's fat binaries among the fat binaries of `part`.
     positions: Vec<usize>,
-    /// It is for a device link, and not for a runtime.
+    /// The set is meant for a device link, and not for a runtime.
     pub is_link_input: bool,
-    /// It comes from a device link, and not from a compilation without rdc.
+    /// The set comes from a device link, and not from a compilation without rdc.
     pub is_device_link: bool,
-    /// Each name that is registered with it, and the part that registers it.
+    /// Each name that is registered with the set, and the input that registers the name.
     pub names: Vec<(&'p [u8], &'p LinkInput<'p>)>,
-    /// Those of the names that are known to be registered as variables of some size.
+    /// The names that are known to be registered as variables, with their sizes.
     pub variables: Vec<RegisteredVariable<'p>>,
 }
 
@@ -67,19 +67,20 @@ pub(in crate::check) struct ResolvedRegistration<'p> {
     pub image_set: ImageSetId,
 }
 
-/// A part whose kernels and variables have no finished image in this scope.
+/// An input whose kernels and variables have no finished image in this scope.
 pub(in crate::check) struct Waiting<'p> {
     pub part: &'p LinkInput<'p>,
     pub kind: Kind,
     pub driver: ObjectDriver,
-    /// The symbol that it needs, or its entry section.
+    /// The symbol that the input needs, or the input's entry section.
     pub wants: &'p [u8],
     pub names: &'p [&'p [u8]],
     pub sizes: &'p RegisteredSizes<'p>,
-    /// Whether it has the device code from which a link could make that image.
+    /// Whether the input has the device code from which a link could make the missing image.
     pub has_code: bool,
     /// An early-linked image set that still has the common name, `__hip_fatbin` or the default
-    /// entry section. This object would bind to it, and register its kernels with the wrong image.
+    /// entry section. This object would bind to that set, and register its kernels with the wrong
+    /// image.
     pub captured_by: Option<ImageSetId>,
 }
 
@@ -90,11 +91,11 @@ pub(in crate::check) enum ObjectDriver {
     Nvcc,
 }
 
-/// For each part, the image set of each of its fat binaries.
+/// For each input, the image set of each of its fat binaries.
 type SetsOfParts = HashMap<LinkInputId, Vec<ImageSetId>>;
 
 impl<'p> HostScope<'p> {
-    /// `parts` must be in order.
+    /// Resolves the scope of `parts`, which must be in the order of their ids.
     pub fn new(parts: Vec<&'p LinkInput<'p>>) -> Self {
         let mut scope = Self { parts: parts.clone(), ..Self::default() };
         scope.collect_definitions();
@@ -182,7 +183,7 @@ impl<'p> HostScope<'p> {
         let mut ids = Vec::new();
         for (position, fat_binary) in part.inventory.fat_binaries.iter().enumerate() {
             let mut first = first_of.get(&position).copied();
-            // Where containers hold one image each, all of one language make a set.
+            // Where containers hold one image each, all containers of one language make a set.
             if first.is_none() && !fat_binary.container.holds_one_image() {
                 first = Some(position);
             }
@@ -227,7 +228,8 @@ impl<'p> HostScope<'p> {
             FatBinaryRoute::Unlisted | FatBinaryRoute::Broken => return,
         };
 
-        // Linking has resolved a stub's function, and localising may have.
+        // A stub's function is resolved within the input if the input is linked, and may be if the
+        // function was localised.
         let has_own_stub =
             driver == ObjectDriver::Nvcc && !self.undefined_stubs.contains(&(part.id, wants));
         let definer = if has_own_stub {
@@ -266,8 +268,8 @@ impl<'p> HostScope<'p> {
         }
     }
 
-    /// Whether `set` was linked for other objects than `part`. A wrapper that stands alone may be
-    /// for any.
+    /// Whether `set` was linked for other objects than `part`. A wrapper that stands alone may have
+    /// been linked for any objects.
     fn is_foreign(&self, set: ImageSetId, part: &LinkInput<'_>) -> bool {
         let holder = self[set].part;
         let has_own_names = !holder.code.entries.is_empty()
@@ -288,8 +290,8 @@ impl<'p> HostScope<'p> {
 
     fn resolve_entries(&mut self, part: &'p LinkInput<'p>, entries: &'p Entries<'p>) {
         let Entries { kind, ref section, ref names, ref sizes, layout } = *entries;
-        // It is a finding of its own if several sets read one section. Here each keeps the entries
-        // that it was built for.
+        // A separate finding reports several sets that read one section. Here each set keeps the
+        // entries that it was built for.
         let readers = self.entry_section_readers.get(&(section, kind));
         let readers = readers.map_or(&[][..], Vec::as_slice);
         let reader = nearest_to(part, readers, |&set| self[set].part).copied();
@@ -317,7 +319,8 @@ impl<'p> HostScope<'p> {
         }
     }
 
-    /// What a waiting object registers must be in its own device code.
+    /// Adds the names that each waiting object registers to the object's own unlinked image set,
+    /// since that device code must have them.
     fn register_waiting_names_with_own_code(&mut self) {
         let mut own_code: HashMap<(LinkInputId, Kind), Vec<ImageSetId>> = HashMap::new();
         for set in self.image_sets.iter().filter(|set| set.is_link_input) {
@@ -368,7 +371,7 @@ impl<'p> ImageSet<'p> {
         self.images().next().map_or(Kind::None, |image| image.kind)
     }
 
-    /// Returns `file(member)`, and which of its fat binaries this is if it has several.
+    /// Returns `file(member)`, with the number of this fat binary if the input has several.
     pub fn label(&self) -> String {
         let part = self.part;
         let mut finished = part.inventory.fat_binaries.iter().filter(|it| !part.is_link_input(it));
@@ -380,8 +383,8 @@ impl<'p> ImageSet<'p> {
     }
 }
 
-/// Of `items`, which are in the order of their parts, returns the one in `user` itself, the first
-/// in its archive, or else the first of all.
+/// Returns the item in `user` itself, the first item in `user`'s archive, or else the first of all.
+/// `items` must be in the order of their inputs.
 fn nearest_to<'i, 'p, T>(
     user: &LinkInput<'_>,
     items: &'i [T],
@@ -398,8 +401,8 @@ fn nearest_to<'i, 'p, T>(
     items.first()
 }
 
-/// Returns the image set of each part that has exactly one stub of nvcc's device link. With
-/// several, nothing records which of them serves an object.
+/// Returns the image set of each input that has exactly one stub of nvcc's device link. With
+/// several stubs, nothing records which stub serves an object.
 fn sets_of_only_stubs(
     parts: &[&LinkInput<'_>],
     sets: &SetsOfParts,

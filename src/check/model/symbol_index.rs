@@ -19,7 +19,7 @@ use crate::text::{demangle, listed_up_to, show, show_path};
 use crate::{Format, Image, Kind, Result, parallel};
 
 const MOST_INPUTS_NAMED: usize = 12;
-/// A template may have thousands of instances, and the log may miss each of them.
+/// A template may have thousands of instances, and the log may report each of them as undefined.
 const MOST_NAMESAKES: usize = 64;
 
 /// What compilers add to the name of a static kernel or variable, and to that of a kernel's stub.
@@ -38,7 +38,7 @@ static OPERATORS: LazyLock<Regex> = LazyLock::new(|| {
 #[derive(Clone, Copy)]
 pub(in crate::check) struct Occurrence<'p> {
     pub part: &'p LinkInput<'p>,
-    /// It is `None` for host code.
+    /// The image that has the symbol, or `None` for host code.
     pub image: Option<&'p Image>,
     pub binding: Binding,
     pub is_hidden: bool,
@@ -53,7 +53,7 @@ pub(in crate::check) struct Occurrence<'p> {
 pub(in crate::check) struct IndexedSymbol<'p> {
     pub name: Vec<u8>,
     pub demangled: String,
-    /// In the order of the parts.
+    /// The occurrences, in the order of their inputs.
     pub occurrences: Vec<Occurrence<'p>>,
 }
 
@@ -65,11 +65,13 @@ pub(in crate::check) struct SymbolIndex<'p> {
     /// The positions of the symbols, by their plain and their demangled names without spaces.
     by_spelling: HashMap<String, Vec<usize>>,
     defined_by_stem: HashMap<String, Vec<usize>>,
-    /// The symbols that are needed or defined twice, and whose names the log does not have.
+    /// The symbols that are undefined or defined twice, and that the log does not report as
+    /// undefined under their own names.
     unlogged_by_stem: HashMap<String, Vec<usize>>,
-    /// The hashes of the parts that were compared, since two parts may share thousands of symbols.
+    /// The hashes of the inputs that were compared. They are cached, since two inputs may share
+    /// thousands of symbols.
     digests: RefCell<HashMap<LinkInputId, blake3::Hash>>,
-    /// For each language, one part of each file that has finished images.
+    /// For each language, one input from each file that has finished images.
     pub sealed: HashMap<Kind, Vec<&'p LinkInput<'p>>>,
 }
 
@@ -158,8 +160,8 @@ impl<'p> SymbolIndex<'p> {
         self.by_likeness(&self.defined_by_stem, demangled)
     }
 
-    /// Demanglers spell some types differently. A name that no input has is thus taken for the most
-    /// similar of the namesakes that would fail a link.
+    /// Returns the symbols that a log means by `spelling`. Demanglers spell some types differently,
+    /// so a name that no input has is taken for its most similar namesake that would fail a link.
     pub fn logged_as(&self, spelling: &str) -> Vec<&IndexedSymbol<'p>> {
         let mut symbols = Vec::from_iter(self.spelled(spelling));
         if symbols.is_empty() && spelling.contains(['(', '<']) {
@@ -185,7 +187,8 @@ impl<'p> SymbolIndex<'p> {
     }
 }
 
-/// Whether the host code or the device code needs the symbol in vain, or defines it in two parts.
+/// Whether the host code or the device code leaves the symbol undefined, or defines it in two
+/// inputs.
 fn is_at_fault(occurrences: &[Occurrence<'_>]) -> bool {
     [true, false].into_iter().any(|is_host| {
         let taken = occurrences.iter().filter(|it| it.is_taken && it.image.is_none() == is_host);
@@ -207,7 +210,7 @@ pub(in crate::check) fn stem(demangled: &str) -> String {
         format!("operator{}", hex::encode(without_spaces(&it[1])))
     });
 
-    // Each pair of brackets goes, and a `(` stays where parameters were.
+    // Remove each pair of brackets with its contents, but keep a `(` where parameters were.
     let mut outline = String::new();
     let mut depth = 0_usize;
     for character in name.chars() {
@@ -226,7 +229,7 @@ pub(in crate::check) fn stem(demangled: &str) -> String {
     without_spaces(name.trim_end_matches('_'))
 }
 
-/// Also returns whether all code of `part` was read.
+/// Returns the symbols of `part`, and whether all of its code was read.
 fn read<'p>(part: &'p LinkInput<'p>) -> (NamedOccurrences<'p>, bool) {
     let mut found = NamedOccurrences::new();
     let has_host = read_host(part, &mut found).is_ok();
@@ -296,7 +299,8 @@ fn read_images<'p>(part: &'p LinkInput<'p>, found: &mut NamedOccurrences<'p>) ->
     Ok(is_whole)
 }
 
-/// The device link for a target takes what the driver gives it, and the members that this needs.
+/// Marks the occurrences in the code that is linked. The device link for a target takes what the
+/// compiler driver gives it, and the archive members which that code needs.
 fn mark_taken(link: &Link<'_>, all: &mut NamedOccurrences<'_>) {
     let mut links: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let is_same_code = |(_, a): &(_, Occurrence<'_>), (_, b): &(_, Occurrence<'_>)| {

@@ -8,13 +8,13 @@ use crate::device_graph::{Graph, NodeId};
 use crate::format::bitcode::GlobalKind;
 use crate::{Format, Kind};
 
-/// Who needs an undefined symbol, by the positions of their modules.
+/// The modules that need an undefined symbol, by their positions.
 #[derive(Default)]
 pub(super) struct Uses {
     pub in_device_code: BTreeSet<usize>,
-    /// One of the uses in device code stays, whatever link-time optimisation does.
+    /// At least one use in device code survives link-time optimisation for certain.
     pub is_certain: bool,
-    /// These modules name it only because their host code does.
+    /// These modules name the symbol only because their host code does.
     pub in_host_code: BTreeSet<usize>,
 }
 
@@ -54,9 +54,9 @@ pub(super) fn find(
 
 /// Returns the references that link-time optimisation cannot remove.
 ///
-/// It removes a use when it learns that the code is dead, from the body of a function or the value
-/// of a constant that the compiler did not see or did not use. It learns nothing about a kernel
-/// that refers to neither. An initializer has no dead code.
+/// The optimiser removes a use when it learns that the code is dead, from the body of a function or
+/// the value of a constant that the compiler did not see or did not use. The optimiser learns
+/// nothing about a kernel that refers to neither. An initializer has no dead code.
 fn surely_kept(graph: &Graph<'_>, roots: &[NodeId]) -> HashSet<NodeId> {
     let mut kept = HashSet::new();
     for &root in roots.iter().filter(|&&root| graph.prevails(root)) {
@@ -79,8 +79,9 @@ fn may_inform_optimiser(graph: &Graph<'_>, node: NodeId) -> bool {
     }
 }
 
-/// Whether a device link takes `name` from the compiler's own libraries. HIP objects have theirs
-/// inside. `missing-device-runtime` judges whether those libraries are there.
+/// Whether a device link takes `name` from the compiler's own libraries. HIP objects already
+/// contain the library code that they use. `missing-device-runtime` judges whether those libraries
+/// are there.
 fn is_in_device_library(kind: Kind, name: &[u8]) -> bool {
     let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start.as_bytes()));
     let is_common =

@@ -7,7 +7,7 @@ use crate::format::bitcode::{Global, Linkage};
 
 #[derive(Default)]
 pub(in crate::check) struct VariableSizes {
-    /// A variable is here once for each link in which its sizes differ.
+    /// The conflicts, with one entry for each variable and each link in which its sizes differ.
     pub conflicts: Vec<SizeConflict>,
     /// The modules with a definition of unknown size that another module names too.
     pub unknown: Vec<usize>,
@@ -15,7 +15,7 @@ pub(in crate::check) struct VariableSizes {
 
 pub(in crate::check) struct SizeConflict {
     pub name: Vec<u8>,
-    /// In the order of the link.
+    /// The size that each module gives the variable, in the order of the link.
     pub claims: Vec<Claim>,
 }
 
@@ -67,8 +67,9 @@ impl VariableSizes {
     }
 }
 
-/// A declaration may leave the size open, as in `extern int table[]`. Compilers also give a
-/// made-up type to the declarations of vtables and type information.
+/// Whether `global` says anything about the size of a variable. A declaration may leave the size
+/// open, as in `extern int table[]`. Compilers also give a made-up type to the declarations of
+/// vtables and type information.
 fn has_say(global: &Global<'_>) -> bool {
     if !global.is_variable() || global.is_builtin() {
         return false;

@@ -1,4 +1,4 @@
-//! The GPUs of nvcc's device link. Where the line does not name them, they depend on its version.
+//! The GPUs of nvcc's device link. If the link line names none, they depend on nvcc's version.
 
 use itertools::Itertools;
 use memchr::memmem;
@@ -47,7 +47,7 @@ impl Architectures {
             numbers = numbers_after("compute_", &names);
             if !numbers.is_empty() {
                 let note = "the link names only virtual architectures, so the driver links at run \
-                            time; it is not checked that each object has PTX for that";
+                            time; fatsaw does not check that each object has PTX for them";
                 line.notes.push(note.to_owned());
             }
         }
@@ -66,7 +66,7 @@ fn add_targets(line: &mut Line, numbers: &[&str]) {
 }
 
 impl CudaRelease {
-    /// Returns nothing for a release whose choice is not known.
+    /// Returns the GPUs that this release of nvcc chooses, or none if its choice is not known.
     fn choice(self, targets: UnnamedTargets) -> Vec<Target> {
         let release = (self.major, self.minor);
         match targets {
@@ -78,7 +78,8 @@ impl CudaRelease {
 }
 
 impl Line {
-    /// Adds the GPUs that nvcc would choose, if it is of the `release` that compiled the objects.
+    /// Adds the GPUs that nvcc would choose, assuming that the nvcc which links has the same
+    /// `release` as the nvcc that compiled the objects.
     pub fn add_unnamed_targets(&mut self, release: Option<CudaRelease>) {
         let Some(unnamed) = self.unnamed_targets else { return };
         let targets = release.map(|release| release.choice(unnamed)).unwrap_or_default();

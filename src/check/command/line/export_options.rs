@@ -2,7 +2,7 @@
 
 #[derive(Default)]
 pub(in crate::check) struct ExportOptions {
-    /// The link resolves the output's references to its own functions, and not the loader.
+    /// The linker, and not the loader, resolves the output's references to its own functions.
     pub binds_own_functions: bool,
     pub binds_own_variables: bool,
     /// An option whose value fatsaw does not read decides which symbols are exported.
@@ -10,7 +10,7 @@ pub(in crate::check) struct ExportOptions {
 }
 
 impl ExportOptions {
-    /// `name` has one dash and no value.
+    /// Records the option `name`, which is given with one dash and without its value.
     pub(super) fn note(&mut self, name: &[u8]) {
         match name {
             b"-Bsymbolic" | b"-Bsymbolic-functions" | b"-Bno-symbolic" => {

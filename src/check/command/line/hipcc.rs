@@ -11,7 +11,8 @@ use crate::text::show;
 const MORE_FLAGS: &str = "HIPCC_LINK_FLAGS_APPEND";
 const DEFAULT_TARGETS: &str = "HCC_AMDGPU_TARGET";
 
-/// The link may have run in another environment, so each variable that counts gets a note.
+/// Appends the arguments that hipcc takes from environment variables. The link may have run in
+/// another environment, so each variable that is used gets a note.
 pub(super) fn add_environment(words: &mut Words, notes: &mut Vec<String>) -> Result<()> {
     let names_targets =
         words.iter().any(|word| starts_with_any(word, "--offload-arch= --amdgpu-target="));

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::words::{as_path, starts_with_any};
 
-/// How the names begin of the libraries that compilers find by themselves, and that have no part in
-/// any finding.
+/// The name prefixes of the libraries that compilers find by themselves, and that affect no
+/// finding.
 const COMPILERS_LIBRARIES: &str = "stdc++ c++ gcc gomp gfortran omp cudart cudadevrt amdhip";
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/lib", "/usr/lib64", "/lib64", "/usr/lib", "/lib"];
 
@@ -20,7 +20,7 @@ pub(super) fn default_folders(folder: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// With `is_static`, only an archive will do.
+/// Returns the library that `-l` finds for `name`. With `is_static`, only archives are considered.
 pub(super) fn find(name: &[u8], is_static: bool, folders: &[PathBuf]) -> Option<PathBuf> {
     let mut files = Vec::new();
     if let Some(exact) = name.strip_prefix(b":") {

@@ -18,7 +18,7 @@ impl Linker {
         known.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|known| known.1)
     }
 
-    /// Whether it takes members from archives that stand before the reference.
+    /// Whether the linker takes members from archives that precede the reference on the link line.
     pub fn looks_back(self) -> bool {
         matches!(self, Self::Lld | Self::Mold)
     }

@@ -28,7 +28,8 @@ impl Line {
         let mut words = expander.expand(words)?;
         let program = Program::take_from(&mut words);
 
-        // Rewrite the arguments of a wrapper as those that it gives to the host compiler.
+        // Rewrite the arguments of hipcc or nvcc as the arguments that it gives to the host
+        // compiler.
         let mut notes = Vec::new();
         match program.as_ref().map(|program| program.driver) {
             Some(LinkProgram::Hipcc) => hipcc::add_environment(&mut words, &mut notes)?,

@@ -1,8 +1,8 @@
 //! Rewrites nvcc's arguments as those that it gives to the host compiler.
 //!
-//! nvcc does not keep their order. It puts the host compiler's options first, and then one group
-//! with all files, the linker's options and the libraries. So the order of archives never matters,
-//! and `-Xlinker --whole-archive` does not apply to a file that follows it.
+//! nvcc does not keep the order of its arguments. It puts the host compiler's options first, and
+//! then one group with all files, the linker's options and the libraries. So the order of archives
+//! never matters, and `-Xlinker --whole-archive` does not apply to a file that follows it.
 
 use super::words::{as_path, comma_separated, is_among, name_and_value};
 use crate::Result;
@@ -14,7 +14,7 @@ const OPTIONS_FILE: &str = "-optf -options-file";
 /// These options have a value, and mean the same to the reader of the host compiler's options.
 const PASSED_ON: &str =
     "-o -output-file -arch -gpu-architecture -code -gpu-code -gencode -generate-code -cudadevrt";
-/// These options change nothing here, and their values are not inputs.
+/// These options do not affect the checks, and their values are not inputs.
 const IGNORED_WITH_VALUE: &str = "\
     -ccbin -compiler-bindir -arbin -archiver-binary -cudart -ldir -libdevice-directory \
     -target-dir -target-directory -odir -output-directory -keep-dir -rdc -relocatable-device-code \
@@ -38,7 +38,7 @@ struct Sorted {
     libraries: Words,
 }
 
-/// Whether arguments without a program are meant for nvcc.
+/// Whether `words` has an option that only nvcc knows. This identifies a command without a program.
 pub(super) fn has_own_option(words: &[Vec<u8>]) -> bool {
     let mut names = words.iter().map(|word| name_and_value(word).0);
     names.any(|name| is_among(name, OPTIONS_FILE) || is_among(name, "-dlink -device-link"))
@@ -122,8 +122,8 @@ fn value_of<'w>(option: &'w [u8], rest: &mut std::slice::Iter<'w, Vec<u8>>) -> R
     }
 }
 
-/// nvcc replaces the commas of a list by spaces, unless they are quoted or escaped, and gives the
-/// result to a shell.
+/// Splits the value of `-Xcompiler` or `-Xlinker` into words. nvcc replaces the commas of a list by
+/// spaces, unless they are quoted or escaped, and gives the result to a shell.
 fn split_list(list: &[u8]) -> Result<Words> {
     let mut text = list.to_vec();
     let mut is_quoted = false;

@@ -14,19 +14,20 @@ use crate::error::{Within, error};
 use crate::text::show;
 use crate::{Result, Target};
 
-/// These options do not matter here, and their values are not inputs.
+/// These options do not affect the checks, and their values are not inputs.
 const WITH_VALUE: &str = "\
     -exclude-libs -wrap -R -y -defsym -dynamic-list -hash-style -sysroot -isysroot -Xclang -Xptxas \
     -Xnvlink -Xopenmp-target -Xarch_host -Xarch_device -Xcompiler -cudart -ccbin -x -m -h -I -D -B \
     -rpath -rpath-link -soname -dynamic-linker -plugin -plugin-opt -Map -MF -MT -MQ -isystem \
     -include -mllvm -target -version-script -dependency-file -rtlib -unwindlib -rocm-path \
     -hip-path -cuda-path -gcc-toolchain -param";
-/// How the options begin that are common in links and change nothing here. Others get a note.
+/// The prefixes of common link options that do not affect the checks. Any other unknown option gets
+/// a note.
 const HARMLESS: &str = "\
     -f -m -O -g -W -D -I -B -std -no -pie -pthread -shared -rdynamic -rpath -soname -as-needed \
     -gc-sections -build-id -static- -export-dynamic -version-script -enable-new-dtags \
     -disable-new-dtags -driver-mode -eh-frame-hdr -hip-version -offload-compress";
-/// These are not `-u` with a symbol in the same word.
+/// These long options start with `-u`, but are not `-uSYMBOL`.
 const LONG_OPTIONS_WITH_U: &str = "-unwindlib -unresolved-symbols -undefined- -use-";
 const SOURCE_ENDINGS: &str = ".c .cc .cpp .cxx .cu .hip .f .F .f90 .F90 .s .S";
 
@@ -152,12 +153,12 @@ impl<'w> OptionReader<'w> {
             self.value_of(word)?;
         } else if !starts_with_any(name, HARMLESS) && !is_among(name, "-v -w -s") {
             let option = show(&word.text);
-            self.line.notes.push(format!("{option} is not known here, and is left out"));
+            self.line.notes.push(format!("fatsaw does not know {option}, and ignores it"));
         }
         Ok(())
     }
 
-    /// Like the next three functions, this returns whether it knows the option.
+    /// Returns whether the option was recognised, as the next three functions do.
     fn take_offloading_option(&mut self, name: &[u8], word: &'w Word) -> Result<bool> {
         match name {
             b"-fgpu-rdc" => self.offloading.rdc = true,
@@ -302,7 +303,7 @@ impl<'w> OptionReader<'w> {
             self.line.is_shared = false;
         }
 
-        // Every `-L` counts for every `-l`, wherever it stands.
+        // Every `-L` applies to every `-l`, whatever their order.
         self.library_folders.extend(libraries::default_folders(&self.folder));
         for input in std::mem::take(&mut self.inputs) {
             self.add_item(&input);
@@ -345,7 +346,7 @@ impl<'w> OptionReader<'w> {
             let name = show(input.name);
             self.line.is_incomplete = true;
             let note =
-                format!("-l{name} is in no folder that is searched, and is left out; add -L");
+                format!("-l{name} is not in the search path, and is left out; add -L");
             self.line.notes.push(note);
         }
         found

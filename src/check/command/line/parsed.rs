@@ -16,7 +16,7 @@ static VERSIONED_PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is constant")
 });
 
-/// The device link that a compiler does within a link. Each serves the objects of one driver.
+/// The device link that a compiler does within a link. Each kind serves the objects of one driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::check) enum DeviceLink {
     Absent,
@@ -53,30 +53,31 @@ pub(in crate::check) struct Line {
     pub items: Vec<LineInput>,
     /// What follows each `-l`, whether or not the library was found.
     pub library_names: Vec<Vec<u8>>,
-    /// The symbols that `-u` asks for.
+    /// The symbols that `-u`, `--require-defined` and `--entry` ask for.
     pub roots: Vec<Vec<u8>>,
     pub linker: Option<Linker>,
     /// The linker that the program usually runs, for when neither an option nor a log names one.
     pub usual_linker: Option<Linker>,
-    /// None where the options ask for several sorts, and the compiler's version decides.
+    /// `None` if the options ask for several kinds of device link, so that the compiler's version
+    /// decides.
     pub device_link: Option<DeviceLink>,
     pub targets: Vec<Target>,
     /// The GPUs that nvcc chooses. `explain` adds them to `targets` once it has read the inputs.
     pub unnamed_targets: Option<UnnamedTargets>,
-    /// It names a language and its GPUs, for which clang 22 then looks into archives.
+    /// The line names a language and its GPUs, so clang 22 searches archives for their device code.
     pub asks_archives: bool,
-    /// The program is clang itself, and no wrapper that may unpack archives for it.
+    /// The program is clang itself, and not a wrapper that may unpack archives for clang.
     pub is_clang: bool,
     /// An input that may matter is left out.
     pub is_incomplete: bool,
     /// The libraries that were not found, and the sources and linker scripts.
     pub left_out: Vec<String>,
-    /// It makes a shared library.
+    /// The link makes a shared library.
     pub is_shared: bool,
-    /// It has `-r`, and makes an object for a later link.
+    /// The link has `-r`, and makes an object for a later link.
     pub is_partial: bool,
     pub exports: ExportOptions,
-    /// It is nvcc's `-dlink`, which makes an object and links no host code.
+    /// The command is nvcc's `-dlink`, which makes an object and links no host code.
     pub is_only_device_link: bool,
     /// The last of `-flto` and `-fno-lto`. With neither, GCC optimises the objects that allow it.
     pub wants_lto: Option<bool>,
@@ -94,7 +95,7 @@ pub(in crate::check) struct Line {
 pub(in crate::check) struct LineInput {
     pub path: PathBuf,
     pub is_whole: bool,
-    /// Items with the same number are searched again and again, as between `--start-group` and
+    /// Inputs with the same number are searched repeatedly, as between `--start-group` and
     /// `--end-group`.
     pub group: usize,
     pub named: FileNaming,

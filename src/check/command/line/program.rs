@@ -6,7 +6,7 @@ use super::linker::Linker;
 use super::words::{as_path, ends_with_any, is_among};
 use crate::response_file::Words;
 
-/// How the names of compilers and of GNU ld end, as in `mpicxx` or `x86_64-linux-gnu-g++`.
+/// The suffixes of the names of compilers and of GNU ld, as in `mpicxx` or `x86_64-linux-gnu-g++`.
 const DRIVER_ENDINGS: &str = "cc ++ cxx lang lang-new ld CC fort fortran ftn f77 f90 icx icpx ifx";
 const LINKER_ENDINGS: &str = "ld.bfd ld.gold ld.lld ld.mold";
 /// These programs run the rest of their command line.
@@ -34,8 +34,9 @@ impl Program {
         Some(Self { path: as_path(&words.remove(0)).to_owned(), driver })
     }
 
-    /// ROCm builds its clang with lld as the default linker. A distribution's own packages of hipcc
-    /// run the distribution's clang, which may have any default.
+    /// Returns the program's default linker, if it is known. ROCm builds its clang with lld as the
+    /// default linker. A distribution's own packages of hipcc run the distribution's clang, which
+    /// may have any default.
     pub fn usual_linker(&self) -> Option<Linker> {
         let real_path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
         let is_of_rocm = match self.driver {

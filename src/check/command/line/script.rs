@@ -20,7 +20,7 @@ const ONLY_COMPILING: &str = "-c -dc --compile --device-c";
 
 #[derive(Default)]
 pub(super) struct ScriptCommand {
-    /// The folder that it runs in. It is empty for the current one.
+    /// The folder that the command runs in. The path is empty for the current folder.
     pub folder: PathBuf,
     pub words: Words,
 }
@@ -39,7 +39,7 @@ pub(super) fn find_link(arguments: &[OsString]) -> Result<ScriptCommand> {
         return choose_link(commands_in(vec![words], PathBuf::new()));
     };
 
-    // More arguments may follow a file, also if it is empty.
+    // More arguments may follow a file, even an empty file.
     if commands.is_empty() {
         commands.push(ScriptCommand::default());
     }
@@ -64,14 +64,15 @@ fn read_commands(path: &Path) -> Result<Vec<ScriptCommand>> {
     Ok(commands_in(lines, folder))
 }
 
-/// CMake runs `FOLDER/CMakeFiles/TARGET.dir/link.txt` in FOLDER.
+/// Returns the folder in which CMake runs `script`: FOLDER for
+/// `FOLDER/CMakeFiles/TARGET.dir/link.txt`.
 fn cmake_folder(script: &Path) -> Option<&Path> {
     let cmake_files = script.parent()?.parent()?;
     if cmake_files.ends_with("CMakeFiles") { cmake_files.parent() } else { None }
 }
 
-/// A response file may spread one command over many lines, so a line starts a new command only if
-/// it has a known program and arguments for it.
+/// Whether `line` starts a new command. A response file may spread one command over many lines, so
+/// `line` must have a known program and arguments for that program.
 fn starts_command(line: &[Vec<u8>]) -> bool {
     match &line[count_launchers(line)..] {
         [program, _, ..] => is_tool(program) || LinkProgram::named(program).is_some(),
@@ -131,7 +132,8 @@ fn with_semicolons_apart(line: Words) -> Words {
     words
 }
 
-/// It is an error if there are several links, since the others would seem to have passed.
+/// Returns the only link among `commands`. Several links are an error, since the unchecked links
+/// would seem to have passed.
 fn choose_link(commands: Vec<ScriptCommand>) -> Result<ScriptCommand> {
     let mut all = Vec::new();
     for command in commands {

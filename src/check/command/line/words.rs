@@ -9,11 +9,11 @@ use crate::response_file::{Expander, Words};
 
 pub(super) struct Word {
     pub text: Vec<u8>,
-    /// It came after `-Wl,` or `-Xlinker`, so the compiler does not look at it.
+    /// The word came after `-Wl,` or `-Xlinker`, so the compiler does not look at it.
     pub is_for_linker: bool,
 }
 
-/// Takes the linker's options out of `-Wl,` and `-Xlinker`, and reads its response files.
+/// Takes the linker's options out of `-Wl,` and `-Xlinker`, and reads the linker's response files.
 pub(super) fn unwrap_linker_options(
     arguments: Words,
     expander: &mut Expander,
