@@ -6,8 +6,9 @@
 //!
 //! GNU keeps the symbol index in the member `/` (or `/SYM64/`) and long names in `//`. A thin
 //! archive stores only those two; its other members are files. BSD keeps the index in `__.SYMDEF`,
-//! and writes `#1/N` for a name that takes the first N bytes of the data. Windows' libraries are GNU
-//! archives with a second `/` in another layout, and perhaps more tables named like `/<ECSYMBOLS>/`.
+//! and writes `#1/N` for a name that takes the first N bytes of the data. Windows' libraries are
+//! GNU archives with a second `/` in another layout, and perhaps more tables named like
+//! `/<ECSYMBOLS>/`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -35,7 +36,7 @@ const BSD_INDEX: &[u8] = b"__.SYMDEF";
 const BSD_INDEX_64: &[u8] = b"__.SYMDEF_64";
 const BSD_NAME_PREFIX: &[u8] = b"#1/";
 
-/// The bytes of each number in an index. The wide form is for archives past 4 GiB.
+/// The size in bytes of each number in a symbol index. The wide form is for archives past 4 GiB.
 const NARROW: usize = 4;
 const WIDE: usize = 8;
 
@@ -63,7 +64,7 @@ impl Stamp {
 pub struct ArchiveMember<'a> {
     pub name: &'a [u8],
     pub stamp: Stamp,
-    /// Empty in a thin archive.
+    /// The member's contents, which are empty in a thin archive.
     pub data: &'a [u8],
 }
 
@@ -144,7 +145,7 @@ fn read_member<'a>(
     let mut has_bsd_name = false;
     if !is_thin && let Some(length) = name_field.strip_prefix(BSD_NAME_PREFIX).and_then(number) {
         let Some((padded_name, rest)) = data.split_at_checked(length as usize) else {
-            return Err(damaged(offset, "a name longer than itself"));
+            return Err(damaged(offset, "a name that is longer than the member"));
         };
         (name, data) = (until_nul(padded_name), rest);
         has_bsd_name = true;
@@ -161,7 +162,8 @@ fn damaged(offset: u64, fault: &str) -> Error {
     error!("damaged archive: the member at offset {offset} has {fault}")
 }
 
-/// Only the index reveals that an archive was cut off between two members.
+/// Checks that the last member in the symbol index exists. Only the index reveals that an archive
+/// was cut off between two members.
 fn check_last_indexed_member(index: &[u8], width: usize, archive: &[u8]) -> Result<()> {
     let mut numbers = index.chunks_exact(width).map(big_endian);
     let count = numbers.next().unwrap_or(0);
@@ -201,7 +203,7 @@ pub struct NewMember<'a> {
     pub symbols: Vec<Cow<'a, [u8]>>,
 }
 
-/// Lays an archive out with a fresh index.
+/// Lays out an archive with a new symbol index.
 pub fn write(dialect: ArchiveDialect, members: Vec<NewMember<'_>>) -> Result<Rope<'_>> {
     let mut long_names = Vec::new();
     let mut body = Rope::default();
@@ -244,7 +246,8 @@ pub fn write(dialect: ArchiveDialect, members: Vec<NewMember<'_>>) -> Result<Rop
     Ok(out)
 }
 
-/// A slash ends the name in the header, so an empty name and `#1` would read as something else.
+/// Whether `name` can be stored in the member's header. A slash ends the name there, so an empty
+/// name and `#1` would read as something else.
 fn fits_in_gnu_header(name: &[u8]) -> bool {
     name.len() < AR_NAME.len() && !name.contains(&b'/') && !matches!(name, b"" | b"#1")
 }
@@ -272,8 +275,8 @@ fn bsd_header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>> {
 /// The names that one member defines, and its offset among the members.
 type Indexed<'a> = (Vec<Cow<'a, [u8]>>, u64);
 
-/// The index member, with numbers of `width` bytes, or None if they are too narrow. `gap` bytes lie
-/// between it and the members.
+/// Returns the symbol index member with numbers of `width` bytes, or `None` if an offset does not
+/// fit into that width. `gap` bytes lie between the index and the first of `members`.
 fn index(
     dialect: ArchiveDialect,
     members: &[Indexed<'_>],
@@ -306,8 +309,8 @@ fn index(
 
     out.reserve_exact(size);
     if is_bsd {
-        // BSD has the size of its table, the offsets of each name and of its member, and the size
-        // of the names.
+        // A BSD index has the size of its table, the offsets of each name and of its member, and
+        // the size of the string table.
         push_little_endian(&mut out, (count * numbers_per_symbol * width) as u64, width);
         let mut name_at = 0;
         for (name, offset) in symbols_of(members) {
@@ -317,7 +320,7 @@ fn index(
         }
         push_little_endian(&mut out, names_size as u64, width);
     } else {
-        // GNU has the number of symbols, and the offset of each one's member.
+        // A GNU index has the number of symbols, and the offset of each symbol's member.
         push_big_endian(&mut out, count as u64, width);
         for (_, offset) in symbols_of(members) {
             push_big_endian(&mut out, members_at + offset, width);

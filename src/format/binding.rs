@@ -39,7 +39,7 @@ impl Binding {
 
 pub type NamedBinding<'a> = (Cow<'a, [u8]>, Binding);
 
-/// GCC keeps an LTO object's symbols in tables of its own.
+/// Returns the symbols of a GCC LTO object, which has them in tables apart from ELF's.
 pub fn gcc_lto_symbols<'a>(elf: &Elf<'a>) -> Result<Vec<NamedBinding<'a>>> {
     let mut named = Vec::new();
     for symbol in gcc_lto::symbols(elf)? {

@@ -12,18 +12,18 @@ use super::bytes::{Fields, Rope};
 use crate::Result;
 use crate::error::bail;
 
-/// Also the prefix of the sections that hold an rdc object's bitcode.
+/// The magic number, which is also the prefix of the sections that hold an rdc object's bitcode.
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
 /// The HIP runtime maps images where they lie, so they start on a page.
 pub const ALIGNMENT: u64 = 4096;
 
-/// The magic and the count.
+/// The size of the magic number and the entry count.
 const HEADER_SIZE: u64 = 32;
-/// The three numbers that precede an entry's id.
+/// The size of the three numbers that precede an entry's id.
 const ROW_SIZE: u64 = 24;
 
-/// A table is one entry for each target, and runtimes read only its first page.
+/// A table has one entry for each target, and runtimes read only its first page.
 const MAX_ENTRIES: u64 = 1024;
 const MAX_ID_SIZE: u64 = 1024;
 /// No table that [`table`] accepts is larger.
@@ -38,7 +38,7 @@ pub struct BundleEntry<'a> {
 pub struct Bundle<'a> {
     pub entries: Vec<BundleEntry<'a>>,
     pub size: usize,
-    /// What its images are aligned to, up to [`ALIGNMENT`].
+    /// The alignment that all of the bundle's images have, up to [`ALIGNMENT`].
     pub alignment: u64,
 }
 
@@ -102,7 +102,7 @@ pub fn write(entries: &[BundleEntry<'_>]) -> Vec<u8> {
     lay_out(entries, ALIGNMENT).to_vec()
 }
 
-/// [`write`] with any alignment, and without copying the images.
+/// Writes a bundle like [`write`], but with any alignment, and without copying the images.
 pub fn lay_out<'a>(entries: &[BundleEntry<'a>], alignment: u64) -> Rope<'a> {
     let rows_size: u64 = entries.iter().map(|entry| ROW_SIZE + entry.id.len() as u64).sum();
     let table_size = HEADER_SIZE + rows_size;

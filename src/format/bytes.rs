@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::error::bail;
 
-/// The `size` bytes at `offset`, or an error that calls them `what`.
+/// Returns the `size` bytes at `offset`, or an error that calls them `what`.
 #[inline]
 pub fn slice<'a>(data: &'a [u8], offset: u64, size: u64, what: &str) -> Result<&'a [u8]> {
     if let Some(end) = offset.checked_add(size)
@@ -26,14 +26,14 @@ pub fn until_nul(data: &[u8]) -> &[u8] {
     &data[..memchr::memchr(0, data).unwrap_or(data.len())]
 }
 
-/// The NUL-terminated string at `offset`.
+/// Returns the NUL-terminated string at `offset`.
 #[inline]
 pub fn c_string<'a>(data: &'a [u8], offset: u64, what: &str) -> Result<&'a [u8]> {
     slice(data, offset, 1, what)?;
     Ok(until_nul(&data[offset as usize..]))
 }
 
-/// Where `part` starts in `whole`, if it is a slice of it.
+/// Returns the offset of `part` in `whole`, if `part` is a slice of `whole`.
 pub fn offset_in(whole: &[u8], part: &[u8]) -> Option<usize> {
     let offset = part.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
     (offset + part.len() <= whole.len()).then_some(offset)
@@ -55,7 +55,7 @@ impl<'a> Fields<'a> {
         self.offset
     }
 
-    /// The bytes that were read since the offset was `start`.
+    /// Returns the bytes that were read since the offset was `start`.
     pub fn since(&self, start: u64) -> &'a [u8] {
         &self.data[start as usize..self.offset as usize]
     }
@@ -116,7 +116,8 @@ impl<'a> Rope<'a> {
         self.chunks.extend(other.chunks);
     }
 
-    /// Each of `parts` at its offset, with zeros between them. They must be in order.
+    /// Returns a rope with each of `parts` at its offset, and zeros between them. The offsets must
+    /// be in order.
     pub fn placed(parts: Vec<(u64, Self)>) -> Self {
         let mut whole = Self::default();
         for (offset, part) in parts {
@@ -156,7 +157,7 @@ impl<'a> Rope<'a> {
         Some(new)
     }
 
-    /// Its first chunk.
+    /// Returns the first chunk.
     pub fn start(&self) -> &[u8] {
         self.chunks.first().map_or(&[], |chunk| chunk)
     }
@@ -193,12 +194,12 @@ impl<'a> Rope<'a> {
 struct RopeReader<'a> {
     chunks: std::vec::IntoIter<Cow<'a, [u8]>>,
     chunk: Cow<'a, [u8]>,
-    /// How many bytes of `chunk` have been passed.
+    /// How many bytes of `chunk` have been consumed.
     used: usize,
 }
 
 impl<'a> RopeReader<'a> {
-    /// Passes up to `most` bytes of one chunk, and returns where they lie in it.
+    /// Consumes up to `most` bytes of one chunk, and returns their range in that chunk.
     fn advance(&mut self, most: u64) -> Option<Range<usize>> {
         if self.used == self.chunk.len() {
             self.chunk = self.chunks.next()?;
@@ -216,7 +217,7 @@ impl<'a> RopeReader<'a> {
         Some(())
     }
 
-    /// Only a part of an owned chunk has to be copied.
+    /// Moves `count` bytes to `new`. Bytes are copied only where an owned chunk is split.
     fn move_to(&mut self, new: &mut Rope<'a>, mut count: u64) -> Option<()> {
         while count > 0 {
             let part = self.advance(count)?;

@@ -1,8 +1,8 @@
 //! The note in which an AMD code object describes its kernels.
 //!
-//! It holds a MessagePack map. Each object that goes into a link brings such a note, and the linker
-//! only puts them side by side. Runtimes up to ROCm 7.2 then drop the kernels of a second note that
-//! has a list of printf formats, and reject a format that is listed twice.
+//! The note holds a MessagePack map. Each object that goes into a link brings such a note, and the
+//! linker only puts them side by side. Runtimes up to ROCm 7.2 then drop the kernels of a second
+//! note that has a list of printf formats, and reject a format that is listed twice.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -24,7 +24,7 @@ pub type KernelFields<'a> = BTreeMap<&'a [u8], Vec<u8>>;
 /// Changes a kernel's fields, and tells whether the kernel stays in the note.
 type EditKernel<'e> = &'e mut dyn FnMut(&mut KernelFields<'_>) -> Result<bool>;
 
-/// The MessagePack data of each metadata note in `section`.
+/// Returns the MessagePack data of each metadata note in `section`.
 pub fn metadata_in<'a>(section: &'a Section<'_>) -> Result<Vec<&'a [u8]>> {
     if section.header.sh_type != abi::SHT_NOTE {
         return Ok(Vec::new());
@@ -47,8 +47,8 @@ pub fn metadata_in<'a>(section: &'a Section<'_>) -> Result<Vec<&'a [u8]>> {
     Ok(found)
 }
 
-/// Rewrites relocatable `objects` so that the first has a note for all kernels, and the others
-/// none. `rename` gives the final name of each kernel and of its descriptor.
+/// Rewrites relocatable `objects` so that the first object has a note for all kernels, and the
+/// others have no note. `rename` gives the final name of each kernel and of its descriptor.
 pub fn merge_into_first(objects: &mut [Elf<'_>], rename: impl Fn(&[u8]) -> Vec<u8>) -> Result<()> {
     rewrite(objects, &mut |kernel| rename_kernel(kernel, &rename))
 }
@@ -88,8 +88,8 @@ fn note_of(metadata: &[u8]) -> Vec<u8> {
     note
 }
 
-/// One map with the kernels of all `notes`, and each of their printf formats once. The notes must
-/// agree on all else, such as the target.
+/// Returns one map with the kernels of all `notes` and their printf formats, without duplicate
+/// formats. The notes must agree on all else, such as the target.
 fn merge(notes: &[&[u8]], edit: EditKernel<'_>) -> Result<Vec<u8>> {
     let mut lists: BTreeMap<&[u8], Vec<Vec<u8>>> = BTreeMap::new();
     let mut values: BTreeMap<&[u8], Vec<u8>> = BTreeMap::new();

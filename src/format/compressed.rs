@@ -32,13 +32,14 @@ const METHOD_ZSTD: u16 = 1;
 /// GiB.
 const MAX_INFLATED_SIZE: u64 = 16 << 30;
 
-/// Listing checks the hash of a bundle up to this size. A larger one is inflated only as far as its
-/// last image's start.
+/// Listing checks the hash of a bundle up to this size. A larger bundle is inflated only as far as
+/// the start of its last image.
 const MAX_SIZE_HASHED_IN_PASSING: u64 = 64 << 20;
 
 /// No LZ4 block inflates by more than this factor, and little real code does in any codec.
 const MAX_PLAUSIBLE_RATIO: u64 = 255;
-/// zstd refuses windows over 128 MiB unless it is told otherwise. This is its largest, 2 GiB.
+/// zstd refuses windows over 128 MiB unless it is told otherwise. This allows its largest window, 2
+/// GiB.
 const ZSTD_WINDOWLOG_MAX: u32 = 31;
 /// Above this size, zstd must search far back: a bundle's images repeat each other megabytes apart.
 const LONG_DISTANCE_SIZE: usize = 1 << 20;
@@ -75,7 +76,8 @@ impl Compression {
         }
     }
 
-    /// Inflates `data` to exactly `size` bytes. Memory follows the data, not the size it claims.
+    /// Inflates `data` to exactly `size` bytes. Memory use depends on the actual data, and not on
+    /// the claimed size.
     pub(crate) fn inflate(self, data: &[u8], size: u64) -> Result<Vec<u8>> {
         check_size(size)?;
         let mut out = Vec::new();
@@ -120,7 +122,7 @@ impl Compression {
         )
     }
 
-    /// `level` is the codec's own; LZ4 has none.
+    /// Compresses `data`. `level` is on the codec's own scale, and LZ4 ignores it.
     pub(crate) fn deflate(self, data: &[u8], level: Option<u8>) -> Result<Vec<u8>> {
         let deflated = match self {
             Self::None => Ok(data.to_vec()),
@@ -161,7 +163,7 @@ pub struct CompressedBundle<'a> {
     pub version: u16,
     pub method: Compression,
     pub inflated_size: u64,
-    /// This includes the header.
+    /// The stored size, including the header.
     pub size: usize,
     hash: [u8; HASH_SIZE],
     payload: &'a [u8],
@@ -196,8 +198,8 @@ pub fn parse(data: &[u8]) -> Result<CompressedBundle<'_>> {
     Ok(CompressedBundle { version, method, inflated_size, size, hash, payload })
 }
 
-/// Version 1 has no total size, and the next magic may lie inside the data: only the codec knows
-/// the end.
+/// Returns the size of the compressed stream that `data` starts with. Version 1 has no total size,
+/// and the magic number may occur inside the stream, so only the codec can find the end.
 fn stream_size(method: Compression, data: &[u8], inflated_size: u64) -> Result<usize> {
     if method == Compression::Zstd {
         return zstd::zstd_safe::find_frame_compressed_size(data)
@@ -209,8 +211,8 @@ fn stream_size(method: Compression, data: &[u8], inflated_size: u64) -> Result<u
     Ok(stream.total_in() as usize)
 }
 
-/// A compressed bundle of `plain`. Without a `version` it is 2, which most runtimes load, where the
-/// sizes fit.
+/// Compresses the bundle `plain`. The default `version` is 2, which most runtimes load, or 3 if the
+/// sizes do not fit into 32 bits.
 pub fn write(
     plain: &[u8],
     method: Compression,
@@ -254,10 +256,10 @@ pub struct Glimpse {
 }
 
 impl CompressedBundle<'_> {
-    /// The plain bundle inside, checked against its hash.
+    /// Returns the plain bundle inside, checked against its hash.
     pub fn inflate(&self) -> Result<Vec<u8>> {
         if self.inflated_size > MAX_SIZE_HASHED_IN_PASSING {
-            // Check that this is a bundle before giving it so much memory.
+            // Check that the payload is a bundle before allocating so much memory.
             self.glimpse(|_| 0)?;
         }
         let plain = self.method.inflate(self.payload, self.inflated_size)?;
@@ -273,7 +275,8 @@ impl CompressedBundle<'_> {
         Ok(())
     }
 
-    /// Reads the entries from a stream, and keeps of each no more than `wanted` says for its id.
+    /// Reads the entries while inflating the bundle as a stream. `wanted` maps an entry's id to the
+    /// number of bytes to keep from the start of that entry.
     pub fn glimpse(&self, wanted: impl Fn(&[u8]) -> usize) -> Result<Vec<Glimpse>> {
         let mut stream = self.stream()?;
         let mut block = Vec::new();
@@ -317,7 +320,8 @@ impl CompressedBundle<'_> {
         Ok(glimpses)
     }
 
-    /// The stream ends one byte after the size in the header, so that longer data is noticed.
+    /// Returns a reader of the inflated bytes. The reader stops one byte after the size in the
+    /// header, so that longer data is noticed.
     fn stream(&self) -> Result<impl Read> {
         let stream: Box<dyn Read> = if self.method == Compression::Zlib {
             Box::new(flate2::bufread::ZlibDecoder::new(self.payload))
@@ -329,7 +333,8 @@ impl CompressedBundle<'_> {
         Ok(stream.take(self.inflated_size + 1))
     }
 
-    /// Blocks are so large that the first holds the whole table.
+    /// Reads the next block of `stream`. The first block is large enough to hold the bundle's whole
+    /// table.
     fn read_block(&self, stream: &mut impl Read, block: &mut Vec<u8>) -> Result<()> {
         block.clear();
         stream.take(bundle::MAX_TABLE_SIZE).read_to_end(block).within(|| self.damaged())?;

@@ -1,5 +1,6 @@
 //! What nvlink reads from a cubin: the sizes of its variables, the registers of its functions, and
-//! what refers to what. NVIDIA does not document it. This reading agrees with `cuobjdump -elf`.
+//! what refers to what. NVIDIA does not document the format. This reading agrees with
+//! `cuobjdump -elf`.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -24,15 +25,16 @@ const SH_INFO_REGISTERS_SHIFT: u32 = 24;
 /// The bank of `__constant__` variables. The others hold parameters and the compiler's constants.
 const USER_BANK: &[u8] = b".nv.constant3";
 
-/// `.nv.callgraph` is a list of pairs. A pair of 0 and one of these starts each of its tables.
+/// `.nv.callgraph` is a list of pairs. Each of its tables starts with a pair of 0 and one of these
+/// markers.
 const DIRECT_CALLS: i32 = -1;
 const ADDRESSES_TAKEN: i32 = -2;
 const INDIRECT_CALLS: i32 = -3;
 
 pub struct Cubin<'a> {
-    /// In the order of the symbol table.
+    /// All symbols, in the order of the symbol table.
     pub symbols: Vec<CubinSymbol<'a>>,
-    /// It has functions and no table of their calls.
+    /// The cubin has functions, but no `.nv.callgraph` section.
     pub hides_calls: bool,
 }
 
@@ -50,16 +52,17 @@ pub enum Class {
 pub struct CubinSymbol<'a> {
     pub elf: elf::Symbol<'a>,
     pub class: Class,
-    /// The registers that its own code uses. This is 0 for anything but a defined function.
+    /// The registers that the function's own code uses. This is 0 for anything but a defined
+    /// function.
     pub registers: u32,
-    /// The most registers that its launch bounds or `-maxrregcount` allow a kernel.
+    /// The most registers that launch bounds or `-maxrregcount` allow a kernel.
     pub register_limit: Option<u32>,
     pub calls: Vec<u32>,
-    /// The symbols that its relocations name.
+    /// The symbols that the relocations inside this symbol refer to.
     pub mentions: Vec<u32>,
-    /// The prototypes under which it can be called through a pointer.
+    /// The prototypes under which the function can be called through a pointer.
     pub pointer_prototypes: Vec<&'a [u8]>,
-    /// The prototypes of its own calls through pointers.
+    /// The prototypes of the function's own calls through pointers.
     pub indirect_calls: Vec<&'a [u8]>,
 }
 
@@ -202,15 +205,15 @@ fn read_call_graph<'a>(
 /// The numbers in the `.nv.info` sections.
 #[derive(Default)]
 pub struct CubinAttributes {
-    /// By attribute and symbol.
+    /// The values, by attribute and symbol index.
     of_symbols: HashMap<(u8, u32), u32>,
-    /// By the section of the function's code.
+    /// Each function's register limit, by the index of its code section.
     register_limits: HashMap<usize, u32>,
 }
 
 impl CubinAttributes {
-    /// A record has a form and an attribute of one byte each, and two bytes with a value or with
-    /// the size of the data that follows.
+    /// Reads the `.nv.info` sections. A record has a form and an attribute of one byte each, and
+    /// two bytes with a value or with the size of the data that follows.
     pub fn in_sections(sections: &[elf::Section<'_>]) -> Result<Self> {
         let mut all = Self::default();
         for section in sections.iter().filter(|it| it.name.starts_with(b".nv.info")) {
@@ -234,7 +237,8 @@ impl CubinAttributes {
         self.of_symbols.get(&(attribute, symbol)).copied()
     }
 
-    /// Older cubins have the count only in the header of the function's section.
+    /// Returns the number of registers that the function `symbol` uses. Older cubins have the count
+    /// only in the header of the function's section.
     pub fn registers(&self, symbol: u32, code: &elf::Section<'_>) -> u32 {
         self.get(EIATTR_REGCOUNT, symbol).unwrap_or(code.header.sh_info >> SH_INFO_REGISTERS_SHIFT)
     }

@@ -22,7 +22,7 @@ pub enum AddressSpace {
     Global,
     Shared,
     Constant,
-    /// Another one, or none that the symbol states.
+    /// The symbol states another address space, or none.
     Other,
 }
 
@@ -50,7 +50,7 @@ pub fn defined_kernels(cubin: &[u8]) -> Result<Vec<Cow<'_, [u8]>>> {
     Ok(kernels.map(|symbol| symbol.name).collect())
 }
 
-/// Returns `cubin` with its declarations of `kernels` marked as kernels. Nothing else in it moves.
+/// Returns `cubin` with its declarations of `kernels` marked as kernels. No other byte changes.
 ///
 /// Where host code launches the kernel of another file, clang declares it in the device code as a
 /// plain function. nvlink then refuses the link, since the definition is a kernel.

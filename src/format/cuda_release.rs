@@ -32,7 +32,8 @@ impl CudaRelease {
         Some(Self { major: version / 10, minor: version % 10 })
     }
 
-    /// From the release history in NVIDIA's PTX ISA. CUDA 12.6 brought no new version.
+    /// Returns the first CUDA release with this PTX version, from the release history in NVIDIA's
+    /// PTX ISA. CUDA 12.6 brought no new version.
     fn first_with_ptx(major: u32, minor: u32) -> Option<Self> {
         Some(match (major, minor) {
             (..6, _) => return None,

@@ -22,7 +22,8 @@ const EF_AMDGPU_FEATURE_SRAMECC_V4: u32 = 0xc00;
 const EF_AMDGPU_FEATURE_SRAMECC_OFF_V4: u32 = 0x800;
 const EF_AMDGPU_FEATURE_SRAMECC_ON_V4: u32 = 0xc00;
 
-/// A relocatable cubin has section types of its own for the memory that takes no room in the file.
+/// Whether `kind` is one of the section types that a relocatable cubin uses for memory that takes
+/// no room in the file, like `SHT_NOBITS`.
 pub fn is_cuda_no_bits(kind: abi::SectionType) -> bool {
     const SHT_CUDA_GLOBAL: u32 = 0x7000_0007;
     const SHT_CUDA_LOCAL: u32 = 0x7000_0009;
@@ -31,8 +32,8 @@ pub fn is_cuda_no_bits(kind: abi::SectionType) -> bool {
     matches!(kind.0, SHT_CUDA_GLOBAL | SHT_CUDA_LOCAL | SHT_CUDA_SHARED | SHT_CUDA_RESERVED_SHARED)
 }
 
-/// The target id of a device image; empty for any other ELF file and for a processor not known
-/// here.
+/// Returns the target id of a device image. The id is empty for any other ELF file and for a
+/// processor not known here.
 pub fn target(elf: &Elf<'_>) -> String {
     let flags = elf.header.e_flags.0;
     match elf.header.e_machine {
@@ -42,7 +43,8 @@ pub fn target(elf: &Elf<'_>) -> String {
     }
 }
 
-/// The version of the AMD code object that starts with `header`. Only those for HSA have one.
+/// Returns the version of the AMD code object that starts with `header`. Only code objects for HSA
+/// have a version.
 pub fn code_object_version(header: &[u8]) -> Option<u64> {
     const EI_OSABI: usize = 7;
     const ELFOSABI_AMDGPU_HSA: u8 = 64;
@@ -53,8 +55,8 @@ pub fn code_object_version(header: &[u8]) -> Option<u64> {
     }
 }
 
-/// The size of the device image that `data` starts with. Linkers put one of the tables of headers
-/// last, and the caller's parse fails if a section lies behind them.
+/// Returns the size of the device image that `data` starts with. Linkers put the section headers or
+/// the program headers last, and the caller's parse fails if a section lies behind them.
 pub fn size(data: &[u8]) -> Option<usize> {
     let (header, _) = object::pod::from_bytes::<abi::FileHeader64<LittleEndian>>(data).ok()?;
     let end =

@@ -13,12 +13,12 @@ pub struct DeviceSymbol<'d> {
     pub is_defined: bool,
     pub is_weak: bool,
     pub is_local: bool,
-    /// A runtime can look it up by name.
+    /// A runtime can look the symbol up by name.
     pub is_exported: bool,
     pub entity: SymbolKind,
-    /// It is data, as opposed to code or a texture reference.
+    /// The symbol is data, as opposed to code or a texture reference.
     pub is_variable: bool,
-    /// The bytes of a variable, if the image tells.
+    /// The size of a variable in bytes, if the image states it.
     pub size: Option<u64>,
 }
 

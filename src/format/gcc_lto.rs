@@ -35,7 +35,8 @@ impl LtoSymbol<'_> {
     }
 }
 
-/// Returns nothing for an object that was compiled without `-flto`.
+/// Returns the symbols in GCC's LTO tables. There are none in an object that was compiled without
+/// `-flto`.
 pub fn symbols<'a>(elf: &Elf<'a>) -> Result<Vec<LtoSymbol<'a>>> {
     let mut symbols = Vec::new();
     for (index, section) in elf.sections.iter().enumerate() {
@@ -46,7 +47,7 @@ pub fn symbols<'a>(elf: &Elf<'a>) -> Result<Vec<LtoSymbol<'a>>> {
     Ok(symbols)
 }
 
-/// Whether it lacks the machine code that `-ffat-lto-objects` adds.
+/// Whether the LTO object lacks the machine code that `-ffat-lto-objects` adds.
 pub fn is_slim(elf: &Elf<'_>) -> Result<bool> {
     Ok(elf.symbols()?.iter().any(|symbol| *symbol.name == *SLIM_MARKER))
 }

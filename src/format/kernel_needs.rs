@@ -1,4 +1,4 @@
-//! The registers and the stack that an AMD kernel reserves. They stand twice in an object: in the
+//! The registers and the stack that an AMD kernel reserves. An object states them twice: in the
 //! kernel's descriptor, which the GPU reads, and in the metadata note, which the runtime reads.
 
 use std::collections::HashMap;
@@ -36,7 +36,7 @@ const SGPR_GRANULE: u64 = 8;
 /// What a kernel or a function needs for each lane.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LaneNeeds {
-    /// Without the AGPRs, also where both lie in one register file.
+    /// The number of VGPRs. This excludes the AGPRs, even where both kinds share one register file.
     pub vgprs: u64,
     pub agprs: u64,
     pub sgprs: u64,
@@ -57,7 +57,8 @@ pub enum RegisterFile {
 }
 
 impl RegisterFile {
-    /// Only processors on which the tests have judged patched descriptors are listed.
+    /// Returns the register file of `processor`. Only processors on which the tests have checked
+    /// patched descriptors are listed.
     pub fn of(processor: &str) -> Option<Self> {
         Some(match processor {
             "gfx906" | "gfx908" => Self::Separate,
@@ -67,7 +68,7 @@ impl RegisterFile {
         })
     }
 
-    /// What a note calls the VGPR count.
+    /// Returns the note's `.vgpr_count`, which covers the AGPRs too.
     fn total(self, needs: LaneNeeds) -> u64 {
         if self == Self::Unified && needs.agprs > 0 {
             needs.vgprs.next_multiple_of(ACCUM_GRANULE) + needs.agprs
@@ -76,7 +77,7 @@ impl RegisterFile {
         }
     }
 
-    /// What the note of `object` says that each kernel needs.
+    /// Returns what the note of `object` says that each kernel needs.
     pub fn read(self, object: &[u8]) -> Result<HashMap<Vec<u8>, LaneNeeds>> {
         let mut all = HashMap::new();
         code_object_notes::edit_kernels(&mut Elf::parse(object)?, &mut |kernel| {
@@ -140,7 +141,7 @@ impl RegisterFile {
         if needs.vgprs.max(needs.agprs) > MOST_VECTOR_REGISTERS {
             bail!("it needs more registers than the GPU has");
         }
-        // Setting that bit would move the registers in which the kernel gets its arguments.
+        // Setting `HAS_STACK` would move the registers in which the kernel gets its arguments.
         if (needs.stack > 0 || needs.has_dynamic_stack) && HAS_STACK.get(descriptor) == 0 {
             bail!("it was compiled without a stack, and needs one");
         }
@@ -173,14 +174,16 @@ impl DescriptorField {
 
     fn set(&self, descriptor: &mut [u8; DESCRIPTOR_SIZE], value: u64) -> Result<()> {
         if value > self.mask() {
-            bail!("its needs do not fit into a descriptor");
+            bail!("its register count or stack size does not fit into a kernel descriptor");
         }
         let word = self.word(descriptor) & !(self.mask() << self.shift) | value << self.shift;
         descriptor.as_chunks_mut().0[self.word_at / 4] = (word as u32).to_le_bytes();
         Ok(())
     }
 
-    /// Such a field counts blocks from 0. LLVM may have asked for more, to limit the occupancy.
+    /// Raises the field to cover `count` registers in blocks of `block`. The field holds the number
+    /// of blocks minus 1. It is never lowered, since LLVM may have asked for more to limit the
+    /// occupancy.
     fn raise(&self, descriptor: &mut [u8; DESCRIPTOR_SIZE], count: u64, block: u64) -> Result<()> {
         self.set(descriptor, self.get(descriptor).max(count.div_ceil(block).saturating_sub(1)))
     }
@@ -194,7 +197,7 @@ fn token<'k>(kernel: &'k KernelFields<'_>, key: &[u8]) -> Result<Token<'k>> {
 fn number(kernel: &KernelFields<'_>, key: &[u8]) -> Result<u64> {
     match token(kernel, key)? {
         Token::Number(number) if number <= u32::MAX.into() => Ok(number),
-        _ => bail!("a kernel's {} is no count", show(key)),
+        _ => bail!("a kernel's {} is not a valid count", show(key)),
     }
 }
 

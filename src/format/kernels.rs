@@ -31,13 +31,15 @@ pub struct KernelRecord {
     /// The kernel needs a stack of unknown size beyond `scratch`.
     pub has_dynamic_stack: bool,
     pub code_size: u64,
-    /// Of its own machine code.
+    /// The hash of the kernel's own machine code.
     pub code_hash: String,
-    /// Of the machine code of all functions in its image that are no kernels, if there are any.
+    /// The hash of the machine code of all functions in the image that are not kernels, if there
+    /// are any.
     pub functions_hash: Option<String>,
 }
 
-/// Returns nothing for an image that is no machine code, since its registers are not assigned yet.
+/// Returns the kernels of `image`. The list is empty unless the image is machine code, since other
+/// formats have no registers assigned yet.
 pub fn read(image: &[u8]) -> Result<Vec<KernelRecord>> {
     if Magic::of(image) != Magic::Elf {
         return Ok(Vec::new());
@@ -61,7 +63,8 @@ fn add_hashes(elf: &Elf<'_>, kernels: &mut [KernelRecord]) -> Result<()> {
     }
     let mut others = BTreeSet::new();
     for (name, copies) in code {
-        // Local functions have ids that change from build to build: behind a dot, or from nvcc in front.
+        // The name of a local function holds an id that changes from build to build. The id follows
+        // a dot, or comes first in nvcc's names.
         let stable =
             name.split(|&byte| byte == b'.').next().filter(|it| !it.starts_with(b"__nv_static_"));
         others.extend(copies.into_iter().map(|it| hash(stable.unwrap_or_default()) + &hash(it)));
@@ -73,7 +76,8 @@ fn add_hashes(elf: &Elf<'_>, kernels: &mut [KernelRecord]) -> Result<()> {
     Ok(())
 }
 
-/// A cubin has a section for each function, with the functions that only this one calls.
+/// Returns the machine code of the functions with each name. A cubin has a section for each
+/// function, which also holds the functions that only that function calls.
 fn machine_code_by_name<'e>(elf: &'e Elf<'_>) -> Result<HashMap<Vec<u8>, Vec<&'e [u8]>>> {
     let (mut code, mut seen) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
     let mut unread_size = elf.data.len();
@@ -88,7 +92,7 @@ fn machine_code_by_name<'e>(elf: &'e Elf<'_>) -> Result<HashMap<Vec<u8>, Vec<&'e
             slice(&section.data, offset, symbol.size, "a function").ok()
         };
         let Some(bytes) = bytes else { continue };
-        // Aliases repeat a function, and must not let a small file cost any time.
+        // Aliases repeat a function, and must not make a small file take unbounded time.
         if seen.insert((bytes.as_ptr(), bytes.len())) && bytes.len() <= unread_size {
             unread_size -= bytes.len();
             code.entry(symbol.name.into_owned()).or_default().push(bytes);
@@ -114,7 +118,7 @@ fn amd(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
 /// Returns the kernels that the notes of an AMD code object list, without their code sizes.
 pub fn described_by_metadata(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
     let mut kernels = Vec::new();
-    // A link in several partitions leaves one note for each.
+    // A link in several partitions leaves one note for each partition.
     for section in &elf.sections {
         for note in code_object_notes::metadata_in(section)? {
             amd_metadata(note, &mut kernels)?;
@@ -123,8 +127,8 @@ pub fn described_by_metadata(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
     Ok(kernels)
 }
 
-/// The OpenMP kernels of an AMD code object whose threads wait for work from one main thread, which
-/// is much slower than the other modes.
+/// Returns the OpenMP kernels of an AMD code object whose threads wait for work from one main
+/// thread, which is much slower than the other modes.
 pub fn in_generic_mode(elf: &Elf<'_>) -> Result<HashSet<Vec<u8>>> {
     const MODE_OFFSET: u64 = 2;
     const OMP_TGT_EXEC_MODE_GENERIC: u8 = 1;
@@ -150,7 +154,7 @@ fn amd_metadata(note: &[u8], kernels: &mut Vec<KernelRecord>) -> Result<()> {
             return reader.value().map(drop);
         }
         let Token::Array(count) = reader.token()? else {
-            bail!("damaged metadata: its kernels are no list")
+            bail!("damaged metadata: amdhsa.kernels is not a list")
         };
         for _ in 0..count {
             kernels.push(amd_kernel(reader)?);
@@ -181,7 +185,8 @@ fn amd_kernel(reader: &mut TokenReader<'_>) -> Result<KernelRecord> {
     Ok(kernel)
 }
 
-/// The layout is not documented; this reading agrees with `cuobjdump -res-usage`.
+/// Returns the kernels of a cubin. The layout is not documented; this reading agrees with
+/// `cuobjdump -res-usage`.
 fn nvidia(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
     let attributes = CubinAttributes::in_sections(&elf.sections)?;
     let sizes: HashMap<&[u8], u64> =

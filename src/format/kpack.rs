@@ -5,8 +5,8 @@
 //! ```
 //!
 //! The table is a MessagePack map. Its `toc` maps a key, `LIBRARY#INDEX`, and then a target to an
-//! `ordinal` and an `original_size`. Without compression, `blobs` has the place of each ordinal. With
-//! zstd the payload is a u32 count, and for each ordinal a u32 size and a frame.
+//! `ordinal` and an `original_size`. Without compression, `blobs` has the place of each ordinal.
+//! With zstd the payload is a u32 count, and for each ordinal a u32 size and a frame.
 
 use std::collections::HashSet;
 
@@ -132,7 +132,7 @@ fn items_of<'a>(table: &KpackTable<'a>, data: &'a [u8]) -> Result<Vec<KpackEntry
         if !table.targets.contains(target) {
             bail!("gfx_arches lacks {}, so the runtime passes over that code", show(target));
         }
-        // Items that overlap would let a small file cost any time.
+        // Items that overlap could make a small file take unbounded time.
         unread_size =
             unread_size.checked_sub(stored.len()).ok_or_else(|| error!("its entries overlap"))?;
         let is_plain = compression == Compression::None;

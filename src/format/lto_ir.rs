@@ -9,10 +9,10 @@ use super::bytes::Fields;
 
 pub const MAGIC: &[u8] = b"\xed\x43\x4e\x7f";
 const FIELDS_OFFSET_AT: u64 = 12;
-/// The first field. Its value is ten times the number in `sm_90`.
+/// The tag of the first field, whose value is ten times the number in `sm_90`.
 const ARCHITECTURE_TAG: u16 = 1;
 
-/// The GPU that `data` was compiled for, if that can be read.
+/// Returns the GPU that `data` was compiled for, if that can be read.
 pub fn target(data: &[u8]) -> Option<String> {
     let start = Fields::at(data, FIELDS_OFFSET_AT, "LTO-IR").u16().ok()?;
     let mut fields = Fields::at(data, start.into(), "LTO-IR");

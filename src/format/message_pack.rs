@@ -1,5 +1,5 @@
-//! The MessagePack of AMD's code objects and kpack archives, as a stream of `rmp`'s tokens. No tree is
-//! built, so that deep nesting costs no stack and a value can be copied as its bytes.
+//! The MessagePack of AMD's code objects and kpack archives, as a stream of `rmp`'s tokens. No tree
+//! is built, so that deep nesting costs no stack and a value can be copied as its bytes.
 
 use std::collections::BTreeMap;
 
@@ -91,7 +91,7 @@ impl<'a> TokenReader<'a> {
         Ok(number)
     }
 
-    /// Has `read` read each element of an array.
+    /// Reads an array, calling `read` for each element.
     pub fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let Token::Array(count) = self.token()? else {
             bail!("damaged metadata: a list is missing")
@@ -99,7 +99,7 @@ impl<'a> TokenReader<'a> {
         (0..count).map(|_| read(self)).collect()
     }
 
-    /// Calls `read` with each key of a map. It must read that key's value.
+    /// Calls `read` with each key of a map. `read` must consume that key's value.
     pub fn map(&mut self, mut read: impl FnMut(&mut Self, &'a [u8]) -> Result<()>) -> Result<()> {
         let Token::Map(count) = self.token()? else { bail!("damaged metadata: a map is missing") };
         (0..count).try_for_each(|_| match self.value()? {
@@ -156,7 +156,7 @@ pub fn text(text: &[u8]) -> Vec<u8> {
     out
 }
 
-/// An array of elements that are encoded already.
+/// Encodes an array of elements that are encoded already.
 pub fn array(elements: &[&[u8]]) -> Vec<u8> {
     let mut out = ByteBuf::new();
     // Writing to memory cannot fail.
@@ -165,7 +165,7 @@ pub fn array(elements: &[&[u8]]) -> Vec<u8> {
     out.into_vec()
 }
 
-/// A map from texts to values that are encoded already.
+/// Encodes a map from strings to values that are encoded already.
 pub fn map(entries: &BTreeMap<&[u8], Vec<u8>>) -> Vec<u8> {
     let mut out = ByteBuf::new();
     // Writing to memory cannot fail.

@@ -36,7 +36,7 @@ mod field_at {
     pub const PADDED_SIZE: u64 = 8;
     /// A u32, which is 0 without compression.
     pub const COMPRESSED_SIZE: u64 = 16;
-    /// A u32, the offset of two more that give the offset and the size of the options.
+    /// A u32, the offset of two more u32 that give the offset and the size of the options.
     pub const OPTIONS: u64 = 20;
     /// Two u16, the minor and then the major version.
     pub const VERSION: u64 = 24;
@@ -53,7 +53,7 @@ pub struct FatbinEntry<'a> {
     /// A name such as `sm_90a`, which has that form for PTX too.
     pub target: String,
     pub compression: Compression,
-    /// This excludes the padding that follows compressed data.
+    /// The stored image, without the padding that follows compressed data.
     pub payload: &'a [u8],
     pub inflated_size: u64,
     pub header: &'a [u8],
@@ -150,7 +150,7 @@ fn set_field(header: &mut [u8], offset: u64, value: &[u8]) {
     header[offset as usize..][..value.len()].copy_from_slice(value);
 }
 
-/// A fatbin of whole entries.
+/// Returns a fatbin of `entries`, each of which has its header and its padding already.
 pub fn write(entries: Rope<'_>) -> Rope<'_> {
     let header =
         [MAGIC, &VERSION.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &entries.len().to_le_bytes()]
@@ -160,7 +160,7 @@ pub fn write(entries: Rope<'_>) -> Rope<'_> {
     out
 }
 
-/// An entry like that of `header`, which holds `image`.
+/// Returns an entry that holds `image`, with a copy of `header` whose sizes and flags are updated.
 pub fn write_entry(
     header: &[u8],
     image: &[u8],
@@ -195,8 +195,8 @@ pub fn set_version(header: &mut [u8], major: u16, minor: u16) {
     set_field(header, field_at::VERSION, [minor, major].map(u16::to_le_bytes).as_flattened());
 }
 
-/// The options in an entry's header. From sm_100 on, a cubin's are a copy of its `.nv.compat`
-/// section.
+/// Returns the options in an entry's header. From sm_100 on, a cubin's options are a copy of its
+/// `.nv.compat` section.
 pub fn options(header: &mut [u8]) -> Option<&mut [u8]> {
     let at = field(header, field_at::OPTIONS).u32().ok()?;
     if at < MIN_ENTRY_HEADER_SIZE {

@@ -27,13 +27,13 @@ const ALIGNMENT: u64 = 8;
 const MAX_ENTRIES: u64 = 1024;
 /// LLVM writes three or four strings for an entry.
 const MAX_STRINGS: u64 = 256;
-/// This limits a key, a triple or a target.
+/// The size limit of a key, a triple or a target.
 const MAX_NAME_SIZE: usize = 1024;
 
 /// From `OffloadKind` in LLVM's `OffloadBinary.h`.
 pub const OFFLOAD_OPENMP: u16 = 1;
 
-/// From `ImageKind` there.
+/// From `ImageKind` in LLVM's `OffloadBinary.h`.
 pub const IMAGE_OBJECT: u16 = 1;
 pub const IMAGE_BITCODE: u16 = 2;
 pub const IMAGE_CUBIN: u16 = 3;
@@ -66,9 +66,9 @@ pub struct OffloadBinary<'a> {
 /// An OffloadBinary of version 3 whose contents are compressed.
 pub struct CompressedBinary<'a> {
     pub method: Compression,
-    /// With the header.
+    /// The size without compression, including the header.
     pub inflated_size: u64,
-    /// With the header.
+    /// The stored bytes, including the header.
     pub stored: &'a [u8],
 }
 
@@ -95,7 +95,7 @@ impl<'a> CompressedBinary<'a> {
         Ok(Some(Self { method, inflated_size, stored }))
     }
 
-    /// The same container without compression.
+    /// Returns the same container without compression.
     pub fn inflate(&self) -> Result<Vec<u8>> {
         let (header, stream) = self.stored.split_at(V3_HEADER_SIZE as usize);
         let body = self.method.inflate(stream, self.inflated_size - V3_HEADER_SIZE)?;
@@ -192,7 +192,7 @@ fn parse_string<'a>(
     Ok((key, value))
 }
 
-/// A version 1 container for `entry`, which every LLVM reads, and the image's offset in it.
+/// Returns a version 1 container for `entry`, which every LLVM reads, and the image's offset in it.
 pub fn write(entry: &OffloadBinaryEntry<'_>) -> (Vec<u8>, usize) {
     let table_at = HEADER_SIZE + ENTRY_SIZE;
     let text_at = table_at + V1_STRING_ENTRY_SIZE * entry.strings.len() as u64;
@@ -224,7 +224,7 @@ pub fn write(entry: &OffloadBinaryEntry<'_>) -> (Vec<u8>, usize) {
     (out, image_at as usize)
 }
 
-/// A compressed container of version 3 for `entries`.
+/// Returns a compressed container of version 3 for `entries`.
 pub fn write_compressed(
     entries: &[OffloadBinaryEntry<'_>],
     method: Compression,

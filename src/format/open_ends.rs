@@ -2,7 +2,7 @@
 //! device link inlines functions and drops their names, so the images themselves do not tell.
 //!
 //! Each record is a letter, a symbol and a NUL. Linkers may join such sections or pad them with
-//! zeros. A letter that is not known here is from a later release, and is passed over.
+//! zeros. A letter that is not known here is from a later release of fatsaw, and is passed over.
 
 pub const SECTION: &str = ".fatsaw.open_ends";
 

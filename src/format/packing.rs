@@ -9,7 +9,7 @@ const DEB_MAGIC: &[u8] = b"!<arch>\ndebian-binary";
 const RPM_MAGIC: &[u8] = b"\xed\xab\xee\xdb";
 const TAR_MAGIC: &[u8] = b"ustar";
 const TAR_MAGIC_OFFSET: usize = 257;
-/// Those of gzip, xz, zstd and bzip2.
+/// The magic numbers of gzip, xz, zstd and bzip2.
 const COMPRESSOR_MAGICS: [&[u8]; 4] = [b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"BZh"];
 const COMPRESSED_TAR_EXTENSIONS: [&[u8]; 5] = [b"tgz", b"txz", b"tzst", b"tbz", b"tbz2"];
 
@@ -23,13 +23,13 @@ pub enum Packing {
 }
 
 pub fn is_zip(head: &[u8]) -> bool {
-    // The second is a zip file without entries.
+    // The second signature starts a zip file without entries.
     head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
 }
 
 impl Packing {
-    /// Manual pages are compressed too, and Java's archives and NumPy's data are zip files, so the
-    /// name decides for those formats.
+    /// Recognises a package by its first bytes, `head`. Manual pages are compressed too, and Java's
+    /// archives and NumPy's data are zip files, so the name decides for those formats.
     pub fn of(path: &Path, head: &[u8]) -> Option<Self> {
         let name = path.as_os_str().as_bytes().to_ascii_lowercase();
         let mut extensions = name.rsplit(|&byte| byte == b'.');
@@ -48,12 +48,12 @@ impl Packing {
             is_tar.then_some(Self::Tar)
         } else {
             let has_magic = head.get(TAR_MAGIC_OFFSET..)?.starts_with(TAR_MAGIC);
-            // An object may have this word among its strings.
+            // An object may have `ustar` among its strings.
             (has_magic && super::Magic::of(head) == super::Magic::Unknown).then_some(Self::Tar)
         }
     }
 
-    /// Completes "it is".
+    /// Returns the name of the format with its article, to follow "it is" in a message.
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Deb => "a Debian package",
@@ -64,9 +64,10 @@ impl Packing {
         }
     }
 
-    /// The shell command that unpacks `path` into the folder `unpacked`.
+    /// Returns the shell command that unpacks `path` into the folder `unpacked`.
     pub fn command_to_unpack(self, path: &Path) -> String {
-        // tar takes a name with a colon for a remote file, and any tool one with a dash for an option.
+        // The prefix `./` keeps tar from taking a name with a colon for a remote file, and any tool
+        // from taking a leading dash for an option.
         let file = quote(Path::new(".").join(path));
         match self {
             Self::Deb => format!("dpkg-deb -x {file} unpacked"),

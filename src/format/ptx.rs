@@ -27,9 +27,9 @@ pub struct PtxDeclaration<'a> {
     pub is_extern: bool,
     pub is_weak: bool,
     pub is_kernel: bool,
-    /// It is data, as opposed to code or a texture reference.
+    /// The declaration is of data, as opposed to code or a texture reference.
     pub is_variable: bool,
-    /// The bytes of a variable, if its type is a scalar or an array of known length.
+    /// The size of a variable in bytes, if its type is a scalar or an array of known length.
     pub size: Option<u64>,
 }
 
@@ -81,7 +81,8 @@ fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(|byte| b" \t\r,()[".contains(byte)).filter(|word| !word.is_empty())
 }
 
-/// A declaration is a run of directives and their numbers, and then a name.
+/// Parses the declaration that `text` starts with. A declaration is a run of directives and their
+/// numbers, and then a name.
 fn declaration_at(text: &[u8]) -> Option<PtxDeclaration<'_>> {
     let line = &text[..memchr::memchr3(b'\n', b';', b'=', text).unwrap_or(text.len())];
     let name = words(line).find(|word| word[0] != b'.' && !word[0].is_ascii_digit())?;

@@ -8,27 +8,29 @@ use crate::error::{Within, bail};
 
 const PE_HEADER_OFFSET_AT: usize = 0x3c;
 const PE_SIGNATURE: &[u8] = b"PE\0\0";
-/// The size of a COFF header. It ends in that of the optional header, and in the flags.
+/// The size of a COFF header. Its last four bytes are the size of the optional header and the
+/// flags.
 const COFF_HEADER_SIZE: usize = 20;
 /// How the members of an import library and objects with many sections start.
 const ANONYMOUS_HEADER: &[u8] = b"\0\0\xff\xff";
 const MAX_NAME_SIZE: usize = 1024;
 
 pub struct WindowsFile<'a> {
-    /// It is a DLL or a program.
+    /// The file is a DLL or a program.
     pub is_linked: bool,
-    /// Those with bytes in the file, and without machine code or debug information.
+    /// The sections with bytes in the file, and without machine code or debug information.
     pub data_sections: Vec<DataSection<'a>>,
 }
 
 pub struct DataSection<'a> {
     pub index: usize,
-    /// In a linked file it is cut to 8 bytes.
+    /// The section's name, which a linked file truncates to 8 bytes.
     pub name: &'a [u8],
     pub data: &'a [u8],
 }
 
-/// Windows' magic numbers have two bytes, so this asks for more of a file's start.
+/// Whether `head` starts a Windows object, DLL or program. Their magic numbers have only two bytes,
+/// so this checks more of the header.
 pub fn starts_windows_file(head: &[u8]) -> bool {
     let has_pe_signature = || {
         let offset = u32::from_le_bytes(*head.get(PE_HEADER_OFFSET_AT..)?.first_chunk()?);
@@ -57,7 +59,8 @@ pub fn parse(data: &[u8]) -> Result<WindowsFile<'_>> {
     for section in file.sections().filter(|section| section.kind() != SectionKind::Text) {
         let name = section.name_bytes().within(|| DAMAGED)?;
         let data = section.data().within(|| DAMAGED)?;
-        // Sections that overlap, or that share a long name, would let a small file cost any time.
+        // Sections that overlap, or that share a long name, could make a small file take unbounded
+        // time.
         if data.len() > unread_size || name.len() > MAX_NAME_SIZE {
             bail!("{DAMAGED}: its sections overlap, or have names of over {MAX_NAME_SIZE} bytes");
         }

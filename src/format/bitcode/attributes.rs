@@ -13,7 +13,7 @@ const ALWAYS_INLINE: u64 = 2;
 const NO_INLINE: u64 = 14;
 /// An attribute of this form has a key and no value.
 const ENUM_ATTRIBUTE: u64 = 0;
-/// This stands in place of a parameter's number, for the attributes of the function itself.
+/// The parameter index that marks the attributes of the function itself.
 const WHOLE_FUNCTION: u64 = 0xffff_ffff;
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ fn ptx_version_in(attributes: &[u8]) -> Option<u32> {
     raw(&rest[..digits]).parse().ok()
 }
 
-/// The keys and values of a group's attributes end in NUL.
+/// Returns the value of the string attribute `key`. The keys and values in a group end in NUL.
 fn value_of(key: &[u8], attributes: &[u8]) -> Option<String> {
     Some(raw(until_nul(after(key, attributes)?)))
 }

@@ -1,4 +1,5 @@
-//! The numbers in a module, named as in LLVM's `LLVMBitCodes.h` and `BitcodeReader.cpp`.
+//! The block ids, record codes and field positions of bitcode, named as in LLVM's `LLVMBitCodes.h`
+//! and `BitcodeReader.cpp`.
 
 pub mod block {
     pub const MODULE: u64 = 8;
@@ -36,7 +37,7 @@ pub mod record {
     pub const HASH: u64 = 17;
 }
 
-/// Where the records of all kinds of globals have the same fields.
+/// The positions of the fields that are the same in the records of all kinds of globals.
 pub mod global {
     pub const NAME_OFFSET: usize = 0;
     pub const NAME_SIZE: usize = 1;
@@ -48,7 +49,7 @@ pub mod global {
 pub mod variable {
     pub const FLAGS: usize = 3;
     pub const INITIALIZER: usize = 4;
-    /// One more than its logarithm, or 0 if the type decides.
+    /// The base-2 logarithm of the alignment plus 1, or 0 if the type decides.
     pub const ALIGNMENT: usize = 6;
     pub const SECTION: usize = 7;
     pub const VISIBILITY: usize = 8;
@@ -277,13 +278,13 @@ pub mod metadata {
     pub const ASSIGN_ID: u64 = 47;
 }
 
-/// Where a kind of global has the fields that all kinds have, though in different places.
+/// The positions of the fields that variables, functions and aliases have in different places.
 pub struct GlobalLayout {
     pub visibility: usize,
     pub unnamed_addr: usize,
     pub dso_local: usize,
     pub comdat: Option<usize>,
-    /// The offset of the partition's name, which its size follows.
+    /// The field with the offset of the partition's name. The next field has the name's size.
     pub partition: usize,
 }
 

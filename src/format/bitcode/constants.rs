@@ -1,4 +1,4 @@
-//! The table of values that operands number: globals first, then constants.
+//! The value table, which the operands of instructions index: globals first, then constants.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use crate::Result;
 pub enum Value {
     Global(u32),
     Integer(u64),
-    /// This many elements, none of which refers to anything.
+    /// A constant with this many elements, none of which refers to another value.
     Data(u64),
     Bytes(Vec<u8>),
     /// An aggregate or an expression, made of these values.
@@ -20,20 +20,20 @@ pub enum Value {
 #[derive(Default)]
 pub struct Values {
     pub table: Vec<Value>,
-    /// A kind of constant was met that this reader does not know.
+    /// The module has a kind of constant that this reader does not know.
     pub has_unknown: bool,
 }
 
-/// What some values are made of.
+/// The globals and plain elements that a set of values is made of.
 pub struct ValueContents {
-    /// The indices of the globals among them, sorted.
+    /// The indices of the globals among the values, sorted.
     pub globals: Vec<u32>,
-    /// The number of their other elements.
+    /// The number of elements that are not globals.
     pub elements: u64,
 }
 
 impl Values {
-    /// Reads a constants block. Only strings whose numbers pass `is_wanted` keep their bytes.
+    /// Reads a constants block. Only strings whose value ids pass `is_wanted` keep their bytes.
     pub fn read(&mut self, mut cursor: Cursor<'_>, is_wanted: impl Fn(u64) -> bool) -> Result<()> {
         while let Some(code) = cursor.next_record()? {
             let value = match code {
@@ -51,7 +51,8 @@ impl Values {
         self.table.get(usize::try_from(id).ok()?)
     }
 
-    /// Looks through the aggregates and expressions among the values with the ids `pending`.
+    /// Returns what the values with the ids `pending` are made of, looking through aggregates and
+    /// constant expressions.
     pub fn contents_of(&self, mut pending: Vec<u64>) -> ValueContents {
         let mut globals = Vec::new();
         let mut elements = 0;
@@ -87,23 +88,25 @@ fn decode(code: u64, operands: &[u64]) -> Option<Value> {
         CE_SHUFVEC_EX => values_at(operands, &[1, 2, 3]),
         BLOCKADDRESS | CE_UNOP | DSO_LOCAL_EQUIVALENT | NO_CFI_VALUE => values_at(operands, &[1]),
 
-        // The type that the address points to may come first.
+        // The source element type may come first.
         CE_GEP_OLD | CE_INBOUNDS_GEP => typed_values_from(operands, operands.len() % 2),
-        // That type and flags come first.
+        // The source element type and the flags come first.
         CE_GEP_WITH_INRANGE_INDEX_OLD | CE_GEP => typed_values_from(operands, 2),
-        // A range follows them: its width, and two bounds of one operand each if they fit.
+        // A range follows the type and the flags: its width, and two bounds of one operand each if
+        // they fit.
         CE_GEP_WITH_INRANGE if *operands.get(2)? <= u64::BITS.into() => {
             typed_values_from(operands, 5)
         }
 
-        // Flags precede the text, and in the newest form a type precedes them.
+        // Flags precede the text, and in the newest form a type precedes the flags.
         INLINEASM_OLD | INLINEASM_OLD2 | INLINEASM_OLD3 => assembly_at(operands, 1),
         INLINEASM => assembly_at(operands, 2),
         _ => None,
     }
 }
 
-/// The operands at the other positions are types and opcodes.
+/// Returns a compound of the values at `positions`. The operands at the other positions are types
+/// and opcodes.
 fn values_at(operands: &[u64], positions: &[usize]) -> Option<Value> {
     let values = positions.iter().map(|&at| operands.get(at).copied());
     Some(Value::Compound(values.collect::<Option<_>>()?))

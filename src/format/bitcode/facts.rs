@@ -7,7 +7,7 @@ pub const SHARED_ADDRESS_SPACE: u32 = 3;
 /// The address space of `__constant__` memory.
 pub const CONSTANT_ADDRESS_SPACE: u32 = 4;
 
-/// Its value is 100 times the version.
+/// The module flag whose value is 100 times the code object version.
 pub const CODE_OBJECT_VERSION_FLAG: &[u8] = b"amdhsa_code_object_version";
 
 const USED_LISTS: [&[u8]; 2] = [b"llvm.used", b"llvm.compiler.used"];
@@ -16,33 +16,34 @@ pub const CONSTRUCTOR_LISTS: [&[u8]; 2] = [b"llvm.global_ctors", b"llvm.global_d
 #[derive(Debug, Default)]
 pub struct ModuleFacts<'a> {
     pub triple: String,
-    /// The path of the file that it was compiled from.
+    /// The path of the file that the module was compiled from.
     pub source_file: Vec<u8>,
-    /// The bytes of its types, attributes and constants, which every trimmed copy keeps.
+    /// The size in bytes of the module's types, attributes and constants, which every trimmed copy
+    /// keeps.
     pub table_size: u64,
-    /// The target id that its first function is compiled for, or that its triple names.
+    /// The target id that the module's first function is compiled for, or that the triple names.
     pub processor: String,
-    /// The `target-features` of that function, such as `+dpp,+wavefrontsize64`.
+    /// The `target-features` of the module's first function, such as `+dpp,+wavefrontsize64`.
     pub features: String,
-    /// The version of the LLVM that wrote it, such as `19.1.7`.
+    /// The version of the LLVM that wrote the module, such as `19.1.7`.
     pub release: Option<String>,
-    /// It was compiled for ThinLTO.
+    /// The module was compiled for ThinLTO.
     pub is_thin: bool,
-    /// The newest PTX that one of its functions is compiled for, such as 85.
+    /// The newest PTX version that any of the module's functions is compiled for, such as 85.
     pub ptx_version: Option<u32>,
     /// A reference to a global is its index in this list.
     pub globals: Vec<Global<'a>>,
     pub types: TypeTable,
-    /// It describes its code for debuggers.
+    /// The module has the flag `Debug Info Version`.
     pub has_debug_info: bool,
-    /// The sections that its globals ask for.
+    /// The names of the sections that the module's globals are assigned to.
     pub section_names: Vec<Vec<u8>>,
     /// The module flags whose values are numbers or strings.
     pub flags: Vec<Flag<'a>>,
-    /// A flag that must match in all modules has a value of another kind.
+    /// A module flag that must match in all modules has a value that is neither a number nor a
+    /// string, and so is missing from `flags`.
     pub has_opaque_flag: bool,
-    /// The containers that host bitcode carries, each with the name of the section that it asks
-    /// for.
+    /// The containers that host bitcode carries, each with the name of its section.
     pub embedded_objects: Vec<(Vec<u8>, Vec<u8>)>,
     /// Names a construct that may hide references. If this is set, the references are incomplete.
     pub unreadable: Option<&'static str>,
@@ -50,10 +51,10 @@ pub struct ModuleFacts<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flag<'a> {
-    /// A flag that LLVM has renamed has its newest name here.
+    /// The flag's key. For a flag that LLVM has renamed, this is the newest name.
     pub name: &'a [u8],
     pub value: FlagValue<'a>,
-    /// How LLVM merges the values that several modules give it.
+    /// How LLVM merges the values that several modules give the flag.
     pub behaviour: u64,
 }
 
@@ -61,7 +62,7 @@ impl Flag<'_> {
     /// From `ModFlagBehavior` in LLVM's `Module.h`.
     pub(super) const BEHAVIOUR_ERROR: u64 = 1;
 
-    /// Whether LLVM refuses to merge modules that give it different values.
+    /// Whether LLVM refuses to merge modules that give this flag different values.
     pub fn must_match(&self) -> bool {
         self.behaviour == Self::BEHAVIOUR_ERROR
     }
@@ -81,30 +82,34 @@ pub struct Global<'a> {
     pub visibility: Visibility,
     /// For a variable, one more than the logarithm of its alignment. It is 0 if the type decides.
     pub alignment: u8,
-    /// Its COMDAT group. Of all groups with one name, a linker keeps only the first.
+    /// The name of the global's COMDAT group. Of all groups with one name, a linker keeps only the
+    /// first.
     pub comdat: Option<&'a [u8]>,
-    /// It is weak, and no language rule says that its other definitions are the same.
+    /// The definition is weak without an `_odr` linkage, so other definitions of the name may
+    /// differ.
     pub may_differ: bool,
-    /// Its module may compare its address. That of a virtual function, say, means nothing.
+    /// The global has neither `unnamed_addr` nor `local_unnamed_addr`, so its module may compare
+    /// its address. The address of a virtual function, for example, is not significant.
     pub has_identity: bool,
-    /// No module may compare its address, as with a vtable.
+    /// The global is `unnamed_addr`, like a vtable, so no module may compare its address.
     pub is_mergeable: bool,
-    /// For a variable, the position of its type in [`Module::types`].
+    /// For a variable, the position of its type in [`ModuleFacts::types`].
     pub type_id: u64,
-    /// Instructions in a function; elements in an initializer.
+    /// The number of instructions in a function, or of elements in an initializer.
     pub size: u64,
-    /// The memory that a variable takes, if its type says so.
+    /// The size of a variable in bytes, if its type determines that.
     pub bytes: Option<u64>,
-    /// The globals that it calls directly, each with its number of call sites.
+    /// The globals that this function calls directly, each with its number of call sites.
     pub calls: Vec<(u32, u32)>,
-    /// The globals that it refers to in any other way.
+    /// The globals that this global refers to other than by a direct call.
     pub mentions: Vec<u32>,
-    /// Those of `mentions` that it only passes to direct calls, each with every such callee. Sorted.
+    /// Sorted pairs of a global and a callee that receives it, for each global in `mentions` that
+    /// is used only as an argument of direct calls.
     pub only_passed: Vec<(u32, u32)>,
     pub calls_indirectly: bool,
-    /// It allocates stack whose size is known only when it runs.
+    /// The function allocates stack whose size is known only at run time.
     pub has_dynamic_alloca: bool,
-    /// The texts of its inline assembly, which can name globals too.
+    /// The texts of the function's inline assembly, which can name globals too.
     pub assembly: Vec<Vec<u8>>,
 }
 
@@ -113,14 +118,14 @@ pub enum GlobalKind {
     Kernel,
     Function(Inlining),
     Variable {
-        /// The device or the host can change it.
+        /// The device or the host can change the variable.
         writable: bool,
-        /// Device code cannot change it.
+        /// Device code cannot change the variable.
         constant: bool,
-        /// The host can find it by name.
+        /// The host can find the variable by name.
         externally_initialized: bool,
         address_space: u32,
-        /// Its initial value, if that is one integer.
+        /// The variable's initial value, if that is one integer.
         value: Option<u64>,
     },
     Alias,
@@ -156,7 +161,8 @@ pub struct LinkerSymbol<'a> {
     pub weak: bool,
 }
 
-/// Of all visibilities that a symbol is given in a link, the greatest counts.
+/// A symbol's visibility, ordered by strictness. A link gives each symbol the strictest visibility
+/// that any input states.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Visibility {
     #[default]
@@ -165,13 +171,13 @@ pub enum Visibility {
     Hidden,
 }
 
-/// A global's name in an object file. A leading 1 asks LLVM to take the rest as it is.
+/// Returns a global's name in an object file. A leading `\x01` tells LLVM not to mangle the rest.
 pub fn symbol_name(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"\x01").unwrap_or(name)
 }
 
 impl<'a> Global<'a> {
-    /// A global that refers to nothing.
+    /// Creates a global that refers to nothing.
     pub fn new(name: &'a [u8], entity: GlobalKind, linkage: Linkage) -> Self {
         Self {
             name,
@@ -199,7 +205,8 @@ impl<'a> Global<'a> {
         symbol_name(self.name)
     }
 
-    /// Whether it is `extern __shared__` memory, which a launch provides and no module defines.
+    /// Whether the global is `extern __shared__` memory, which a launch provides and no module
+    /// defines.
     pub fn is_dynamic_lds(&self) -> bool {
         self.is_shared_memory() && self.is_declaration()
     }
@@ -208,8 +215,8 @@ impl<'a> Global<'a> {
         matches!(self.linkage, Linkage::Undefined | Linkage::WeakUndefined)
     }
 
-    /// Whether two copies of it could come to differ. Shared memory cannot: it lives for one
-    /// launch.
+    /// Whether two copies of the global could come to hold different values. Shared memory cannot,
+    /// since it lives for only one launch.
     pub fn is_state(&self) -> bool {
         matches!(self.entity, GlobalKind::Variable { writable: true, .. })
             && !self.is_shared_memory()
@@ -227,23 +234,25 @@ impl<'a> Global<'a> {
         matches!(self.entity, GlobalKind::Variable { address_space: SHARED_ADDRESS_SPACE, .. })
     }
 
-    /// LLVM's own functions and lists, which no object file defines.
+    /// Whether the global is an LLVM intrinsic or a list such as `llvm.used`, which no object file
+    /// defines.
     pub fn is_builtin(&self) -> bool {
         self.name.starts_with(b"llvm.")
     }
 
-    /// Whether it lists globals that must stay. flang numbers such lists, one for each kernel.
+    /// Whether the global is `llvm.used` or `llvm.compiler.used`. flang numbers such lists, one for
+    /// each kernel.
     pub fn is_used_list(&self) -> bool {
         let mut suffixes = USED_LISTS.iter().filter_map(|name| self.name.strip_prefix(*name));
         suffixes.any(|suffix| suffix.iter().all(|&it| it == b'.' || it.is_ascii_digit()))
     }
 
-    /// Whether it lists constructors or destructors.
+    /// Whether the global lists constructors or destructors.
     pub fn is_constructor_list(&self) -> bool {
         CONSTRUCTOR_LISTS.contains(&self.name) && !self.mentions.is_empty()
     }
 
-    /// Every global that it refers to.
+    /// Returns every global that this global calls or mentions.
     pub fn references(&self) -> impl Iterator<Item = u32> {
         self.calls.iter().map(|&(callee, _)| callee).chain(self.mentions.iter().copied())
     }
@@ -257,7 +266,7 @@ impl<'a> ModuleFacts<'a> {
         }
     }
 
-    /// The AMDGPU code object version that it was compiled for, if it says so.
+    /// Returns the AMDGPU code object version that the module was compiled for, if it states one.
     pub fn code_object_version(&self) -> Option<u64> {
         let in_device_library = self.globals.iter().find_map(|global| match global.entity {
             GlobalKind::Variable { value, .. } if global.name == b"__oclc_ABI_version" => value,
@@ -266,7 +275,7 @@ impl<'a> ModuleFacts<'a> {
         Some(self.numeric_flag(CODE_OBJECT_VERSION_FLAG).or(in_device_library)? / 100)
     }
 
-    /// The major version of the LLVM that wrote it.
+    /// Returns the major version of the LLVM that wrote the module.
     pub fn major_version(&self) -> Option<u32> {
         self.release.as_deref()?.split('.').next()?.parse().ok()
     }
@@ -279,7 +288,8 @@ impl<'a> ModuleFacts<'a> {
         self.globals.iter().any(Global::is_constructor_list)
     }
 
-    /// The headers of `--hipstdpar` bring functions that the linker must put in place of others.
+    /// Whether the module uses `--hipstdpar`, whose headers bring functions that the linker must
+    /// put in place of others.
     pub fn is_for_hipstdpar(&self) -> bool {
         self.globals.iter().any(|global| global.name.starts_with(b"__hipstdpar_"))
     }

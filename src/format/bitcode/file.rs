@@ -30,7 +30,8 @@ pub fn split(mut data: &[u8]) -> Result<Vec<BitcodeFile<'_>>> {
     Ok(files)
 }
 
-/// Whether the file that starts with `head` is from before LLVM 5, which [`File`] cannot read.
+/// Whether the file that starts with `head` is from before LLVM 5, which [`BitcodeFile`] cannot
+/// read.
 pub fn predates_string_tables(head: &[u8]) -> bool {
     const FIRST_VERSION_WITH_STRING_TABLES: u32 = 5;
     let Some(Ok(Some((first, _)))) = head.strip_prefix(MAGIC).map(Block::top_level) else {
@@ -71,26 +72,28 @@ impl<'a> BitcodeFile<'a> {
         Ok(cursor.blob)
     }
 
-    /// The bytes of all global names, which may be changed in place without moving anything.
+    /// Returns the string table with the names of all globals, which may be changed in place
+    /// without moving anything.
     pub fn string_table(&self) -> Result<&'a [u8]> {
         self.blob(block::STRTAB)
     }
 
-    /// The version of the LLVM that wrote this, such as `19.1.7` from `LLVM19.1.7`.
+    /// Returns the version of the LLVM that wrote the file, such as `19.1.7` from `LLVM19.1.7`.
     fn producer_release(&self) -> Option<String> {
         let mut cursor = self.block(block::IDENTIFICATION)?.enter(&BlockInfo::default());
         cursor.next_record().ok()?;
         Some(release_in(str::from_utf8(&cursor.text()).ok()?)?.to_owned())
     }
 
-    /// The major version of the LLVM that wrote this.
+    /// Returns the major version of the LLVM that wrote the file.
     pub fn producer_version(&self) -> Option<u32> {
         self.producer_release()?.split('.').next()?.parse().ok()
     }
 
-    /// The file without its ThinLTO summary, so that a linker merges it with all other modules.
+    /// Returns the file without its ThinLTO summary, so that a linker merges it with all other
+    /// modules.
     pub fn for_full_lto(&self) -> Result<Vec<u8>> {
-        // The summary only gets the id of a block that LLVM skips, so that no offset changes.
+        // The summary block stays, under an id that LLVM skips, so that no offset changes.
         const UNKNOWN_BLOCK: u64 = 0x7f;
         let module = self.module_block()?;
         let mut data = self.data.to_vec();
@@ -105,17 +108,17 @@ impl<'a> BitcodeFile<'a> {
         Ok(data)
     }
 
-    /// Everything about the module, with what each function and initializer refers to.
+    /// Returns everything about the module, with what each function and initializer refers to.
     pub fn module(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::References)
     }
 
-    /// The module's triple, globals and embedded objects, without reading any function.
+    /// Returns the module's triple, globals and embedded objects, without reading any function.
     pub fn outline(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::Outline)
     }
 
-    /// The outline and the module flags, which come after all debug information.
+    /// Returns the outline and the module flags, which come after all debug information.
     pub fn outline_with_flags(&self) -> Result<ModuleFacts<'a>> {
         self.read_module(module::Depth::Flags)
     }
@@ -134,7 +137,8 @@ impl<'a> BitcodeFile<'a> {
         Ok(module)
     }
 
-    /// The non-local symbols as a linker sees them, those of module-level assembly included.
+    /// Returns the non-local symbols as a linker sees them, those of module-level assembly
+    /// included.
     pub fn linker_symbols(&self) -> Result<Vec<LinkerSymbol<'a>>> {
         let table = self.blob(block::SYMTAB)?;
         let names = self.string_table()?;

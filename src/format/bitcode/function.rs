@@ -19,7 +19,7 @@ use crate::error::{bail, error};
 /// The bit of a call's calling convention that says that fast-math flags follow.
 const CALL_FMF: u64 = 1 << 17;
 
-/// Where an `alloca` has the id of its count, which is not relative.
+/// The operand of an `alloca` that holds its element count, as an absolute value id.
 const ALLOCA_COUNT: usize = 2;
 
 /// How an instruction stores one of its operands.
@@ -29,9 +29,9 @@ enum OperandField {
     Skip,
     /// A value whose type follows from the instruction.
     Plain,
-    /// A value, followed by its type if it is defined further down.
+    /// A value, followed by its type if it is a forward reference.
     Typed,
-    /// `Typed` to the record's end.
+    /// Any number of `Typed` values, up to the end of the record.
     AllTyped,
 }
 
@@ -45,7 +45,7 @@ fn shape(code: u64, operand_count: usize) -> Option<(&'static [OperandField], bo
         INSERTELT | SHUFFLEVEC | VSELECT => (&[Typed, Plain, Plain], true),
         CMPXCHG => (&[Typed, Typed, Plain], true),
         GEP => (&[Skip, Skip, AllTyped], true),
-        // Its only value is its size, which is an integer.
+        // The only value operand of an `alloca` is its size, which is an integer.
         ALLOCA => (&[], true),
         VAARG => (&[Skip, Plain], true),
         STORE | STOREATOMIC => (&[Typed, Typed], false),
@@ -68,7 +68,8 @@ fn is_annotation(code: u64) -> bool {
 struct BodyReader<'r, 'a> {
     types: &'r [Type],
     values: &'r mut Values,
-    /// Arguments are numbered between the module's constants and the function's.
+    /// The id of the next instruction's result. Arguments are numbered between the module's
+    /// constants and the function's.
     next_value: u32,
     mentioned: Vec<u64>,
     callees: Vec<u32>,
@@ -195,10 +196,11 @@ impl BodyReader<'_, '_> {
         Ok(true)
     }
 
-    /// After the type come pairs of a signed distance and a basic block. Flags may end the record.
+    /// Notes the incoming values of a `phi`. After the type come pairs of a signed distance and a
+    /// basic block. Flags may end the record.
     fn phi(&mut self, operands: &[u64]) {
         for &[distance, _block] in operands.get(1..).unwrap_or_default().as_chunks().0 {
-            // The lowest bit is the sign. A value that is defined further down is no global.
+            // The lowest bit is the sign. A forward reference cannot be to a global.
             if distance & 1 == 0 {
                 self.mention(self.next_value.wrapping_sub((distance >> 1) as u32));
             }
@@ -275,7 +277,7 @@ impl BodyReader<'_, '_> {
                 }
                 continue;
             }
-            // The id of metadata is stored like that of a value.
+            // A metadata argument is stored as a relative id, like a value.
             let id = self.value(OperandField::Plain, operands)?;
             if let Some(metadata) = &mut self.metadata {
                 metadata.references.push(id.into());

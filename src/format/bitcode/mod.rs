@@ -1,7 +1,8 @@
 //! LLVM bitcode of any version from 5 on, read and trimmed without LLVM.
 //!
-//! A file is the magic and top-level blocks: who wrote it, the module, a symbol table for linkers,
-//! and the string table that both take their names from.
+//! A file is the magic and top-level blocks: the producer's identification, the module, a symbol
+//! table for linkers, and the string table from which the module and the symbol table take their
+//! names.
 
 mod attributes;
 mod codes;

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::error::{bail, error};
 use crate::format::bytes::slice;
 
-/// The version in which names are in a string table, and operands are relative.
+/// The module version in which names are in a string table, and operands are relative.
 const MODULE_VERSION: u64 = 2;
 
 /// How much of a module to read. Each depth includes those before it.
@@ -36,13 +36,15 @@ struct ModuleReader<'a> {
     values: Values,
     /// The name of each COMDAT group, or `None` for one that linkers do not deduplicate.
     comdats: Vec<Option<&'a [u8]>>,
-    /// Globals with the values that they hold: an initializer, an aliasee, a personality.
+    /// The index of a global and the id of a value that it holds, such as its initializer, its
+    /// aliasee or its personality function.
     held: Vec<(usize, u64)>,
     /// The section of each initializer that holds containers, by the id of its value.
     embedded: HashMap<u64, Vec<u8>>,
     /// The functions whose bodies are still to come, with their types.
     bodies: VecDeque<(usize, u64)>,
-    /// If this is set, it gets what each body needs of the metadata, by the index of the function.
+    /// If this is set, the reader collects here the metadata that each function body needs, by the
+    /// index of the function.
     body_metadata: Option<HashMap<usize, BodyMetadata<'a>>>,
 }
 
@@ -52,7 +54,7 @@ pub fn read<'a>(block: Block<'a>, names: &'a [u8], depth: Depth) -> Result<Modul
     Ok(reader.finish())
 }
 
-/// What the body of each function needs of the metadata, by the function's index.
+/// Returns what the body of each function needs of the metadata, by the function's index.
 pub fn read_body_metadata<'a>(
     block: Block<'a>,
     names: &'a [u8],
@@ -79,7 +81,7 @@ impl<'a> ModuleReader<'a> {
     }
 
     fn block(&mut self, block: Block<'a>, depth: Depth) -> Result<()> {
-        // The trimmer empties most metadata.
+        // Metadata does not count as a table, since the trimmer empties most of it.
         if block.id != block::FUNCTION && block.id != block::METADATA {
             self.module.table_size += block.body.len() as u64;
         }

@@ -22,12 +22,14 @@ pub struct TypeTable {
     positions: Vec<usize>,
 }
 
-/// A type that belongs to no module: the last of a list, whose records refer only to earlier ones.
+/// A type that belongs to no module. It is the last record of the list, and each record refers only
+/// to earlier records.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct PortableType(Vec<TypeRecord>);
 
 impl TypeRecord {
-    /// Which operands are the ids of other types, or `None` for a type that cannot be copied.
+    /// Returns which operands are the ids of other types, or `None` for a type that cannot be
+    /// copied.
     fn part_positions(&self) -> Option<Range<usize>> {
         match self.code {
             HALF | BFLOAT | FLOAT | DOUBLE | X86_FP80 | FP128 | PPC_FP128 => Some(0..0),
@@ -93,7 +95,8 @@ impl TypeTable {
         self.positions.len() as u64 - 1
     }
 
-    /// The record of a name comes just before that of its type, which need not be a struct.
+    /// Removes the names of structs. A `STRUCT_NAME` record comes just before the type that it
+    /// names, which need not be a struct.
     pub(super) fn drop_struct_names(&mut self) {
         let mut records = std::mem::take(&mut self.records).into_iter().peekable();
         self.positions.clear();
@@ -107,7 +110,7 @@ impl TypeTable {
         }
     }
 
-    /// The body of a type block.
+    /// Returns the body of a type block.
     pub(super) fn write<'a>(&self) -> BitWriter<'a> {
         let mut block = BitWriter::block_body();
         block.record(NUMENTRY, &[self.positions.len() as u64]);

@@ -16,7 +16,7 @@ const BLOCKINFO_CODE_SETBID: u64 = 1;
 const MAX_ABBREVIATION_OPERANDS: u64 = 256;
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
 
-/// What an item of a block starts with, named as in LLVM's `BitCodeEnums.h`.
+/// The abbreviation ids with which the items of a block start, named as in LLVM's `BitCodeEnums.h`.
 pub mod abbreviation_id {
     pub const END_BLOCK: u64 = 0;
     pub const ENTER_SUBBLOCK: u64 = 1;
@@ -70,7 +70,7 @@ impl<'a> Bits<'a> {
         (self.data.len() * 8).saturating_sub(self.position) as u64
     }
 
-    /// `width` is at most 32.
+    /// Reads a field of `width` bits. `width` is at most 32.
     #[inline]
     fn fixed(&mut self, width: u32) -> Result<u64> {
         let rest = self.data.get(self.position / 8..).unwrap_or_default();
@@ -91,7 +91,7 @@ impl<'a> Bits<'a> {
         Ok(rest.iter().rev().fold(0, |window, &byte| window << 8 | u64::from(byte)))
     }
 
-    /// A number in chunks of `width` bits, whose top bit says that another follows.
+    /// Reads a number in chunks of `width` bits. A chunk's top bit says that another chunk follows.
     #[inline]
     pub fn vbr(&mut self, width: u32) -> Result<u64> {
         let more = 1 << (width - 1);
@@ -144,19 +144,20 @@ impl<'a> Bits<'a> {
     }
 }
 
-/// A block that has not been entered. Skipping one costs nothing.
+/// A block that has not been entered. Skipping a block costs nothing.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub id: u64,
-    /// Where its id stands in the body of its parent, in bits.
+    /// The bit offset of the block's id in the body of the parent block.
     pub id_position: usize,
-    /// The width of its abbreviation ids.
+    /// The width of the block's abbreviation ids.
     pub width: u32,
     pub body: &'a [u8],
 }
 
 impl<'a> Block<'a> {
-    /// The top-level block that `data` starts with, if one does, and its size with its header.
+    /// Returns the top-level block that `data` starts with, if one does, and its size with its
+    /// header.
     pub fn top_level(data: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let mut bits = Bits::new(data);
         if data.len() < 8 || bits.fixed(width::TOP_LEVEL_ID)? != ENTER_SUBBLOCK {
@@ -218,7 +219,7 @@ impl BlockInfo {
 
 pub enum StreamItem<'a> {
     Block(Block<'a>),
-    /// Its code. The operands are in the cursor.
+    /// A record's code. The operands are in the cursor.
     Record(u64),
 }
 
@@ -226,7 +227,8 @@ pub struct Cursor<'a> {
     bits: Bits<'a>,
     width: u32,
     abbreviations: Vec<Abbreviation>,
-    /// The abbreviations that such a block defines are for other blocks, and not for its own use.
+    /// The cursor reads a BLOCKINFO block, whose abbreviations are for other blocks and not for its
+    /// own records.
     is_block_info: bool,
     pub operands: Vec<u64>,
     pub blob: &'a [u8],
@@ -255,7 +257,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Skips nested blocks.
+    /// Returns the code of the next record, skipping nested blocks.
     pub fn next_record(&mut self) -> Result<Option<u64>> {
         loop {
             match self.next_item()? {
@@ -274,7 +276,7 @@ impl<'a> Cursor<'a> {
         self.operands.get(index).copied().unwrap_or(0)
     }
 
-    /// The operands as one byte each.
+    /// Returns the operands as one byte each.
     pub fn text(&self) -> Vec<u8> {
         self.operands.iter().map(|&byte| byte as u8).collect()
     }

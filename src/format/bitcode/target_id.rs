@@ -8,7 +8,8 @@ use super::facts::ModuleFacts;
 pub const MODE_FLAGS: [(&str, &[u8]); 2] =
     [("sramecc", b"amdgpu.sramecc"), ("xnack", b"amdgpu.xnack")];
 
-/// `of_functions` is what the attributes of the module's functions say. It may be empty.
+/// Returns the module's target id. `of_functions` is the id that the function attributes give,
+/// which may be empty.
 pub(super) fn target_id(module: &ModuleFacts<'_>, of_functions: String) -> String {
     let mut id = of_functions;
     if id.is_empty() {

@@ -1,8 +1,9 @@
-//! Writes a module again with only some of its globals, without LLVM and without rewriting an instruction.
+//! Rewrites a module with only some of its globals, without LLVM and without rewriting an
+//! instruction.
 //!
 //! Instructions, constants and metadata refer to globals by their position, so no global can be
-//! removed. One that is not wanted becomes a declaration without a name, which LLVM does not link.
-//! If something that was kept does refer to it, the link fails with an undefined symbol.
+//! removed. An unwanted global becomes a declaration without a name, which LLVM does not link. If
+//! something that was kept does refer to that declaration, the link fails with an undefined symbol.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
@@ -22,24 +23,25 @@ use crate::Result;
 use crate::error::{Within, bail, error};
 use crate::format::bytes::Rope;
 
-/// Stands for the trimmer in cache keys. It must change whenever the trimmer's output does.
+/// Identifies the trimmer in cache keys. It must change whenever the trimmer's output does.
 pub const TRIMMER_REVISION: u32 = 1;
 
 const STRTAB_BLOB: u64 = 1;
-/// Inline assembly has its offset in the source file attached under this name. That only serves
-/// error messages, and would make each new comment above it change the piece.
+/// Inline assembly has its offset in the source file attached under this name. The offset only
+/// serves error messages, and would make each new comment above the assembly change the piece.
 const SOURCE_POSITION_KIND: &[u8] = b"srcloc";
 
-/// What a global that is kept becomes. It leaves its COMDAT group in any case.
+/// The form that a kept global takes in the trimmed module. The global always leaves its COMDAT
+/// group.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Kept<'a> {
-    /// Its position among the module's globals.
+    /// The global's position among the module's globals.
     pub index: u32,
     pub form: GlobalForm,
     pub name: Cow<'a, [u8]>,
-    /// `None` leaves its visibility as it is. Anything else also makes a local definition global.
+    /// `None` leaves the visibility unchanged. Anything else also makes a local definition global.
     pub visibility: Option<Visibility>,
-    /// For a variable, as in [`Global::alignment`](super::Global::alignment).
+    /// A variable's alignment, encoded as in [`Global::alignment`](super::Global::alignment).
     pub alignment: u8,
     /// For the declaration of a variable that another module defines, what that definition says.
     pub shape: Option<VariableShape>,
@@ -59,13 +61,13 @@ pub enum GlobalForm {
     Declaration,
     /// The optimiser sees the definition, but it is not emitted.
     AvailableExternally,
-    /// A definition stays one, with its linkage.
+    /// The global keeps its definition and its linkage.
     Unchanged,
     /// A weak definition becomes a strong one.
     Strong,
 }
 
-/// A module that has been taken apart, from which any number of trimmed ones can be written.
+/// A module that has been taken apart, from which any number of trimmed modules can be written.
 pub struct Trimmer<'a> {
     identification: Option<Block<'a>>,
     globals: Vec<GlobalRecord<'a>>,
@@ -109,12 +111,14 @@ impl<'a> Trimmer<'a> {
         Ok(trimmer)
     }
 
-    /// A merged module numbers structs of the same name, and the numbers shift with edits.
+    /// Drops the names of structs. A merged module numbers structs of the same name, and those
+    /// numbers shift with edits.
     pub fn without_struct_names(self) -> Self {
         Self { keeps_struct_names: false, ..self }
     }
 
-    /// Takes the triple and the data layout of `other`, so that LLVM links the two without a warning.
+    /// Takes the triple and the data layout of `other`, so that LLVM links the two without a
+    /// warning.
     pub fn for_target_of(mut self, other: &Trimmer<'_>) -> Self {
         for entry in &mut self.entries {
             if let ModuleItem::Record {
@@ -143,8 +147,8 @@ impl<'a> Trimmer<'a> {
         let mut cursor = module.enter(&info);
         while let Some(item) = cursor.next_item()? {
             match item {
-                // These hold file offsets, or describe the module as it was. LLVM needs none of
-                // them.
+                // These items hold file offsets, or describe the module as it was. LLVM needs none
+                // of them.
                 StreamItem::Record(record::VSTOFFSET | record::HASH | record::COMDAT)
                 | StreamItem::Block(Block {
                     id:
@@ -193,7 +197,8 @@ impl<'a> Trimmer<'a> {
         Ok(())
     }
 
-    /// The module with only the globals in `kept`, which is sorted by index, and LLVM's intrinsics.
+    /// Returns the module with only the globals in `kept`, which is sorted by index, and LLVM's
+    /// intrinsics.
     pub fn write(&self, kept: &[Kept<'_>], share: DebugShare) -> Result<Rope<'a>> {
         let mut module = BitWriter::block_body();
         let mut names = Vec::new();
@@ -313,7 +318,7 @@ impl<'a> GlobalRecord<'a> {
         Ok(Self { code, fields, name: name_in(record, names)?, has_function_type })
     }
 
-    /// The record to write, whose name is added to `names`.
+    /// Returns the record for the trimmed module, and adds its name to `names`.
     fn trimmed(&self, kept: Option<&Kept<'_>>, names: &mut Vec<u8>) -> Self {
         let mut record = self.clone();
         let name = match kept {

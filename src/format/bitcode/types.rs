@@ -5,7 +5,8 @@ use super::codes::type_code::*;
 use super::stream::Cursor;
 use crate::Result;
 
-/// The generic, global and constant address spaces. The others' width depends on the target.
+/// The generic, global and constant address spaces. The pointer width of other address spaces
+/// depends on the target.
 const WIDE_ADDRESS_SPACES: [u64; 3] = [0, 1, 4];
 const WIDEST_INTEGER_ALIGNMENT: u64 = 16;
 

@@ -8,7 +8,7 @@ use crate::format::bytes::{Rope, offset_in};
 const BLOCK_WIDTH: u32 = 3;
 
 pub struct BitWriter<'a> {
-    /// Everything before `bytes`.
+    /// The output that precedes `bytes`.
     earlier: Rope<'a>,
     bytes: Vec<u8>,
     /// The bits that do not fill a 32-bit word yet, and how many there are.
@@ -22,7 +22,7 @@ impl<'a> BitWriter<'a> {
         Self { earlier: Rope::of(magic), id_width: width::TOP_LEVEL_ID, ..Self::block_body() }
     }
 
-    /// The body of a new block, for [`Self::new_block`].
+    /// Starts the body of a new block, for [`Self::new_block`].
     pub fn block_body() -> Self {
         Self {
             earlier: Rope::default(),
@@ -33,12 +33,12 @@ impl<'a> BitWriter<'a> {
         }
     }
 
-    /// A new body for `block`, whose header stays.
+    /// Starts a new body for `block`, whose header stays.
     pub fn replacing(block: Block<'_>) -> Self {
         Self { id_width: block.width, ..Self::block_body() }
     }
 
-    /// `width` is at most 32.
+    /// Writes `value` as a field of `width` bits. `width` is at most 32.
     fn fixed(&mut self, value: u64, width: u32) {
         self.partial_word |= value << self.partial_bits;
         self.partial_bits += width;
@@ -78,7 +78,8 @@ impl<'a> BitWriter<'a> {
         }
     }
 
-    /// Only an abbreviation can describe a blob, so this defines one. A block can have one blob.
+    /// Writes a record with a blob, and defines the abbreviation that a blob needs. Call this at
+    /// most once for each block.
     pub fn blob(&mut self, code: u64, numbers: &[u64], mut blob: Vec<u8>) {
         const IS_LITERAL: u64 = 1;
         const IS_ENCODED: u64 = 0;

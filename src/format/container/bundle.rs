@@ -46,7 +46,8 @@ pub fn describe<'a>(container: &[u8], image: &'a [u8], id: &bundle::Id) -> Conta
     ContainerEntry::new(container, image, kind, id.triple.clone(), id.target.clone())
 }
 
-/// The host entry is no image, so it has no edit and always stays.
+/// Rebuilds the bundle `stored` with `edits`. The host entry is not an image, so it has no edit and
+/// always stays.
 pub fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
     let old = bundle::parse(stored)?;
     let mut edits = edits.iter();

@@ -40,7 +40,7 @@ fn modules(data: &[u8]) -> Result<Vec<&[u8]>> {
     Ok(bitcode::split(data)?.iter().map(|file| file.data).collect())
 }
 
-/// A section without modules comes out empty.
+/// Rebuilds the section `stored` with `edits`. The result is empty if no module is left.
 fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
     let mut out = Rope::default();
     for (module, edit) in modules(stored)?.into_iter().zip(edits) {

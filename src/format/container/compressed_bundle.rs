@@ -32,7 +32,8 @@ pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     compressor: Some(Compressor { recompress, runtimes_note }),
 };
 
-/// Only the start of each image is kept, so that listing needs little memory.
+/// Reads a compressed bundle. Only the start of each image is kept, so that listing needs little
+/// memory.
 fn read(data: &[u8], origin: ContainerOrigin) -> Result<ContainerContents<'_>> {
     let bundle = compressed::parse(data)?;
     let mut contents = ContainerContents { size: bundle.size, entries: Vec::new(), host: None };

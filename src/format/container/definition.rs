@@ -1,4 +1,4 @@
-//! What a container must say about itself, and the types in which it answers.
+//! The properties and operations that each container format defines, and the types that they use.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,30 +11,32 @@ use crate::{Kind, Result};
 /// The alignment of a container whose readers need no more than that of its 64-bit fields.
 pub const FIELD_ALIGNMENT: u64 = 8;
 
-/// This much of an image's start shows its format.
+/// The number of bytes at the start of an image that suffice to recognise its format.
 pub const IMAGE_START_SIZE: usize = 4096;
 
 /// Everything that differs between containers. No field has a default, so the compiler asks a new
 /// container for each of them.
 pub struct ContainerDefinition {
-    /// What messages call several of them, such as "fatbins".
+    /// The container's plural name in messages, such as "fatbins".
     pub plural: &'static str,
     pub producer: Producer,
     pub set_extent: SetExtent,
-    /// Whether only [`Entry::stated_format`] tells what an image is. Listing then leaves the pages
-    /// of the images untouched, and edits keep each entry of an unknown format. Otherwise the
-    /// image's first bytes decide, and the stated format counts only where they show nothing.
+    /// Whether only [`ContainerEntry::stated_format`] tells what an image is. Listing then leaves
+    /// the pages of the images untouched, and edits keep each entry of an unknown format. Otherwise
+    /// the image's first bytes decide, and the stated format counts only where those bytes are not
+    /// recognised.
     pub header_decides_format: bool,
-    /// The most that its start is aligned to when an edit moves it. This is a power of two.
+    /// The largest alignment that the container gets when an edit moves it. This is a power of two.
     pub alignment: u64,
-    /// This is `None` if it has no magic number, so that only its place shows what it is.
+    /// This is `None` if the container has no magic number, and so is recognised only by where it
+    /// lies.
     pub reader: Option<ContainerReader>,
-    /// This is `None` unless it can be compressed as a whole.
+    /// This is `None` unless the container can be compressed as a whole.
     pub inflater: Option<Inflater>,
     /// Writes the container `stored` again in the form that it had. There is one edit for each of
-    /// its [`Contents::entries`]. This is `None` if fatsaw only reads it.
+    /// its [`ContainerContents::entries`]. This is `None` if fatsaw only reads the format.
     pub rebuild: Option<Rebuild>,
-    /// This is `None` if it has no compressed form.
+    /// This is `None` if the container has no compressed form.
     pub compressor: Option<Compressor>,
 }
 
@@ -52,7 +54,7 @@ pub enum Producer {
     Unknown,
 }
 
-/// How far the set of images reaches from which a runtime, or a device link, chooses one.
+/// The extent of an image set: the images among which a runtime or a device link chooses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SetExtent {
     /// Each container is a set.
@@ -65,11 +67,12 @@ pub enum SetExtent {
 
 /// How a container is recognised and read.
 pub struct ContainerReader {
-    /// What messages call one of them, such as "a fatbin".
+    /// The container's singular name in messages, such as "a fatbin".
     pub singular: &'static str,
     pub magic: &'static [u8],
-    /// How the names of its ELF sections begin, after their dots and underscores. Every container
-    /// is read in the sections of every other one too. One without sections is always a whole file.
+    /// The prefixes of the container's ELF section names, after leading dots and underscores. Each
+    /// container is also recognised in the sections of all other containers. A container without
+    /// sections is always a whole file.
     pub sections: &'static [&'static str],
     /// Reads the container that `data` starts with. Other bytes may follow it.
     pub read: for<'a> fn(data: &'a [u8], origin: ContainerOrigin) -> Result<ContainerContents<'a>>,
@@ -78,9 +81,9 @@ pub struct ContainerReader {
 /// Where a container was found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ContainerOrigin {
-    /// It is in an ELF section, so it has no host code that matters.
+    /// The container is in an ELF section, so it has no host code that matters.
     Section,
-    /// It is in no ELF section, and may be a whole object with host code.
+    /// The container is in no ELF section, and may be a whole object with host code.
     File,
 }
 
@@ -102,12 +105,12 @@ pub struct ContainerEntry<'a> {
     /// Where the image is stored. In a container that is compressed as a whole, this is a range of
     /// the inflated bytes.
     pub range: Range<usize>,
-    /// The bytes of that range, or enough of their start to show the format.
+    /// The bytes of `range`, or enough of their start to show the format.
     pub start: Cow<'a, [u8]>,
     /// How the image, or the whole container, is compressed.
     pub compression: Compression,
     pub inflated_size: u64,
-    /// The name by which a runtime finds it in a kpack archive.
+    /// The name by which a runtime finds the image in a kpack archive.
     pub key: Option<String>,
 }
 
@@ -134,7 +137,8 @@ impl<'a> ContainerEntry<'a> {
         }
     }
 
-    /// Says that its bytes are a zstd frame, or not compressed after all.
+    /// Returns the entry with `compression` and `inflated_size` set. If the image is a zstd frame,
+    /// `start` becomes the first inflated bytes.
     pub fn compressed(self, compression: Compression, inflated_size: u64) -> Self {
         const ELF_HEADER_SIZE: usize = 64;
         let start = match compression {
@@ -185,14 +189,15 @@ pub struct Compressor {
 /// The form that a container is to get.
 pub struct Recompression<'a> {
     pub method: Compression,
-    /// With a level, what already has the method is compressed again.
+    /// If this is set, data that already has `method` is compressed again at this level.
     pub level: Option<u8>,
     pub bundle_version: Option<u16>,
-    /// Tells by its position whether an entry may change, where each is compressed alone.
+    /// Whether the entry at a position may change, in containers that compress each entry
+    /// separately.
     pub is_selected: &'a (dyn Fn(usize) -> bool + Sync),
 }
 
-/// Calls `write` with the default level, and again with the best one if the result is larger than
+/// Calls `write` with the default level, and again with the best level if the result is larger than
 /// `old`. The level that the input had is unknown, and a linked file has no room to spare.
 pub fn compress_to_fit(
     old: &[u8],

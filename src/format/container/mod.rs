@@ -1,7 +1,8 @@
 //! The containers of all vendors behind one interface.
 //!
-//! Each container has a file with its [`Definition`], and a row in the table below. Other modules
-//! ask a [`Container`] for a property, and name a variant only where they mean that very format.
+//! Each container has a file with its [`ContainerDefinition`], and a row in the table below. Other
+//! modules ask a [`Container`] for a property, and name a variant only where they mean that very
+//! format.
 
 mod bare;
 mod bundle;
@@ -21,7 +22,7 @@ pub use self::definition::{
     ContainerReader, EntryEdit, Producer, Recompression, SetExtent,
 };
 
-/// Makes the enum, the list of its variants and the way to their definitions from one table, so
+/// Makes the enum, the list of its variants and the lookup of their definitions from one table, so
 /// that none of the three can lack a container.
 macro_rules! containers {
     ($($(#[$doc:meta])* $variant:ident => $file:ident,)*) => {
@@ -70,7 +71,7 @@ impl Container {
         Self::ALL.iter().filter_map(|&it| Some((it, it.definition().reader.as_ref()?)))
     }
 
-    /// Returns the readers of those among them that can lie inside other files.
+    /// Returns the readers of the containers that can lie inside other files.
     pub(crate) fn embedded_readers() -> impl Iterator<Item = &'static ContainerReader> {
         Self::readers().map(|(_, reader)| reader).filter(|reader| !reader.sections.is_empty())
     }
@@ -90,7 +91,7 @@ impl Container {
         list_in_words(Self::embedded_readers().map(|reader| reader.singular).collect(), "or")
     }
 
-    /// Lists the containers that have no compressed form for a message.
+    /// Lists, for a message, the containers that have no compressed form.
     pub(crate) fn incompressible_in_words() -> String {
         let incompressible =
             Self::ALL.iter().filter(|it| !it.is_compressible() && !it.is_read_only());
@@ -118,12 +119,13 @@ impl Container {
         self.definition().set_extent != SetExtent::Container
     }
 
-    /// See [`Definition::header_decides_format`].
+    /// See [`ContainerDefinition::header_decides_format`].
     pub(crate) fn header_decides_format(self) -> bool {
         self.definition().header_decides_format
     }
 
-    /// The size of the container `stored` once it is inflated, if it is compressed as a whole.
+    /// Returns the size of the container `stored` once it is inflated, if it is compressed as a
+    /// whole.
     pub(crate) fn inflated_size(self, stored: &[u8]) -> crate::Result<Option<u64>> {
         let inflater = self.definition().inflater.as_ref();
         inflater.map_or(Ok(None), |inflater| (inflater.inflated_size)(stored))

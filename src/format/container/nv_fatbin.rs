@@ -71,8 +71,8 @@ fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
     Ok(nv_fatbin::write(entries))
 }
 
-/// Returns the entry `old` with another image. Its header repeats some facts about the image, which
-/// have to follow.
+/// Returns the entry `old` with another image. The entry's header repeats some facts about the
+/// image, so those are updated too.
 fn replace_image(old: &nv_fatbin::FatbinEntry<'_>, image: &[u8]) -> Result<Vec<u8>> {
     let mut header = old.header.to_vec();
     let mut image = image.to_vec();

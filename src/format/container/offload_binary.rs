@@ -73,8 +73,8 @@ fn format_of_image_kind(image_kind: u16) -> Format {
     }
 }
 
-/// Clang 17 gives only the processor as `arch`, and the modes of the target id among `features`, a
-/// list like `+xnack,+wavefrontsize64`.
+/// Returns `arch` as a full target id. Clang 17 gives only the processor as `arch`, and the modes
+/// of the target id among `features`, a list like `+xnack,+wavefrontsize64`.
 fn with_modes(mut arch: String, features: &str) -> String {
     if !arch.starts_with("gfx") || arch.contains(':') {
         return arch;
@@ -88,8 +88,8 @@ fn with_modes(mut arch: String, features: &str) -> String {
     arch
 }
 
-/// Unless the container is compressed, each entry that stays becomes a container of version 1.
-/// Without any entry, the result is empty.
+/// Rebuilds the container `stored` with `edits`. Unless the container is compressed, each entry
+/// that stays becomes a container of version 1. Without any entry, the result is empty.
 fn rebuild<'a>(stored: &'a [u8], edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
     if let Some(compressed) = CompressedBinary::parse(stored)? {
         return rebuild_compressed(&compressed, edits).map(Rope::of);

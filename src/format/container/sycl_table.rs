@@ -1,5 +1,5 @@
 //! The finished images of a SYCL library, which lie one after another in a section whose name is a
-//! bundle id. The section `.tgtimg` has the address and the size of each, as two words.
+//! bundle id. The section `.tgtimg` has the address and the size of each image, as two words.
 
 use std::collections::HashMap;
 
@@ -32,7 +32,8 @@ pub const DEFINITION: ContainerDefinition = ContainerDefinition {
     compressor: None,
 };
 
-/// The section of an rdc object has the same name, but is not loaded.
+/// Whether `section` holds finished SYCL images. An rdc object has a section of the same name, but
+/// that section is not loaded.
 pub fn holds_images(section: &Section<'_>) -> bool {
     let id = section.name.strip_prefix(bundle::MAGIC);
     id.is_some_and(|id| id.starts_with(b"sycl-")) && section.has_flag(abi::SHF_ALLOC)
@@ -66,8 +67,8 @@ impl SyclTable {
         Ok(Self(places))
     }
 
-    /// Reads the section `data`, whose name ends in `id`. If the table lists nothing there, all of
-    /// it is one image.
+    /// Reads the section `data`, whose name ends in `id`. If the table lists nothing there, the
+    /// whole section is one image.
     pub fn read<'a>(
         &self,
         section: usize,
@@ -84,7 +85,7 @@ impl SyclTable {
             let frame_size = rest.and_then(|rest| zstd_safe::find_frame_compressed_size(rest).ok());
             let size = frame_size.map_or(size, |size| size as u64);
             let image = slice(data, offset, size, "an image that .tgtimg lists")?;
-            // Images that overlap would let a small file cost any time.
+            // Images that overlap could make a small file take unbounded time.
             unread_size = unread_size
                 .checked_sub(image.len())
                 .ok_or_else(|| error!("the images that .tgtimg lists overlap"))?;

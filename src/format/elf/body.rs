@@ -1,7 +1,7 @@
-//! What follows an ELF header, as few and long runs of the input as possible.
+//! Assembles the bytes after an ELF header from as few and as long runs of the input as possible.
 //!
 //! An edited archive waits in memory until it is written. Borrowing whatever the input has already
-//! keeps that small, and long runs make the write as fast as a copy.
+//! keeps memory use small, and long runs make the write as fast as a copy.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -24,7 +24,7 @@ impl<'a> ElfBody<'a> {
         Self { input, start, done: Rope::default(), run: 0..0 }
     }
 
-    /// Where in the file the next byte goes.
+    /// Returns the file offset of the next byte.
     pub fn offset(&self) -> u64 {
         self.start + self.done.len() + self.run.len() as u64
     }

@@ -1,4 +1,4 @@
-//! A range of bytes that leaves a linked file, and the arithmetic of such ranges.
+//! A range of bytes that is removed from a linked file, and the arithmetic of such ranges.
 
 use std::ops::Range;
 
@@ -6,13 +6,13 @@ use object::write::elf::ProgramHeader;
 
 pub(super) const SMALLEST_PAGE: u64 = 4096;
 
-/// Unused bytes that leave the file.
+/// Unused bytes that are removed from the file.
 #[derive(Debug, Clone)]
 pub struct Cut {
     pub section: usize,
-    /// Offsets in the input. None of these stays mapped.
+    /// The unused bytes, as offsets in the input file. None of them stays mapped.
     pub(super) unused: Range<u64>,
-    /// Where the section goes on, if it does, as an offset in it.
+    /// The offset in the section at which its contents continue after the cut, if they do.
     pub(super) second_half: Option<u64>,
     pub(super) splits_segment: bool,
     /// The file gets smaller by a multiple of this, since the offsets and addresses of later
@@ -21,7 +21,7 @@ pub struct Cut {
 }
 
 impl Cut {
-    /// How much smaller the file gets.
+    /// Returns the number of bytes by which the file shrinks.
     pub fn size(&self) -> u64 {
         self.unused_size() / self.granule * self.granule
     }

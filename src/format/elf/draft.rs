@@ -9,7 +9,7 @@ use crate::Result;
 use crate::error::bail;
 use crate::format::bytes::Rope;
 
-/// An ELF file being changed. Sections and symbols keep their numbers until it is written.
+/// An ELF file being changed. Sections and symbols keep their numbers until the file is written.
 pub struct Draft<'a> {
     pub elf: Elf<'a>,
     pub symbols: Vec<Symbol<'a>>,
@@ -18,7 +18,8 @@ pub struct Draft<'a> {
     pub(super) holes: Option<Holes>,
     /// The undefined symbols that nothing refers to, and that must stay all the same.
     pub(super) required: Vec<usize>,
-    /// New contents that stay a rope, since fat binaries are too large to copy.
+    /// The new contents of sections, by index. They stay ropes, since fat binaries are too large to
+    /// copy.
     pub(super) refilled: HashMap<usize, Rope<'a>>,
 }
 
@@ -57,13 +58,14 @@ impl<'a> Draft<'a> {
         self.removed.len() - 1
     }
 
-    /// Its relocations, its symbols and a group that is left empty go with it.
+    /// Removes a section along with its relocations, its symbols, and its group if that is left
+    /// empty.
     pub fn remove_section(&mut self, index: usize) {
         self.removed[index] = index != 0;
     }
 
-    /// Gives a section `parts` at their offsets, and zeros between them. In a linked file they must
-    /// fit.
+    /// Gives a section `parts` at their offsets, and zeros between them. A loaded section of a
+    /// linked file cannot grow.
     pub fn refill_section(&mut self, index: usize, parts: Vec<(u64, Rope<'a>)>) -> Result<()> {
         let is_loaded = self.elf.is_loaded(index);
         let section = &mut self.elf.sections[index];
@@ -99,7 +101,7 @@ impl<'a> Draft<'a> {
         self.required.push(self.symbols.len() - 1);
     }
 
-    /// The symbols that will be written.
+    /// Returns the symbols that will be written.
     pub fn live_symbols(&self) -> impl Iterator<Item = (usize, &Symbol<'a>)> {
         let has_table =
             self.elf.section_of_type(abi::SHT_SYMTAB).is_none_or(|table| !self.removed[table]);

@@ -1,9 +1,10 @@
 //! Makes room for more program headers.
 //!
 //! GNU strip ruins a file whose header table has moved, so the table grows where it stands. The
-//! interpreter's name and the notes behind it slide back a little. They must stay in the first
-//! page, where the kernel and the readers of core dumps look for the build id. The loader's tables
-//! that are then in the way move to the end of a hole, where they do not keep it from widening.
+//! interpreter's name and the notes that follow the table slide to slightly higher offsets. They
+//! must stay in the first page, where the kernel and the readers of core dumps look for the build
+//! id. The loader's tables that are then in the way move to the end of a hole, where they do not
+//! keep the hole from widening.
 
 use std::ops::Range;
 
@@ -52,9 +53,10 @@ type OrObstacle<T> = std::result::Result<T, String>;
 pub struct Move {
     pub section: usize,
     pub address: u64,
-    /// An offset in the input.
+    /// The section's new offset, counted in the input file, before any cut.
     pub(super) offset: u64,
-    /// For a table of the loader, the word of the dynamic section that has its address.
+    /// For one of the loader's tables, the word of the dynamic section that holds the table's
+    /// address.
     pub(super) pointer: Option<Spot>,
 }
 
@@ -62,22 +64,23 @@ pub struct Move {
 #[derive(Clone, Default)]
 pub struct HeaderRoom {
     pub extra_headers: usize,
-    /// In the order of their old offsets, as are the evicted ones.
+    /// The sections that slide, in the order of their old offsets. `evicted` is in that order too.
     pub slid: Vec<Move>,
     pub evicted: Vec<Move>,
-    /// The bytes of the input that hold the slid sections, and how far these go.
+    /// The bytes of the input that hold the slid sections, and the distance by which they slide.
     pub(super) slid_range: Range<u64>,
     pub(super) distance: u64,
-    /// Up to here, the input behind the table's start is written anew.
+    /// The input is rewritten from the start of the header table up to this offset.
     pub(super) end: u64,
-    /// Where [`FILLER_SECTION`] starts, if the file needs it. It goes up to `end`.
+    /// Where [`FILLER_SECTION`] starts, if the file needs it. The filler extends to `end`.
     filler_offset: Option<u64>,
     /// An address in the table's segment is this much more than its file offset.
     load_bias: u64,
 }
 
 impl HeaderRoom {
-    /// Plans for `extra_headers`. One of `hosts` gets smaller by the evicted sections.
+    /// Plans room for `extra_headers` more program headers. The evicted sections go into one of the
+    /// cuts `hosts`, which shrinks accordingly.
     pub(super) fn make(
         elf: &Elf<'_>,
         extra_headers: usize,
@@ -98,7 +101,8 @@ impl HeaderRoom {
         self.slid.iter().chain(&self.evicted)
     }
 
-    /// The section for the vacated bytes. It takes the place of an older one of its name.
+    /// Returns the section that takes up the vacated bytes. It replaces an older section of the
+    /// same name.
     pub(super) fn filler<'a>(&self, input: &'a [u8]) -> Option<Section<'a>> {
         let offset = self.filler_offset?;
         let mut filler = Section::new(FILLER_SECTION, abi::SHT_PROGBITS, abi::SHF_ALLOC, 1);
@@ -125,8 +129,9 @@ impl HeaderRoom {
             room.end = old.map_or(0, |old| range_of(&elf.sections[old]).end).max(room.end + 1);
             room.end
         } else {
-            // Here patchelf adds a header for each note and up to two more. It clears their way by
-            // the order of the section table, and stops at the first evicted section.
+            // In a position-independent file, patchelf adds a header for each note and up to two
+            // more. It clears their way by the order of the section table, and stops at the first
+            // evicted section.
             let notes = elf.sections.iter().filter(|note| note.header.sh_type == abi::SHT_NOTE);
             room.end.max(table_end + (notes.count() as u64 + 2) * entry_size)
         };
@@ -138,7 +143,7 @@ impl HeaderRoom {
             let Some(pointer) = loader_pointer(elf, section) else {
                 return Err(format!("{} lies behind it and cannot move", section.place()));
             };
-            // `settle_evicted` finds its place.
+            // `settle_evicted` fills in the address and the offset.
             room.evicted.push(Move {
                 section: index,
                 address: 0,
@@ -152,7 +157,8 @@ impl HeaderRoom {
         Ok(room)
     }
 
-    /// All go the same distance, so that a `PT_NOTE` with several notes stays whole.
+    /// Moves the `sliding` sections past `table_end`. They all move by the same distance, so that a
+    /// `PT_NOTE` with several notes stays whole.
     fn slide(&mut self, elf: &Elf<'_>, sliding: &[usize], table_end: u64) {
         let sections = sliding.iter().map(|&index| &elf.sections[index]);
         let start = sections.clone().map(|section| section.header.sh_offset).min();
@@ -173,7 +179,8 @@ impl HeaderRoom {
         }
     }
 
-    /// One segment must map all that is written anew, and each other one there must slide along.
+    /// Checks that one `PT_LOAD` maps all rewritten bytes, and that each other segment in those
+    /// bytes slides along with its sections.
     fn check_segments(&mut self, elf: &Elf<'_>, table: &Range<u64>) -> OrObstacle<()> {
         let rewritten = table.start..self.end;
         let mut loads = 0;
@@ -187,14 +194,14 @@ impl HeaderRoom {
                     loads += 1;
                     self.load_bias = segment.p_vaddr.wrapping_sub(segment.p_offset);
                 }
-                abi::PT_LOAD => return Err("its segment ends too soon".to_owned()),
+                abi::PT_LOAD => return Err("the table's segment ends too soon".to_owned()),
                 abi::PT_PHDR | abi::PT_NULL => {}
                 _ if contains(&self.slid_range, &range) => {}
-                _ => return Err("a segment lies behind it that cannot move".to_owned()),
+                _ => return Err("a segment that cannot move follows the table".to_owned()),
             }
         }
         if loads != 1 {
-            return Err("it does not lie in exactly one segment".to_owned());
+            return Err("the table does not lie in exactly one segment".to_owned());
         }
         Ok(())
     }
@@ -243,7 +250,8 @@ impl HeaderRoom {
         Ok(None)
     }
 
-    /// Takes the last hole that has room, not the largest, so that one edit and two agree.
+    /// Places the evicted sections in the last hole that has room. Taking the last hole, and not
+    /// the largest, makes one edit give the same file as two successive edits.
     fn settle_evicted(&mut self, elf: &Elf<'_>, hosts: &mut [Cut]) -> OrObstacle<()> {
         hosts.sort_by_key(|host| host.unused.start);
         for host in hosts.iter_mut().rev() {
@@ -269,7 +277,7 @@ fn range_of(section: &Section<'_>) -> Range<u64> {
     section.header.sh_offset..section.header.sh_offset + section.data.len() as u64
 }
 
-/// The sections that have a place in the file behind `offset`, in the file's order.
+/// Returns the sections whose bytes in the file end after `offset`, in file order.
 fn sections_behind(elf: &Elf<'_>, offset: u64) -> Vec<usize> {
     let mut found = Vec::new();
     for (index, section) in elf.sections.iter().enumerate() {
@@ -290,7 +298,7 @@ fn can_slide(section: &Section<'_>) -> bool {
     is_loaded_and_plainly_aligned(section) && SLIDING_SECTIONS.contains(&&*section.name)
 }
 
-/// The one word of the dynamic section that tells the loader where `table` is.
+/// Returns the one word of the dynamic section that tells the loader where `table` is.
 fn loader_pointer(elf: &Elf<'_>, table: &Section<'_>) -> Option<Spot> {
     let (_, wanted_tag) = LOADER_TABLES.iter().find(|(kind, _)| *kind == table.header.sh_type)?;
     let section = elf.section_of_type(abi::SHT_DYNAMIC)?;

@@ -1,4 +1,4 @@
-//! Decides which unused bytes can leave a linked file.
+//! Decides which unused bytes can be removed from a linked file.
 //!
 //! A hole in the middle of a segment splits it, and the second half needs a program header. A hole
 //! at the end of a segment needs none, so a later edit widens an earlier hole at no cost.
@@ -14,23 +14,23 @@ use super::header_room::HeaderRoom;
 use super::{Elf, Section, abi};
 use crate::Result;
 
-/// Older kernels run no program whose header table is larger than a page, which holds 73. The rest
-/// is left to other tools.
+/// Older kernels run no program whose header table is larger than a page, which holds 73 headers.
+/// The remaining headers are left for other tools to add.
 const MOST_PROGRAM_HEADERS: usize = 64;
 
 /// Bytes of a loaded section that an edit leaves unused.
 pub struct UnusedRange {
     pub section: usize,
-    /// Offsets in the section.
+    /// The unused bytes, as offsets in the section.
     pub range: Range<u64>,
 }
 
 /// Why unused bytes stay in a file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Leftover {
-    /// They are less than this alignment of the segments.
+    /// The bytes are fewer than this alignment of the segments.
     Alignment(u64),
-    /// They do not lie in exactly one segment.
+    /// The bytes do not lie in exactly one segment.
     SharedSegment,
     /// No program header is spare, and the table cannot grow, for this reason.
     NoProgramHeader(String),
@@ -40,18 +40,18 @@ pub enum Leftover {
 #[derive(Clone, Default)]
 pub struct Holes {
     pub cuts: Vec<Cut>,
-    /// The old program headers that second halves take.
+    /// The existing program headers that are reused for the second halves of split segments.
     pub taken_headers: Vec<usize>,
     pub room: HeaderRoom,
     /// Why the header table could not grow as far as the cuts needed.
     pub obstacle: Option<String>,
-    /// The numbers of bytes that stay.
+    /// The number of unused bytes that stay in the file, for each reason.
     pub left: BTreeMap<Leftover, u64>,
 }
 
 impl Holes {
-    /// An empty gap at the end of a section asks for the zeros that an earlier edit left behind it.
-    /// The sections that are `opaque` hold no addresses.
+    /// Plans the cuts for `gaps`. An empty gap at the end of a section stands for the zeros that an
+    /// earlier edit left after that section. The sections that are `opaque` hold no addresses.
     pub fn plan(
         elf: &Elf<'_>,
         gaps: &[UnusedRange],
@@ -83,7 +83,8 @@ impl Holes {
         }
     }
 
-    /// Uses empty headers first, then new ones, and only then those that some tool would miss.
+    /// Finds a program header for each cut that splits a segment. Uses `PT_NULL` headers first,
+    /// then new headers, and only then headers that some tool would miss.
     fn find_headers(&mut self, elf: &Elf<'_>, opaque: impl Fn(&Section<'_>) -> bool) -> Result<()> {
         let wanted = self.cuts.iter().filter(|cut| needs_header(cut)).count();
         let all = 0..elf.segments.len();
@@ -120,7 +121,7 @@ fn needs_header(cut: &Cut) -> bool {
     cut.splits_segment && cut.size() > 0
 }
 
-/// The cut for `gap`, if just one segment maps it.
+/// Returns the cut for `gap`, if exactly one segment maps the gap.
 fn cut_for(elf: &Elf<'_>, gap: &UnusedRange) -> Option<Cut> {
     let header = &elf.sections[gap.section].header;
     let start = header.sh_offset + gap.range.start;
@@ -183,14 +184,14 @@ fn end_of_padding(elf: &Elf<'_>, segment: &ProgramHeader, start: u64) -> u64 {
     }
 }
 
-/// The program headers that loading does not depend on, the least missed first.
+/// Returns the program headers that loading does not depend on, the least missed first.
 fn dispensable_headers(elf: &Elf<'_>) -> Vec<usize> {
     let properties = elf.segments.iter().find(|segment| segment.p_type == abi::PT_GNU_PROPERTY);
     let mut ranked = Vec::new();
     for (index, segment) in elf.segments.iter().enumerate() {
         let rank = match segment.p_type {
             abi::PT_NOTE if properties.map(file_range) == Some(file_range(segment)) => 0,
-            // Only a program is found by its own table.
+            // Only a program needs `PT_PHDR`, from which the loader computes its load address.
             abi::PT_PHDR if elf.header.e_type == abi::ET_DYN && elf.header.e_entry == 0 => 1,
             abi::PT_NOTE => 2,
             _ => continue,

@@ -14,7 +14,8 @@ use crate::format::bytes::{Rope, offset_in};
 const MAX_FILE_ALIGNMENT: u64 = 4096;
 
 impl<'a> Draft<'a> {
-    /// The loaded part of the file comes first, then all other sections, then the section table.
+    /// Lays out the output. The loaded part of the file comes first, then all other sections, then
+    /// the section table.
     pub(super) fn lay_out(mut self, sections: &Numbering) -> Result<Rope<'a>> {
         let between_segments = self.refill_tables_between_segments(sections);
         let header_size = self.elf.encoder().file_header_size();
@@ -36,8 +37,9 @@ impl<'a> Draft<'a> {
         self.add_headers(sections, body)
     }
 
-    /// patchelf leaves the symbol table and its names between segments. A rebuilt table that went
-    /// to the end of such a file would be in it twice. Returns the sections that stay.
+    /// Rewrites in place the symbol and string tables that lie between segments, where patchelf
+    /// leaves them. If a rebuilt table were appended, the file would hold it twice. Returns the
+    /// sections that stay in place.
     fn refill_tables_between_segments(&mut self, sections: &Numbering) -> Vec<usize> {
         let mut refilled = Vec::new();
         for &index in &sections.order[1..] {
@@ -53,7 +55,8 @@ impl<'a> Draft<'a> {
         refilled
     }
 
-    /// Fails for a loaded section with new contents, which have no place there.
+    /// Whether the section `index` lies in the loaded part of the file. Fails for a loaded section
+    /// with new contents, since that part has no room for them.
     fn is_in_loaded_part(&self, index: usize) -> Result<bool> {
         let section = &self.elf.sections[index];
         let is_loaded = section.has_flag(abi::SHF_ALLOC);

@@ -28,7 +28,7 @@ impl Elf<'_> {
         if size == 0 { 0..0 } else { self.layout.e_phoff..self.layout.e_phoff + size }
     }
 
-    /// How much of the file the loader may read.
+    /// Returns how many bytes at the start of the file the loader may read.
     pub(super) fn loaded_size(&self) -> u64 {
         let headers_end = self.program_header_table().end.max(self.encoder().file_header_size());
         let filled = self.segments.iter().filter(|segment| segment.p_filesz > 0);
@@ -42,9 +42,9 @@ pub(super) struct LoadedSections<'a> {
     pub size: u64,
     /// The new contents of sections.
     refills: Vec<Splice<'a>>,
-    /// What the holes change. It goes on top of the refills.
+    /// The changes that the holes cause. They are applied after the refills.
     rearrangements: Vec<Splice<'a>>,
-    /// Ranges of the input that leave it.
+    /// The ranges of the input that are cut out.
     removed: Vec<Range<u64>>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> LoadedSections<'a> {
     }
 
     /// Puts `parts` at their offsets in `section`, and zeros everywhere else. The section ends with
-    /// the last.
+    /// the last part.
     pub fn refill(&mut self, section: &mut Section<'a>, parts: Vec<(u64, Rope<'a>)>) -> Result<()> {
         if !self.try_refill(section, Rope::placed(parts)) {
             bail!(
@@ -70,7 +70,8 @@ impl<'a> LoadedSections<'a> {
         Ok(())
     }
 
-    /// Returns whether the section lies in this part of the file and has room for `contents`.
+    /// Overwrites `section` with `contents`. Returns false, and changes nothing, if the section
+    /// lies outside the loaded part or has no room for `contents`.
     pub fn try_refill(&mut self, section: &mut Section<'a>, mut contents: Rope<'a>) -> bool {
         let start = section.header.sh_offset;
         let room = section.header.sh_size;
@@ -149,7 +150,8 @@ impl<'a> LoadedSections<'a> {
         Rope::of(table)
     }
 
-    /// Tells the section table and the loader of the new place, and returns the bytes for it.
+    /// Updates the section's header and its entry in the dynamic section, and returns the bytes to
+    /// write at the new place.
     fn move_section(&mut self, elf: &mut Elf<'a>, new: &Move) -> Result<Rope<'a>> {
         if let Some(pointer) = new.pointer {
             let mut word = vec![0; elf.word_size() as usize];
@@ -168,14 +170,14 @@ impl<'a> LoadedSections<'a> {
         }
     }
 
-    /// Where the byte at `offset` of the input ends up.
+    /// Returns the output offset of the byte at `offset` in the input.
     pub fn new_offset(&self, offset: u64) -> u64 {
         let removed =
             self.removed.iter().map(|range| offset.clamp(range.start, range.end) - range.start);
         offset.saturating_sub(removed.sum())
     }
 
-    /// Its bytes from `start` on.
+    /// Returns the edited bytes of the loaded part, from the offset `start` on.
     pub fn contents(&mut self, input: &'a [u8], start: u64) -> Result<Rope<'a>> {
         if self.size == start {
             return Ok(Rope::default());
@@ -232,7 +234,7 @@ fn advance(segment: &mut ProgramHeader, distance: u64) {
     segment.p_paddr = segment.p_paddr.wrapping_add(distance);
 }
 
-/// Makes the headers of the table itself and of the slid sections fit the larger table.
+/// Adjusts `PT_PHDR` and the segments of the slid sections to the larger header table.
 fn follow_room(elf: &mut Elf<'_>, room: &HeaderRoom) {
     let table_size = elf.segments.len() as u64 * elf.encoder().program_header_size();
     for segment in &mut elf.segments {

@@ -43,7 +43,7 @@ pub struct Elf<'a> {
     pub header: FileHeader,
     pub layout: FileHeaderLayout,
     pub segments: Vec<ProgramHeader>,
-    /// By index, the null section included.
+    /// The sections by index, the null section included.
     pub sections: Vec<Section<'a>>,
 }
 
@@ -77,7 +77,7 @@ pub struct Symbol<'a> {
 }
 
 impl Elf<'_> {
-    /// An object without content that links with `self`.
+    /// Returns an object without content that links with `self`.
     pub fn empty_sibling(&self) -> Elf<'static> {
         Elf {
             data: &[],
@@ -107,7 +107,7 @@ impl Elf<'_> {
         self.sections.iter().position(|section| section.header.sh_type == kind)
     }
 
-    /// The 32-bit words of a group or an extended index table.
+    /// Returns the 32-bit words of a group or an extended index table.
     pub fn words(&self, data: &[u8]) -> Vec<u32> {
         data.as_chunks().0.iter().map(|&word| self.endian.read_u32(word)).collect()
     }
@@ -149,7 +149,8 @@ impl<'a> Section<'a> {
         address.wrapping_sub(self.header.sh_addr) < self.header.sh_size
     }
 
-    /// Whether it holds the section numbers that do not fit into the symbol table `table`.
+    /// Whether this section holds the section indices that do not fit into the symbol table
+    /// `table`.
     fn extends(&self, table: usize) -> bool {
         self.header.sh_type == abi::SHT_SYMTAB_SHNDX && self.header.sh_link as usize == table
     }
@@ -158,7 +159,7 @@ impl<'a> Section<'a> {
         matches!(self.header.sh_type, abi::SHT_REL | abi::SHT_RELA | abi::SHT_CREL)
     }
 
-    /// `section NAME`, for messages.
+    /// Returns `section NAME`, for messages.
     pub fn place(&self) -> String {
         format!("section {}", show(&self.name))
     }

@@ -1,7 +1,8 @@
 //! Removes the last sections of an object, and gives the very bytes that llvm-objcopy would.
 //!
-//! This serves objects that llvm-objcopy has written itself, as it has all that clang's old driver
-//! bundles. Their order and their tables then stay, and only the names and the offsets change.
+//! This handles only objects that llvm-objcopy itself has written, which include all objects that
+//! clang's old driver bundles. Their section order and their tables then stay the same, and only
+//! the string table and the offsets change.
 
 use object::Endianness;
 
@@ -20,8 +21,8 @@ const SH_OFFSET: usize = 24;
 const SH_SIZE: usize = 32;
 
 impl<'a> Elf<'a> {
-    /// Keeps the first `count` sections. Returns `None` for an object that llvm-objcopy would change
-    /// in other ways too.
+    /// Keeps the first `count` sections. Returns `None` for an object that llvm-objcopy would
+    /// change in other ways too.
     pub fn truncated_as_by_llvm_objcopy(&self, count: usize) -> Option<Rope<'a>> {
         let (symbols_at, names_at) = self.symbols_and_names(count)?;
         let symbols = self.symbols().ok()?;
@@ -71,8 +72,8 @@ impl<'a> Elf<'a> {
         Some(Rope::placed(parts))
     }
 
-    /// The indices of the symbol table and of the one string table, if the object has the layout
-    /// that llvm-objcopy gives it.
+    /// Returns the indices of the symbol table and of the one string table, if the object has the
+    /// layout that llvm-objcopy gives it.
     fn symbols_and_names(&self, count: usize) -> Option<(usize, usize)> {
         let is_plain = self.is_64 && self.endian == Endianness::Little && self.is_relocatable();
         let is_extended = self.sections.len() >= usize::from(abi::SHN_LORESERVE);
@@ -96,8 +97,8 @@ impl<'a> Elf<'a> {
         u64::from_le_bytes(*self.data.get(E_SHOFF..)?.first_chunk()?).try_into().ok()
     }
 
-    /// The offsets of the first sections if they had `sizes`, and that of their headers. The
-    /// sections keep their order in the file.
+    /// Returns the offsets that the first sections would have with `sizes`, and the offset of the
+    /// section header table. The sections keep their order in the file.
     fn layout_for(&self, sizes: &[u64]) -> Option<(Vec<u64>, u64)> {
         let mut order = Vec::from_iter(1..sizes.len());
         order.sort_by_key(|&index| self.sections[index].header.sh_offset);
@@ -117,8 +118,9 @@ fn put<const N: usize>(record: &mut [u8], position: usize, bytes: [u8; N]) {
     record[position..][..N].copy_from_slice(&bytes);
 }
 
-/// LLVM sorts the names by their ends, downwards, and stores none that ends the one before it.
-/// Returns the table and the offset of each name.
+/// Returns a tail-merged string table and the offset of each name. Like LLVM, this sorts the names
+/// by their reversed bytes in descending order, and does not store a name that is a suffix of the
+/// previous name.
 fn string_table(names: &[&[u8]]) -> (Vec<u8>, Vec<u32>) {
     let mut order = Vec::from_iter((0..names.len()).filter(|&index| !names[index].is_empty()));
     order.sort_by_cached_key(|&index| {

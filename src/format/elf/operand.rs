@@ -1,4 +1,4 @@
-//! The addresses that a linked file uses with no relocation left to tell: operands of
+//! The addresses that a linked file uses without a relocation that names them: operands of
 //! instructions, and plain numbers in a file that is loaded at a fixed address.
 
 use super::pointer::Spot;
@@ -11,8 +11,8 @@ use crate::format::instructions::x86_64::{self, Bases};
 pub struct PossibleAddress {
     pub at: Spot,
     pub address: u64,
-    /// It looks like something else, such as text, and counts only if it hits the very start of
-    /// something.
+    /// The number looks like something else, such as text. It counts only if it points to the very
+    /// start of what an edit moves or removes.
     pub is_doubtful: bool,
 }
 
@@ -22,7 +22,8 @@ impl Elf<'_> {
         self.is_64 && matches!(self.header.e_machine, abi::EM_X86_64 | abi::EM_AARCH64)
     }
 
-    /// The mentions of `wanted` addresses in the loaded sections that are not `opaque`.
+    /// Returns the possible uses of `wanted` addresses in the loaded sections that are not
+    /// `opaque`.
     pub fn mentions(
         &self,
         opaque: impl Fn(&Section<'_>) -> bool,

@@ -29,8 +29,8 @@ pub enum Pointee<'a> {
 /// What decides a pointer's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PointerSource {
-    /// Entry `index` of the relocation section `table`. It adds to the value of `symbol`, unless
-    /// that is 0.
+    /// Entry `index` of the relocation section `table`. The addend is relative to `symbol`, unless
+    /// that index is 0.
     Relocation { table: usize, index: usize, symbol: usize },
     /// The word itself: RELR, or a file that is loaded at a fixed address.
     Word,
@@ -41,11 +41,12 @@ pub struct Pointer<'a> {
     pub at: Spot,
     pub to: Pointee<'a>,
     pub source: PointerSource,
-    /// It is a whole address. An operand of an instruction may be a few bytes off what `to` says.
+    /// The relocation stores a whole address, so `to` is exact. An operand of an instruction may be
+    /// a few bytes off what `to` says.
     pub is_exact: bool,
 }
 
-/// The relocation types that store a symbol's address, and the load address, in a word.
+/// Returns the relocation types that store a symbol's address, and the load address, in a word.
 fn word_relocations(machine: abi::Machine) -> Option<[abi::RelocationType; 2]> {
     Some(match machine {
         abi::EM_X86_64 => [abi::R_X86_64_64, abi::R_X86_64_RELATIVE],
@@ -88,7 +89,8 @@ impl AddressMap {
         Self(sections)
     }
 
-    /// The end of a section counts as part of it, unless another starts there.
+    /// Returns the section and the offset of `address`. The end of a section counts as part of it,
+    /// unless another section starts there.
     pub fn find(&self, address: u64) -> Option<Spot> {
         let section = self.0[..self.0.partition_point(|it| it.address <= address)].last()?;
         let offset = address - section.address;
@@ -105,7 +107,7 @@ impl<'a> Elf<'a> {
         self.encoder().address_size()
     }
 
-    /// The address-sized number at `spot`.
+    /// Returns the address-sized number at `spot`.
     pub fn word(&self, spot: Spot) -> Option<u64> {
         let bytes =
             self.sections.get(spot.section)?.data.get(usize::try_from(spot.offset).ok()?..)?;
@@ -116,7 +118,7 @@ impl<'a> Elf<'a> {
         }
     }
 
-    /// The relocated places in those loaded sections that are `wanted`.
+    /// Returns the relocated places in those loaded sections that are `wanted`.
     pub fn pointers(&self, wanted: impl Fn(&Section<'a>) -> bool) -> Result<Vec<Pointer<'a>>> {
         let is_wanted: Vec<bool> = self
             .sections
@@ -136,8 +138,8 @@ impl<'a> Elf<'a> {
         Ok(reader.pointers)
     }
 
-    /// The new contents of each section that changes when every pointer in `moves` goes its
-    /// distance.
+    /// Returns the new contents of each section that changes when the target of every pointer in
+    /// `moves` shifts by the given distance.
     pub fn repointed(&self, moves: &[(&Pointer<'_>, i64)]) -> Result<BTreeMap<usize, Vec<u8>>> {
         let mut contents = BTreeMap::new();
         let mut tables = BTreeMap::new();
@@ -187,7 +189,8 @@ impl<'a> Elf<'a> {
         }
     }
 
-    /// An even entry is an address. An odd one is a bitmap of the words that follow.
+    /// Decodes a RELR section. An even entry is an address, and an odd entry is a bitmap of the
+    /// words that follow.
     fn relr_addresses(&self, section: usize) -> Vec<u64> {
         let size = self.word_size();
         let mut addresses = Vec::new();
@@ -217,7 +220,7 @@ struct PointerReader<'e, 'a> {
 }
 
 impl<'a> PointerReader<'_, 'a> {
-    /// Does nothing for a section that holds no relocations of wanted sections.
+    /// Collects the pointers of the section `table`, if it holds relocations of wanted sections.
     fn read_table(&mut self, table: usize) -> Result<()> {
         let section = &self.elf.sections[table];
         let may_apply = if self.elf.is_relocatable() {
@@ -274,7 +277,8 @@ impl<'a> PointerReader<'_, 'a> {
         Ok(())
     }
 
-    /// `r_offset` is an offset in the relocated section of an object, and otherwise an address.
+    /// Returns the place that a relocation patches. In an object, `r_offset` is an offset in the
+    /// relocated section. In a linked file it is an address.
     fn place(&self, table: usize, r_offset: u64) -> Option<Spot> {
         if self.elf.is_relocatable() {
             let section = self.elf.sections[table].header.sh_info as usize;

@@ -65,7 +65,7 @@ impl<'a> Elf<'a> {
         })
     }
 
-    /// A section's bytes in the file, which outlive `self`.
+    /// Returns a section's bytes in the file, which outlive `self`.
     pub fn contents(&self, index: usize) -> Result<&'a [u8]> {
         let section = self
             .sections
@@ -77,7 +77,7 @@ impl<'a> Elf<'a> {
         }
     }
 
-    /// The static symbol table by index, the null symbol included; empty in a stripped file.
+    /// Returns the static symbol table, the null symbol included. It is empty in a stripped file.
     pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
         self.symbols_of_type(abi::SHT_SYMTAB)
     }
@@ -96,7 +96,7 @@ impl<'a> Elf<'a> {
 
     fn symbols_as<S: Sym<Endian = Endianness>>(&self, table: usize) -> Result<Vec<Symbol<'a>>> {
         let raw: &[S] = pod::slice_from_all_bytes(self.contents(table)?)
-            .map_err(|()| error!("{DAMAGED}: its symbol table is cut"))?;
+            .map_err(|()| error!("{DAMAGED}: its symbol table is cut short"))?;
         let mut names =
             NameTable::new(self.contents(self.sections[table].header.sh_link as usize)?, self.data);
         let extended = match self.sections.iter().find(|section| section.extends(table)) {
@@ -144,7 +144,8 @@ fn section_data<'a>(
     slice(file, header.sh_offset, header.sh_size, "its data")
 }
 
-/// A string table. Many entries may point at one long name, so what they add up to has a limit.
+/// A string table. Many entries may point at one long name, so the total length of the names that
+/// are read has a limit.
 struct NameTable<'a> {
     table: &'a [u8],
     budget: usize,

@@ -52,7 +52,7 @@ impl Elf<'_> {
         Ok(table::<R>(data)?.iter().map(|raw| Rel::from_rel(self.endian, raw)).collect())
     }
 
-    /// `relocations` in the encoding that `section` has.
+    /// Encodes `relocations` in the format of `section`.
     pub fn encode_relocations(
         &self,
         section: &Section<'_>,
@@ -74,7 +74,7 @@ impl Elf<'_> {
 }
 
 fn table<T: pod::Pod>(data: &[u8]) -> Result<&[T]> {
-    pod::slice_from_all_bytes(data).map_err(|()| error!("its last relocation is cut"))
+    pod::slice_from_all_bytes(data).map_err(|()| error!("its last relocation is cut short"))
 }
 
 fn decode_crel(data: &[u8]) -> Result<Vec<Rel>> {
@@ -91,7 +91,8 @@ fn decode_crel(data: &[u8]) -> Result<Vec<Rel>> {
     Ok(relocations)
 }
 
-/// Each entry is its offset's delta with flag bits below it, then the deltas of the flagged fields.
+/// Encodes a CREL section. Each entry is its offset's delta with flag bits below it, then the
+/// deltas of the flagged fields.
 fn encode_crel(relocations: &[Rel], has_addends: bool) -> Vec<u8> {
     let zero_bits = relocations.iter().map(|relocation| relocation.r_offset.trailing_zeros());
     let shift = zero_bits.fold(CREL_MAX_OFFSET_SHIFT, u32::min);
@@ -149,7 +150,7 @@ pub fn take_uleb(data: &mut &[u8]) -> Result<u64> {
             return Ok(number);
         }
     }
-    bail!("a LEB128 number is cut or too long")
+    bail!("a LEB128 number is cut short or too long")
 }
 
 #[cfg(test)]

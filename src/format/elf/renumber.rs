@@ -33,7 +33,8 @@ impl Numbering {
 }
 
 impl Draft<'_> {
-    /// The dynamic symbol table is loaded, so it stays as it is and its section numbers must hold.
+    /// Checks that the sections of dynamic symbols keep their numbers. The dynamic symbol table is
+    /// loaded, so it is not rewritten.
     pub(super) fn check_dynamic_symbols(&self, sections: &Numbering) -> Result<()> {
         for symbol in self.elf.dynamic_symbols()? {
             if let Home::Section(home) = symbol.home
@@ -66,7 +67,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// A group is a word of flags and the numbers of its members. Its `sh_info` names a symbol.
+    /// Renumbers a section group. A group is a word of flags and the numbers of its members. Its
+    /// `sh_info` names a symbol.
     fn renumber_group(
         &mut self,
         index: usize,
@@ -89,7 +91,8 @@ impl Draft<'_> {
     fn renumber_symbols_in(&mut self, index: usize, symbols: &Numbering) -> Result<()> {
         let section = &self.elf.sections[index];
         let data = match section.header.sh_type {
-            // The first was rebuilt with the symbol table, and the second holds only weights.
+            // The extended indices were rebuilt with the symbol table, and the call graph profile
+            // holds only weights.
             abi::SHT_SYMTAB_SHNDX | SHT_LLVM_CALL_GRAPH_PROFILE => return Ok(()),
             SHT_LLVM_ADDRSIG => {
                 renumbered_addrsig(&section.data, symbols).within(|| section.place())?
@@ -102,8 +105,8 @@ impl Draft<'_> {
                 self.elf.encode_relocations(section, &relocations)?
             }
             _ => bail!(
-                "{} is of a type that fatsaw does not know and may number the symbols, which \
-                 would move",
+                "{} is of a type that fatsaw does not know and may hold symbol indices, which \
+                 this edit would change",
                 section.place()
             ),
         };
@@ -117,12 +120,12 @@ impl Draft<'_> {
                 let symbol =
                     if name.is_empty() { String::new() } else { format!("{} in ", show(name)) };
                 error!(
-                    "{} would be left dangling: it refers to {symbol}{}, which would go",
+                    "{} would be left dangling: it refers to {symbol}{}, which would be removed",
                     user.place(),
                     self.elf.sections[*home].place()
                 )
             }
-            Some(_) => error!("{} needs the symbol table, which would go", user.place()),
+            Some(_) => error!("{} needs the symbol table, which would be removed", user.place()),
             None => error!(
                 "damaged ELF file: {} refers to symbol {old}, which does not exist",
                 user.place()
@@ -145,14 +148,15 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// A number that names no section of the input stays as it is.
+    /// Returns the new number of the section `old`, to which `user` refers. A number that names no
+    /// section of the input stays as it is.
     fn section_for(&self, user: &Section<'_>, old: u32, sections: &Numbering) -> Result<u32> {
         if let Some(new) = sections.get(old) {
             return Ok(new);
         }
         if let Some(gone) = self.elf.sections.get(old as usize) {
             bail!(
-                "{} would be left dangling: it is linked to {}, which would go",
+                "{} would be left dangling: it is linked to {}, which would be removed",
                 user.place(),
                 gone.place()
             );
@@ -161,7 +165,8 @@ impl Draft<'_> {
     }
 }
 
-/// The section lists the symbols whose addresses are significant. Removed ones drop out.
+/// Renumbers `.llvm_addrsig`, which lists the symbols whose addresses are significant. Removed
+/// symbols drop out of the list.
 fn renumbered_addrsig(mut old: &[u8], symbols: &Numbering) -> Result<Vec<u8>> {
     let mut new = Vec::new();
     while !old.is_empty() {

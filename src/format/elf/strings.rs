@@ -12,13 +12,14 @@ const TOLERATED_WASTE: usize = 512;
 /// Names sort so that each is followed by its suffixes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PlacedName {
-    /// Where it ends in the input. A new name gets a number of its own, past the input's end.
+    /// The offset at which the name ends in the input. A new name gets a number of its own, past
+    /// the input's end.
     end: usize,
     length: Reverse<usize>,
     index: usize,
 }
 
-/// The table for `names` that takes the place of `old_table`, and each name's offset in it.
+/// Returns the table for `names` that takes the place of `old_table`, and each name's offset in it.
 ///
 /// Compilers store `f`, `.text.f` and `.rela.text.f` once. Names that end at the same byte of
 /// `input` are such suffixes, so sorting numbers finds them with no string compared or hashed.
@@ -50,8 +51,9 @@ pub fn build(input: &[u8], old_table: &[u8], names: &[&[u8]]) -> Result<(Vec<u8>
     Ok((table, offsets))
 }
 
-/// If all names still lie close together in `input`, each keeps its offset, and only
-/// the dead bytes between them are cleared. The tables that point at them then barely change.
+/// Returns a table in which each name keeps its offset, if all names still lie close together in
+/// `input`. Only the dead bytes between the names are cleared, so the symbol and section tables
+/// barely change.
 fn keep_offsets(
     input: &[u8],
     table_start: Option<usize>,

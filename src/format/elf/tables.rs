@@ -21,7 +21,7 @@ impl Draft<'_> {
                 self.add_table(".shstrtab", encoder.strtab_section_header());
         }
         if self.removed.get(self.elf.layout.shstrtab_index as usize) != Some(&false) {
-            bail!("the section that holds the names of all sections cannot go");
+            bail!("cannot remove the section name table");
         }
 
         if let Some(table) = self.symbol_table()
@@ -90,7 +90,7 @@ impl Draft<'_> {
         let (new_strtab, more_offsets) =
             strings::build(self.elf.data, &self.elf.sections[strtab].data, &names[split..])?;
         offsets.extend(more_offsets);
-        // If the two are one section, the second assignment is the one that counts.
+        // If `strtab` and `shstrtab` are one section, the second assignment is the one that counts.
         self.elf.sections[strtab].data = new_strtab.into();
         self.elf.sections[shstrtab].data = new_shstrtab.into();
         Ok(offsets)

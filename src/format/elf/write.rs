@@ -18,7 +18,7 @@ impl<'a> Draft<'a> {
         self.add_missing_tables()?;
         self.refer_to_required_symbols()?;
 
-        // Give them their new numbers.
+        // Give the sections and symbols their new numbers.
         let sections = self.number_sections();
         let symbols = self.number_symbols();
         self.check_dynamic_symbols(&sections)?;
@@ -105,8 +105,8 @@ impl<'a> Draft<'a> {
         self.removed.get(section as usize) == Some(&true)
     }
 
-    /// `strip --strip-unneeded` removes an undefined symbol unless a relocation refers to it. So
-    /// each required symbol gets one that does nothing, in a section that linkers leave out.
+    /// Gives each required symbol an `R_NONE` relocation, in a section that linkers leave out.
+    /// `strip --strip-unneeded` removes an undefined symbol unless a relocation refers to it.
     fn refer_to_required_symbols(&mut self) -> Result<()> {
         const NAME: &str = ".fatsaw.requires";
         let Some(table) = self.elf.section_of_type(abi::SHT_SYMTAB) else { return Ok(()) };
@@ -140,7 +140,7 @@ impl<'a> Draft<'a> {
         Numbering::new(kept.collect(), self.removed.len())
     }
 
-    /// ELF wants all local symbols before the others.
+    /// Numbers the symbols that stay. ELF requires that local symbols come first.
     fn number_symbols(&self) -> Numbering {
         let live = self.live_symbols().map(|(index, _)| index);
         let (mut order, globals): (Vec<usize>, Vec<usize>) =

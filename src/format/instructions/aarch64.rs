@@ -1,7 +1,7 @@
 //! The addresses that AArch64 code forms. An address is a page from `adrp` and an offset in a later
-//! `add`, load or store. Linkers turn near ones into `adr`.
+//! `add`, load or store. Linkers relax the pair to `adr` if the address is near.
 
-/// Of an instruction, the bits that identify it, and their value. From Arm's reference manual.
+/// The mask of the bits that identify an instruction, and their value, from Arm's reference manual.
 struct Encoding(u32, u32);
 
 const ADR: Encoding = Encoding(0x9f00_0000, 0x1000_0000);
@@ -22,7 +22,7 @@ const REGISTER_COUNT: usize = 32;
 #[derive(Clone, Copy)]
 struct Instruction {
     word: u32,
-    /// Its position in its code.
+    /// The instruction's offset in the decoded bytes.
     offset: usize,
     address: u64,
 }
@@ -44,12 +44,12 @@ impl Instruction {
         u64::from(self.word >> lowest_bit) & ((1 << width) - 1)
     }
 
-    /// The field `Rd`, or `Rt` of a load.
+    /// Returns the field `Rd`, or `Rt` of a load.
     fn destination(self) -> usize {
         self.field(0, 5) as usize
     }
 
-    /// The field `Rn`.
+    /// Returns the field `Rn`.
     fn base(self) -> usize {
         self.field(5, 5) as usize
     }
@@ -89,7 +89,7 @@ fn sign_extended(value: u64, width: u32) -> u64 {
     ((value << (64 - width)) as i64 >> (64 - width)) as u64
 }
 
-/// See [`super::addresses`]. It follows only the instructions that registration code has.
+/// See [`super::addresses`]. This decodes only the instructions that occur in registration code.
 pub(super) fn addresses(code: &[u8], address: u64) -> Vec<(u64, u64)> {
     let mut found = Vec::new();
     let mut pages: [Option<u64>; REGISTER_COUNT] = [None; REGISTER_COUNT];
@@ -116,10 +116,11 @@ pub(super) fn addresses(code: &[u8], address: u64) -> Vec<(u64, u64)> {
     found
 }
 
-/// Gives `report` every address that `code` may form, after its offset. None of them is doubtful.
-/// An edit relies on this to miss none.
+/// Calls `report` with the instruction's offset and the address, for every address that `code` may
+/// form. No address is reported as doubtful. Edits are safe only if this misses no address.
 pub fn possible_addresses(code: &[u8], address: u64, report: &mut impl FnMut(usize, u64, bool)) {
-    /// How many instructions may lie between an `adrp` and the one that completes its address.
+    /// How many instructions may lie between an `adrp` and the instruction that completes its
+    /// address.
     const LOOK_AHEAD: usize = 64;
 
     let mut instructions = decode(code, address);
@@ -137,7 +138,7 @@ pub fn possible_addresses(code: &[u8], address: u64, report: &mut impl FnMut(usi
         if let Some(rest) = users.find_map(Instruction::offset_from_base) {
             report(instruction.offset, page.wrapping_add(rest), false);
         } else {
-            // It may mean any byte of the page, so both ends count.
+            // The `adrp` may lead to any byte of the page, so both ends of the page count.
             report(instruction.offset, page, false);
             report(instruction.offset, page.wrapping_add(LAST_BYTE_OF_PAGE), false);
         }

@@ -5,11 +5,12 @@ pub mod x86_64;
 
 use super::elf::abi;
 
-/// Returns the addresses that a function uses for certain, each after the offset of its
-/// instruction. `code` is the function at `address`. In a file that `is_fixed`, which means loaded
+/// Returns the addresses that a function uses for certain, as pairs of an instruction's offset and
+/// an address. `code` is the function at `address`. In a file that `is_fixed`, which means loaded
 /// at a fixed address, constants may be addresses too.
 ///
-/// Returns `None` for another machine, or if some bytes are no instruction.
+/// Returns `None` for a machine other than x86-64 and AArch64, or if x86-64 code has an invalid
+/// instruction.
 pub fn addresses(
     machine: abi::Machine,
     code: &[u8],

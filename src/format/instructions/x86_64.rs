@@ -9,7 +9,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Reg
 const FIFTH_ARGUMENT: Register = Register::R8;
 const SIXTH_ARGUMENT: Register = Register::R9;
 
-/// What an immediate operand may count from.
+/// The base addresses to which an immediate operand may be relative.
 #[derive(Clone, Copy)]
 pub struct Bases {
     /// The file is loaded at a fixed address, so that a plain number may be an address.
@@ -18,7 +18,7 @@ pub struct Bases {
     pub table: Option<u64>,
 }
 
-/// The arguments of a call that are constants, of those that can be a variable's size.
+/// The constant values of those arguments of a call that can hold a variable's size.
 #[derive(Clone, Copy, Default)]
 pub struct Constants {
     pub fifth: Option<u64>,
@@ -31,8 +31,8 @@ pub struct CallSite {
     pub constants: Constants,
 }
 
-/// Returns each instruction of `code` after its offset. A byte that starts no instruction gives an
-/// invalid one, and decoding goes on with the next byte.
+/// Returns the offset of each instruction in `code`, and the instruction. A byte that starts no
+/// instruction gives an invalid instruction, and decoding goes on with the next byte.
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = (usize, Instruction)> {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     let mut next = 0;
@@ -48,7 +48,7 @@ fn decode(code: &[u8], address: u64) -> impl Iterator<Item = (usize, Instruction
     })
 }
 
-/// Returns the address of a memory operand that counts from the instruction pointer.
+/// Returns the address of a memory operand that is relative to the instruction pointer.
 fn relative_operand(instruction: &Instruction) -> Option<u64> {
     if !instruction.is_ip_rel_memory_operand() {
         return None;
@@ -64,7 +64,7 @@ fn loaded_constant(instruction: &Instruction) -> Option<(Register, u64)> {
     Some((instruction.op0_register().full_register(), instruction.try_immediate(1).ok()?))
 }
 
-/// A jump out of the function is a call too.
+/// Whether the instruction is a call, or a jump that may be a tail call.
 fn is_call(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call
         || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Jmp_rm64)
@@ -108,7 +108,8 @@ pub fn calls(code: &[u8]) -> Vec<CallSite> {
     calls
 }
 
-/// Updates the constant `value` of `register`. Any instruction that names it may change it.
+/// Updates the constant `value` of `register`. Any instruction that names the register may change
+/// the value.
 fn track(instruction: &Instruction, register: Register, value: &mut Option<u64>) {
     let mut operands = 0..instruction.op_count();
     if operands.any(|operand| instruction.op_register(operand).full_register() == register) {
@@ -122,8 +123,9 @@ pub fn jump_slot(entry: &[u8], address: u64) -> Option<u64> {
     relative_operand(&jump)
 }
 
-/// Gives `report` every number that `code` may use as an address: its offset, the address, and
-/// whether it looks like something else. An edit relies on this to miss none.
+/// Calls `report` for every number that `code` may use as an address, with the instruction's
+/// offset, the address, and whether the number looks like something else. Edits are safe only if
+/// this misses no address.
 pub fn possible_addresses(
     code: &[u8],
     address: u64,
@@ -170,8 +172,9 @@ fn looks_like_size_or_mask(number: u64) -> bool {
     matches!(number as u16, 0 | u16::MAX)
 }
 
-/// Data between functions throws a decoder off for an instruction or two. So whatever looks like a
-/// relative `lea`, or in a fixed file like any address, counts too.
+/// Reports the addresses that decoding may miss, since data between functions throws a decoder off
+/// for an instruction or two. All bytes that look like a RIP-relative `lea` count. In a file that
+/// is loaded at a fixed address, so does every run of four bytes.
 fn report_undecoded_addresses(
     code: &[u8],
     address: u64,

@@ -23,10 +23,11 @@ const DEEPEST_SCOPE: usize = 1000;
 /// What a trimmed module describes beyond what its own code refers to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct DebugShare {
-    /// It is the one copy that has the types and constants which debuggers look up by name.
+    /// The module is the one trimmed copy that has the types and constants which debuggers look up
+    /// by name.
     pub is_home: bool,
-    /// It has code of the source file itself, and not only functions from headers. A debugger that
-    /// stops there needs the file's constants, macros and `using` directives.
+    /// The module has code of the source file itself, and not only functions from headers. A
+    /// debugger that stops there needs the file's constants, macros and `using` directives.
     pub has_own_code: bool,
 }
 
@@ -35,8 +36,8 @@ pub(super) fn without_lists(unit: &[u64]) -> Vec<u64> {
     fields.map(|(position, &field)| if LISTS.contains(&position) { 0 } else { field }).collect()
 }
 
-/// Marks the entries that `share` asks for. Returns new records by their ids: each compile unit, and
-/// its lists with only the entries that are marked.
+/// Marks the entries that `share` asks for. Returns new records by their ids: each compile unit,
+/// and its lists with only the entries that are marked.
 pub(super) fn shorten_lists(
     marks: &mut Marks<'_, '_>,
     share: DebugShare,
@@ -53,8 +54,8 @@ pub(super) fn shorten_lists(
     }
     marks.mark(wanted);
 
-    // A new id would shift those of the functions' own metadata. But each list that gets shorter
-    // leaves the id of an entry unused.
+    // Adding an id would shift the ids of function-local metadata. So a shortened list takes an
+    // unused id: each such list has dropped at least one entry, whose id is free.
     let mut unused_ids = table.ids(is_debug_record).filter(|&id| !marks.has(id));
     let mut records = HashMap::new();
     for unit in units {
@@ -67,7 +68,8 @@ pub(super) fn shorten_lists(
             }
             fields[list] = 0;
             if !kept.is_empty() {
-                let id = unused_ids.next().ok_or_else(|| error!("a list has no room"))?;
+                let id =
+                    unused_ids.next().ok_or_else(|| error!("no metadata id is free for a list"))?;
                 records.insert(id, (NODE, kept));
                 fields[list] = id + 1;
             }
@@ -83,7 +85,7 @@ pub(super) fn lists_any(table: &MetadataTable<'_>, unit: u64, variables: &HashSe
         && entries_of(table, unit, GLOBALS).iter().any(|it| variables.contains(it))
 }
 
-/// The node that the operand at `position` of the node `id` refers to.
+/// Returns the node that the operand at `position` of the node `id` refers to.
 fn field(table: &MetadataTable<'_>, id: u64, position: usize) -> Option<u64> {
     table.node(id)?.1.get(position)?.checked_sub(1)
 }
@@ -120,7 +122,7 @@ fn is_wanted(
     }
 }
 
-/// The function in which a constant or a `using` is declared.
+/// Returns the function in which a constant or a `using` is declared.
 fn enclosing_function(table: &MetadataTable<'_>, mut id: u64) -> Option<u64> {
     for _ in 0..DEEPEST_SCOPE {
         let parent_position = match table.node(id)?.0 {

@@ -21,7 +21,7 @@ struct Metadata<'a> {
     triples: HashMap<u64, [u64; 3]>,
 }
 
-/// Gives `module` the flags of its metadata block.
+/// Reads the module flags from a metadata block into `module`.
 pub fn read_flags<'a>(
     mut cursor: Cursor<'a>,
     values: &Values,

@@ -12,7 +12,7 @@ use crate::format::bitcode::stream::{Block, BlockInfo};
 /// What one function's body needs of the module's metadata.
 #[derive(Default)]
 pub struct BodyMetadata<'a> {
-    /// Ids, among them those of the function's own metadata.
+    /// The metadata ids that the body refers to, including those of function-local metadata.
     pub references: Vec<u64>,
     pub own: Option<Block<'a>>,
     pub attachments: Option<Block<'a>>,
@@ -24,7 +24,8 @@ pub(super) fn is_known(code: u64) -> bool {
     matches!(code, VALUE..=LOCATION | NAMED_NODE | GENERIC_DEBUG..=ASSIGN_ID)
 }
 
-/// The positions of a debug record's operands that are numbers, besides the flags at position 0.
+/// Returns the positions of a debug record's operands that are numbers, besides the flags at
+/// position 0.
 fn number_positions(code: u64, flags: u64) -> &'static [usize] {
     // From LLVM 21 on, a flag says that a type's size and offset are metadata.
     let has_size_nodes = flags & if code == COMPOSITE_TYPE { 4 } else { 2 } != 0;
@@ -92,7 +93,7 @@ impl<'a> BodyMetadata<'a> {
             (DEBUG_LOC, &[_, _, scope, inlined_at, ..]) => self
                 .references
                 .extend([scope, inlined_at].iter().filter_map(|it| it.checked_sub(1))),
-            // Its fourth operand is a value.
+            // The fourth operand of this record is a value, and not metadata.
             (DEBUG_RECORD_VALUE_SIMPLE, _) => self.references.extend(operands.iter().take(3)),
             (DEBUG_RECORD_VALUE..=DEBUG_RECORD_DECLARE_VALUE, _) => {
                 self.references.extend(operands)

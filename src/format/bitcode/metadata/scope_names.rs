@@ -1,6 +1,7 @@
-//! The inliner names each alias scope after the function that it came from. OpenMP's outlined
-//! functions have a file's inode and a line number in their names, so these would make each new
-//! line change the piece. A scope is told from others by its node, and no tool reads its name.
+//! Removes unstable names from alias scopes. The inliner names each scope after the function that
+//! it came from. The names of OpenMP's outlined functions hold a file's inode and a line number, so
+//! each new source line would change the piece. A scope is identified by its node, and no tool
+//! reads its name.
 
 use super::strings;
 use super::table::is_debug_record;
@@ -10,8 +11,9 @@ use crate::format::bitcode::stream::{Block, BlockInfo};
 use crate::format::bitcode::writer::BitWriter;
 use crate::naming::OPENMP_KERNEL_PREFIX;
 
-/// A new body for a function's own metadata, without such names. Returns `None` if it has none, or
-/// if it has debug information, whose names matter.
+/// Returns a new body for a function-local metadata block, with the names of OpenMP's outlined
+/// functions blanked. Returns `None` if the block has no such names, or if it has debug
+/// information, whose names matter.
 pub fn without_scope_names<'a>(
     block: Block<'_>,
     info: &BlockInfo,

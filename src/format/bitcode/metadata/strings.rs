@@ -1,5 +1,5 @@
-//! The record that holds all strings of a metadata block. Its blob has their lengths, and from an
-//! offset on their text.
+//! The record that holds all strings of a metadata block. Its blob has the lengths of the strings,
+//! and then their text at an offset that the record gives.
 
 use crate::Result;
 use crate::format::bitcode::codes::metadata::STRINGS;

@@ -21,8 +21,8 @@ use crate::format::bitcode::writer::BitWriter;
 /// Where a `FILE` record has the kind of its checksum, and the checksum.
 const CHECKSUM: Range<usize> = 3..5;
 const IMPORT_LINE: usize = 4;
-/// This list tells the compiler in which order the host has OpenMP's entries. It holds inodes and
-/// line numbers, and no link reads it.
+/// This named metadata tells the compiler in which order the host has OpenMP's entries. It holds
+/// inodes and line numbers, and no link reads it.
 const HOST_ORDER: &[u8] = b"omp_offload.info";
 
 struct Record {
@@ -30,21 +30,21 @@ struct Record {
     operands: Range<usize>,
 }
 
-/// The strings have the first ids, and the nodes follow.
+/// The records of a module's metadata block. The strings have the first ids, and the nodes follow.
 #[derive(Default)]
 pub struct MetadataTable<'a> {
     strings: Vec<&'a [u8]>,
     nodes: Vec<Record>,
-    /// The names of lists, each followed by its list.
+    /// The named metadata: each `NAME` record is followed by its `NAMED_NODE` record.
     named: Vec<Record>,
-    /// What is attached to variables and to declared functions.
+    /// The records that attach metadata to variables and to declared functions.
     of_globals: Vec<Record>,
     operands: Vec<u64>,
     /// Whether a plain node refers to each string.
     is_string_needed: Vec<bool>,
 }
 
-/// The ids that are needed so far.
+/// The metadata ids that have been marked as needed so far.
 pub(super) struct Marks<'t, 'a> {
     pub table: &'t MetadataTable<'a>,
     is_marked: Vec<bool>,
@@ -60,7 +60,8 @@ impl<'a> MetadataTable<'a> {
                     table.strings = strings::read(cursor.blob, count, text_at)?;
                     continue;
                 }
-                // These only let LLVM load single nodes, and would now point to the wrong places.
+                // The index only lets LLVM load nodes lazily, and its offsets would be wrong in the
+                // output.
                 (INDEX_OFFSET | INDEX, _) => continue,
                 (NAME | NAMED_NODE, _) => &mut table.named,
                 (GLOBAL_DECL_ATTACHMENT, [_, ..]) => &mut table.of_globals,
@@ -96,34 +97,36 @@ impl<'a> MetadataTable<'a> {
         &self.operands[record.operands.clone()]
     }
 
-    /// The code and the operands of the node `id`.
+    /// Returns the code and the operands of the node `id`.
     pub(super) fn node(&self, id: u64) -> Option<(u64, &[u64])> {
         let node = self.nodes.get(usize::try_from(id).ok()?.checked_sub(self.strings.len())?)?;
         Some((node.code, self.operands_of(node)))
     }
 
-    /// The value that the node `id` starts with, as `!nvvm.annotations` has one for each kernel.
+    /// Returns the value that the node `id` starts with. `!nvvm.annotations` has such a node for
+    /// each kernel.
     fn annotated_value(&self, id: u64) -> Option<u64> {
         let (NODE, [first, ..]) = self.node(id)? else { return None };
         let (VALUE, &[_type, value]) = self.node(first.checked_sub(1)?)? else { return None };
         Some(value)
     }
 
-    /// The ids of the nodes with a code that is `wanted`.
+    /// Returns the ids of the nodes with a code that is `wanted`.
     pub(super) fn ids(&self, wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = u64> {
         let ids = (self.strings.len() as u64..).zip(&self.nodes);
         ids.filter(move |(_, node)| wanted(node.code)).map(|(id, _)| id)
     }
 
-    /// The nodes that are attached to any variable or declared function.
+    /// Returns the nodes that are attached to any variable or declared function.
     pub(super) fn attached_nodes(&self) -> HashSet<u64> {
         let pairs =
             self.of_globals.iter().flat_map(|it| attachments::split(self.operands_of(it)).1);
         pairs.map(|&[_, node]| node).collect()
     }
 
-    /// `roots` are the ids that the bodies which stay refer to. `is_absent` tells whether a value
-    /// is a global that was trimmed away. No global keeps attachments of `dropped_kind`.
+    /// Returns the body of the trimmed metadata block. `roots` are the ids that the kept function
+    /// bodies refer to. `is_absent` tells whether a value is a global that was trimmed away. No
+    /// global keeps attachments of `dropped_kind`.
     pub fn write<'w>(
         &self,
         mut roots: Vec<u64>,
@@ -136,7 +139,8 @@ impl<'a> MetadataTable<'a> {
         let of_globals = Vec::from_iter(
             of_globals.filter_map(|it| attachments::record_without(it, dropped_kind)),
         );
-        // Functions lead to their own compile units. Any other is left out unless it has a variable.
+        // A kept function marks its own compile unit. Unless `share.is_home` is set, any other
+        // compile unit is left out unless it lists a kept variable.
         let attached = of_globals.iter().flat_map(|it| attachments::split(it).1);
         let attached = HashSet::from_iter(attached.map(|&[_, id]| id));
         roots.extend(&attached);
@@ -166,7 +170,8 @@ impl<'a> MetadataTable<'a> {
         for record in &self.named {
             let mut operands = self.operands_of(record).to_vec();
             if record.code == NAMED_NODE {
-                // A merged module repeats the compiler's name for each input, also for an unused one.
+                // A merged module repeats the compiler's name for each input, even for an unused
+                // input.
                 operands = operands.into_iter().filter(|&id| marks.has(id)).unique().collect();
             }
             block.record(record.code, &operands);
@@ -209,7 +214,7 @@ impl Marks<'_, '_> {
         self.is_marked.get(id as usize).is_some_and(|&is_marked| is_marked)
     }
 
-    /// Marks `pending` and all that they refer to, but nothing for the lists of a compile unit.
+    /// Marks `pending` and all that they refer to, without following the lists of a compile unit.
     pub fn mark(&mut self, mut pending: Vec<u64>) {
         while let Some(id) = pending.pop() {
             let Some(is_marked @ false) = self.is_marked.get_mut(id as usize) else { continue };
@@ -232,8 +237,8 @@ pub(super) fn is_debug_record(code: u64) -> bool {
     !matches!(code, VALUE | NODE | DISTINCT_NODE | EXPRESSION | ARG_LIST | ASSIGN_ID)
 }
 
-/// A file's checksum and the line of a `using` change with edits of host code. No debugger needs
-/// either to find a line or a variable.
+/// Returns `operands` without a file's checksum or the line of a `using`, which change with edits
+/// of host code. No debugger needs either to find a line or a variable.
 fn without_volatile_fields(code: u64, operands: &[u64]) -> Cow<'_, [u64]> {
     let fields = match code {
         FILE => CHECKSUM,
