@@ -1,4 +1,4 @@
-//! The one error type: a sentence for a person, which grows a location as it travels up.
+//! The one error type: a message for the user, to which callers prepend the location.
 
 use std::fmt::{self, Display};
 
@@ -12,8 +12,8 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error that reads as `message`, with any control character but line breaks and tabs made
-    /// visible.
+    /// Returns an error with the text `message`. Control characters other than line breaks and tabs
+    /// are escaped.
     #[doc(hidden)]
     pub fn new(message: impl Display) -> Self {
         Self { message: crate::text::show_lines(message.to_string().as_bytes()) }

@@ -16,11 +16,11 @@ use crate::{Format, Image, Input, Inventory, Result, Selection, Unsupported, out
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ExtractOptions {
-    /// The images.
+    /// The images to write.
     pub selection: Selection,
-    /// Adds the host objects, so that the folder can be relinked.
+    /// Whether to add the host objects, so that the folder can be relinked.
     pub hosts: bool,
-    /// Also takes what [`Inventory::scanned`] finds.
+    /// Whether to also write the images that [`Inventory::scanned`] finds.
     pub scan: bool,
 }
 
@@ -44,7 +44,7 @@ pub fn extract(inputs: &[Input], folder: &Path, options: &ExtractOptions) -> Res
     extract_and_warn(inputs, folder, options, |_| {})
 }
 
-/// [`extract`], which first tells `warn` of the device code that cannot be read.
+/// Like [`extract`], but first calls `warn` with the device code that cannot be read.
 #[doc(hidden)]
 pub fn extract_and_warn(
     inputs: &[Input],
@@ -100,7 +100,7 @@ fn read_inventories<'a>(
     Ok(inventories)
 }
 
-/// Gives each selected image a file name. It is an error if there is none.
+/// Gives each selected image a file name. Fails if no image is selected.
 fn select_images<'r, 'a>(
     inventories: &'r [Inventory<'a>],
     selection: &Selection,
@@ -252,7 +252,8 @@ impl<'r> StagedFolder<'r> {
         written.within(|| format!("cannot write {}", show_path(self.folder.join(name))))
     }
 
-    /// The manifest goes last: a folder that has one is complete.
+    /// Moves the staged files into the real folder. The manifest goes last, so a folder with a
+    /// manifest is complete.
     fn commit(&self, names: &[String]) -> Result<()> {
         let _uninterrupted = interrupt::leftovers();
         std::fs::create_dir_all(self.folder)

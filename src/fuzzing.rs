@@ -41,7 +41,8 @@ pub fn truncate_object(data: &[u8]) {
     }
 }
 
-/// Writes back what the kernels of the code object `data` say that they need, as function pieces would.
+/// Reads the resource needs of the kernels in the code object `data` and writes them back, as a
+/// link of function pieces would.
 pub fn patch_kernels(data: &[u8]) {
     for registers in [RegisterFile::Separate, RegisterFile::Unified, RegisterFile::Rdna] {
         if let (Ok(needs), Ok(mut elf)) = (registers.read(data), Elf::parse(data)) {

@@ -16,7 +16,8 @@ use crate::format::{Magic, bytes};
 use crate::interrupt::mappings::MappedFile;
 use crate::text::{raw, show, show_path};
 
-/// Smaller files are read: a thin archive may have more members than a process may have mappings.
+/// Smaller files are read rather than mapped, since a thin archive may have more members than a
+/// process may have mappings.
 const SMALLEST_MAPPED_FILE: u64 = 64 << 10;
 
 const VERBS_FOR_PACKAGES: &str = "`list`, `verify`, `diff`, `prune` and `compress`";
@@ -42,7 +43,7 @@ impl FileData {
         Self::of_open(path, File::open(path)?)
     }
 
-    /// `file` must be at its start. `path` names it in errors.
+    /// Reads or maps `file`, whose position must be at its start. `path` names the file in errors.
     pub(crate) fn of_open(path: &Path, mut file: File) -> std::io::Result<Self> {
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() >= SMALLEST_MAPPED_FILE {
@@ -138,17 +139,17 @@ impl Input {
         Ok(Self { path, range: offset as usize..(offset + size) as usize, contents, thin_members })
     }
 
-    /// The file that `contents` would be at `path`. It must not be a thin archive.
+    /// Treats `contents` as the file at `path`. The contents must not be a thin archive.
     pub(crate) fn of_contents(path: &Path, contents: FileData) -> Self {
         Self { path: path.to_owned(), range: 0..contents.len(), contents, thin_members: Vec::new() }
     }
 
-    /// The path that it was opened with.
+    /// Returns the path that this input was opened with.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its own file, and those of a thin archive's members.
+    /// Returns the path of this input, and the paths of a thin archive's members.
     pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.path).chain(self.thin_members.iter().map(|member| &member.path))
     }
@@ -157,12 +158,12 @@ impl Input {
         &self.contents[self.range.clone()]
     }
 
-    /// Its members in order, if it is an archive, and otherwise itself.
+    /// Returns the members of an archive in order, or any other input as a single member.
     pub fn members(&self) -> Result<Vec<Member<'_>>> {
         Ok(self.layout()?.1)
     }
 
-    /// [`Self::members`], with the dialect if it is an archive.
+    /// Like [`Self::members`], but also returns the dialect of an archive.
     pub(crate) fn layout(&self) -> Result<(Option<ArchiveDialect>, Vec<Member<'_>>)> {
         let whole = Member {
             offset_in_source: self.range.start as u64,
@@ -212,7 +213,7 @@ fn check_format(path: &Path, data: &[u8], is_whole_file: bool) -> Result<()> {
             "it is a wheel or another zip file, which only {VERBS_FOR_PACKAGES} take, and only by \
              its path; unpack it, and name the files in it instead"
         ),
-        // A part of a file passes, because a URI may name an image of any format.
+        // A range within a file is accepted, because a URI may name an image of any format.
         Magic::Unknown if is_whole_file => {
             bail!("it is no ELF file, archive, bitcode, offload container or device image")
         }
@@ -265,23 +266,24 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Its name in the archive, or else the path of its file.
+    /// Returns the member's name in the archive, or else the path of its file.
     pub(crate) fn own_name(&self) -> &'a [u8] {
         self.name.unwrap_or(self.file.as_os_str().as_bytes())
     }
 
-    /// What it would be called in a new archive.
+    /// Returns the name that the member would have in a new archive.
     pub(crate) fn base_name(&self) -> &'a [u8] {
         let name = self.own_name();
         &name[memchr::memrchr(b'/', name).map_or(0, |slash| slash + 1)..]
     }
 
-    /// The `file` and `member` fields of JSON output.
+    /// Returns the `file` and `member` fields of JSON output.
     pub(crate) fn json_names(&self) -> (String, Option<String>) {
         (raw(self.file.as_os_str().as_bytes()), self.name.map(raw))
     }
 
-    /// The URI of `size` bytes at `offset` in this member, in the form that ROCm's tools use.
+    /// Returns the URI of `size` bytes at `offset` in this member, in the form that ROCm's tools
+    /// use.
     pub(crate) fn uri(&self, offset: u64, size: u64) -> String {
         let path = std::path::absolute(self.source).unwrap_or_else(|_| self.source.to_owned());
         let path = percent_encode(path.as_os_str().as_bytes());
@@ -289,7 +291,7 @@ impl<'a> Member<'a> {
     }
 }
 
-/// `file(member)`, as linkers name one.
+/// `file(member)`, as linkers name an archive member.
 impl fmt::Display for Member<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&show_path(self.file))?;
@@ -300,7 +302,7 @@ impl fmt::Display for Member<'_> {
     }
 }
 
-/// Takes apart what follows `file://`.
+/// Parses the part of a URI that follows `file://`.
 fn parse_uri(uri: &[u8]) -> Result<FileRange> {
     let (path, fields) = match memchr::memchr2(b'#', b'?', uri) {
         Some(separator) => (&uri[..separator], &uri[separator + 1..]),
@@ -339,7 +341,7 @@ fn percent_encode(path: &[u8]) -> String {
     encoded
 }
 
-/// A `%` that is not followed by two hexadecimal digits stands for itself.
+/// Decodes `%XX` escapes. A `%` that is not followed by two hexadecimal digits stands for itself.
 fn percent_decode(mut encoded: &[u8]) -> Vec<u8> {
     let mut path = Vec::new();
     while let Some(&byte) = encoded.split_off_first() {

@@ -12,10 +12,10 @@ use crate::{Format, Image, Input, Inventory, Kind, Result, Selection};
 /// A module's name in messages, and its bitcode.
 type Named<'a> = (String, &'a [u8]);
 
-/// The selected device modules of `inputs` as LLVM assembly. With `link`, the modules of each
-/// language and target are merged into one, which is verified.
+/// Returns the selected device modules of `inputs` as LLVM assembly. With `link`, the modules of
+/// each language and target are merged into one, which is verified.
 ///
-/// Without the cargo feature `llvm` this fails, and says how to get it.
+/// Without the cargo feature `llvm` this fails, and says how to enable the feature.
 pub fn ir(inputs: &[Input], selection: &Selection, link: bool) -> Result<String> {
     let inventories = Inventory::of_all(inputs, |member| selection.has_member(member))?;
     let mut modules = selected_modules(&inventories, selection)?;
@@ -40,7 +40,7 @@ struct DeviceModule<'a> {
 }
 
 impl DeviceModule<'_> {
-    /// Modules can be merged if this is the same.
+    /// Returns the language and the target, which must be equal for modules to be merged.
     fn device(&self) -> (Kind, String) {
         (self.image.kind, self.image.target_name())
     }

@@ -20,11 +20,12 @@ pub enum Kind {
     OpenMp,
     /// SYCL.
     Sycl,
-    /// Its container does not say.
+    /// The container names no language.
     None,
 }
 
-/// From `OffloadKind` in LLVM's `OffloadBinary.h`. HIP moved when the kinds became bits.
+/// From `OffloadKind` in LLVM's `OffloadBinary.h`. The value for HIP changed when the kinds became
+/// bit flags.
 const OFK_OPENMP: u16 = 1;
 const OFK_CUDA: u16 = 2;
 const OFK_HIP_UP_TO_LLVM_19: u16 = 3;

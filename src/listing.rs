@@ -18,7 +18,7 @@ use crate::{
     Unsupported, parallel,
 };
 
-/// This many keep all cores busy, and their inventories take little memory.
+/// This many members keep all cores busy, and their inventories take little memory.
 const MEMBERS_AT_A_TIME: usize = 512;
 
 /// What to list beside the images. The default asks for nothing more.
@@ -28,7 +28,7 @@ pub struct Options {
     pub selection: Selection,
     /// Whether ordinary data sections are searched for containers too.
     pub scan: bool,
-    /// Whether each image that has a URI gets it.
+    /// Whether the URI of each image is listed, where it has one.
     pub uris: bool,
     /// Whether the offload sections are listed.
     pub sections: bool,
@@ -54,32 +54,32 @@ pub struct Listing {
     /// See [`Options::kernels`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Vec<Kernel>>,
-    /// One for each folder and wheel.
+    /// A summary of each folder and wheel.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<PackageSummary>,
-    /// What could not be read. With any, the listing is incomplete.
+    /// The errors from reading the inputs. If there are any, the listing is incomplete.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_messages")]
     pub errors: Vec<Error>,
 }
 
-/// An image, with what only a listing knows of it.
+/// An image, with the fields that only a listing has.
 #[derive(Serialize, Deserialize)]
 pub struct ListedImage {
     /// The image.
     #[serde(flatten)]
     pub image: Image,
-    /// Of AMD code.
+    /// The code object version, for AMD code.
     pub code_object_version: Option<u64>,
     /// See [`Options::uris`]. An image in a wheel has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uri: Option<String>,
-    /// The name of its file inside the folder or wheel that was listed.
+    /// The path of the image's file inside the folder or wheel that was listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path_in_package: Option<String>,
 }
 
 impl Listing {
-    /// Lists files, folders and wheels. After one that fails, the rest are still listed.
+    /// Lists files, folders and wheels. If an input cannot be read, the others are still listed.
     pub fn of(paths: &[PathBuf], options: &Options) -> Self {
         Self::with_notes(paths, options).0
     }
@@ -146,7 +146,8 @@ impl Listing {
         append_if_listed(&mut self.kernels, other.kernels);
     }
 
-    /// A library whose kpack archives are among `files` has no code that goes unlisted.
+    /// Lists each of `files`. A library whose kpack archives are among `files` is not reported as
+    /// unsupported, since its code is listed with those archives.
     pub(crate) fn of_files(files: &[&PackagedFile], options: &Options) -> Vec<(Self, FileCode)> {
         let mut all =
             package::few_at_a_time("reading", files, |it| Self::with_code_of(it, options));
@@ -228,7 +229,7 @@ impl Listing {
     }
 }
 
-/// What takes long to find out about a member, and so is done on all cores.
+/// The facts about a member that are slow to read, and so are read on all cores.
 struct ReadMember<'a> {
     inventory: Inventory<'a>,
     /// The code object version of each selected image.

@@ -26,7 +26,7 @@ pub(crate) struct ExtractedImage {
     pub path: String,
     #[serde(flatten)]
     pub image: Image,
-    /// Its object's position in `hosts`.
+    /// The index in `hosts` of the image's host object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<usize>,
 }
@@ -35,7 +35,7 @@ pub(crate) struct ExtractedImage {
 pub(crate) struct ExtractedHost {
     /// Relative to the folder.
     pub path: String,
-    /// The name that it gets in a relinked archive.
+    /// The name that the object gets in a relinked archive.
     pub name: String,
 }
 
@@ -52,11 +52,11 @@ impl Manifest {
 
     fn parse(text: &[u8]) -> Result<Self> {
         let json: serde_json::Value =
-            serde_json::from_slice(crate::user_text::decode(text)?).within(|| "it is no JSON")?;
+            serde_json::from_slice(crate::user_text::decode(text)?).within(|| "it is not JSON")?;
         if json["schema"] != SCHEMA {
             bail!("it has schema {}, and this fatsaw reads schema {SCHEMA}", json["schema"]);
         }
-        serde_json::from_value(json).within(|| "it is no manifest of `fatsaw extract`")
+        serde_json::from_value(json).within(|| "it is not a manifest from `fatsaw extract`")
     }
 }
 

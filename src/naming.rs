@@ -23,12 +23,12 @@ pub(crate) const NV_RELOCATABLE_SECTION: &str = "__nv_relfatbin";
 /// What `__nv_relfatbin` is called once fatsaw has linked its device code.
 pub(crate) const NV_PRELINKED_SECTION: &str = ".fatsaw.nv_prelinked";
 pub(crate) const NV_MODULE_ID_SECTION: &str = "__nv_module_id";
-/// The sections that nvlink reads, and what they are called once they are linked.
+/// The sections that nvlink reads, and their new names once fatsaw has linked their code.
 pub(crate) const NV_LINK_SECTIONS: [(&str, &str); 2] = [
     (NV_RELOCATABLE_SECTION, NV_PRELINKED_SECTION),
     (NV_MODULE_ID_SECTION, ".fatsaw.nv_module_id"),
 ];
-/// The section that points to nvcc's fatbins, and what it is called once they are linked.
+/// The section that points to nvcc's fatbins, and its new name once fatsaw has linked them.
 pub(crate) const NV_WRAPPER_SECTION: (&str, &str) = (".nvFatBinSegment", ".fatsaw.nv_wrappers");
 pub(crate) const STACK_NOTE_SECTION: &str = ".note.GNU-stack";
 
@@ -55,7 +55,7 @@ pub enum Role {
     Anchor,
 }
 
-/// The role of each prefix. The first that matches counts, so `None` makes an exception.
+/// The role of each prefix. The first matching prefix counts, so `None` makes an exception.
 const ROLES: &[(&str, Option<Role>)] = &[
     ("__hip_fatbin_wrapper", None),
     (HIP_FAT_BINARY, Some(Role::FatBinary)),
@@ -98,23 +98,24 @@ impl From<Role> for &str {
     }
 }
 
-/// How the names of OpenMP's kernels begin, and those of their variables and outlined functions.
+/// The name prefix of OpenMP's kernels, and of their variables and outlined functions.
 pub(crate) const OPENMP_KERNEL_PREFIX: &[u8] = b"__omp_offloading_";
 
 /// The device symbol in which clang lists the kernels and variables that only host code refers to.
 pub(crate) const HOST_REFERENCES: &[u8] = b"__clang_gpu_used_external";
 
-/// What stands before the compilation id in the name of a static HIP kernel or variable.
+/// The markers that precede the compilation id in the name of a static HIP kernel or variable.
 pub(crate) const ID_MARKERS: [&[u8]; 3] = [b".static.", b".intern.", b".anon."];
 
-/// How clang's names for a fat binary and its handle begin. Newer versions append an id.
+/// The prefixes of clang's names for a fat binary and its handle. Newer versions append an id.
 pub(crate) const HIP_FAT_BINARY: &str = "__hip_fatbin";
 pub(crate) const HIP_HANDLE: &str = "__hip_gpubin_handle";
 
 /// The fat binary and the handle of clang 15 and 16, which have no id in their names.
 pub(crate) const FIRST_HIP_NAMES: [&str; 2] = [HIP_FAT_BINARY, HIP_HANDLE];
 
-/// How the names that may end in an id begin: clang's, and fatsaw's own for the same thing.
+/// The stems of the names that may end in an id. Each pair has clang's stem and fatsaw's stem for
+/// the same role.
 const STEMS: [(&str, &str); 4] = [
     (HIP_FAT_BINARY, OWN_FAT_BINARY),
     (HIP_HANDLE, OWN_HANDLE),
@@ -122,7 +123,7 @@ const STEMS: [(&str, &str); 4] = [
     (OWN_ANCHOR, OWN_ANCHOR),
 ];
 
-/// Returns fatsaw's own stem for `symbol`, and what follows the stem that it has now.
+/// Returns fatsaw's own stem for `symbol`, and the rest of `symbol` after its current stem.
 pub(crate) fn own_stem(symbol: &[u8]) -> Option<(&'static str, &[u8])> {
     for (clang_stem, own_stem) in STEMS {
         for stem in [clang_stem, own_stem] {
@@ -157,12 +158,13 @@ pub(crate) const BOUNDS: [&[u8]; 2] = [START_PREFIX, STOP_PREFIX];
 pub(crate) const START_PREFIX: &[u8] = b"__start_";
 const STOP_PREFIX: &[u8] = b"__stop_";
 
-/// The section whose end `symbol` stands for, if it is a `__start_` or `__stop_` symbol.
+/// Returns the section whose start or end `symbol` marks, if it is a `__start_` or `__stop_`
+/// symbol.
 pub(crate) fn bounded_section(symbol: &[u8]) -> Option<&[u8]> {
     BOUNDS.iter().find_map(|prefix| symbol.strip_prefix(*prefix))
 }
 
-/// How an entry of the new driver is laid out. Only its bytes tell which.
+/// How an entry of the new driver is laid out. Only the entry's bytes reveal the layout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum EntryLayout {
     /// Up to LLVM 19: address, name, u64 size, i32 flags, i32 data.
@@ -181,7 +183,8 @@ pub(crate) struct EntrySection {
     pub kind: Option<Kind>,
 }
 
-/// What a local device symbol gets behind its name, with a hash, when pieces share it.
+/// The suffix that is added, along with a hash, to the name of a local device symbol that pieces
+/// share.
 pub(crate) const PIECE_SUFFIX: &str = ".fatsaw.";
 
 pub(crate) const SHARED_ENTRY_SECTION: &str = "llvm_offload_entries";

@@ -33,7 +33,7 @@ const EXT4_SUPER_MAGIC: u32 = 0xef53;
 const XFS_SUPER_MAGIC: u32 = 0x5846_5342;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 
-/// What an output is to hold.
+/// The contents of an output.
 #[derive(Clone, Copy)]
 pub(crate) enum OutputBody<'b> {
     Bytes(&'b Rope<'b>),
@@ -65,15 +65,15 @@ enum Pending {
     Nothing,
     Rename(Temporary),
     /// The destination is an empty folder, which may be a mount point that no rename can replace.
-    /// It gets the contents of a folder inside it.
+    /// The files are staged in a temporary folder inside the destination, and then moved up.
     MoveUp(Temporary),
     Remove,
 }
 
 impl Staged {
     /// Writes `contents` for `destination`, or to standard output for `-`. Without `permissions`,
-    /// the file gets those of any new file. With them, it also gets the owner of the file that it
-    /// replaces.
+    /// the file gets those of any new file. With `permissions`, the file also gets the owner of the
+    /// file that it replaces.
     pub fn write(
         destination: &Path,
         contents: &Rope<'_>,
@@ -96,15 +96,15 @@ impl Staged {
         written.within(|| format!("cannot write {}", show_path(destination)))
     }
 
-    /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them. It
-    /// gets a mapping of the staged file, so that a large output is not copied into memory.
+    /// Like [`Self::write`], but `check` must pass the bytes before any reader can see them.
+    /// `check` gets a mapping of the staged file, so that a large output is not copied into memory.
     pub fn write_checked(
         destination: &Path,
         contents: &Rope<'_>,
         check: impl FnOnce(FileData) -> Result<()>,
     ) -> Result<Self> {
         if is_stream(destination) {
-            // What goes to a stream cannot be taken back, so a file stands in for it first.
+            // What goes to a stream cannot be taken back, so a temporary file is checked first.
             let folder = Temporary::folder_in(&std::env::temp_dir(), "fatsaw-")
                 .within(|| "cannot make a temporary folder")?;
             Self::write_checked(&folder.path().join("output"), contents, check)?;
@@ -150,7 +150,7 @@ impl Staged {
         Ok(Self { destination: destination.to_owned(), pending: Pending::Rename(temporary) })
     }
 
-    /// Where it is until it is put in place.
+    /// Returns the path of the staged file or folder before it is put in place.
     pub fn path(&self) -> &Path {
         match &self.pending {
             Pending::Rename(temporary) | Pending::MoveUp(temporary) => temporary.path(),
@@ -219,8 +219,8 @@ fn create_temporary_beside(destination: &Path, mode: u32) -> io::Result<(File, T
     })
 }
 
-/// NFS reports a full disk only when a file is closed. A drop ignores that error, and so does
-/// rustix's `close`.
+/// Closes `file` and reports any error. NFS reports a full disk only when a file is closed. A drop
+/// ignores that error, and so does rustix's `close`.
 pub(crate) fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is ours.
     if unsafe { libc::close(file.into_raw_fd()) } != 0 {
@@ -229,7 +229,8 @@ pub(crate) fn close(file: File) -> io::Result<()> {
     Ok(())
 }
 
-/// A copy belongs to whoever makes it, so it must not be set-user-ID.
+/// Returns the permissions for a copy of a file. A copy belongs to whoever makes it, so it must not
+/// be set-user-ID.
 pub(crate) fn permissions_of_copy(original: &Metadata) -> Permissions {
     Permissions::from_mode(original.mode() & 0o777)
 }
@@ -297,7 +298,7 @@ pub(crate) fn commit(files: &[Staged]) -> Result<()> {
     rename_all(files)
 }
 
-/// An interruption waits until this is done.
+/// Puts all of `files` in place. The clean-up after a signal waits until that is done.
 fn rename_all(files: &[Staged]) -> Result<()> {
     let _uninterrupted = interrupt::leftovers();
     for file in files {
@@ -306,7 +307,7 @@ fn rename_all(files: &[Staged]) -> Result<()> {
     Ok(())
 }
 
-/// After a failure, all that was moved goes back.
+/// Moves all entries of the folder `from` into `to`. After a failure, the moved entries go back.
 fn move_contents(from: &Path, to: &Path) -> io::Result<()> {
     let names: Vec<_> =
         from.read_dir()?.map(|it| Ok(it?.file_name())).collect::<io::Result<_>>()?;
@@ -321,8 +322,8 @@ fn move_contents(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes one file whole or not at all. It does not check the inputs, which would take too long
-/// for the many files of a cache or an extracted folder.
+/// Writes one file whole or not at all. Unlike [`commit`], it does not check that the inputs are
+/// unchanged, which would take too long for the many files of a cache or an extracted folder.
 pub(crate) fn write_file(destination: &Path, contents: &Rope<'_>) -> Result<()> {
     rename_all(&[Staged::write(destination, contents, None)?])
 }
@@ -351,12 +352,12 @@ pub(crate) fn check_holds_no_code(destination: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The folder that holds `path`, which is never the empty path.
+/// Returns the folder that holds `path`. The result is never the empty path.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Returns the same path for all paths under which one file would be written.
+/// Returns a canonical path, which is equal for all paths that would write the same file.
 pub(crate) fn identity(path: &Path) -> PathBuf {
     if is_standard_output(path) {
         return "-".into();
@@ -376,7 +377,8 @@ pub(crate) fn distinct(paths: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
     paths.iter().filter(move |path| seen.insert(identity(path)))
 }
 
-/// Writing through a symbolic link replaces its target and keeps the link.
+/// Returns the end of the chain of symbolic links at `path`. Writing through a symbolic link thus
+/// replaces its target and keeps the link.
 fn follow_links(path: &Path) -> PathBuf {
     links_from(path).last().unwrap_or_default()
 }
@@ -394,8 +396,9 @@ pub fn is_standard_output(path: &Path) -> bool {
     descriptor_of(path) == Some(raw_stdout())
 }
 
-/// The open descriptor that `path` stands for. It may lead to a file that the shell appends to, or
-/// that other commands write to as well, so it must be neither replaced nor opened anew.
+/// Returns the open descriptor that `path` stands for. The descriptor may lead to a file that the
+/// shell appends to, or that other commands write to as well, so that file must be neither replaced
+/// nor reopened.
 fn descriptor_of(path: &Path) -> Option<RawFd> {
     if path == Path::new("-") {
         return Some(raw_stdout());

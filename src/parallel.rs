@@ -11,8 +11,8 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::Result;
 
-/// None where threads cannot be had: login nodes have many cores, and limits on processes and
-/// memory.
+/// The thread pool, or `None` if threads are not available. Login nodes have many cores, but limit
+/// processes and memory.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     let is_limited = [Resource::As, Resource::Data]
         .into_iter()
@@ -20,7 +20,8 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     if is_limited { None } else { ThreadPoolBuilder::new().build().ok() }
 });
 
-/// Under a lower limit on memory, the stacks and heaps of many threads could leave none for the work.
+/// Under a lower limit on memory, the stacks and heaps of many threads could leave no memory for
+/// the work.
 const SMALLEST_LIMIT_FOR_THREADS: u64 = 2 << 30;
 
 fn thread_count() -> usize {
@@ -35,7 +36,7 @@ pub(crate) fn try_map<'i, T: Sync, U: Send>(
     map(items, convert).into_iter().collect()
 }
 
-/// Has all cores fill `data`. `fill` gets each chunk of `size` bytes, and its offset.
+/// Fills `data` on all cores. `fill` gets each chunk of `size` bytes, and its offset.
 pub(crate) fn fill_chunks(
     data: &mut [u8],
     size: usize,

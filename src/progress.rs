@@ -1,5 +1,5 @@
-//! The bar that shows how far long work has come. It appears only on a terminal, and only in a
-//! program that has called [`enable`].
+//! The progress bar for long operations. It appears only on a terminal, and only in a program that
+//! has called [`enable`].
 
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 const TIME_BETWEEN_DRAWINGS: Duration = Duration::from_millis(250);
 
 static IS_ENABLED: AtomicBool = AtomicBool::new(false);
-/// There is one bar at a time, which is that of the outermost work.
+/// The bar on the screen. Only the outermost operation shows a bar.
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Lets bars appear on standard error.
@@ -35,7 +35,7 @@ fn shown() -> MutexGuard<'static, Option<ProgressBar>> {
     SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// One stretch of work. Its bar goes when this is dropped.
+/// The progress of one operation. Dropping this value removes its bar.
 pub struct Progress {
     bar: ProgressBar,
     /// The thread that draws the bar, which ends when the sender is dropped.
@@ -43,17 +43,17 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Shows as `reading ███░░░ 3/6 files, 2s`.
+    /// Starts a bar like `reading ███░░░ 3/6 files, 2s`.
     pub fn of_items(activity: &str, total: usize, unit: &str) -> Self {
         Self::start(total as u64, &format!("{activity} {{wide_bar}} {{pos}}/{{len}} {unit}"))
     }
 
-    /// Shows as `writing ███░░░ 3 MiB/6 MiB, 2s`.
+    /// Starts a bar like `writing ███░░░ 3 MiB/6 MiB, 2s`.
     pub fn of_bytes(activity: &str, total: u64) -> Self {
         Self::start(total, &format!("{activity} {{wide_bar}} {{bytes}}/{{total_bytes}}"))
     }
 
-    /// For work whose end is not known. Shows as `searching 300 files, 2s`.
+    /// Starts a counter for work whose total is not known, like `searching 300 files, 2s`.
     pub fn open_ended(activity: &str, unit: &str) -> Self {
         Self::start(0, &format!("{activity} {{pos}} {unit}"))
     }

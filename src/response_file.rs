@@ -11,7 +11,7 @@ use crate::text::show_path;
 /// The words of a command or of one line, without their quotes.
 pub type Words = Vec<Vec<u8>>;
 
-/// Response files may name others. One that names itself ends here.
+/// The limit on nested response files, which stops a file that names itself.
 const MAX_DEPTH: usize = 16;
 /// A few files that each name the next many times would otherwise expand without bounds.
 const MAX_NESTED_FILES: usize = 1000;

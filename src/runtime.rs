@@ -1,4 +1,4 @@
-//! Releases of CUDA's driver and of ROCm, and the oldest that loads an image.
+//! Releases of CUDA's driver and of ROCm, and the oldest release that loads an image.
 //!
 //! `docs/packaging.md` gives the source of each rule.
 
@@ -32,12 +32,12 @@ const fn rocm(major: u32, minor: u32) -> Runtime {
     Runtime { is_rocm: true, major, minor }
 }
 
-/// The oldest runtime that loads an image, and what in the image asks for it.
+/// The oldest runtime that loads an image, and the feature of the image that requires that runtime.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RuntimeNeed {
     pub runtime: Runtime,
     pub cause: String,
-    /// How to do without it.
+    /// How the user can avoid this requirement.
     pub remedy: &'static str,
 }
 
@@ -46,7 +46,7 @@ impl Runtime {
         if self.is_rocm { Vendor::Amd } else { Vendor::Nvidia }
     }
 
-    /// Whether sites may still have an older one.
+    /// Whether sites may still run an older release, so that requiring this release excludes some.
     pub(crate) fn rules_out_any(self) -> bool {
         self > if self.is_rocm { rocm(5, 0) } else { cuda(11, 0) }
     }
@@ -72,7 +72,7 @@ impl From<Runtime> for String {
 impl FromStr for Runtime {
     type Err = Error;
 
-    /// A missing minor version is 0, and a patch level is ignored.
+    /// Parses a release. A missing minor version is 0, and a patch level is ignored.
     fn from_str(text: &str) -> Result<Self> {
         let read = || {
             let text = text.trim().to_ascii_lowercase();
@@ -81,14 +81,15 @@ impl FromStr for Runtime {
             let numbers: Vec<u32> = numbers.map(|it| it.parse().ok()).collect::<Option<_>>()?;
             let major = numbers[0];
             let minor = numbers.get(1).copied().unwrap_or(0);
-            // A larger number is that of a driver, such as 550, or lacks its dot.
+            // A major version from 50 on is a driver's version, such as 550, or a release without
+            // its dot.
             let is_release = major < 50 && numbers.len() <= 3 && matches!(name, "cuda" | "rocm");
             is_release.then_some(Self { is_rocm: name == "rocm", major, minor })
         };
         read().ok_or_else(|| {
             error!(
-                "`{}` is no runtime; name a release like rocm-6.1, or like cuda-12.2 for the driver \
-                 for which nvidia-smi shows that CUDA version",
+                "`{}` is not a runtime; name a release like rocm-6.1, or like cuda-12.2 for the \
+                 driver for which nvidia-smi shows that CUDA version",
                 show(text)
             )
         })
@@ -96,7 +97,9 @@ impl FromStr for Runtime {
 }
 
 impl RuntimeNeed {
-    /// `data` is the inflated `image`. A device link repacks its inputs, and compiles their PTX.
+    /// Returns the oldest runtime that loads `image`, whose inflated bytes are `data`. For an input
+    /// of a device link, neither the container nor the minor version of PTX matters, since the link
+    /// repacks its inputs and compiles their PTX.
     pub fn of(
         fat_binary: &FatBinary<'_>,
         image: &Image,

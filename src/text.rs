@@ -6,23 +6,24 @@ use std::os::unix::ffi::OsStrExt;
 
 use itertools::Itertools;
 
-/// `name` for a terminal: control characters and bytes that are not UTF-8 become `\xNN`.
+/// Escapes `name` for a terminal: control characters and bytes that are not UTF-8 become `\xNN`.
 pub fn show(name: impl AsRef<[u8]>) -> String {
     escape(name.as_ref(), is_control)
 }
 
-/// [`show`] for a path.
+/// Like [`show`], for a path.
 pub fn show_path(path: impl AsRef<OsStr>) -> String {
     show(path.as_ref().as_bytes())
 }
 
-/// `name` for JSON, which has its own escapes: only bytes that are not UTF-8 become `\xNN`.
+/// Converts `name` for JSON, which has its own escapes: only bytes that are not UTF-8 become
+/// `\xNN`.
 pub(crate) fn raw(name: impl AsRef<[u8]>) -> String {
     escape(name.as_ref(), |_| false)
 }
 
-/// `value` as a JSON document. JSON allows some control characters in strings; here they are
-/// escaped too.
+/// Returns `value` as a JSON document. JSON allows some control characters in strings; here they
+/// are escaped too.
 pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     let text = serde_json::to_string_pretty(value)? + "\n";
     let is_hidden = |c: char| c != '\n' && is_control(c);
@@ -35,12 +36,13 @@ pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
         .collect())
 }
 
-/// [`show`] for a tool's output, whose line breaks stay.
+/// Like [`show`], for a tool's output, whose line breaks stay.
 pub(crate) fn show_lines(output: &[u8]) -> String {
     escape(output.trim_ascii_end(), |c| is_control(c) && c != '\n' && c != '\t')
 }
 
-/// Includes the characters that reorder text, which can disguise a name as well as an escape can.
+/// Whether `c` is a control character. That includes the characters that reorder text, which can
+/// disguise a name just as an escape sequence can.
 fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -70,7 +72,7 @@ fn escape(bytes: &[u8], hidden: impl Fn(char) -> bool) -> String {
     text
 }
 
-/// A symbol as its author wrote it, or [`show`] of it where it is no C++ name.
+/// Demangles `symbol`. A symbol that is not a C++ name is only escaped, as by [`show`].
 pub fn demangle(symbol: impl AsRef<[u8]>) -> String {
     let symbol = symbol.as_ref();
     // Clang appends `.intern.<cuid>`, `.kd` and the like to mangled names.
@@ -79,7 +81,7 @@ pub fn demangle(symbol: impl AsRef<[u8]>) -> String {
         .starts_with(b"_Z")
         .then(|| cpp_demangle::Symbol::new(mangled).ok()?.demangle().ok());
     match readable.flatten() {
-        // Linkers print this name in words.
+        // Spell the name of a vtable as linkers do: `vtable for CLASS`.
         Some(name) if mangled.starts_with(b"_ZTV") => {
             let class = name.strip_prefix("{vtable(").and_then(|it| it.strip_suffix(")}"));
             show(class.map_or(name.clone(), |class| format!("vtable for {class}"))) + &show(suffix)
@@ -89,7 +91,7 @@ pub fn demangle(symbol: impl AsRef<[u8]>) -> String {
     }
 }
 
-/// `word` as one word of a shell command.
+/// Quotes `word` as one word of a shell command.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().as_bytes();
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(byte);
@@ -100,7 +102,7 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
-/// `name` as one harmless component of a path.
+/// Turns `name` into one harmless component of a path.
 pub(crate) fn file_name(name: &[u8]) -> String {
     const LONGEST: usize = 96;
     let base = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
@@ -110,13 +112,13 @@ pub(crate) fn file_name(name: &[u8]) -> String {
     characters.map(|(at, &byte)| if keep(at, byte) { char::from(byte) } else { '_' }).collect()
 }
 
-/// The first version number in `text`, such as `19.0.0` in `LLVM19.0.0git`.
+/// Returns the first version number in `text`, such as `19.0.0` in `LLVM19.0.0git`.
 pub(crate) fn release_in(text: &str) -> Option<&str> {
     let rest = &text[text.find(|c: char| c.is_ascii_digit())?..];
     rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()
 }
 
-/// `1 image`, `2 images`.
+/// Returns a number with its noun, as in `1 image` or `2 images`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

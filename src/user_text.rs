@@ -1,4 +1,5 @@
-//! Text files as users save them. They stay bytes, since the file and symbol names in them do.
+//! Text files as users save them. The text stays as bytes, since the file and symbol names in it
+//! need not be UTF-8.
 
 use crate::Result;
 use crate::error::bail;
@@ -13,7 +14,8 @@ pub(crate) fn decode(contents: &[u8]) -> Result<&[u8]> {
     Ok(without_byte_order_mark(contents))
 }
 
-/// For text that programs have written, in which a stray NUL does no harm.
+/// Strips a leading byte order mark. Unlike [`decode`], this suits text that programs have written,
+/// in which a stray NUL does no harm.
 pub(crate) fn without_byte_order_mark(contents: &[u8]) -> &[u8] {
     contents.strip_prefix(BYTE_ORDER_MARK).unwrap_or(contents)
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::{Args, ValueEnum, value_parser};
 use fatsaw::{Error, Input, Kind, Result, Selection, Target, relink};
 
-/// One value of a flag that takes targets, in any spelling of a build system.
+/// One value of a flag that takes targets, in any spelling that build systems use.
 #[derive(Clone)]
 pub struct TargetList(Vec<Target>);
 
@@ -20,7 +20,7 @@ impl FromStr for TargetList {
 }
 
 impl TargetList {
-    /// The targets of a flag that may be repeated.
+    /// Returns all targets of a flag that may be repeated.
     pub fn join(lists: &[Self]) -> Vec<Target> {
         lists.iter().flat_map(|list| list.0.iter().cloned()).collect()
     }
@@ -30,14 +30,14 @@ impl TargetList {
 #[command(next_help_heading = "Selection")]
 pub struct SelectionArguments {
     /// Only these targets, like gfx90a,sm_90 or "8.0;9.0"; gfx90a also selects gfx90a:xnack+, and a
-    /// triple all its targets
+    /// triple selects all its targets
     #[arg(long, value_name = "ID", visible_alias = "offload-arch")]
     target: Vec<TargetList>,
-    /// Only these languages: hip, cuda, openmp or sycl; none is code whose container names no
+    /// Only these languages: hip, cuda, openmp or sycl; none selects code whose container names no
     /// language
     #[arg(long, value_delimiter = ',')]
     kind: Vec<Kind>,
-    /// Only the archive members, and the loose files, whose names match
+    /// Only the archive members and loose files whose names match
     #[arg(long, value_name = "REGEX")]
     member: Option<String>,
     /// Only the sections whose names match
@@ -56,7 +56,7 @@ impl SelectionArguments {
     }
 }
 
-/// What `relink` and `groups` share, so that they see the same groups.
+/// The arguments that `relink` and `groups` share, so that they see the same groups.
 #[derive(Args)]
 pub struct GroupArguments {
     /// Objects and archives with relocatable device code, or folders from `extract --host`
@@ -76,7 +76,7 @@ pub struct PieceArguments {
     #[arg(default_value_t = relink::Options::default().piece_size)]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     pub piece_size: u64,
-    /// When the code of a piece's functions is generated in parallel too
+    /// When to split a piece further, so that its functions are compiled in parallel too
     #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
     #[arg(env = crate::running::FUNCTION_PIECES, hide_env_values = true)]
     function_pieces: When,
@@ -84,11 +84,11 @@ pub struct PieceArguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum When {
-    /// Where a piece stays far above the piece size
+    /// Split the pieces that stay far above the piece size
     Auto,
-    /// Wherever that is safe
+    /// Split wherever that is safe
     Always,
-    /// Each piece holds all that its kernels call
+    /// Keep each piece together with all the functions that its kernels call
     Never,
 }
 
@@ -101,7 +101,7 @@ impl PieceArguments {
         }
     }
 
-    /// The variables that give a stand-in these settings.
+    /// Returns the environment variables that give a stand-in these settings.
     pub fn as_variables(&self) -> [(&'static str, OsString); 2] {
         let when = self.function_pieces.to_possible_value().unwrap_or_default();
         [
@@ -113,7 +113,7 @@ impl PieceArguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SplitMode {
-    /// As far as is safe and worth its cost
+    /// Split wherever that is safe and worth the cost
     Auto,
     /// One image for each target, from one link, as the compiler would make it
     None,

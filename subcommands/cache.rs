@@ -11,8 +11,8 @@ use crate::status::Status;
 
 /// Show the size of the cache of compiled pieces, trim it or clear it
 ///
-/// This is the cache that `fatsaw run` uses, unless --cache-dir names another. Clearing it is safe
-/// while builds use it. It is trimmed only if --cache-size is on this command line.
+/// This is the cache that `fatsaw run` uses, unless --cache-dir names another. Clearing the cache
+/// is safe while builds use it. The cache is trimmed only if --cache-size is on this command line.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -10,8 +10,8 @@ use crate::status::Status;
 /// Compress fat binaries, or inflate them
 ///
 /// An AMD bundle is compressed as a whole, and an NVIDIA fatbin image by image. A note says which
-/// runtimes load the result. Shared libraries and executables shrink with no code or data moved;
-/// a result that needs more room than they have is refused.
+/// runtimes load the result. Shared libraries and executables shrink without any code or data being
+/// moved. A result that needs more room than such a file has is refused.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -32,12 +32,12 @@ pub struct CompressionArguments {
     /// How to store the images
     #[arg(long, default_value = "zstd")]
     method: Method,
-    /// Trade time for size, up to 22 for zstd and 9 for zlib; also redoes what has this method
-    /// already [default: 9 and 6]
+    /// The compression level, up to 22 for zstd and 9 for zlib; higher is slower and smaller. Also
+    /// recompresses what already uses this method [default: 9 for zstd, 6 for zlib]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=22))]
     level: Option<u8>,
-    /// The version of compressed bundles, 2 or 3 [default: each keeps its own; new ones and version
-    /// 1 become 2]
+    /// The version of compressed bundles, 2 or 3 [default: a compressed bundle keeps its version;
+    /// newly compressed bundles and version 1 become 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=3))]
     bundle_version: Option<u16>,
 }
@@ -59,13 +59,13 @@ impl CompressionArguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Method {
-    /// The smallest, for both vendors
+    /// Gives the smallest result, for both AMD and NVIDIA
     Zstd,
     /// For NVIDIA drivers before CUDA 12.4
     Lz4,
     /// For an AMD runtime that was built without zstd
     Zlib,
-    /// Inflate
+    /// Decompress the images
     None,
 }
 

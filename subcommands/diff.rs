@@ -13,14 +13,14 @@ use crate::arguments::SelectionArguments;
 use crate::render;
 use crate::status::Status;
 
-/// The rows of each table for a reader, who wants the largest changes and no more.
+/// The default number of rows in each table for a human reader, who wants only the largest changes.
 const DEFAULT_ROWS: usize = 25;
 
 /// Show how the device code of two releases differs
 ///
-/// It shows the files, targets, bytes and kernels that came or went, and the kernels whose
-/// registers, LDS or scratch changed. The largest changes come first. Prefixes, and the versions
-/// and hashes in the names of files and kernels, do not count as differences.
+/// It shows the files, targets, bytes and kernels that were added or removed, and the kernels whose
+/// registers, LDS or scratch changed. The largest changes come first. Path prefixes, and the
+/// versions and hashes in the names of files and kernels, do not count as differences.
 ///
 /// Without --code, instructions are not compared, so equal sizes do not prove equal code.
 ///
@@ -29,9 +29,10 @@ const DEFAULT_ROWS: usize = 25;
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// A file, a folder, a wheel, or the saved output of `fatsaw list --json [--kernels]`
+    /// The old release: a file, a folder, a wheel, or the saved output of `fatsaw list --json
+    /// [--kernels]`
     old: PathBuf,
-    /// Another of these, not necessarily of the same sort
+    /// The new release, in any of the same forms; it need not have the form of OLD
     new: PathBuf,
     /// Print one JSON object with all changes instead of tables
     #[arg(long, conflicts_with_all = ["markdown", "rows"])]
@@ -39,13 +40,13 @@ pub struct Arguments {
     /// Print Markdown that fits into a comment on a pull request
     #[arg(long)]
     markdown: bool,
-    /// Show at most N rows of each table [default: 25, and all in a pipe without --markdown]
+    /// Show at most N rows of each table [default: 25, or all rows in a pipe without --markdown]
     #[arg(long, value_name = "N")]
     rows: Option<usize>,
-    /// Compare no kernels, which is much faster for compressed code
+    /// Do not compare kernels, which is much faster for compressed code
     #[arg(long)]
     no_kernels: bool,
-    /// Count it as a difference if a kernel or a device function has other instructions
+    /// Count it as a difference if a kernel or a device function has different instructions
     #[arg(long, conflicts_with = "no_kernels")]
     code: bool,
     #[command(flatten)]

@@ -30,7 +30,7 @@ pub struct EditArguments {
     /// Print the plan and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Accept an edit that names something which no input has
+    /// Accept a name, pattern or selection that matches nothing in the inputs
     #[arg(long)]
     allow_missing: bool,
 }
@@ -112,13 +112,14 @@ pub struct RenameArguments {
     /// Objects and archives, and the renames as OLD=NEW
     #[arg(required = true, value_name = "FILE|OLD=NEW")]
     words: Vec<OsString>,
-    /// Take each OLD as a regular expression, whose first match NEW replaces; $1 is its first group
+    /// Treat each OLD as a regular expression, and replace its first match with NEW; $1 in NEW
+    /// stands for the first capture group
     #[arg(long)]
     regex: bool,
     /// Take more renames from FILE, one `OLD NEW` on each line; # starts a comment
     #[arg(long, value_name = "FILE")]
     map: Vec<PathBuf>,
-    /// Only the archive members, and the loose files, whose names match
+    /// Only the archive members and loose files whose names match
     #[arg(long, value_name = "REGEX")]
     member: Option<String>,
 }
@@ -154,7 +155,7 @@ impl RenameArguments {
     }
 }
 
-/// A word with `=` in it is a rule, unless it is a URI or there is such a file.
+/// Whether `word` is a rename rule: it has `=` in it, and is neither a URI nor an existing file.
 fn is_rule(word: &OsStr) -> bool {
     let bytes = word.as_bytes();
     bytes.contains(&b'=') && !bytes.starts_with(b"file://") && !Path::new(word).exists()

@@ -15,28 +15,28 @@ use crate::symbol_trace;
 /// Say why a link fails or would misbehave, and give the command that fixes it
 ///
 /// Takes a link's inputs and pulls archive members as the linker would. A whole link command can be
-/// pasted: -L, -l, -u, -static, --whole-archive, --start-group, -fuse-ld and --offload-arch count,
-/// also after -Wl. Without options like --hip-link -fgpu-rdc or --offload-link, it is a plain host
-/// link.
+/// pasted: -L, -l, -u, -static, --whole-archive, --start-group, -fuse-ld and --offload-arch are
+/// honoured, also after -Wl. Without options like --hip-link -fgpu-rdc or --offload-link, the
+/// command counts as a plain host link.
 ///
 /// The command may also be in CMake's link.txt or dlink.txt, in response files, or amid other
 /// commands in one quoted argument.
 ///
-/// Fixes change the inputs in place, so that the same link then works. The exit status is 1 after
-/// an error.
+/// Fixes change the inputs in place, so that the same link then works. The exit status is 1 if an
+/// error is found.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// The link's objects, archives, shared libraries and options, in its order
+    /// The link's objects, archives, shared libraries and options, in link order
     #[arg(required_unless_present = "log", value_name = "INPUT")]
     inputs: Vec<OsString>,
     /// Read the errors of a linker, of ptxas or of a GPU runtime from FILE, or from standard input
     /// for -
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// Run no checks, and show who defines and who needs the symbols with this plain or demangled
-    /// name, in host and device code. It may have the wildcards * and ?. The exit status is 1 if
-    /// no symbol matches
+    /// Run no checks, and show which inputs define and which need the symbols with this plain or
+    /// demangled name, in host and device code. NAME may have the wildcards * and ?. The exit
+    /// status is 1 if no symbol matches
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new(), conflicts_with_all = ["junit", "allow", "deny_warnings", "deny_skipped", "target"])]
     symbol: Vec<String>,
     /// The GPUs that the program is for
@@ -74,8 +74,8 @@ fn own_option<'c>(options: &'c Command, argument: &OsStr, is_in_line: bool) -> O
     options.get_arguments().find(|option| option.get_long().map(str::as_bytes) == Some(name))
 }
 
-/// Expands the response files among fatsaw's arguments. Those of a link line are left to the
-/// library, since their lines and their folder may matter.
+/// Expands the response files among fatsaw's arguments. The response files of a link line are left
+/// for the fatsaw library to expand, since their line breaks and their folder may matter.
 pub fn expand_own_files(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     if !is_explain(&arguments) {
         return response_file::expand(arguments);
@@ -93,7 +93,8 @@ pub fn expand_own_files(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
             expanded.extend(response_file::expand([argument])?);
             continue;
         }
-        // What cannot be read from here may be relative to the folder that the link runs in.
+        // A response file that cannot be read from here may have a path relative to the folder that
+        // the link runs in.
         let words = response_file::expand([argument.clone()]).unwrap_or_default();
         if words.iter().any(|word| own_option(&options, word, true).is_some()) {
             expanded.extend(words);

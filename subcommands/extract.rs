@@ -8,7 +8,7 @@ use crate::arguments::{SelectionArguments, open_all};
 use crate::render;
 use crate::status::Status;
 
-/// Write device images to a folder, inflated, with a manifest.json
+/// Write device images to a folder, decompressed, with a manifest.json
 ///
 /// Files are named after their member and target. Nothing is written unless all images can be read.
 #[derive(Args)]

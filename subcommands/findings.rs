@@ -21,13 +21,14 @@ pub struct ReportArguments {
     /// Print one JSON object instead of text
     #[arg(long)]
     pub json: bool,
-    /// Also write JUnit XML to FILE, with one test case for each check; - prints it instead of text
+    /// Also write JUnit XML to FILE, with one test case for each check; - prints the XML instead of
+    /// text
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// Do not count the findings that have this code
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<Code>,
-    /// Exit with status 1 after a warning too
+    /// Exit with status 1 for warnings too
     #[arg(long)]
     deny_warnings: bool,
     /// Exit with status 1 if a check is skipped, unless its code is allowed
@@ -156,8 +157,9 @@ fn describe_finding(finding: &Finding) -> String {
     text
 }
 
-/// Returns a line for each place of a finding, unless the reader learns of them anyway. A message
-/// names only a few places. The details of some findings list them all, with more facts.
+/// Returns a line for each place of a finding, unless its message or details already name the
+/// places. A message names only a few places. The details of some findings list them all, with more
+/// facts.
 fn place_lines(finding: &Finding) -> Vec<String> {
     let mut names = Vec::new();
     for place in &finding.places {

@@ -18,8 +18,8 @@ const LARGE_GROUP: usize = 4;
 ///
 /// A group is a set of objects that become one image for each target. Its kernels are compiled in
 /// pieces, which run in parallel and are cached one by one. The largest piece decides how fast a
-/// relink can be, so this names the symbols that keep it from being smaller, and what to change.
-/// No linker is needed.
+/// relink can be, so the report names the symbols that keep that piece from being smaller, and says
+/// what to change. No linker is needed.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -54,7 +54,7 @@ impl Arguments {
     pub fn run(self) -> Result<Status> {
         let mut options = self.groups.resolve(&self.selection)?;
         if self.as_run {
-            // Asking for partitions is what gives pieces without groups.
+            // With `Split::None`, asking for partitions gives pieces but no split into groups.
             options.split = relink::Split::None;
             options.lto_partitions = 2;
         }

@@ -19,10 +19,9 @@ use crate::status::Status;
 ///
 /// An image that is not linked still needs a device link, by `fatsaw relink` or by the compiler.
 /// The column COV has the code object version of AMD code. Device code that fatsaw cannot read,
-/// such as that of GCC's offloading, is named in a warning.
-/// A folder or wheel stands for its files with device code, and gets a summary of the GPUs that all
-/// of them serve.
-/// After a file that cannot be read, the others are still listed, and the exit status is 2.
+/// such as that of GCC's offloading, is named in a warning. A folder or wheel stands for its files
+/// with device code, and gets a summary of the GPUs that all of them serve. If a file cannot be
+/// read, the other files are still listed, and the exit status is 2.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -44,7 +43,7 @@ pub struct Arguments {
     /// Show each kernel's registers, LDS or shared memory, scratch and code size
     #[arg(long)]
     kernels: bool,
-    /// Show where the bytes go, the most first
+    /// Show where the bytes go, the largest share first
     #[arg(long, value_name = "WHAT")]
     by: Option<By>,
     /// Also search ordinary data sections for containers, code objects and cubins
@@ -156,7 +155,8 @@ impl Arguments {
     }
 }
 
-/// Kernels are read only from machine code, so a list of them may miss some images.
+/// Notes how many images a list of kernels leaves out, since kernels are read only from machine
+/// code.
 fn note_images_without_kernels(listing: &Listing) {
     let unread = listing.images.iter().filter(|row| !row.image.has_machine_code()).count();
     if listing.kernels.is_some() && unread > 0 {

@@ -50,8 +50,8 @@ use crate::status::Status;
 /// Inputs are recognised by their content. `-` is standard input, and @FILE stands for the
 /// arguments in FILE. Data goes to standard output, everything else to standard error.
 ///
-/// The exit status is 0 if all is well, 1 if a check found an error or `diff` a difference, and 2
-/// if the job could not be done.
+/// The exit status is 0 if all is well, 1 if a check found an error or `diff` found a difference,
+/// and 2 if the job could not be done.
 #[derive(Parser)]
 #[command(name = "fatsaw", version, long_version = LONG_VERSION, max_term_width = 100, after_long_help = EXAMPLES)]
 struct Cli {
@@ -98,8 +98,8 @@ fn parse(arguments: impl Iterator<Item = OsString>) -> (Cli, ArgMatches) {
     parsed.unwrap_or_else(|error| with_escaped_arguments(error).exit())
 }
 
-/// A usage error repeats the offending argument. That may be a name from anywhere, so it must not
-/// reach the terminal with control characters in it.
+/// A usage error repeats the offending argument. That argument may be a name from any source, so it
+/// must not reach the terminal with control characters in it.
 fn with_escaped_arguments(mut error: clap::Error) -> clap::Error {
     let mut escaped = Vec::new();
     for (kind, value) in error.context() {

@@ -1,4 +1,4 @@
-//! Keeps `man/` equal to what the argument definitions give.
+//! Checks that the pages in `man/` match the argument definitions, and regenerates them on request.
 
 use std::collections::BTreeMap;
 use std::path::Path;

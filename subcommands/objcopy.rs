@@ -10,8 +10,8 @@ use crate::status::Status;
 
 /// Remove, rename and dump sections and rename symbols, with objcopy's flags
 ///
-/// As with objcopy, a name that matches nothing is no error, and a renamed section's __start_ and
-/// __stop_ symbols keep their names. objcopy's other flags are refused.
+/// As with objcopy, a name that matches nothing is not an error, and a renamed section's __start_
+/// and __stop_ symbols keep their names. objcopy's other flags are refused.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -21,7 +21,8 @@ pub struct Arguments {
     /// Where the result goes; without it, IN is replaced
     #[arg(value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Remove the sections that match, with * ? and [ ]; a pattern that starts with ! keeps them
+    /// Remove the sections that match PATTERN, which may have the wildcards * ? and [ ]; a pattern
+    /// that starts with ! keeps the sections that it matches
     #[arg(short = 'R', long, value_name = "PATTERN")]
     remove_section: Vec<OsString>,
     /// Rename a section, and with FLAGS such as alloc,readonly replace its flags
@@ -33,7 +34,7 @@ pub struct Arguments {
     /// Rename the symbols in FILE, one `OLD NEW` on each line; # starts a comment
     #[arg(long, value_name = "FILE")]
     redefine_syms: Vec<PathBuf>,
-    /// Write the contents that a section has in IN to FILE
+    /// Write the contents of SECTION, as they are in IN, to FILE
     #[arg(long, value_name = "SECTION=FILE")]
     dump_section: Vec<OsString>,
     /// Print the plan and write nothing

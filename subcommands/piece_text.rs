@@ -39,7 +39,7 @@ pub fn joins(piece: &PlannedPiece) -> Vec<String> {
     lines
 }
 
-/// What a user can change so that an oversized piece gets smaller.
+/// Returns what a user can change so that an oversized piece gets smaller.
 pub fn advice(piece: &PlannedPiece) -> Vec<String> {
     let is_uncut = piece.joins.iter().any(|join| join.reason == Reason::Unreadable);
     let mut changes = Vec::new();
@@ -52,7 +52,7 @@ pub fn advice(piece: &PlannedPiece) -> Vec<String> {
             }
         }
     } else if piece.kernels > 0 && !piece.by_function {
-        changes.push("Most of it is one kernel with what that calls. Split that kernel.");
+        changes.push("Most of the piece is one kernel and its callees. Split that kernel.");
     }
     if piece.copies_assertions {
         changes.push("Its kernels reach assertions, which -DNDEBUG leaves out.");
@@ -74,7 +74,7 @@ fn change_for(join: &Join) -> Option<&'static str> {
             "Every piece needs its own copy of the functions that it calls. Make these smaller, or \
              call them from fewer kernels."
         }
-        // The other cause of this reason is an alias.
+        // `CannotCopy` may also name an alias, for which there is no advice.
         Reason::CannotCopy if join.symbol.starts_with("llvm.global_") => {
             "All device constructors share a piece. Use constant initializers."
         }
@@ -103,7 +103,8 @@ pub fn cause(join: &Join) -> String {
     }
 }
 
-/// One join for each of the commonest causes, with the number of joins that have this cause.
+/// Returns one join for each of the commonest causes, with the number of joins that have this
+/// cause.
 pub fn commonest<'j>(joins: impl Iterator<Item = &'j Join>) -> Vec<(&'j Join, usize)> {
     let mut causes = Vec::new();
     let mut positions = HashMap::new();

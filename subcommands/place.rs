@@ -14,8 +14,8 @@ use crate::status::Status;
 /// For GNU ld this writes a linker script, and prints the flag that makes the link use it. For lld
 /// it marks the fat binaries' sections as large. Neither works with mold: use `fatsaw prune` there.
 ///
-/// Give all inputs that hold fat binaries. One that code refers to directly has to stay in range,
-/// and its section gets the suffix .near.
+/// Give all inputs that hold fat binaries. A fat binary that code refers to directly has to stay in
+/// range, and its section gets the suffix .near.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -25,8 +25,8 @@ pub struct Arguments {
     /// The linker that will link them
     #[arg(long)]
     linker: LinkerChoice,
-    /// Where the script for bfd goes, also given as -o FILE.ld [default: fatsaw-place.ld beside the
-    /// first result]
+    /// Where to write the linker script for --linker bfd; -o FILE.ld does the same [default:
+    /// fatsaw-place.ld beside the first result]
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
     #[command(flatten)]
@@ -37,7 +37,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LinkerChoice {
-    /// GNU ld; lld takes its script too
+    /// GNU ld; lld accepts the same script
     Bfd,
     /// lld 17 or later, on x86-64
     Lld,
@@ -62,7 +62,7 @@ impl Arguments {
     fn mark_sections_large(self, selection: Selection) -> Result<Status> {
         if self.script.is_some() {
             return Err(Error::new(
-                "--linker lld writes no script; lld also takes that of --linker bfd",
+                "--linker lld writes no script; lld also accepts the script from --linker bfd",
             ));
         }
 
@@ -98,7 +98,7 @@ impl Arguments {
 
         let script = match (named, self.editing.folder(&self.files[0])) {
             (Some(script), None) => {
-                // An edit needs a destination, although this one writes no input.
+                // An edit needs a destination, although this edit writes only the script.
                 self.editing.in_place = true;
                 return Ok((script.clone(), Placement::OnlyScript(script)));
             }

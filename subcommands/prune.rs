@@ -11,8 +11,8 @@ use crate::status::Status;
 /// Drop the images that your GPUs would not load
 ///
 /// Each fat binary keeps what the runtime would choose from it: the GPU's own code, else an older
-/// cubin that it runs or a generic target, else PTX or SPIR-V. One that has nothing for any of the
-/// GPUs is reported and left whole. Images outside the selection stay.
+/// cubin that it runs or a generic target, else PTX or SPIR-V. A fat binary that has nothing for
+/// any of the GPUs is reported and left whole. Images outside the selection stay.
 ///
 /// Shared libraries and executables shrink too, and no code or data in them moves. A fat binary
 /// that something other than a wrapper refers to stays as it is.
@@ -27,7 +27,7 @@ pub struct Arguments {
     /// in one mode
     #[arg(long, required = true, value_name = "ID")]
     keep: Vec<TargetList>,
-    /// Also keep all PTX and SPIR-V, which other GPUs can compile
+    /// Also keep all PTX and SPIR-V, which can be compiled for other GPUs
     #[arg(long)]
     keep_ptx: bool,
     /// Empty the fat binaries that have nothing for these GPUs
@@ -37,7 +37,7 @@ pub struct Arguments {
     /// GPUs
     #[arg(long)]
     remove_files: bool,
-    /// Also compress what stays, as `compress` would, in the same rewrite
+    /// Also compress the remaining images, as `compress` would, in the same rewrite
     #[arg(long)]
     compress: bool,
     #[command(flatten)]

@@ -6,8 +6,8 @@ use crate::status::Status;
 
 /// Rename symbols
 ///
-/// Definitions, references and COMDAT signatures change together, in every member. Names are given
-/// as the linker sees them, mangled.
+/// Definitions, references and COMDAT signatures change together, in every member. Give the mangled
+/// names, as the linker sees them.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -16,9 +16,10 @@ use crate::status::Status;
 
 /// Link the device code of a library once, so that any host linker can use it
 ///
-/// Targets, features and the code object version come from the inputs. The device link runs on your
-/// own linker: the one in --llvm, or else in ROCM_PATH, on PATH or in the usual install places,
-/// preferring the version that compiled the code; last comes the Rust toolchain's rust-lld.
+/// Targets, features and the code object version come from the inputs. The device link uses your
+/// own linker: the one in --llvm, or else one in ROCM_PATH, on PATH or in the usual install
+/// locations, preferably of the version that compiled the code. The last resort is the Rust
+/// toolchain's rust-lld.
 ///
 /// The result is sealed: host code can launch its kernels, but other device code cannot call into
 /// it.
@@ -27,14 +28,15 @@ use crate::status::Status;
 pub struct Arguments {
     #[command(flatten)]
     groups: GroupArguments,
-    /// What to write: X.a keeps the members separate, X.o is one object, X.hipfb only the fat
+    /// The output file: X.a keeps the members separate, X.o is one object, X.hipfb is only the fat
     /// binary
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// What to write, whatever the output is called
+    /// The form of the output, regardless of its file name
     #[arg(long, value_name = "FORM")]
     emit: Option<OutputForm>,
-    /// Write a Make rule to FILE that names all that was read: inputs, thin members and linkers
+    /// Write a Make rule to FILE that names every file that was read: inputs, members of thin
+    /// archives and linkers
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
     /// Define SYMBOL, so that a link with -u SYMBOL takes each input that was not in an archive
@@ -48,7 +50,8 @@ pub struct Arguments {
     /// Write the output without the checks of `fatsaw verify`
     #[arg(long)]
     no_verify: bool,
-    /// Do not warn of weak device functions and indirect calls, which no other device code uses
+    /// Do not warn of weak device functions and indirect calls; safe if no other device code relies
+    /// on them
     #[arg(long)]
     no_seal_warnings: bool,
     /// Print the groups and their commands, and run nothing
@@ -57,7 +60,7 @@ pub struct Arguments {
     /// Print each command
     #[arg(short, long)]
     verbose: bool,
-    /// Print the seconds of each phase
+    /// Print the time of each phase
     #[arg(long)]
     timings: bool,
     /// Print no summary and no progress
@@ -112,7 +115,8 @@ Examples:
   fatsaw relink *.o --target gfx90a -O3 --cache-dir build/fatsaw-cache -o foo.o
   fatsaw relink libfoo.a --launcher 'srun -n1 -c1 --exact --mem=2G' -j 200 -o out.a";
 
-/// Compilers spell this option with one dash, which clap would read as a run of short options.
+/// Adds a second dash to `-Xdevice-linker`. Compilers spell that option with one dash, which clap
+/// would read as a run of short options.
 pub fn with_long_options(argument: OsString) -> OsString {
     if argument.as_bytes().starts_with(b"-Xdevice-linker") {
         OsString::from_iter(["-".into(), argument])

@@ -6,8 +6,8 @@ use crate::status::Status;
 
 /// Rename sections, with their __start_ and __stop_ symbols
 ///
-/// The symbols and the relocation section follow in every member. A section that has such symbols
-/// must keep a name that is a C identifier.
+/// Those symbols and the section's relocation section are renamed too, in every member. A section
+/// that has such symbols must keep a name that is a C identifier.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -1,4 +1,5 @@
-//! Tables, JSON and messages. A terminal gets borders and colour, and a pipe plain aligned columns.
+//! Tables, JSON and messages. A terminal gets borders and colour, and a pipe gets plain aligned
+//! columns.
 
 mod stream;
 mod table;
@@ -85,12 +86,12 @@ pub fn place(file: &str, member: Option<&str>) -> String {
     }
 }
 
-/// A size for people on a terminal, and the exact number for scripts.
+/// Formats a size with a unit on a terminal, and as the exact number of bytes for scripts.
 pub fn size(bytes: u64) -> String {
     if *IS_TERMINAL { indicatif::HumanBytes(bytes).to_string() } else { bytes.to_string() }
 }
 
-/// A bar that is full when `value` is `most`. What is not zero always shows.
+/// Returns a bar that is full when `value` is `most`. Any value above zero gets at least one block.
 pub fn bar(value: u64, most: u64) -> String {
     const FULL_WIDTH: usize = 24;
     // A bar that a table shortened would show the wrong share, so it takes only part of a line.

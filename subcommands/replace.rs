@@ -9,8 +9,9 @@ use crate::status::Status;
 
 /// Swap one device image for another
 ///
-/// The new image takes the place of the one selected image that has its format and its target, and
-/// is compressed as that was. In a shared library or an executable it has to fit.
+/// The new image replaces the one selected image that has the same format and target, and is
+/// compressed in the same way. In a shared library or an executable, the new image has to fit into
+/// the existing space.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -13,9 +13,10 @@ use crate::{render, run_report, stand_in};
 
 /// Run a build with faster AMDGPU device links, and no other change
 ///
-/// Every device link of HIP or OpenMP bitcode that COMMAND or its children start is compiled in parallel
-/// pieces, on the lld that clang would have used and with clang's options. Pieces are cached, so
-/// after an edit only those that changed are compiled. The program means what it meant before.
+/// Every device link of HIP or OpenMP bitcode that COMMAND or its children start is compiled in
+/// parallel pieces, with the lld that clang would have used and with clang's options. Pieces are
+/// cached, so after an edit only the pieces that changed are compiled. The program behaves as it
+/// did before.
 ///
 /// All other links pass through untouched. The exit status is that of COMMAND.
 #[derive(Args)]
@@ -24,17 +25,18 @@ pub struct Arguments {
     /// The build or the link, with its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "install")]
     command: Vec<OsString>,
-    /// Run nothing, but put the stand-ins for lld and clang's tools into DIR, for use in COMPILER_PATH
+    /// Run nothing, but put the stand-ins for lld and clang's tools into DIR, for use in
+    /// COMPILER_PATH
     #[arg(long, value_name = "DIR", conflicts_with = "command")]
     install: Option<PathBuf>,
     /// Do each device link both ways, keep the linker's own result, and report the times and each
     /// kernel whose registers, LDS, scratch or OpenMP mode are worse in pieces
     #[arg(long, conflicts_with = "install")]
     compare: bool,
-    /// Report the seconds of each phase of each device link, and its slowest pieces
+    /// Report the time of each phase of each device link, and its slowest pieces
     #[arg(long, conflicts_with = "install")]
     timings: bool,
-    /// Print each command of a device link, its phases, and why it passes through
+    /// Print the commands and phases of each device link, and the reason if a link passes through
     #[arg(short, long)]
     verbose: bool,
     /// Print no summary

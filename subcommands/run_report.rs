@@ -32,7 +32,7 @@ pub fn summary(report: &RunReport, has_succeeded: bool) -> String {
 
 fn why_none(report: &RunReport, has_succeeded: bool) -> &'static str {
     if !has_succeeded {
-        "the command failed before any"
+        "the command failed before any device link started"
     } else if report.host_links > 0 {
         "the code that was linked is probably not built with -fgpu-rdc for an AMD GPU"
     } else {

@@ -1,5 +1,5 @@
 //! The arguments that say where and how pieces are compiled. `run` hands them to its stand-ins
-//! through their environment variables.
+//! through environment variables.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -29,7 +29,8 @@ pub struct Running {
     #[arg(short, long, value_name = "N", env = JOBS, hide_env_values = true)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     jobs: Option<u32>,
-    /// Start no more pieces than fit in SIZE, by estimate [default: 80% of the free memory]
+    /// Compile only as many pieces at once as are estimated to fit in SIZE of memory [default: 80%
+    /// of the free memory]
     #[arg(long, value_name = "SIZE", env = MAX_MEMORY, hide_env_values = true)]
     #[arg(value_parser = parse_size)]
     max_memory: Option<u64>,
@@ -38,29 +39,31 @@ pub struct Running {
     launcher: Option<OsString>,
     #[command(flatten)]
     pub cache: CacheArguments,
-    /// Make the work folder in DIR [default: TMPDIR, or with a launcher in the build]
+    /// Make the work folder in DIR [default: TMPDIR; with a launcher, the output's folder for
+    /// relink and the link's current folder for run]
     #[arg(long, value_name = "DIR", env = WORK_DIR, hide_env_values = true)]
     work_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct CacheArguments {
-    /// Keep compiled pieces in DIR; '' turns that off [default: ~/.cache/fatsaw, for relink none]
+    /// Keep compiled pieces in DIR; '' turns the cache off [default: ~/.cache/fatsaw, but no cache
+    /// for relink]
     #[arg(long, value_name = "DIR", env = CACHE_DIR, hide_env_values = true)]
     cache_dir: Option<OsString>,
-    /// Past SIZE, remove the least recently used entries from the cache
+    /// Remove the least recently used entries when the cache exceeds SIZE
     #[arg(long, value_name = "SIZE", env = CACHE_SIZE, hide_env_values = true)]
     #[arg(default_value = "5G", value_parser = parse_size)]
     pub cache_size: u64,
 }
 
 impl CacheArguments {
-    /// The folder that was asked for. An empty name turns the cache off.
+    /// Returns the cache folder that the user named. An empty name turns the cache off.
     fn given_folder(&self) -> Option<PathBuf> {
         self.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from)
     }
 
-    /// The folder that was asked for, or else the one in the user's cache folder.
+    /// Returns the cache folder that the user named, or else `fatsaw` in the user's cache folder.
     pub fn folder_or_default(&self) -> Option<PathBuf> {
         if self.cache_dir.is_some() {
             return self.given_folder();
@@ -69,7 +72,8 @@ impl CacheArguments {
     }
 }
 
-/// The XDG specification says to ignore a relative path in the variable.
+/// Returns the user's cache folder. The XDG specification says to ignore a relative path in
+/// `XDG_CACHE_HOME`.
 fn user_cache_folder() -> Option<PathBuf> {
     if let Some(folder) = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from)
         && folder.is_absolute()
@@ -111,7 +115,8 @@ impl Running {
         Ok(())
     }
 
-    /// The same settings for the children of a build, which run in other folders.
+    /// Returns these settings as environment variables for the processes of a build. Paths are made
+    /// absolute, since those processes run in other folders.
     pub fn as_variables(&self) -> Result<Vec<(&'static str, OsString)>> {
         // A bad setting is reported once, here, and not by each link of the build.
         self.launcher()?;

@@ -113,7 +113,8 @@ fn compare(invocation: &Invocation, linked: &FinishedLink) -> Result<Status> {
     fatsaw::run::exit_as(status)
 }
 
-/// A build tool may hide what a link prints, so an enclosing run prints `entry` at its end.
+/// Logs `entry` for the enclosing `fatsaw run` to print at its end, since a build tool may hide
+/// what a link prints. Prints `text` now if the entry cannot be logged.
 fn report(entry: LogEntry, text: &str) {
     if !entry.record() {
         render::say(text);
@@ -126,7 +127,8 @@ fn is_set(variable: &str) -> bool {
         .is_some_and(|value| !OFF.iter().any(|off| value.eq_ignore_ascii_case(off)))
 }
 
-/// Reading a pipe would leave nothing in it for the real linker.
+/// Whether `argument` names a response file that is not a regular file. Reading a pipe would leave
+/// nothing in it for the real linker.
 fn is_response_stream(argument: &OsStr) -> bool {
     let path = argument.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes);
     path.is_some_and(|path| !Path::new(path).is_file())

@@ -9,9 +9,9 @@ use crate::status::Status;
 
 /// Remove the device code that is not linked yet
 ///
-/// That is the bundle sections of clang's old driver and the excluded offloading sections of the
-/// new one. Finished images stay. An early link by clang 15 or 16 leaves both kinds in its output,
-/// and the next rdc link fails on the unlinked ones.
+/// This removes the bundle sections of clang's old driver and the excluded offloading sections of
+/// its new driver. Finished images stay. An early link by clang 15 or 16 leaves both linked and
+/// unlinked code in its output, and the next rdc link fails on the unlinked code.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -7,15 +7,15 @@ use crate::arguments::{SelectionArguments, TargetList, parse_size};
 use crate::findings::ReportArguments;
 use crate::status::Status;
 
-/// Find, without a GPU, what would link cleanly and then fail on one
+/// Find, without a GPU, what would link cleanly and then fail on the GPU
 ///
 /// Checks that containers and archive indexes are sound, that each kernel and variable which the
 /// host registers is in its own image for every target, and that early-linked groups share no
 /// handle and split no variable. What cannot be checked is reported as skipped.
 ///
-/// The objects and archives are taken for inputs of one link. Each shared library and executable
-/// stands alone, and so does each file of a folder or wheel. The exit status is 1 after an error,
-/// and 2 if a file cannot be read.
+/// The objects and archives are treated as the inputs of one link. Each shared library and
+/// executable is checked by itself, and so is each file of a folder or wheel. The exit status is 1
+/// if an error is found, and 2 if a file cannot be read.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -29,20 +29,20 @@ pub struct Arguments {
     /// There must be no code for this target
     #[arg(long, value_name = "ID")]
     forbid_target: Vec<TargetList>,
-    /// This driver or ROCm must load the code of the required targets, or of all targets: cuda-12.2
-    /// or rocm-6.1
+    /// This release of the CUDA driver or of ROCm, like cuda-12.2 or rocm-6.1, must load the code
+    /// of the required targets, or of all targets if none is required
     #[arg(long, value_name = "RELEASE", value_delimiter = ',')]
     require_runtime: Vec<Runtime>,
     /// There must be no relocatable device code
     #[arg(long)]
     no_rdc: bool,
-    /// No file, folder or wheel may have more device code than SIZE, as it is stored
+    /// No file, folder or wheel may have more than SIZE of device code, measured as stored
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
     /// The images must be those of a saved `fatsaw list --json`, whatever their sizes
     #[arg(long, value_name = "LIST.json")]
     expect: Option<PathBuf>,
-    /// Check each file by itself, since they are never linked together
+    /// Check each file by itself, for files that are never linked together
     #[arg(long)]
     separately: bool,
     #[command(flatten)]

@@ -26,7 +26,8 @@ pub(super) fn changed_files(pairs: &[Pair<'_>]) -> Vec<FileChange> {
     files
 }
 
-/// A target that one file has lost and another has gained is here too, with unchanged sums.
+/// Returns the targets that differ in any file. That includes a target that one file has lost and
+/// another has gained, even if its sums are unchanged.
 pub(super) fn changed_targets(pairs: &[Pair<'_>], files: &[FileChange]) -> Vec<TargetChange> {
     let in_files = files.iter().flat_map(|file| &file.targets);
     let changed = BTreeSet::from_iter(in_files.map(|it| (it.target.as_str(), it.format)));

@@ -1,6 +1,6 @@
 //! The name of a kernel without the ids that differ from one build to the next.
 //!
-//! Kernels that get one name here are still compared, as copies of one kernel.
+//! Kernels that end up with the same name are still compared, as copies of one kernel.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,8 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is constant")
 }
 
-/// With `-rdc`, nvcc puts this before a static kernel. The number is the length of the module's id.
+/// With `-rdc`, nvcc puts this prefix on the name of a static kernel. The number is the length of
+/// the module's id.
 static NVCC_PREFIX: LazyLock<Regex> = LazyLock::new(|| pattern("^__nv_static_([0-9]+)_"));
 
 /// Clang appends the compilation id to a static kernel, and ThinLTO the hash of its module.
@@ -23,8 +24,9 @@ static CLANG_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
 static OPENMP_REGION: LazyLock<Regex> =
     LazyLock::new(|| pattern("^__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l[0-9]+(_[0-9]+)?$"));
 
-/// The start of a mangled namespace, after its length. Those of nvcc hold hashes and the length and
-/// name of the source. Those of CUB, Thrust and rocPRIM hold a version and the build's targets.
+/// The start of a mangled namespace, after its length. nvcc's namespaces hold hashes and the length
+/// and name of the source file. The namespaces of CUB, Thrust and rocPRIM hold a version and the
+/// build's targets.
 static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         "(?<digits>[0-9]{2,3})(?<start>\
@@ -42,8 +44,8 @@ pub(super) fn stable_name(symbol: &str) -> String {
     with_plain_namespaces(&OPENMP_REGION.replace(&symbol, "__omp_offloading_$1"))
 }
 
-/// The name that all instances of a kernel template share: without arguments of either kind, and
-/// without the return type.
+/// Returns the name that all instances of a kernel template share: without template arguments,
+/// function parameters and return type.
 pub fn template_name(symbol: &str) -> String {
     let stable = stable_name(symbol);
     let options = DemangleOptions::new().no_params().no_return_type();
@@ -100,8 +102,9 @@ fn with_plain_namespaces(symbol: &str) -> String {
     name + &symbol[copied..]
 }
 
-/// The name before may end in a digit, as in `3ns135_GLOBAL__N_`. So the length is the shortest run
-/// of the last digits that is large enough. Returns how many digits that is, and their value.
+/// Finds a namespace's length prefix at the end of `digits`, and returns its number of digits and
+/// its value. The preceding name may end in a digit, as in `3ns135_GLOBAL__N_`, so the prefix is
+/// the shortest run of final digits whose value reaches `least`.
 fn own_length(digits: &str, least: usize) -> Option<(usize, usize)> {
     (2..=digits.len()).find_map(|count| {
         let length = digits[digits.len() - count..].parse().ok()?;

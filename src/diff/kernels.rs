@@ -2,7 +2,7 @@
 //!
 //! A file may have one kernel several times for a target: a template in each of its fat binaries,
 //! or static kernels of one name. Nothing says which copy became which, so equal copies cancel out
-//! first, and the rest are matched in the order of their needs.
+//! first, and the rest are matched in the order of the resources that they use.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -20,7 +20,8 @@ type KernelResources = [u64; 4];
 /// The old and the new copies of a kernel, for each target.
 type CopiesByTarget<'a> = HashMap<&'a Target, [Vec<&'a Kernel>; 2]>;
 
-/// Changes of resources come first, by their ratio, and then all others, by their bytes of code.
+/// Returns the kernels that differ. Changes of resources come first, ordered by their ratio. All
+/// other changes follow, ordered by the difference in code size.
 pub(super) fn changed_kernels(pairs: &[Pair<'_>], with_code: bool) -> Vec<KernelChange> {
     let by_file = parallel::map(pairs, |pair| changes_in(pair, with_code));
     let mut changes = Vec::from_iter(by_file.into_iter().flatten());
@@ -28,7 +29,8 @@ pub(super) fn changed_kernels(pairs: &[Pair<'_>], with_code: bool) -> Vec<Kernel
     changes
 }
 
-/// Nothing tells which kernels call which functions, so these are compared for a whole target.
+/// Returns the files and targets whose device functions differ. A listing does not say which
+/// kernels call which functions, so the functions of a target are compared as a whole.
 pub(super) fn changed_functions(pairs: &[Pair<'_>]) -> Vec<FunctionsChange> {
     let mut changes = Vec::new();
     for pair in pairs {
@@ -77,7 +79,8 @@ fn changes_in(pair: &Pair<'_>, with_code: bool) -> Vec<KernelChange> {
 }
 
 fn by_name<'a>(pair: &Pair<'a>) -> HashMap<String, CopiesByTarget<'a>> {
-    // A symbol is there for each target and in both releases, and is searched for ids only once.
+    // A symbol recurs for each target and in both releases. Group by symbol first, so that each is
+    // searched for ids only once.
     let mut by_symbol: HashMap<&str, Vec<(usize, &Kernel)>> = HashMap::new();
     for (side, kernels) in pair.kernels().into_iter().enumerate() {
         for kernel in kernels {
@@ -122,7 +125,8 @@ fn compare_copies<'a>(
     Some((change, shown_old.map(|it| state(it, &old)), shown_new.map(|it| state(it, &new))))
 }
 
-/// Both lists are sorted by their resources, and neither is empty.
+/// Returns the old and the new copy whose resources differ most. Both lists must be sorted by
+/// resources, and neither may be empty.
 fn most_changed_copy<'a>(
     old: &[&'a Kernel],
     new: &[&'a Kernel],
@@ -147,7 +151,7 @@ fn most_changed_copy<'a>(
     only_old.extend(old);
     only_new.extend(new);
 
-    // If the counts differ, the copies that need most are the ones to compare.
+    // If the counts differ, compare the copies that use the most resources.
     let matched = only_old.into_iter().rev().zip(only_new.into_iter().rev());
     matched.max_by_key(|(before, after)| distance(resources(before), resources(after)))
 }
@@ -176,8 +180,9 @@ fn state(shown: &Kernel, copies: &[&Kernel]) -> KernelState {
     }
 }
 
-/// Registers and bytes have no common unit, so this is the largest change in millionths of the
-/// larger value, and then its amount. A kernel that begins to spill is thus at the top.
+/// Returns the largest change of any resource, in millionths of the larger value and then as an
+/// absolute amount. The ratio comes first because registers and bytes have no common unit. A kernel
+/// that begins to spill thus ranks highest.
 fn distance(old: KernelResources, new: KernelResources) -> (u128, u64) {
     let changes = old.into_iter().zip(new).map(|(old, new)| {
         let amount = old.abs_diff(new);

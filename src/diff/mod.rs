@@ -1,8 +1,8 @@
 //! Compares the device code of two releases.
 //!
 //! Only what a listing holds is compared, so a saved listing serves as well as the files that it
-//! was made from. Archive members and fat binaries are not matched: the code in a file is the same
-//! to its users, however it is spread over those.
+//! was made from. Archive members and fat binaries are not matched up, since the users of a file do
+//! not care how its code is spread over them.
 
 mod code;
 mod kernel_name;
@@ -29,11 +29,11 @@ use crate::{Result, Selection};
 /// What to compare.
 #[derive(Default)]
 pub struct Options {
-    /// Applies to both releases.
+    /// The images to compare, in both releases.
     pub selection: Selection,
-    /// Leaves the kernels out, so that images need not be inflated.
+    /// Whether to leave the kernels out, so that images need not be inflated.
     pub skips_kernels: bool,
-    /// Also compares the instructions of kernels and device functions.
+    /// Whether to also compare the instructions of kernels and device functions.
     pub compares_code: bool,
 }
 
@@ -45,7 +45,7 @@ pub fn diff(old: &Path, new: &Path, options: &Options) -> Result<Report> {
     let mut old = old.read(&options.selection, with_kernels);
     let mut new = new.read(&options.selection, with_kernels);
 
-    // A misspelt target must not pass for two equal releases.
+    // A misspelt target selects nothing, which must not look like two equal releases.
     let mut present = std::mem::take(&mut old.present);
     present.merge(std::mem::take(&mut new.present));
     for target in &options.selection.targets {
@@ -70,7 +70,7 @@ pub fn diff(old: &Path, new: &Path, options: &Options) -> Result<Report> {
 }
 
 fn compare(old: &Release, new: &Release, with_kernels: bool, with_code: bool) -> Report {
-    // What could not be read of a file would seem to have come or gone.
+    // Skip the files that were not fully read, whose unread code would seem added or removed.
     let (pairs, unread): (Vec<_>, Vec<_>) =
         pairing::pair(old, new).into_iter().partition(|pair| pair.is_known(old, new));
 

@@ -1,8 +1,8 @@
 //! Finds which file of the old release has become which file of the new one.
 //!
 //! Releases lie under different prefixes, and a saved listing does not say where its prefix ends.
-//! So paths are matched from their ends, the longest agreement first. A match that is not the only
-//! one is not made, and such files count as having come and gone.
+//! So paths are matched from their ends, the longest common suffix first. An ambiguous match is not
+//! made, and its files count as removed and added.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -19,9 +19,9 @@ use crate::package::without_version;
 const MOST_COMPONENTS: usize = 64;
 const SPELLINGS: usize = 3;
 
-/// What else may be a version, as in `libfoo-1.2.so`, `foo.cpython-312-x86_64-linux-gnu.so` or
-/// `fatsaw-HASH.o`, or in a folder of Spack's. It is a guess, which counts only where it leaves one
-/// file on each side.
+/// Matches other text that may be a version, as in `libfoo-1.2.so`,
+/// `foo.cpython-312-x86_64-linux-gnu.so` or `fatsaw-HASH.o`, or in the name of a Spack folder. This
+/// is a guess, so it counts only if it pairs exactly one file from each side.
 static LIKELY_VERSION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"-([a-z2-7]{32}|[0-9a-f]{8,})\b|[-_.]?v?[0-9]+(\.[0-9]+)+|[-.][0-9]+\b")
         .expect("the pattern is constant")
@@ -36,13 +36,14 @@ pub(super) struct Pair<'a> {
 /// A file that has no partner yet.
 struct UnpairedFile<'a> {
     file: &'a ListedFile,
-    /// The components of its path, as they are and with less and less of their versions.
+    /// The components of the file's path in three spellings: unchanged, without its version, and
+    /// without anything that is likely a version.
     spellings: [Vec<String>; SPELLINGS],
 }
 
 /// Returns every file of both releases once, in the order of their names.
 pub(super) fn pair<'a>(old: &'a Release, new: &'a Release) -> Vec<Pair<'a>> {
-    // Who names two files means these to be compared, whatever they are called.
+    // A user who names two files wants them compared, whatever they are called.
     if old.is_one_file() && new.is_one_file() {
         return vec![Pair { old: old.files.first(), new: new.files.first() }];
     }
@@ -109,7 +110,8 @@ impl<'a> Pair<'a> {
         self.new.or(self.old).map_or("", |file| &file.name)
     }
 
-    /// Whether it is certain what each release has of this file, be that nothing.
+    /// Whether both releases are fully known for this file: each has it fully read, or certainly
+    /// lacks it.
     pub fn is_known(&self, old: &Release, new: &Release) -> bool {
         [(self.old, old), (self.new, new)]
             .iter()

@@ -14,22 +14,22 @@ use crate::{Kernel, Unopened, Unsupported};
 pub(super) struct Release {
     pub path: PathBuf,
     pub file_size: Option<u64>,
-    /// It is a folder or a wheel, or the listing of one.
+    /// Whether the release is a folder or a wheel, or a saved listing of either.
     pub is_package: bool,
-    /// It is a listing that was saved without kernels.
+    /// Whether the release is a listing that was saved without kernels.
     pub lacks_kernels: bool,
-    /// A part of it could not be searched, so it may have more files.
+    /// Whether a part of the release could not be searched, so that `files` may be incomplete.
     pub may_lack_files: bool,
     /// The files that have, or may have, selected device code.
     pub files: Vec<ListedFile>,
-    /// Its targets, selected or not.
+    /// All targets in the release, selected or not.
     pub present: PresentTargets,
     pub problems: Vec<String>,
     pub unopened: Vec<Unopened>,
 }
 
 pub(super) struct ListedFile {
-    /// Inside its package, where that is known.
+    /// The file's path inside its package, where that is known.
     pub name: String,
     pub images: Vec<ListedImage>,
     pub kernels: Vec<Kernel>,
@@ -37,7 +37,7 @@ pub(super) struct ListedFile {
 }
 
 impl Release {
-    /// `path` is what the user called the package.
+    /// Reads `package` as a release. `path` is the name that the user gave for it.
     pub fn of_package(path: &Path, package: &Package, options: &listing::Options) -> Self {
         let metadata = package.path.metadata().ok().filter(|it| it.is_file());
         let mut release = Self {
@@ -85,7 +85,7 @@ impl Release {
         !self.is_package && self.files.len() == 1
     }
 
-    /// Sums up those of its files that were `compared`.
+    /// Sums up the files of this release that were `compared`.
     pub fn side<'a>(
         &self,
         compared: impl Iterator<Item = &'a ListedFile> + Clone,

@@ -11,7 +11,7 @@ pub struct Report {
     pub differs: bool,
     /// Whether all device code of both releases could be read.
     pub complete: bool,
-    /// If not, `kernels` is empty.
+    /// Whether the kernels were compared. If not, `kernels` is empty.
     pub kernels_compared: bool,
     /// Whether the kernels' instructions were compared too.
     pub code_compared: bool,
@@ -25,46 +25,47 @@ pub struct Report {
     pub files: Vec<FileChange>,
     /// The kernels that differ.
     pub kernels: Vec<KernelChange>,
-    /// Where the device functions that kernels call have other instructions.
+    /// The files and targets in which the device functions that kernels call have different
+    /// instructions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<FunctionsChange>,
-    /// The files that were taken for one although their names differ.
+    /// The files that were paired although their names differ.
     pub renamed: Vec<Renamed>,
     /// The files that could not be read in full in one of the releases.
     pub not_compared: Vec<String>,
 }
 
-/// One release.
+/// The totals of one release.
 #[derive(Serialize)]
 pub struct ReleaseSummary {
-    /// As it was given.
+    /// The release's path, as the user gave it.
     pub path: String,
-    /// The size of a wheel or a single file, with all else that it holds.
+    /// The size of a wheel or a single file, including everything that is not device code.
     pub file_size: Option<u64>,
-    /// Whether it is a saved listing that was made without `--kernels`.
+    /// Whether the release is a saved listing that was made without `--kernels`.
     pub lacks_kernels: bool,
     /// How many files with device code were compared.
     pub files: usize,
-    /// The device code in those.
+    /// The device code in the compared files.
     #[serde(flatten)]
     pub amount: Amount,
-    /// How many of the images are no machine code, so that their kernels are not known.
+    /// The number of images that are not machine code, and whose kernels are thus unknown.
     pub images_without_machine_code: usize,
-    /// What could not be read, in words.
+    /// A message for each thing that could not be read.
     pub problems: Vec<String>,
-    /// The packages and archives of files in it, which were not compared.
+    /// The packages and file archives nested in the release, which were not compared.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unopened: Vec<Unopened>,
 }
 
-/// A sum of images.
+/// The number and total size of some images.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Amount {
-    /// How many there are.
+    /// The number of images.
     pub images: usize,
-    /// Their bytes, inflated.
+    /// The inflated size of the images, in bytes.
     pub size: u64,
-    /// Their bytes in the files.
+    /// The stored size of the images, in bytes.
     pub stored_size: u64,
 }
 
@@ -72,91 +73,92 @@ pub struct Amount {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
-    /// Only the new release has code there.
+    /// Only the new release has code for the file or target.
     Added,
-    /// Only the old release has code there.
+    /// Only the old release has code for the file or target.
     Removed,
-    /// Both have, and it differs.
+    /// Both releases have code, and the code differs.
     Changed,
 }
 
-/// The images of one target and format.
+/// The change in the images of one target and format.
 #[derive(Serialize)]
 pub struct TargetChange {
     /// The target, or the triple of code that names no processor.
     pub target: String,
-    /// It tells PTX from cubins.
+    /// The format of the images, which tells PTX from cubins.
     pub format: &'static str,
-    /// What has become of them.
+    /// Whether the images were added, removed or changed.
     pub change: Change,
-    /// In the old release.
+    /// The target's images in the old release.
     pub old: Amount,
-    /// In the new release.
+    /// The target's images in the new release.
     pub new: Amount,
     /// What differs besides the sizes.
     pub properties: Vec<PropertyChange>,
 }
 
-/// A field of the images that has other values than before.
+/// A field of the images whose values differ between the releases.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct PropertyChange {
     /// The field's name in a listing.
     pub name: &'static str,
-    /// Its distinct values in the old release.
+    /// The field's distinct values in the old release.
     pub old: Vec<String>,
-    /// Its distinct values in the new release.
+    /// The field's distinct values in the new release.
     pub new: Vec<String>,
 }
 
-/// The images of one file.
+/// The change in the images of one file.
 #[derive(Serialize)]
 pub struct FileChange {
-    /// Its name in the new release, or else in the old one.
+    /// The file's name in the new release, or else in the old one.
     pub file: String,
-    /// What has become of them.
+    /// Whether the file's device code was added, removed or changed.
     pub change: Change,
-    /// In the old release.
+    /// The file's images in the old release.
     pub old: Amount,
-    /// In the new release.
+    /// The file's images in the new release.
     pub new: Amount,
-    /// Its targets that differ.
+    /// The file's targets that differ.
     pub targets: Vec<TargetChange>,
 }
 
-/// The device functions for one target in one file.
+/// A change in the device functions for one target in one file.
 #[derive(Serialize)]
 pub struct FunctionsChange {
-    /// As in [`FileChange`].
+    /// The file's name, as in [`FileChange`].
     pub file: String,
-    /// The processor that they are for.
+    /// The processor that the functions are for.
     pub target: String,
 }
 
 /// The two names of one file.
 #[derive(Serialize)]
 pub struct Renamed {
-    /// In the old release.
+    /// The file's name in the old release.
     pub old: String,
-    /// In the new release.
+    /// The file's name in the new release.
     pub new: String,
 }
 
-/// One kernel for one target in one file.
+/// The change in one kernel for one target in one file.
 #[derive(Serialize)]
 pub struct KernelChange {
-    /// As in [`FileChange`].
+    /// The file's name, as in [`FileChange`].
     pub file: String,
-    /// The processor that it is for.
+    /// The processor that the kernel is for.
     pub target: String,
-    /// Its symbol, without the parts that change from build to build.
+    /// The kernel's symbol, without the parts that change from build to build.
     pub name: String,
-    /// The first of these that applies.
+    /// The first [`KernelChangeKind`] that applies.
     pub change: KernelChangeKind,
-    /// Whether it came or went with all of the file's machine code for the target.
+    /// Whether the kernel was added or removed along with all of the file's machine code for the
+    /// target.
     pub with_target: bool,
-    /// In the old release.
+    /// The kernel in the old release.
     pub old: Option<KernelState>,
-    /// In the new release.
+    /// The kernel in the new release.
     pub new: Option<KernelState>,
 }
 
@@ -164,24 +166,24 @@ pub struct KernelChange {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelChangeKind {
-    /// Only the new release has it.
+    /// Only the new release has the kernel.
     Added,
-    /// Only the old release has it.
+    /// Only the old release has the kernel.
     Removed,
-    /// Its registers, LDS or scratch differ.
+    /// The kernel's registers, LDS or scratch differ.
     Resources,
-    /// The file has more or fewer copies of it.
+    /// The file has more or fewer copies of the kernel.
     Copies,
-    /// Its machine code has another size.
+    /// The kernel's machine code has a different size.
     CodeSize,
-    /// Its machine code has other bytes. This is looked for only on request.
+    /// The kernel's machine code has different bytes. This is checked only on request.
     Instructions,
 }
 
-/// A kernel in one release. Of several copies, it is the one that has changed most.
+/// A kernel in one release. If there are several copies, this is the copy that has changed most.
 #[derive(Serialize)]
 pub struct KernelState {
-    /// As it is in the image.
+    /// The symbol as it appears in the image.
     pub symbol: String,
     /// As in [`Kernel`](crate::Kernel).
     pub registers: u64,
@@ -191,9 +193,9 @@ pub struct KernelState {
     pub shared: u64,
     /// As in [`Kernel`](crate::Kernel).
     pub scratch: u64,
-    /// How many times the file has it for this target.
+    /// The number of copies of the kernel that the file has for this target.
     pub copies: usize,
-    /// Of all copies together.
+    /// The bytes of machine code in all copies together.
     pub code_size: u64,
 }
 
@@ -206,7 +208,8 @@ impl Amount {
         })
     }
 
-    /// Orders changes by the stored bytes, which a size limit counts, and then by the inflated.
+    /// Returns the key by which changes are sorted: the difference in stored bytes, which is what a
+    /// size limit counts, and then the difference in inflated bytes.
     pub(super) fn distance(self, other: Self) -> (u64, u64) {
         (self.stored_size.abs_diff(other.stored_size), self.size.abs_diff(other.size))
     }

@@ -1,4 +1,4 @@
-//! Makes a release of a saved listing, as if its files were read now with the selection.
+//! Converts a saved listing to a release, as if its files were read now with the selection.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -9,7 +9,7 @@ use crate::target::PresentTargets;
 use crate::text::show;
 use crate::{Kernel, Selection};
 
-/// By their paths in the listing.
+/// The files of a release, by their paths in the listing.
 type SavedFiles = BTreeMap<String, ListedFile>;
 
 pub(super) fn release(
@@ -56,7 +56,7 @@ pub(super) fn release(
     Release { files: files.into_values().collect(), ..release }
 }
 
-/// Returns what stands before each name, if the listing is that of one folder or wheel.
+/// Returns the prefix that all file paths share, if the listing is of a single folder or wheel.
 fn only_root(images: &[ListedImage]) -> Option<&str> {
     let mut roots =
         images.iter().map(|it| it.image.file.strip_suffix(it.path_in_package.as_ref()?));
@@ -64,7 +64,8 @@ fn only_root(images: &[ListedImage]) -> Option<&str> {
     if roots.all(|root| root == Some(first)) { Some(first) } else { None }
 }
 
-/// A kernel's row has neither kind nor section, so its image decides whether it is selected.
+/// Returns the `kernels` that belong to `images`. A kernel's row has neither kind nor section, so
+/// the kernel's image decides whether it is selected.
 fn kernels_in(images: &[ListedImage], mut kernels: Vec<Kernel>) -> Vec<Kernel> {
     let with_code = images.iter().map(|it| &it.image).filter(|it| it.has_machine_code());
     let places: HashSet<_> =

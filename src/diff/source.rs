@@ -17,7 +17,7 @@ use crate::{Error, Input, Result, Selection};
 pub(super) struct ReleaseSource<'a> {
     path: &'a Path,
     contents: ReleaseContents,
-    /// What a pipe has given, which can be read only once.
+    /// A temporary copy of the data from a pipe, since a pipe can be read only once.
     _copy: Option<File>,
 }
 
@@ -66,7 +66,8 @@ impl<'a> ReleaseSource<'a> {
     }
 }
 
-/// A named file that cannot be opened leaves nothing to compare.
+/// Opens a file, folder or wheel. A single file that cannot be opened is an error, since it leaves
+/// nothing to compare.
 fn open_package(path: &Path) -> Result<Package> {
     let package = Package::open(path)?;
     if package.form == PackageForm::File {
@@ -75,7 +76,7 @@ fn open_package(path: &Path) -> Result<Package> {
     Ok(package)
 }
 
-/// A message about the copy of a stream must name the stream.
+/// Replaces the path of a stream's temporary copy in `message` with the path that the user gave.
 fn with_given_name(message: &str, read_as: &Path, given: &Path) -> String {
     message.replacen(&show_path(read_as), &show_path(given), 1)
 }
@@ -105,7 +106,8 @@ fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// What cannot be read is left to the reader of packages, which says why.
+/// Whether `path` holds JSON. An unreadable file counts as not JSON, so that the package reader
+/// reports the cause.
 fn is_json(path: &Path) -> Result<bool> {
     if !path.is_file() {
         return Ok(false);

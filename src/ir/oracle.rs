@@ -22,11 +22,13 @@ struct Facts {
     is_amd_kernel: bool,
     calls_indirectly: bool,
     calls: BTreeSet<String>,
-    /// A function in here has its address escape.
+    /// The globals that are referred to other than by a call. The address of a function in this set
+    /// escapes.
     mentions: BTreeSet<String>,
 }
 
-/// LLVM renames and drops intrinsics as it upgrades old bitcode, and a global need not have a name.
+/// Whether both readers must report the global `name`. LLVM renames and drops intrinsics as it
+/// upgrades old bitcode, and a global need not have a name.
 fn is_comparable(name: &str) -> bool {
     !name.is_empty()
         && (!name.starts_with("llvm.")

@@ -15,7 +15,7 @@ pub(crate) struct SavedListing {
     pub images: Vec<ListedImage>,
     #[serde(default)]
     pub unsupported: Vec<SavedUnsupported>,
-    /// `None` if it was saved without `--kernels`.
+    /// `None` if the listing was saved without `--kernels`.
     pub kernels: Option<Vec<Kernel>>,
     #[serde(default)]
     pub errors: Vec<String>,
@@ -29,7 +29,8 @@ pub(crate) struct SavedUnsupported {
     pub reason: String,
 }
 
-/// It is read first, since a later schema may have other fields.
+/// The schema number alone. It is read before the rest of the listing, since a later schema may
+/// have other fields.
 #[derive(Deserialize)]
 struct SchemaHeader {
     schema: u64,

@@ -1,6 +1,6 @@
 //! `--anchor`: one symbol that pulls every loose input object out of the output archive.
 //!
-//! A linker takes each object that it is given, but of an archive only the members that something
+//! A linker takes every object on its command line, but only those archive members that something
 //! refers to. An object that only registers itself from a constructor would thus be lost.
 
 use super::session::Session;
@@ -13,7 +13,8 @@ use crate::format::binding::gcc_lto_symbols;
 use crate::format::elf::{Draft, Elf, Home, Symbol, abi};
 use crate::rdc::source::RdcObject;
 
-/// The first loose object defines `anchor`, and refers to a hidden symbol in each of the others.
+/// Makes the first loose object define `anchor` and refer to a hidden symbol in each other loose
+/// object.
 pub(super) fn add(
     session: &Session<'_>,
     objects: &mut [RdcObject<'_>],
@@ -25,8 +26,9 @@ pub(super) fn add(
             loose.push(object);
         } else {
             session.notify(Event::Warning(&format!(
-                "{}: it was built with -flto and can get no symbol, so a link takes it only if \
-                 something refers to it; compile it without -flto if it registers itself",
+                "{}: it was built with -flto, so --anchor cannot add a symbol to it, and a link \
+                 takes it only if something refers to it; compile it without -flto if it registers \
+                 itself",
                 object.label
             )));
         }

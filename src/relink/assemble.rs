@@ -47,7 +47,8 @@ fn write_archive<'a>(objects: &'a [RdcObject<'a>], wrapped: &'a Wrapped<'a>) -> 
     archive::write(ArchiveDialect::Gnu, members)
 }
 
-/// Merges all into one object with `ld -r`. `llvm_version` is that of the device links.
+/// Merges the objects and the wrappers into one object with `ld -r`. `llvm_version` is the LLVM
+/// version of the device links.
 fn merge<'a>(
     session: &Session<'_>,
     objects: &'a [RdcObject<'a>],
@@ -71,8 +72,8 @@ fn merge<'a>(
     session.executor.run_one(JobPlacement::Uncached, recipe)
 }
 
-/// A link with `-flto` would take the copy that one member has for the whole merged object. Members
-/// with device code have lost theirs already.
+/// Removes the LTO copy of a member's host code, which a link with `-flto` would use in place of
+/// the whole merged object. Members with device code have lost their copies already.
 fn without_lto_copy<'a>(object: &'a RdcObject<'a>, edited: Edited<'a>) -> Result<Rope<'a>> {
     if !object.modules.is_empty() || Magic::of(&object.host) != Magic::Elf {
         return Ok(edited.data);
@@ -82,7 +83,7 @@ fn without_lto_copy<'a>(object: &'a RdcObject<'a>, edited: Edited<'a>) -> Result
     Ok(plan.apply(&elf)?.data)
 }
 
-/// Prefers lld, which links for every host machine.
+/// Finds a linker for `ld -r`. It prefers lld, which links for every host machine.
 fn find_linker(
     session: &Session<'_>,
     objects: &[RdcObject<'_>],
@@ -108,7 +109,8 @@ fn find_linker(
     lld.within(|| needed_for)
 }
 
-/// A fat binary that goes out alone must serve the host objects as they are.
+/// Checks that the inputs can be written as a bare fat binary, which must work with the unedited
+/// host objects.
 pub(super) fn check_lone_fat_binary(objects: &[RdcObject<'_>], groups: &[Group<'_>]) -> Result<()> {
     if let Some(object) = objects.iter().find(|object| !object.changed_ids.is_empty()) {
         bail!(

@@ -8,9 +8,10 @@ use crate::Result;
 use crate::error::bail;
 use crate::text::show_path;
 
-/// `output: inputs…`, with an empty rule for each input, so that Make survives its removal.
+/// Returns the rule `output: inputs…`. Each input also gets an empty rule, so that Make does not
+/// fail once that input is removed.
 pub(super) fn rule(output: &Path, inputs: impl IntoIterator<Item = PathBuf>) -> Result<Vec<u8>> {
-    // Standard input and pipes have no date to compare.
+    // Standard input and pipes have no modification time to compare.
     let files: BTreeSet<PathBuf> = inputs.into_iter().filter(|input| input.is_file()).collect();
     let names: Vec<Vec<u8>> = files.iter().map(|file| escaped(file)).collect::<Result<_>>()?;
 

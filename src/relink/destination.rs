@@ -56,7 +56,8 @@ pub(super) fn verify_and_commit(
     output::commit(&staged)
 }
 
-/// Fails if the output has a fault of its own, and warns of those that the inputs have too.
+/// Fails if the output has a fault that the inputs lack, and warns of the faults that it inherits
+/// from them.
 fn verify(
     session: &Session<'_>,
     inputs: &[PathBuf],

@@ -9,7 +9,7 @@ use crate::rdc::source::RdcObject;
 use crate::text::count;
 use crate::toolchain::LlvmTool;
 
-/// Compiles the host part of each such object.
+/// Compiles the host code to machine code in each object that holds it as bitcode.
 pub(super) fn compile_hosts(session: &Session<'_>, objects: &mut [RdcObject<'_>]) -> Result<()> {
     let with_bitcode = objects.iter().filter(|object| object.has_bitcode_host());
     let recipes: Vec<Recipe<'_>> = with_bitcode
@@ -45,8 +45,8 @@ fn recipe<'a>(session: &Session<'_>, object: &'a RdcObject<'_>) -> Result<Recipe
             .map(RecipeArgument::from)
             .into();
     arguments.push(format!("--target={}", file.outline()?.triple).into());
-    // The user's level is meant for device code, so the host gets at least -O2. Functions that were
-    // compiled with -O0 say so themselves.
+    // The user's optimisation level is meant for device code, so the host gets at least -O2.
+    // Functions that were compiled with -O0 stay unoptimised through their own attributes.
     arguments.push(format!("-O{}", session.options.optimisation.max(2)).into());
     arguments.extend([RecipeArgument::file(&source), "-o".into(), RecipeArgument::file("host.o")]);
     recipe.add_step(clang, arguments);

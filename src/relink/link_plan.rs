@@ -1,4 +1,4 @@
-//! The device links of all groups: what they are, and running them.
+//! Plans and runs the device links of all groups.
 
 use std::path::Path;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use crate::text::{show, show_path};
 
 pub(super) struct LinkPlan<'f> {
     groups: &'f [Group<'f>],
-    /// One for each image of each group, in their order.
+    /// One link for each image, in the order of the groups and their images.
     links: Vec<ImageLink<'f>>,
 }
 
@@ -32,7 +32,7 @@ impl<'f> LinkPlan<'f> {
         Ok(Self { groups, links })
     }
 
-    /// The summary of a run that has linked nothing.
+    /// Returns the summary of a run that has linked nothing.
     pub fn summary(&self) -> Summary {
         Summary { groups: self.groups.len(), images: self.links.len(), ..Summary::default() }
     }

@@ -1,7 +1,8 @@
 //! Turns objects with relocatable device code into ordinary ones.
 //!
-//! The device code is linked once, here, so that no later link has to. The result links with any
-//! host linker, beside other such results and beside device code that is still to be linked.
+//! The device code is linked once, here, so that no later link has to do that. The output links
+//! with any host linker, together with other relinked outputs and with device code that still needs
+//! a device link.
 
 mod anchor;
 mod assemble;
@@ -35,7 +36,7 @@ pub use crate::rdc::{Emit, GroupSummary, Join, PlannedPiece};
 use crate::rdc::{lto_copies, objects_of, open, read_units, wrappable};
 use crate::text::show_path;
 
-/// The groups that [`relink`] would make of `inputs`, with their pieces. This runs no tool.
+/// Returns the groups that [`relink`] would make of `inputs`, with their pieces. This runs no tool.
 pub fn groups(inputs: &[PathBuf], options: &Options) -> Result<Vec<GroupSummary>> {
     let sources = open(inputs)?;
     let objects = objects_of(&sources, &options.selection, |_| ())?;
@@ -97,7 +98,7 @@ pub fn relink(
     // Run the device links, or take their results from the cache.
     let (images, summary) = plan.run(&session)?;
 
-    // Pack each group's images into a fat binary, and point its host objects at that.
+    // Pack each group's images into a fat binary, and point the group's host objects at it.
     let run = RunId::of(&objects);
     let linked =
         timed(notify, "pack fat binaries", || pack_fat_binaries(&session, &run, &groups, images))?;
@@ -131,7 +132,8 @@ fn prepare_hosts(session: &Session<'_>, objects: &mut [RdcObject<'_>], emit: Emi
     Ok(())
 }
 
-/// Decides how far code can be taken apart, and says why if that is less than was asked for.
+/// Decides whether to split the code into groups and pieces. A note gives the reason if a split was
+/// requested and is not possible.
 fn splitting(options: &Options, emit: Emit, notify: &dyn Fn(Event<'_>)) -> Splitting {
     let arguments = &options.linker_arguments;
     let is_auto = options.split == Split::Auto;

@@ -1,4 +1,4 @@
-//! What a caller tells `relink`.
+//! The options of `relink`.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,19 +8,21 @@ use crate::device_link::{DEFAULT_PIECE_SIZE, ExecutorSettings, is_partitions_opt
 use crate::rdc::Emit;
 use crate::{Compress, Selection};
 
-/// How to relink. The default needs no changes.
+/// How to relink. The defaults are usable as they are.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// The targets to link for. Members that it leaves out pass through unchanged.
+    /// The targets to link for. Members outside the selection pass through unchanged.
     pub selection: Selection,
     /// What to write. By default the output's extension decides.
     pub emit: Option<Emit>,
-    /// Whether HIP code may be spread over several images, and code for AMD GPUs compiled in pieces.
+    /// Whether HIP code may be spread over several images, and code for AMD GPUs compiled in
+    /// pieces.
     pub split: Split,
-    /// About how many instructions a piece may have, unless its kernels cannot be parted.
+    /// The approximate limit on a piece's instructions. Kernels that cannot be separated may exceed
+    /// it.
     pub piece_size: u64,
-    /// When a piece is cut between its functions too.
+    /// When to split a piece further into function pieces.
     pub function_pieces: FunctionPieces,
     /// The device linker's optimisation level, 0 to 3.
     pub optimisation: u8,
@@ -37,19 +39,19 @@ pub struct Options {
     pub cuda: Option<PathBuf>,
     /// How many device links may run at once. By default, one for each core.
     pub jobs: Option<usize>,
-    /// How many bytes of memory they may be expected to need together. By default, most of what is
-    /// free.
+    /// The limit in bytes on the estimated memory of all running device links. By default, most of
+    /// the free memory.
     pub max_memory: Option<u64>,
     /// The command that each device link is run through, such as `srun`.
     pub launcher: Vec<OsString>,
     /// Where compiled pieces and images are kept between runs.
     pub cache_dir: Option<PathBuf>,
-    /// The size in bytes past which the least recently used of them are removed.
+    /// The cache size in bytes above which the least recently used entries are removed.
     pub cache_size: u64,
     /// Where the work folder is made. By default in `TMPDIR`, or beside the output if there is a
     /// launcher.
     pub work_dir: Option<PathBuf>,
-    /// A work folder that is kept.
+    /// A work folder whose intermediate files are kept after the run.
     pub save_temps: Option<PathBuf>,
     /// Where to write a Make rule that names all files that were read, the linkers among them.
     pub depfile: Option<PathBuf>,
@@ -59,7 +61,7 @@ pub struct Options {
     pub verify: bool,
     /// Whether to warn of weak functions and indirect calls, which later device code cannot use.
     pub warn_of_sealing: bool,
-    /// Only plan: link nothing and write nothing.
+    /// Whether to stop after planning, so that nothing is linked or written.
     pub dry_run: bool,
 }
 
@@ -94,7 +96,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// How to run the device links of a build in `build_folder`.
+    /// Returns the settings for the device links of a build in `build_folder`.
     pub(crate) fn settings(&self, build_folder: &Path) -> ExecutorSettings {
         ExecutorSettings {
             jobs: self.jobs,
@@ -120,7 +122,7 @@ impl Options {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Split {
-    /// As far as is safe and worth its cost.
+    /// Splits wherever that is safe and worth the cost.
     Auto,
     /// One image for each target, from one link, as the compiler would make it.
     None,

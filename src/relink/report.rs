@@ -1,4 +1,4 @@
-//! What `relink` tells its caller.
+//! The summary that `relink` returns.
 
 use serde::Serialize;
 
@@ -6,21 +6,21 @@ use serde::Serialize;
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// How many groups of objects were linked apart.
+    /// How many groups of objects were linked separately.
     pub groups: usize,
-    /// One for each group and target.
+    /// The number of images: one for each group and target.
     pub images: usize,
-    /// How many images were linked now.
+    /// How many images were linked in this run.
     pub links: usize,
-    /// How many came from the cache.
+    /// How many images came from the cache.
     pub cache_hits: usize,
-    /// Wall time in all.
+    /// The wall time of the whole relink.
     pub seconds: f64,
     /// Wall time while device links ran.
     pub link_seconds: f64,
-    /// Each image.
+    /// The result for each image.
     pub jobs: Vec<JobSummary>,
-    /// Each piece of each image. An image that was linked in one go has one.
+    /// The result for each piece of each image. A single link counts as one piece.
     pub pieces: Vec<PieceSummary>,
 }
 
@@ -28,15 +28,15 @@ pub struct Summary {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct JobSummary {
-    /// Its group's position in the list of [`groups`](super::groups), from 0.
+    /// The position of the image's group in the list of [`groups`](super::groups), from 0.
     pub group: usize,
-    /// Its target.
+    /// The image's target.
     pub target: String,
-    /// Wall time of its link, or the sum for all its pieces.
+    /// The wall time of the image's link, or the sum over all its pieces.
     pub seconds: f64,
-    /// Whether none of its pieces had to be compiled.
+    /// Whether none of the image's pieces had to be compiled.
     pub cached: bool,
-    /// Its size in bytes.
+    /// The image's size in bytes.
     pub size: usize,
 }
 
@@ -44,14 +44,14 @@ pub struct JobSummary {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct PieceSummary {
-    /// Its group's position in the list of [`groups`](super::groups), from 0.
+    /// The position of the piece's group in the list of [`groups`](super::groups), from 0.
     pub group: usize,
-    /// The target of its image.
+    /// The target of the piece's image.
     pub target: String,
-    /// How many kernels it has.
+    /// The number of kernels in the piece.
     pub kernels: usize,
-    /// Wall time of its compilation.
+    /// The wall time of the piece's compilation.
     pub seconds: f64,
-    /// Whether it came from the cache.
+    /// Whether the piece came from the cache.
     pub cached: bool,
 }

@@ -44,7 +44,8 @@ fn unwritten_ptx(session: &Session<'_>) {
     }
 }
 
-/// Returns whether any input has device code that cannot be read, and so passes through unlinked.
+/// Warns of device code that cannot be read, and so passes through unlinked. Returns whether any
+/// input has such code.
 pub(super) fn unsupported_code(
     sources: &[RdcInput],
     options: &Options,
@@ -118,8 +119,9 @@ fn images_not_in_pieces(session: &Session<'_>, groups: &[Group<'_>]) {
     }
 }
 
-/// These are only warnings, since optimisation may remove the use. They come early because lld may
-/// take long to fail. Only HIP gets them: the links of other languages add libraries.
+/// Warns of undefined device symbols. They are not errors, since optimisation may remove the use.
+/// The warnings come early because lld may take long to fail. Only HIP is checked, since the links
+/// of other languages add libraries.
 fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
     if session.options.linker_arguments.iter().any(|argument| device_link::adds_code(argument)) {
         return;
@@ -140,8 +142,9 @@ fn undefined_symbols(session: &Session<'_>, groups: &[Group<'_>]) {
     }
 }
 
-/// Device code that is linked later can neither override nor be called from a relinked image. A
-/// program that relies on that still links and runs, but behaves differently.
+/// Warns of weak functions and indirect calls. Device code that is linked later can neither
+/// override a function of a relinked image nor be called from that image. A program that relies on
+/// either still links and runs, but behaves differently.
 fn sealing(session: &Session<'_>, groups: &[Group<'_>]) {
     let mut weak = BTreeSet::new();
     let mut indirect = BTreeSet::new();
@@ -164,8 +167,8 @@ fn sealing(session: &Session<'_>, groups: &[Group<'_>]) {
 fn warn_of_sealed(session: &Session<'_>, symbols: &BTreeSet<&[u8]>, effect: &str) {
     if !symbols.is_empty() {
         session.notify(Event::Warning(&format!(
-            "the output is sealed, so {effect}: {}. If it needs to, relink its objects together \
-             with these. --no-seal-warnings says that it does not",
+            "the output is sealed, so {effect}: {}. If the application needs to, relink its \
+             objects together with these inputs. If not, --no-seal-warnings turns this warning off",
             listed_up_to(MOST_SEALED_SHOWN, symbols.iter().map(demangle))
         )));
     }

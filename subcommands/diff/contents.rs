@@ -8,7 +8,7 @@ use fatsaw::diff::{
 };
 use fatsaw::text::{count, demangle};
 
-/// A place to write to. Only cells may hold text from the inputs.
+/// An output format for the comparison. Only cells may hold text from the inputs.
 pub trait Page {
     fn paragraph(&mut self, text: &str);
 
@@ -22,8 +22,9 @@ pub trait Page {
         left_out: usize,
     );
 
-    /// A title that starts with `>` is that of a column of numbers. Rows past the page's limit are
-    /// counted and never made, since demangling them all would take long.
+    /// Draws a table if it has rows. A title that starts with `>` marks a column of numbers. Rows
+    /// past the page's limit are counted but never built, since demangling them all would take
+    /// long.
     fn table<const N: usize>(
         &mut self,
         heading: &str,
@@ -43,12 +44,12 @@ pub enum Cell {
     /// Our own words and numbers.
     Plain(String),
     Bytes(u64),
-    /// From so many bytes to so many.
+    /// A change in size, as the old and the new number of bytes.
     Growth(u64, u64),
 }
 
 impl Cell {
-    /// Returns its text, not yet escaped. `size` writes a number of bytes.
+    /// Returns the cell's text, not yet escaped. `size` formats a number of bytes.
     pub fn text(self, size: impl Fn(u64) -> String) -> String {
         match self {
             Self::Name(text) | Self::Plain(text) => text,
@@ -63,7 +64,7 @@ impl Cell {
 pub fn write(report: &Report, page: &mut impl Page) {
     page.paragraph(&verdict(report));
     page.table(
-        "Not compared, since not all of it could be read",
+        "Not compared, since these files could not be read in full",
         &["FILE"],
         report.not_compared.iter().map(|file| [Cell::Name(file.clone())]),
     );
@@ -118,8 +119,10 @@ fn verdict(report: &Report) -> String {
     if let (Some(old), Some(new)) = (report.old.file_size, report.new.file_size)
         && old != new
     {
-        lines
-            .push(format!("The whole file, with all that is no device code: {}.", sizes(old, new)));
+        lines.push(format!(
+            "The whole file, including what is not device code: {}.",
+            sizes(old, new)
+        ));
     }
     lines.join("\n")
 }
@@ -143,7 +146,8 @@ fn counts(report: &Report) -> String {
     Vec::from_iter(phrases).join(", ")
 }
 
-/// A target has one row for each format, such as its cubins and its PTX.
+/// Returns the formats of each target that has `change`. A target has one row for each format, such
+/// as its cubins and its PTX.
 fn formats_by_target(rows: &[TargetChange], change: Change) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut formats: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for row in rows.iter().filter(|row| row.change == change) {
@@ -248,7 +252,8 @@ fn details(file: &FileChange) -> String {
     details.join("; ")
 }
 
-/// The kernels of a target that came or went would bury all others.
+/// Returns the kernel changes to show. The kernels of an added or removed target are left out,
+/// since they would bury all others.
 fn listed_kernels(report: &Report) -> impl Iterator<Item = &KernelChange> {
     report.kernels.iter().filter(|kernel| !kernel.with_target)
 }
@@ -291,7 +296,8 @@ fn resource_row(kernel: &KernelChange) -> [Cell; 8] {
     ]
 }
 
-/// It has no spaces, so that scripts can count columns.
+/// Returns `old->new` for a field that has changed, or else its value. The cell has no spaces, so
+/// that scripts can count columns.
 fn transition(kernel: &KernelChange, field: fn(&KernelState) -> Option<u64>) -> Cell {
     Cell::Plain(match (kernel.old.as_ref().and_then(field), kernel.new.as_ref().and_then(field)) {
         (Some(old), Some(new)) if old != new => format!("{old}->{new}"),

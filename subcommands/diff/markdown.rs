@@ -6,7 +6,8 @@ use fatsaw::text::{count, show};
 use super::contents::{self, Cell, Page, human_size};
 use crate::render::shortened;
 
-/// GitHub takes 65,536 characters. The rest is left for what a CI step adds.
+/// GitHub limits a comment to 65,536 characters. This limit leaves room for text that a CI step
+/// adds.
 const MOST_BYTES: usize = 60_000;
 /// More rows than this cannot fit.
 const MOST_ROWS: usize = 2_000;
@@ -17,7 +18,8 @@ struct Markdown {
     most_rows: usize,
 }
 
-/// Shows fewer rows than `most_rows` if that many make it too long.
+/// Returns the comment. Its tables get fewer than `most_rows` rows if the comment would otherwise
+/// be too long.
 pub fn comment(report: &Report, most_rows: usize) -> String {
     let mut most_rows = most_rows.min(MOST_ROWS);
     loop {
@@ -84,8 +86,9 @@ impl Markdown {
     }
 }
 
-/// Backslashes would not do: GitHub makes links of `@name` and `#1` anywhere but in code. Inside a
-/// span only a backtick, or a bar that ends the table's cell, has a meaning.
+/// Returns `name` as a code span. Backslash escapes would not be enough: GitHub makes links of
+/// `@name` and `#1` anywhere but in code. Inside a span only a backtick, or a bar that ends the
+/// table's cell, has a meaning.
 fn code_span(name: &str) -> String {
     if name.is_empty() {
         return String::new();

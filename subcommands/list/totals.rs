@@ -12,13 +12,13 @@ use crate::render::{self, Table};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum By {
-    /// The stored bytes for each GPU, with PTX apart
+    /// The stored bytes for each GPU, with PTX counted separately
     Target,
     /// The stored bytes of each file or archive member
     Member,
     /// The machine code of each kernel, inflated, over all targets
     Kernel,
-    /// The same for all instances of each kernel template together
+    /// The machine code of all instances of each kernel template together
     Template,
 }
 
@@ -41,10 +41,11 @@ pub struct Total {
     /// The bytes that `share` counts: the stored size of images, or the code size of a kernel.
     bytes: u64,
     share: f64,
-    /// With `--by template`, how many different kernels it has given.
+    /// With `--by template`, the number of distinct instances of the template.
     #[serde(skip_serializing_if = "Option::is_none")]
     instances: Option<usize>,
-    /// With `--by template`, the bytes of the instances that a file has again for the same target.
+    /// With `--by template`, the bytes of the duplicate copies of an instance within one file and
+    /// target.
     #[serde(skip_serializing_if = "Option::is_none")]
     repeated_bytes: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! Tables. A pipe gets every cell whole, and a terminal the first layout that fits its width.
+//! Tables. A pipe gets every cell whole, and a terminal gets the first layout that fits its width.
 
 use std::borrow::Cow;
 use std::io;
@@ -37,7 +37,7 @@ impl TableLayout {
         Self { gap: 2, has_headings: false, has_second_lines: false, has_short_titles: false };
     const GROUPED: Self = Self { has_headings: true, ..Self::PLAIN };
 
-    /// From the easiest to read to the narrowest.
+    /// All layouts, from the easiest to read to the narrowest.
     const ALL: [Self; 8] = [
         Self::PLAIN,
         Self { gap: 1, ..Self::PLAIN },
@@ -59,14 +59,14 @@ struct Column {
     index: usize,
     title: &'static str,
     is_numeric: bool,
-    /// The width of its widest cell, without the title.
+    /// The width of the column's widest cell, without the title.
     cell_width: usize,
-    /// The width that it gets on a line.
+    /// The width that the column gets on a line.
     width: usize,
 }
 
 pub struct Table {
-    /// A title that starts with `>` is that of a column of numbers, which are never shortened.
+    /// The column titles. A leading `>` marks a column of numbers, which are never shortened.
     titles: &'static [&'static str],
     rows: Vec<Vec<String>>,
 }
@@ -76,7 +76,7 @@ impl Table {
         Self { titles, rows: Vec::new() }
     }
 
-    /// An empty cell shows as `-`, so that scripts can count columns.
+    /// Adds a row. An empty cell shows as `-`, so that scripts can count columns.
     pub fn row<const N: usize>(&mut self, cells: [&str; N]) {
         self.rows.push(
             cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { show(cell) }).into(),
@@ -131,7 +131,8 @@ impl Table {
         self.one_cell_a_line(&columns, line_width)
     }
 
-    /// comfy-table wraps a cell of more than 65,535 columns, and a script needs each row on one line.
+    /// Formats the table with every cell whole. This avoids comfy-table, which wraps a cell of more
+    /// than 65,535 columns, since a script needs each row on one line.
     fn unabridged(&self) -> String {
         let columns = self.columns();
         let titles = Vec::from_iter(columns.iter().map(|column| column.title.to_owned()));
@@ -151,7 +152,8 @@ impl Table {
         text
     }
 
-    /// The cells are shortened first, since comfy-table would drop the end of a name.
+    /// Builds the comfy-table for `columns`. The cells are shortened first, since comfy-table would
+    /// drop the end of a name.
     fn grid(&self, columns: &[Column], has_bold_titles: bool) -> comfy_table::Table {
         let emphasis = Vec::from_iter(has_bold_titles.then_some(Attribute::Bold));
         let titles = columns.iter().map(|column| abbreviated(column.title, column.width));
@@ -168,7 +170,8 @@ impl Table {
         grid
     }
 
-    /// `columns` are those that `layout` leaves side by side.
+    /// Formats the table without borders. `columns` are the columns that `layout` leaves side by
+    /// side.
     fn aligned(
         &self,
         columns: &[Column],
@@ -200,7 +203,8 @@ impl Table {
         text
     }
 
-    /// The last resort. A number that is too wide even for this is left for the terminal to wrap.
+    /// Puts each cell on a line of its own, as the last resort. A number that is too wide even for
+    /// this is left for the terminal to wrap.
     fn one_cell_a_line(&self, columns: &[Column], line_width: usize) -> String {
         let title_width = columns.iter().map(|column| column.title.width()).max().unwrap_or(0);
         let room = line_width.saturating_sub(title_width + 1);

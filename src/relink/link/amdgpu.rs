@@ -11,7 +11,8 @@ use crate::rdc::unit::{UnitDriver, UnitModule, UnitPart};
 use crate::relink::session::Session;
 use crate::toolchain::{LlvmTool, Tool};
 
-/// The first lld with a level for code generation apart from that for optimisation.
+/// The first lld with `--lto-CGO`, which sets the level of code generation separately from the
+/// optimisation level.
 const CODEGEN_LEVEL_SINCE: u32 = 17;
 const HIPSTDPAR_SINCE: u32 = 18;
 /// The features that clang passes to the link, beyond those of the target id.
@@ -83,8 +84,8 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
         flags.push(format!("-plugin-opt=-mattr={}", features.join(",")));
     }
 
-    // Old bitcode does not state its version, and old linkers do not read it. Either would silently
-    // mislabel the code.
+    // Old bitcode does not state its code object version, and old linkers do not read the version
+    // from bitcode. In either case the code would silently get the wrong version.
     if let Some(version) = flavour.code_object_version {
         flags.push(format!("-plugin-opt=-amdhsa-code-object-version={version}"));
     }
@@ -96,12 +97,14 @@ fn options(inputs: &Inputs<'_, '_>, lld: &Tool, optimisation: u8) -> Vec<OsStrin
     flags.into_iter().map(OsString::from).collect()
 }
 
-/// Each function states its own features. These are for the kernels that the back end makes to run
-/// the constructors, which must have the mode of the code that they call.
+/// Returns the target features for the link. Each function states its own features, so these apply
+/// to the kernels that the back end generates to run the constructors. Those kernels must have the
+/// mode of the code that they call.
 fn features(inputs: &Inputs<'_, '_>) -> Vec<String> {
     let mut features = Vec::new();
     for (name, is_on) in inputs.device.target.features() {
-        // From LLVM 24 on the modules state their modes in flags, and lld refuses them here.
+        // From LLVM 24 on the modules state their modes in flags, and lld rejects those modes in
+        // `-mattr`.
         let flag = MODE_FLAGS.iter().find(|(mode, _)| mode == name).map(|&(_, flag)| flag);
         let states_mode = |module: &bitcode::ModuleFacts<'_>| {
             flag.and_then(|it| module.numeric_flag(it)).is_some()
@@ -129,7 +132,7 @@ fn features(inputs: &Inputs<'_, '_>) -> Vec<String> {
 enum Lds {
     None,
     Unlowered,
-    /// Replaced with structures named `llvm.amdgcn.*`, at fixed addresses.
+    /// The variables are replaced with structures named `llvm.amdgcn.*`, at fixed addresses.
     Lowered,
 }
 

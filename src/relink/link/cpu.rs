@@ -11,7 +11,8 @@ use crate::rdc::unit::UnitPart;
 use crate::relink::session::Session;
 use crate::toolchain::LlvmTool;
 
-/// An image binds to its own definitions, though the program may have others of the same names.
+/// `-Bsymbolic` binds an image to its own definitions, though the program may define the same
+/// names.
 const FLAGS: [&str; 4] =
     ["-shared", "-fPIC", "-Qunused-arguments", "-Wl,-Bsymbolic,--no-undefined,--as-needed"];
 const CPP_PREFIXES: [&[u8]; 3] = [b"_Z", b"__cxa_", b"__gxx_"];

@@ -1,4 +1,4 @@
-//! What one image is linked from, and what the linkers of all vendors ask about that.
+//! The inputs of one image's device link, with the queries that the links of all vendors share.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) struct Inputs<'r, 'f> {
     pub group: &'r Group<'f>,
     pub image: &'r PlannedImage<'f>,
     pub device: &'r Device,
-    /// In the order of the link.
+    /// The modules to link, in link order.
     pub parts: &'r [UnitPart<'f>],
 }
 
@@ -53,14 +53,16 @@ impl<'f> Inputs<'_, 'f> {
         !needed.is_subset(&defined)
     }
 
-    /// Finds an LLVM tool that reads all the bitcode, and is its producer's own if possible.
+    /// Finds an LLVM tool that can read all the bitcode, preferably from the release that produced
+    /// it.
     pub fn llvm_tool(&self, session: &Session<'_>, tool: LlvmTool) -> Result<Arc<Tool>> {
         let newest = self.newest_unit();
         let release = newest.bitcode_modules().find_map(|module| module.release.as_deref());
         session.llvm.find_release(tool, newest.llvm_version, release).within(|| newest.label())
     }
 
-    /// The first unit from the newest LLVM, which decides what tools are new enough.
+    /// Returns the first unit that the newest LLVM compiled. That unit sets the minimum version of
+    /// the tools.
     pub fn newest_unit(&self) -> &'f Unit<'f> {
         let mut newest = self.parts[0].unit;
         for input in self.parts {

@@ -29,7 +29,7 @@ pub(in crate::relink) fn open(
     Ok(all)
 }
 
-/// The modules of `libraries` that lld would take for each image.
+/// Returns the modules of `libraries` that lld would take for each image.
 pub(in crate::relink) fn modules_taken<'l>(
     groups: &[Group<'_>],
     libraries: &'l [Vec<Input>],
@@ -53,7 +53,7 @@ fn taken_for<'l>(image: &PlannedImage<'_>, files: &'l [Input]) -> Result<Vec<Lib
     for file in files {
         for member in file.members()? {
             if Magic::of(member.data) != Magic::Bitcode {
-                bail!("{member}: it is no bitcode, which a library for an AMD GPU must be");
+                bail!("{member}: a library for an AMD GPU must be bitcode, and this is not");
             }
             let file = bitcode::BitcodeFile::parse(member.data).within(|| member)?;
             let symbols = file.linker_symbols().within(|| member)?;

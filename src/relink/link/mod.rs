@@ -55,7 +55,7 @@ pub(super) fn link<'f>(
 fn whole_link<'f>(inputs: &Inputs<'_, 'f>, recipe: Recipe<'f>) -> WholeLink<'f> {
     let kind = inputs.group.flavour().kind;
     let mut uses = inputs.image.undefined.clone();
-    // No input has to define what the runtime brings.
+    // OpenMP's device runtime defines its own symbols, so no input has to.
     if kind == Kind::OpenMp {
         uses.retain(|used| !is_openmp_runtime(used.symbol));
     }

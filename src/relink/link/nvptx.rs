@@ -1,7 +1,7 @@
 //! NVIDIA GPUs: nvlink links cubins. Bitcode goes through clang first, and PTX through ptxas.
 //!
-//! Each cubin is a file of its own, since nvlink reads only the first fatbin of an object that
-//! `ld -r` has merged, and ignores PTX files without a word.
+//! Each cubin is a file of its own, since nvlink reads only the first fatbin of an object that `ld
+//! -r` has merged, and silently ignores PTX files.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
@@ -81,7 +81,7 @@ fn add_files<'f>(inputs: &Inputs<'_, 'f>, recipe: &mut Recipe<'f>) -> Result<Fil
             Format::LtoIr => bail!(
                 "{label}: it was merged from objects built with -dlto; relink those objects instead"
             ),
-            _ => bail!("{label}: its image for {} is no cubin, PTX or bitcode", inputs.device),
+            _ => bail!("{label}: its image for {} is not a cubin, PTX or bitcode", inputs.device),
         }
     }
     Ok(files)
@@ -98,7 +98,8 @@ fn kernels_in_cubins<'f>(inputs: &Inputs<'_, 'f>) -> Result<HashSet<Cow<'f, [u8]
     Ok(kernels)
 }
 
-/// One compilation may hold the same code in several forms, of which the link takes only one.
+/// Whether `part` is the preferred form of its code. One compilation may hold the same code in
+/// several forms, of which the link takes only one.
 fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &UnitModule<'_>) -> bool {
     for other in unit.parts_for(inputs.device) {
         let is_same_code = unit.flavour.driver == UnitDriver::New
@@ -110,7 +111,7 @@ fn is_best_form(inputs: &Inputs<'_, '_>, unit: &Unit<'_>, part: &UnitModule<'_>)
     true
 }
 
-/// A lower rank is preferred.
+/// Ranks the form of a module's code. The link prefers the lowest rank.
 fn rank_of_form(unit: &Unit<'_>, part: &UnitModule<'_>) -> u8 {
     match part.format() {
         Format::Cubin | Format::Bitcode => 0,
@@ -146,7 +147,7 @@ fn merge_bitcode(
         sources = vec![add_llvm_link(session, inputs, recipe, sources, "merged.bc")?];
     }
 
-    // The compiler takes the runtime in with the same options. Parts of it cannot be compiled
+    // Clang links the runtime in with the same options. Parts of the runtime cannot be compiled
     // unless they are inlined.
     if let Some(path) = runtime {
         sources.push(RecipeArgument::Outside(path.into()));
@@ -169,8 +170,8 @@ fn add_llvm_link(
     Ok(RecipeArgument::file(output))
 }
 
-/// Returns a module that uses what the cubins need of the OpenMP runtime, so that those functions
-/// stay visible to nvlink.
+/// Returns an LLVM module that marks as used the functions of the OpenMP runtime that the cubins
+/// need, so that those functions stay visible to nvlink.
 fn runtime_uses_of_cubins(inputs: &Inputs<'_, '_>) -> Option<String> {
     let cubins = inputs.parts.iter().filter(|input| input.part.bitcode.is_none());
     let names: BTreeSet<&str> = cubins
@@ -206,7 +207,7 @@ fn compile_bitcode(
 
     // Without `-cc1`, clang would insist on a CUDA installation that it knows.
     let mut arguments: Vec<RecipeArgument> = ["-cc1", "-S", "-w"].map(RecipeArgument::from).into();
-    // ptxas rejects a `.file` directive that names the folder apart from the file.
+    // ptxas rejects a `.file` directive that gives the folder and the file name separately.
     arguments.push("-fno-dwarf-directory-asm".into());
     arguments.extend(["-triple", triple, "-target-cpu", processor].map(RecipeArgument::from));
     if let Some(version) = inputs.bitcode_modules().filter_map(|module| module.ptx_version).max() {

@@ -14,7 +14,8 @@ use crate::text::show_path;
 use crate::toolchain::{LlvmTool, folders_in};
 use crate::{Input, Kind, Result};
 
-/// Finds the runtime. An image needs none if the compiler has already put it into each module.
+/// Finds OpenMP's device runtime. Returns `None` if the image does not need it, as when the
+/// compiler has already linked the runtime into each module.
 pub(super) fn device_runtime(
     session: &Session<'_>,
     inputs: &Inputs<'_, '_>,
@@ -27,7 +28,7 @@ pub(super) fn device_runtime(
     let device = inputs.device;
     let version = newest.llvm_version;
     let vendor = if device.is_amd() { "amdgpu" } else { "nvptx" };
-    // Up to LLVM 19 there is one for each processor.
+    // Up to LLVM 19 there is one runtime file for each processor.
     let names = [
         format!("libomptarget-{vendor}-{}.bc", device.target.processor()),
         format!("libomptarget-{vendor}.bc"),
@@ -38,9 +39,7 @@ pub(super) fn device_runtime(
     for path in folders.flat_map(|folder| names.each_ref().map(|name| folder.join(name))) {
         match producer_of(&path) {
             Some(found) if found == version || version == 0 => return Ok(Some(path)),
-            Some(found) => {
-                other_version = format!(" ({} is that of LLVM {found})", show_path(&path))
-            }
+            Some(found) => other_version = format!(" ({} is from LLVM {found})", show_path(&path)),
             None => {}
         }
     }
@@ -53,7 +52,7 @@ pub(super) fn device_runtime(
     )
 }
 
-/// Finds those of flang's libraries for the GPU that are installed, if the image may need any.
+/// Finds flang's installed libraries for the GPU, if flang compiled any input of the image.
 pub(super) fn fortran_libraries(session: &Session<'_>, inputs: &Inputs<'_, '_>) -> Vec<PathBuf> {
     if inputs.parts.iter().all(|input| input.unit.compiler != "flang") {
         return Vec::new();

@@ -8,8 +8,9 @@ use crate::text::{demangle, show};
 /// How many undefined symbols one message lists.
 pub(in crate::relink) const MOST_UNDEFINED_SHOWN: usize = 10;
 
-/// After link-time optimisation, a linker cannot say which member needs a symbol. The bitcode can,
-/// so this replaces the linker's `error` if that is about undefined symbols.
+/// Replaces the linker's `error`, if it is about undefined symbols, with an error that names the
+/// members that need them. The bitcode has that information, which the linker loses in link-time
+/// optimisation.
 pub(super) fn explain(error: Error, purpose: &str, undefined: &[UndefinedUse<'_>]) -> Error {
     let message = error.to_string();
     let complaints: Vec<&str> =

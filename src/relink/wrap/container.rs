@@ -1,4 +1,4 @@
-//! Packs the images of a group into what its language's runtime reads.
+//! Packs the images of a group into the container that the runtime of its language reads.
 
 use std::ops::Range;
 
@@ -11,14 +11,15 @@ use crate::relink::session::Session;
 use crate::toolchain::CudaTool;
 use crate::{Kind, Result, naming};
 
-/// Older OpenMP runtimes are given each OffloadBinary, and choose by its strings.
+/// The first LLVM whose OpenMP runtime is given bare images. Older runtimes are given each whole
+/// OffloadBinary, and choose an image by the strings in that container.
 const OPENMP_TAKES_BARE_IMAGES_SINCE: u32 = 18;
 /// From this version on, the ids in a bundle begin with `hipv4` and not with `hip`.
 const HIPV4_SINCE_CODE_OBJECT_VERSION: u64 = 4;
 
 pub(in crate::relink) struct Container {
     pub data: Vec<u8>,
-    /// For OpenMP: where each image lies that the runtime is told about.
+    /// For OpenMP, the range in `data` of each image that is registered with the runtime.
     pub(super) registered: Vec<Range<usize>>,
     section: &'static str,
     alignment: u64,
@@ -43,8 +44,8 @@ impl Container {
         Ok(container)
     }
 
-    /// The section holds plain data. With the type of an offloading section, the next offload link
-    /// would consume it again.
+    /// Returns the section that holds the container, as plain data. If it had the type of an
+    /// offloading section, the next offload link would consume the container again.
     pub(super) fn section(&self) -> Section<'_> {
         Section::new(self.section, abi::SHT_PROGBITS, abi::SHF_ALLOC, self.alignment)
             .with_data(&self.data)
@@ -63,7 +64,8 @@ fn hip_bundle(group: &Group<'_>, images: &[Vec<u8>]) -> Container {
     } else {
         "hipv4"
     };
-    // Every runtime knows this spelling, and only the newest those like `amdgpu9.0a-amd-amdhsa`.
+    // Every runtime knows this spelling of the triple. Only the newest runtimes know spellings like
+    // `amdgpu9.0a-amd-amdhsa`.
     let ids: Vec<String> = group
         .devices()
         .map(|device| format!("{kind}-amdgcn-amd-amdhsa--{}", device.target))

@@ -31,7 +31,7 @@ impl<'o> HostObject<'o> {
         let mut plan = EditPlan::default();
         plan.steps.extend(unlinked_sections(&elf).into_iter().map(Step::RemoveSection));
 
-        // A link with -flto would take this copy of the host code, which has none of the edits.
+        // A link with -flto would use the LTO copy of the host code, which has none of the edits.
         plan.steps.extend(lto_copies::sections(&elf).map(Step::RemoveSection));
 
         // The host registers static kernels and variables by names that hold the compilation id.

@@ -12,8 +12,8 @@ use crate::{Result, naming, parallel};
 /// Hex digits in a tag.
 const TAG_LENGTH: usize = 20;
 
-/// A hash of all objects. Two libraries may have one object in common, and its names must differ
-/// between them.
+/// A hash of all input objects. Two libraries may have an object in common, and the names generated
+/// for that object must differ between the libraries.
 pub(in crate::relink) struct RunId(blake3::Hasher);
 
 impl RunId {
@@ -25,7 +25,7 @@ impl RunId {
         Self(hasher)
     }
 
-    /// A tag for `what`, which belongs to the object at `position`.
+    /// Returns a tag for `what`, which belongs to the object at `position`.
     pub(super) fn tag(&self, position: usize, what: &[u8]) -> String {
         let mut hasher = self.0.clone();
         hasher.update(&(position as u64).to_le_bytes()).update(what);
@@ -82,7 +82,8 @@ impl<'g> LinkedGroup<'g> {
         let symbol = Step::DefineSymbol { name, section: section.name.to_vec(), offset: 0, size };
         let mut plan = EditPlan { steps: vec![Step::AddSection(section), symbol] };
 
-        // `explain` compares these with the device code of the application.
+        // `explain` compares these weak functions and indirect calls with the device code of the
+        // application.
         let ends = open_ends::write(self.group.open_ends());
         if !ends.is_empty() {
             let section =

@@ -1,8 +1,8 @@
 //! Binds each group's host objects to its fat binary, which goes into one more object: the wrapper.
 //!
-//! Every name that is added ends in the group's tag, a hash of its images and of all host code in
-//! the run, and is hidden. So the outputs of separate runs never clash, and never take each other's
-//! images.
+//! Every added symbol is hidden, and its name ends in the group's tag: a hash of the group's images
+//! and of all host code in the run. So the outputs of separate runs never clash, and never take
+//! each other's images.
 
 mod container;
 mod host;
@@ -23,14 +23,14 @@ use crate::rdc::source::RdcObject;
 use crate::rdc::unit::UnitDriver;
 use crate::{Kind, Result, parallel};
 
-/// How the names of the OpenMP entries end that set up device state. Up to LLVM 17, the runtime
-/// finds constructors and destructors among the entries. The last is for the pointer to a mapped
-/// variable.
+/// The name suffixes of the OpenMP entries that set up device state. Up to LLVM 17, the runtime
+/// finds constructors and destructors among the entries. The last suffix marks the pointer to a
+/// mapped variable.
 const OPENMP_STATE_ENDINGS: [&[u8]; 3] = [b"_ctor", b"_dtor", b"_decl_tgt_ref_ptr"];
 
 /// The edits to all objects, and the wrappers. Nothing has been written yet.
 pub(super) struct Wrapped<'o> {
-    /// One for each object. It is `None` for an object that passes through.
+    /// The planned edits of each object, or `None` for an object that passes through.
     hosts: Vec<Option<HostObject<'o>>>,
     pub wrappers: Vec<WrapperObject>,
 }
@@ -105,7 +105,8 @@ fn bind(
     Ok(vec![linked.wrapper(data)])
 }
 
-/// Nothing refers to a cuid symbol, but two of one name stop a link.
+/// Gives each cuid symbol a unique name. Nothing refers to these symbols, but two of the same name
+/// make a link fail.
 fn rename_cuid_symbols(run: &RunId, hosts: &mut [Option<HostObject<'_>>]) {
     for (position, host) in hosts.iter_mut().enumerate() {
         let Some(host) = host else { continue };
@@ -118,8 +119,9 @@ fn rename_cuid_symbols(run: &RunId, hosts: &mut [Option<HostObject<'_>>]) {
     }
 }
 
-/// Kernels of any member may use what an object's registration sets up, though no host code uses
-/// that object. It must then be linked whenever the image is.
+/// Makes the wrapper pull in each object whose registration sets up device state. The kernels of
+/// any member may use that state even if no host code uses the object, so the object must be linked
+/// whenever the image is.
 fn pull_in_with_wrapper(
     linked: &LinkedGroup<'_>,
     owners: &mut [Owner<'_, '_>],

@@ -13,15 +13,15 @@ use crate::{Kind, Result};
 
 const HIP_AND_CUDA_SOURCE: &str = include_str!("entries.c");
 const OPENMP_SOURCE: &str = include_str!("openmp.c");
-/// What both sources call the group's entry section.
+/// The placeholder name of the group's entry section in both C sources.
 const ENTRIES_PLACEHOLDER: &[u8] = b"fatsaw_entries";
 /// The first tested libomptarget that loads libomp by itself.
 const LIBOMP_IS_A_DEPENDENCY_SINCE: u32 = 19;
 
 /// Binds the groups of one run, which may have entry sections in common.
 pub(super) struct EntryBinder {
-    /// The suffix for groups of different languages that have an object, and so a section, in
-    /// common.
+    /// The section suffix for groups of different languages that share an object, and thus its
+    /// entry section.
     shared_suffix: String,
     renamed: HashSet<ObjectSection>,
 }
@@ -52,7 +52,7 @@ impl EntryBinder {
         Ok(Self { shared_suffix, renamed: HashSet::new() })
     }
 
-    /// Edits `owners`, and returns the wrapper. `wrapper` already adds the fat binary.
+    /// Edits `owners`, and returns the wrapper. The plan `wrapper` already adds the fat binary.
     pub fn bind(
         &mut self,
         compiler: &mut Compiler<'_>,
@@ -70,8 +70,8 @@ impl EntryBinder {
             }
         }
 
-        // The bounds exist only if the section does, and a link may take no member that has
-        // entries.
+        // The `__start_` and `__stop_` symbols exist only if the section does, and a link may take
+        // no member that has entries.
         wrapper.push(Step::AddEntrySection(entries.clone()));
         compiler.wrapper(linked, &owners[0].host.elf, registration(linked, &entries), wrapper)
     }

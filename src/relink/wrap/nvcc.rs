@@ -1,5 +1,6 @@
 //! nvcc, and clang's old driver for CUDA: the constructor of each object calls a function that the
-//! device link defines. Nothing is registered until all have called, so the wrapper pulls all in.
+//! device link defines. Nothing is registered until every object has made that call, so the wrapper
+//! pulls all objects into the link.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -72,8 +73,8 @@ fn redirect(
     hide_from_nvlink(host);
 }
 
-/// Returns the ids of the compilations in `host` that wait for a device link. An object that
-/// `ld -r` has merged may also hold others, which are linked already.
+/// Returns the ids of the compilations in `host` that wait for a device link. An object that `ld
+/// -r` has merged may also hold compilations that are linked already.
 fn pending_module_ids(host: &HostObject<'_>) -> HashSet<Vec<u8>> {
     let undefined = host.symbols.iter().filter(|symbol| !symbol.is_defined());
     undefined
@@ -101,8 +102,8 @@ fn hide_from_nvlink(host: &mut HostObject<'_>) {
     }
 }
 
-/// If nvlink took in libcudadevrt, returns the group's own copy of its host half, which registers
-/// its kernels and variables.
+/// Returns the group's own copy of libcudadevrt's host code, if nvlink has linked that library. The
+/// copy registers the library's kernels and variables.
 fn copy_device_runtime(
     session: &Session<'_>,
     linked: &LinkedGroup<'_>,
@@ -126,7 +127,7 @@ fn copy_device_runtime(
         }
         if elf.header.e_machine != owners[0].host.elf.header.e_machine {
             bail!(
-                "{} is for another host machine; give --cuda a toolkit for that of the objects",
+                "{} is for another host machine; give --cuda a toolkit for the objects' machine",
                 show_path(&path)
             );
         }

@@ -1,5 +1,5 @@
-//! The old driver: each object registers itself with a fat binary and keeps the runtime's handle
-//! in a variable. The wrapper only has to define those two, so it holds no code.
+//! The old driver: each object registers itself with a fat binary and keeps the runtime's handle in
+//! a variable. The wrapper only has to define the fat binary and the handle, so it holds no code.
 
 use super::host::{HostObject, Owner};
 use super::linked::LinkedGroup;
@@ -10,11 +10,11 @@ use crate::naming::{self, Role};
 
 const HANDLE_SECTION: &str = ".data";
 const HANDLE_SIZE: u64 = 8;
-/// Says which protections, such as shadow stacks, an object allows. One without it turns them off
-/// for the whole program.
+/// The note that says which protections, such as shadow stacks, an object supports. An object
+/// without this note turns them off for the whole program.
 const PROPERTY_SECTION: &[u8] = b".note.gnu.property";
 
-/// Edits `owners`, and returns the wrapper. `wrapper` already adds the fat binary.
+/// Edits `owners`, and returns the wrapper. The plan `wrapper` already adds the fat binary.
 pub(super) fn bind(
     linked: &LinkedGroup<'_>,
     owners: &mut [Owner<'_, '_>],
@@ -32,8 +32,8 @@ pub(super) fn bind(
     Ok(wrapper.apply(&model.empty_sibling())?.data.to_vec())
 }
 
-/// Points `host` at its group's fat binary and handle. Both must change: with a shared handle, the
-/// first group's image is taken for everyone's.
+/// Points `host` at its group's fat binary and handle. Both symbols must be renamed: with a shared
+/// handle, every group would use the first group's image.
 fn redirect(host: &mut HostObject<'_>, fat_binary: &[u8], handle: &[u8]) {
     // An object that `ld -r` has merged may also hold finished registrations, whose symbols are
     // defined. Clang 15 and 16 define their one handle in every object, though.
@@ -50,7 +50,7 @@ fn redirect(host: &mut HostObject<'_>, fat_binary: &[u8], handle: &[u8]) {
     );
 }
 
-/// Whether `symbol` has `role`, and is not one that an earlier run has named.
+/// Whether `symbol` has `role` and was not named by an earlier run of fatsaw.
 fn is_from_clang(symbol: &Symbol<'_>, role: Role) -> bool {
     Role::of(&symbol.name) == Some(role) && !symbol.name.starts_with(b"__fatsaw")
 }
@@ -67,7 +67,7 @@ fn define_handle(wrapper: &mut EditPlan<'_>, name: Vec<u8>) {
     });
 }
 
-/// Adds the notes that keep the stack from being executable, and the protections of `model` on.
+/// Adds the notes that keep the stack non-executable and the protections of `model` enabled.
 fn add_notes(wrapper: &mut EditPlan<'_>, model: &Elf<'_>) {
     let no_flags = abi::SectionFlags(0);
     let stack_note = Section::new(naming::STACK_NOTE_SECTION, abi::SHT_PROGBITS, no_flags, 1);

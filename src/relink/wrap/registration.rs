@@ -14,17 +14,17 @@ use crate::naming;
 use crate::relink::session::Session;
 use crate::toolchain::{self, LlvmTool, Tool};
 
-/// What every source calls its group's fat binary.
+/// The placeholder name of the group's fat binary in every C source.
 const FAT_BINARY_PLACEHOLDER: &[u8] = b"fatsaw_fat_binary";
 
-/// What makes one wrapper.
+/// The C source, macro definitions and symbol renames from which one wrapper is built.
 pub(super) struct Registration {
     pub source: &'static str,
     pub macros: Vec<String>,
     pub names: Vec<WrapperRename>,
 }
 
-/// A symbol of the source, and the name that it gets in one wrapper.
+/// A symbol of the C source, and the name that it gets in one wrapper.
 pub(super) struct WrapperRename {
     pub placeholder: Vec<u8>,
     pub name: Vec<u8>,
@@ -82,7 +82,8 @@ impl<'r> Compiler<'r> {
         let triple = host_triple(host)?;
         let mut flags: Vec<String> =
             registration.macros.iter().map(|definition| format!("-D{definition}")).collect();
-        // Code without these marks would turn the protection off for the whole program.
+        // One object that is not marked for control-flow protection would turn that protection off
+        // for the whole program.
         match host.header.e_machine {
             abi::EM_X86_64 => flags.push("-fcf-protection=full".to_owned()),
             abi::EM_AARCH64 => flags.push("-mbranch-protection=standard".to_owned()),
@@ -126,7 +127,8 @@ impl<'r> Compiler<'r> {
     }
 
     /// Returns a C compiler, and the flag that it needs to compile for `triple`. Any compiler will
-    /// do, so the objects' own is only preferred. Users of nvcc may have no clang at all.
+    /// do, so the clang that built the objects is only preferred. Users of nvcc may have no clang
+    /// at all.
     fn find_compiler(
         &self,
         triple: &str,
