@@ -21,9 +21,9 @@ const MAX_DUPLICATES_SHOWN: usize = 20;
 /// How many hexadecimal digits of a hash end each new name.
 const HASH_DIGITS: usize = 16;
 
-/// The members that one device link has served.
+/// The members that belong to one early link.
 struct EarlyLink<'m, 'a> {
-    /// Their positions in the job.
+    /// The positions of the members in the job.
     positions: Vec<usize>,
     members: Vec<&'m MemberNames<'a>>,
 }
@@ -41,7 +41,7 @@ struct Mappings {
 struct RoleRename<'m> {
     old: &'m [u8],
     new: Vec<u8>,
-    /// [`Role::Bound`] means that the names are those of an entry section.
+    /// [`Role::Bound`] means that `old` and `new` name an entry section, and not a symbol.
     role: Role,
 }
 
@@ -71,8 +71,9 @@ fn names_of_relocatable<'a>(object: &EditedObject<'a>) -> Result<MemberNames<'a>
     MemberNames::of(object)
 }
 
-/// Each file is one early link, except that an archive may hold several whole early links with the
-/// same names. Each of those is then a single member, and the remaining members form one more.
+/// Groups `members` by early link. Each file is one early link, except that an archive may hold
+/// several whole early links that claim the same names. Each such link is then a single member, and
+/// the remaining members form one more link.
 fn find_early_links<'m, 'a>(members: &'m [MemberNames<'a>]) -> Result<Vec<EarlyLink<'m, 'a>>> {
     let positions: Vec<usize> = (0..members.len()).collect();
     let mut links = Vec::new();
@@ -106,14 +107,15 @@ fn count_claims<'m>(links: &[EarlyLink<'m, '_>]) -> ClaimCounts<'m> {
     counts
 }
 
-/// If the wrappers in one archive share names, nothing tells which of them another member means.
+/// Fails if a member uses a name that a wrapper of its archive claims. When the wrappers of one
+/// archive share names, nothing tells which wrapper the member refers to.
 fn refuse_use_of_claimed_names(names: &MemberNames<'_>, claims: &ClaimCounts<'_>) -> Result<()> {
     let undefined = names.symbols.iter().filter(|(_, binding)| *binding == Binding::Undefined);
     let mut used = undefined.map(|(name, _)| &**name).chain(names.section_names());
     if let Some(name) = used.find(|&name| claims.contains_key(name)) {
         bail!(
-            "{}: the archive holds several early links, and which of them {} belongs to is \
-             unknown; give each group as a file of its own",
+            "{}: the archive holds several early links, and fatsaw cannot tell which of them {} \
+             belongs to; give each group as a file of its own",
             names.member,
             show(name)
         );
@@ -154,7 +156,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
     }
 
     /// Returns the offload symbols that the members define for a linker, and the entry sections
-    /// that they have or walk.
+    /// that the members contain or walk.
     fn claims(&self) -> HashSet<&'m [u8]> {
         let symbols = self.offload_symbols().filter_map(|(name, role, binding)| match role {
             Role::Bound => bounded_section(name),
@@ -165,7 +167,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
         symbols.chain(sections.filter(|name| EntrySection::of(name).is_some())).collect()
     }
 
-    /// Chooses new names that are not in `taken`, and adds them to it.
+    /// Chooses new names that are not in `taken`, and adds them to `taken`.
     fn mapping(&self, claim_counts: &ClaimCounts<'_>, taken: &mut HashSet<Vec<u8>>) -> NameMap {
         let mut mapping = NameMap::default();
         if !self.members.iter().any(|names| names.has_finished_image) {
@@ -189,7 +191,8 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
 
     /// Returns the symbols and entry sections that another link has too, or may have later.
     fn clashing_names(&self, claim_counts: &ClaimCounts<'_>) -> BTreeMap<&'m [u8], Role> {
-        // If a later link is to define a fat binary, the handle belongs with that one and stays.
+        // If a later link is to define a fat binary, the handle belongs to that fat binary and
+        // keeps its name.
         let claims = self.claims();
         let awaits_a_link = self.offload_symbols().any(|(name, role, binding)| {
             role == Role::FatBinary && binding == Binding::Undefined && !claims.contains(name)
@@ -213,7 +216,7 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
         clashing
     }
 
-    /// The names follow from the members' contents, so that early links which are deduped in
+    /// Derives the new names from the members' contents, so that early links which are deduped in
     /// separate runs get different names too.
     fn choose_new_names(
         &self,
@@ -241,7 +244,8 @@ impl<'m, 'a> EarlyLink<'m, 'a> {
     }
 }
 
-/// A fat binary and a handle with the same id get the same hash. nvcc's names cannot be changed.
+/// Returns the new name for `old`, or `None` for nvcc's names, which cannot be changed. A fat
+/// binary and a handle with the same id get the same hash.
 fn new_name(old: &[u8], role: Role, contents: &blake3::Hasher) -> Option<Vec<u8>> {
     let (stem, id) = match role {
         Role::Bound => (EntrySection::of(old)?.name.as_bytes(), old),
@@ -267,7 +271,8 @@ fn plan<'a>(
     Ok((plan, note))
 }
 
-/// lld's `--gc-sections` drops a section that only `__start_` and `__stop_` refer to.
+/// Marks the renamed sections as retained, since lld's `--gc-sections` drops a section that only
+/// `__start_` and `__stop_` symbols refer to.
 fn retain_renamed_sections(elf: &Elf<'_>, mapping: &NameMap, plan: &mut EditPlan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if mapping.new_section(&section.name).is_some() && !section.is_relocations() {
@@ -276,8 +281,8 @@ fn retain_renamed_sections(elf: &Elf<'_>, mapping: &NameMap, plan: &mut EditPlan
     }
 }
 
-/// The next offload link would take a finished image in a section of type `SHT_LLVM_OFFLOADING` for
-/// one of its inputs.
+/// Turns loaded sections of type `SHT_LLVM_OFFLOADING` into plain data. Otherwise the next offload
+/// link would take their finished images for inputs.
 fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut EditPlan<'_>) {
     for (index, section) in elf.sections.iter().enumerate() {
         if section.header.sh_type == SHT_LLVM_OFFLOADING && section.has_flag(abi::SHF_ALLOC) {
@@ -286,8 +291,9 @@ fn hide_images_from_offload_links(elf: &Elf<'_>, plan: &mut EditPlan<'_>) {
     }
 }
 
-/// The fat binary object of clang 15 and 16 lacks the stack note, and `ld -r` turns that lack into
-/// a note that asks for an executable stack. Returns what to tell the user.
+/// Keeps a wrapper object from asking for an executable stack, and returns any note for the user.
+/// The fat binary object of clang 15 and 16 lacks `.note.GNU-stack`, and `ld -r` then adds a stack
+/// note that asks for an executable stack.
 fn protect_stack(
     object: &EditedObject<'_>,
     elf: &Elf<'_>,

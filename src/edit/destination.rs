@@ -1,4 +1,4 @@
-//! Where the results of an edit go, and what they take over from the files that they come from.
+//! Where the results of an edit go, and what they inherit from their input files.
 
 use std::collections::HashMap;
 use std::fs::Permissions;
@@ -11,11 +11,12 @@ use crate::output::{self, OutputBody, Staged};
 use crate::text::{count, show_path};
 use crate::{Input, Result};
 
-/// Where the results of an edit go. A thin archive becomes an ordinary one, except as said below.
+/// Where the results of an edit go. A thin archive becomes an ordinary archive, except with
+/// [`Self::ThroughThinArchives`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Destination {
-    /// The result of the one input. `-` is standard output.
+    /// The file for the result of the only input. `-` is standard output.
     File(PathBuf),
     /// A folder, made if need be, in which each result has the base name of its input.
     Folder(PathBuf),
@@ -37,7 +38,7 @@ impl Destination {
         Ok(())
     }
 
-    /// Where the result of the file or folder `source` goes.
+    /// Returns the path for the result of the file or folder `source`.
     pub(super) fn path_for(&self, source: &Path) -> Result<PathBuf> {
         Ok(match self {
             Self::File(path) => path.clone(),
@@ -58,7 +59,7 @@ impl Destination {
         }
         if let Some(input) = inputs.iter().find(|input| !is_whole_file(input)) {
             bail!(
-                "{}: a pipe, or a part of a file, has no place or name for its result; use -o",
+                "{}: cannot derive an output path from a pipe or a part of a file; use -o",
                 show_path(input.path())
             );
         }
@@ -78,8 +79,8 @@ fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Calls `write` once the folder of `destination` exists. If `write` fails, a folder that was made
-/// for it is removed again.
+/// Calls `write` once the folder of `destination` exists. If `write` fails, a folder that this call
+/// has created is removed again.
 pub(super) fn with_folder(
     destination: Option<&Destination>,
     write: impl FnOnce() -> Result<()>,

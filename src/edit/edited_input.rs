@@ -1,4 +1,4 @@
-//! One input with the results of its members, and how those become one file again.
+//! One input with its edited members, and the code that puts the members together again.
 
 use super::destination::{Destination, Outputs};
 use super::edited::{Edited, archive_member};
@@ -11,7 +11,7 @@ use crate::{Input, Member, Result, parallel};
 
 pub(super) struct EditedInput<'a> {
     input: &'a Input,
-    /// None if the input is no archive. It then has exactly one member.
+    /// `None` if the input is not an archive. Such an input has exactly one member.
     dialect: Option<ArchiveDialect>,
     pub members: Vec<EditedMember<'a>>,
 }
@@ -42,7 +42,7 @@ impl<'a> EditedInput<'a> {
 
         let is_changed = self.members.iter().any(|member| member.result.is_some());
         if !is_changed && destination.is_in_place() {
-            // The file keeps its date too, so that nothing is rebuilt.
+            // The file is not rewritten, so it keeps its modification time and triggers no rebuild.
             return Ok(Resized { after: before, ..sizes });
         }
 
@@ -71,7 +71,7 @@ impl<'a> EditedInput<'a> {
         Ok(sizes)
     }
 
-    /// The size of a thin archive includes the files of its members.
+    /// Returns the size of the input, which for a thin archive includes the files of its members.
     fn original_size(&self) -> u64 {
         let mut size = self.input.data().len();
         if self.dialect == Some(ArchiveDialect::Thin) {

@@ -40,7 +40,7 @@ pub(super) fn elf_definitions<'a: 's, 's>(
 
     let in_lto_tables = gcc_lto_symbols(elf)?;
     if !in_lto_tables.is_empty() {
-        // A fat LTO object has each name in both places.
+        // A fat LTO object has each name both in its ELF symbol table and in its LTO tables.
         let mut seen: HashSet<_> = names.iter().cloned().collect();
         for (name, binding) in in_lto_tables {
             if binding.is_exported() && seen.insert(name.clone()) {

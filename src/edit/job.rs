@@ -1,4 +1,5 @@
-//! The driver that all edits share: members, their plans, staged outputs, and one commit.
+//! The driver that all edits share. It opens the members, applies their plans, and commits all
+//! outputs together.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -19,9 +20,9 @@ use crate::{Input, Inventory, Member, Result, parallel};
 
 /// One member, opened for an edit. Its device code is not read unless the edit asks for it.
 pub(super) struct EditedObject<'a> {
-    /// Its index in the results of [`Job::survey`] and [`Job::apply`].
+    /// The member's index in the results of [`EditJob::survey`] and [`EditJob::apply`].
     pub position: usize,
-    /// The index of the input that it comes from.
+    /// The index of the input that the member comes from.
     pub file: usize,
     pub member: Member<'a>,
     pub host: HostFile<'a>,
@@ -33,14 +34,14 @@ impl<'a> EditedObject<'a> {
     }
 }
 
-/// Where a member is in [`Job::inputs`].
+/// Where a member is in [`EditJob::inputs`].
 #[derive(Clone, Copy)]
 struct MemberId {
     input: usize,
     member: usize,
 }
 
-/// What applying its plan to one member gave.
+/// The outcome of applying a plan to one member.
 #[derive(Default)]
 struct Applied<'a> {
     /// None if the member stays as it is.
@@ -71,7 +72,7 @@ impl<'a> EditJob<'a> {
     }
 
     /// Opens one file of a folder or wheel, whose result the caller writes. Archive members for
-    /// other systems are passed over. A job without an input only collects a report.
+    /// other systems are skipped. A job without an input only collects a report.
     pub fn for_packaged_file(input: Option<&'a Input>, options: &'a EditOptions) -> Result<Self> {
         let job = Self::open(input.map_or(&[], std::slice::from_ref), options, is_native)?;
         Ok(Self { reports_sizes: true, ..job })
@@ -127,7 +128,8 @@ impl<'a> EditJob<'a> {
         self.report.warnings.push(warning.to_string());
     }
 
-    /// Looks at each selected member. Only what `look` returns is kept, so memory stays small.
+    /// Calls `look` on each selected member. Only what `look` returns is kept, so memory stays
+    /// small.
     pub fn survey<F: Send>(
         &self,
         look: impl Fn(&EditedObject<'a>) -> Result<F> + Sync,
@@ -146,8 +148,8 @@ impl<'a> EditJob<'a> {
         })
     }
 
-    /// Applies, in memory, the plan that `planner` makes for each selected member, and returns what
-    /// else it found. An edit calls this once.
+    /// Applies, in memory, the plan that `planner` makes for each selected member, and returns the
+    /// planner's other result for each member. An edit calls this once.
     pub fn apply<F: Send>(
         &mut self,
         planner: impl Fn(&EditedObject<'a>) -> Result<(EditPlan<'a>, F)> + Sync,
@@ -184,7 +186,7 @@ impl<'a> EditJob<'a> {
         self.outputs.add_new(path, contents);
     }
 
-    /// Leaves only the files of [`Self::also_write`] to be written.
+    /// Discards the edited inputs, so that only the files of [`Self::also_write`] are written.
     pub fn write_no_results(&mut self) {
         self.inputs.clear();
     }
@@ -200,8 +202,8 @@ impl<'a> EditJob<'a> {
         Ok(self.report)
     }
 
-    /// Ends a job from [`Self::for_packaged_file`]. There are no contents if the file stays as it
-    /// is.
+    /// Ends a job from [`Self::for_packaged_file`]. Returns the report, and the new contents if the
+    /// file changes.
     pub fn into_result(mut self) -> Result<(EditReport, Option<Rope<'a>>)> {
         self.assemble(&Destination::InPlace)?;
         Ok((self.report, self.outputs.pop()))

@@ -1,4 +1,5 @@
-//! Edits. Each turns a member into a [`Plan`], which is printable data, and one writer applies it.
+//! The edits. Each edit makes an [`EditPlan`] for a member, which is printable data, and one writer
+//! applies all plans.
 //!
 //! A `job` opens the inputs and asks the edit for a `plan` for each member. The `writer` applies
 //! the plans in memory, `edited_input` puts the archives together again, and `destination` writes
@@ -60,7 +61,7 @@ pub enum Edit {
     Dedupe,
     /// Does what objcopy does for the same flags.
     Objcopy(Box<Objcopy>),
-    /// Drops the selected images that some GPUs would not load.
+    /// Drops the selected images that none of the given GPUs would load.
     Prune(Prune),
     /// Changes how the selected images are compressed.
     Compress(Compress),
@@ -70,8 +71,8 @@ pub enum Edit {
     Place(Placement),
 }
 
-/// Like [`edit`], but it opens the inputs itself. For [`Edit::Prune`] and [`Edit::Compress`] they
-/// may be folders and wheels, whose files without device code stay as they are.
+/// Opens `paths` and edits them as [`edit`] does. For [`Edit::Prune`] and [`Edit::Compress`] the
+/// paths may be folders and wheels, whose files without device code stay as they are.
 pub fn edit_paths(paths: &[PathBuf], change: &Edit, options: &EditOptions) -> Result<EditReport> {
     let has_package = paths.iter().any(|path| is_folder_or_wheel(path));
     match change {
@@ -94,7 +95,7 @@ pub fn edit(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<Edit
 }
 
 fn run(inputs: &[Input], edit: &Edit, options: &EditOptions) -> Result<EditReport> {
-    // The job borrows from the image that `replace` puts in, so that must outlive the job.
+    // The job borrows from the image that `replace` puts in, so the image must outlive the job.
     let new_image;
     let mut job = EditJob::new(inputs, options)?;
     job.reports_sizes = matches!(edit, Edit::Prune(_) | Edit::Compress(_) | Edit::Replace(_));

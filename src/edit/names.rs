@@ -1,4 +1,5 @@
-//! The names in a member, and the steps that change them. All edits that rename end here.
+//! The names in a member, and the steps that change them. Every edit that renames goes through this
+//! module.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -100,7 +101,7 @@ impl<'a> MemberNames<'a> {
     }
 }
 
-/// Maps old names to new ones. All change at once, so two names may be swapped.
+/// Maps old names to new ones. All names change at once, so two names may be swapped.
 #[derive(Debug, Clone, Default)]
 pub(super) struct NameMap {
     pub sections: HashMap<Vec<u8>, Vec<u8>>,
@@ -187,7 +188,7 @@ impl NameMap {
     }
 }
 
-/// Says why the names of [`Names::fixed`] cannot be changed in `object`.
+/// Says why the names of [`MemberNames::fixed`] cannot be changed in `object`.
 fn why_fixed(object: &EditedObject<'_>) -> &'static str {
     match object.elf() {
         None => "this is LLVM bitcode; compile it without -flto",

@@ -17,7 +17,7 @@ use crate::format::elf::{Elf, SHF_X86_64_LARGE, Section, abi};
 use crate::naming::Role;
 use crate::text::{show, show_path};
 
-/// The words of `--rename-section OLD=NEW,WORDS`. `readonly` stands for the absence of its flag.
+/// The words of `--rename-section OLD=NEW,WORDS`. `readonly` stands for the absence of `SHF_WRITE`.
 const FLAG_WORDS: [(&str, u64); 14] = [
     ("alloc", abi::SHF_ALLOC.0),
     ("readonly", abi::SHF_WRITE.0),
@@ -35,8 +35,8 @@ const FLAG_WORDS: [(&str, u64); 14] = [
     ("share", 0),
 ];
 
-/// Edits in objcopy's terms. Names are those of the input, and one that matches nothing is no
-/// error.
+/// Edits in objcopy's terms. Rules refer to the names in the input, and a rule that matches nothing
+/// is not an error.
 #[derive(Debug, Clone, Default)]
 pub struct Objcopy {
     removed: Vec<Wildcard>,
@@ -55,7 +55,8 @@ struct NewFlags {
 }
 
 impl Objcopy {
-    /// `--remove-section PATTERN`. A pattern that starts with `!` keeps what it matches.
+    /// Adds a `--remove-section PATTERN` rule. A pattern that starts with `!` keeps what it
+    /// matches.
     pub fn remove_section(&mut self, pattern: &[u8]) -> Result<()> {
         match pattern.strip_prefix(b"!") {
             Some(pattern) => self.kept.push(Wildcard::new(pattern)?),
@@ -64,8 +65,8 @@ impl Objcopy {
         Ok(())
     }
 
-    /// `--rename-section OLD=NEW[,FLAGS]`. The section's `__start_` and `__stop_` symbols do not
-    /// follow.
+    /// Adds a `--rename-section OLD=NEW[,FLAGS]` rule. The section's `__start_` and `__stop_`
+    /// symbols keep their names.
     pub fn rename_section(&mut self, rule: &[u8]) -> Result<()> {
         let equals = memchr::memchr(b'=', rule).unwrap_or(rule.len());
         let end = memchr::memchr(b',', &rule[equals..]).map_or(rule.len(), |comma| equals + comma);
@@ -76,12 +77,12 @@ impl Objcopy {
         Ok(())
     }
 
-    /// The pairs of `--redefine-sym` and `--redefine-syms`.
+    /// Sets the pairs of `--redefine-sym` and `--redefine-syms`.
     pub fn redefine_symbols(&mut self, renames: Renames) {
         self.symbols = renames;
     }
 
-    /// `--dump-section NAME=FILE`.
+    /// Adds a `--dump-section NAME=FILE` rule.
     pub fn dump_section(&mut self, rule: &[u8]) -> Result<()> {
         let Some(at) = memchr::memchr(b'=', rule).filter(|&at| at > 0 && at + 1 < rule.len())
         else {
@@ -150,7 +151,7 @@ impl NewFlags {
                 FLAG_WORDS.iter().find(|(known, _)| word.eq_ignore_ascii_case(known.as_bytes()))
             else {
                 let all = FLAG_WORDS.map(|(known, _)| known).join(", ");
-                bail!("`{}` is no section flag; they are {all}", show(word))
+                bail!("`{}` is not a section flag; the flags are {all}", show(word))
             };
             flags |= flag;
             wants_contents |= ["load", "contents"].contains(known);
@@ -160,7 +161,8 @@ impl NewFlags {
         Ok(Self { flags: flags ^ abi::SHF_WRITE.0, wants_contents })
     }
 
-    /// Returns the new flags of `section`. Those that no word stands for stay as they are.
+    /// Returns the new flags of `section`. The flags that no word of [`FLAG_WORDS`] stands for stay
+    /// as they are.
     fn applied_to(self, elf: &Elf<'_>, section: &Section<'_>) -> Result<abi::SectionFlags> {
         let mut settable = FLAG_WORDS.iter().fold(0, |all, (_, flag)| all | flag);
         if elf.header.e_machine != abi::EM_X86_64 {
@@ -172,14 +174,14 @@ impl NewFlags {
 
         let needs_contents = self.wants_contents || self.flags & abi::SHF_ALLOC.0 == 0;
         if section.header.sh_type == abi::SHT_NOBITS && needs_contents {
-            bail!("these flags would give it contents, which fatsaw does not do");
+            bail!("these flags would give the section contents, which fatsaw does not do");
         }
         Ok(abi::SectionFlags((section.header.sh_flags.0 & !settable) | self.flags))
     }
 }
 
-/// In an archive, objcopy writes the file once for each member, so the last one that has the
-/// section stays.
+/// Writes the contents of `section` to `path`. For an archive, objcopy overwrites the file for each
+/// member, so the last member that has the section wins.
 fn dump(job: &mut EditJob<'_>, section: &[u8], path: &Path) -> Result<()> {
     let found = job.survey(|object| {
         let Some(elf) = object.elf() else { return Ok(None) };

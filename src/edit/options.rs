@@ -9,8 +9,8 @@ use crate::Selection;
 pub struct EditOptions {
     /// Where the results go. `None` makes a dry run, which writes nothing and reports the plan.
     pub destination: Option<Destination>,
-    /// Members outside it stay as they are. Edits of device code also heed its targets, kinds and
-    /// sections.
+    /// The members to edit. All other members stay as they are. Edits of device code also heed the
+    /// selected targets, kinds and sections.
     pub selection: Selection,
     /// Accepts an edit that names something which no input has.
     pub allow_missing: bool,

@@ -1,5 +1,5 @@
 //! Edits folders and wheels. Their files are edited one at a time, so that memory does not grow
-//! with their number, and each result waits on disk until all can be put in place together.
+//! with their number, and each result waits on disk until all results can be put in place together.
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
@@ -35,11 +35,11 @@ struct PackageEdit<'r, E: Stepwise> {
     report: EditReport,
     /// The warnings about device code that the edit does not reach.
     passed_over: Vec<String>,
-    /// Another argument has a link to each of these files, so none of them is removed.
+    /// The files that another argument has a symbolic link to. These files are never removed.
     link_targets: HashSet<PathBuf>,
     progress: Progress,
     staged: Vec<Staged>,
-    /// Each file on disk that has been edited, as it was before it was read.
+    /// The path of each edited file, with its metadata from before the file was read.
     sources: Vec<(PathBuf, Metadata)>,
 }
 
@@ -79,7 +79,8 @@ pub(super) fn edit<E: Stepwise>(
     with_warnings(outcome.map(|()| run.report), run.passed_over)
 }
 
-/// Leaves out what another argument covers, and refuses a destination that cannot take them all.
+/// Drops the paths that another argument covers, and refuses a destination that cannot take all
+/// results.
 fn distinct_arguments<'p>(
     paths: &'p [PathBuf],
     destination: Option<&Destination>,
@@ -95,7 +96,7 @@ fn distinct_arguments<'p>(
     Ok(paths)
 }
 
-/// Drops each path that repeats an earlier one, or that the walk of another will reach.
+/// Drops each path that repeats an earlier one, or that the walk of another path will reach.
 fn drop_covered_paths(paths: &mut Vec<&PathBuf>) {
     let all: HashSet<PathBuf> = paths.iter().map(|path| real_path(path)).collect();
     let mut seen = HashSet::new();
@@ -221,7 +222,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         Ok(())
     }
 
-    /// Calls `write` with the new file or wheel, if it changes.
+    /// Edits `item`, and calls `write` with the new file or wheel if the item changes.
     fn edit_item(
         &mut self,
         item: &WorkItem,
@@ -262,7 +263,8 @@ impl<E: Stepwise> PackageEdit<'_, E> {
             ));
         }
 
-        // The sizes of the wheel are reported only if those of a file in it are.
+        // The wheel's sizes are reported only if they differ, or if a file in the wheel has its
+        // sizes reported.
         if self.report.sizes.len() > sizes_so_far || after != before {
             let path = item.path.clone();
             self.report.sizes.push(Resized { path, before, after, is_in_wheel: false });
@@ -270,7 +272,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         Ok(())
     }
 
-    /// Asks the edit whether `file` is to be left out, and records that.
+    /// Asks the edit whether `file` is to be left out, and if so records the file in `removal`.
     fn is_removed(
         &mut self,
         file: &PackagedFile,
@@ -303,7 +305,8 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         write: impl FnOnce(&Rope<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut unsupported = Unsupported::find([input], &self.options.selection);
-        // The archives of such a library are files like any other.
+        // When files may be removed, a library's kpack archives are handled like any other file, so
+        // the library needs no warning.
         unsupported.retain(|it| !(it.names_archives() && self.edit.removes_files()));
         self.passed_over.extend(Unsupported::warnings(&unsupported));
         self.passed_over.extend(warning_on_windows_code(input));
@@ -319,7 +322,8 @@ impl<E: Stepwise> PackageEdit<'_, E> {
             written?;
         }
 
-        // A package with a file for each GPU has thousands that stay as they are.
+        // Leave unchanged files out of the report: a package with a file for each GPU has thousands
+        // of them.
         if report.changed == 0 && (!has_images || self.edit.removes_files()) {
             report.sizes.clear();
         }
@@ -342,7 +346,8 @@ fn warning_on_windows_code(input: &Input) -> Option<String> {
     members.iter().any(may_have_code).then(warning)
 }
 
-/// Such a file takes part in no device link, so it need not be inflated for the survey as well.
+/// Whether `file` is an executable or a shared library in a wheel. Such a file takes part in no
+/// device link, so the survey need not inflate it.
 fn is_linked_file_in_wheel(file: &PackagedFile) -> bool {
     const E_TYPE_OFFSET: usize = 16;
     let FileOrigin::InWheel { wheel, entry } = &file.source else { return false };

@@ -7,7 +7,8 @@ use crate::format::bytes::Rope;
 use crate::format::elf::{Elf, Holes, Section, Symbol, abi};
 use crate::text::{count, show};
 
-/// One change. Sections and symbols go by their indices in the input, whatever other steps do.
+/// One change. Sections and symbols are identified by their indices in the input, whatever other
+/// steps do.
 #[derive(Clone)]
 pub(crate) enum Step<'a> {
     /// Removes a section together with its relocations and symbols.
@@ -15,9 +16,10 @@ pub(crate) enum Step<'a> {
     /// Renames a section and its relocation section.
     RenameSection(usize, Vec<u8>),
     AddSectionFlags(usize, abi::SectionFlags),
-    /// Gives an entry section the flags that all of them get, which keep it from `--gc-sections`.
+    /// Gives an entry section the flags that all entry sections get, which protect it from
+    /// `--gc-sections`.
     RetainEntries(usize),
-    /// Adds an empty entry section of this name, with those flags.
+    /// Adds an empty entry section of this name, with the flags of `RetainEntries`.
     AddEntrySection(Vec<u8>),
     SetSectionFlags(usize, abi::SectionFlags),
     /// Gives a section the type `SHT_PROGBITS`.
@@ -28,7 +30,8 @@ pub(crate) enum Step<'a> {
     Refill(usize, Vec<(u64, Rope<'a>)>),
     /// Takes bytes that a `Refill` left unused out of a linked file.
     Cut(Box<Holes>),
-    /// Replaces the whole of a member that is a bare container. It is the only step of its plan.
+    /// Replaces the whole of a member that is a bare container. This must be the only step of its
+    /// plan.
     ReplaceMember(Rope<'a>),
     MoveSymbol {
         index: usize,

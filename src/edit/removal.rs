@@ -1,4 +1,5 @@
-//! What `prune --remove-files` tells its user: how much went, and what stays for the same GPUs.
+//! The report of `prune --remove-files`: how much was removed, and which files for the dropped GPUs
+//! remain.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +14,7 @@ use crate::text::{count, show, show_path};
 
 const MOST_FILES_NAMED: usize = 10;
 
-/// The files that went from one folder or wheel.
+/// The files that were removed from one folder or wheel.
 #[derive(Default)]
 pub(super) struct Removal {
     files: Vec<PathBuf>,
@@ -28,7 +29,8 @@ impl Removal {
         self.processors.extend(processors);
     }
 
-    /// `remaining` are the names of all that stays in `package`. Only a dry run has a plan.
+    /// Returns the report for `package`. `remaining` names all files that stay in the package. Only
+    /// the report of a dry run has a plan.
     pub fn report<'n>(
         self,
         package: &Path,
@@ -65,8 +67,8 @@ impl Removal {
                 );
             }
             report.warnings.push(format!(
-                "{}: fatsaw cannot tell that no kept GPU needs {} with a dropped GPU in the name, \
-                 and leaves:\n  {names}",
+                "{}: fatsaw leaves {} with a dropped GPU in the name, since it cannot tell whether \
+                 a kept GPU needs such a file:\n  {names}",
                 show_path(package),
                 count(left.len(), "file")
             ));
@@ -81,7 +83,8 @@ impl Removal {
     }
 }
 
-/// Names spell `sm_90` as `Sm90` too, and `gfx90` is no part of `gfx90a` or `sm_10` of `sm_100`.
+/// Returns a regex for file names that mention one of `processors`. File names also spell `sm_90`
+/// as `Sm90`. `gfx90` must not match in `gfx90a`, nor `sm_10` in `sm_100`.
 fn naming_any<'p>(processors: impl Iterator<Item = &'p str>) -> Regex {
     let mut patterns = processors.map(|name| {
         let (end, name) = match name.strip_prefix("sm_") {

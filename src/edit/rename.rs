@@ -27,14 +27,16 @@ pub(super) fn symbols(job: &mut EditJob<'_>, renames: &Renames) -> Result<()> {
     check_and_apply(job, renames, &members, NameMap { symbols, ..NameMap::default() })
 }
 
-/// Also counts a section that a member only refers to through `__start_` and `__stop_` symbols.
+/// Returns the section names of `members`, including sections that a member only refers to through
+/// `__start_` and `__stop_` symbols.
 fn section_names<'m>(members: &'m [MemberNames<'_>]) -> impl Iterator<Item = &'m [u8]> {
     members.iter().flat_map(|names| {
         names.section_names().chain(names.symbol_names().filter_map(bounded_section))
     })
 }
 
-/// Returns the new names of those `names` that a rule matches. Each rule must match one.
+/// Returns the new names of those `names` that a rule matches. Each rule must match at least one
+/// name.
 fn resolve<'m>(
     job: &EditJob<'_>,
     renames: &Renames,
@@ -104,14 +106,14 @@ fn add_entry_suffix(
         }
     }
 
-    // A name that the user chose overrides the one with the suffix.
+    // A name that the user chose overrides the suffixed name.
     entries.sections.extend(mapping.sections.drain());
     entries.symbols.extend(mapping.symbols.drain());
     *mapping = entries;
     Ok(())
 }
 
-/// A section that code walks from `__start_` to `__stop_` must stay one that it can walk.
+/// Checks that code can still walk each renamed section from `__start_` to `__stop_`.
 fn check_bounds(
     job: &mut EditJob<'_>,
     members: &[MemberNames<'_>],

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::error::{Within, bail};
 use crate::text::{show, show_path};
 
-/// Rules that give sections or symbols new names. A pair comes before any pattern.
+/// Rules that give sections or symbols new names. A pair takes precedence over any pattern.
 #[derive(Debug, Clone, Default)]
 pub struct Renames {
     pub(super) pairs: Vec<(Vec<u8>, Vec<u8>)>,
@@ -103,7 +103,8 @@ impl Renames {
         self.rule_count() == 0 && self.entry_suffix.is_none()
     }
 
-    /// The rules are numbered from 0: first the pairs, and then the patterns.
+    /// Returns the number of rules. The rules are numbered from 0: first the pairs, then the
+    /// patterns.
     pub(super) fn rule_count(&self) -> usize {
         self.pairs.len() + self.patterns.len()
     }
@@ -133,14 +134,15 @@ impl Renames {
     }
 }
 
-/// Linkers define `__start_` and `__stop_` symbols only for sections with such names.
+/// Whether `name` is a C identifier. Linkers define `__start_` and `__stop_` symbols only for
+/// sections with such names.
 pub(super) fn is_identifier(name: &[u8]) -> bool {
     name.first().is_some_and(|first| !first.is_ascii_digit())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
 }
 
 /// Rewrites each reference to a group as `${GROUP}`. The regex crate would take `$1_old` for a
-/// group called `1_old`, and put nothing for it.
+/// group called `1_old`, and replace it with nothing.
 fn with_braces(replacement: &str, regex: &Regex) -> Result<String> {
     let reference =
         regex::Regex::new(r"\$\$|[$\\]([0-9]+)|\$\{([^}]*)\}|\$(\w+)").within(|| "a pattern")?;
@@ -195,7 +197,8 @@ fn words(mut line: &[u8]) -> Result<Vec<&[u8]>> {
 
 /// Returns the length of the separator that `text` starts with, if it starts with one.
 fn separator_length(text: &[u8]) -> Option<usize> {
-    /// Joined files have a byte order mark in the middle, and pasted text has no-break spaces.
+    /// Concatenated files have a byte order mark in the middle, and pasted text has no-break
+    /// spaces.
     const SEPARATORS: [&str; 7] = [" ", "\t", "=", ",", ";", "\u{feff}", "\u{a0}"];
     SEPARATORS.into_iter().find(|separator| text.starts_with(separator.as_bytes())).map(str::len)
 }

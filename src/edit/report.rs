@@ -15,7 +15,7 @@ pub struct EditReport {
     pub plan: Vec<String>,
     /// What is likely to go wrong with the results.
     pub warnings: Vec<String>,
-    /// What was done beyond the obvious.
+    /// Notes on effects of the edit that the user might not expect.
     pub notes: Vec<String>,
     /// The sizes of each input, if the edit changes images. A dry run reports them too.
     pub sizes: Vec<Resized>,
@@ -37,16 +37,17 @@ impl EditReport {
 pub struct Resized {
     /// The input.
     pub path: PathBuf,
-    /// The size of the input. That of a thin archive includes the files of its members.
+    /// The size of the input. For a thin archive, the size includes the files of its members.
     pub before: u64,
     /// The size of the result, counted in the same way.
     pub after: u64,
-    /// Whether these are the inflated sizes of a file in a wheel, which has sizes of its own.
+    /// Whether `before` and `after` are the inflated sizes of a file in a wheel. The wheel itself
+    /// has a separate entry.
     pub is_in_wheel: bool,
 }
 
-/// Adds the warnings about device code that fatsaw cannot read. An error gets them too, because
-/// the code that the edit did not find may be among that code.
+/// Adds the warnings about device code that fatsaw cannot read. An error gets the warnings too,
+/// because the code that the edit did not find may be part of the unreadable code.
 pub(super) fn with_warnings(
     outcome: Result<EditReport>,
     passed_over: Vec<String>,

@@ -7,7 +7,8 @@ use crate::package::PackagedFile;
 use crate::{Input, Result, Selection, Target};
 
 /// An edit that sees its inputs in turn. Some conditions concern all inputs together, such as that
-/// one of them serves a GPU. The edit gathers findings for those, and judges them at the end.
+/// one of them serves a GPU. The edit gathers findings for such conditions, and judges them at the
+/// end.
 pub(super) trait Stepwise {
     type Findings: Default;
 
@@ -19,7 +20,7 @@ pub(super) trait Stepwise {
         Ok(())
     }
 
-    /// Whether it may leave files out of a folder or wheel.
+    /// Whether the edit may leave files out of a folder or wheel.
     fn removes_files(&self) -> bool {
         false
     }
@@ -35,7 +36,7 @@ pub(super) trait Stepwise {
         Ok(None)
     }
 
-    /// The GPUs that the result is for, if it is for some only.
+    /// Returns the GPUs that the result is for, or an empty list if the edit does not select GPUs.
     fn kept_gpus(&self) -> &[Target] {
         &[]
     }
@@ -43,10 +44,10 @@ pub(super) trait Stepwise {
     /// Edits the job's inputs, and returns whether they have a selected image.
     fn apply(&self, job: &mut EditJob<'_>, findings: &mut Self::Findings) -> Result<bool>;
 
-    /// Judges the findings after the last input. The job takes the report, and may have no inputs.
+    /// Judges the findings after the last input. `job` receives the report, and may have no inputs.
     fn conclude(&self, job: &mut EditJob<'_>, findings: Self::Findings) -> Result<()>;
 
-    /// Takes all steps for a job that has all inputs.
+    /// Runs the survey, the edit and the conclusion on a job that holds all inputs.
     fn run(&self, job: &mut EditJob<'_>) -> Result<()> {
         let mut findings = Self::Findings::default();
         self.survey(job, &mut findings)?;

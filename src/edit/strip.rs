@@ -12,17 +12,18 @@ use crate::naming::{self, EntrySection, Role, START_PREFIX};
 use crate::text::{count, show};
 use crate::{Image, Inventory, Member, Result, Selection};
 
-/// What stripping one member showed.
+/// The outcome of stripping one member.
 struct StripOutcome<'a> {
     file: usize,
     member: Member<'a>,
-    /// This stays empty unless the selection names targets or kinds.
+    /// The removed images. They are recorded only if the selection names targets or kinds.
     removed_images: Vec<Image>,
     has_selected_section: bool,
     has_nvcc_code: bool,
     /// The symbols that the member expects from a device link, if it loses all its device code.
     needs: Vec<Vec<u8>>,
-    /// The symbols by which it meets the needs of others, as the wrapper of a finished link does.
+    /// The symbols by which the member meets the `needs` of other members, as the wrapper of a
+    /// finished link does.
     provides: Vec<Vec<u8>>,
 }
 
@@ -132,15 +133,16 @@ fn refuse_device_code_outside_elf(member: &Member<'_>, selection: &Selection) ->
     let inventory = Inventory::of(member)?;
     if inventory.images().any(|image| !image.linked && selection.has_image(image)) {
         bail!(
-            "{member}: its device code cannot be stripped, since it is no ELF object; if it was \
-             compiled with -flto, compile it without"
+            "{member}: its device code cannot be stripped, since it is not an ELF object; if it \
+             was compiled with -flto, compile it without"
         );
     }
     Ok(())
 }
 
-/// Returns whether `plan` removes the last unlinked device code. If so, it is made to remove the
-/// bundler's host marker too: a driver that finds the marker alone tries to unbundle the object.
+/// Returns whether `plan` removes the last unlinked device code. If so, this also adds the removal
+/// of the bundler's host marker to `plan`, since a driver that finds the marker alone tries to
+/// unbundle the object.
 pub(super) fn remove_lone_host_marker(elf: &Elf<'_>, plan: &mut EditPlan<'_>) -> bool {
     let (removed, left): (Vec<usize>, Vec<usize>) =
         unlinked_sections(elf).into_iter().partition(|&index| removes_section(plan, index));
@@ -161,7 +163,8 @@ fn is_host_marker(section: &Section<'_>) -> bool {
     section.name.strip_prefix(bundle::MAGIC).is_some_and(|id| bundle::Id::parse(id).is_host())
 }
 
-/// Takes the selected images out of `sections`. A section that has others keeps their containers.
+/// Takes the selected images out of `sections`. A section that also has unselected images keeps
+/// their containers.
 fn plan_by_image<'a>(
     object: &EditedObject<'a>,
     sections: &[usize],
@@ -203,8 +206,8 @@ fn plan_by_image<'a>(
 }
 
 /// Fills in what the object needs from a device link, and what it provides to others. The old
-/// driver's objects need a fat binary symbol. The new driver's need a wrapper that walks their
-/// entries, which shows in a reference to the `__start_` symbol of the entry section.
+/// driver's objects need a fat binary symbol. The new driver's objects need a wrapper that walks
+/// their entries, which shows in a reference to the `__start_` symbol of the entry section.
 fn record_link_symbols(
     elf: &Elf<'_>,
     loses_all: bool,

@@ -6,8 +6,8 @@ use crate::Result;
 use crate::error::Within;
 use crate::text::show;
 
-/// The C library matches it, as it does for objcopy. The glob crates take only UTF-8 patterns, and
-/// give `/`, `{` and `**` meanings of their own.
+/// A shell pattern, which the C library's `fnmatch` matches, as it does for objcopy. The glob
+/// crates take only UTF-8 patterns, and give `/`, `{` and `**` meanings of their own.
 #[derive(Debug, Clone)]
 pub(crate) struct Wildcard(CString);
 

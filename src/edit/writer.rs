@@ -11,9 +11,10 @@ use crate::error::bail;
 use crate::format::elf::{Draft, Elf, Home, Section, Symbol, abi};
 use crate::text::show;
 
-/// gold and mold make two output sections of input sections whose flags differ, and `__start_` and
-/// `__stop_` then cover only one. Compilers make an entry section writable only in some builds.
-/// Without the last flag, lld's `--gc-sections` drops a section that only those symbols refer to.
+/// The flags that every entry section gets. gold and mold make two output sections of input
+/// sections whose flags differ, and `__start_` and `__stop_` then cover only one of the two.
+/// Compilers make an entry section writable only in some builds. Without `SHF_GNU_RETAIN`, lld's
+/// `--gc-sections` drops a section that only those symbols refer to.
 const ENTRY_FLAGS: abi::SectionFlags =
     abi::SectionFlags(abi::SHF_ALLOC.0 | abi::SHF_WRITE.0 | abi::SHF_GNU_RETAIN.0);
 
@@ -74,15 +75,15 @@ impl<'a> EditPlan<'a> {
     }
 }
 
-/// gold reads `SHF_GNU_RETAIN` only in an object with the GNU OS ABI.
+/// Sets the GNU OS ABI, since gold heeds `SHF_GNU_RETAIN` only in an object with that ABI.
 fn make_retain_flag_count(elf: &mut Elf<'_>) {
     if elf.header.os_abi == abi::ELFOSABI_NONE {
         elf.header.os_abi = abi::ELFOSABI_GNU;
     }
 }
 
-/// The loader reads segments, not sections. In a linked file, a step must therefore not change
-/// which sections are loaded: the segments would stay as they are.
+/// Refuses a step that would change which sections of a linked file are loaded. The loader reads
+/// segments, not sections, and the segments would stay as they are.
 fn check_possible_in_linked_file(step: &Step<'_>, elf: &Elf<'_>) -> Result<()> {
     let (section, verb) = match step {
         Step::RemoveSection(index) => (&elf.sections[*index], "be removed from"),
@@ -120,7 +121,8 @@ impl<'e, 'a> ObjectWriter<'e, 'a> {
         })
     }
 
-    /// `.rela.old` becomes `.rela.new`, unless an earlier step has given it another name.
+    /// Renames a section. Its `.rela.old` becomes `.rela.new`, unless an earlier step has renamed
+    /// the relocation section.
     fn rename_section(&mut self, index: usize, name: Vec<u8>) {
         let old_sections = &self.original.sections;
         let new_sections = &mut self.draft.elf.sections;
@@ -225,7 +227,7 @@ fn group_signatures(elf: &Elf<'_>) -> HashSet<usize> {
     groups.map(|group| group.header.sh_info as usize).collect()
 }
 
-/// Maps the index of each section to those of the sections that hold its static relocations.
+/// Maps the index of each section to the indices of the sections that hold its static relocations.
 fn relocation_sections(elf: &Elf<'_>) -> HashMap<usize, Vec<usize>> {
     let mut relocations_of: HashMap<usize, Vec<usize>> = HashMap::new();
     for (index, section) in elf.sections.iter().enumerate() {

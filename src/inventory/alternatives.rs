@@ -7,10 +7,11 @@ use crate::format::container::SetExtent;
 
 pub(crate) type Alternatives<'i> = Vec<&'i Image>;
 
-/// Returns the sets in the order of their first images.
+/// Returns the sets of alternatives in the order of their first images.
 pub(crate) fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives<'i>> {
     let mut sets: Vec<Alternatives<'i>> = Vec::new();
-    // This has the position of the latest set for each section, or the whole object, and language.
+    // The position of the latest set, by section and language. The section is `None` for a set that
+    // spans the whole object.
     let mut latest = BTreeMap::new();
     for fat_binary in inventory.fat_binaries.iter().filter(|it| !it.images.is_empty()) {
         let extent = fat_binary.container.definition().set_extent;
@@ -25,7 +26,7 @@ pub(crate) fn alternatives<'i>(inventory: &'i Inventory<'_>) -> Vec<Alternatives
 
         for image in &fat_binary.images {
             let position = latest.entry((section, image.kind)).or_insert(sets.len());
-            // Where `ld -r` has joined several objects, a new set starts when a target comes again.
+            // Where `ld -r` has joined several objects, a new set starts when a target repeats.
             if extent == SetExtent::Section
                 && sets.get(*position).is_some_and(|set| set.iter().any(|it| it.is_twin_of(image)))
             {

@@ -1,7 +1,7 @@
 //! The version of AMD's code object ABI that each image has, or is compiled for.
 //!
-//! A code object has it in its ELF header. Bitcode has it in a module flag, which takes too long
-//! to find for every verb, so it is no field of [`Image`].
+//! A code object has the version in its ELF header. Bitcode has it in a module flag, which is too
+//! slow to look up for every verb, so the version is not a field of [`Image`].
 
 use super::{FatBinary, Format, Image, Inventory, Selection};
 use crate::Result;
@@ -9,8 +9,8 @@ use crate::error::Within;
 use crate::format::bitcode;
 
 impl Inventory<'_> {
-    /// Its selected images, each with its AMDGPU code object version if it states one. Of the
-    /// compressed containers, only those with selected AMDGPU bitcode are inflated.
+    /// Returns the selected images, each with its AMDGPU code object version if it states one. Of
+    /// the compressed containers, only those with selected AMDGPU bitcode are inflated.
     pub fn code_object_versions(
         &self,
         selection: &Selection,
@@ -44,7 +44,8 @@ fn is_amdgpu_bitcode(image: &Image) -> bool {
     image.format == Format::Bitcode && image.triple.starts_with("amdg")
 }
 
-/// A damaged module is still listed, and `verify` reports the damage.
+/// Returns `None` for a damaged module, so that the module is still listed. `verify` reports the
+/// damage.
 fn version_in_bitcode(data: &[u8]) -> Option<u64> {
     bitcode::BitcodeFile::parse(data).ok()?.outline_with_flags().ok()?.code_object_version()
 }

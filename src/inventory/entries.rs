@@ -1,7 +1,7 @@
 //! The entries in which the new driver lists the kernels and variables of a host object.
 //!
-//! Nothing but an entry's own bytes tells its layout. Clang 20 writes the long one under the
-//! section names that earlier versions use for the short one, and `ld -r` may join both in one
+//! Only an entry's own bytes tell its layout. Clang 20 writes the long layout under the section
+//! names that earlier versions use for the short layout, and `ld -r` may join both layouts in one
 //! section.
 
 use std::collections::HashSet;
@@ -14,22 +14,22 @@ use crate::format::elf::Elf;
 use crate::format::elf::pointer::Spot;
 use crate::naming::{EntryLayout, EntrySection};
 
-/// What a long entry has before its address: u64 0, u16 version, u16 kind, u32 flags.
+/// The size of the fields before a long entry's address: u64 0, u16 version, u16 kind, u32 flags.
 const LONG_HEADER_SIZE: u64 = 16;
 const LONG_VERSION: u16 = 1;
 
 pub(crate) struct OffloadEntry {
     pub layout: EntryLayout,
     pub kind: Kind,
-    /// Where it points to the host's kernel handle or variable.
+    /// The place of the entry's pointer to the host's kernel handle or variable.
     pub address: Spot,
-    /// Where it points to the device symbol's name.
+    /// The place of the entry's pointer to the device symbol's name.
     pub name: Spot,
     /// The size of the variable in bytes. It is 0 for a kernel.
     pub size: u64,
 }
 
-/// The entries of all entry sections, in order.
+/// Returns the entries of all entry sections, in order.
 pub(crate) fn entries(elf: &Elf<'_>) -> Result<Vec<OffloadEntry>> {
     let pointers = elf.pointers(|section| EntrySection::of(&section.name).is_some())?;
     let relocated: HashSet<Spot> = pointers.iter().map(|pointer| pointer.at).collect();
@@ -78,7 +78,8 @@ fn read_section(
     }
 }
 
-/// The language that `bytes` name, if they start as a long entry does.
+/// Returns the language of the long entry that `bytes` start with, or `None` if they do not start
+/// like a long entry.
 fn kind_of_long_entry(elf: &Elf<'_>, bytes: &[u8]) -> Option<Kind> {
     let (reserved, rest) = bytes.split_first_chunk::<8>()?;
     let (version, rest) = rest.split_first_chunk()?;

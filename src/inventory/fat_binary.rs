@@ -1,4 +1,4 @@
-//! One container with its images, and the way to their bytes.
+//! One container with its images, and access to the images' bytes.
 
 use std::borrow::Cow;
 
@@ -10,19 +10,22 @@ use crate::format::compressed::Compression;
 /// One container and its images.
 pub(crate) struct FatBinary<'a> {
     pub container: Container,
-    /// The index of the ELF section that holds it.
+    /// The index of the ELF section that holds the container.
     pub section: Option<usize>,
-    /// Borrowed from the member, except where it had to be unpacked from host bitcode.
+    /// The container's bytes. They are borrowed from the member, unless they had to be unpacked
+    /// from host bitcode.
     pub stored: Cow<'a, [u8]>,
     pub images: Vec<Image>,
     /// The host code of a bundle that is a whole object, as `-flto` makes them.
     pub host: Option<Cow<'a, [u8]>>,
-    /// The containers inside it that are compressed as a whole, each after the one that holds it.
+    /// The inner containers that are compressed as a whole. Each comes after the container that
+    /// holds it.
     pub(super) inflated_containers: Vec<(Container, Span)>,
 }
 
 impl<'a> FatBinary<'a> {
-    /// Gives access to the images' bytes. What is compressed as a whole is inflated here, once.
+    /// Gives access to the images' bytes. Containers that are compressed as a whole are inflated
+    /// here, once.
     pub fn open(&self) -> Result<Opened<'_>> {
         let mut buffers = vec![self.contents()?];
         for (container, Span { buffer, range }) in &self.inflated_containers {
@@ -32,12 +35,12 @@ impl<'a> FatBinary<'a> {
         Ok(Opened { buffers })
     }
 
-    /// Returns the bytes that the ranges of its images refer to.
+    /// Returns the bytes that the ranges of the images refer to.
     pub(super) fn contents(&self) -> Result<Cow<'_, [u8]>> {
         contents_of(self.container, &self.stored)
     }
 
-    /// Returns each image's bytes, borrowed from the member where they lie there as they are.
+    /// Returns each image's bytes, borrowed from the member if they are stored there uncompressed.
     pub fn image_data(&self) -> Result<Vec<Cow<'a, [u8]>>> {
         let opened = self.open()?;
         let mut all = Vec::new();
@@ -57,7 +60,7 @@ impl<'a> FatBinary<'a> {
         self.images.iter().any(|image| image.is_unread_container)
     }
 
-    /// Its images, in one run for each entry of the outermost container.
+    /// Returns the images, in one run for each entry of the outermost container.
     pub fn entries(&self) -> impl Iterator<Item = &[Image]> {
         self.images.chunk_by(|a, b| match (&a.inner_place, &b.inner_place) {
             (Some(a), Some(b)) => a.entry == b.entry,
@@ -81,12 +84,12 @@ fn contents_of(container: Container, stored: &[u8]) -> Result<Cow<'_, [u8]>> {
 
 /// A fat binary in which nothing is compressed but single images.
 pub(crate) struct Opened<'a> {
-    /// These are what [`Span::buffer`] indexes.
+    /// The buffers that [`Span::buffer`] indexes.
     buffers: Vec<Cow<'a, [u8]>>,
 }
 
 impl Opened<'_> {
-    /// The inflated bytes of one of this container's images.
+    /// Returns the inflated bytes of one of this container's images.
     pub fn image(&self, image: &Image) -> Result<Cow<'_, [u8]>> {
         let Span { buffer, range } = image.span();
         let stored = &self.buffers[buffer][range];
@@ -97,8 +100,8 @@ impl Opened<'_> {
     }
 }
 
-/// Divides the `whole` size of what is compressed together among `images`, in proportion to the
-/// room that each takes in it.
+/// Divides `whole`, the stored size of `images` that are compressed together, among those images in
+/// proportion to their sizes before that compression.
 pub(super) fn share_stored_size(images: &mut [Image], whole: u64) {
     let total = images.iter().map(|image| u128::from(image.stored_size)).sum::<u128>().max(1);
     let mut before = 0;

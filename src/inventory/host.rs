@@ -17,17 +17,17 @@ use crate::text::raw;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct OffloadSection {
-    /// The input that holds it.
+    /// The input that holds the section.
     pub file: String,
-    /// The archive member that holds it.
+    /// The archive member that holds the section.
     pub member: Option<String>,
     /// The section's name.
     pub name: String,
     /// `unlinked`, `fatbin`, `wrapper`, `entries` or `module-id`.
     pub role: &'static str,
-    /// In bytes.
+    /// The section's size in bytes.
     pub size: u64,
-    /// How many images it holds.
+    /// How many images the section holds.
     pub images: usize,
 }
 
@@ -35,26 +35,27 @@ pub struct OffloadSection {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct OffloadSymbol {
-    /// The input that holds it.
+    /// The input that holds the symbol.
     pub file: String,
-    /// The archive member that holds it.
+    /// The archive member that holds the symbol.
     pub member: Option<String>,
     /// The symbol's name.
     pub name: String,
-    /// What it does.
+    /// The symbol's role in offloading.
     pub role: Role,
-    /// Whether it is defined here, or needed from elsewhere.
+    /// Whether the symbol is defined here, or needed from elsewhere.
     pub defined: bool,
     /// `local`, `weak` or `global`.
     pub binding: &'static str,
-    /// Whether it stays inside the shared library or executable that it is linked into.
+    /// Whether the symbol stays inside the shared library or executable that it is linked into.
     pub hidden: bool,
-    /// The section that defines it.
+    /// The section that defines the symbol.
     pub section: Option<String>,
 }
 
 impl Inventory<'_> {
-    /// Its selected offload sections. One with images is selected if one of them is.
+    /// Returns the selected offload sections. A section with images is selected if one of its
+    /// images is.
     pub fn sections(&self, selection: &Selection) -> Vec<OffloadSection> {
         let Some(elf) = self.elf() else { return Vec::new() };
         let mut images_by_section: HashMap<usize, Vec<&Image>> = HashMap::new();
@@ -80,7 +81,7 @@ impl Inventory<'_> {
         rows
     }
 
-    /// Its offload symbols.
+    /// Returns the member's offload symbols.
     pub fn symbols(&self) -> Result<Vec<OffloadSymbol>> {
         let symbols = match &self.host {
             HostFile::Elf(elf) => self.symbols_of_elf(elf),

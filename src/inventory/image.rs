@@ -15,49 +15,52 @@ use crate::{Kind, Target};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Image {
-    /// The input that holds it.
+    /// The input that holds the image.
     pub file: String,
-    /// The archive member that holds it.
+    /// The archive member that holds the image.
     pub member: Option<String>,
-    /// The ELF section that holds it.
+    /// The ELF section that holds the image.
     pub section: Option<String>,
-    /// Its language.
+    /// The image's language.
     pub kind: Kind,
-    /// Such as `amdgcn-amd-amdhsa`.
+    /// The target triple, such as `amdgcn-amd-amdhsa`.
     pub triple: String,
-    /// The processor that it is for.
+    /// The processor that the image is for.
     pub target: Target,
-    /// What its bytes are.
+    /// The format of the image's bytes.
     pub format: Format,
-    /// Whether it is finished. If not, it still needs a device link.
+    /// Whether the image is finished. If not, it still needs a device link.
     pub linked: bool,
-    /// In bytes, inflated.
+    /// The inflated size in bytes.
     pub size: u64,
-    /// In bytes, in the file. A bundle is compressed as a whole, so its compressed size is divided
-    /// among its images in proportion to their inflated sizes.
+    /// The size in the file, in bytes. A bundle is compressed as a whole, so its compressed size is
+    /// divided among its images in proportion to their inflated sizes.
     pub stored_size: u64,
-    /// How it, or its container, is compressed.
+    /// How the image, or its container, is compressed.
     pub compression: Compression,
-    /// What wraps it. Of several containers inside each other, this is the outermost.
+    /// The container that holds the image. Of several nested containers, this is the outermost.
     pub container: Container,
-    /// The containers between that one and the image, from the outside in.
+    /// The containers between `container` and the image, from the outside in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inner_containers: Vec<Container>,
-    /// Which of its member's containers holds it, from 0.
+    /// The position, from 0, of the image's container among those of its member.
     pub fat_binary: usize,
-    /// In a kpack archive, the library and the wrapper that it belongs to, as `LIBRARY#INDEX`.
+    /// In a kpack archive, the library and the wrapper that the image belongs to, as
+    /// `LIBRARY#INDEX`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Its stored bytes in that container, which is inflated first if it is a compressed bundle.
-    /// With inner containers, these are the bytes of the entry that holds them.
+    /// The image's stored bytes in `container`, which is inflated first if it is a compressed
+    /// bundle. With inner containers, this is the range of the entry that holds the inner
+    /// containers.
     #[serde(skip)]
     pub(crate) range: Range<usize>,
     #[serde(skip)]
     pub(crate) inner_place: Option<InnerPlace>,
-    /// It is itself a container, whose images are not listed.
+    /// Whether the image is itself a container, whose images are not listed.
     #[serde(skip)]
     pub(crate) is_unread_container: bool,
-    /// The code object version in its ELF header. It is kept so that nothing is inflated twice.
+    /// The code object version in the image's ELF header. The version is kept so that nothing is
+    /// inflated twice.
     #[serde(skip)]
     pub(crate) version_in_header: Option<u64>,
 }
@@ -65,7 +68,8 @@ pub struct Image {
 /// Some bytes of an opened fat binary.
 #[derive(Debug, Clone)]
 pub(super) struct Span {
-    /// Buffer 0 is the outermost container, and the inflated inner ones follow in their order.
+    /// Buffer 0 is the outermost container, and the inflated inner containers follow in their
+    /// order.
     pub buffer: usize,
     pub range: Range<usize>,
 }
@@ -73,15 +77,15 @@ pub(super) struct Span {
 /// Where an image of an inner container lies.
 #[derive(Debug, Clone)]
 pub(crate) struct InnerPlace {
-    /// The position of the outermost container's entry that holds it.
+    /// The position of the outermost container's entry that holds the image.
     pub(super) entry: usize,
     pub(super) span: Span,
-    /// How its own bytes are compressed, whatever is compressed around them.
+    /// How the image's own bytes are compressed, whatever is compressed around them.
     pub(super) compression: Compression,
 }
 
 impl Image {
-    /// `file(member)`, safe to print.
+    /// Returns `file(member)`, safe to print.
     #[doc(hidden)]
     pub fn place(&self) -> String {
         match self.member.as_ref().or(self.key.as_ref()) {
@@ -90,13 +94,14 @@ impl Image {
         }
     }
 
-    /// Its target, or its triple where it names no processor, as for OpenMP on the CPU.
+    /// Returns the image's target, or its triple if the image names no processor, as for OpenMP on
+    /// the CPU.
     #[doc(hidden)]
     pub fn target_name(&self) -> String {
         if self.names_processor() { show(self.target.to_string()) } else { show(&self.triple) }
     }
 
-    /// What [`Target::choose`] needs to know of it.
+    /// Returns what [`Target::choose`] needs to know about the image.
     pub(crate) fn offer(&self) -> Offer<'_> {
         let is_portable = matches!(self.format, Format::Ptx | Format::LtoIr | Format::Spirv);
         Offer { triple: &self.triple, target: &self.target, is_portable }
@@ -117,18 +122,18 @@ impl Image {
         self.format == other.format && self.triple == other.triple && self.target == other.target
     }
 
-    /// Whether its container's header gives it a type that fatsaw does not know. Such an entry may
-    /// be no code at all.
+    /// Whether the container's header gives the image a type that fatsaw does not know. Such an
+    /// entry may not be code at all.
     pub(crate) fn is_of_unknown_entry_type(&self) -> bool {
         self.container.header_decides_format() && self.format == Format::Unknown
     }
 
-    /// The container that holds it directly.
+    /// Returns the container that holds the image directly.
     pub(crate) fn innermost_container(&self) -> Container {
         self.inner_containers.last().copied().unwrap_or(self.container)
     }
 
-    /// Where its stored bytes are.
+    /// Returns where the image's stored bytes are.
     pub(super) fn span(&self) -> Span {
         match &self.inner_place {
             Some(place) => place.span.clone(),
@@ -136,7 +141,7 @@ impl Image {
         }
     }
 
-    /// How the bytes of its span are compressed.
+    /// Returns how the bytes of [`Self::span`] are compressed.
     pub(super) fn own_compression(&self) -> Compression {
         match &self.inner_place {
             Some(place) => place.compression,
@@ -145,17 +150,17 @@ impl Image {
         }
     }
 
-    /// Whether it lies among the data of a host file, with no container around it.
+    /// Whether the image lies among the data of a host file, with no container around it.
     pub(crate) fn is_bare_in_data(&self) -> bool {
         self.container == Container::Bare && self.section.is_some()
     }
 
-    /// Whether it lies in an inner container, or is one that was not read.
+    /// Whether the image lies in an inner container, or is an inner container that was not read.
     pub(crate) fn is_nested(&self) -> bool {
         self.is_unread_container || self.inner_place.is_some()
     }
 
-    /// Whether it is nested and may be code for any GPU, so that no edit drops it unasked.
+    /// Whether the image is nested and may be code for any GPU, so that no edit drops it unasked.
     pub(crate) fn is_unknown_and_nested(&self) -> bool {
         self.is_nested() && self.format == Format::Unknown
     }

@@ -12,19 +12,20 @@ use crate::{Result, Target, parallel};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kernel {
-    /// The input that holds it.
+    /// The input that holds the kernel.
     pub file: String,
-    /// The archive member that holds it.
+    /// The archive member that holds the kernel.
     pub member: Option<String>,
-    /// Which of its member's containers holds it, from 0.
+    /// The position, from 0, of the kernel's container among those of its member.
     pub fat_binary: usize,
-    /// The processor that it is for.
+    /// The processor that the kernel is for.
     pub target: Target,
-    /// Its symbol.
+    /// The kernel's symbol name.
     pub name: String,
-    /// For each thread. On AMD these are the vector registers, the accumulation registers included.
+    /// Registers for each thread. On AMD these are the vector registers, the accumulation registers
+    /// included.
     pub registers: u64,
-    /// For each wave, on AMD.
+    /// Scalar registers for each wave, on AMD.
     pub scalar_registers: Option<u64>,
     /// Bytes of LDS or shared memory for each block, without what a launch adds.
     pub shared: u64,
@@ -32,23 +33,26 @@ pub struct Kernel {
     pub scratch: u64,
     /// Bytes of machine code.
     pub code_size: u64,
-    /// A hash of that code. A listing of an earlier release has none.
+    /// A hash of the kernel's machine code. A listing from an earlier release of fatsaw has no
+    /// hash.
     #[serde(default)]
     pub code_hash: Option<String>,
-    /// A hash of the code of all device functions in its image, if there are any.
+    /// A hash of the code of all device functions in the kernel's image, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub functions_hash: Option<String>,
 }
 
 impl Image {
-    /// Whether [`Inventory::kernels`] reads it. PTX and bitcode have no registers or code size yet.
+    /// Whether [`Inventory::kernels`] reads this image. PTX and bitcode have no registers or code
+    /// size yet.
     pub fn has_machine_code(&self) -> bool {
         matches!(self.format, Format::CodeObject | Format::Cubin)
     }
 }
 
 impl Inventory<'_> {
-    /// The kernels of its selected code objects and cubins, which are inflated for this.
+    /// Returns the kernels of the selected code objects and cubins, which have to be inflated for
+    /// that.
     pub fn kernels(&self, selection: &Selection) -> Result<Vec<Kernel>> {
         let found = parallel::try_map(&self.fat_binaries, |it| kernels_in(it, selection));
         Ok(found.within(|| self.member)?.into_iter().flatten().collect())

@@ -1,6 +1,7 @@
 //! Files whose device code ROCm's packaging has moved into kpack archives beside them.
 //!
-//! Their HIP wrappers have another magic, and point to a MessagePack map in place of a bundle.
+//! The HIP wrappers of such files have another magic, and point to a MessagePack map in place of a
+//! bundle.
 
 use std::collections::BTreeSet;
 
@@ -14,21 +15,23 @@ use crate::format::windows::WindowsFile;
 use crate::text::raw;
 
 const REFERENCE_SECTION: &[u8] = b".rocm_kpack_ref";
-/// The runtime reads no more of a reference.
+/// The runtime reads at most this many bytes of a reference.
 const MAX_REFERENCE_SIZE: usize = 64 << 10;
 /// Each path is tried for every target. Real libraries have one or two.
 const MAX_SEARCH_PATHS: usize = 64;
-/// This held the bundles. Some of its pages may be zeros now, and no runtime loads the rest.
+/// The section that held the bundles before they were moved. Some of its pages may be zeros now,
+/// and no runtime loads the rest.
 pub(super) const FORMER_SECTION: &[u8] = b".hip_fatbin";
 
 /// Where the runtime looks for the code of a library.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct KpackReference {
-    /// Relative to the library's folder. `@GFXARCH@` stands for a target.
+    /// The paths of the archives, relative to the library's folder. `@GFXARCH@` stands for a
+    /// target.
     pub search_paths: Vec<String>,
     /// What the archives call the library.
     pub name: String,
-    /// One for each wrapper.
+    /// The index of each wrapper.
     pub indexes: BTreeSet<u32>,
 }
 
@@ -39,7 +42,7 @@ impl KpackReference {
 }
 
 impl Inventory<'_> {
-    /// Returns nothing if it has no reference that can be read.
+    /// Returns the member's kpack reference, or `None` if the member has no readable reference.
     pub(crate) fn kpack_reference(&self) -> Option<KpackReference> {
         reference_in(self.elf()?)
     }

@@ -19,22 +19,23 @@ pub struct Inventory<'a> {
 
 pub(crate) enum HostFile<'a> {
     Elf(Elf<'a>),
-    /// Compiled with `-flto`.
+    /// Host code that was compiled with `-flto`.
     Bitcode(Cow<'a, [u8]>),
-    /// Only its sections are read.
+    /// A Windows file, of which only the sections are read.
     Windows(WindowsFile<'a>),
-    /// A bare container or image, or an archive member that is no code.
+    /// A bare container or image, or an archive member that is not code.
     None,
 }
 
 impl<'a> Inventory<'a> {
-    /// Its images, in the order of the file.
+    /// Returns the member's images, in the order of the file.
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.fat_binaries.iter().flat_map(|fat_binary| &fat_binary.images)
     }
 
-    /// Where one of its images lies, as a URI that [`Input::open`](crate::Input::open) takes. For a
-    /// compressed image that is its container; in host bitcode an image has no address of its own.
+    /// Returns where `image` lies, as a URI that [`Input::open`](crate::Input::open) takes. For a
+    /// compressed image, the URI names its container. An image in host bitcode has no address of
+    /// its own, and so no URI.
     pub fn uri(&self, image: &Image) -> Option<String> {
         let stored = &*self.fat_binaries.get(image.fat_binary)?.stored;
         let part = if image.compression == Compression::None {
@@ -49,7 +50,7 @@ impl<'a> Inventory<'a> {
         if let HostFile::Elf(elf) = &self.host { Some(elf) } else { None }
     }
 
-    /// Whether it is a shared library or an executable.
+    /// Whether the member is a shared library or an executable.
     pub(crate) fn is_linked(&self) -> bool {
         match &self.host {
             HostFile::Elf(elf) => !elf.is_relocatable(),
@@ -59,14 +60,14 @@ impl<'a> Inventory<'a> {
     }
 
     /// Whether `image` is an input of nvcc's device link that has stayed in a linked file. No GPU
-    /// can count on it, even if it is PTX.
+    /// can count on such an image, even if it is PTX.
     pub(crate) fn is_left_over_from_link(&self, image: &Image) -> bool {
         let section = image.section.as_deref().unwrap_or_default();
         self.is_linked() && is_nvccs_link_input(section.as_bytes())
     }
 
-    /// The sections that hold nothing but device code for a later device link, and that no host
-    /// code uses.
+    /// Returns the sections that hold nothing but device code for a later device link, and that no
+    /// host code uses.
     pub(crate) fn unlinked_sections(&self) -> Vec<usize> {
         self.elf().map(unlinked_sections).unwrap_or_default()
     }

@@ -1,7 +1,8 @@
 //! What a member holds: its host code, its fat binaries and their images.
 //!
 //! `member` has the [`Inventory`], and `read` fills it. `site` turns one container into images, and
-//! `nested` opens the containers among those. Most other files answer one question about it.
+//! `nested` opens the images that are containers themselves. Most other modules answer one question
+//! about an inventory.
 
 mod alternatives;
 mod code_object_version;

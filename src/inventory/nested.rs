@@ -1,4 +1,4 @@
-//! Containers inside containers. An entry that is a container gives way to the images in it, so
+//! Containers inside containers. An entry that is a container is replaced by the images in it, so
 //! that the rest of fatsaw sees one flat list for each fat binary.
 //!
 //! Such an image keeps the `container` and the `range` of the outermost entry, which is what host
@@ -17,7 +17,7 @@ use crate::format::compressed::Compression;
 use crate::text::count;
 use crate::{Kind, Result, Target};
 
-/// The most containers around one image, with the outermost.
+/// The most containers around one image, including the outermost.
 const MAX_DEPTH: usize = 4;
 /// Entries may overlap and compression multiplies with each level, so a small file could otherwise
 /// cost any time and memory. These limits apply to each outermost container.
@@ -26,8 +26,9 @@ const MAX_GROWTH: u64 = 1024;
 const MIN_BUDGET: u64 = 1 << 20;
 
 impl Inventory<'_> {
-    /// An inner container goes whole or not at all. This takes the images out of `unwanted` that
-    /// share one with a wanted or unknown image, and returns a warning if there are any.
+    /// Takes out of `unwanted` the images that share an inner container with a wanted or unknown
+    /// image, since an inner container can only be removed whole. Returns a warning if there are
+    /// any such images.
     pub(crate) fn spare_inner_containers(&self, unwanted: &mut Vec<&Image>) -> Option<String> {
         let mut going: HashSet<_> = unwanted.iter().map(|&it| std::ptr::from_ref(it)).collect();
         for entry in self.fat_binaries.iter().flat_map(FatBinary::entries) {
@@ -105,13 +106,15 @@ impl NestedReader<'_> {
         true
     }
 
-    /// Does the same with what it costs to inflate the container that `data` starts with.
+    /// Takes the cost of inflating the container that `data` starts with from the budget, unless
+    /// too little is left.
     fn try_spend_on_inflating(&mut self, data: &[u8]) -> Result<bool> {
         let Some(container) = Container::starting(data) else { return Ok(true) };
         Ok(container.inflated_size(data)?.is_none_or(|size| self.try_spend(size)))
     }
 
-    /// Returns the images inside `entry`, which lies at `place` in `buffer`, or else the entry.
+    /// Returns the images inside `entry`, which lies at `place` in `buffer`, or the entry itself if
+    /// it is not a container or its images are not known.
     fn images_of(&mut self, entry: Image, buffer: &[u8], place: InnerPlace) -> Result<Vec<Image>> {
         if !entry.is_unread_container {
             return Ok(vec![entry]);
@@ -134,7 +137,8 @@ impl NestedReader<'_> {
         Ok(images)
     }
 
-    /// Reads the containers that follow each other in `entry`. Returns nothing past a limit.
+    /// Reads the containers that follow each other in `entry`. Returns `None` if a limit is
+    /// exceeded.
     fn read_containers(
         &mut self,
         entry: &Image,
@@ -190,11 +194,12 @@ impl NestedReader<'_> {
 
 /// The buffer that holds the images of an inner container.
 struct InnerBuffer<'b> {
-    /// This is left empty if inflating it would reveal no further container.
+    /// The buffer's bytes. They are left empty if inflating the container would reveal no further
+    /// container.
     data: Cow<'b, [u8]>,
-    /// Its number, for [`Span::buffer`].
+    /// The buffer's number, for [`Span::buffer`].
     index: usize,
-    /// The ranges of the container's images count from here.
+    /// The offset in the buffer that the ranges of the container's images are relative to.
     offset: usize,
 }
 

@@ -1,8 +1,8 @@
 //! nvcc's objects whose host code was compiled with `-flto`.
 //!
 //! nvcc hands its fatbin to the host compiler as top-level assembly, under a local label. With
-//! `-flto` that stays text inside the compiler's intermediate code, and the compiler takes the
-//! label for an undefined symbol.
+//! `-flto` that assembly stays text inside the compiler's intermediate code, and the compiler takes
+//! the label for an undefined symbol.
 
 use super::HostFile;
 use crate::Result;
@@ -15,7 +15,8 @@ const REGISTRATION_PREFIX: &[u8] = b"__cudaRegister";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum NvccLto {
     GccSlim,
-    /// It also has machine code and an ordinary fatbin, for links without LTO.
+    /// A fat LTO object of GCC, which also has machine code and an ordinary fatbin, for links
+    /// without LTO.
     GccFat,
     Clang,
 }

@@ -14,7 +14,8 @@ use crate::format::{Magic, bitcode, bundle, windows};
 use crate::text::show;
 use crate::{Input, Member, Result, naming, parallel};
 
-/// The limit for the name of a section with device code. Each of its images carries a copy.
+/// The limit for the name of a section with device code. Each image of the section carries a copy
+/// of the name.
 const MAX_SECTION_NAME_SIZE: usize = 1024;
 /// This much of a section stays mapped behind the container that is being read.
 const MAX_RESIDENT_SIZE: usize = 32 << 20;
@@ -26,7 +27,8 @@ impl<'a> Inventory<'a> {
         Ok(read_member(member).within(|| member)?.numbered())
     }
 
-    /// Like [`Self::of`], but it also takes Windows files, which can be neither edited nor linked.
+    /// Reads `member` as [`Self::of`] does, but also takes Windows files, which can be neither
+    /// edited nor linked.
     pub(crate) fn for_reading(member: &Member<'a>) -> Result<Self> {
         if windows::starts_windows_file(member.data) {
             return Ok(read_windows_file(member).within(|| member)?.numbered());
@@ -34,7 +36,7 @@ impl<'a> Inventory<'a> {
         Self::of(member)
     }
 
-    /// The inventories of all members of `inputs` that are `wanted`, in order.
+    /// Returns the inventories of all members of `inputs` that are `wanted`, in order.
     pub(crate) fn of_all(
         inputs: &'a [Input],
         wanted: impl Fn(&Member<'a>) -> bool,
@@ -46,8 +48,8 @@ impl<'a> Inventory<'a> {
         parallel::try_map(&members, Self::of)
     }
 
-    /// Also reads the fatbins that `relink` has hidden from later device links. They take room like
-    /// any other.
+    /// Reads `member` as [`Self::of`] does, and also the fatbins that `relink` has hidden from
+    /// later device links. Those take room like any other fatbin.
     pub(crate) fn with_prelinked(member: &Member<'a>) -> Result<Self> {
         let mut inventory = Self::of(member)?;
         if let HostFile::Elf(elf) = &inventory.host
@@ -142,7 +144,7 @@ fn read_sections<'a>(member: &Member<'a>, elf: &Elf<'a>) -> Result<Vec<FatBinary
                 "section {index} has a name that is over the limit of {MAX_SECTION_NAME_SIZE} bytes"
             );
         }
-        // Sections that overlap would let a small file cost any time.
+        // With overlapping sections, a small file could take unbounded time to read.
         if section.data.len() > unread_size {
             bail!("damaged ELF file: its sections with device code overlap");
         }
@@ -186,7 +188,7 @@ fn read_section<'d>(
         Some(table) => site.fat_binary(Container::SyclTable, data, table.read(index, id, data)?),
         None => site.read_bundle_section(id, data)?,
     };
-    // The section with the host's id has no image, and is no fat binary.
+    // The section with the host's id has no image, and is not a fat binary.
     Ok(Vec::from_iter(Some(flatten(site, found)?).filter(|it| !it.images.is_empty())))
 }
 

@@ -18,7 +18,8 @@ use crate::format::windows::WindowsFile;
 use crate::text::show;
 use crate::{Compression, Kind, Member, Result};
 
-/// Searching block by block never reads far into a container, which is then stepped over.
+/// The search goes in blocks of this size, so that it never reads far into a container that it then
+/// skips.
 const BLOCK_SIZE: usize = 1 << 16;
 /// Each false start costs a parse. Real data has a handful.
 const MAX_FALSE_STARTS: usize = 4096;
@@ -31,8 +32,7 @@ static MAGIC_FINDERS: LazyLock<Vec<Finder<'static>>> = LazyLock::new(|| {
 
 impl<'a> Inventory<'a> {
     /// Adds the containers, code objects and cubins that lie in ordinary data sections, after the
-    /// others. This reads all of
-    /// those sections.
+    /// known fat binaries. This reads the whole of those sections.
     pub fn scanned(mut self) -> Result<Self> {
         self.fat_binaries.extend(self.unlisted()?);
         Ok(self.numbered())
@@ -104,8 +104,8 @@ fn scan_section<'a>(site: &Site<'_, '_>, data: &'a [u8]) -> Result<Vec<FatBinary
 
         if false_starts == MAX_FALSE_STARTS {
             bail!(
-                "more than {MAX_FALSE_STARTS} places start like a container and are none; list it \
-                 without --scan"
+                "more than {MAX_FALSE_STARTS} places start like a container but are not \
+                 containers; list it without --scan"
             );
         }
         false_starts += 1;
@@ -137,8 +137,8 @@ fn next_magic_number(data: &[u8], from: usize) -> Option<usize> {
     None
 }
 
-/// Whether `fat_binary` is more than data that happens to parse. Its sizes add up, or it would not
-/// have been read, so this judges its images.
+/// Whether `fat_binary` is more than data that happens to parse. The container's sizes add up, or
+/// it would not have been read, so this function judges the images.
 fn is_genuine(fat_binary: &FatBinary<'_>) -> bool {
     let images = &fat_binary.images;
     if fat_binary.container.header_decides_format() {

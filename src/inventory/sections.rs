@@ -6,7 +6,7 @@ use crate::format::container::sycl_table;
 use crate::format::elf::{Elf, SHT_LLVM_OFFLOADING, Section, abi};
 use crate::naming::NV_RELOCATABLE_SECTION;
 
-/// The linker cuts the names of sections to this size.
+/// The Windows linker truncates section names to this size.
 const WINDOWS_NAME_SIZE: usize = 8;
 
 pub(crate) fn holds_containers(section: &Section<'_>) -> bool {
@@ -33,7 +33,8 @@ pub(crate) fn unlinked_sections(elf: &Elf<'_>) -> Vec<usize> {
     (0..elf.sections.len()).filter(|&index| holds_unlinked_code(&elf.sections[index])).collect()
 }
 
-/// Unlike clang's unlinked code, nvcc's relocatable code is loaded, and host code points to it.
+/// Whether a device link reads `section`. Unlike clang's unlinked code, nvcc's relocatable code is
+/// loaded, and host code points to it.
 pub(super) fn is_device_link_input(section: &Section<'_>) -> bool {
     holds_unlinked_code(section) || is_nvccs_link_input(&section.name)
 }
@@ -43,7 +44,8 @@ pub(super) fn is_nvccs_link_input(name: &[u8]) -> bool {
     name.starts_with(known) || name == &known[..WINDOWS_NAME_SIZE]
 }
 
-/// Whether the section `name` of a Windows file has containers, under its whole or its cut name.
+/// Whether the section `name` of a Windows file has containers, under its full or its truncated
+/// name.
 pub(super) fn holds_containers_on_windows(name: &[u8]) -> bool {
     let stem = without_punctuation(name);
     let is_cut_from = |known: &&str| stem.len() > 4 && known.as_bytes().starts_with(stem);
@@ -57,7 +59,7 @@ fn is_bundle_section(section: &Section<'_>) -> bool {
 }
 
 /// Whether `name` is that of some container's section, perhaps moved to large data or given a
-/// suffix. What `-fdata-sections` makes for a symbol like `__hip_fatbin_wrapper` is not.
+/// suffix. What `-fdata-sections` makes for a symbol like `__hip_fatbin_wrapper` does not count.
 fn is_container_section(name: &[u8]) -> bool {
     let name = without_punctuation(name.strip_prefix(b".lrodata").unwrap_or(name));
     known_names().any(|known| name.starts_with(known.as_bytes()))

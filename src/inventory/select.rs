@@ -18,7 +18,8 @@ pub struct Selection {
 
 impl Selection {
     /// Selects the images that are for one of `targets`, are of one of `kinds`, and lie in a member
-    /// and a section that the regular expressions match. What is empty or `None` selects all.
+    /// and a section that the regular expressions match. An empty list or `None` selects
+    /// everything.
     pub fn new(
         targets: Vec<Target>,
         kinds: Vec<Kind>,
@@ -44,7 +45,7 @@ impl Selection {
             && self.section.is_none()
     }
 
-    /// A file that is no archive is matched by its path.
+    /// Whether `member` is selected. A file that is not an archive is matched by its path.
     pub fn has_member(&self, member: &Member<'_>) -> bool {
         self.has_name(member.own_name())
     }

@@ -57,7 +57,8 @@ impl Target {
             && self.service(images) == Service::None
     }
 
-    /// OpenMP compiles bitcode that names no processor for the GPU that it finds.
+    /// Whether `image` is bitcode for this GPU's vendor that names no processor. OpenMP compiles
+    /// such bitcode for the GPU that it finds.
     fn takes_bitcode_for_any_gpu(&self, image: &Image) -> bool {
         image.format == Format::Bitcode
             && !image.names_processor()
@@ -77,8 +78,8 @@ fn vendor_of(image: &Image) -> Vendor {
 static CANDIDATES: LazyLock<Vec<Target>> =
     LazyLock::new(|| Target::known_gpus().flat_map(with_modes).collect());
 
-/// A GPU, and after it each of its xnack modes, since ROCm's own libraries have just one of those
-/// for some GPUs.
+/// Returns `gpu` followed by each of its xnack modes, since ROCm's own libraries have code for just
+/// one mode of some GPUs.
 fn with_modes(gpu: Target) -> Vec<Target> {
     let has_modes = Vendor::of("", &gpu) == Vendor::Amd && gpu.has_mode("xnack");
     let modes = ['-', '+'].map(|it| Target::from_input(&format!("{gpu}:xnack{it}")));
@@ -88,9 +89,10 @@ fn with_modes(gpu: Target) -> Vec<Target> {
 /// Finds the GPUs that can load something from every fat binary of their own vendor.
 #[derive(Debug, Clone, Default)]
 pub struct ServedGpus {
-    /// A library has thousands of fat binaries, but few different lists of targets.
+    /// One set of images for each distinct list of targets. A library has thousands of fat
+    /// binaries, but few different lists of targets.
     sets: BTreeMap<Vec<OfferId>, Vec<Image>>,
-    /// Only their GPUs can be served.
+    /// The vendors whose GPUs can be served.
     vendors: HashSet<Vendor>,
 }
 
@@ -100,9 +102,9 @@ type OfferId = (&'static str, String, Target);
 /// A GPU that every fat binary of its vendor serves.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ServedGpu {
-    /// Such as `sm_90`, or `gfx908:xnack-` if only that mode is served.
+    /// The GPU, such as `sm_90`, or `gfx908:xnack-` if only that mode is served.
     pub gpu: Target,
-    /// Some fat binary has only PTX, SPIR-V or the like for it.
+    /// Whether some fat binary has only PTX, SPIR-V or the like for the GPU.
     pub needs_compiling: bool,
 }
 
@@ -134,19 +136,20 @@ impl ServedGpus {
         self.vendors.extend(&other.vendors);
     }
 
-    /// Keeps only the GPUs that `other` serves too. A GPU of whose vendor it has seen nothing goes.
+    /// Keeps only the GPUs that `other` serves too. A GPU is dropped if `other` has seen no image
+    /// of that GPU's vendor.
     pub fn intersect(&mut self, other: &Self) {
         self.sets.extend(other.sets.clone());
         self.vendors.retain(|vendor| other.vendors.contains(vendor));
     }
 
-    /// Whether it has counted no image.
+    /// Whether no image has been counted.
     pub(crate) fn is_empty(&self) -> bool {
         self.vendors.is_empty()
     }
 
-    /// AMD's GPUs come first, and each vendor's go from old to new. Last come those outside
-    /// fatsaw's table that have code of their own.
+    /// Returns the served GPUs. AMD's GPUs come first, and each vendor's GPUs go from old to new.
+    /// Last come the GPUs outside fatsaw's table that have code of their own.
     pub fn gpus(&self) -> Vec<ServedGpu> {
         let images = self.sets.values().flatten();
         let unknown = BTreeSet::from_iter(images.filter_map(|image| image.target.as_unknown_gpu()));

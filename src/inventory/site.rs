@@ -15,7 +15,7 @@ pub(super) struct Site<'a, 'r> {
     pub member: &'r Member<'a>,
     /// The index and the name of the section.
     pub section: Option<(usize, &'r [u8])>,
-    /// Only device linkers read this place, so nothing in it is finished.
+    /// Whether only device linkers read this place, so that no image in it is finished.
     pub is_link_input: bool,
 }
 
@@ -106,7 +106,8 @@ impl<'a, 'r> Site<'a, 'r> {
     }
 }
 
-/// Puts what the `start` of `image` shows in place of what its container has stated.
+/// Replaces what the container has stated about `image` with what the image's first bytes, `start`,
+/// show.
 fn correct_by_content(image: &mut Image, start: &[u8]) {
     let (format, needs_link) = format_of(start);
     if format == Format::Unknown {
@@ -123,7 +124,8 @@ fn correct_by_content(image: &mut Image, start: &[u8]) {
     }
 }
 
-/// No container describes a bare image, so its own bytes have to tell what it is for.
+/// Reads the triple and the target from the bytes of a bare image, since no container describes
+/// such an image.
 fn triple_and_target_of(data: &[u8]) -> Result<(String, String)> {
     Ok(match format_of(data).0 {
         Format::Bitcode => {
@@ -142,7 +144,7 @@ pub(crate) fn starts_container(data: &[u8]) -> bool {
     Container::starting(data).is_some()
 }
 
-/// Returns what `data` is, and whether that is something only a linker can use.
+/// Returns the format of `data`, and whether only a linker can use the data.
 pub(crate) fn format_of(data: &[u8]) -> (Format, bool) {
     match Magic::of(data) {
         Magic::Elf => format_of_elf(data),

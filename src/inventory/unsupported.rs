@@ -1,4 +1,5 @@
-//! Device code that fatsaw can recognise and cannot read. It must never count as no device code.
+//! Device code that fatsaw can recognise and cannot read. A file with such code must never count as
+//! a file without device code.
 
 use serde::Serialize;
 
@@ -9,11 +10,12 @@ use crate::format::elf::{Elf, Symbol};
 use crate::text::{count, show};
 use crate::{Input, Member, Result, parallel};
 
-/// GCC's intermediate code for the device, which only its link compiles.
+/// The name prefix of the sections with GCC's intermediate device code, which only GCC's link
+/// compiles.
 const GCC_OFFLOAD_CODE: &[u8] = b".gnu.offload_lto_";
-/// The addresses of the host's copies of GCC's kernels and device variables.
+/// The sections with the addresses of the host's copies of GCC's kernels and device variables.
 const GCC_OFFLOAD_TABLES: [&[u8]; 2] = [b".gnu.offload_funcs", b".gnu.offload_vars"];
-/// GCC's link defines this for the code that registers its images.
+/// GCC's link defines this symbol for the code that registers its images.
 const GCC_REGISTERED_TABLE: &[u8] = b"__OFFLOAD_TABLE__";
 const GCC_REGISTER: &[u8] = b"GOMP_offload_register";
 const GCC_RUNTIME_PREFIXES: [&[u8]; 2] = [b"GOMP_", b"GOACC_"];
@@ -26,10 +28,10 @@ pub struct Unsupported {
     pub file: String,
     /// The archive member.
     pub member: Option<String>,
-    /// `gcc-offload`, `nvcc-lto`, `kpack`, `nesting-limit`, `no-section-table` or
+    /// The cause: `gcc-offload`, `nvcc-lto`, `kpack`, `nesting-limit`, `no-section-table` or
     /// `damaged-symbols`.
     pub cause: &'static str,
-    /// The same in words.
+    /// The cause in words.
     pub reason: &'static str,
     /// With `kpack`, where the runtime looks for the archives, if that can be read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -47,12 +49,13 @@ enum UnsupportedCause {
 }
 
 impl Inventory<'_> {
-    /// Says why [`Self::images`] may not be all of its device code.
+    /// Says why [`Self::images`] may not be all of the member's device code.
     pub fn unsupported(&self) -> Option<Unsupported> {
         self.unsupported_among(&self.fat_binaries)
     }
 
-    /// The same for the images of some of its `fat_binaries`, listed or not.
+    /// Says why the images of `fat_binaries`, which the inventory need not list, may not be all of
+    /// the member's device code.
     pub(crate) fn unsupported_among(&self, fat_binaries: &[FatBinary<'_>]) -> Option<Unsupported> {
         let in_host = Unsupported::of(&self.member, &self.host);
         if in_host.is_none() && fat_binaries.iter().any(FatBinary::has_unread_containers) {
@@ -63,8 +66,9 @@ impl Inventory<'_> {
 }
 
 impl Unsupported {
-    /// Looks at the selected members of `inputs`, without reading their containers. What is no
-    /// readable object, or nested too deeply, is left to the caller, which reads the same inputs.
+    /// Looks at the selected members of `inputs`, without reading their containers. Unreadable
+    /// objects and containers that are nested too deeply are left to the caller, which reads the
+    /// same inputs.
     #[doc(hidden)]
     pub fn find<'a>(
         inputs: impl IntoIterator<Item = &'a Input>,
@@ -98,7 +102,7 @@ impl Unsupported {
         warnings
     }
 
-    /// Whether its device code is in archives that the file names.
+    /// Whether the device code is in kpack archives that the file names.
     pub(crate) fn names_archives(&self) -> bool {
         !self.archives.is_empty()
     }
@@ -196,7 +200,7 @@ fn has_gcc_offload_code(elf: &Elf<'_>) -> Result<bool> {
     if GCC_RUNTIME_PREFIXES.iter().any(|prefix| has_name_with(prefix, &imports)) {
         return Ok(has_name_with(GCC_REGISTER, &imports));
     }
-    // With a static runtime, a stripped file does not show whether it registers one.
+    // With a static runtime, a stripped file does not show whether it registers an image.
     let symbols = elf.symbols()?;
     Ok(symbols.is_empty() || has_name_with(GCC_REGISTERED_TABLE, &symbols))
 }

@@ -19,19 +19,20 @@ use crate::naming::NV_WRAPPER_SECTION;
 const SECTIONS: [&str; 3] = [".hipFatBinSegment", NV_WRAPPER_SECTION.0, NV_WRAPPER_SECTION.1];
 pub(super) const HIP_MAGIC: u32 = 0x4849_5046;
 const CUDA_MAGIC: u32 = 0x4662_43b1;
-/// Such a wrapper points to no fat binary, but to the names of archives outside the file.
+/// The magic of a wrapper that points to no fat binary, but to the names of archives outside the
+/// file.
 pub(super) const KPACK_MAGIC: u32 = 0x4b50_4948;
 const POINTER_OFFSET: u64 = 8;
 
 pub(crate) struct Wrapper<'a> {
-    /// Where it starts.
+    /// Where the wrapper starts.
     pub at: Spot,
     pub kind: Kind,
     /// 2 for the result of nvcc's device link, else 1.
     pub version: u32,
-    /// Its first pointer.
+    /// The wrapper's first pointer, which leads to the fat binary.
     pub pointer: Pointer<'a>,
-    /// The position of the member's fat binary that starts where it points.
+    /// The position of the member's fat binary that starts where `pointer` points.
     pub fat_binary: Option<usize>,
 }
 
@@ -40,7 +41,8 @@ pub(super) fn holds_wrappers(section: &Section<'_>) -> bool {
 }
 
 impl<'a> Inventory<'a> {
-    /// Its wrappers, in the order of the file. OpenMP has none: it describes each image instead.
+    /// Returns the member's wrappers, in the order of the file. OpenMP has no wrappers: it
+    /// describes each image instead.
     pub(crate) fn wrappers(&self) -> Result<Vec<Wrapper<'a>>> {
         let Some(elf) = self.elf() else { return Ok(Vec::new()) };
         let pointers = elf.pointers(holds_wrappers)?.into_iter();
@@ -70,7 +72,7 @@ impl<'a> Inventory<'a> {
         Ok(wrappers)
     }
 
-    /// Where one of its fat binaries starts, if that is in a section.
+    /// Returns where the fat binary at this position starts, if it lies in a section.
     pub(crate) fn start_of(&self, fat_binary: usize) -> Option<Spot> {
         let fat_binary = &self.fat_binaries[fat_binary];
         let section = fat_binary.section?;
@@ -79,7 +81,8 @@ impl<'a> Inventory<'a> {
     }
 }
 
-/// Only an executable at a fixed address can hold a pointer that no relocation fills in.
+/// Reads the pointer at `at` from the file's bytes. Only an executable at a fixed address can hold
+/// a pointer that no relocation fills in.
 fn pointer_without_relocation(elf: &Elf<'_>, addresses: &AddressMap, at: Spot) -> Pointer<'static> {
     let to = match elf.word(at) {
         Some(address) if elf.header.e_type == abi::ET_EXEC => addresses.pointee(address),
@@ -88,7 +91,8 @@ fn pointer_without_relocation(elf: &Elf<'_>, addresses: &AddressMap, at: Spot) -
     Pointer { at, to, source: PointerSource::Word, is_exact: true }
 }
 
-/// Each such wrapper has its index where others have their second pointer.
+/// Returns the index of each kpack wrapper, which is stored where other wrappers have their second
+/// pointer.
 pub(super) fn kpack_indexes(elf: &Elf<'_>) -> BTreeSet<u32> {
     let wrappers = headers(elf).into_iter().filter(|header| header.magic == KPACK_MAGIC);
     let field = |at: Spot| Spot { offset: at.offset + POINTER_OFFSET + elf.word_size(), ..at };

@@ -23,17 +23,18 @@ pub struct PackageSummary {
     pub path: String,
     /// `folder`, `extracted-folder` or `wheel`.
     pub form: &'static str,
-    /// How many of its files have selected images.
+    /// How many of the package's files have selected images.
     pub files: usize,
     /// How many images are selected.
     pub images: usize,
     /// The bytes of those images, as they are stored in their files.
     pub stored_size: u64,
-    /// Whether all of its device code could be read. If not, no GPU counts as served.
+    /// Whether all of the package's device code could be read. If not, no GPU counts as served.
     pub complete: bool,
     /// The GPUs that every file with device code serves, whatever the selected targets.
     pub gpus: Vec<ServedGpu>,
-    /// The packages and archives of files in it. The other fields say nothing about these.
+    /// The nested packages and file archives, which fatsaw does not open. The other fields say
+    /// nothing about their contents.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unopened: Vec<Unopened>,
 }
@@ -42,9 +43,9 @@ pub struct PackageSummary {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Unopened {
-    /// Its path.
+    /// The file's path.
     pub file: String,
-    /// Such as "a tar file".
+    /// The file's format in words, such as "a tar file".
     pub form: &'static str,
 }
 
@@ -53,7 +54,7 @@ impl Unopened {
         Self { file: raw(path.as_os_str().as_bytes()), form: packing.in_words() }
     }
 
-    /// What to tell the user.
+    /// Returns the warning for the user.
     #[doc(hidden)]
     pub fn warning(&self) -> String {
         let file = show(&self.file);
@@ -68,32 +69,32 @@ pub(crate) struct PackageCode<'p> {
 }
 
 pub(crate) struct FileCode {
-    /// As messages name it.
+    /// The file's path, as messages show it.
     pub path: PathBuf,
     pub(super) location: RuntimeLocation,
     pub ties: Ties,
-    /// Inside the package.
+    /// The file's name inside the package.
     pub name: String,
-    /// The selected images, and those that are left out only for their targets.
+    /// The selected images, and those that are left out only because of their targets.
     pub images: Vec<Image>,
     /// The targets of all images of the selected members. Only a listing fills this in.
     pub present: PresentTargets,
     pub duty: Duty,
     served: ServedGpus,
-    /// Some of the images are in ordinary data sections.
+    /// Whether some of the images are in ordinary data sections.
     pub has_unlisted_code: bool,
-    /// It may have more device code than these images.
+    /// Whether the file may have more device code than `images`.
     pub is_incomplete: bool,
 }
 
 /// What a file must do for a required GPU.
 #[derive(Default)]
 pub(crate) enum Duty {
-    /// It must serve the GPU by itself.
+    /// The file must serve the GPU by itself.
     #[default]
     Alone,
     InSet(LooseSet),
-    /// Each key of such an archive belongs to a set.
+    /// The file is a kpack archive, and each of its keys belongs to a set.
     Kpack,
     /// Bare bitcode for no processor, such as `ocml.bc`, is for a compiler to read.
     CompilerLibrary,
@@ -102,11 +103,11 @@ pub(crate) enum Duty {
 /// Files that each hold code for one GPU, and of which a program loads those that suit its GPU.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LooseSet {
-    /// They lie in one folder, or in folders whose names differ only where they name the GPU.
+    /// The files lie in one folder, or in folders whose names differ only where they name the GPU.
     SideBySide(PathBuf),
     /// The entries of all kpack archives that have this key.
     Kpack(String),
-    /// `extract` took them from one fat binary.
+    /// `extract` took the files from one fat binary.
     Extracted { place: String, host: Option<usize>, set: SetInMember },
 }
 
@@ -175,7 +176,7 @@ impl FileCode {
         self.images.extend(images.filter(|it| selection.has_image_for_any_target(it)).cloned());
     }
 
-    /// Returns nothing if it asks nothing of a GPU.
+    /// Returns the GPUs that the file serves, or `None` if the file asks nothing of a GPU.
     fn served_gpus(&self) -> Option<ServedGpus> {
         let mut served = self.served.clone();
         for images in self.ties.kpack.iter().flat_map(|supply| supply.images_by_index.values()) {
@@ -260,14 +261,14 @@ impl PackageCode<'_> {
         self.files.iter().flat_map(|file| file.selected_images(selection))
     }
 
-    /// Whether it is certain that it has no selected image, apart from its unopened files.
+    /// Whether it is certain that the package has no selected image, apart from its unopened files.
     pub fn has_no_device_code(&self, selection: &Selection) -> bool {
         self.is_complete()
             && self.files.iter().all(|file| file.ties.kpack.is_none())
             && self.selected_images(selection).next().is_none()
     }
 
-    /// Completes "it has no device code".
+    /// Returns the qualifiers that complete the sentence "it has no device code".
     pub fn limits_in_words(&self, selection: &Selection) -> String {
         let selected = if selection.is_everything() { "" } else { " that the selection matches" };
         let opened =
@@ -311,7 +312,8 @@ impl PackageCode<'_> {
         }
     }
 
-    /// Each file is judged alone, so one that has only another vendor's code serves no GPU of this.
+    /// Returns the GPUs that the package serves. Each file is judged alone, so a file with code for
+    /// only one vendor rules out all GPUs of the other vendor.
     fn served_gpus(&self) -> Vec<ServedGpu> {
         let alone = self.files.iter().filter(|file| matches!(file.duty, Duty::Alone));
         let mut all = Vec::from_iter(alone.filter_map(FileCode::served_gpus));

@@ -14,10 +14,10 @@ use crate::text::show_path;
 use crate::{Error, parallel};
 
 pub(super) struct FolderEntry {
-    /// Relative to the folder.
+    /// The file's path, relative to the folder.
     pub name: PathBuf,
     pub sort: Sort,
-    /// A symbolic link leads to it, and it is outside the folder.
+    /// Whether the file is outside the folder, and only a symbolic link leads to it.
     pub is_outside: bool,
 }
 
@@ -50,8 +50,9 @@ struct Walk {
     pending_links: BTreeSet<PathBuf>,
 }
 
-/// Symbolic links are followed, since a Spack view has nothing else. They come last, so that a file
-/// goes by its real name where it has one in the folder.
+/// Returns the files below `root` that may hold device code, and the errors. Symbolic links are
+/// followed, since a Spack view has nothing else. Links come last, so that a file goes by its real
+/// name if it has one in the folder.
 pub(super) fn walk(root: &Path) -> (Vec<FolderEntry>, Vec<Error>) {
     let mut walk = Walk::default();
     let progress = Progress::open_ended("searching", "files");
@@ -113,7 +114,8 @@ fn look_at(start: &Path, real: &Path, progress: &Progress) -> Vec<Sighting> {
         return Vec::from_iter(if real.is_file() { look_at_file(start) } else { None });
     }
 
-    // The walk goes level by level on fatsaw's own threads, so it needs none that cannot be had.
+    // The walk goes level by level on fatsaw's own threads, so it needs no further threads, which
+    // the system might refuse.
     let mut folders = vec![start.to_owned()];
     let mut sightings = Vec::new();
     while !folders.is_empty() {

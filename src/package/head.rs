@@ -19,29 +19,33 @@ pub(super) fn head_of(file: impl Read) -> std::io::Result<Vec<u8>> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sort {
     Code,
-    /// It holds other files.
+    /// The file holds other files.
     Packed(Packing),
 }
 
-/// Returns nothing for a file that cannot hold device code.
+/// Classifies a file by its name and first bytes. Returns `None` for a file that cannot hold device
+/// code.
 pub(super) fn sort_of(path: &Path, head: &[u8]) -> Option<Sort> {
     let code = || may_hold_device_code(head).then_some(Sort::Code);
     Packing::of(path, head).map(Sort::Packed).or_else(code)
 }
 
-/// Files for systems other than Linux and Windows are not ours to judge.
+/// Whether a file that starts with `head` may hold device code. Files for systems other than Linux
+/// and Windows never count.
 pub(super) fn may_hold_device_code(head: &[u8]) -> bool {
     // Most files of an installation are text, and telling kinds of text apart is slow.
     match Magic::of(&head[..head.len().min(LONGEST_MAGIC_NUMBER)]) {
         Magic::Unknown | Magic::LinkerScript | Magic::Ptx => is_ptx(head),
         Magic::Foreign(_) => windows::starts_windows_file(head),
-        // The compiler's library `libdevice.10.bc`, which is in every CUDA toolkit, is this old.
+        // Skip bitcode as old as the compiler's library `libdevice.10.bc`, which is in every CUDA
+        // toolkit.
         Magic::Bitcode => !bitcode::predates_string_tables(head),
         _ => true,
     }
 }
 
-/// Source code that quotes PTX is no PTX, whose first directive must be `.version`.
+/// Whether `head` starts a PTX file. The first directive must be `.version`, so source code that
+/// quotes PTX does not count.
 fn is_ptx(head: &[u8]) -> bool {
     ptx::starts_with_version(head) && Magic::of(head) == Magic::Ptx
 }

@@ -1,7 +1,7 @@
 //! Folders and wheels, as the files with code that they hold.
 //!
-//! A verb opens each of its arguments as a [`Package`], and then each file of that as an [`Input`].
-//! A file that is named directly is a package of one.
+//! A verb opens each of its arguments as a [`Package`], and then each file of the package as an
+//! [`Input`]. A file that is named directly is a package of one file.
 
 mod code;
 mod folder;
@@ -39,16 +39,16 @@ const MOST_OPEN_FILES: usize = 8;
 
 /// One argument of a verb.
 pub struct Package {
-    /// As it was given.
+    /// The path as the user gave it.
     pub path: PathBuf,
-    /// What it is.
+    /// Whether the argument is a file, a folder or a wheel.
     pub form: PackageForm,
     /// The files that are in a format which can hold device code, in the order of their names. A
-    /// file with several names is here once.
+    /// file with several names is listed once.
     pub files: Vec<PackagedFile>,
-    /// What could not be read. With any, the list of files is incomplete.
+    /// The errors for whatever could not be read. If there are any, `files` is incomplete.
     pub errors: Vec<Error>,
-    /// The packages and archives of files in it, which may hold more device code.
+    /// The nested packages and file archives, which may hold more device code.
     pub unopened: Vec<Unopened>,
 }
 
@@ -67,12 +67,12 @@ pub enum PackageForm {
 
 /// A file in a package.
 pub struct PackagedFile {
-    /// The name to show. A wheel counts as a folder in it, as in `dist/a.whl/a/liba.so`.
+    /// The path to show. A wheel counts as a folder in this path, as in `dist/a.whl/a/liba.so`.
     pub path: PathBuf,
-    /// Its name inside the package, which is empty if it is the package itself.
+    /// The file's name inside the package. The name is empty if the file is the package itself.
     pub name: PathBuf,
     pub(crate) source: FileOrigin,
-    /// The fat binary that `extract` took it from.
+    /// The fat binary that `extract` took the file from.
     extracted_from: Option<LooseSet>,
 }
 
@@ -116,7 +116,7 @@ impl Package {
     }
 
     /// Notes which images belong together. The host objects have given their device code to those
-    /// images, so they are no files to judge.
+    /// images, so the host objects are dropped from `files`.
     fn apply_manifest(&mut self, manifest: &Manifest) -> Result<()> {
         let mut origins = HashMap::new();
         for ExtractedImage { path, image, host } in &manifest.images {
@@ -167,7 +167,8 @@ impl Package {
 }
 
 impl PackagedFile {
-    /// A file in a wheel is inflated into a temporary file, which lasts as long as the input.
+    /// Opens the file. A file in a wheel is inflated into a temporary file, which lasts as long as
+    /// the input.
     pub fn open(&self) -> Result<Input> {
         match &self.source {
             FileOrigin::Argument | FileOrigin::InFolder => Input::open(&self.path),
@@ -179,7 +180,8 @@ impl PackagedFile {
         }
     }
 
-    /// Returns its name inside its folder or wheel, or `None` if it was named directly.
+    /// Returns the file's name inside its folder or wheel, or `None` if the file was named
+    /// directly.
     pub fn name_in_package(&self) -> Option<&Path> {
         if matches!(self.source, FileOrigin::Argument) { None } else { Some(&self.name) }
     }
@@ -188,7 +190,8 @@ impl PackagedFile {
         matches!(self.source, FileOrigin::InWheel { .. })
     }
 
-    /// In a package, an archive for macOS or AIX is passed over, as those systems' objects are.
+    /// Whether the file is in a package and is an archive for a system such as macOS or AIX. Such
+    /// an archive is skipped, as the objects of those systems are.
     pub(crate) fn is_for_other_system(&self, members: &[Member<'_>]) -> bool {
         self.name_in_package().is_some()
             && members.iter().any(|member| matches!(Magic::of(member.data), Magic::Foreign(_)))

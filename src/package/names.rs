@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// What changes in a name from release to release, and what is left of it.
+/// The pattern for each part of a name that changes from release to release, and its replacement.
 const VERSIONED_PARTS: [(&str, &str); 4] = [
     // A wheel in a folder: `foo-1.2-py3-none-any.whl/`.
     (r"(^|/)([^/-]+)-[^/]*\.whl/", "$1$2.whl/"),

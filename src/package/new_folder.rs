@@ -19,14 +19,14 @@ use crate::text::{count, show_path};
 pub(crate) struct NewFolder {
     root: PathBuf,
     real_root: PathBuf,
-    /// All that is below the root, each folder before its contents. Links are not followed.
+    /// Everything below the root, each folder before its contents. Links are not followed.
     entries: Vec<(PathBuf, Metadata)>,
     /// The positions of the entries of each file that has several hard links.
     hard_links: HashMap<FileIdentity, Vec<usize>>,
     /// The RECORD of each installed Python package that may list files of the folder.
     records: Vec<PathBuf>,
     fingerprints: HashMap<FileIdentity, Fingerprint>,
-    /// All names of these files in the folder go, symbolic links included.
+    /// The files to remove. All their names in the folder are removed, symbolic links included.
     removed: HashSet<FileIdentity>,
     output: FolderOutput,
 }
@@ -64,7 +64,8 @@ impl NewFolder {
                 records.push(real_root.join(name));
             }
         }
-        // A vendored package has a RECORD of its own, which that of its host lists in turn.
+        // A vendored package has a RECORD of its own, which the enclosing package's RECORD lists in
+        // turn, so the deepest RECORD is updated first.
         records.sort_by_key(|record| std::cmp::Reverse(record.iter().count()));
         if !matches!(goal, Goal::CopyAt(_)) {
             records.extend(real_root.ancestors().skip(1).flat_map(records_in));
@@ -76,7 +77,7 @@ impl NewFolder {
         Ok(Self { root, real_root, entries, hard_links, records, fingerprints, removed, output })
     }
 
-    /// `name` is relative to the folder.
+    /// Marks the file `name`, which is relative to the folder, for removal.
     pub fn remove(&mut self, name: &Path) -> Result<()> {
         let path = self.root.join(name);
         self.removed.insert(identity(&path.metadata().within(|| show_path(&path))?));
@@ -93,7 +94,8 @@ impl NewFolder {
         files.map(|(name, _)| name.as_path()).filter(|name| !self.is_removed(&self.root.join(name)))
     }
 
-    /// `name` is relative to the folder. All hard links in the folder lead to the new file.
+    /// Replaces the file `name`, which is relative to the folder. All of its hard links in the
+    /// folder then lead to the new file.
     pub fn replace(
         &mut self,
         name: &Path,
@@ -250,12 +252,13 @@ impl NewFolder {
         let mut file = File::create_new(new)?;
         file.set_permissions(output::permissions_of_copy(metadata))?;
         io::copy(&mut File::open(old)?, &mut file)?;
-        // Python's compiled files are valid only while their sources keep their dates.
+        // Python's compiled files are valid only while their sources keep their modification times.
         file.set_modified(metadata.modified()?)?;
         output::close(file)
     }
 
-    /// A link that led into the folder leads into the copy, and any other to where it did.
+    /// Returns the target for the copy of the symbolic link `name`. A link that led into the folder
+    /// leads into the copy, and any other link leads to the same place as before.
     fn target_in_copy(&self, name: &Path) -> io::Result<PathBuf> {
         let link = self.root.join(name);
         let target = link.read_link()?;
@@ -280,7 +283,7 @@ fn identity(metadata: &Metadata) -> FileIdentity {
 }
 
 fn start_copy(root: &Path, real_root: &Path, destination: &Path) -> Result<Staged> {
-    // A new file system has this folder.
+    // The root of a new file system has `lost+found`, and still counts as empty.
     let is_unused =
         |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|it| it.file_name() == "lost+found");
     let is_empty_folder = destination.read_dir().is_ok_and(|mut it| it.all(is_unused));
@@ -299,7 +302,7 @@ fn start_copy(root: &Path, real_root: &Path, destination: &Path) -> Result<Stage
     Staged::folder(destination)
 }
 
-/// The first entry is the root itself, whose name is empty.
+/// Returns everything below `root`. The first entry is the root itself, whose name is empty.
 fn entries_of(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     let mut entries = Vec::new();
     for entry in WalkBuilder::new(root).standard_filters(false).sort_by_file_name(Ord::cmp).build()

@@ -1,4 +1,4 @@
-//! Writes a wheel in which some files are replaced or removed, with a RECORD that is true again.
+//! Writes a wheel in which some files are replaced or removed, with an updated RECORD.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -97,7 +97,8 @@ impl<'w> NewWheel<'w> {
                 records.push((entry, base.to_owned()));
             }
         }
-        // A vendored package has a RECORD of its own, which that of the wheel lists in turn.
+        // A vendored package has a RECORD of its own, which the wheel's RECORD lists in turn, so
+        // the deepest RECORD is updated first.
         records.sort_by_key(|(_, base)| Reverse(base.iter().count()));
 
         let edited = Vec::from_iter(self.fingerprints.keys().cloned());

@@ -57,7 +57,7 @@ pub(crate) enum FileState {
     Removed,
 }
 
-/// Returns the folder from which the rows of `path` count, if `path` is a RECORD.
+/// Returns the folder that the rows of `path` are relative to, if `path` is a RECORD.
 pub(crate) fn base_of(path: &Path) -> Option<&Path> {
     let folder = path.parent()?;
     if path.ends_with("RECORD") && folder.extension()? == "dist-info" {
@@ -85,7 +85,7 @@ pub(crate) fn update(
     let mut next = 0;
     let mut copied = 0;
 
-    while reader.read_byte_record(&mut fields).within(|| "it is no CSV")? {
+    while reader.read_byte_record(&mut fields).within(|| "it is not valid CSV")? {
         // The reader stops in the middle of a CRLF, and counts blank lines with the next row.
         let stop = reader.position().byte() as usize;
         let start = next + line_end_bytes(rows[next..stop].iter());

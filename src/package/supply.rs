@@ -1,5 +1,6 @@
-//! Files whose device code is in other files: libraries with kpack archives, and libraries of nvcc's
-//! whose device link another library has. All inputs count, so a host wheel finds its device wheels.
+//! Files whose device code is in other files: libraries with kpack archives, and nvcc libraries
+//! whose device link is in another library. All inputs count, so a host wheel finds its device
+//! wheels.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
@@ -23,10 +24,11 @@ pub(super) enum RuntimeLocation {
 #[derive(Default)]
 pub(crate) struct Ties {
     pub kpack: Option<KpackSupply>,
-    /// The functions that register its rdc code, and that it leaves undefined.
+    /// The functions that register the file's rdc code, and that the file leaves undefined.
     awaited_links: Vec<Vec<u8>>,
     offered_links: Vec<Vec<u8>>,
-    /// No input has a device link that it awaits, so it cannot even be loaded.
+    /// Whether the file awaits a device link that no input has, so that the file cannot even be
+    /// loaded.
     pub lacks_device_link: bool,
 }
 
@@ -34,17 +36,17 @@ pub(crate) struct KpackSupply {
     pub reference: KpackReference,
     /// What the runtime would find for each wrapper, for all GPUs together.
     pub images_by_index: BTreeMap<u32, Vec<Image>>,
-    /// Some archive was found, and all that were found are among the inputs.
+    /// Whether some archive was found, and all archives that were found are among the inputs.
     pub is_among_inputs: bool,
 }
 
 impl KpackSupply {
-    /// What the archives call the code of one wrapper.
+    /// Returns the key under which the archives store the code of one wrapper.
     pub fn key(&self, index: u32) -> String {
         self.reference.key(index)
     }
 
-    /// The keys for which `gpu` finds no code in one of its modes.
+    /// Returns the keys for which `gpu` finds no code in one of its modes.
     pub fn unserved_keys(&self, gpu: &Target) -> Vec<String> {
         let unserved = self
             .images_by_index
@@ -72,7 +74,8 @@ impl RuntimeLocation {
         })
     }
 
-    /// Two paths to one file become equal. Returns nothing if it is certain that there is no file.
+    /// Normalizes the location, so that two paths to one file become equal. Returns `None` if the
+    /// file certainly does not exist.
     fn resolved(&self) -> Option<Self> {
         let path = match self {
             Self::OnDisk(path) => return path.canonicalize().ok().map(Self::OnDisk),
@@ -126,7 +129,8 @@ impl Ties {
     }
 }
 
-/// Fills in the ties of `files`. `gpus` are looked for besides those that fatsaw knows.
+/// Fills in the ties of `files`. Archives are searched for `gpus` as well as for the GPUs that
+/// fatsaw knows.
 pub(crate) fn find_supplies<'f>(files: impl Iterator<Item = &'f mut FileCode>, gpus: &[Target]) {
     let mut files = Vec::from_iter(files);
     let offered: HashSet<_> = files.iter().flat_map(|it| it.ties.offered_links.clone()).collect();
@@ -150,7 +154,7 @@ type ImagesByKey = HashMap<String, Vec<Image>>;
 
 struct Archives {
     inputs: HashSet<RuntimeLocation>,
-    /// Those in wheels, and those on disk that have been read.
+    /// The images of the archives in wheels, and of the archives on disk that have been read.
     known: HashMap<RuntimeLocation, ImagesByKey>,
     ids: Vec<String>,
 }
@@ -161,7 +165,8 @@ impl Archives {
         let mut known = HashMap::new();
         for (location, file) in files.iter().filter_map(|it| Some((it.location.resolved()?, it))) {
             if matches!(location, RuntimeLocation::InWheel(_)) {
-                // Wheels for several GPUs may use one name, and each machine gets one of them.
+                // Wheels for several GPUs may use the same archive name, and each machine installs
+                // one of those wheels.
                 add_by_key(known.entry(location.clone()).or_default(), file.images.iter());
             }
             inputs.insert(location);
@@ -184,7 +189,7 @@ impl Archives {
                 let path = library.with_file_name(&pattern.replacen(TARGET_PLACEHOLDER, id, 1));
                 let Some(location) = path.resolved() else { continue };
                 if let RuntimeLocation::OnDisk(path) = &location {
-                    // The runtime passes over an archive that it cannot read.
+                    // The runtime skips an archive that it cannot read.
                     let read = || read_archive(path).unwrap_or_default();
                     self.known.entry(location.clone()).or_insert_with(read);
                 }
@@ -205,7 +210,8 @@ impl Archives {
     }
 }
 
-/// The path comes from an input, so it may lead to a pipe or a device, which must not be read.
+/// Reads the images of a kpack archive. The path comes from an input, so it may lead to a pipe or a
+/// device, which must not be read.
 fn read_archive(path: &Path) -> Result<ImagesByKey> {
     let mut by_key = ImagesByKey::new();
     if path.is_file() {

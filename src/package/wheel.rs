@@ -16,8 +16,8 @@ use crate::input::FileData;
 use crate::text::{show, show_path};
 use crate::{Result, parallel};
 
-/// A wheel may inflate to this many times its size, and [`INFLATION_ALLOWANCE`] more. Real ones
-/// inflate to less than ten times.
+/// A wheel may inflate to this many times its size, and [`INFLATION_ALLOWANCE`] more. Real wheels
+/// inflate to less than ten times their size.
 const MOST_INFLATION: u64 = 100;
 const INFLATION_ALLOWANCE: u64 = 1 << 30;
 
@@ -37,7 +37,7 @@ impl Wheel {
         Ok(wheel)
     }
 
-    /// Returns a reader of its own, so that several threads can inflate at once.
+    /// Returns a new reader, so that several threads can inflate at once.
     pub fn archive(&self) -> ZipArchive<SharedFile> {
         self.archive.clone()
     }

@@ -13,16 +13,16 @@ pub(crate) struct PathArgument {
     pub path: PathBuf,
     pub is_folder: bool,
     pub items: Vec<WorkItem>,
-    /// The real paths of the files outside it that its symbolic links lead to.
+    /// The real paths of the files outside the argument that its symbolic links lead to.
     pub link_targets: Vec<PathBuf>,
 }
 
 /// One file on disk, which an edit replaces as a whole.
 pub(crate) struct WorkItem {
     pub path: PathBuf,
-    /// Relative to its folder, and empty if it was named directly.
+    /// The file's path relative to the folder argument, or empty if the file was named directly.
     pub name: PathBuf,
-    /// The file itself, or those that it holds if it is a wheel.
+    /// The file itself, or the files in it if it is a wheel.
     pub files: Vec<PackagedFile>,
 }
 
@@ -30,7 +30,8 @@ pub(crate) fn is_folder_or_wheel(path: &Path) -> bool {
     form_of(path) != PackageForm::File
 }
 
-/// In a folder, only a file whose name ends in `.whl` counts as a wheel.
+/// Whether `path` is a zip file that the walk of a folder would not open. In a folder, only a file
+/// whose name ends in `.whl` counts as a wheel.
 pub(crate) fn is_zip_that_walks_miss(path: &Path) -> bool {
     form_of(path) == PackageForm::Wheel && !folder::is_named_like_wheel(path)
 }
@@ -40,7 +41,7 @@ pub(crate) fn find(path: &Path, warnings: &mut Vec<String>) -> Result<PathArgume
     let mut link_targets = Vec::new();
     let items = match form {
         PackageForm::ExtractedFolder => bail!(
-            "{} is a folder from `fatsaw extract`, whose manifest an edit would make false; edit \
+            "{} is a folder from `fatsaw extract`, whose manifest an edit would invalidate; edit \
              the original files, or give --target to `fatsaw relink`",
             show_path(path)
         ),
@@ -122,7 +123,7 @@ fn items_in(
         });
         if !is_extracted {
             let mut files = files_of(&path, warnings)?;
-            // The folder in its name tells which set of files it belongs to.
+            // The folder in a file's name tells which set of single-GPU files the file belongs to.
             files
                 .iter_mut()
                 .filter(|it| !it.is_in_wheel())
@@ -133,7 +134,7 @@ fn items_in(
     Ok(items)
 }
 
-/// What cannot be read may have some.
+/// Whether the file or wheel at `path` has device code. An unreadable file counts as having some.
 fn may_have_device_code(path: &Path) -> bool {
     let has_code = |file: &PackagedFile| -> Result<bool> {
         for member in file.open()?.members()? {

@@ -23,10 +23,10 @@ use crate::{
 pub struct Compress {
     /// Zlib is only for bundles, and LZ4 only for fatbins.
     pub method: Compression,
-    /// The codec's level. With one, what already has the method is compressed again.
+    /// The codec's level. If a level is given, data that already uses `method` is compressed again.
     pub level: Option<u8>,
-    /// Of compressed bundles: 2 or 3. By default each keeps its own, but version 1 and new ones
-    /// become 2.
+    /// The version of compressed bundles: 2 or 3. By default each bundle keeps its version, but
+    /// bundles of version 1 and newly compressed bundles get version 2.
     pub bundle_version: Option<u16>,
 }
 
@@ -36,7 +36,7 @@ impl Default for Compress {
     }
 }
 
-/// What compressing one member showed.
+/// The outcome of compressing one member.
 pub(in crate::edit) struct CompressOutcome {
     effects: Effects,
     remarks: Remarks,
@@ -48,7 +48,7 @@ pub(super) struct Effects {
     /// For each fat binary that changed, its position and which runtimes load it.
     runtimes: Vec<(usize, &'static str)>,
     is_selected: bool,
-    /// The member, if it has selected images with no compressed form.
+    /// The member's name, if the member has selected images in a container with no compressed form.
     left_out: Option<String>,
     /// The warning about a container that fatsaw only reads.
     read_only: Option<String>,
@@ -90,8 +90,8 @@ impl Stepwise for Compress {
 }
 
 impl Compress {
-    /// Compresses the fat binaries as an earlier edit leaves them: with `changes`, and without the
-    /// images that are gone.
+    /// Compresses the fat binaries on top of an earlier edit, which has made `changes` and dropped
+    /// the images that `is_gone` accepts.
     pub(super) fn on_top_of<'a>(
         &self,
         inventory: &Inventory<'a>,
@@ -104,7 +104,7 @@ impl Compress {
         for (index, fat_binary) in inventory.fat_binaries.iter().enumerate() {
             let left = fat_binary.images.iter().filter(|image| !is_gone(image));
             let selected: Vec<bool> = left.map(|image| selection.has_image(image)).collect();
-            // A bundle is compressed as a whole, so one selected image selects it.
+            // A bundle is compressed as a whole, so one selected image selects the whole bundle.
             if !selected.contains(&true) || is_prelinked(inventory, fat_binary) {
                 continue;
             }
@@ -143,7 +143,7 @@ impl Compress {
         Ok((changes, effects))
     }
 
-    /// Says what has no compressed form, and which runtimes load the rest.
+    /// Reports which containers have no compressed form, and which runtimes load the others.
     pub(super) fn report<'o>(
         &self,
         job: &mut EditJob<'_>,
@@ -177,7 +177,8 @@ impl Compress {
         job.report.notes.extend(runtimes.into_iter().map(str::to_owned));
     }
 
-    /// Returns the container `stored` in the new form, unless it has that already or has no other.
+    /// Returns the container `stored` with the new compression, or `None` if the container has that
+    /// compression already or has no compressed form.
     pub(crate) fn recompress<'a>(
         &self,
         stored: &'a [u8],
@@ -202,7 +203,8 @@ fn compressor_for(data: &[u8]) -> Option<&'static Compressor> {
     Container::starting(data)?.definition().compressor.as_ref()
 }
 
-/// A toolkit that cannot be told counts as old.
+/// Whether `fat_binary` is input for an nvlink that cannot read zstd. An unknown CUDA release
+/// counts as too old.
 fn is_for_old_nvlink(inventory: &Inventory<'_>, fat_binary: &FatBinary<'_>) -> bool {
     const FIRST_NVLINK_WITH_ZSTD: CudaRelease = CudaRelease { major: 12, minor: 8 };
     let Some(image) =
@@ -218,7 +220,7 @@ fn is_for_old_nvlink(inventory: &Inventory<'_>, fat_binary: &FatBinary<'_>) -> b
         && release() < Some(FIRST_NVLINK_WITH_ZSTD)
 }
 
-/// Only `prune` reaches the relocatable code that `relink` has hidden.
+/// Whether `fat_binary` is relocatable code that `relink` has hidden. Only `prune` edits such code.
 fn is_prelinked(inventory: &Inventory<'_>, fat_binary: &FatBinary<'_>) -> bool {
     let name = naming::NV_PRELINKED_SECTION;
     let section = inventory.elf().zip(fat_binary.section);

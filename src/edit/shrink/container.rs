@@ -24,7 +24,7 @@ pub(super) fn read_only_warning(inventory: &Inventory<'_>, container: Container)
     format!("{}: fatsaw only reads {plural}, so that code stays as it is", inventory.member)
 }
 
-/// Applies `edits`, of which there is one for each image.
+/// Returns `fat_binary` with `edits` applied. There is one edit for each image.
 pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, edits: &[EntryEdit<'a>]) -> Result<Rope<'a>> {
     let stored = stored(fat_binary)?;
     let edits = edits_of_entries(fat_binary, edits)?;
@@ -35,7 +35,8 @@ pub(super) fn rebuild<'a>(fat_binary: &FatBinary<'a>, edits: &[EntryEdit<'a>]) -
     rebuild(stored, &edits)
 }
 
-/// An entry that is a container has several images, which can only stay or go together.
+/// Turns the edits of images into edits of container entries. An entry that is itself a container
+/// has several images, which can only be kept or removed together.
 fn edits_of_entries<'a>(
     fat_binary: &FatBinary<'_>,
     edits_of_images: &[EntryEdit<'a>],

@@ -9,10 +9,11 @@ use crate::inventory::holds_containers;
 use crate::text::show;
 use crate::{Inventory, Result};
 
-/// Padding of a few pages is in every linked file, and not worth a word.
+/// The least padding that gets a note. Every linked file has a few pages of padding.
 const NOTABLE_PADDING: u64 = 64 << 10;
 
-/// `gaps` lie in the sections that `plan` refills.
+/// Adds a step to `plan` that cuts unused bytes out of the file. `gaps` lie in the sections that
+/// `plan` refills.
 pub(super) fn give_back(
     inventory: &Inventory<'_>,
     elf: &Elf<'_>,
@@ -20,7 +21,7 @@ pub(super) fn give_back(
     plan: &mut EditPlan<'_>,
     remarks: &mut Remarks,
 ) -> Result<()> {
-    // An earlier edit may have left zeros behind a section that this one does not shorten.
+    // An earlier edit may have left zeros behind a section that this edit does not shorten.
     let sections = inventory.fat_binaries.iter().filter_map(|fat_binary| fat_binary.section);
     for section in BTreeSet::from_iter(sections) {
         let size = elf.sections[section].header.sh_size;
@@ -75,8 +76,8 @@ fn report_leftovers(inventory: &Inventory<'_>, holes: &Holes, remarks: &mut Rema
                 "{start}, since they do not lie in exactly one segment; edit the objects instead"
             )),
             Leftover::NoProgramHeader(obstacle) => remarks.warnings.push(format!(
-                "{start}, since it has no program header to spare, and their table cannot grow: \
-                 {obstacle}. Edit the objects instead"
+                "{start}, since the file has no program header to spare, and the program header \
+                 table cannot grow: {obstacle}. Edit the objects instead"
             )),
         }
     }

@@ -1,7 +1,8 @@
 //! What ties each fat binary to its place.
 //!
-//! A wrapper can be pointed elsewhere, and its runtime reads the sizes from the fat binary. Of any
-//! other user nothing is known, so what it points to keeps its place and its bytes.
+//! A wrapper can be pointed elsewhere, and the runtime reads all sizes from the fat binary itself.
+//! Nothing is known about any other reference, so a fat binary that has one keeps its place and its
+//! bytes.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,12 +14,13 @@ use crate::naming::Role;
 use crate::text::{demangle, show};
 use crate::{Inventory, Result};
 
-/// How far the place that an instruction's relocation names may lie before the place that it means.
+/// How many bytes the target of an instruction's relocation may lie before the address that the
+/// instruction really uses.
 const OPERAND_SLACK: u64 = 8;
 
 /// The fat binaries of the sections that are to change, and the pointers that have to follow them.
 pub(super) struct Holds<'a> {
-    /// The slots of each section, by its index.
+    /// The slots of each section, by section index.
     pub sections: BTreeMap<usize, Vec<Slot>>,
     /// The pointer of each wrapper, with the position of its fat binary.
     pub wrappers: Vec<(Pointer<'a>, usize)>,
@@ -61,7 +63,8 @@ impl<'a> Holds<'a> {
         Ok(())
     }
 
-    /// Holds what the relocations point to, except those of wrappers, and what they lie in.
+    /// Holds each fat binary that a relocation points to or lies in. The relocations of wrappers do
+    /// not count.
     fn add_pointers(&mut self, elf: &Elf<'a>, symbols: &[Symbol<'_>]) -> Result<()> {
         let of_wrappers = self.places_of_wrapper_pointers();
         for pointer in elf.pointers(|_| true)? {
@@ -79,7 +82,8 @@ impl<'a> Holds<'a> {
 
             let size = if pointer.is_exact { 1 } else { OPERAND_SLACK + 1 };
             self.hold(to, size, || held_by(elf, pointer.at));
-            // The pointer would move with the symbol that it counts from, so that must stay too.
+            // The pointer would move with the symbol that it is relative to, so that symbol must
+            // not move either.
             if let PointerSource::Relocation { symbol, .. } = pointer.source
                 && let Some(base) = symbols.get(symbol)
                 && base.kind != abi::STT_SECTION
@@ -90,7 +94,8 @@ impl<'a> Holds<'a> {
         Ok(())
     }
 
-    /// Holds what global symbols name, since other files can use those.
+    /// Holds the fat binaries that global symbols point into, since other files can use those
+    /// symbols.
     fn add_symbols(&mut self, elf: &Elf<'_>, symbols: &[Symbol<'_>]) {
         for symbol in symbols.iter().filter(|symbol| !symbol.is_local()) {
             let Home::Section(section) = symbol.home else { continue };
@@ -102,7 +107,8 @@ impl<'a> Holds<'a> {
 
             let at = Spot { section, offset };
             if elf.is_relocatable() {
-                // In an object, a symbol at either end of a fat binary just follows it.
+                // In an object, a symbol at either end of a fat binary just moves with the fat
+                // binary.
                 if stored.start < offset && offset < stored.end {
                     self.hold(at, symbol.size, || held_by_symbol(symbol));
                 }
@@ -128,7 +134,8 @@ impl<'a> Holds<'a> {
     /// Holds what the code and the data of a linked file refer to without a relocation.
     fn add_mentions(&mut self, inventory: &Inventory<'_>, elf: &Elf<'_>) {
         let mut ranges = Vec::new();
-        // Bytes that only may be an address count where they hit a container or an image exactly.
+        // Bytes that may not be an address count only if they point exactly to the start of a
+        // container or an image.
         let mut starts = HashSet::new();
         for (&section, slots) in self.sections.iter().filter(|(index, _)| elf.is_loaded(**index)) {
             let header = &elf.sections[section].header;
@@ -155,7 +162,8 @@ impl<'a> Holds<'a> {
         }
     }
 
-    /// Whoever knows both ends of a section may walk all of it.
+    /// Freezes each section whose start and end are both referenced, since code may walk the whole
+    /// section.
     fn freeze_walkable_sections(&mut self) {
         for (section, slots) in &mut self.sections {
             if let [first, others @ ..] = &mut slots[..]
@@ -173,8 +181,8 @@ impl<'a> Holds<'a> {
         self.wrappers.iter().map(|(pointer, _)| pointer.at).collect()
     }
 
-    /// Puts `hold` on the fat binaries that have any of the `size` bytes from `at`. One that is
-    /// frozen already keeps its first user.
+    /// Puts `hold` on the fat binaries that overlap the `size` bytes from `at`. A fat binary that
+    /// is frozen already keeps its first hold.
     fn hold(&mut self, at: Spot, size: u64, hold: impl Fn() -> Hold) {
         let Some(slots) = self.sections.get_mut(&at.section) else { return };
         let Some(last_slot) = slots.last() else { return };
@@ -193,8 +201,8 @@ impl<'a> Holds<'a> {
         }
     }
 
-    /// Does the same for an address in a linked file. There the end of one section is also the
-    /// start of the next, to which it then belongs.
+    /// Calls [`Self::hold`] for an address in a linked file. There the end of one section is also
+    /// the start of the next section, and such an address belongs to the next section.
     fn hold_address(&mut self, elf: &Elf<'_>, address: u64, size: u64, hold: impl Fn() -> Hold) {
         let loaded = Vec::from_iter(self.sections.keys().copied().filter(|&it| elf.is_loaded(it)));
         for section in loaded {

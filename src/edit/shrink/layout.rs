@@ -8,10 +8,11 @@ use crate::format::bytes::Rope;
 use crate::inventory::FatBinary;
 use crate::{Inventory, Result};
 
-/// A section that claims less than this is still read in 64-bit fields.
+/// The least alignment to assume. A section that states less is still read in 64-bit fields.
 const MIN_SECTION_ALIGNMENT: u64 = 8;
 
-/// What each fat binary of a member becomes. It is `None` for one that stays as it is.
+/// What each fat binary of a member becomes. An element is `None` for a fat binary that stays as it
+/// is.
 pub(super) type Changes<'a> = Vec<Option<Rope<'a>>>;
 
 /// A section as it is in the input, or a file that is nothing but containers.
@@ -19,7 +20,7 @@ pub(super) struct OldSection<'a, 's> {
     pub data: &'a [u8],
     pub slots: &'s [Slot],
     pub alignment: u64,
-    /// The size that it cannot grow beyond, if it is loaded from a linked file.
+    /// The size that the section cannot grow beyond, if the section is loaded from a linked file.
     pub room: Option<u64>,
 }
 
@@ -35,7 +36,8 @@ impl Placed<'_> {
     }
 }
 
-/// Returns one fat binary for each slot of `section`, and takes their `changes`.
+/// Returns one placed fat binary for each slot of `section`, and takes their new contents out of
+/// `changes`.
 pub(super) fn lay_out<'a>(
     inventory: &Inventory<'a>,
     section: &OldSection<'a, '_>,
@@ -57,14 +59,14 @@ pub(super) fn lay_out<'a>(
 }
 
 fn at_old_offset<'a>(section: &'a [u8], slot: &Slot, change: Option<Rope<'a>>) -> Placed<'a> {
-    // An unknown user may read the padding too.
+    // Unknown code that refers to a frozen fat binary may read the padding too.
     let old = if slot.is_frozen() { &slot.extent } else { &slot.stored };
     let data = change.unwrap_or_else(|| Rope::of(&section[old.start as usize..old.end as usize]));
     Placed { start: old.start, data }
 }
 
-/// Packs what may move towards the start, in order and around the `fixed` ranges. While nothing
-/// grows, nothing lands later than it was.
+/// Packs the movable fat binaries towards the start of the section, in order and around the `fixed`
+/// ranges. As long as no fat binary grows, none moves to a higher offset.
 fn pack_movable(
     inventory: &Inventory<'_>,
     section: &OldSection<'_, '_>,
@@ -91,8 +93,8 @@ fn pack_movable(
 }
 
 /// Returns the least of three alignments: the container's, the section's, and that of the old
-/// offset. More than a reader expects does harm, since cuobjdump takes padding for the section's
-/// end.
+/// offset. More alignment than a reader expects does harm, since cuobjdump takes padding for the
+/// section's end.
 fn alignment(fat_binary: &FatBinary<'_>, old_offset: u64, section_alignment: u64) -> u64 {
     let of_container = fat_binary.container.definition().alignment;
     let of_section = section_alignment.max(MIN_SECTION_ALIGNMENT);

@@ -1,7 +1,7 @@
 //! `place`: keeps fat binaries from lying between code and the data that it reaches with 32 bits.
 //!
-//! Wrappers hold 64-bit pointers, so their fat binaries can lie anywhere. One that code refers to
-//! directly has to stay near, and gets a section name that says so.
+//! Wrappers hold 64-bit pointers, so their fat binaries can lie anywhere. A fat binary that code
+//! refers to directly has to stay near the code, and gets a section name that says so.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
@@ -28,7 +28,7 @@ const NEAR_LIMIT: u64 = 1 << 30;
 pub enum Placement {
     /// Writes a linker script to this path, which GNU ld and lld take with `-T`.
     Script(PathBuf),
-    /// The same without results for the inputs, which must need no change.
+    /// Writes only the linker script. The inputs must need no change.
     OnlyScript(PathBuf),
     /// Marks the sections as large, which lld heeds on x86-64.
     LargeFlag,
@@ -145,9 +145,9 @@ fn warn_if_much_stays_near(job: &mut EditJob<'_>, found: &[PlacedSection]) {
     let near: u64 = found.iter().filter(|found| found.is_near).map(|found| found.size).sum();
     if near > NEAR_LIMIT {
         job.warn(format_args!(
-            "code refers directly to {near} bytes of fat binaries, which therefore stay in its \
-             range; the script of --linker bfd, which lld takes too, moves all but their start out \
-             of it"
+            "code refers directly to {near} bytes of fat binaries, which therefore stay within \
+             32-bit range of the code; the script of --linker bfd, which lld takes too, moves all \
+             but their start out of that range"
         ));
     }
 }
@@ -206,7 +206,8 @@ struct OutputSection {
     size: u64,
 }
 
-/// Sections with near fat binaries come first, the smallest before the others.
+/// Returns the linker script. Sections with near fat binaries come first, and within each group the
+/// smallest section comes first.
 fn script(found: &[PlacedSection]) -> Result<String> {
     let mut by_name: BTreeMap<&[u8], OutputSection> = BTreeMap::new();
     for input in found {
@@ -230,7 +231,7 @@ fn script(found: &[PlacedSection]) -> Result<String> {
             );
         }
         let name = show(name);
-        // A page of its own makes it a read-only segment.
+        // Starting on a new page puts the section into a read-only segment.
         let _ = writeln!(
             script,
             "  {name} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({name}{NEAR}) *({name}) }}"

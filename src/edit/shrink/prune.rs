@@ -1,4 +1,4 @@
-//! `prune`: keeps of each fat binary what some GPUs would load.
+//! `prune`: keeps only the images of each fat binary that the given GPUs would load.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
@@ -36,24 +36,24 @@ pub struct Prune {
     /// In a folder or wheel, leaves out each file that is only device code and serves none of these
     /// GPUs.
     pub remove_files: bool,
-    /// Also compresses what stays, in the same rewrite.
+    /// Also compresses the remaining images, in the same rewrite.
     pub compress: Option<Compress>,
 }
 
-/// What pruning one member showed.
+/// The outcome of pruning one member.
 struct PruneOutcome {
     remarks: Remarks,
     compression: Effects,
     coverage: Coverage,
 }
 
-/// What goes from one member.
+/// The images to remove from one member.
 struct Removals<'i> {
     dropped: Vec<&'i Image>,
     coverage: Coverage,
     /// The warning about unwanted images that stay because they lie in an inner container.
     nesting_warning: Option<String>,
-    /// The warning about those that stay because fatsaw only reads their container.
+    /// The warning about unwanted images that stay because fatsaw only reads their container.
     read_only_warning: Option<String>,
 }
 
@@ -75,11 +75,12 @@ impl ImageIds {
 
 #[derive(Default)]
 pub(in crate::edit) struct Findings {
-    /// Clang links only equal targets, so what one object keeps, the others keep too.
+    /// The device links that some object keeps an image for. Clang links only images with equal
+    /// targets, so all objects must keep their images for these links.
     wanted: HashSet<DeviceLinkKey>,
     outcomes: Vec<PruneOutcome>,
     of_removed_files: Coverage,
-    /// For each set of files for single GPUs, whether all of them go.
+    /// For each set of single-GPU files, whether all files of the set are removed.
     is_set_emptied: BTreeMap<LooseSet, bool>,
 }
 
@@ -188,7 +189,7 @@ impl Prune {
             && !alternatives(inventory).iter().any(is_loaded)
     }
 
-    /// Returns the devices of the unlinked images that the GPUs choose from `object`.
+    /// Returns the device links of the unlinked images that the kept GPUs choose from `object`.
     fn wanted_by_links(&self, object: &EditedObject<'_>) -> Result<Vec<DeviceLinkKey>> {
         if object.elf().is_none_or(|elf| unlinked_sections(elf).is_empty()) {
             return Ok(Vec::new());
@@ -200,7 +201,7 @@ impl Prune {
         Ok(chosen.filter(|image| is_for_clang_to_link(image)).map(device).collect())
     }
 
-    /// Returns how many bytes less a link would load from one object.
+    /// Returns how many fewer bytes a link would load from one object after pruning.
     pub(crate) fn saving_in_link(&self, inventory: &Inventory<'_>) -> u64 {
         let dropped = self.choose(inventory, &Selection::default(), &HashSet::new()).dropped;
         let loaded = dropped.into_iter().filter(|image| is_in_loaded_section(inventory, image));
@@ -230,7 +231,7 @@ impl Prune {
 
         let (plan, mut remarks) = repack(inventory, changes)?;
         remarks.warnings.extend(nesting_warning);
-        // Compression has its own such warning.
+        // `Compress::report` warns of read-only containers itself.
         remarks.warnings.extend(read_only_warning.filter(|_| self.compress.is_none()));
         describe_drops(inventory, &dropped, &mut remarks);
         for useless in &mut coverage.useless {
@@ -274,7 +275,8 @@ impl Prune {
         Removals { dropped, coverage, nesting_warning, read_only_warning }
     }
 
-    /// `loaded` has, for each GPU that is kept, what it would load from the set of `image`.
+    /// Whether `image` stays. `loaded` has, for each kept GPU, the images that the GPU would load
+    /// from the set of `image`.
     fn keeps(
         &self,
         image: &Image,
@@ -294,7 +296,8 @@ impl Prune {
             && !set.iter().any(|image| image.is_unknown_and_nested())
     }
 
-    /// `loaded` has, for each GPU that is kept, what it would load from `set`.
+    /// Records in `coverage` how `set` serves the kept GPUs. `loaded` has, for each kept GPU, the
+    /// images that the GPU would load from `set`.
     fn note_coverage(
         &self,
         inventory: &Inventory<'_>,
@@ -375,13 +378,14 @@ fn is_for_clang_to_link(image: &Image) -> bool {
     !image.linked && image.container.holds_one_image()
 }
 
-/// Nobody expects an AMD GPU to load a fatbin of NVIDIA's.
+/// Whether `set` has code for the vendor of `gpu`. An AMD GPU that finds nothing in an NVIDIA
+/// fatbin needs no warning.
 fn is_of_same_vendor(gpu: &Target, set: &Alternatives<'_>) -> bool {
     set.iter().any(|image| Vendor::of(&image.triple, &image.target) == Vendor::of("", gpu))
 }
 
 /// Returns the images of `set` that `gpu` may load. A link may ask for LTO-IR or for machine code,
-/// so the best of each counts.
+/// so the best image of each kind counts.
 fn loaded_by<'i>(gpu: &Target, set: &Alternatives<'i>) -> Vec<&'i Image> {
     let known = set.iter().filter(|image| !image.is_of_unknown_entry_type());
     let (for_lto, others): (Vec<&Image>, Vec<&Image>) =

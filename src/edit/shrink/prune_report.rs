@@ -12,9 +12,9 @@ use crate::{Result, Target};
 /// descriptions.
 #[derive(Default)]
 pub(super) struct Coverage {
-    /// The targets of all images.
+    /// The targets of all images in the selected fat binaries.
     pub targets: BTreeSet<String>,
-    /// The targets of the fat binaries that are not selected, too.
+    /// The targets of all fat binaries, including those that are not selected.
     pub present: PresentTargets,
     /// The GPUs that found an image somewhere.
     pub served: BTreeSet<Target>,
@@ -22,7 +22,7 @@ pub(super) struct Coverage {
     pub lacking: BTreeMap<Target, Vec<String>>,
     /// For each mode of a GPU, the fat binaries that serve that GPU only in other modes.
     pub lacking_modes: BTreeMap<Target, Vec<String>>,
-    /// For each GPU, the fat binaries whose image for it only newer releases of CUDA load.
+    /// For each GPU, the fat binaries that serve the GPU only with newer releases of CUDA.
     pub doubtful: BTreeMap<Target, Vec<String>>,
     pub useless: Vec<Useless>,
 }
@@ -30,7 +30,7 @@ pub(super) struct Coverage {
 /// A fat binary without an image for any of the GPUs.
 pub(super) struct Useless {
     pub description: String,
-    /// Its position among those of its member.
+    /// The fat binary's position in its member.
     pub fat_binary: usize,
     pub size: u64,
     pub is_emptied: bool,
@@ -71,7 +71,8 @@ impl Coverage {
         Ok(())
     }
 
-    /// With `--allow-empty`, a slip like `gfx980` would cost all the code.
+    /// Refuses a GPU name that looks misspelt. With `--allow-empty`, a typo like `gfx980` would
+    /// remove all the code.
     fn check_name(&self, gpu: &Target, allow_empty: bool) -> Result<()> {
         let checked = if allow_empty {
             self.present.check_is_known(gpu)
@@ -129,7 +130,8 @@ impl Coverage {
         }
     }
 
-    /// Warns of the useless fat binaries that were emptied, or else of those that were not.
+    /// Warns of the useless fat binaries that were emptied if `is_emptied`, and otherwise of those
+    /// that were left whole.
     fn warn_of_useless(
         &self,
         job: &mut EditJob<'_>,
@@ -156,7 +158,8 @@ impl Coverage {
     }
 }
 
-/// Afterwards nothing shows that these files existed, so `verify` cannot miss them.
+/// Warns of each set of single-GPU files that is removed entirely. Afterwards nothing shows that
+/// the files existed, so `verify` cannot report their absence.
 pub(super) fn warn_of_emptied_sets(job: &mut EditJob<'_>, labels: &[String]) {
     const MOST_NAMED: usize = 10;
     for label in labels.iter().take(MOST_NAMED) {

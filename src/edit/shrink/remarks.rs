@@ -6,9 +6,10 @@ use crate::edit::job::EditJob;
 
 #[derive(Default)]
 pub(super) struct Remarks {
-    /// The positions of the fat binaries that could not change, each with what uses it.
+    /// The positions of the fat binaries that could not change, each with a description of the
+    /// reference that holds it.
     pub held: BTreeMap<usize, String>,
-    /// These lines are shown only in a dry run.
+    /// The lines that only a dry run shows.
     pub plan: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,

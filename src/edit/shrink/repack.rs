@@ -70,7 +70,7 @@ fn repack_elf<'a>(
         ));
     }
 
-    // Find what must stay, and lay each section out around that.
+    // Find the fat binaries that must not move, and lay each section out around them.
     let holds = Holds::find(inventory, elf, changed_sections(inventory, &changes))?;
     let mut repacker = Repacker::new(inventory, elf, changes)?;
     for (&section, slots) in &holds.sections {
@@ -79,7 +79,7 @@ fn repack_elf<'a>(
     }
     repacker.refill_tables(&holds)?;
 
-    // Remove what has become useless.
+    // Remove a host marker that is left alone, and the freed bytes.
     let Repacker { mut plan, gaps, fat_binary_shifts, .. } = repacker;
     remove_lone_host_marker(elf, &mut plan);
     give_back(inventory, elf, gaps, &mut plan, &mut remarks)?;
@@ -119,7 +119,8 @@ fn warn_of_held_fat_binaries(inventory: &Inventory<'_>, remarks: &mut Remarks) {
         others => format!(", like {}", count(others, "other one")),
     };
     remarks.warnings.push(format!(
-        "{}: fat binary {first} stays as it is{others}: {user}, which is no wrapper, refers to it",
+        "{}: fat binary {first} stays as it is{others}: {user}, which is not a wrapper, refers to \
+         it",
         inventory.member
     ));
 }
@@ -132,12 +133,12 @@ struct Repacker<'r, 'a> {
     dynamic_symbols: Vec<Symbol<'a>>,
     changes: Changes<'a>,
     plan: EditPlan<'a>,
-    /// How far each fat binary has moved, by its position.
+    /// How far each fat binary has moved, by the fat binary's position.
     fat_binary_shifts: HashMap<usize, i64>,
-    /// How far each symbol has moved, by its index.
+    /// How far each symbol has moved, by symbol index.
     symbol_shifts: HashMap<usize, i64>,
     resized_dynamic_symbols: Vec<MovedSymbol>,
-    /// What is unused now in the loaded sections of a linked file.
+    /// The byte ranges that are now unused in the loaded sections of a linked file.
     gaps: Vec<UnusedRange>,
 }
 
@@ -204,7 +205,7 @@ impl<'r, 'a> Repacker<'r, 'a> {
             self.symbol_shifts.insert(index, distance(self.symbols[index].value, value));
             self.plan.push(Step::MoveSymbol { index, value, size });
         }
-        // An exported symbol holds its fat binary in place, so only its size can follow.
+        // An exported symbol holds its fat binary in place, so only the symbol's size can change.
         for moved in moved_symbols(self.elf, &self.dynamic_symbols, section, slots, placed) {
             if moved.value == self.dynamic_symbols[moved.index].value {
                 self.resized_dynamic_symbols.push(moved);
@@ -212,7 +213,7 @@ impl<'r, 'a> Repacker<'r, 'a> {
         }
     }
 
-    /// Notes the unused bytes behind each of `placed`, which are sorted.
+    /// Records the unused bytes behind each fat binary of `placed`, which is sorted by offset.
     fn note_gaps(&mut self, section: usize, placed: &[Placed<'_>], section_size: u64) {
         for (position, current) in placed.iter().enumerate() {
             let next_start = placed.get(position + 1).map_or(section_size, |next| next.start);
@@ -229,7 +230,8 @@ impl<'r, 'a> Repacker<'r, 'a> {
         let mut moves = Vec::new();
         for (pointer, fat_binary) in &holds.wrappers {
             let mut shift = self.fat_binary_shifts.get(fat_binary).copied().unwrap_or(0);
-            // In an object, a pointer that counts from a symbol has already moved with that symbol.
+            // In an object, a pointer that is relative to a symbol has already moved with that
+            // symbol.
             if let PointerSource::Relocation { symbol, .. } = pointer.source
                 && elf.is_relocatable()
             {

@@ -15,8 +15,8 @@ use crate::inventory::format_of;
 use crate::text::{count, demangle, show_path};
 use crate::{Container, Format, Image, Input, Inventory, Result, Selection};
 
-/// What [`Edit::Replace`](crate::Edit::Replace) puts in. It takes the place of the one selected
-/// image that has its format and its target.
+/// The image that [`Edit::Replace`](crate::Edit::Replace) puts in. It replaces the one selected
+/// image that has the same format and target.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Replace {
@@ -81,7 +81,7 @@ impl Replace {
         match fitting[..] {
             [only] => Ok(only),
             [] => bail!(
-                "{} is {} for {}, and no selected image is: there is {}",
+                "{} is {} for {}, but the selected images are {}",
                 show_path(&self.image),
                 new.format.name(),
                 new.target_name(),
@@ -126,7 +126,7 @@ impl Replace {
         let (plan, mut remarks) = repack(inventory, changes)?;
         if let Some(user) = remarks.held.get(&old.fat_binary) {
             bail!(
-                "fat binary {} cannot change: {user}, which is no wrapper, refers to it",
+                "fat binary {} cannot change: {user}, which is not a wrapper, refers to it",
                 old.fat_binary
             );
         }
@@ -150,7 +150,8 @@ impl Replace {
     fn lost_kernels(&self, old: &[u8], new: &[u8]) -> Result<Option<String>> {
         let new_kernels = kernels::read(new).within(|| show_path(&self.image))?;
         let kept: HashSet<Vec<u8>> = new_kernels.into_iter().map(|kernel| kernel.name).collect();
-        // Damage in the old image is no error, since it is a good reason to replace it.
+        // Damage in the old image is not an error, since damage is a good reason to replace an
+        // image.
         let mut lost = kernels::read(old).unwrap_or_default();
         lost.retain(|kernel| !kept.contains(&kernel.name));
 
@@ -173,13 +174,14 @@ fn describe_new_image(input: &Input) -> Result<Image> {
         return Ok(image.clone());
     }
     bail!(
-        "{} is no single device image; `fatsaw extract` takes images out of containers",
+        "{} is not a single device image; `fatsaw extract` takes images out of containers",
         show_path(input.path())
     );
 }
 
 fn fits(new: &Image, old: &Image, selection: &Selection) -> bool {
-    // Where only a header describes `old`, it may be relocatable although it counts as linked.
+    // If only a container header describes `old`, the image may be relocatable although it counts
+    // as linked.
     let has_same_state = new.linked == old.linked
         || new.format == Format::Ptx
         || (old.container.header_decides_format() && !new.linked);
@@ -191,12 +193,13 @@ fn has_fitting_target(new: &Image, old: &Image, selection: &Selection) -> bool {
         return true;
     }
     if new.format == Format::Cubin {
-        // A cubin's header does not show every suffix, and plain code suits them all.
+        // A cubin's header does not show every target suffix (`a`, `f`), and code without a suffix
+        // suits them all.
         let old = old.target.processor();
         let new = new.target.processor();
         return old == new || old.strip_suffix(['a', 'f']) == Some(new);
     }
-    // Code for either mode can stand in for code for one, if the user names that one.
+    // Code that runs in either mode can replace code for one mode, if the user names that target.
     let may_stand_in = !selection.targets.is_empty() || new.format == Format::Bitcode;
     new.target == old.target || (may_stand_in && new.target.covers(&old.target))
 }

@@ -1,4 +1,5 @@
-//! The place of each fat binary in its section, and how firmly it is tied to it.
+//! The place of each fat binary in its section, and how firmly the fat binary is tied to that
+//! place.
 
 use std::ops::Range;
 
@@ -6,18 +7,18 @@ use std::ops::Range;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Hold {
     None,
-    /// It may change, but not move.
+    /// The fat binary may change, but not move.
     Address,
-    /// It may do neither, because of this user.
+    /// The fat binary may neither change nor move. The text describes the reference that holds it.
     Bytes(String),
 }
 
 /// One fat binary in its section.
 pub(super) struct Slot {
-    /// Its position among those of the member.
+    /// The fat binary's position in its member.
     pub fat_binary: usize,
     pub stored: Range<u64>,
-    /// This includes the padding around it, so that the slots of a section cover all of it.
+    /// `stored` plus the padding around it, so that the slots cover the whole section.
     pub extent: Range<u64>,
     pub hold: Hold,
 }
@@ -28,7 +29,8 @@ impl Slot {
     }
 }
 
-/// Adds the fat binary that is `stored` after all others of a section with `section_size` bytes.
+/// Appends a slot for the fat binary at `stored`, which lies behind all earlier slots of a section
+/// with `section_size` bytes.
 pub(super) fn push_slot(
     slots: &mut Vec<Slot>,
     fat_binary: usize,
@@ -43,7 +45,8 @@ pub(super) fn push_slot(
     slots.push(Slot { fat_binary, stored, extent, hold: Hold::None });
 }
 
-/// Returns the position of the slot that has `offset`, or of the last one for an offset past all.
+/// Returns the position of the slot that contains `offset`, or of the last slot if `offset` is past
+/// the end.
 pub(super) fn slot_at(slots: &[Slot], offset: u64) -> usize {
     slots.partition_point(|slot| slot.extent.start <= offset).saturating_sub(1)
 }

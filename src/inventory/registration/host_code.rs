@@ -16,7 +16,8 @@ use crate::{Kind, Result};
 pub(crate) struct HostCode<'a> {
     pub registrars: Vec<Registrar<'a>>,
     pub entries: Vec<Entries<'a>>,
-    /// The global symbols that stand for its fat binaries, each with the fat binary's position.
+    /// The global symbols that stand for the file's fat binaries, each with the fat binary's
+    /// position.
     pub fat_binary_names: HashMap<SymbolName<'a>, usize>,
 }
 
@@ -35,7 +36,7 @@ impl<'a> HostCode<'a> {
         let view = View::new(elf, symbols, |section| has_pointers_to_follow(section, has_openmp))?;
         let routines = routines::read(&view)?;
 
-        // Read what each of them registers.
+        // Read what each generated function registers.
         let sizes = SizeReader::new(&view);
         let mut registrars = openmp::registrars(&view, inventory);
         registrars.extend(wrappers::registrars(&view, &wrappers, &routines, &sizes));
@@ -49,7 +50,8 @@ impl<'a> HostCode<'a> {
     }
 }
 
-/// A large library has millions of pointers, so only those of a few sections are read.
+/// Whether the pointers of `section` are read. A large library has millions of pointers, so only a
+/// few sections qualify.
 fn has_pointers_to_follow(section: &Section<'_>, has_openmp: bool) -> bool {
     is_entry_section(section)
         || *section.name == *TABLE_OF_CONTENTS

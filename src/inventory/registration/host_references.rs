@@ -6,14 +6,14 @@ use memchr::memmem;
 
 use crate::format::elf::{Elf, Section};
 
-/// How the names begin of the six sections in which nvcc lists the kernels, variables and constants
-/// that host code uses. nvlink drops the others.
+/// The name prefix of the six sections in which nvcc lists the kernels, variables and constants
+/// that host code uses. nvlink drops those that are not listed.
 const HOST_REFERENCE_SECTIONS: &[u8] = b".nvHR";
 
 /// The names that host code uses. nvcc writes a `*` for each part of a name that it leaves open.
 #[derive(Default)]
 pub(crate) struct HostReferences<'p> {
-    /// What follows the start of each pattern, by the text in front of its first `*`.
+    /// Maps the text before each pattern's first `*` to the rest of the pattern.
     by_start: HashMap<&'p [u8], BTreeSet<&'p [u8]>>,
     start_lengths: BTreeSet<usize>,
 }
@@ -38,7 +38,7 @@ impl<'p> HostReferences<'p> {
     }
 }
 
-/// `pattern` is empty or starts with a `*`.
+/// Whether `text` matches `pattern`, which is empty or starts with a `*`.
 fn matches(pattern: &[u8], mut text: &[u8]) -> bool {
     let Some(pattern) = pattern.strip_prefix(b"*") else { return text.is_empty() };
     let mut pieces = pattern.split(|&byte| byte == b'*');

@@ -12,8 +12,8 @@ use crate::format::elf::pointer::Pointee;
 use crate::inventory::wrapper::Wrapper;
 use crate::naming::{self, Role};
 
-/// Whether `section` has the relocatable fatbins of nvcc objects, under its first name or after a
-/// relink.
+/// Whether `section` has the relocatable fatbins of nvcc objects, under nvcc's section name or the
+/// name that `relink` gives the section.
 pub(crate) fn is_prelinked(section: &Section<'_>) -> bool {
     let names = [naming::NV_RELOCATABLE_SECTION, naming::NV_PRELINKED_SECTION];
     names.iter().any(|name| section.name.starts_with(name.as_bytes()))

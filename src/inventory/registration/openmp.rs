@@ -13,7 +13,7 @@ use crate::format::elf::pointer::{Pointee, Spot};
 use crate::format::elf::{Section, abi};
 use crate::inventory::Inventory;
 
-/// The pointers of `__tgt_device_image`, by their positions.
+/// The pointer fields of `__tgt_device_image`, by their positions.
 mod field {
     pub const IMAGE_START: u64 = 0;
     pub const IMAGE_END: u64 = 1;
@@ -26,7 +26,7 @@ mod field {
 struct DeviceImage<'a> {
     /// The position of the fat binary in its member.
     fat_binary: usize,
-    /// It is `None` if there are no entries.
+    /// The section of the image's offload entries, or `None` if there are no entries.
     entry_section: Option<SymbolName<'a>>,
 }
 
@@ -44,7 +44,8 @@ pub(super) fn registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'a>) -> 
     let mut registrars: Vec<Registrar<'a>> = Vec::new();
     let mut previous = None;
     for at in candidates(view, &fat_binary_at) {
-        // The end of one image may be the start of the next, so a pointer to it looks like a start.
+        // The end of one image may be the start of the next, so an `IMAGE_END` field can look like
+        // an `IMAGE_START` field.
         if previous.is_some_and(|it| field_at(view, it, field::IMAGE_END) == at) {
             continue;
         }
@@ -70,7 +71,8 @@ pub(super) fn registrars<'a>(view: &View<'_, 'a>, inventory: &Inventory<'a>) -> 
     registrars
 }
 
-/// Up to LLVM 16 a descriptor points to the container, and later to the image in it.
+/// Returns the position of the fat binary at each place that a descriptor may name. Up to LLVM 16
+/// a descriptor points to the container, and later to the image in the container.
 fn fat_binaries_by_start(inventory: &Inventory<'_>) -> HashMap<Spot, usize> {
     let mut by_start = HashMap::new();
     for (position, fat_binary) in inventory.fat_binaries.iter().enumerate() {
@@ -107,7 +109,7 @@ fn candidates(view: &View<'_, '_>, fat_binary_at: &HashMap<Spot, usize>) -> Vec<
     candidates
 }
 
-/// Returns `None` if the words at `at` are no `__tgt_device_image`.
+/// Reads the `__tgt_device_image` at `at`, or returns `None` if the words there do not form one.
 fn read_device_image<'a>(
     view: &View<'_, 'a>,
     at: Spot,

@@ -10,31 +10,32 @@ pub(crate) type RegisteredSizes<'a> = Vec<(&'a [u8], u64)>;
 pub(crate) struct Registrar<'a> {
     pub kind: Kind,
     pub route: FatBinaryRoute<'a>,
-    /// Where it keeps the runtime's handle. It registers its fat binary only if that is still
-    /// empty.
+    /// The variable in which the registrar keeps the runtime's handle. The fat binary is registered
+    /// only if that variable is still null.
     pub handle: Option<Referent<'a>>,
-    /// The kernels and variables that its own code names.
+    /// The kernels and variables that the registrar's own code names.
     pub names: Vec<&'a [u8]>,
     pub sizes: RegisteredSizes<'a>,
-    /// The entry section whose names it registers.
+    /// The entry section whose names the registrar registers.
     pub walks: Option<SymbolName<'a>>,
-    /// Whether all its code was read, so that `handle`, `names` and `walks` are complete.
+    /// Whether all of the registrar's code was read, so that `handle`, `names` and `walks` are
+    /// complete.
     pub is_understood: bool,
-    /// Its fat binary comes from a device link, and not from a compilation without rdc.
+    /// Whether the fat binary comes from a device link, and not from a compilation without rdc.
     pub is_device_link: bool,
 }
 
 /// How a registrar finds its fat binary.
 pub(crate) enum FatBinaryRoute<'a> {
-    /// By position in the same member. OpenMP has one for each target.
+    /// By position in the same member. OpenMP has one fat binary for each target.
     Here(Vec<usize>),
     /// By a symbol that another member defines.
     Symbol(SymbolName<'a>),
     /// Through the function of nvcc's device link that has this name.
     Stub(SymbolName<'a>),
-    /// It lies in a section that is not known to hold any.
+    /// The fat binary lies in a section that is not known to hold fat binaries.
     Unlisted,
-    /// It points to something else.
+    /// The wrapper points to something that is not a fat binary.
     Broken,
 }
 

@@ -9,14 +9,16 @@ use crate::format::elf::{Home, Symbol, abi};
 use crate::format::instructions;
 use crate::format::instructions::x86_64::{self, Constants};
 
-/// The functions that hand a fat binary to the runtime or to a device link's stub, by how their
-/// names start.
+/// The functions that hand a fat binary to the runtime or to a device link's stub, by their name
+/// prefixes.
 const CONSTRUCTORS: [&str; 3] =
     ["__hip_module_ctor", "__cuda_module_ctor", "__sti____cudaRegisterAll"];
-/// The same in the new driver's wrappers and in ours, which take their names from an entry section.
+/// The constructors of the new driver's wrappers and of fatsaw's wrappers. They take the names to
+/// register from an entry section.
 const WALKING_CONSTRUCTORS: [&str; 3] =
     [".hip.fatbin_reg", ".cuda.fatbin_reg", "register_fat_binary"];
-/// The functions that then register kernels and variables, where they are not inlined.
+/// The listers: the functions that register the kernels and variables for a constructor, where they
+/// are not inlined.
 const LISTERS: [&str; 5] = [
     "__hip_register_globals",
     "__cuda_register_globals",
@@ -27,13 +29,14 @@ const LISTERS: [&str; 5] = [
 
 /// The registration code of one compilation.
 pub(super) struct Routine<'a> {
-    /// What the constructor refers to, in the order of its code, and then what its lister does.
+    /// What the constructor refers to, in the order of its code, and then what its lister refers
+    /// to.
     pub references: Vec<Referent<'a>>,
-    /// Whether all its code was found and understood.
+    /// Whether all of the routine's code was found and understood.
     pub is_complete: bool,
-    /// It takes its names from an entry section.
+    /// Whether the routine takes the names to register from an entry section.
     pub walks_entries: bool,
-    /// The calls are read only from x86-64 code.
+    /// The routine's calls, which are read only from x86-64 code.
     pub calls: Vec<RoutineCall<'a>>,
 }
 
@@ -51,27 +54,27 @@ struct Function<'a> {
     source_file: SourceFile,
     is_constructor: bool,
     walks_entries: bool,
-    /// It is `None` if the code could not be read.
+    /// What the function refers to, or `None` if its code could not be read.
     references: Option<Vec<Reference<'a>>>,
 }
 
-/// The number of `STT_FILE` symbols in front of a symbol. It tells compilations apart.
+/// The number of `STT_FILE` symbols in front of a symbol. The number tells compilations apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SourceFile(usize);
 
 struct Reference<'a> {
-    /// Where in its function the reference is.
+    /// The offset of the reference in its function.
     offset: u64,
     to: Referent<'a>,
 }
 
 impl<'a> Routine<'a> {
-    /// Returns the places in its own file that it refers to.
+    /// Returns the places in the same file that the routine refers to.
     pub fn spots(&self) -> impl Iterator<Item = Spot> {
         self.references.iter().filter_map(Referent::spot)
     }
 
-    /// Returns the global symbols that it refers to. Only the code of an object has any.
+    /// Returns the global symbols that the routine refers to. Only the code of an object has any.
     pub fn symbols(&self) -> impl Iterator<Item = &[u8]> {
         self.references.iter().filter_map(|location| match location {
             Referent::Symbol(name) => Some(&**name),
@@ -140,10 +143,12 @@ fn join_listers_to_constructors<'a>(
         if let Some(&user) = user_of.get(&lister.start) {
             routines[user].add(view, lister);
         } else if let Some(&[only]) = in_file.get(&lister.source_file).map(Vec::as_slice) {
-            // A call within one section has no relocation, but no other constructor can make it.
+            // A call within one section has no relocation, but the source file has only one
+            // constructor that can call this lister.
             routines[only].add(view, lister);
         } else {
-            // Any constructor of the source file may be the one that lacks these names.
+            // Any constructor of the source file may be the one that calls this lister, and so lack
+            // its names.
             for suspect in in_file.remove(&lister.source_file).unwrap_or_default() {
                 routines[suspect].is_complete = false;
             }
@@ -184,8 +189,9 @@ fn find_functions<'a>(view: &View<'_, 'a>) -> Vec<Function<'a>> {
     functions
 }
 
-/// Only the start of `symbol` counts, since link-time optimisation appends numbers. nvcc's
-/// functions are static C++ functions, whose names follow `_ZL` and a length of two digits.
+/// Whether `symbol` is one of `names`. Only the start of the symbol counts, since link-time
+/// optimisation appends numbers. nvcc's functions are static C++ functions, whose names follow
+/// `_ZL` and a length of two digits.
 fn is_among(symbol: &[u8], names: &[&str]) -> bool {
     let unmangled = match symbol.strip_prefix(b"_ZL") {
         Some(rest) => rest.get(2..).unwrap_or_default(),
@@ -221,7 +227,8 @@ fn calls<'a>(view: &View<'_, 'a>, function: &Function<'a>) -> Vec<RoutineCall<'a
     calls
 }
 
-/// A linked file has no relocations for its code, so the instructions have to be decoded.
+/// Decodes the instructions of `function` to find its references, since a linked file has no
+/// relocations for its code.
 fn read_instructions<'a>(
     view: &View<'_, 'a>,
     function: &Function<'a>,
@@ -280,8 +287,9 @@ fn function_at<'f, 'a>(
     functions[..count_before].last_mut().filter(|function| function.contains(at))
 }
 
-/// A relative operand counts from the start or the end of its instruction, which its addend makes
-/// up for.
+/// Returns the distance from a relocated field to the origin of its relative operand. Such an
+/// operand counts from the start or the end of its instruction, and the addend makes up for that
+/// distance.
 fn distance_to_origin(machine: abi::Machine, kind: abi::RelocationType) -> i64 {
     match (machine, kind) {
         (abi::EM_X86_64, abi::R_X86_64_PC32 | abi::R_X86_64_PLT32 | abi::R_X86_64_GOTPCREL) => 4,
@@ -307,7 +315,7 @@ fn location<'a>(view: &View<'_, 'a>, symbol: &Symbol<'a>, addend: u64) -> Option
         return Some(Referent::Here(spot));
     }
 
-    // POWER code refers to a slot of the table of contents, which holds the address that it wants.
+    // POWER code refers to a slot of the table of contents, which holds the real address.
     let pointer = view.pointers.get(&spot)?;
     if let Some(global) = view.global_behind(pointer) {
         return Some(Referent::Symbol(global));

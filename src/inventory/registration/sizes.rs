@@ -1,7 +1,8 @@
 //! The sizes with which registration code, as opposed to an entry section, registers variables.
 //!
-//! The size is an argument of the call, which is read from x86-64 code. Elsewhere, and where the
-//! argument is no plain constant, it is taken from the variable's shadow on the host.
+//! The size is an argument of the call, which is read from x86-64 code. On other machines, and
+//! where the argument is not a plain constant, the size is taken from the variable's shadow on the
+//! host.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -12,7 +13,8 @@ use super::view::{Referent, View};
 use crate::format::elf::{Symbol, abi};
 use crate::format::instructions::x86_64::Constants;
 
-/// For HIP, the symbol of a managed variable is a pointer. Its data has this after its name.
+/// The suffix of the symbol that holds a HIP managed variable's data. The variable's own symbol is
+/// a pointer.
 pub(crate) const MANAGED_SUFFIX: &[u8] = b".managed";
 
 pub(super) struct SizeReader<'v, 'e, 'a> {
@@ -20,14 +22,15 @@ pub(super) struct SizeReader<'v, 'e, 'a> {
     shadows: OnceCell<Shadows<'e>>,
 }
 
-/// A compiler gives each device variable a twin on the host, which is called its shadow.
+/// The shadows of a file. A compiler gives each device variable a twin on the host, which is called
+/// its shadow.
 #[derive(Default)]
 struct Shadows<'e> {
     /// The size of each host variable, or `None` if variables of one name differ in size.
     sizes: HashMap<&'e [u8], Option<u64>>,
-    /// Sanitizers pad variables.
+    /// Whether the file uses a sanitizer, which pads variables.
     are_padded: bool,
-    /// nvcc's shadow of a managed variable is a pointer.
+    /// Whether the file registers managed variables of nvcc, whose shadows are pointers.
     may_be_pointers: bool,
 }
 
@@ -74,8 +77,9 @@ impl<'v, 'e, 'a> SizeReader<'v, 'e, 'a> {
         sizes
     }
 
-    /// nvcc takes the argument from its last compilation for a device, so only the shadow shows
-    /// what host code believes. Without rdc it is static, which puts an `L` into its mangled name.
+    /// Returns the size of nvcc's shadow of `name`. nvcc takes the size argument from its last
+    /// compilation for a device, so only the shadow shows the size that host code assumes. Without
+    /// rdc the shadow is static, which puts an `L` into its mangled name.
     fn size_of_nvcc_shadow(&self, operands: &[Referent<'a>], name: &[u8]) -> Option<u64> {
         let mut symbols =
             operands.iter().filter_map(|it| self.view.named.get(&it.spot()?).copied());

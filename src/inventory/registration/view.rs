@@ -20,7 +20,7 @@ pub(super) const TABLE_OF_CONTENTS: &[u8] = b".toc";
 /// No linker makes longer entries in the procedure linkage table.
 const PLT_ENTRY_SIZE: usize = 16;
 
-/// How the symbols begin that a compiler or a linker makes up for things without a name.
+/// The prefixes of the symbols that a compiler or a linker makes up for things without a name.
 const ANONYMOUS_PREFIXES: [&[u8]; 6] =
     [b".L", b".str", b"__unnamed_", b"___asan_gen_", b"$", b"__start_"];
 
@@ -43,7 +43,8 @@ pub(super) struct View<'e, 'a> {
     pub symbols: &'e [Symbol<'a>],
     pub map: AddressMap,
     pub pointers: HashMap<Spot, Pointer<'a>>,
-    /// The symbols that programmers and linkers know, by where they lie.
+    /// The symbols with real names, by where they lie. Anonymous symbols and linker markers are
+    /// left out.
     pub named: HashMap<Spot, &'e Symbol<'a>>,
     /// The symbol whose address the dynamic linker writes to each slot of the global offset table.
     got_slots: OnceCell<HashMap<Spot, SymbolName<'a>>>,
@@ -121,8 +122,9 @@ impl<'e, 'a> View<'e, 'a> {
         }
     }
 
-    /// A linked file calls a function directly, through a slot of the global offset table, or
-    /// through an entry of the procedure linkage table that jumps through such a slot.
+    /// Returns the name of the function that `callee` leads to. A linked file calls a function
+    /// directly, through a slot of the global offset table, or through an entry of the procedure
+    /// linkage table that jumps through such a slot.
     pub fn callee_name(&self, callee: &Referent<'a>) -> Option<SymbolName<'a>> {
         let spot = match callee {
             Referent::Here(spot) if !self.elf.is_relocatable() => *spot,
@@ -145,7 +147,7 @@ impl<'e, 'a> View<'e, 'a> {
     /// Returns the kernels and variables that registration code with these `references` names.
     ///
     /// Such code refers to no other string, except that a sanitizer adds the name of the source
-    /// file, which is no identifier.
+    /// file, which is not an identifier.
     pub fn registered_names(&self, references: &[Referent<'a>]) -> Vec<&'a [u8]> {
         let spots = references.iter().filter_map(Referent::spot);
         let strings = spots.filter_map(|spot| self.string_literal(spot));
@@ -171,7 +173,7 @@ fn has_real_name(elf: &Elf<'_>, symbol: &Symbol<'_>) -> bool {
     !is_marker && !ANONYMOUS_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix))
 }
 
-/// A mangled name may have a suffix after a dot.
+/// Whether `name` can name a kernel or variable. A mangled name may have a suffix after a dot.
 fn is_identifier(name: &[u8]) -> bool {
     let punctuation: &[u8] = if name.starts_with(b"_Z") { b"_$." } else { b"_$" };
     name.first().is_some_and(|first| !first.is_ascii_digit())
@@ -179,7 +181,7 @@ fn is_identifier(name: &[u8]) -> bool {
 }
 
 fn read_got_slots<'a>(elf: &Elf<'a>) -> HashMap<Spot, SymbolName<'a>> {
-    // Damage leaves the callees unknown, and with them the sizes.
+    // Damage leaves the callees unknown, and with them the sizes of the registered variables.
     let symbols = elf.dynamic_symbols().unwrap_or_default();
     let pointers = elf.pointers(|section| section.name.starts_with(b".got"));
 

@@ -18,7 +18,7 @@ use crate::naming::EntrySection;
 /// The version of a wrapper whose fat binary comes from nvcc's device link.
 const LINKED_WRAPPER_VERSION: u32 = 2;
 
-/// How the names end of the runtime's functions that register one kernel or variable.
+/// The name suffixes of the runtime's functions that register one kernel or variable.
 const REGISTERING_FUNCTIONS: [&[u8]; 5] = [
     b"RegisterFunction",
     b"RegisterVar",
@@ -43,7 +43,8 @@ pub(super) fn registrars<'a>(
             registrar.sizes = sizes.read(routine, &registrar.names);
         }
 
-        // A stub registers what its objects tell it to, and nothing of its own.
+        // A stub of nvcc's device link registers only what the linked objects pass to it, and no
+        // names of its own.
         let is_of_nvcc_link = wrapper.version == LINKED_WRAPPER_VERSION;
         registrar.is_understood |= is_of_nvcc_link && !view.symbols.is_empty();
         registrar.is_device_link = is_of_nvcc_link
@@ -90,7 +91,8 @@ fn route_of<'a>(view: &View<'_, 'a>, wrapper: &Wrapper<'a>) -> FatBinaryRoute<'a
     }
 }
 
-/// Without rdc, clang embeds the fat binary as a private constant. A device link gives it a name.
+/// Whether the fat binary of `wrapper` has no symbol. Without rdc, clang embeds the fat binary as a
+/// private constant, whereas a device link gives it a name.
 fn has_anonymous_fat_binary(view: &View<'_, '_>, wrapper: &Wrapper<'_>) -> bool {
     matches!(&wrapper.pointer.to, Pointee::Here(spot) if !view.named.contains_key(spot))
 }
@@ -109,15 +111,17 @@ fn read_routine<'a>(
     };
     registrar.is_understood = routine.is_complete;
 
-    // Code that walks entries has no names, but it has a `switch` whose table may look like one.
+    // Code that walks entries has no names, but it has a `switch` whose table may look like a name.
     if !routine.walks_entries {
         registrar.names = view.registered_names(&routine.references);
-        // For POWER, clang may reach all names from the address of the first, which hides the rest.
+        // For POWER, clang may reach all names from the address of the first, which hides the other
+        // names.
         registrar.is_understood &= count_registering_calls(routine) <= registrar.names.len();
     }
 }
 
-/// Only an object names its callees in its relocations, so the count is 0 in a linked file.
+/// Counts the calls that register a kernel or variable. Only an object names its callees in its
+/// relocations, so the count is 0 in a linked file.
 fn count_registering_calls(routine: &Routine<'_>) -> usize {
     let registering = routine.symbols().filter(|name| is_registering_function(name));
     registering.count()
@@ -135,7 +139,8 @@ fn handle<'a>(view: &View<'_, 'a>, routine: &Routine<'a>, wrapper: Spot) -> Opti
     candidates.find(|candidate| after.iter().any(|later| aligned(view, later) == *candidate))
 }
 
-/// On x86-64, the addend of `cmp $0, handle` is one less than that of a load.
+/// Rounds an odd x86-64 offset up, since the addend of `cmp $0, handle` is one less than that of a
+/// load.
 fn aligned<'a>(view: &View<'_, 'a>, location: &Referent<'a>) -> Referent<'a> {
     match *location {
         Referent::Here(spot) if view.elf.header.e_machine == abi::EM_X86_64 => {
@@ -149,8 +154,9 @@ fn section_walked_in_object<'a>(routine: &Routine<'a>) -> Option<SymbolName<'a>>
     routine.symbols().filter_map(section_started_by).find(|name| EntrySection::of(name).is_some())
 }
 
-/// One section's end is often the next one's start. So a section counts only if the routine uses
-/// both of its ends, and of several such sections the one with the lowest address counts.
+/// Returns the entry section that `routine` walks. One section's end is often the next one's start.
+/// So a section counts only if the routine uses both of its ends, and of several such sections the
+/// one with the lowest address counts.
 fn section_walked_in_linked_file<'a>(
     view: &View<'_, 'a>,
     routine: &Routine<'a>,
