@@ -1,9 +1,9 @@
 //! The runs of lld that make an AMDGPU code object, in one go or in pieces.
 //!
-//! A piece takes two runs. The first merges its trimmed modules into one, the *slice*. lld writes
-//! only the types, attributes and metadata that the slice uses, so its bytes do not change with
-//! edits that the piece does not reach, and they can be the cache key of the second run, which
-//! compiles it.
+//! A piece takes two runs. The first merges the piece's trimmed modules into one module, the
+//! *slice*. lld writes only the types, attributes and metadata that the slice uses, so the slice
+//! does not change with edits that the piece does not reach. The slice can therefore be the cache
+//! key of the second run, which compiles it.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -26,7 +26,8 @@ const SLICE: &str = "slice.bc";
 const OBJECT: &str = "piece.o";
 /// `--save-temps=opt` appends this to the name of lld's output.
 const OPTIMISED: &str = "piece.0.4.opt.bc";
-/// From this version on, lld writes bitcode after its passes, and those lay out the LDS.
+/// From this version on, lld writes bitcode after its optimisation passes, which also lay out the
+/// LDS.
 const EMITS_OPTIMISED_BITCODE_SINCE: u32 = 19;
 
 /// One device link, as a compiler would ask lld for it.
@@ -38,28 +39,28 @@ pub(crate) struct LinkRequest<'a> {
     pub options: Vec<OsString>,
     /// In the order of the link.
     pub modules: Vec<InputModule<'a>>,
-    /// The libraries and further options that follow them.
+    /// The libraries and further options that follow the modules.
     pub trailing: Vec<OsString>,
 }
 
 /// One input file of a device link.
 #[derive(Clone, Copy)]
 pub(crate) struct InputModule<'a> {
-    /// What its file in the work folder is named after.
+    /// The stem of the module's file name in the work folder.
     pub stem: &'a [u8],
     pub extension: &'static str,
-    /// What messages call it.
+    /// The name of the module in messages.
     pub label: &'a str,
     pub data: &'a [u8],
-    /// It is bitcode for ThinLTO.
+    /// Whether the module is bitcode for ThinLTO.
     pub is_thin: bool,
     pub has_debug_info: bool,
 }
 
 impl<'a> InputModule<'a> {
-    /// ThinLTO compiles each module by itself. A kernel then gets the registers of a callee in
-    /// another module only if options that differ between releases import that callee. Full LTO
-    /// needs none.
+    /// Returns the module as bitcode for full LTO. ThinLTO compiles each module by itself, so a
+    /// kernel reserves the registers of a callee in another module only if that callee is imported.
+    /// That takes options which differ between releases, and full LTO needs none.
     fn for_full_lto(&self) -> Result<Cow<'a, [u8]>> {
         if self.is_thin {
             return Ok(bitcode::BitcodeFile::parse(self.data)?.for_full_lto()?.into());
@@ -69,7 +70,7 @@ impl<'a> InputModule<'a> {
 }
 
 impl<'a> LinkRequest<'a> {
-    /// The link in one go.
+    /// Returns the recipe for the link in one go.
     pub fn whole(&self) -> Result<Recipe<'a>> {
         let mut recipe = Recipe::new(format!("the device link of {}", self.subject), IMAGE);
         let mut files = Vec::new();
@@ -81,7 +82,7 @@ impl<'a> LinkRequest<'a> {
         Ok(recipe)
     }
 
-    /// The link in one go, but of `contents` only.
+    /// Returns the recipe for a link in one go of `contents` only.
     pub(super) fn whole_of<'r>(
         &self,
         trimmers: &'r Trimmers<'_>,
@@ -104,12 +105,13 @@ impl<'a> LinkRequest<'a> {
         arguments.extend(["-o".into(), RecipeArgument::file(IMAGE)]);
         arguments.extend(files.iter().map(|name| RecipeArgument::file(name)));
         arguments.extend(outside(self.trailing.clone()));
-        // The last such option counts. This one overrides any other, even in a response file.
+        // lld takes the last `--lto-partitions`, so this overrides any other, even in a response
+        // file.
         arguments.push("--lto-partitions=1".into());
         recipe.add_step(self.lld.clone(), arguments);
     }
 
-    /// The first option that a link in pieces cannot serve.
+    /// Returns the first option that a link in pieces does not support.
     pub(super) fn unknown_option(&self) -> Option<&OsStr> {
         options::unknown_option(&self.options).or_else(|| options::unknown_option(&self.trailing))
     }
@@ -122,8 +124,9 @@ impl<'a> LinkRequest<'a> {
         let mut recipe = Recipe::new(format!("slicing a piece of {}", self.subject), SLICE);
         let files = trimmers.add_files(&mut recipe, contents);
 
-        // As a shared library, so that lld makes hidden definitions local. From version 19 on, lld
-        // optimises before it writes bitcode; that is left to the second run.
+        // The slice is linked as a shared library, so that lld makes hidden definitions local. From
+        // version 19 on, lld optimises before it writes bitcode, so an empty pipeline leaves that
+        // to the second run.
         let mut arguments = self.arguments_for(
             Handling::Compile,
             &["-shared", "-plugin-opt=emit-llvm", "--lto-newpm-passes=no-op-module"],
@@ -146,14 +149,16 @@ impl<'a> LinkRequest<'a> {
         let mut recipe = Recipe::new(purpose, OBJECT);
         let file = recipe.add_file(b"slice", "bc", "the piece", slice);
 
-        // With -r, lld keeps what is still global and accepts undefined symbols. Its own output
-        // would lack the table that ICF needs, so we take the code generator's. The first run has
-        // verified the slice, and lld 15 and 16 would now reject a flag that they add twice.
+        // With -r, lld keeps what is still global and accepts undefined symbols. lld's own output
+        // would lack the address-significance table that ICF needs, so we take the code generator's
+        // object. The first run has verified the slice, and lld 15 and 16 would now reject a flag
+        // that they add twice.
         let mut arguments = self.arguments_for(Handling::Compile, &["--disable-verify"]);
         if plan.is_openmp() {
-            // The runtime is global in the slice, and must become local only now: lld reads no local
-            // function that is unused, and without those a kernel silently stays in generic mode.
-            // The second option ends the run before lld would look for undefined symbols.
+            // The runtime is global in the slice, and must become local only now: lld reads no
+            // local function that is unused, and without those a kernel silently stays in generic
+            // mode. `--thinlto-index-only` ends the run before lld would look for undefined
+            // symbols.
             arguments.extend(["-shared", "--thinlto-index-only"].map(RecipeArgument::from));
             arguments.extend(keep_exports(contents));
         } else {
@@ -169,7 +174,8 @@ impl<'a> LinkRequest<'a> {
         recipe
     }
 
-    /// All that [`Self::compile`] does before it generates code, and the layout of LDS.
+    /// Returns a recipe that optimises `slice` as [`Self::compile`] does and lays out its LDS, but
+    /// generates no code.
     pub(super) fn optimise<'s>(&self, slice: &'s [u8]) -> Recipe<'s> {
         let purpose = format!("optimising a piece of the device link of {}", self.subject);
         let mut recipe = Recipe::new(purpose, OPTIMISED);
@@ -197,7 +203,8 @@ impl<'a> LinkRequest<'a> {
         recipe
     }
 
-    /// Makes an object of a slice that is optimised already, and of the modules `probes`.
+    /// Returns a recipe that generates one object from the already optimised `slice` and the
+    /// modules `probes`.
     pub(super) fn generate_code<'s>(&self, slice: &'s [u8], probes: Vec<Vec<u8>>) -> Recipe<'s> {
         let purpose = format!("compiling functions of the device link of {}", self.subject);
         let mut recipe = Recipe::new(purpose, OBJECT);
@@ -209,7 +216,8 @@ impl<'a> LinkRequest<'a> {
         arguments.push(RecipeArgument::File("--lto-obj-path=".to_owned(), OBJECT.to_owned()));
         arguments.extend(["-o".into(), RecipeArgument::file("unused.o")]);
 
-        // LLVM counts the registers of functions in this order, and a probe needs its callee's.
+        // The slice comes first: LLVM counts the registers of functions in input order, and a probe
+        // needs the count of its callee.
         arguments.push(RecipeArgument::file(&recipe.add_file(b"slice", "bc", "the piece", slice)));
         for probe in probes {
             arguments
@@ -219,7 +227,8 @@ impl<'a> LinkRequest<'a> {
         recipe
     }
 
-    /// Links the objects of all pieces, which have one metadata note among them.
+    /// Returns a recipe that links the objects of all pieces, which have one metadata note among
+    /// them.
     pub(super) fn combine<'s>(
         &self,
         objects: Vec<Rope<'s>>,
@@ -254,7 +263,7 @@ impl<'a> LinkRequest<'a> {
         let mut arguments = vec!["--threads=1".into()];
         arguments.extend(outside(options::for_step(&self.options, step)));
         arguments.extend(outside(options::for_step(&self.trailing, step)));
-        // The last of two settings counts.
+        // The step's own options come last, since lld takes the last of two conflicting options.
         arguments.extend(own.iter().map(RecipeArgument::from));
         arguments
     }

@@ -1,11 +1,12 @@
 //! The outputs of tools, kept by the hash of their recipes: slices, compiled pieces and images.
 //!
 //! An entry is a file that is named by its key. It holds the output, the tools' messages, the
-//! length of those as a u32, and a checksum. Entries appear by a rename and never change, so any
-//! number of runs can share the folder without a lock, over NFS too.
+//! length of the messages as a u32, and a checksum. Entries appear by a rename and never change, so
+//! any number of runs can share the folder without a lock, over NFS too.
 //!
-//! Looking at all entries costs a round trip for each on NFS. So each run adds a line with the bytes
-//! that it has written to a *ledger*, and only the run that takes their sum over the capacity trims.
+//! On NFS, scanning the cache costs a round trip for each entry. So each run appends the number of
+//! bytes that it has written to a *ledger*, and a run trims the cache only when the ledger's sum
+//! exceeds the capacity.
 
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, Write};
@@ -25,14 +26,14 @@ use crate::format::bytes::Rope;
 use crate::text::show_path;
 use crate::{Result, output};
 
-/// Changes whenever old entries would be misread.
+/// The subfolder for entries. Its version must change whenever old entries would be misread.
 const LAYOUT: &str = "results-v3";
 /// Earlier layouts are not read, since their entries lack the tools' messages.
 const EARLIER_LAYOUTS: [&str; 2] = ["images-v1", "results-v2"];
 const LEDGER: &str = "ledger";
 /// NFS can lose an appended line, so the entries are counted afresh after this many lines.
 const LONGEST_LEDGER: usize = 10_000;
-/// A trim leaves this many hundredths of the capacity in use, so that the next trim is far away.
+/// A trim leaves this percentage of the capacity in use, so that the next trim is far away.
 const FILL_AFTER_TRIM_PERCENT: u128 = 90;
 /// A file that is still being written after this long belongs to a run that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -57,7 +58,7 @@ impl Cache {
         self.folder.join(key.to_hex().as_str())
     }
 
-    /// A damaged entry is a miss.
+    /// Returns the entry for `key`. A damaged entry counts as a miss.
     pub(super) fn get(&self, key: &Hash) -> Option<Made> {
         let path = self.path_of(key);
         let made = decode(key, std::fs::read(&path).ok()?)?;
@@ -87,7 +88,7 @@ impl Cache {
         serde_json::from_slice(&self.get(key)?.data).ok()
     }
 
-    /// A fact that cannot be stored is only found out again.
+    /// Stores a small fact. A failure is ignored, since a later run can work the fact out again.
     pub fn remember(&self, key: &Hash, fact: &impl Serialize) {
         if let Ok(data) = serde_json::to_vec(fact) {
             let _ = self.put(key, &Made { data, messages: String::new() });
@@ -95,7 +96,8 @@ impl Cache {
         }
     }
 
-    /// A folder that its group may write is a team's cache, whatever each member's umask is.
+    /// Gives `path` the permissions of the cache's root if the root is group-writable. Such a cache
+    /// belongs to a team, and must work whatever each member's umask is.
     fn share_as_root_is(&self, path: &Path, mask: u32) {
         let mode = self.root.metadata().map_or(0, |root| root.permissions().mode());
         if mode & GROUP_WRITE != 0 {
@@ -107,7 +109,7 @@ impl Cache {
         let _ = std::fs::remove_file(self.path_of(key));
     }
 
-    /// The size of each entry, those of earlier layouts included.
+    /// Returns the size of each entry, those of earlier layouts included.
     pub fn entry_sizes(&self) -> Vec<u64> {
         let files = self.files().filter(|file| file.file_name() != LEDGER);
         files.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
@@ -186,7 +188,7 @@ impl Cache {
         });
     }
 
-    /// Returns the bytes that stay.
+    /// Removes the oldest entries if the cache is over its capacity, and returns the bytes left.
     fn remove_oldest(&self, mut entries: Vec<(SystemTime, u64, PathBuf)>) -> u64 {
         let mut total: u64 = entries.iter().map(|&(_, size, _)| size).sum();
         if total <= self.capacity {
@@ -204,12 +206,13 @@ impl Cache {
     }
 }
 
-/// One write in append mode does not mix with those of other runs.
+/// Appends a line with a single write, so that it cannot interleave with those of other runs.
 fn add_line(mut ledger: &File, bytes: u64) -> io::Result<()> {
     ledger.write_all(format!("{bytes}\n").as_bytes())
 }
 
-/// The checksum includes the key, so that a sound entry under the wrong name is a miss too.
+/// Serialises an entry. The checksum includes the key, so that a sound entry under the wrong name
+/// is a miss too.
 fn encode<'m>(key: &Hash, made: &'m Made) -> Rope<'m> {
     let mut entry = Rope::of(&made.data[..]);
     entry.push(made.messages.as_bytes());

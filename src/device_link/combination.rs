@@ -1,5 +1,5 @@
-//! The end of a link in which some pieces are only optimised so far. What their function pieces are
-//! is known only now, so these get a graph of jobs of their own.
+//! Finishes a link in which some pieces are to be cut by function. The function pieces are known
+//! only after those pieces are optimised, so they get a second graph of jobs.
 
 use super::executor::Executor;
 use super::functions::FunctionCut;
@@ -19,7 +19,8 @@ pub(super) struct FirstResult<'a> {
     pub output: &'a [u8],
 }
 
-/// Gives `image` its data, and adds the figures of the further jobs.
+/// Compiles the function pieces and links all objects into `image.data`. Adds the times and
+/// outcomes of these jobs to `image`.
 pub(super) fn finish(
     link: &SplitLink<'_>,
     executor: &Executor<'_>,
@@ -69,7 +70,8 @@ pub(super) fn finish(
 /// The objects of a piece that was cut by function, or why it has to be compiled as a whole.
 type CutOutcome = Result<Vec<CompiledPiece<'static>>>;
 
-/// Returns each outcome with the position of its piece in the plan.
+/// Compiles the pieces that are cut by function, and returns each outcome with the position of its
+/// piece in the plan.
 fn compile_by_function(
     link: &SplitLink<'_>,
     executor: &Executor<'_>,

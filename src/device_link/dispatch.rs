@@ -1,5 +1,5 @@
-//! Takes a graph of jobs to its end: looks each ready job up in the cache, and starts the others as
-//! the limits allow, longest chain first.
+//! Runs a graph of jobs: looks each ready job up in the cache, and starts the cache misses as the
+//! limits allow, longest chain first.
 
 use std::cmp::Reverse;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,8 +21,8 @@ use crate::parallel;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 const LOCAL_QUEUE: usize = 0;
-/// These are in instructions, of which lld compiles about 10,000 in a second. A busy Slurm takes a
-/// second or two to start a job step.
+/// This size and the next two are in instructions, of which lld compiles about 10,000 in a second.
+/// A busy Slurm takes a second or two to start a job step.
 const SMALLEST_LAUNCH: u64 = 20_000;
 const LARGEST_BATCH: u64 = 200_000;
 const TOOL_START: u64 = 300;
@@ -106,7 +106,8 @@ impl<'d> Dispatcher<'d, '_> {
         });
     }
 
-    /// A job that the cache has ends at once, which may make more jobs ready.
+    /// Queues each ready job that the cache lacks. A cache hit ends its job at once, which may make
+    /// more jobs ready.
     fn queue_ready_jobs(&mut self, urgency: &impl Fn(JobId) -> Urgency) {
         let executor = self.executor;
         let graph = self.graph;
@@ -192,7 +193,8 @@ impl<'d> Dispatcher<'d, '_> {
         }
     }
 
-    /// A launch can cost more than a piece, so the launcher gets several small jobs at once.
+    /// Returns the next jobs to start together. A launch can take longer than compiling a piece, so
+    /// the launcher gets several small jobs at once.
     fn next_batch(&mut self, position: usize) -> Option<(Turn, Vec<(JobId, Task<'d>)>)> {
         let is_local_work_left = !self.queues[LOCAL_QUEUE].is_idle();
         let queue = &mut self.queues[position];

@@ -1,8 +1,8 @@
-//! What a caller hears while device links run.
+//! The events that are reported to the caller while device links run.
 
 use std::time::Instant;
 
-/// News from a running relink.
+/// An event of a running relink.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -17,9 +17,9 @@ pub enum Event<'a> {
     /// How many pieces are compiled. An image that is linked in one go counts as one piece.
     #[non_exhaustive]
     Progress {
-        /// How many are done.
+        /// How many pieces have been compiled.
         done: usize,
-        /// How many the cache did not have. This grows as further pieces are looked up.
+        /// How many pieces the cache did not have. This grows as further pieces are looked up.
         total: usize,
     },
     /// A phase of the work has ended.
@@ -27,7 +27,7 @@ pub enum Event<'a> {
     Timing {
         /// What was done, such as `compile pieces`.
         phase: &'a str,
-        /// Its wall time. The phases that run tools overlap.
+        /// The phase's wall time. The phases that run tools overlap.
         seconds: f64,
     },
 }

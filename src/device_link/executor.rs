@@ -22,7 +22,7 @@ use crate::toolchain::{Command, Runner};
 pub(crate) struct ExecutorSettings {
     /// How many jobs may run at once. By default, one for each core.
     pub jobs: Option<usize>,
-    /// The bytes that they may be expected to need together. By default, most of what is free.
+    /// The limit on the estimated bytes of all running jobs. By default, most of the free memory.
     pub max_memory: Option<u64>,
     /// The command that device links are run through. It may be empty.
     pub launcher: Vec<OsString>,
@@ -32,9 +32,9 @@ pub(crate) struct ExecutorSettings {
     /// launcher `build_folder`.
     pub work_dir: Option<PathBuf>,
     pub build_folder: PathBuf,
-    /// A folder to work in instead, whose files are kept.
+    /// A folder that replaces the temporary work folder, and whose files are kept.
     pub save_temps: Option<PathBuf>,
-    /// If set, the limits hold for all processes of this name together.
+    /// If set, the limits are shared by all processes that set the same name.
     pub shared_with: Option<String>,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Executor<'r> {
     settings: ExecutorSettings,
     pub notify: &'r (dyn Fn(Event<'_>) + Sync),
     cache: Option<Cache>,
-    /// This comes before `_removal`, so that no child is left when the folder goes.
+    /// Declared before `_removal`, so that all children have ended when the folder is removed.
     runner: Runner,
     folder: PathBuf,
     _removal: Option<Temporary>,
@@ -51,7 +51,8 @@ pub(crate) struct Executor<'r> {
     /// The cache entries that were read or written.
     keys: Mutex<Vec<blake3::Hash>>,
     cache_warning: Once,
-    /// What tools have said already. Pieces that copy one function all warn of it.
+    /// The diagnostics that were already shown. All pieces that copy one function repeat its
+    /// warnings.
     tool_messages: Mutex<HashSet<String>>,
 }
 
@@ -111,12 +112,12 @@ impl<'r> Executor<'r> {
         })
     }
 
-    /// The commands that would run for `recipe`, for a dry run.
+    /// Returns the commands that would run for `recipe`, for a dry run.
     pub fn commands(&self, placement: JobPlacement, recipe: &Recipe<'_>) -> Vec<Command> {
         recipe.commands(&self.next_job_folder(), self.launcher(placement))
     }
 
-    /// The tools and libraries of all jobs so far, cached or not.
+    /// Returns the tools and libraries of all jobs so far, cached or not.
     pub fn outside_files(&self) -> BTreeSet<PathBuf> {
         self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -126,8 +127,8 @@ impl<'r> Executor<'r> {
         self.outside_files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned());
     }
 
-    /// Removes all results of this run from the cache. One of them is wrong if the whole fails its
-    /// check, and it must not fail every later run too.
+    /// Removes all results of this run from the cache. If the final output fails its check, one of
+    /// these results is wrong, and it must not fail every later run too.
     pub fn forget_results(&self) {
         let Some(cache) = &self.cache else { return };
         for key in self.keys.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
@@ -139,7 +140,8 @@ impl<'r> Executor<'r> {
         Ok(self.run_all(placement, &[recipe])?.pop().unwrap_or_default())
     }
 
-    /// The outputs of `recipes`, in their order. The first failure ends all others.
+    /// Runs `recipes`, and returns their outputs in order. The first failure cancels all other
+    /// jobs.
     pub fn run_all(&self, placement: JobPlacement, recipes: &[Recipe<'_>]) -> Result<Vec<Vec<u8>>> {
         let mut graph = JobGraph::default();
         let spec = JobSpec::new("other tools", placement);
@@ -157,7 +159,7 @@ impl<'r> Executor<'r> {
 
         let cache = if placement == JobPlacement::Uncached { None } else { self.cache.as_ref() };
         let key = cache.and_then(|_| self.key_of(&recipe));
-        // Whoever keeps the temporary files wants all of them.
+        // With `--save-temps` the cache is not read, so that every job leaves its files.
         if let (Some(cache), Some(key), None) = (cache, key, &self.settings.save_temps)
             && let Some(made) = cache.get(&key)
         {
@@ -179,7 +181,8 @@ impl<'r> Executor<'r> {
         Some(key)
     }
 
-    /// The result of each task. Several tasks share one launch, or run singly if that fails.
+    /// Runs `tasks`, and returns the result of each. Several tasks share one launch, or run singly
+    /// if that fails.
     pub(super) fn make(&self, tasks: &[Task<'_>]) -> Vec<JobResult> {
         if tasks.len() > 1
             && let Some(results) = self.make_together(tasks)
@@ -235,7 +238,8 @@ impl<'r> Executor<'r> {
         })
     }
 
-    /// Keeps what the tools have made in `folder`, if they have read what the key stands for.
+    /// Caches the result of the job in `folder`. Fails if an input has changed since the cache key
+    /// was computed.
     fn accept(&self, task: &Task<'_>, folder: &Path, made: Made, seconds: f64) -> JobResult {
         let Task { recipe, key, outside_changes, .. } = task;
         if key.is_some()
@@ -252,7 +256,7 @@ impl<'r> Executor<'r> {
         if let (Some(cache), Some(key)) = (&self.cache, key)
             && let Err(error) = cache.put(key, &made)
         {
-            self.warn_of_cache(&format!("the cache keeps nothing new: {error}"));
+            self.warn_of_cache(&format!("cannot add results to the cache: {error}"));
         }
         Ok(JobOutput { data: made.data, seconds, cached: false })
     }
@@ -287,8 +291,8 @@ impl<'r> Executor<'r> {
         self.folder.join(format!("job-{}", self.jobs_started.fetch_add(1, Ordering::Relaxed)))
     }
 
-    /// Other runs may keep their files in the same folder, so a number that is taken is passed
-    /// over.
+    /// Creates a numbered job folder. Other runs may keep their files in the same folder, so a
+    /// number that is taken is skipped.
     fn create_job_folder(&self) -> Result<PathBuf> {
         loop {
             let folder = self.next_job_folder();
@@ -304,7 +308,8 @@ impl<'r> Executor<'r> {
         if placement == JobPlacement::Launched { &self.settings.launcher } else { &[] }
     }
 
-    /// The limits for this machine and, if there is a launcher, those for the launched jobs.
+    /// Returns the limits for this machine and, if there is a launcher, those for the launched
+    /// jobs.
     pub(super) fn limits(&self) -> Vec<Limits> {
         let ExecutorSettings { jobs, max_memory, .. } = self.settings;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -7,11 +7,11 @@ use super::recipe::{JobFailure, Recipe};
 use crate::Result;
 use crate::error::error;
 
-/// A job's position in its graph. A job comes after all that it waits for.
+/// A job's position in its graph. A job comes after all jobs that it waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct JobId(usize);
 
-/// The jobs that serve one result, so that a failure of one makes the others useless.
+/// The jobs that make one result together. If one job fails, the rest of its family is useless.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Family(pub usize);
 
@@ -29,7 +29,7 @@ pub(crate) enum JobPlacement {
 /// What is known of a job before its inputs exist.
 #[derive(Clone, Copy)]
 pub(super) struct JobSpec {
-    /// What `--timings` counts the job under.
+    /// The phase that `--timings` counts the job under.
     pub phase: &'static str,
     pub placement: JobPlacement,
     /// An estimate of the job's size.
@@ -41,7 +41,8 @@ pub(super) struct JobSpec {
     pub is_fatal: bool,
 }
 
-/// Makes a job's recipe from the outputs that it has waited for. `None` means that nothing is to do.
+/// Makes a job's recipe from the outputs that it has waited for. `None` means that there is no
+/// work.
 type Prepare<'a> = dyn for<'o> Fn(&'o JobOutputs<'a>) -> Result<Option<Recipe<'o>>> + Sync + 'a;
 
 struct GraphJob<'a> {
@@ -71,7 +72,7 @@ pub(super) struct JobOutputs<'a> {
     graph: PhantomData<&'a ()>,
 }
 
-/// The greatest starts first.
+/// A job's priority. The job with the greatest urgency starts first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Urgency {
     pub leads_to_suspect: bool,
@@ -93,7 +94,8 @@ impl JobSpec {
         Self { phase, placement, instructions: 0, is_suspect: false, family, is_fatal: true }
     }
 
-    /// A job whose failure leaves the executor usable, for a link in one go.
+    /// Returns the spec of a job whose failure is not fatal, so that the executor can still fall
+    /// back to a link in one go.
     pub fn optional(phase: &'static str, placement: JobPlacement) -> Self {
         Self { is_fatal: false, ..Self::new(phase, placement) }
     }
@@ -143,7 +145,8 @@ impl<'a> JobGraph<'a> {
         JobOutputs { results, graph: PhantomData }
     }
 
-    /// The seconds that the jobs would have taken on any number of cores.
+    /// Returns the length of the critical path: the seconds that the jobs would have taken with
+    /// unlimited cores.
     pub fn longest_chain(&self, outputs: &JobOutputs<'_>) -> f64 {
         let mut chains = vec![0.0; self.jobs.len()];
         for (position, job) in self.jobs.iter().enumerate().rev() {
@@ -187,7 +190,7 @@ impl JobOutputs<'_> {
         output.map(|output| std::mem::take(&mut output.data)).unwrap_or_default()
     }
 
-    /// The seconds of all jobs together, or the first failure.
+    /// Returns the seconds of all jobs together, or the first failure.
     pub fn seconds(&self) -> Result<f64> {
         let ended = (0..self.results.len()).filter(|&job| self.results[job].get().is_some());
         ended.map(|job| Ok(self.get(JobId(job))?.seconds)).sum()
@@ -205,7 +208,7 @@ impl<'g, 'a> Readiness<'g, 'a> {
         Self { graph, ready: ready.collect(), awaited_counts }
     }
 
-    /// The jobs that have become ready since the last call.
+    /// Returns the jobs that have become ready since the last call.
     pub fn take_ready(&mut self) -> Vec<JobId> {
         std::mem::take(&mut self.ready)
     }

@@ -1,5 +1,4 @@
-//! Takes any number of device links to their images, in one graph of jobs so that they share the
-//! cores.
+//! Runs any number of device links in one graph of jobs so that they share the cores.
 //!
 //! A link whose pieces cannot be sliced or combined is done in one go instead, and lld then gives
 //! its own result or error.
@@ -20,7 +19,7 @@ use crate::{Error, Result};
 pub(crate) struct WholeLink<'a> {
     pub recipe: Recipe<'a>,
     pub kernels: usize,
-    /// An estimate of its size.
+    /// An estimate of the link's size.
     pub instructions: u64,
     /// The link is likely to fail, so it starts before the others.
     pub is_suspect: bool,
@@ -28,10 +27,11 @@ pub(crate) struct WholeLink<'a> {
     pub explain: Box<dyn Fn(Error) -> Error + Send + Sync + 'a>,
 }
 
-/// The making of one image.
+/// The device link for one image.
 pub(crate) struct ImageLink<'a> {
     whole: WholeLink<'a>,
-    /// An error says why the link is done in one go although its plan has pieces.
+    /// The link in pieces, if one is planned. An error says why the link is done in one go although
+    /// its plan has pieces.
     split: Option<Result<SplitLink<'a>>>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) enum Fallback {
 
 pub(crate) struct LinkFailure {
     pub error: Error,
-    /// The linker's answer, if it is certain that a link in one go would give that answer too.
+    /// The linker's exit status and messages, if a link in one go would certainly give the same.
     pub verdict: Option<Refusal>,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct DeviceLinkOutput {
 }
 
 pub(crate) struct PieceOutcome {
-    /// The position in the plan of the piece that it is, or was cut from.
+    /// The index in the plan of this piece, or of the piece that this function piece was cut from.
     pub planned: usize,
     pub kernels: usize,
     /// The time of the piece's compilation.
@@ -80,7 +80,7 @@ impl<'a> ImageLink<'a> {
         Self { whole, split: None }
     }
 
-    /// Has the link done as `plan` says, which must be a plan for the modules of `request`.
+    /// Returns a link that follows `plan`, which must be a plan for the modules of `request`.
     pub fn as_planned(
         whole: WholeLink<'a>,
         request: LinkRequest<'a>,
@@ -98,7 +98,7 @@ impl<'a> ImageLink<'a> {
         Self { whole, split: Some(split) }
     }
 
-    /// The commands that would make the image, for a dry run.
+    /// Returns the commands that would make the image, for a dry run.
     pub fn commands(&self, executor: &Executor<'_>) -> Vec<Command> {
         match &self.split {
             Some(Ok(split)) => split.commands(executor),
@@ -131,7 +131,7 @@ pub(crate) fn link_all(
         }
     }
 
-    // This comes last, since a failure of the link in one go would have been the real cause.
+    // The note comes after the retries: if a link in one go fails too, that is the real error.
     if let Some(cause) = first_cause {
         let note = format!("linked in one go and not in pieces, which is slower, since {cause}");
         (executor.notify)(Event::Note(&note));
@@ -206,7 +206,8 @@ impl WholeLink<'_> {
         if !stands_for_whole {
             return failure.error.clone().into();
         }
-        // Any other failure may be that of a launcher, or come from a lack of memory.
+        // Only an undefined symbol is conclusive. Any other failure may be that of a launcher, or
+        // come from a lack of memory.
         let verdict = failure.refusal.clone().filter(|it| it.messages.contains("error: undefined"));
         LinkFailure { error: (self.explain)(failure.error.clone()), verdict }
     }

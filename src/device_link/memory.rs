@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-/// What lld takes before it has read anything.
+/// The memory that lld uses before it has read any input.
 const IDLE_LINKER: u64 = 96 << 20;
 const BYTES_PER_INSTRUCTION: u64 = 1200;
 /// Debug information makes bitcode large without adding instructions.
@@ -12,7 +12,8 @@ pub(super) fn needed_by_link(instructions: u64, input_size: u64) -> u64 {
     IDLE_LINKER + instructions * BYTES_PER_INSTRUCTION + input_size * BYTES_PER_INPUT_BYTE
 }
 
-/// Four fifths of what is free, or of what a batch job's or a container's control group allows.
+/// Returns four fifths of the free memory, or of the control group's limit in a batch job or a
+/// container, whichever is lower.
 pub(super) fn default_budget() -> u64 {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let free = read(Path::new("/proc/meminfo")).lines().find_map(|line| {

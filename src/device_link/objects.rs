@@ -18,7 +18,7 @@ pub(super) struct CompiledPiece<'a> {
 }
 
 impl<'a> CompiledPiece<'a> {
-    /// `object` was compiled from `contents`.
+    /// Pairs `object` with the exports of the `contents` that it was compiled from.
     pub fn new(object: &'a [u8], contents: &PieceContents<'_>) -> Self {
         let exports = contents.exported_symbols().map(<[u8]>::to_vec).collect();
         Self { object: object.into(), exports }
@@ -48,9 +48,9 @@ pub(super) fn prepare(
             if is_merged || symbol.is_local() || !matches!(symbol.home, Home::Section(_)) {
                 continue;
             }
-            // LTO does not make a copy local if it is named like a function of the C library. The
-            // linker would then bind all pieces to one copy, whose LDS is laid out for another
-            // piece.
+            // LTO does not make a copied function local if it is named like a function of the C
+            // library. The linker would then bind all pieces to one copy, whose LDS is laid out for
+            // another piece.
             if symbol.is_hidden() && !is_exported {
                 symbol.bind = abi::STB_LOCAL;
             } else if !defined.insert(symbol.name.clone()) {
@@ -62,7 +62,7 @@ pub(super) fn prepare(
     Ok(prepared)
 }
 
-/// The names that a compiled piece leaves to the link that combines the pieces.
+/// Returns the undefined symbols of a compiled piece, which the final link must resolve.
 pub(super) fn undefined_symbols(object: &[u8]) -> Result<Vec<Vec<u8>>> {
     let symbols = Elf::parse(object).and_then(|elf| elf.symbols()).within(|| "a compiled piece")?;
     let undefined = symbols.into_iter().filter(|it| !it.is_defined() && !it.name.is_empty());

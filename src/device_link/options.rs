@@ -20,25 +20,25 @@ pub(super) enum Handling {
     Unsupported,
 }
 
-/// An option that ends in `*` stands for all that start so, and the first match counts. lld takes
-/// long options with one dash or two, so they are listed without any.
+/// A pattern that ends in `*` matches all options with that prefix, and the first match wins. lld
+/// takes long options with one dash or two, so they are listed without any.
 const OPTIONS: &[(&str, Handling)] = &[
     ("shared", Drop),
     ("no-undefined", Drop),
     ("threads=*", Drop),
     ("lto-partitions=*", Drop),
     ("plugin-opt=lto-partitions=*", Drop),
-    // Pieces hide every function anyway, and this would drop the variables that one piece defines
-    // for others.
+    // Pieces hide every function anyway, and this option would drop the variables that one piece
+    // defines for others.
     ("plugin-opt=-amdgpu-internalize-symbols", Drop),
     // This pass redirects calls to functions that the graph does not show as used.
     ("plugin-opt=-amdgpu-enable-hipstdpar*", Unsupported),
-    // This leaves the layout of LDS and the sums of registers to lld's last step.
+    // This option leaves the layout of LDS and the sums of registers to lld's last step.
     ("plugin-opt=-amdgpu-enable-object-linking*", Unsupported),
-    // These only shape the debug information.
+    // These options only shape the debug information.
     ("plugin-opt=-debugger-tune=*", Compile),
     ("plugin-opt=-debug-entry-values*", Compile),
-    // These ask for a report on the whole link, which pieces would repeat.
+    // These options ask for a report on the whole link, which pieces would repeat.
     ("plugin-opt=-debug*", Unsupported),
     ("plugin-opt=-pass-remarks*", Unsupported),
     ("plugin-opt=-print*", Unsupported),
@@ -53,7 +53,7 @@ const OPTIONS: &[(&str, Handling)] = &[
     ("thinlto-jobs=*", Drop),
     ("fat-lto-objects", Drop),
     ("plugin-opt=-*", Compile),
-    // Cray's lld takes its choice of optimisations from this.
+    // Cray's lld takes its choice of optimisations from this option.
     ("plugin-opt=defaults=*", Compile),
     ("plugin-opt=mcpu=*", Compile),
     ("plugin-opt=O*", Compile),
@@ -71,19 +71,20 @@ const OPTIONS: &[(&str, Handling)] = &[
     ("strip-debug", Combine),
 ];
 
-/// The words of `arguments` that `step` needs. [`unknown_option`] must have found none.
+/// Returns the words of `arguments` that `step` needs. [`unknown_option`] must have found no
+/// unsupported option in `arguments`.
 pub(super) fn for_step(arguments: &[OsString], step: Handling) -> Vec<OsString> {
     let options = options_in(arguments).filter(|&(_, handling)| handling == step);
     options.flat_map(|(words, _)| words).cloned().collect()
 }
 
-/// The optimisation level that `arguments` give LTO.
+/// Returns the optimisation level that `arguments` give LTO.
 pub(super) fn level(arguments: &[OsString]) -> Option<&[u8]> {
     let names = arguments.iter().rev().filter_map(|word| without_dashes(word.as_bytes()));
     names.filter_map(|it| it.strip_prefix(b"plugin-opt=O").or(it.strip_prefix(b"lto-O"))).next()
 }
 
-/// The first of `arguments` that a link in pieces cannot serve.
+/// Returns the first of `arguments` that a link in pieces does not support.
 pub(crate) fn unknown_option(arguments: &[OsString]) -> Option<&OsStr> {
     options_in(arguments)
         .find(|&(_, handling)| handling == Unsupported)
@@ -92,13 +93,13 @@ pub(crate) fn unknown_option(arguments: &[OsString]) -> Option<&OsStr> {
 
 /// Whether `argument` asks lld to generate code in several partitions, which is never safe: lld
 /// budgets too few registers for a kernel whose callees are in another partition, and writes a
-/// metadata note for each, of which runtimes drop some.
+/// metadata note for each partition, of which runtimes drop some.
 pub(crate) fn is_partitions_option(argument: &OsStr) -> bool {
     let name = without_dashes(argument.as_bytes()).unwrap_or_default();
     name.strip_prefix(b"plugin-opt=").unwrap_or(name).starts_with(b"lto-partitions=")
 }
 
-/// Each option with its value, and its handling.
+/// Splits `words` into options, each with its value and its handling.
 fn options_in(mut words: &[OsString]) -> impl Iterator<Item = (&[OsString], Handling)> {
     std::iter::from_fn(move || {
         let (length, handling) = match (without_dashes(words.first()?.as_bytes()), words.get(1)) {

@@ -33,7 +33,8 @@ pub(super) struct PieceJobs {
     /// For each piece, the job that slices it and the job that compiles or optimises it.
     pieces: Vec<(JobId, JobId)>,
     trial_links: Vec<JobId>,
-    /// There is none yet if a piece is to be cut by function.
+    /// The job of the final link. `None` if a piece is cut by function, since that job is then
+    /// added to a later graph.
     combination: Option<JobId>,
     all: Vec<JobId>,
 }
@@ -101,7 +102,8 @@ impl<'a> SplitLink<'a> {
             pieces.push((slice, object));
             all.extend([slice, object, guard]);
 
-            // One link may run a constructor at compile time, and so know more than any piece.
+            // A single link may evaluate a constructor at compile time and so remove a reference
+            // that a piece keeps. A trial link proves nothing then.
             if is_suspect && !has_constructors {
                 let spec = fatal("link suspect pieces alone", JobPlacement::Local);
                 let spec = JobSpec { instructions, is_suspect, ..spec };
@@ -126,7 +128,8 @@ impl<'a> SplitLink<'a> {
         PieceJobs { pieces, trial_links, combination, all }
     }
 
-    /// A piece that lacks a symbol stays whole, so that its trial link can end the run early.
+    /// Whether `piece` is cut by function. A piece with an undefined symbol stays whole, so that
+    /// its trial link can end the run early.
     pub fn is_cut_by_function(&self, piece: usize) -> bool {
         self.plan.pieces[piece].by_function.is_some() && self.contents[piece].undefined.is_empty()
     }
@@ -136,9 +139,10 @@ impl<'a> SplitLink<'a> {
         Ok(self.request.combine(objects, &self.exports(), pieces.len() > self.contents.len()))
     }
 
-    /// A piece has a copy of every function that its bitcode calls. So if its object still needs a
-    /// function of the program, LLVM has added that call, and no kernel has reserved the callee's
-    /// registers. Sanitizers add such calls, and so does the lowering of intrinsics.
+    /// Fails if `object` has an undefined reference to a function of the program. A piece has a
+    /// copy of every function that its bitcode calls, so LLVM must have added that call, and no
+    /// kernel has reserved the callee's registers. Sanitizers add such calls, and so does the
+    /// lowering of intrinsics.
     pub fn refuse_added_calls(&self, object: &[u8]) -> Result<()> {
         let needed = objects::undefined_symbols(object)?;
         if let Some(name) = needed.iter().find(|name| self.plan.defines_function(name)) {
@@ -151,9 +155,10 @@ impl<'a> SplitLink<'a> {
         Ok(())
     }
 
-    /// A function finds dynamic LDS through a table, by the kernel's number. LLVM 19 passes that number
-    /// only if static LDS needs it too, which can be so in one link and not in a piece. `output` is an
-    /// object or optimised bitcode, and both name the table.
+    /// Fails if LLVM 19 may have miscompiled dynamic LDS in `output`. A function finds dynamic LDS
+    /// through a table that is indexed by the kernel's id. LLVM 19 passes that id only if static
+    /// LDS needs it too, which may hold in a single link and not in a piece. `output` is an object
+    /// or optimised bitcode, and both name the table.
     fn refuse_unsound_lds(&self, output: &[u8]) -> Result<()> {
         const DYNAMIC_LDS_TABLE: &[u8] = b"llvm.amdgcn.dynlds.offset.table";
         if self.request.lld.major_version == 19
@@ -167,9 +172,10 @@ impl<'a> SplitLink<'a> {
         Ok(())
     }
 
-    /// If a compiled piece still needs a symbol that no module defines, the link is likely to fail.
-    /// To spare the user the wait for all other pieces, lld gets to link this piece by itself. The
-    /// piece then has all the variables that it uses, so it optimises at least as well as one link.
+    /// Returns a link of `piece` alone if its `object` still needs a symbol that no module defines.
+    /// The whole link is then likely to fail, and the trial spares the user the wait for all other
+    /// pieces. In the trial the piece has all the variables that it uses, so it optimises at least
+    /// as well as a single link.
     fn trial_link(&self, piece: usize, object: &[u8]) -> Result<Option<Recipe<'_>>> {
         let suspects: HashSet<&[u8]> = self.contents[piece].undefined.iter().copied().collect();
         if !objects::undefined_symbols(object)?.iter().any(|name| suspects.contains(&name[..])) {
@@ -179,7 +185,7 @@ impl<'a> SplitLink<'a> {
         Ok(Some(self.request.whole_of(&self.trimmers, &Arc::new(contents))))
     }
 
-    /// The real names of what the pieces export.
+    /// Returns the real names of what the pieces export.
     fn exports(&self) -> Vec<Vec<u8>> {
         let exports = self.contents.iter().flat_map(|contents| contents.exported_symbols());
         exports.map(|name| self.plan.kernel_names().real(name).into_owned()).collect()
@@ -209,7 +215,7 @@ impl PieceJobs {
         self.trial_links.contains(&job)
     }
 
-    /// The image, or the failure of the first job that has one.
+    /// Returns the image, or the error of the first job that has failed.
     pub fn image(
         &self,
         link: &SplitLink<'_>,

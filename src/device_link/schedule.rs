@@ -1,5 +1,5 @@
-//! Decides when a job may start, within four limits: a number, a memory budget, make's job tokens,
-//! and what the other links of the same build use.
+//! Decides when a job may start, within four limits: a job count, a memory budget, make's job
+//! tokens, and what the other links of the same build use.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -9,12 +9,13 @@ use crate::interrupt;
 
 static JOBSERVER: OnceLock<Option<jobserver::Client>> = OnceLock::new();
 
-/// Makes every later relink take its turns from the GNU make that started this process, if one did.
+/// Makes every later relink take job tokens from the GNU make that started this process, if there
+/// is one.
 ///
 /// # Safety
 ///
 /// Call this before the process opens any file or pipe. Make may name descriptors that it has not
-/// passed on, and they must not have come to mean something else.
+/// passed on, and their numbers must not have been reused for other files.
 pub unsafe fn join_jobserver() {
     // SAFETY: the caller has opened nothing, so the descriptors are make's or closed.
     JOBSERVER.get_or_init(|| unsafe { jobserver::Client::from_env_ext(true) }.client.ok());
@@ -43,8 +44,8 @@ pub(super) struct Queue<K, T> {
     running: BTreeMap<Turn, (Lease, u64)>,
     turns_given: usize,
     memory_in_use: u64,
-    /// How many of the process's tokens are this queue's. The first job needs none, since make gave
-    /// the process a token by starting it.
+    /// How many of the process's job tokens this queue holds. The first job needs none, since make
+    /// gave the process a token by starting it.
     tokens: usize,
 }
 
@@ -76,17 +77,17 @@ impl<K: Ord + Copy, T> Queue<K, T> {
         self.limits.jobs.max(1)
     }
 
-    /// The waiting tasks, starting with the next.
+    /// Returns the waiting tasks, starting with the next.
     pub fn waiting(&self) -> impl Iterator<Item = (K, &T)> {
         self.waiting.iter().rev().map(|(&key, (task, _))| (key, task))
     }
 
-    /// Takes a waiting task out, to run in the turn of a larger one.
+    /// Removes a waiting task, so that it can share the turn of a larger task.
     pub fn take(&mut self, key: K) -> Option<T> {
         Some(self.waiting.remove(&key)?.0)
     }
 
-    /// The first waiting task that the limits allow to start now.
+    /// Starts the turn of the first waiting task that fits the limits now, and returns that task.
     pub fn start_next(&mut self) -> Option<(Turn, T)> {
         if self.running.len() >= self.most_at_once() {
             return None;
@@ -104,7 +105,7 @@ impl<K: Ord + Copy, T> Queue<K, T> {
         if let Some(jobserver) = self.limits.jobserver
             && self.running.len() > self.tokens
         {
-            // A broken jobserver leaves the token that this process came with.
+            // If the jobserver is broken, jobs still run one at a time on the implicit token.
             let mut leftovers = interrupt::leftovers();
             leftovers.tokens.push(jobserver.try_acquire().ok()??);
             self.tokens += 1;

@@ -4,8 +4,8 @@
 //! A slot is a name in Linux's abstract socket namespace. Only one process can bind a name, the
 //! kernel frees it however that process ends, and no file is left behind.
 //!
-//! A process that is stopped, as by Ctrl-Z, keeps its names and uses no core. So whoever waits for a
-//! slot sends empty datagrams to it, which a running holder discards. If the slot's queue stays
+//! A process that is stopped, as by Ctrl-Z, keeps its names and uses no core. So whoever waits for
+//! a slot sends empty datagrams to it, which a running holder discards. If the slot's queue stays
 //! full, the waiters use a substitute name in its place.
 
 use std::collections::HashMap;
@@ -18,22 +18,22 @@ use std::time::{Duration, Instant};
 const MEMORY_SLOTS: u64 = 64;
 /// How long a slot's queue must stay full before its holder counts as stopped.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A queue holds 10 datagrams by the kernel's default, and 512 under systemd.
+/// A socket's queue holds 10 datagrams by the kernel's default, and 512 under systemd.
 const PINGS_PER_TRY: usize = 4;
-/// One link tries at most this often to reach the holders of slots.
+/// The shortest time between two rounds of pings from one link to the holders of slots.
 const PING_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Slots {
-    /// The same for all processes that share.
+    /// Identifies the build. Processes with the same value share one set of slots.
     build: String,
     cores: usize,
     memory: u64,
-    /// Since when the queue of each name has been full.
+    /// For each slot name, the time since which its socket's queue has been full.
     silent_since: HashMap<String, Instant>,
     last_ping: Instant,
 }
 
-/// Dropping it frees its slots.
+/// The slots that one job holds. Dropping the lease frees them.
 #[derive(Default)]
 pub(super) struct Lease(Vec<UnixDatagram>);
 
@@ -47,13 +47,13 @@ impl Lease {
 
 impl Slots {
     pub fn new(build: &str, cores: usize, memory: u64) -> Self {
-        // A name can have only about 100 bytes.
+        // A socket name can have only about 100 bytes.
         let build = blake3::hash(build.as_bytes()).to_hex()[..32].to_owned();
         Self { build, cores, memory, silent_since: HashMap::new(), last_ping: Instant::now() }
     }
 
     /// Takes one core and `memory` bytes, if that much is free now. A job that is over the budget
-    /// by itself takes all of it.
+    /// by itself takes the whole budget.
     pub fn try_take(&mut self, memory: u64) -> Option<Lease> {
         let wanted = memory.div_ceil((self.memory / MEMORY_SLOTS).max(1)).min(MEMORY_SLOTS);
         let mut lease = Lease::default();

@@ -18,7 +18,7 @@ pub(super) struct Trimmers<'a>(Vec<TrimSource<'a>>);
 
 struct TrimSource<'a> {
     module: InputModule<'a>,
-    /// It is lld's output for many modules.
+    /// Whether lld has merged the module from many others.
     is_merged: bool,
     hash: blake3::Hash,
     trimmer: OnceLock<Result<Trimmer<'a>>>,
@@ -97,7 +97,8 @@ impl<'a> TrimSource<'a> {
     }
 }
 
-/// Collects what `Hash` gives, since 64 bits are too few for a cache key.
+/// Collects the bytes that `Hash` feeds to a hasher, since a 64-bit hash is too short for a cache
+/// key.
 #[derive(Default)]
 struct HashedBytes(Vec<u8>);
 

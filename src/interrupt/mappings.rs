@@ -11,7 +11,7 @@ use crate::Result;
 use crate::error::bail;
 use crate::text::show_path;
 
-/// By the address at which each starts.
+/// The mapped files, by the start address of their mappings.
 static MAPPED: Mutex<BTreeMap<usize, (PathBuf, Metadata)>> = Mutex::new(BTreeMap::new());
 
 fn mapped() -> MutexGuard<'static, BTreeMap<usize, (PathBuf, Metadata)>> {
@@ -45,20 +45,20 @@ impl Drop for MappedFile {
     }
 }
 
-/// The file that is mapped at `address`.
+/// Returns the file that is mapped at `address`.
 pub(super) fn file_at(address: usize) -> Option<PathBuf> {
-    // This is asked after a fault, whose thread may hold the lock for ever.
+    // This runs after a fault, and the thread that faulted may hold the lock for ever.
     let mapped = MAPPED.try_lock().ok()?;
     let (start, (path, metadata)) = mapped.range(..=address).next_back()?;
     (((address - start) as u64) < metadata.len()).then(|| path.clone())
 }
 
-/// Fails if a file that is mapped has been written to since.
+/// Fails if any mapped file has been written to since it was mapped.
 pub(crate) fn check_unchanged() -> Result<()> {
     mapped().values().try_for_each(|(path, then)| check_same(path, then))
 }
 
-/// Fails if the file at `path` has been written to since it was as `then` says.
+/// Fails if the file at `path` has been written to since the metadata `then` was read.
 pub(crate) fn check_same(path: &Path, then: &Metadata) -> Result<()> {
     // A file that was replaced or removed lives on unchanged in its mapping.
     let Ok(now) = path.metadata() else { return Ok(()) };

@@ -14,7 +14,7 @@ pub(crate) use self::signals::die_by;
 pub(crate) struct Leftovers {
     groups: Vec<GroupId>,
     paths: Vec<PathBuf>,
-    /// Dropping one gives it back to make.
+    /// The job tokens that this process holds. Dropping a token gives it back to make.
     pub tokens: Vec<jobserver::Acquired>,
     /// A child that stands in our place: it gets our signals, and we end as it does.
     pub foreground: Option<u32>,
@@ -27,8 +27,9 @@ static LEFTOVERS: Mutex<Leftovers> = Mutex::new(Leftovers {
     foreground: None,
 });
 
-/// Clean-up holds this lock until the process ends. So whatever is done under it, such as starting
-/// a child or putting outputs in place, happens wholly before an interruption or not at all.
+/// Locks the leftovers. Clean-up holds this lock until the process ends. So whatever is done under
+/// it, such as starting a child or putting outputs in place, happens wholly before an interruption
+/// or not at all.
 pub(crate) fn leftovers() -> MutexGuard<'static, Leftovers> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ const DESCRIPTORS_CLOSED: RawFd = 1024;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct GroupId(pub Pid);
 
-/// Dropping it kills whatever is still in the group.
+/// A process group with a guardian. Dropping the group kills all its remaining members.
 pub(crate) struct ProcessGroup {
     pub id: GroupId,
     _lifeline: PipeWriter,
@@ -39,7 +39,7 @@ impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.id.signal(Signal::KILL);
         leftovers().groups.retain(|&id| id != self.id);
-        // Until the guardian is collected here, its id is not reused.
+        // Until the guardian is reaped here, the group's id is not reused.
         let _ = waitpid(Some(self.id.0), WaitOptions::empty());
     }
 }
@@ -64,12 +64,14 @@ impl GroupId {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let group = self.0.as_raw_pid();
-        // SAFETY: the call only reads. Unlike rustix's, it takes the group 0 of kernel threads.
+        // SAFETY: the call only reads. Unlike rustix's `getpgid`, it accepts the group 0 of kernel
+        // threads.
         processes.any(|process| process != group && unsafe { libc::getpgid(process) } == group)
     }
 }
 
-/// rustix has no `fork`, and the child must keep to the C library's plainest calls.
+/// Forks the guardian through libc. rustix has no `fork`, and the child must keep to
+/// async-signal-safe calls.
 fn fork_guardian(watched: RawFd) -> io::Result<Pid> {
     // SAFETY: the child makes only system calls, which is allowed after a fork with other threads.
     unsafe {
@@ -87,7 +89,7 @@ fn fork_guardian(watched: RawFd) -> io::Result<Pid> {
         if guardian < 0 {
             return Err(error);
         }
-        // Both sides do this, since either may run first.
+        // Parent and child both set the group, since either may run first.
         libc::setpgid(guardian, guardian);
         Ok(Pid::from_raw_unchecked(guardian))
     }

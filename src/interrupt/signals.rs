@@ -1,5 +1,5 @@
-//! Turns signals and faults into an orderly end. A handler may do almost nothing, so a thread of
-//! its own does the work.
+//! Turns signals and faults into an orderly end. A handler may do almost nothing, so a dedicated
+//! thread does the work.
 
 use std::ffi::c_int;
 use std::sync::MutexGuard;
@@ -18,13 +18,13 @@ use crate::text::show_path;
 /// warning or at a limit.
 const ENDING_SIGNALS: [c_int; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU];
-/// Reading past the end of a mapped file raises the first, and a lack of memory the second.
+/// Reading past the end of a mapped file raises SIGBUS, and a lack of memory raises SIGABRT.
 const FAULTS: [c_int; 2] = [SIGBUS, SIGABRT];
 const STATUS_FAILED: c_int = 2;
 
 /// Makes signals end fatsaw's children, give back make's tokens and remove the temporary files
-/// before they end the process. An input that is cut while it is read, or a lack of memory, then
-/// ends it with status 2. A program calls this once; the library never does.
+/// before they end the process. An input that is truncated while it is read, or a lack of memory,
+/// then ends the process with status 2. A program calls this once; the library never does.
 pub fn clean_up_on_signals() {
     // The signals keep their default actions if there is no thread to handle them.
     let Ok(signals) = SignalsInfo::<WithRawSiginfo>::new(&[] as &[c_int]) else { return };
@@ -33,14 +33,14 @@ pub fn clean_up_on_signals() {
         return;
     }
 
-    // What nohup or a shell has set to be ignored stays so.
+    // A signal that nohup or a shell has set to be ignored stays ignored.
     for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !is_ignored(signal)) {
         let _ = handle.add_signal(signal);
     }
 
     for fault in FAULTS {
         // SAFETY: the default action is always valid. Rust's own handler for SIGBUS would run
-        // before ours, and leave the next thread that faults without any.
+        // before ours, and leave the next thread that faults without a handler.
         unsafe { libc::signal(fault, libc::SIG_DFL) };
         if handle.add_signal(fault).is_ok() {
             // SAFETY: the action only makes a system call.
@@ -48,8 +48,8 @@ pub fn clean_up_on_signals() {
         }
     }
 
-    // A file size limit then fails the write, which is reported and cleaned up like a full disk.
-    // Unlike ignoring the signal, this is not passed on to children.
+    // With a handler for SIGXFSZ, a file size limit fails the write, which is reported and cleaned
+    // up like a full disk. Unlike an ignored signal, a handler is not inherited by children.
     if !is_ignored(SIGXFSZ) {
         // SAFETY: the action does nothing.
         let _ = unsafe { low_level::register(SIGXFSZ, || ()) };
@@ -65,7 +65,7 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-/// A thread cannot go on after a fault.
+/// Parks the thread that faulted, which cannot go on, until the watcher thread ends the process.
 fn wait_for_the_end() {
     loop {
         rustix::event::pause();
@@ -93,10 +93,12 @@ fn watch(mut signals: SignalsInfo<WithRawSiginfo>) {
     }
 }
 
-/// The kernel sends the signals of a terminal's keys to the whole process group. It sends a hangup
-/// to the session's leader alone, and to the group only when that leader has ended.
+/// Whether the foreground child has received this signal too. The kernel sends the signals of a
+/// terminal's keys to the whole process group. It sends a hangup to the session's leader alone, and
+/// to the group only when that leader has ended.
 fn has_reached_child(info: &libc::siginfo_t) -> bool {
-    // SAFETY: the call only reads. Unlike rustix's, it takes the 0 that a container can give.
+    // SAFETY: the call only reads. Unlike rustix's `getsid`, it accepts the 0 that a container can
+    // give.
     let leads_session = || unsafe { libc::getsid(0) } == std::process::id().cast_signed();
     let is_from_kernel = info.si_code > 0;
     match info.si_signo {
@@ -125,7 +127,8 @@ fn end_after_fault(signal: c_int, address: usize) -> ! {
     low_level::exit(STATUS_FAILED)
 }
 
-/// The thread that faulted may hold the lock, and would never release it.
+/// Locks the leftovers, or gives up after a second. The thread that faulted may hold the lock, and
+/// would never release it.
 fn leftovers_if_soon_free() -> Option<MutexGuard<'static, Leftovers>> {
     for _ in 0..100 {
         if let Ok(leftovers) = LEFTOVERS.try_lock() {

@@ -1,9 +1,9 @@
 //! Repairs objects that share a compilation id.
 //!
 //! Clang makes a static kernel or variable visible to the host by appending the id to its name. Two
-//! objects get one id from a compiler cache, or from one relative path in two folders. Their device
-//! link then fails or, for kernels, silently keeps one of two. A new id of the same length needs
-//! nothing in the bitcode to move.
+//! objects get the same id from a compiler cache, or from the same relative path in two folders.
+//! Their device link then fails or, for kernels, silently keeps one of the two definitions. The new
+//! id has the same length, so nothing in the bitcode has to move.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -20,9 +20,9 @@ use crate::text::show;
 use crate::{Format, Kind, Result, parallel};
 
 const CUID_PREFIX: &[u8] = b"__hip_cuid_";
-/// What stands in front of the id in a HIP name.
+/// The markers that precede the id in a HIP symbol.
 const HIP_MARKERS: [&[u8]; 4] = [CUID_PREFIX, ID_MARKERS[0], ID_MARKERS[1], ID_MARKERS[2]];
-/// The same for CUDA, whose names cannot have dots.
+/// The markers that precede the id in a CUDA symbol, which cannot have dots.
 const CUDA_MARKERS: [&[u8]; 3] = [b"__static__", b"__intern__", b"__anon__"];
 const SHORTEST_ID: usize = 8;
 
@@ -79,7 +79,7 @@ pub(crate) fn with_ids_changed(data: &[u8], changes: &[IdChange]) -> Option<Vec<
     changed
 }
 
-/// Returns the ids of the HIP compilations in `object`. It has several if `ld -r` has made it.
+/// Returns the ids of the HIP compilations in `object`. An output of `ld -r` has several.
 fn ids_of(object: &RdcObject<'_>) -> Result<BTreeSet<Vec<u8>>> {
     let mut targets_by_id: HashMap<&[u8], Vec<_>> = HashMap::new();
     for module in &object.modules {
@@ -119,8 +119,9 @@ fn ends_with_marker(text: &[u8]) -> bool {
     HIP_MARKERS.iter().any(|marker| text.ends_with(marker))
 }
 
-/// The ids in cubins cannot be changed, and nvlink would silently take the static kernels of one
-/// object for those of another with the same id.
+/// Refuses CUDA objects that share a compilation id. The ids in cubins cannot be changed, and
+/// nvlink would silently take the static kernels of one object for those of another with the same
+/// id.
 pub(crate) fn refuse_shared_cuda_ids(group: &Group<'_>) -> Result<()> {
     let mut definers = HashMap::new();
     for unit in group.owners().filter(|unit| !unit.object.has_bitcode_host()) {
@@ -132,8 +133,8 @@ pub(crate) fn refuse_shared_cuda_ids(group: &Group<'_>) -> Result<()> {
             {
                 bail!(
                     "{first} and {} have the same compilation id, so their static kernels and \
-                     variables cannot be told apart; relink them apart, or compile them from \
-                     different files",
+                     variables cannot be told apart; relink them separately, or compile them \
+                     from different files",
                     unit.label()
                 );
             }

@@ -30,8 +30,9 @@ impl Device {
         target.names(&self.triple, &self.target)
     }
 
-    /// Of code for other NVIDIA GPUs, the newest that nvlink takes for this one, such as sm_80 for
-    /// sm_86. Where that depends on nvlink's release, nvlink itself refuses or accepts the cubin.
+    /// Returns the newest NVIDIA GPU in `others` whose code nvlink accepts for this device, such as
+    /// sm_80 for sm_86. Where that depends on nvlink's release, nvlink itself refuses or accepts
+    /// the cubin.
     pub fn best_older(&self, others: &[Self]) -> Option<Self> {
         let plain: Vec<&Self> = others
             .iter()

@@ -59,7 +59,7 @@ fn is_earlier_link(object: &RdcObject<'_>, needed: &HashSet<Vec<u8>>) -> Result<
     Ok(true)
 }
 
-/// An object that is not a readable ELF file has no symbols here.
+/// Returns the host code's global symbols. An object that is not a readable ELF file has none.
 fn global_symbols<'o>(object: &'o RdcObject<'_>) -> Vec<Symbol<'o>> {
     let mut symbols = Elf::parse(&object.host).and_then(|elf| elf.symbols()).unwrap_or_default();
     symbols.retain(|symbol| !symbol.is_local());

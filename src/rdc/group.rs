@@ -15,8 +15,8 @@ use crate::format::{bitcode, kernels};
 use crate::text::{demangle, raw};
 use crate::{Kind, Result, Target, parallel};
 
-/// How far code for AMD GPUs is taken apart. OpenMP gets only pieces, since its runtime has state.
-/// Other code is never cut: cubins do not tell what they reach.
+/// How far code for AMD GPUs is split. OpenMP code is cut into pieces but never into groups, since
+/// its runtime has state. Other code is never cut: cubins do not tell what they reach.
 #[derive(Clone, Copy)]
 pub(crate) struct Splitting {
     /// Whether independent objects get images of their own.
@@ -30,7 +30,7 @@ impl Splitting {
 }
 
 pub(crate) struct Group<'f> {
-    /// All units of its kind. `members` refers to positions in these.
+    /// All units of the group's language. `members` holds indices into this slice.
     units: &'f [Unit<'f>],
     members: Members<'f>,
     pub images: Vec<PlannedImage<'f>>,
@@ -38,12 +38,13 @@ pub(crate) struct Group<'f> {
 
 pub(crate) struct PlannedImage<'f> {
     pub device: Device,
-    /// In the order of the link.
+    /// The modules of the units, in link order.
     pub parts: Vec<UnitPart<'f>>,
-    /// These follow the parts in the link.
+    /// The library modules, which follow `parts` in the link.
     pub libraries: &'f [LibraryModule<'f>],
     cutting: Option<Cutting>,
-    /// The plan covers the parts that are bitcode and the libraries, and has several pieces only if all are.
+    /// The plan for the bitcode in `parts` and `libraries`. It has several pieces only if all of
+    /// `parts` are bitcode.
     pub plan: PiecePlan<'f>,
     pub undefined: Vec<UndefinedUse<'f>>,
     open_ends: BTreeSet<OpenEnd<'f>>,
@@ -60,7 +61,7 @@ pub(crate) struct LibraryModule<'l> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct UndefinedUse<'f> {
     pub symbol: &'f [u8],
-    /// The label of the object that needs it.
+    /// The label of the object that needs the symbol.
     pub user: &'f str,
 }
 
@@ -186,7 +187,7 @@ impl<'f> PlannedImage<'f> {
 }
 
 impl<'f> Group<'f> {
-    /// The units whose device code the group holds.
+    /// Returns the units whose device code the group holds.
     pub fn owners(&self) -> impl Iterator<Item = &'f Unit<'f>> + Clone {
         self.members.units.iter().map(|&unit| &self.units[unit])
     }
@@ -195,7 +196,8 @@ impl<'f> Group<'f> {
         self.images.iter().map(|image| &image.device)
     }
 
-    /// Where device code outside the group could have changed what its images do.
+    /// Returns the places where device code outside the group could have changed what the group's
+    /// images do.
     pub fn open_ends(&self) -> BTreeSet<OpenEnd<'f>> {
         self.images.iter().flat_map(|image| &image.open_ends).copied().collect()
     }
@@ -213,7 +215,7 @@ impl<'f> Group<'f> {
         }
     }
 
-    /// `position` is the group's index among all groups.
+    /// Describes the group for the caller. `position` is the group's index among all groups.
     pub fn summary(&self, position: usize) -> GroupSummary {
         let joins = self.members.ties.iter().map(|tie| Join {
             symbol: raw(tie.symbol),

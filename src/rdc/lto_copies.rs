@@ -1,4 +1,5 @@
-//! Host code that is meant for link-time optimisation, and that a relink takes out of it.
+//! Host code that is meant for link-time optimisation, and that a relink excludes from that
+//! optimisation.
 //!
 //! fatsaw can only edit machine code. So it compiles host bitcode, and drops the second copy of the
 //! code that a fat LTO object has. That is harmless unless the optimiser relies on seeing all code.
@@ -22,7 +23,8 @@ const WHOLE_PROGRAM_VTABLES: &[u8] = b"Virtual Function Elim";
 const CONTROL_FLOW_INTEGRITY: [&[u8]; 2] = [b"CFI Canonical Jump Tables", b"Cross-DSO CFI"];
 const VTABLE_PREFIX: &[u8] = b"_ZTV";
 
-/// The sections with a copy of the code that a link with `-flto` takes instead of the machine code.
+/// Returns the sections with a copy of the code that a link with `-flto` takes instead of the
+/// machine code.
 pub(crate) fn sections(elf: &Elf<'_>) -> impl Iterator<Item = usize> {
     (0..elf.sections.len()).filter(|&index| {
         let name = &*elf.sections[index].name;
@@ -30,8 +32,8 @@ pub(crate) fn sections(elf: &Elf<'_>) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Refuses the objects whose meaning would change. Those without device code are at risk only where
-/// all are merged into one.
+/// Refuses the objects whose meaning would change. Objects without device code are at risk only if
+/// all objects are merged into one.
 pub(crate) fn check(warn: &dyn Fn(&str), objects: &[RdcObject<'_>], emit: Emit) -> Result<()> {
     for object in objects {
         let is_changed = match emit {
@@ -93,7 +95,7 @@ fn check_bitcode(
              function; compile the program without that option"
         ),
         Some(_) => {}
-        // The option may still be given for the rest of the program.
+        // `-fwhole-program-vtables` may still be given for the rest of the program.
         None => {
             if let Some(vtable) = vtables.find(|vtable| vtable.visibility == Visibility::Hidden) {
                 warn(&format!(

@@ -20,7 +20,7 @@ pub(crate) enum RdcInput {
     Folder(Folder),
 }
 
-/// What `extract --host` wrote.
+/// A folder that `extract --host` wrote.
 pub(crate) struct Folder {
     objects: Vec<ExtractedObject>,
     manifest_path: PathBuf,
@@ -45,22 +45,23 @@ struct OpenFile {
 pub(crate) struct RdcObject<'a> {
     /// `file(member)`, for messages.
     pub label: String,
-    /// What `groups` calls it.
+    /// The object's name in the output of `groups`.
     pub name: String,
-    /// What the output archive calls it.
+    /// The object's member name in the output archive.
     pub member_name: &'a [u8],
     pub stamp: Stamp,
-    /// Whether it was given by itself, and not in an archive or a folder.
+    /// Whether the object was given by itself, and not in an archive or a folder.
     pub is_loose: bool,
     /// The whole object, or only its host bitcode if it was compiled with `-flto`.
     pub host: Cow<'a, [u8]>,
     /// Empty if the object passes through unchanged.
     pub modules: Vec<DeviceModule<'a>>,
-    /// The compilation ids that were changed in its modules, and which the host must change too.
+    /// The compilation ids that were changed in the modules, and that must change in the host code
+    /// too.
     pub changed_ids: Vec<IdChange>,
 }
 
-/// Both ids have the same length.
+/// The replacement of a compilation id with another of the same length.
 pub(crate) struct IdChange {
     pub old: Vec<u8>,
     pub new: Vec<u8>,
@@ -106,7 +107,7 @@ impl Folder {
     fn open(path: &Path) -> Result<Self> {
         let manifest = Manifest::read(path)?;
         let Some(hosts) = manifest.hosts else {
-            bail!("{}: it has no host objects; extract it with --host", show_path(path));
+            bail!("{}: the folder has no host objects; extract with --host", show_path(path));
         };
 
         let mut objects = Vec::new();
@@ -247,13 +248,15 @@ fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Res
         || !extracted.modules.iter().all(|module| selection.has_image_for_any_target(&module.image))
     {
         bail!(
-            "{}: only --target can narrow a folder, whose host objects have lost their device code",
+            "{}: only --target can select from an extracted folder, since its host objects no \
+             longer hold their device code",
             object.label
         );
     }
 
     for ExtractedModule { image, file: OpenFile { path, contents } } in &extracted.modules {
-        // The user may have replaced the file. What is in an NVIDIA fatbin has no magic to go by.
+        // The user may have replaced the file. An image from an NVIDIA fatbin has no magic number
+        // to go by.
         let format = if image.innermost_container().header_decides_format() {
             image.format
         } else {
@@ -262,7 +265,7 @@ fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Res
         if format == Format::Bitcode {
             check_processor(image, contents).within(|| show_path(path))?;
         } else if format != image.format {
-            bail!("{}: it should be {}, and is not", show_path(path), image.format.name());
+            bail!("{}: the file is not in the format {}", show_path(path), image.format.name());
         }
 
         object.modules.push(DeviceModule {
@@ -274,7 +277,8 @@ fn from_folder<'a>(extracted: &'a ExtractedObject, selection: &Selection) -> Res
     Ok(object)
 }
 
-/// A linker would compile a module for the wrong GPU without a word.
+/// Fails if `module` is for another GPU than the manifest says. A linker would silently compile it
+/// for the wrong GPU.
 fn check_processor(image: &Image, module: &[u8]) -> Result<()> {
     let found = Target::from_input(&bitcode::BitcodeFile::parse(module)?.outline()?.processor);
     if image.names_processor() && !["", image.target.processor()].contains(&found.processor()) {

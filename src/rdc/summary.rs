@@ -11,19 +11,19 @@ use crate::text::raw;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct GroupSummary {
-    /// Its language.
+    /// The group's language.
     pub kind: Kind,
-    /// It has one image for each.
+    /// The group's targets, each of which gets one image.
     pub targets: Vec<String>,
-    /// The objects whose device code it holds.
+    /// The objects whose device code the group holds.
     pub members: Vec<String>,
     /// Always empty: an object whose functions a group uses is one of its members.
     pub borrowed: Vec<String>,
-    /// What puts its members together: one for each member but the first.
+    /// Why the members are together: one join for each member but the first.
     pub joins: Vec<Join>,
-    /// An estimate of its size, in instructions for one target.
+    /// An estimate of the group's size, in instructions for one target.
     pub instructions: u64,
-    /// The pieces of all its images. The JSON lists those of all groups together.
+    /// The pieces of all images of the group. The JSON lists those of all groups together.
     #[serde(skip)]
     pub pieces: Vec<PlannedPiece>,
 }
@@ -32,23 +32,24 @@ pub struct GroupSummary {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct PlannedPiece {
-    /// Its group's position in the list of [`groups`](crate::relink::groups), from 0.
+    /// The position of the piece's group in the list of [`groups`](crate::relink::groups), from 0.
     pub group: usize,
-    /// The target of its image.
+    /// The target of the piece's image.
     pub target: String,
-    /// How many kernels it has.
+    /// How many kernels the piece has.
     pub kernels: usize,
-    /// An estimate of its size, with the functions that it copies.
+    /// An estimate of the piece's size, with the functions that it copies.
     pub instructions: u64,
-    /// The part of that estimate which must run on one core.
+    /// The share of `instructions` that must run on one core.
     pub serial_instructions: u64,
-    /// What keeps it from being cut into smaller pieces.
+    /// What keeps the piece from being cut into smaller pieces.
     pub joins: Vec<Join>,
-    /// The symbols of its kernels that are bitcode, not demangled.
+    /// The symbols of the piece's kernels that are bitcode, not demangled.
     pub kernel_names: Vec<String>,
-    /// Whether it is to be cut between its functions after it is optimised.
+    /// Whether the piece is to be cut between its functions after it is optimised.
     pub by_function: bool,
-    /// Whether it is oversized by copies, and has assertions that `-DNDEBUG` would remove.
+    /// Whether the piece is oversized because a cut would copy too much code, and has assertions
+    /// that `-DNDEBUG` would remove.
     #[doc(hidden)]
     #[serde(skip)]
     pub copies_assertions: bool,
@@ -86,12 +87,12 @@ impl PlannedPiece {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Join {
-    /// The symbol behind it, not demangled.
+    /// The symbol that causes the join, not demangled.
     pub symbol: String,
     /// The rule that applies.
     pub reason: Reason,
-    /// The member that needs the other. In a piece, the symbol of a kernel or a variable.
+    /// The member that needs `to`. In a piece, the symbol of a kernel or a variable.
     pub from: String,
-    /// The other.
+    /// The member that `from` needs. In a piece, the symbol of a kernel or a variable.
     pub to: String,
 }

@@ -8,8 +8,9 @@ use crate::error::{bail, error};
 use crate::text::show;
 use crate::{Error, Result, Target};
 
-/// An image holds machine code only. A build's list may name PTX beside it, as `9.0+PTX` does, but
-/// PTX alone would leave its GPUs with nothing.
+/// Returns `wanted` without its PTX targets, since a device link makes only machine code. A build's
+/// list may name PTX beside the matching GPU, as `9.0+PTX` does, but PTX alone would leave its GPUs
+/// with nothing.
 pub(crate) fn real_targets(wanted: &[Target]) -> Result<Vec<Target>> {
     let (virtual_targets, real): (Vec<_>, Vec<_>) =
         wanted.iter().cloned().partition(Target::is_virtual);
@@ -82,7 +83,8 @@ fn select(available: &BTreeSet<Device>, wanted: &[Target]) -> Result<Vec<Device>
     Ok(devices)
 }
 
-/// `common` lists the devices that all units have code for.
+/// Returns the error for a `unit` without code for `lacking`. `common` lists the devices that all
+/// units have code for.
 fn lacking_code(unit: &Unit<'_>, lacking: &Device, wanted: &[Target], common: &str) -> Error {
     let why_needed =
         if wanted.is_empty() { "which other members have" } else { "which --target asks for" };

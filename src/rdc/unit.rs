@@ -27,26 +27,28 @@ pub(crate) struct Flavour {
     pub driver: UnitDriver,
     /// For OpenMP, whose runtime's interface changes with nearly every release: the LLVM version.
     pub runtime_version: Option<u32>,
-    /// For the new driver. None if no unit that could share an image with this one has entries.
+    /// The layout of the new driver's offload entries. `None` if no unit that could share an image
+    /// with this one has entries.
     pub entry_layout: Option<EntryLayout>,
-    /// For AMD GPUs. None leaves it to the linker.
+    /// The code object version for AMD GPUs. `None` leaves the choice to the linker.
     pub code_object_version: Option<u64>,
 }
 
 pub(crate) struct Unit<'o> {
-    /// Its object's position among all.
+    /// The index of the unit's object among all input objects.
     pub position: usize,
     pub object: &'o RdcObject<'o>,
     pub flavour: Flavour,
-    /// The major version of the LLVM that made it; 0 if unknown.
+    /// The major version of the LLVM that compiled the unit, or 0 if unknown.
     pub llvm_version: u32,
     /// `clang` or `flang`.
     pub compiler: &'static str,
-    /// Whether its object has entries in the section that all languages share.
+    /// Whether the unit's object has offload entries in the section that all languages share.
     pub uses_shared_section: bool,
-    /// Whether its host code registers anything, and so needs an image.
+    /// Whether the unit's host code registers anything, and so needs an image.
     pub registers: bool,
-    /// Whether it registers a constant that its device code does not mark as the host's.
+    /// Whether the host code registers a constant that the device code does not mark as
+    /// `externally_initialized`.
     pub registers_unmarked_constant: bool,
     pub parts: Vec<UnitModule<'o>>,
 }
@@ -157,7 +159,7 @@ impl<'o> Unit<'o> {
 }
 
 impl<'o> UnitModule<'o> {
-    /// Returns what the module offers to a linker and needs from it, as far as its format tells.
+    /// Returns the symbols that the module defines or needs, as far as its format tells.
     pub fn symbols(&self) -> Vec<LinkerSymbol<'o>> {
         match &self.bitcode {
             Some(module) => module.linker_symbols(),

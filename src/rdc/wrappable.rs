@@ -1,4 +1,4 @@
-//! The groups that no wrapper could register.
+//! Refuses the groups whose kernels and variables no wrapper could register.
 
 use super::group::Group;
 use super::source::RdcObject;

@@ -1,4 +1,4 @@
-//! Sets the code object from pieces beside the one that the real linker makes.
+//! Compares the code object from pieces with the one that the real linker makes.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -28,7 +28,7 @@ pub struct LinkComparison {
     pub in_pieces: LinkStats,
     /// How many OpenMP kernels are in generic mode only in the linker's own link.
     pub better_modes: usize,
-    /// The kernels that need more of something in pieces.
+    /// The kernels that need more of some resource in pieces.
     pub worse: Vec<WorseKernel>,
     /// The kernels and variables that only the linker's own code object exports.
     pub missing: Vec<String>,
@@ -46,16 +46,17 @@ pub struct WorseKernel {
 /// How much of one resource a kernel needs either way.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Increase {
-    /// Such as `VGPRs`.
+    /// The resource's name, such as `VGPRs`.
     pub resource: String,
-    /// In the linker's own link.
+    /// The amount in the linker's own link.
     pub by_linker: u64,
-    /// In pieces.
+    /// The amount in the link in pieces.
     pub in_pieces: u64,
 }
 
 impl LinkComparison {
-    /// Reads the output that the real linker has written in the place of that of `linked`.
+    /// Compares the image of `linked` with the output that the real linker has written to the same
+    /// path.
     pub(super) fn new(linked: &FinishedLink, linker_seconds: f64) -> Result<Self> {
         let linker_image = &code_object_in(&linked.output, &linked.image)?;
         let pieces_image = &linked.image;
@@ -96,8 +97,9 @@ impl LinkComparison {
     }
 }
 
-/// The code object in the file `path` that is for the GPU of `other`. A wrapper's output may also
-/// hold those of libraries that were linked earlier, so it must have one of the same kernels.
+/// Returns the code object in the file `path` that is for the same GPU as `other`. A wrapper's
+/// output may also hold the code objects of libraries that were linked earlier, so the result must
+/// share a kernel with `other`.
 fn code_object_in(path: &Path, other: &[u8]) -> Result<Vec<u8>> {
     let target = device_elf::target(&Elf::parse(other)?);
     let names: HashSet<Vec<u8>> = kernels::read(other)?.into_iter().map(|it| it.name).collect();
@@ -114,7 +116,7 @@ fn code_object_in(path: &Path, other: &[u8]) -> Result<Vec<u8>> {
             }
         }
     }
-    bail!("{} has no such code object", show_path(path))
+    bail!("{} has no code object for {target} with the same kernels", show_path(path))
 }
 
 type NamedAmounts = [(&'static str, u64); 6];
@@ -140,7 +142,8 @@ fn increases(by_linker: NamedAmounts, in_pieces: NamedAmounts) -> Vec<Increase> 
     increases
 }
 
-/// The names that a runtime can look up: those of variables, and of kernels by their descriptors.
+/// Returns the names that a runtime can look up: those of variables, and of kernels by their
+/// descriptors.
 fn exported_data(elf: &Elf<'_>) -> Result<Vec<Vec<u8>>> {
     let symbols = elf.dynamic_symbols()?.into_iter();
     let data = symbols.filter(|symbol| symbol.is_defined() && symbol.kind == abi::STT_OBJECT);

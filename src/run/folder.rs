@@ -54,7 +54,8 @@ pub(super) fn stable_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The XDG specification says to ignore a relative path in the variable.
+/// Returns the user's state folder. The XDG specification says to ignore a relative path in the
+/// variable.
 fn state_folder() -> Result<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let default = std::env::home_dir().map(|home| home.join(".local/state"));
@@ -62,8 +63,9 @@ fn state_folder() -> Result<PathBuf> {
     candidates.find(|it| it.is_absolute()).ok_or_else(|| error!("there is no home folder"))
 }
 
-/// Whoever can write the folder or one above it could put any program in the linker's place. In a
-/// sticky folder above, as in `/tmp`, nobody can replace another user's entry.
+/// Whether another user can write `folder`. Whoever can write the stand-ins' folder or an ancestor
+/// could put any program in the linker's place. In a sticky ancestor, as in `/tmp`, nobody can
+/// replace another user's entry.
 fn is_open_to_others(folder: &Path, holds_stand_ins: bool) -> bool {
     let Ok(metadata) = folder.metadata() else { return true };
     let user = geteuid().as_raw();
@@ -74,8 +76,8 @@ fn is_open_to_others(folder: &Path, holds_stand_ins: bool) -> bool {
     ![0, user].contains(&metadata.uid()) || (metadata.mode() & others != 0 && !is_protected)
 }
 
-/// The path that fatsaw was started by. Its links are not resolved, so that the stand-ins follow an
-/// upgrade that points such a link at a new version.
+/// Returns the path that fatsaw was started by. Symbolic links are not resolved, so that the
+/// stand-ins follow an upgrade that points such a link at a new version.
 fn installed_path() -> Result<PathBuf> {
     let real_path = std::env::current_exe().within(|| "cannot find fatsaw's own file")?;
     let name = PathBuf::from(std::env::args_os().next().unwrap_or_default());
@@ -93,7 +95,8 @@ fn installed_path() -> Result<PathBuf> {
     Ok(started_as.unwrap_or(real_path))
 }
 
-/// Writes only what is missing, since compute nodes may be unable to write the folder.
+/// Links each tool name in `folder` to `program`. It writes only what is missing, since compute
+/// nodes may be unable to write the folder.
 fn fill(folder: &Path, program: &Path) -> io::Result<()> {
     if !folder.join(MARKER).exists() {
         std::fs::create_dir_all(folder)?;

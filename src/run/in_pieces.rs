@@ -1,4 +1,4 @@
-//! Does one link line of lld in pieces.
+//! Performs the link of one lld command line in pieces.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,7 +18,8 @@ use crate::toolchain::Tool;
 
 /// From this version on, a compile without rdc gives lld bitcode too.
 const LLD_COMPILES_ALL_SINCE: u32 = 23;
-/// A link of one such module is cut only if it would fill this many pieces.
+/// A link of a single module, which may be such a compile, is cut only if it would fill this many
+/// pieces.
 const FEWEST_PIECES_OF_ONE_MODULE: u64 = 10;
 
 pub(super) type Notify<'n> = &'n (dyn Fn(Event<'_>) + Sync);
@@ -35,7 +36,7 @@ pub(super) struct PieceLinker<'l> {
 }
 
 impl PieceLinker<'_> {
-    /// Makes the image, and writes nothing.
+    /// Makes the image in memory, without writing the output file.
     pub fn link(&self, line: &LinkLine) -> Result<FinishedLink, LinkOutcome> {
         let Self { settings, notify, .. } = *self;
         let inputs = modules::open(line)?;

@@ -1,7 +1,7 @@
 //! The functions that LLVM's code generator may call, although no bitcode does.
 //!
-//! lld takes each archive member that defines such a function. Its list differs between versions,
-//! so this one errs towards naming too many.
+//! lld extracts each archive member that defines such a library call. lld's list differs between
+//! versions, so the list here errs towards naming too many.
 
 use crate::toolchain::Tool;
 
@@ -13,7 +13,8 @@ const MATHEMATICS: &str = "acos asin atan atan2 cbrt ceil copysign cos cosh exp 
 const TYPE_SUFFIXES: [&str; 4] = ["", "f", "l", "f128"];
 const OTHERS: &str = "abort bzero calloc fegetenv fegetmode fesetenv fesetmode memcpy memmove memset \
     _Unwind_Resume";
-/// Other names with two underscores in front may be those of compiler-rt.
+/// The prefixes of ROCm's device libraries. Any other name that starts with two underscores may
+/// belong to compiler-rt.
 const OF_ROCM: [&str; 8] = [
     "__assert",
     "__clang_",
@@ -26,7 +27,8 @@ const OF_ROCM: [&str; 8] = [
 ];
 
 pub(super) fn may_be_library_call(name: &[u8], lld: &Tool) -> bool {
-    // Upstream dropped most of them for AMD GPUs before 19.1, and AMD's 19.0 may be older than that.
+    // Upstream dropped most library calls for AMD GPUs before 19.1, and AMD's 19.0 may be older
+    // than that.
     match (lld.major_version, &*lld.release) {
         (..=18, _) | (19, "19.0.0") => is_in_longest_list(name),
         (19..=21, _) => name.starts_with(b"__atomic_"),

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// All of `folders` count, also those that come after the library on the line.
+/// Searches all of `folders`, also those whose `-L` comes after the `-l` on the command line.
 pub(super) fn find(name: &OsStr, folders: &[PathBuf]) -> Option<PathBuf> {
     let files = match name.as_bytes().strip_prefix(b":") {
         Some(file) => vec![file.to_vec()],

@@ -18,14 +18,14 @@ const EMULATION: &str = "elf64_amdgpu";
 pub(super) struct LinkLine {
     pub output: PathBuf,
     pub inputs: Vec<LinkLineFile>,
-    /// All other options, which a link in pieces can serve.
+    /// All other options, each of which a link in pieces supports.
     pub options: Vec<OsString>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct LinkLineFile {
     pub path: PathBuf,
-    /// If it is an archive, all its members are linked, and not only those that are needed.
+    /// Whether `--whole-archive` applies, so that all members of an archive are linked.
     pub is_whole: bool,
 }
 
@@ -36,8 +36,8 @@ pub(super) fn is_for_amdgpu(words: &[OsString]) -> bool {
     if words.iter().any(names_gpu) {
         return true;
     }
-    // Clang 24 names neither for most GPUs, and nor does the new driver of clang 16. A host link
-    // names its machine, which spares it the look into a file.
+    // Clang 24 names neither the emulation nor the processor for most GPUs, and nor does the new
+    // driver of clang 16. A host link has `-m`, so no input file is opened for it.
     let is_input = |word: &&OsString| {
         Path::new(word).extension().is_some_and(|it| it == "o" || it == "bc" || it == "a")
     };
@@ -46,7 +46,8 @@ pub(super) fn is_for_amdgpu(words: &[OsString]) -> bool {
         && words.iter().filter(is_input).find_map(|it| is_for_amd_gpu(it.as_ref())) == Some(true)
 }
 
-/// Returns `None` for a file that does not tell, as an empty one.
+/// Whether the file at `path` has code for an AMD GPU. Returns `None` if the file does not tell,
+/// for instance because it is empty.
 fn is_for_amd_gpu(path: &Path) -> Option<bool> {
     let input = path.is_file().then(|| Input::open(path))?.ok()?;
     let data = input.members().ok()?.first()?.data;
@@ -95,7 +96,7 @@ impl LinkLine {
         }
 
         if let Some(option) = unknown_option(&options) {
-            // The value is left out, so that links with different values count together.
+            // A path in the option is left out, so that the summary counts such links together.
             return Err(Decline::UnknownOption(quote(without_path(option))));
         }
         if !options.iter().any(|option| option == "-shared" || option == "--shared") {

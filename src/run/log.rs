@@ -10,7 +10,7 @@ use super::compare::LinkComparison;
 use super::outcome::{Decline, LinkStats};
 use crate::toolchain::folders_in;
 
-/// The log of each enclosing run, the innermost first.
+/// The variable that lists the log of each enclosing run, the innermost first.
 pub(super) const LOGS: &str = "FATSAW_RUN_LOGS";
 
 /// What became of one link.
@@ -52,12 +52,13 @@ pub struct RunReport {
 }
 
 impl LogEntry {
-    /// Returns whether a run will read it. A log that is gone or full must not fail a link.
+    /// Appends the entry to the log of each enclosing run, and returns whether any log took it. A
+    /// log that is gone or full must not fail a link.
     pub fn record(&self) -> bool {
         let Ok(line) = serde_json::to_string(self) else { return false };
         let mut is_recorded = false;
         for log in folders_in(LOGS).unwrap_or_default() {
-            // One write in append mode does not mix with those of other links.
+            // One write in append mode does not interleave with the writes of other links.
             let opened = std::fs::File::options().append(true).open(log);
             let written = opened.and_then(|mut log| log.write_all(format!("{line}\n").as_bytes()));
             is_recorded |= written.is_ok();

@@ -44,7 +44,7 @@ use crate::text::show_path;
 use crate::toolchain::{Command, folders_in};
 
 const SEARCH_PATH: &str = "COMPILER_PATH";
-/// Links that have the same value share the cores and the memory.
+/// The variable that names the build. Links with the same value share the cores and the memory.
 const BUILD: &str = "FATSAW_BUILD";
 
 /// The exit statuses of a shell for a command that it cannot start.
@@ -60,9 +60,9 @@ pub(crate) fn parse_as_each_tool(words: &[OsString]) {
 
 /// How the command of a [`run`] ended.
 pub enum Ending {
-    /// It ran.
+    /// The command ran.
     Finished(ExitStatus, RunReport),
-    /// It could not be started: the exit status for that, and the cause.
+    /// The command could not be started. This holds a shell's exit status for that, and the cause.
     NotStarted(u8, crate::Error),
 }
 
@@ -117,7 +117,7 @@ pub fn exit_as(status: ExitStatus) -> ! {
     }
 }
 
-/// The number of entries in the cache `folder`, and their bytes.
+/// Returns the number of entries in the cache `folder`, and their bytes.
 pub fn cache_usage(folder: &Path) -> (usize, u64) {
     let sizes = Cache::new(folder, 0).entry_sizes();
     (sizes.len(), sizes.iter().sum())
@@ -133,7 +133,7 @@ pub fn clear_cache(folder: &Path) -> Result<()> {
     Cache::new(folder, 0).clear()
 }
 
-/// The list of paths in `variable`, with `first` in front and nowhere else. So a run inside another
+/// Returns the list of paths in `variable`, with `first` in front and nowhere else. So a nested run
 /// gives the compiler the same list.
 fn prepended(first: &Path, variable: &str) -> Result<OsString> {
     let others = folders_in(variable).unwrap_or_default().into_iter().filter(|path| path != first);
@@ -142,12 +142,13 @@ fn prepended(first: &Path, variable: &str) -> Result<OsString> {
         .within(|| format!("cannot put {} into {variable}", show_path(first)))
 }
 
-/// A terminal and a batch job each have a session. So links find each other even where every one is
-/// started by a `fatsaw run` of its own, or by none.
+/// Returns the name under which links share cores and memory. The default is the user and the
+/// session, since a terminal and a batch job each have their own. So links find each other even if
+/// each has a `fatsaw run` of its own, or none.
 fn build_name() -> String {
     std::env::var(BUILD).unwrap_or_else(|_| {
-        // SAFETY: the call only reads. Unlike rustix's, it takes the 0 that a container gives for a
-        // session whose leader is outside it.
+        // SAFETY: the call only reads. Unlike rustix's `getsid`, it accepts the 0 that a container
+        // gives for a session whose leader is outside it.
         let session = unsafe { libc::getsid(0) };
         format!("{}-{session}", rustix::process::getuid().as_raw())
     })

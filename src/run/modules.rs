@@ -1,4 +1,5 @@
-//! Finds the bitcode that lld would link, and declines what pieces cannot serve.
+//! Finds the bitcode that lld would link, and declines inputs that a link in pieces does not
+//! support.
 
 use itertools::Itertools;
 
@@ -38,7 +39,7 @@ pub(super) fn open(line: &LinkLine) -> Result<Vec<Input>, Decline> {
     Ok(inputs)
 }
 
-/// The bitcode that lld would link, in its order.
+/// Returns the bitcode that lld would link, in its order.
 pub(super) fn modules_of<'a>(
     line: &LinkLine,
     inputs: &'a [Input],
@@ -79,13 +80,15 @@ fn whole_file(data: &[u8]) -> crate::Result<bitcode::BitcodeFile<'_>> {
     Ok(file)
 }
 
-/// A single link rejects modules that disagree, and pieces might never bring them together.
+/// Declines modules whose triples or code object versions differ. A single link rejects them, but
+/// pieces might never bring them together.
 fn check_agreement(modules: &[LinkedModule<'_>]) -> Result<(), Decline> {
     let all = || modules.iter().map(|module| &module.facts);
     if modules.is_empty() {
         return Err(Decline::NoDeviceCode);
     }
-    // Device libraries name no processor, and they and flang's code state no version.
+    // Device libraries name no processor. Neither they nor flang's code state a code object
+    // version.
     let triples = all().filter(|it| !it.processor.is_empty()).map(|it| &it.triple);
     if !triples.into_iter().all_equal()
         || !all().filter_map(bitcode::ModuleFacts::code_object_version).all_equal()

@@ -1,4 +1,4 @@
-//! What a stand-in makes of a device link.
+//! The outcomes of a device link in a stand-in.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -49,7 +49,7 @@ pub struct LinkStats {
 /// Why a device link is left to the real linker.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Decline {
-    /// Pieces cannot serve this option.
+    /// A link in pieces does not support this option.
     UnknownOption(String),
     /// The line lacks `-shared`, `-o` or the value of an option.
     IncompleteLine,
@@ -67,24 +67,29 @@ pub enum Decline {
     AbsentLibrary,
     /// The linker wrapper compiles the bitcode itself, and cannot be given a finished image.
     OldWrapper,
-    /// Such a wrapper takes a finished image only for one GPU and one language.
+    /// A wrapper that compiles bitcode itself takes a finished image only for one GPU and one
+    /// language.
     SeveralImagesInWrapper,
-    /// Such a wrapper would leave `xnack` and `sramecc` out of a finished image's label.
+    /// A wrapper that compiles bitcode itself would leave `xnack` and `sramecc` out of a finished
+    /// image's label.
     FeaturesInWrapper,
-    /// One link would refuse these modules.
+    /// The modules differ in triple or code object version, which a single link would refuse.
     MixedTargets,
-    /// One link would refuse these modules.
+    /// A symbol has two strong definitions, which a single link would refuse.
     DuplicateSymbols,
-    /// Only the linker can tell whether such a reference is an error.
+    /// Host code refers to an undefined kernel or variable, and only the linker can tell whether
+    /// that is an error.
     OutsideHostReferences,
-    /// lld's own partitions, or a wrapper's own link, are faster than one piece.
+    /// The code cannot be cut, and lld's own partitions, or a wrapper's own link, are faster than a
+    /// single piece.
     Uncuttable,
     /// Starting lld for each piece would cost a compile without rdc more than it saves.
     OneSmallModule,
 }
 
 impl LinkStats {
-    /// A link in one piece that the cache lacked has taken as long as the linker's own.
+    /// Whether fatsaw can have saved time. A single piece that the cache lacked takes as long as
+    /// the linker's own link.
     pub fn is_faster(&self) -> bool {
         self.pieces > 1 || self.cached > 0
     }

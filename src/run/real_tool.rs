@@ -1,8 +1,8 @@
 //! Finds the program that the compiler would have run, had the stand-in not been there.
 //!
-//! Clang looks in the folders of `-B`, in `COMPILER_PATH`, beside itself and on `PATH`. It has
-//! found the stand-in, so `-B` had nothing. A stand-in is its child, and can read where it is from
-//! `/proc`, which is much faster than asking it.
+//! Clang looks in the folders of `-B`, in `COMPILER_PATH`, beside itself and on `PATH`. Since clang
+//! has found the stand-in, the folders of `-B` lack the tool. A stand-in is clang's child, and can
+//! read clang's path from `/proc`, which is much faster than asking clang.
 
 use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
@@ -24,11 +24,11 @@ const DRIVERS: [&[u8]; 4] = [b"clang", b"amdclang", b"flang", b"amdflang"];
 /// The compiler that started this process.
 struct CallingCompiler {
     program: PathBuf,
-    /// The name or path that it was started by.
+    /// The name or path that the compiler was started by.
     started_as: OsString,
 }
 
-/// `name` is that of a stand-in.
+/// Finds the real program for the stand-in `name`.
 pub(super) fn find(name: &OsStr) -> Result<PathBuf> {
     let own_folders = without_stand_ins(SEARCH_PATH);
     first_in(&own_folders, name)
@@ -43,8 +43,9 @@ pub(super) fn find(name: &OsStr) -> Result<PathBuf> {
         })
 }
 
-/// A build may have saved the stand-in's path, and start it without a compiler. Debian has only
-/// names such as `ld.lld-19` on `PATH`, and the newest reads the bitcode of all others.
+/// Returns the `name-N` on `PATH` with the highest version. A build may have saved the stand-in's
+/// path, and start it without a compiler. Debian has only names such as `ld.lld-19` on `PATH`, and
+/// the newest lld reads the bitcode of all others.
 fn newest_with_suffix(name: &OsStr) -> Option<PathBuf> {
     let start = format!("{}-", name.to_str()?);
     let folders = without_stand_ins("PATH");
@@ -56,7 +57,7 @@ fn newest_with_suffix(name: &OsStr) -> Option<PathBuf> {
     numbered.min_by_key(|&(version, _)| Reverse(version)).map(|(_, path)| path)
 }
 
-/// Differs between any two builds of the program at `path`.
+/// Returns a text that differs between any two builds of the program at `path`.
 pub(super) fn stamp(path: &Path) -> String {
     let file = path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()));
     format!("{path:?} {file:?}")
@@ -84,7 +85,7 @@ impl CallingCompiler {
         Some(Self { program, started_as: OsStr::from_bytes(until_nul(&line)).into() })
     }
 
-    /// `None` leaves it to `PATH`.
+    /// Returns the tool `name` that this compiler would run, or `None` if `PATH` is to decide.
     fn linker(&self, name: &OsStr, own_folders: &[PathBuf]) -> Option<PathBuf> {
         // Up to version 18, clang looks beside the name that it was started by before it follows
         // symbolic links.
@@ -110,7 +111,7 @@ impl CallingCompiler {
         let command = Command::new(&self.program).with([question]);
         let path = std::env::join_paths(own_folders).ok()?;
         let answer = command.ask_as(&self.started_as, (SEARCH_PATH, &path))?;
-        // For a program that it does not find, it prints the bare name.
+        // Clang prints the bare name of a program that it does not find.
         let path = Path::new(OsStr::from_bytes(answer.trim_ascii_end()));
         let is_stand_in = path.with_file_name(MARKER).exists();
         (path != name && is_program(path) && !is_stand_in).then(|| path.to_owned())

@@ -14,7 +14,7 @@ pub struct RunSettings {
     pub function_pieces: FunctionPieces,
     /// How many jobs of one build may run at once. By default, one for each core.
     pub jobs: Option<usize>,
-    /// The bytes that those jobs may be expected to need together.
+    /// The limit on the estimated bytes of all running jobs of one build.
     pub max_memory: Option<u64>,
     /// The command that pieces are compiled through. It may be empty.
     pub launcher: Vec<OsString>,

@@ -33,7 +33,7 @@ pub enum StandIn {
 
 /// The command line that a stand-in was started with.
 pub struct Invocation {
-    /// What it was started as.
+    /// The program that fatsaw was started as.
     pub stand_in: StandIn,
     /// The real program.
     pub(super) tool: PathBuf,
@@ -41,7 +41,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// `name` is what the stand-in was started as.
+    /// Finds the real program for `name`, which is the name that the stand-in was started by.
     pub fn new(name: &Path, arguments: Vec<OsString>) -> Result<Self> {
         let name = name.file_name().unwrap_or_default();
         let stand_in = match name.to_str() {
@@ -52,7 +52,8 @@ impl Invocation {
         Ok(Self { stand_in, tool: real_tool::find(name)?, arguments })
     }
 
-    /// Whether lld's `words`, which are its arguments with their response files, are for an AMD GPU.
+    /// Whether lld's `words`, which are its arguments with response files expanded, are for an AMD
+    /// GPU.
     pub fn is_device_link(words: &[OsString]) -> bool {
         link_line::is_for_amdgpu(words)
     }
@@ -61,19 +62,21 @@ impl Invocation {
         Command::new(&self.tool).with(&self.arguments)
     }
 
-    /// Becomes the real program, with the original arguments. It returns only if that fails.
+    /// Replaces this process with the real program, with the original arguments. Returns only if
+    /// that fails.
     pub fn pass_through(&self) -> Error {
         error!("cannot run {}: {}", show_path(&self.tool), self.command().exec(&[]))
     }
 
-    /// The same for a link that is counted already, which the stand-ins below must not count again.
+    /// Does the same as [`Self::pass_through`] for a link that is already in the log, so that
+    /// stand-ins which the real program starts do not count it again.
     pub fn pass_through_uncounted(&self) -> Error {
         let cause = self.command().exec(&[(log::LOGS, OsString::new())]);
         error!("cannot run {}: {cause}", show_path(&self.tool))
     }
 
-    /// Does the link of `words`, and writes nothing unless the outcome is `Linked`. `None` means that
-    /// a wrapper has no device link of its own to do.
+    /// Does the link of `words`, and writes nothing unless the outcome is `Linked`. `None` means
+    /// that a wrapper has no device link of its own to do.
     pub fn link(
         &self,
         words: &[OsString],
@@ -101,8 +104,8 @@ impl Invocation {
         Ok(linked)
     }
 
-    /// Has the real program do the link that [`Self::link`] has done, and replace its output. There
-    /// is no comparison if that fails.
+    /// Repeats the link of [`Self::link`] with the real program, whose output replaces fatsaw's.
+    /// There is no comparison if the real program fails.
     pub fn link_again_and_compare(
         &self,
         linked: &FinishedLink,
@@ -121,10 +124,14 @@ impl Invocation {
 }
 
 pub(super) fn probe_lld(path: &Path) -> Result<Arc<Tool>> {
-    LlvmTool::Lld.probe(path).map(Arc::new).ok_or_else(|| error!("{} is no lld", show_path(path)))
+    LlvmTool::Lld
+        .probe(path)
+        .map(Arc::new)
+        .ok_or_else(|| error!("{} is not a working lld", show_path(path)))
 }
 
-/// A bug in fatsaw must not fail a link that the real linker can do.
+/// Turns a panic in `link` into a failure, since a bug in fatsaw must not fail a link that the real
+/// linker can do.
 fn surviving_panic(
     link: impl FnOnce() -> Option<std::result::Result<FinishedLink, LinkOutcome>>,
 ) -> Option<LinkOutcome> {

@@ -1,4 +1,5 @@
-//! Where the CUDA toolkit is looked for. All programs and libraries of a run come from one.
+//! Where the CUDA toolkit is looked for. All programs and libraries of a run come from the same
+//! toolkit.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ impl CudaTool {
 }
 
 pub(crate) struct Cuda {
-    /// From `--cuda`. Nothing else is searched then.
+    /// The folder from `--cuda`. If it is set, no other folder is searched.
     prefix: Option<PathBuf>,
     found: Mutex<HashMap<CudaTool, Arc<Tool>>>,
 }
@@ -59,7 +60,7 @@ impl Cuda {
         Ok(probed)
     }
 
-    /// The library behind kernel launches from device code, if the toolkit has it.
+    /// Returns the library behind kernel launches from device code, if the toolkit has it.
     pub fn device_runtime(&self) -> Result<Option<PathBuf>> {
         let root = self.root()?;
         let machine = std::env::consts::ARCH;
@@ -70,7 +71,7 @@ impl Cuda {
         Ok(folders.iter().map(|folder| folder.join(DEVICE_RUNTIME)).find(|path| path.is_file()))
     }
 
-    /// The folder of the compiler that nvlink loads for link-time optimisation.
+    /// Returns the folder of the compiler that nvlink loads for link-time optimisation.
     pub fn nvvm(&self) -> Result<PathBuf> {
         let root = self.root()?;
         let found = ["nvvm", "lib/cuda/nvvm"]
@@ -122,7 +123,7 @@ impl Cuda {
     }
 }
 
-/// Users name either the toolkit or its `bin`.
+/// Returns the folders to search under `prefix`, since users name either the toolkit or its `bin`.
 fn program_folders(prefix: PathBuf) -> [PathBuf; 2] {
     [prefix.join("bin"), prefix]
 }

@@ -14,7 +14,7 @@ use crate::error::error;
 use crate::text::show_path;
 use crate::{Error, Result};
 
-/// Replaces [`USUAL_PLACES`].
+/// The environment variable whose folders replace [`USUAL_PLACES`].
 const PLACES_VARIABLE: &str = "FATSAW_LLVM_DIRS";
 
 /// Folders, and how the names of the installations in them begin.
@@ -50,7 +50,7 @@ impl LlvmTool {
     }
 
     pub fn probe(self, path: &Path) -> Option<Tool> {
-        // lld takes its flavour from its name, and must be told if that does not say.
+        // lld takes its flavour from its name, and needs `-flavor` under any name but `ld.*`.
         let names_flavour =
             path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld."));
         match self {
@@ -64,7 +64,7 @@ impl LlvmTool {
 
 /// The LLVM programs of one run. Each is looked for once.
 pub(crate) struct Llvm {
-    /// From `--llvm`. Nothing else is searched then.
+    /// The folder from `--llvm`. If it is set, no other folder is searched.
     prefix: Option<PathBuf>,
     found: Mutex<HashMap<Wanted, Arc<Tool>>>,
 }
@@ -82,7 +82,8 @@ impl Wanted {
     }
 }
 
-/// Folders that are searched together. Listing them takes time, so it waits for their turn.
+/// Folders that are searched together. Listing them takes time, so a stage is listed only when the
+/// search reaches it.
 enum Stage<'a> {
     Prefix(&'a Path),
     RocmPath,
@@ -109,15 +110,14 @@ impl Llvm {
         Self { prefix, found: Mutex::default() }
     }
 
-    /// A `tool` that reads the bitcode of LLVM `version`: of that version if possible, or the next
-    /// newer.
+    /// Finds a `tool` that reads the bitcode of LLVM `version`: of that version if possible, or
+    /// else of the next newer one.
     pub fn find(&self, tool: LlvmTool, version: u32) -> Result<Arc<Tool>> {
         self.find_release(tool, version, None)
     }
 
-    /// Like [`Self::find`], but of the tools of that version one of `release` is preferred,
-    /// wherever it is. AMD's LLVM, which calls itself x.0.0, and upstream's reject each other's
-    /// bitcode at times.
+    /// Does the same as [`Self::find`], but prefers a tool of exactly `release`, wherever it is.
+    /// AMD's LLVM, which calls itself x.0.0, and upstream's reject each other's bitcode at times.
     pub fn find_release(
         &self,
         tool: LlvmTool,
@@ -185,8 +185,8 @@ impl Llvm {
     }
 }
 
-/// Returns each program once. Asking one for its version takes 20 ms, so those whose paths suggest
-/// another version come last.
+/// Returns each candidate for `tool` in `folders` once. Asking a program for its version takes 20
+/// ms, so those whose paths suggest another version come last.
 fn candidates(tool: LlvmTool, version: u32, folders: &[PathBuf]) -> Vec<PathBuf> {
     let mut names = Vec::from_iter(tool.names().iter().map(|&name| name.to_owned()));
     for suffix in version..=version.saturating_add(SUFFIXES_AHEAD) {
@@ -226,7 +226,7 @@ fn installations() -> Vec<PathBuf> {
     USUAL_PLACES.iter().flat_map(|(parent, start)| children(Path::new(parent), start)).collect()
 }
 
-/// Rust ships a whole lld, with the AMDGPU back end.
+/// Returns the Rust toolchain's program folders. Rust ships a whole lld, with the AMDGPU back end.
 fn rust_folders() -> Vec<PathBuf> {
     let Some(answer) = Command::new("rustc").with(["--print", "sysroot"]).ask() else {
         return Vec::new();

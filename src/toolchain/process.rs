@@ -34,12 +34,12 @@ impl Command {
         self
     }
 
-    /// Has the command run in `folder`.
+    /// Sets the folder that the command runs in.
     pub fn in_folder(self, folder: &Path) -> Self {
         Self { folder: Some(folder.to_owned()), ..self }
     }
 
-    /// This command as the last arguments of `launcher`, which may be empty.
+    /// Returns this command as the last arguments of `launcher`, which may be empty.
     pub fn under(mut self, launcher: &[OsString]) -> Self {
         self.words.splice(..0, launcher.iter().cloned());
         self
@@ -54,25 +54,26 @@ impl Command {
         builder
     }
 
-    /// Runs it by itself, for an answer such as its version.
+    /// Runs the command for an answer such as its version, and returns its output if it succeeds.
     pub fn ask(&self) -> Option<Vec<u8>> {
         let answer = Runner::new().ok()?.run(self, None).ok()?;
         answer.status.success().then_some(answer.output)
     }
 
-    /// Runs it under the name `name` and with one more variable, and returns its standard output.
+    /// Runs the command with `name` as `argv[0]` and one more environment variable, and returns its
+    /// standard output.
     pub fn ask_as(&self, name: &OsStr, (variable, value): (&str, &OsStr)) -> Option<Vec<u8>> {
         let answer = self.builder().arg0(name).env(variable, value).output().ok()?;
         answer.status.success().then_some(answer.stdout)
     }
 
-    /// Makes this process become the command, with `variables` set. It returns only if that fails.
+    /// Replaces this process with the command, with `variables` set. Returns only if that fails.
     pub fn exec(&self, variables: &[(&str, OsString)]) -> io::Error {
         self.builder().envs(variables.iter().cloned()).exec()
     }
 
-    /// Runs it in our place, with our streams and our terminal. It gets the signals that are sent
-    /// to us, and SIGTERM if we are killed.
+    /// Runs the command in our place, with our streams and our terminal. The child gets the signals
+    /// that are sent to us, and SIGTERM if we are killed.
     pub fn run_in_foreground(&self, variables: &[(&str, OsString)]) -> io::Result<ExitStatus> {
         let mut builder = self.builder();
         builder.envs(variables.iter().cloned());
@@ -103,7 +104,7 @@ pub(crate) struct Finished {
     pub output: Vec<u8>,
 }
 
-/// Runs commands from any number of threads, and can end them all. None outlives it.
+/// Runs commands from any number of threads, and can end them all. No child outlives the runner.
 pub(crate) struct Runner {
     group: ProcessGroup,
     is_cancelled: AtomicBool,
@@ -115,7 +116,7 @@ impl Runner {
         Ok(Self { group, is_cancelled: AtomicBool::new(false) })
     }
 
-    /// Runs `command` to its end. Its own temporary files go into `scratch`.
+    /// Runs `command` to its end, with `scratch` as its `TMPDIR`.
     pub fn run(&self, command: &Command, scratch: Option<&Path>) -> Result<Finished> {
         self.try_run(command, scratch)
             .within(|| format!("cannot run {}", show_path(&command.words[0])))

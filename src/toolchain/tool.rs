@@ -11,18 +11,18 @@ use super::folders::children;
 use super::process::Command;
 use crate::text::release_in;
 
-/// A program that was found, and has answered.
+/// A program that was found, and has answered `--version`.
 #[derive(Debug, Clone)]
 pub(crate) struct Tool {
     pub path: PathBuf,
-    /// What every command line for it starts with.
+    /// The arguments that every command line of the tool starts with.
     pub leading_arguments: Vec<OsString>,
     pub major_version: u32,
-    /// Its whole version, such as `19.1.7`.
+    /// The whole version, such as `19.1.7`.
     pub release: String,
-    /// Differs between any two builds of it, so that a cache can tell them apart.
+    /// A text that differs between any two builds of the tool, so that a cache can tell them apart.
     pub identity: String,
-    /// What it wants in front of the path of a file of arguments.
+    /// The text that introduces the path of a response file, such as `@`.
     pub response_file_prefix: &'static str,
 }
 
@@ -56,8 +56,8 @@ impl Tool {
         Some(tool)
     }
 
-    /// Where LLVM is built as shared libraries, those hold the code generator. So they are part of
-    /// a tool's identity.
+    /// Returns the metadata of LLVM's shared libraries beside the tool. They hold the code
+    /// generator if they exist, so they are part of the tool's identity.
     fn shared_libraries(&self) -> Vec<Metadata> {
         let mut libraries = Vec::new();
         for folder in self.library_folders() {
@@ -76,8 +76,8 @@ impl Tool {
         Command::new(&self.path).with(&self.leading_arguments)
     }
 
-    /// The `lib` folders beside the `bin` that it was found in, and beside the one that it links
-    /// to.
+    /// Returns the `lib` folders beside the tool's `bin` folder, both before and after following
+    /// symbolic links.
     pub fn library_folders(&self) -> Vec<PathBuf> {
         let paths = std::iter::once(self.path.clone()).chain(self.path.canonicalize());
         let prefixes = paths.filter_map(|path| Some(path.parent()?.parent()?.to_owned()));
@@ -88,7 +88,7 @@ impl Tool {
     }
 }
 
-/// The whole number that follows `marker` in `text`.
+/// Returns the whole number that follows `marker` in `text`.
 pub(crate) fn number_after(text: &str, marker: &str) -> Option<u32> {
     text.split(marker)
         .skip(1)

@@ -1,4 +1,5 @@
-//! The call graph of an optimised module, and what each kernel needs with all that it can call.
+//! The call graph of an optimised module, and the registers and stack that each kernel needs
+//! together with all its possible callees.
 
 use crate::Result;
 use crate::error::bail;
@@ -6,12 +7,13 @@ use crate::format::bitcode::{Global, GlobalKind};
 use crate::format::kernel_needs::LaneNeeds;
 use crate::text::demangle;
 
-/// Its nodes are the globals of the module, and one more that stands for any call through a pointer.
+/// A call graph whose nodes are the globals of the module, and one more node that stands for any
+/// call through a pointer.
 pub(super) struct CallGraph {
     callees: Vec<Vec<usize>>,
-    /// Whether a node's own code leaves the size of the stack open.
+    /// Whether a node's own code makes the stack size unbounded.
     is_unbounded: Vec<bool>,
-    /// Each node comes after those that it calls directly, except within a recursion.
+    /// All nodes, each after its direct callees, except within a recursion.
     pub callees_first: Vec<usize>,
 }
 
@@ -19,7 +21,7 @@ pub(super) fn is_defined_function(global: &Global<'_>) -> bool {
     matches!(global.entity, GlobalKind::Function(_)) && !global.is_declaration()
 }
 
-/// The function or variable that `index` is, or is an alias of.
+/// Returns the function or variable that `index` is, or is an alias of.
 pub(super) fn referent(globals: &[Global<'_>], index: usize) -> Result<usize> {
     match (globals[index].entity, &globals[index].mentions[..]) {
         (GlobalKind::Alias, &[aliasee])
@@ -27,7 +29,9 @@ pub(super) fn referent(globals: &[Global<'_>], index: usize) -> Result<usize> {
         {
             Ok(aliasee as usize)
         }
-        (GlobalKind::Alias, _) => bail!("the alias {} is unclear", demangle(globals[index].name)),
+        (GlobalKind::Alias, _) => {
+            bail!("the alias {} has no single direct target", demangle(globals[index].name))
+        }
         _ => Ok(index),
     }
 }
@@ -62,7 +66,8 @@ impl CallGraph {
         Ok(graph)
     }
 
-    /// A search in depth, without recursion since call chains can be deeper than a stack.
+    /// Fills `callees_first` by a depth-first search, and marks recursive calls as unbounded. The
+    /// search is iterative, since a deep call chain could overflow the stack.
     fn sort(&mut self) {
         #[derive(Clone, Copy, PartialEq)]
         enum State {
@@ -93,7 +98,7 @@ impl CallGraph {
         }
     }
 
-    /// The node that calls every function whose address is taken.
+    /// Returns the node that calls every function whose address is taken.
     pub fn through_pointer(&self) -> usize {
         self.callees.len() - 1
     }
@@ -102,7 +107,7 @@ impl CallGraph {
         &self.callees[node]
     }
 
-    /// The nodes that call each other directly, or else single nodes, with callees first. This is
+    /// Returns the strongly connected components of the direct calls, with callees first. This is
     /// Kosaraju's algorithm.
     fn cycles(&self) -> Vec<Vec<usize>> {
         let mut callers = vec![Vec::new(); self.callees.len()];
@@ -128,8 +133,8 @@ impl CallGraph {
         cycles
     }
 
-    /// The stack of each node with all that it calls, where an indirect call takes `indirect` bytes.
-    /// A recursion has room for one round through all its functions.
+    /// Returns the stack size of each node including its callees, where an indirect call takes
+    /// `indirect` bytes. A recursion has room for one round through all its functions.
     fn stacks(&self, cycles: &[Vec<usize>], own: &[LaneNeeds], indirect: u64) -> Vec<u64> {
         let mut stacks = vec![0; self.callees.len()];
         for members in cycles {
@@ -143,14 +148,16 @@ impl CallGraph {
         stacks
     }
 
-    /// Adds to the `own` needs of each node those of all that it can call. A function that is only
-    /// copied into its callers has none of its own.
+    /// Returns the register and stack needs of each node including all its possible callees. `own`
+    /// gives those of a node alone, which are zero for a function that is only copied into its
+    /// callers.
     pub fn with_callees(&self, own: impl Fn(usize) -> LaneNeeds) -> Vec<LaneNeeds> {
         let mut all = Vec::from_iter((0..self.callees.len()).map(own));
         let cycles = self.cycles();
         let deepest_target = self.stacks(&cycles, &all, 0)[self.through_pointer()];
         for (node, stack) in self.stacks(&cycles, &all, deepest_target).into_iter().enumerate() {
-            // LLVM's own flag is set for any call into another piece, so it tells nothing.
+            // LLVM's own dynamic-stack flag is set for any call into another piece, so it tells
+            // nothing.
             all[node] =
                 LaneNeeds { stack, has_dynamic_stack: self.is_unbounded[node], ..all[node] };
         }
@@ -168,7 +175,7 @@ impl CallGraph {
     }
 }
 
-/// The needs of `caller`, with room for the registers of `callee`.
+/// Returns the needs of `caller`, with room for the registers of `callee`.
 pub(super) fn with_registers_of(caller: LaneNeeds, callee: LaneNeeds) -> LaneNeeds {
     LaneNeeds {
         vgprs: caller.vgprs.max(callee.vgprs),

@@ -1,4 +1,4 @@
-//! One piece on its way through function pieces: their jobs, and the objects that result.
+//! Compiles one optimised piece as function pieces, and fixes up the resulting objects.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,12 +23,13 @@ pub(in crate::device_link) struct FunctionCut<'a> {
     plan: FunctionPlan,
     trimmers: Trimmers<'a>,
     registers: RegisterFile,
-    /// All that the module defines or declares.
+    /// The names of all globals that the module defines or declares.
     symbols: HashSet<Vec<u8>>,
 }
 
 impl<'a> FunctionCut<'a> {
-    /// `optimised` is what lld's optimiser has made of `contents`. An error says why it cannot be cut.
+    /// Plans the cut of `optimised`, which is the output of lld's optimiser for `contents`. An
+    /// error says why the piece cannot be cut.
     pub fn new(
         optimised: &'a [u8],
         contents: &PieceContents<'_>,
@@ -79,8 +80,9 @@ impl<'a> FunctionCut<'a> {
         Ok(compilations)
     }
 
-    /// Gives each kernel in the compiled `objects` its true needs. `number` tells this cut from the
-    /// others of the link, which may have copies of the same functions.
+    /// Writes the true register and stack needs of each kernel into the compiled `objects`.
+    /// `number` distinguishes this cut from the other cuts of the link, which may have copies of
+    /// the same functions.
     pub fn finish(&self, objects: &[&[u8]], number: usize) -> Result<Vec<CompiledPiece<'static>>> {
         let stated: Vec<_> =
             objects.iter().map(|it| self.registers.read(it)).collect::<Result<_>>()?;
@@ -91,7 +93,7 @@ impl<'a> FunctionCut<'a> {
                     stated.get(&if *is_kernel { name.clone() } else { probe::name_for(name) });
                 own.insert(
                     *node,
-                    *needs.ok_or_else(|| error!("LLVM left out {}", demangle(name)))?,
+                    *needs.ok_or_else(|| error!("LLVM emitted no code for {}", demangle(name)))?,
                 );
             }
         }
@@ -112,7 +114,7 @@ impl<'a> FunctionCut<'a> {
         all: &[LaneNeeds],
     ) -> HashMap<Vec<u8>, LaneNeeds> {
         kernels.retain(|name, _| !probe::is_probe(name));
-        // The code generator adds the kernels that run constructors and destructors, by pointers.
+        // The code generator adds kernels that run constructors and destructors through pointers.
         let callee = all[self.plan.calls.through_pointer()];
         for needs in kernels.values_mut() {
             *needs = LaneNeeds {
@@ -152,8 +154,9 @@ impl<'a> FunctionCut<'a> {
         Ok(CompiledPiece { object: draft.write()?.to_vec().into(), exports })
     }
 
-    /// No kernel would reserve the registers of such a callee. The bounds of the constructors' list
-    /// are no functions.
+    /// Whether the code generator has added the use of `symbol`. No kernel would reserve the
+    /// registers of such a callee. The bounds of `.init_array` and `.fini_array` do not count,
+    /// since they are not functions.
     fn is_added_by_llvm(&self, symbol: &[u8]) -> bool {
         let is_bound = symbol.starts_with(b"__init_array_") || symbol.starts_with(b"__fini_array_");
         !is_bound && !self.symbols.contains(symbol) && !self.plan.private_symbols.contains(symbol)

@@ -1,8 +1,9 @@
-//! Function pieces, for a piece that its kernels cannot part.
+//! Function pieces, for a large piece that cannot be cut between its kernels.
 //!
 //! lld optimises such a piece as a whole, which also lays out its LDS. The result is cut between
-//! functions, whose code is generated in parallel. A kernel then calls into other pieces, whose needs
-//! LLVM does not know, so fatsaw writes them into its descriptor.
+//! functions, whose code is generated in parallel. A kernel then calls into other pieces, whose
+//! register and stack needs LLVM does not know, so fatsaw writes those needs into the kernel
+//! descriptor.
 
 mod calls;
 mod cut;
@@ -19,8 +20,8 @@ use crate::format::kernel_needs::RegisterFile;
 const OLDEST_LLVM: u32 = 17;
 /// Before this version, a kernel has no flag for a stack of unknown size.
 const OLDEST_CODE_OBJECT_VERSION: u64 = 5;
-/// Function pieces cost more runs of lld, so they must take this many pieces' worth of work off the
-/// largest function.
+/// Function pieces cost more runs of lld. So they are used only if the code outside the largest
+/// function would fill this many pieces.
 const FEWEST_PIECES_GAINED: u64 = 3;
 /// Starting lld costs about as much as this many instructions.
 const SMALLEST_USEFUL_PIECE: u64 = 500;
@@ -32,21 +33,23 @@ pub enum FunctionPieces {
     /// Where a piece stays far above the piece size.
     #[default]
     Auto,
-    /// Wherever that is safe.
+    /// Wherever such a cut is safe.
     Always,
     /// Each piece holds all that its kernels call.
     Never,
 }
 
 impl FunctionPieces {
-    /// `gain` gives the cost of the piece without its largest function or kernel.
+    /// Whether a piece of this `cost` is cut by function. `gain` gives the cost of the piece
+    /// without its largest function or kernel.
     pub(super) fn applies(self, piece_size: u64, cost: u64, gain: impl FnOnce() -> u64) -> bool {
         let least = piece_size.max(SMALLEST_USEFUL_PIECE).saturating_mul(FEWEST_PIECES_GAINED);
         self == Self::Always || (self == Self::Auto && cost >= least && gain() >= least)
     }
 }
 
-/// The register file of the processor, if function pieces are known to be right for `modules`.
+/// Returns the register file of the processor, if function pieces are known to be right for
+/// `modules`.
 pub(super) fn supported_registers(modules: &[&ModuleFacts<'_>]) -> Option<RegisterFile> {
     let versions = modules.iter().filter_map(|module| module.code_object_version());
     let is_supported = versions.min() >= Some(OLDEST_CODE_OBJECT_VERSION)

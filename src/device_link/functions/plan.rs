@@ -1,7 +1,7 @@
 //! Cuts one optimised module into function pieces. This runs no tool.
 //!
-//! A *unit* is a kernel or a function that exactly one piece defines. All other functions are copied
-//! to their callers. The variables have one piece of their own.
+//! A *unit* is a kernel or a function that exactly one piece defines. All other functions are
+//! copied to their callers. The variables have one piece of their own.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
@@ -20,12 +20,12 @@ use crate::text::demangle;
 /// A function is copied if it costs less than this fraction of a piece, with the callees that it
 /// brings along.
 const COPY_DIVISOR: u64 = 16;
-/// A function keeps the callees that are its alone while all cost no more than this many pieces.
-/// LLVM then knows which registers they change, and saves fewer on the stack.
+/// A function keeps the callees that only it calls, as long as they cost no more than this many
+/// pieces together with it. LLVM then knows which registers they clobber, and spills fewer.
 const MOST_PIECES_OF_ONE_UNIT: u64 = 3;
 /// With their copies, the pieces may have this many times the code of the module.
 const MOST_WORK_FACTOR: u64 = 2;
-/// Strings and the like are copied up to this many bytes, since their numbered names shift.
+/// Strings and the like are copied up to this many bytes, since edits renumber their names.
 const LARGEST_COPIED_CONSTANT: u64 = 1024;
 
 pub(super) struct FunctionPlan {
@@ -38,12 +38,12 @@ pub(super) struct FunctionPlan {
 pub(super) struct FunctionPiece {
     pub contents: Arc<PieceContents<'static>>,
     pub units: Vec<FunctionUnit>,
-    /// In instructions.
+    /// The estimated cost of compiling the function piece, in instructions.
     pub cost: u64,
 }
 
 pub(super) struct FunctionUnit {
-    /// Its node in the call graph.
+    /// The unit's node in the call graph.
     pub node: usize,
     pub name: Vec<u8>,
     pub is_kernel: bool,
@@ -52,17 +52,17 @@ pub(super) struct FunctionUnit {
 struct Planner<'p> {
     globals: &'p [Global<'p>],
     calls: &'p CallGraph,
-    /// What the other pieces of the link, or the host, need of this module.
+    /// The symbols of this module that the other pieces of the link or the host need.
     exports: &'p HashSet<&'p [u8]>,
     piece_size: u64,
     /// Whether exactly one piece defines a global.
     is_owned: Vec<bool>,
-    /// For each function, its cost with the callees that are no units.
+    /// For each function, its cost including the callees that are not units.
     costs: Vec<u64>,
 }
 
 impl FunctionPlan {
-    /// An error says why the module has to be compiled as a whole.
+    /// Plans the function pieces. An error says why the module has to be compiled as a whole.
     pub fn new(
         module: &ModuleFacts<'_>,
         exports: &HashSet<&[u8]>,
@@ -96,7 +96,8 @@ impl FunctionPlan {
         Ok(Self { pieces, private_symbols, calls })
     }
 
-    /// Many small functions with many callers each are copied into most pieces.
+    /// Whether copies make the pieces too costly, as when many small functions have many callers
+    /// each and so are copied into most pieces.
     pub fn has_too_many_copies(&self, module: &ModuleFacts<'_>) -> bool {
         let cost_of = |global: &Global<'_>| {
             if is_defined_function(global) { global.size + FUNCTION_OVERHEAD } else { 0 }
@@ -119,7 +120,7 @@ fn check(module: &ModuleFacts<'_>) -> Result<()> {
         if is_defined_function(global) && mentioned().any(is_unplaced_lds) {
             bail!("LLVM has not laid out the LDS of {}", demangle(global.name));
         }
-        // Clang makes these of the constructors that `-fgpu-allow-device-init` allows.
+        // Clang makes local kernels of the constructors that `-fgpu-allow-device-init` allows.
         if global.entity == GlobalKind::Kernel && global.linkage == Linkage::Local {
             bail!("{} is a kernel that device code calls", demangle(global.name));
         }
@@ -143,7 +144,8 @@ fn is_copied_constant(global: &Global<'_>) -> bool {
     global.is_variable() && global.linkage == Linkage::Local && is_small && is_plain
 }
 
-/// LDS has its final addresses already, so each piece can define it.
+/// Whether `global` is a kernel, an alias or a variable that exactly one piece must define. LDS has
+/// its final addresses already, so each piece can define it.
 fn is_always_owned(global: &Global<'_>) -> bool {
     let is_copied =
         global.is_shared_memory() || global.is_used_list() || is_copied_constant(global);
@@ -183,8 +185,9 @@ impl Planner<'_> {
         }
     }
 
-    /// LLVM gives a caller of another piece the registers of every function in its own. So only
-    /// kernels share pieces, and so do the functions that any indirect call reaches together anyway.
+    /// Packs the units into pieces. For a call into another piece, LLVM assumes the registers of
+    /// every function in the caller's own piece. So pieces are shared only among kernels, and among
+    /// the address-taken functions, all of which any indirect call may reach anyway.
     fn pack_units(&self) -> Vec<Vec<usize>> {
         let taken = self.calls.callees(self.calls.through_pointer());
         let mut kernels = Vec::new();
@@ -197,7 +200,7 @@ impl Planner<'_> {
             }
         }
 
-        // The bits of a name's hash decide, so an edit changes only the pack that it falls into.
+        // Packs are split by the bits of each name's hash, so an edit changes only one pack.
         let mut pending = vec![(taken.to_vec(), 0), (kernels, 0)];
         while let Some((units, bit)) = pending.pop() {
             if units.len() < 2 || self.cost_of(&units) <= self.piece_size || bit == blake3::OUT_LEN
@@ -216,7 +219,7 @@ impl Planner<'_> {
         units.iter().fold(0, |sum, &unit| sum.saturating_add(self.costs[unit]))
     }
 
-    /// The piece that defines `units` and `others`.
+    /// Returns the piece that defines `units` and `others`.
     fn piece(&self, units: &[usize], others: Vec<usize>) -> FunctionPiece {
         let defined = BTreeSet::from_iter(units.iter().copied().chain(others));
         let mut reached = defined.clone();
@@ -265,7 +268,8 @@ impl Planner<'_> {
         }
     }
 
-    /// LTO leaves a copy hidden, and not local, if it is named like a function of the C library.
+    /// Whether a global is shared only among the function pieces of this module. LTO leaves a
+    /// copied function hidden, and not local, if it is named like a function of the C library.
     fn is_private(&self, index: usize) -> bool {
         let global = &self.globals[index];
         let is_hidden_copy = global.visibility == Visibility::Hidden

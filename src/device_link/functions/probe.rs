@@ -1,12 +1,12 @@
-//! LLVM states needs only for kernels. So each function is compiled beside a *probe*: a kernel that
-//! only calls it, and that the last link drops again.
+//! LLVM reports register and stack needs only for kernels. So each function is compiled beside a
+//! *probe*: a kernel that only calls it, and that the final link drops again.
 
 use crate::Result;
 use crate::format::bitcode::{BitcodeFile, DebugShare, GlobalForm, Kept, Trimmer};
 
 const MODULE: &[u8] = include_bytes!("probe.bc");
 const PREFIX: &str = "fatsaw.probe.";
-/// The positions of its globals.
+/// The indices of the globals in `probe.bc`.
 const FUNCTION: u32 = 0;
 const KERNEL: u32 = 1;
 
@@ -17,7 +17,7 @@ impl Probes {
         Ok(Self(Trimmer::new(&BitcodeFile::parse(MODULE)?)?.for_target_of(module)))
     }
 
-    /// The bitcode of the probe for `function`.
+    /// Returns the bitcode of the probe for `function`.
     pub fn write(&self, function: &[u8]) -> Result<Vec<u8>> {
         let kept = |index, form, name: Vec<u8>| Kept {
             index,

@@ -8,7 +8,7 @@ use crate::format::bitcode::GlobalForm;
 use crate::format::kernel_needs::LaneNeeds;
 use crate::text::raw;
 
-/// What each piece defines. A function whose name starts with `large` is.
+/// Returns what each piece defines. A function whose name starts with `large` is made large.
 fn definitions(text: &'static str) -> Vec<String> {
     let mut module = module(text);
     for global in module.globals.iter_mut().filter(|global| global.name.starts_with(b"large")) {
@@ -54,7 +54,7 @@ fn an_indirect_call_counts_the_deepest_target_even_if_that_calls_through_a_point
     assert_eq!((kernel.stack, kernel.has_dynamic_stack), (213, true));
 }
 
-/// The slow way to the same figures follows every path.
+/// Compares the call graph's figures with those of a slow walk along every path.
 #[test]
 fn a_kernel_needs_the_maxima_and_the_deepest_chain_of_all_that_it_reaches() {
     const COUNT: usize = 7;

@@ -1,9 +1,10 @@
 //! Finds the kernels that must be compiled together.
 //!
 //! Each piece has private copies of the functions that it calls, and no piece calls into another.
-//! That goes wrong only where a function is more than its body. Its address must be the same
-//! everywhere, and LLVM budgets the registers and LDS of an indirect call from the functions of the
-//! same module only. A node that does such a thing is *bound*, and so is all that reaches it.
+//! Copying goes wrong in two ways: a function's address must be the same everywhere, and LLVM
+//! budgets the registers and LDS of an indirect call from the functions of the same module only. A
+//! node that takes an address, calls indirectly or cannot be copied is *bound* to one piece, and so
+//! is every node that reaches a bound node.
 
 use std::collections::HashMap;
 
@@ -13,18 +14,19 @@ use super::tie::PieceJoin;
 use crate::device_graph::{DisjointSets, Graph, NodeId, NodeMap, Reason};
 use crate::format::bitcode::GlobalKind;
 
-/// The back end numbers the formats of this function's calls from 1 in each module.
+/// The back end numbers the format strings of `printf` calls from 1 in each module, so all callers
+/// must be in one piece.
 const LOWERED_PRINTF: &[u8] = b"printf";
 
 /// Roots that must be in one piece.
 pub(super) struct RootCluster<'f> {
     /// The kernels, and whatever else this piece must define. They are in the order of the link.
     pub roots: Vec<NodeId>,
-    /// One for each root but the first.
+    /// Why each root but the first is in this cluster.
     pub ties: Vec<PieceJoin<'f>>,
 }
 
-/// Why a node is bound, and the symbol to name for it.
+/// Why a node is bound, and the symbol that reports name as the cause.
 #[derive(Clone, Copy)]
 struct JoinCause {
     reason: Reason,
@@ -42,7 +44,7 @@ struct ClusterBuilder<'g, 'f> {
     first_printf: Option<NodeId>,
 }
 
-/// The clusters in the order of their first roots.
+/// Returns the clusters in the order of their first roots.
 pub(super) fn clusters_of<'f>(graph: &Graph<'f>, language: &Language) -> Vec<RootCluster<'f>> {
     let roots = graph.modules().flat_map(|module| graph.roots(module));
     let roots = roots.filter_map(|root| graph.definition(root));
@@ -91,7 +93,7 @@ impl<'f> ClusterBuilder<'_, 'f> {
         {
             self.bind(node, first, Reason::FunctionPointer, node);
         }
-        // A kernel is emitted by one piece only, so it cannot be copied like a function.
+        // A kernel is emitted by one piece only, so it cannot be copied like a device function.
         for target in graph.references(node).filter_map(|reference| graph.referent(reference)) {
             if graph.global(target).entity == GlobalKind::Kernel {
                 self.bind(node, target, Reason::Kernel, target);
@@ -99,8 +101,9 @@ impl<'f> ClusterBuilder<'_, 'f> {
         }
 
         if graph.is_constructor_list(node) {
-            // The back end makes one kernel that runs all constructors, with a budget for those of
-            // its own module. LLVM drops a constructor whose variable is only declared.
+            // The back end makes one kernel that runs all constructors, and budgets registers only
+            // for the constructors in that kernel's module. LLVM drops a constructor whose variable
+            // is only declared.
             let first = *self.first_constructor_list.get_or_insert(node);
             self.bind(node, first, Reason::CannotCopy, node);
             self.define_variables_beside(node);
@@ -150,8 +153,8 @@ impl<'f> ClusterBuilder<'_, 'f> {
             live.iter().filter_map(|&node| self.causes[node].map(|cause| (node, cause))),
         );
         while let Some((node, cause)) = pending.pop() {
-            // The users of a writable variable do not see its initializer, so they stay free. The
-            // variable itself is defined beside the functions that it points to.
+            // The users of a writable variable do not see its initializer, so they are not bound.
+            // The variable itself is defined beside the functions that it points to.
             if is_only_declared(graph, node) {
                 self.roots.push(node);
                 continue;
@@ -178,7 +181,7 @@ impl<'f> ClusterBuilder<'_, 'f> {
                 continue;
             };
 
-            // A root that is not bound itself is here because something else needs it.
+            // A root that is not bound itself is in the cluster because another node needs it.
             let first = cluster.roots[0];
             let cause = self.causes[root].or(self.causes[first]);
             let cause = cause.unwrap_or(JoinCause { reason: Reason::CannotCopy, symbol: root });

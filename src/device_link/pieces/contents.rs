@@ -2,7 +2,8 @@
 //!
 //! Functions and LDS are copied into every piece that reaches them. A variable is defined by one
 //! piece, its owner, so that it has one address and one value. The other pieces declare it, and if
-//! it is a constant they see its initializer too, which lets them fold loads as one link would.
+//! it is a constant they see its initializer too, which lets them fold loads as a single link
+//! would.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -24,13 +25,13 @@ const SUFFIX_LENGTH: usize = 16;
 /// The input of one compilation.
 #[derive(Default)]
 pub(crate) struct PieceContents<'f> {
-    /// What stays of each module that is needed at all, in the order of the link.
+    /// The trimmed form of each module that the piece needs, in link order.
     pub modules: Vec<TrimmedModule<'f>>,
     /// The symbols that must stay defined although the piece itself may not use them.
     pub exports: Vec<Cow<'f, [u8]>>,
     /// Private copies that no code may refer to yet, and that the slice must keep all the same.
     pub spares: Vec<&'f [u8]>,
-    /// The symbols that it needs and that no module defines.
+    /// The symbols that the piece needs and that no module defines.
     pub undefined: Vec<&'f [u8]>,
 }
 
@@ -53,17 +54,17 @@ struct Selector<'g, 'f> {
     kernel_names: &'g KernelNames,
     is_in_every_piece: NodeMap<bool>,
     ambiguous_statics: HashMap<ModuleId, Vec<NodeId>>,
-    /// The first module that has each module flag with each of its values.
+    /// For each pair of a module flag and a value, the first module that has that pair.
     flag_bearers: BTreeMap<&'f Flag<'f>, ModuleId>,
     /// The piece that defines each root and each variable.
     owners: NodeMap<Option<usize>>,
     /// Whether a definition is a root, or is used outside its piece.
     is_exported: NodeMap<bool>,
-    /// For each module, what is appended to a local name that becomes global.
+    /// For each module, the suffix of its local symbols that are promoted to global ones.
     suffixes: Vec<String>,
 }
 
-/// The contents of each piece, given its roots.
+/// Returns the contents of each piece, given its roots.
 pub(super) fn contents_of<'f>(
     graph: &Graph<'f>,
     modules: &[&'f ModuleFacts<'f>],
@@ -98,7 +99,8 @@ pub(super) fn contents_of<'f>(
         selector.is_in_every_piece[node] = true;
     }
 
-    // What a piece keeps of a variable is known only when all its users are.
+    // All pieces are walked first, since the form in which a piece keeps a variable depends on all
+    // users of that variable.
     let mut walker = Walker::new(graph);
     let mut reached = Vec::new();
     for (piece, roots) in roots.iter().enumerate() {
@@ -121,8 +123,9 @@ pub(super) fn contents_of<'f>(
     all
 }
 
-/// Makes one copy of each module the home of its debug information: the first that has code of the
-/// file itself, which an edit of that file changes anyway, or else the first that defines anything.
+/// Chooses the one trimmed copy of each module that keeps the debug types and constants which
+/// debuggers look up by name. That is the first copy with code of the source file itself, which an
+/// edit of that file changes anyway, or else the first copy that defines anything.
 fn choose_homes(all: &mut [PieceContents<'_>]) {
     let mut housed = HashSet::new();
     for needs_own_code in [true, false] {
@@ -134,8 +137,8 @@ fn choose_homes(all: &mut [PieceContents<'_>]) {
     }
 }
 
-/// A suffix depends on its module's file name, not on its position, so that adding a module to the
-/// link changes no other.
+/// Returns each module's suffix for promoted local symbols. A suffix depends on the module's file
+/// name and not on its position, so that adding a module to the link changes no other suffix.
 fn suffixes(graph: &Graph<'_>) -> Vec<String> {
     let mut namesakes: HashMap<&[u8], u64> = HashMap::new();
     let mut suffixes = Vec::new();
@@ -175,7 +178,7 @@ impl<'f> Selector<'_, 'f> {
             for &node in nodes {
                 let global = graph.global(node);
                 let kept = self.keep(piece, node);
-                // lld keeps a kernel by itself, unless it is local.
+                // lld keeps a kernel without being asked to, unless the kernel is local.
                 let is_public_kernel =
                     global.entity == GlobalKind::Kernel && global.linkage != Linkage::Local;
                 if self.exports(piece, node) && !is_public_kernel {
@@ -203,7 +206,9 @@ impl<'f> Selector<'_, 'f> {
         contents
     }
 
-    /// A declaration without a name is not linked, and leaves its variable described as optimised out.
+    /// Adds a nameless declaration for each ambiguous static of the module that the piece does not
+    /// reach. Such a declaration is not linked, and the debug information then describes the
+    /// variable as optimised out.
     fn add_ambiguous_statics(&self, nodes: &[NodeId], kept: &mut Vec<Kept<'f>>) {
         let statics =
             self.ambiguous_statics.get(&self.graph.module_of(nodes[0])).into_iter().flatten();
@@ -218,20 +223,22 @@ impl<'f> Selector<'_, 'f> {
         kept.sort_by_key(|kept| kept.index);
     }
 
-    /// All data that any code refers to has an owner.
+    /// Whether `node` is a static constant that is kept only for debuggers. Such a constant has no
+    /// owner, unlike all data that code refers to.
     fn is_folded_static(&self, node: NodeId) -> bool {
         self.graph.prevails(node) && is_data(self.graph, node) && self.owners[node].is_none()
     }
 
-    /// Functions from headers are weak or local.
+    /// Whether `node` is code of the source file itself: a kernel or a strong function. Functions
+    /// from headers are weak or local.
     fn is_own_code(&self, node: NodeId) -> bool {
         let global = self.graph.global(node);
         let is_strong_function = global.linkage == Linkage::Strong && !global.is_variable();
         self.graph.prevails(node) && (global.entity == GlobalKind::Kernel || is_strong_function)
     }
 
-    /// One link merges the flags of all modules, and refuses those that conflict. An empty module
-    /// for each flag that a piece lacks has lld do the same there.
+    /// Adds an empty module for each module flag that the piece lacks. A single link merges the
+    /// flags of all modules and refuses conflicts, and this makes lld do the same for the piece.
     fn add_missing_flags(&self, contents: &mut PieceContents<'f>) {
         let present = contents.modules.iter().flat_map(|module| &self.modules[module.id.0].flags);
         let present = BTreeSet::from_iter(present);
@@ -264,8 +271,8 @@ impl<'f> Selector<'_, 'f> {
             && is_inline_function(global)
             && !self.is_in_every_piece[node]
         {
-            // LLVM would assume that another body may replace it, and have its callers keep all
-            // implicit arguments alive.
+            // With weak linkage, LLVM would assume that another body may replace the function, and
+            // would keep all implicit arguments alive in its callers.
             GlobalForm::Strong
         } else {
             GlobalForm::Unchanged
@@ -289,8 +296,8 @@ impl<'f> Selector<'_, 'f> {
         } else {
             self.kernel_names.stable(global.name)
         };
-        // LLVM takes the alignment of dynamic LDS from its first declaration, which may be missing
-        // here.
+        // LLVM takes the alignment of dynamic LDS from its first declaration, which this piece may
+        // lack.
         let mut alignment =
             if global.is_dynamic_lds() { *graph.alignments(node).end() } else { global.alignment };
         let mut shape = None;
@@ -303,8 +310,9 @@ impl<'f> Selector<'_, 'f> {
         Kept { index: graph.index_in_module(node), form, name, visibility, alignment, shape }
     }
 
-    /// In one link a definition replaces its declarations, which may lack a size, as in
-    /// `extern T buffer[]`. The optimiser needs the size to remove a copy of the variable.
+    /// Returns the type and flags that `declaration` takes over from `definition`. In a single link
+    /// the definition replaces its declarations, which may lack a size, as in `extern T buffer[]`.
+    /// The optimiser needs the size to remove a copy of the variable.
     fn shape_of(&self, definition: NodeId, declaration: NodeId) -> Option<VariableShape> {
         let graph = self.graph;
         let defined = graph.global(definition);
@@ -319,7 +327,7 @@ impl<'f> Selector<'_, 'f> {
         Some(VariableShape { value_type, constant, externally_initialized })
     }
 
-    /// The name of a local that other pieces must see.
+    /// Returns the global name of a local symbol that other pieces must see.
     fn global_name(&self, node: NodeId) -> Vec<u8> {
         let suffix = self.suffixes[self.graph.module_of(node).0].as_bytes();
         match self.graph.global(node).name {

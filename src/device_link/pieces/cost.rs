@@ -7,8 +7,8 @@ use crate::format::bitcode::{GlobalKind, Inlining};
 
 /// LLVM inlines functions of about this size on AMD GPUs.
 const LARGEST_INLINED: u64 = 500;
-/// A function that is inlined everywhere is still read and optimised once, which costs this much
-/// less than compiling it.
+/// A function that is inlined everywhere is still read and optimised once, which costs less than
+/// compiling it by this factor.
 const INLINED_DISCOUNT: u64 = 8;
 /// What it costs to take a function through the back end, however short it is.
 pub(crate) const FUNCTION_OVERHEAD: u64 = 25;
@@ -22,7 +22,7 @@ const OPTIMISER_DIVISOR: u64 = 6;
 
 #[derive(Clone, Copy, Default)]
 struct Size {
-    /// With all that is inlined into the function.
+    /// The instruction count, including all callees that are inlined into the function.
     instructions: u64,
     is_inlined: bool,
 }
@@ -31,7 +31,7 @@ pub(super) struct Costs<'g, 'f> {
     graph: &'g Graph<'f>,
     language: &'g Language,
     sizes: NodeMap<Size>,
-    /// Such a function is compiled by itself, whether or not its callers inline it too.
+    /// A function whose address is taken is emitted out of line, even if its callers inline it.
     is_address_taken: NodeMap<bool>,
 }
 
@@ -43,14 +43,16 @@ enum Visit {
 impl<'g, 'f> Costs<'g, 'f> {
     pub fn new(graph: &'g Graph<'f>, language: &'g Language) -> Self {
         let mut is_address_taken = graph.node_map(false);
-        // OpenMP passes each region to its runtime, with which the optimiser then inlines it.
+        // OpenMP passes the address of each outlined region to its runtime, but the optimiser
+        // inlines both, so these addresses do not count.
         for node in graph.nodes().filter(|_| !language.is_openmp) {
             graph.addresses_taken(node).for_each(|(_, target)| is_address_taken[target] = true);
         }
         let sizes = graph.node_map(Size::default());
         let mut costs = Self { graph, language, sizes, is_address_taken };
 
-        // Callees come first. There is no recursion, as call chains can be deeper than a stack.
+        // Callees are sized first. The walk is iterative, since a deep call chain could overflow
+        // the stack.
         let mut is_entered = graph.node_map(false);
         let mut pending: Vec<Visit> = graph.nodes().map(Visit::Enter).collect();
         while let Some(visit) = pending.pop() {
@@ -85,11 +87,12 @@ impl<'g, 'f> Costs<'g, 'f> {
             GlobalKind::Function(Inlining::IfSmall) => instructions <= LARGEST_INLINED,
             _ => false,
         };
-        // Inlining can grow code exponentially, and sums of these must not overflow.
+        // Inlining can grow code exponentially, and sums of instruction counts must not overflow.
         Size { instructions: instructions.min(u32::MAX.into()), is_inlined }
     }
 
-    /// What it adds to a link to hold `node`. A function that is inlined counts in its callers.
+    /// Returns the cost that `node` adds to a link. A function that is inlined counts in its
+    /// callers.
     pub fn of_node(&self, node: NodeId) -> u64 {
         let global = self.graph.global(node);
         let size = self.sizes[node];
@@ -106,7 +109,7 @@ impl<'g, 'f> Costs<'g, 'f> {
         }
     }
 
-    /// The cost of a link that holds `nodes`, with that of reading their modules.
+    /// Returns the cost of a link that holds `nodes`, including the cost of reading their modules.
     pub fn of_link(&self, nodes: &[NodeId]) -> u64 {
         let mut modules = Vec::from_iter(nodes.iter().map(|&node| self.graph.module_of(node)));
         modules.sort_unstable();
@@ -117,12 +120,13 @@ impl<'g, 'f> Costs<'g, 'f> {
     }
 }
 
-/// The longest chain of jobs of a piece that is cut by function.
+/// Returns the cost of the longest chain of jobs when a piece is cut by function: optimising the
+/// whole piece, and then generating code for its largest function.
 pub(super) fn in_function_pieces(piece: u64, largest_function: u64) -> u64 {
     piece / OPTIMISER_DIVISOR + (largest_function - largest_function / OPTIMISER_DIVISOR)
 }
 
-/// Each function that `caller` calls directly, with the number of call sites.
+/// Returns each function that `caller` calls directly, with the number of call sites.
 fn callees(graph: &Graph<'_>, caller: NodeId) -> impl Iterator<Item = (NodeId, u64)> {
     graph.global(caller).calls.iter().filter_map(move |&(callee, call_sites)| {
         Some((graph.referent(graph.neighbour(caller, callee))?, call_sites.into()))

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use crate::device_graph::{Graph, ModuleId, NodeId};
 
-/// For each module, its `static` variables whose names another module has too. A debugger that does
-/// not find such a name in the current compile unit would show the other module's variable.
+/// Returns, for each module, its `static` variables whose names another module has too. A debugger
+/// that does not find such a name in the current compile unit would show the other module's
+/// variable.
 pub(super) fn ambiguous_statics(
     graph: &Graph<'_>,
     modules: &[ModuleId],
@@ -26,7 +27,7 @@ pub(super) fn ambiguous_statics(
     statics
 }
 
-/// What a variable at file scope is called in the source. Literals give an empty name.
+/// Returns the source name of a variable at file scope. A literal has an empty name.
 fn source_name_of(symbol: &[u8]) -> &[u8] {
     // A compilation id follows a dot.
     let name = symbol.split(|&byte| byte == b'.').next().unwrap_or_default();
@@ -38,8 +39,8 @@ fn source_name_of(symbol: &[u8]) -> &[u8] {
     })
 }
 
-/// The static constants whose uses the compiler has folded, by the functions that they belong to. A
-/// link without optimisation keeps them. `is_used` tells whether any code refers to a variable.
+/// Returns, for each function, its static constants whose uses the compiler has folded. A link
+/// without optimisation keeps them. `is_used` tells whether any code refers to a variable.
 pub(super) fn folded_statics(
     graph: &Graph<'_>,
     modules: &[ModuleId],
@@ -55,7 +56,7 @@ pub(super) fn folded_statics(
         for node in graph.nodes_of(module).filter(|&node| graph.prevails(node) && !is_used(node)) {
             let global = graph.global(node);
             let is_plain = global.is_variable() && !global.is_state() && global.mentions.is_empty();
-            // The mangled name is `_ZZ`, the function's, `E` and the variable's own.
+            // A static local is mangled as `_ZZ`, the function's name, `E` and the variable's name.
             let Some(name) = global.name.strip_prefix(b"_ZZ") else { continue };
             let mut ends = memchr::memrchr_iter(b'E', name);
             if is_plain

@@ -1,9 +1,9 @@
 //! Names for OpenMP's kernels that survive an edit.
 //!
-//! A kernel is called `__omp_offloading_DEVICE_INODE_FUNCTION_lLINE`, and its environments and
-//! outlined regions start so too. A new line, an editor that replaces the file or a second checkout
-//! would rename them all. So pieces are cut and compiled under other names, which hold only the
-//! function and a count, and their objects get the real names back.
+//! A kernel is called `__omp_offloading_DEVICE_INODE_FUNCTION_lLINE`, and that is also the prefix
+//! of its environments and outlined regions. A new line, an editor that replaces the file or a
+//! second checkout would rename them all. So pieces are cut and compiled under other names, which
+//! hold only the function and a count, and their objects get the real names back.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -22,7 +22,7 @@ pub(crate) struct KernelNames {
 }
 
 impl KernelNames {
-    /// `kernels` are in the order of the link.
+    /// Assigns a stable name to each of `kernels`, which must be in link order.
     pub fn new<'n>(kernels: impl Iterator<Item = &'n [u8]>) -> Self {
         static KERNEL: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r"(?s-u)^__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l[0-9]+(?:_[0-9]+)?$";
@@ -53,7 +53,8 @@ impl KernelNames {
     }
 }
 
-/// The longest start counts, since `…_l7` is also the start of a second kernel `…_l7_1`.
+/// Renames the kernel name that `name` starts with. The longest match wins, since `…_l7` is also a
+/// prefix of a second kernel `…_l7_1`.
 fn with_start_renamed<'n>(name: &'n [u8], renames: &KernelRenames) -> Cow<'n, [u8]> {
     if renames.is_empty() || !name.starts_with(OPENMP_KERNEL_PREFIX) {
         return name.into();

@@ -1,4 +1,4 @@
-//! What the planner must know of a language. For HIP that is nothing.
+//! The planner's rules for particular languages. HIP needs none.
 //!
 //! An OpenMP kernel hands its parallel regions to a device runtime, which is bitcode too. LLVM's
 //! optimiser adds calls to that runtime, and edits the environments that belong to each kernel.
@@ -10,23 +10,23 @@ use super::kernel_names::KernelNames;
 use crate::device_graph::{Graph, NodeId, NodeMap, Walker};
 use crate::format::bitcode::{Global, GlobalKind, ModuleFacts};
 
-/// The functions that the compiler and the optimiser call.
+/// The prefix of the runtime functions that the compiler and the optimiser call.
 const RUNTIME_INTERFACE: &[u8] = b"__kmpc_";
 /// How the names of the runtime's helpers begin. A function that a program can replace, such as
-/// `malloc`, has none of these.
+/// `malloc`, has none of these prefixes.
 const RUNTIME_HELPERS: [&[u8]; 3] = [b"_ZN4ompx", b"_ZN12_GLOBAL__N_1", b"_ZL"];
 /// The host finds these variables by the kernel's name and one of these suffixes.
 const KERNEL_VARIABLES: [&[u8]; 4] =
     [b"_kernel_environment", b"_dynamic_environment", b"_exec_mode", b"_nested_parallelism"];
-/// What the optimiser spends on each kernel beyond its own instructions.
+/// The optimiser's cost for each OpenMP kernel, on top of the kernel's own instructions.
 const OPENMP_KERNEL_COST: u64 = 1000;
 /// Older compilers put a copy of the runtime into each module, or are not tested.
 const OPENMP_PIECES_SINCE: u32 = 19;
 
 pub(super) struct Language {
-    /// The optimiser needs the runtime's functions, and may call any of them.
+    /// Whether any module is OpenMP code. The optimiser may then call any function of the runtime.
     pub is_openmp: bool,
-    /// What every piece has, whether or not its code refers to it.
+    /// The definitions that every piece gets, whether or not its code refers to them.
     pub in_every_piece: Vec<NodeId>,
     pub kernel_names: KernelNames,
     is_runtime: NodeMap<bool>,
@@ -87,13 +87,14 @@ impl Language {
             KernelNames::new(kernels.iter().map(|&kernel| graph.global(kernel).name));
     }
 
-    /// Why no code of `module` can be cut, if there is a reason.
+    /// Returns the reason, if any, why the code of `module` cannot be cut.
     pub fn obstacle(module: &ModuleFacts<'_>) -> Option<&'static str> {
         let is_old = module.major_version().is_some_and(|major| major < OPENMP_PIECES_SINCE);
         (module.is_openmp() && is_old).then_some("OpenMP code of LLVM 18 or older")
     }
 
-    /// Whether the root `node` goes with a kernel or into every piece, and so needs no place.
+    /// Whether the root `node` goes with a kernel or into every piece, and so needs no cluster of
+    /// its own.
     pub fn is_placed(&self, graph: &Graph<'_>, node: NodeId) -> bool {
         self.is_kernel_variable[node] || is_merged_by_last_link(graph.global(node))
     }
@@ -102,7 +103,9 @@ impl Language {
         self.kernel_variables.get(&kernel).map_or(&[], Vec::as_slice)
     }
 
-    /// The runtime calls only what the same kernel has handed to it, which is in the same piece.
+    /// Whether `node` has an indirect call that may reach any function. The runtime's indirect
+    /// calls do not count: they reach only what the same kernel has passed in, which is in the same
+    /// piece.
     pub fn calls_anything(&self, graph: &Graph<'_>, node: NodeId) -> bool {
         graph.global(node).calls_indirectly && !self.is_runtime[node]
     }
@@ -119,7 +122,8 @@ impl Language {
         self.is_openmp && callees.peek().is_some() && callees.all(is_interface)
     }
 
-    /// The runtime's share is in the cost of each kernel, so that copying it never prevents a cut.
+    /// Whether `node` is runtime code, which the estimate counts as free. Its cost is part of each
+    /// kernel's cost instead, so that copying the runtime never prevents a cut.
     pub fn is_free(&self, graph: &Graph<'_>, node: NodeId) -> bool {
         self.is_runtime[node] || (self.is_openmp && graph.global(node).name.starts_with(b"omp_"))
     }
@@ -128,14 +132,15 @@ impl Language {
         if self.is_openmp { OPENMP_KERNEL_COST } else { 0 }
     }
 
-    /// The name of `node` that no edit elsewhere changes.
+    /// Returns a name for `node` that edits elsewhere in the source do not change.
     pub fn stable_name<'f>(&self, graph: &Graph<'f>, node: NodeId) -> Cow<'f, [u8]> {
         self.kernel_names.stable(graph.global(node).name)
     }
 }
 
-/// The runtime's weak variables that the host fills in. Each piece defines them, so that the
-/// optimiser can drop the one for calls to the host where it is unused, as it does in one link.
+/// Whether `global` is a weak variable of the runtime that the host fills in. Each piece defines
+/// these variables and the final link merges them. So the optimiser can drop an unused
+/// `__llvm_rpc_client`, as it does in a single link.
 pub(super) fn is_merged_by_last_link(global: &Global<'_>) -> bool {
     is_of_runtime(global.name) && global.is_state() && global.may_differ
 }

@@ -1,8 +1,8 @@
 //! Plans the pieces of one AMDGPU code object. This runs no tool.
 //!
-//! A piece is a set of kernels with private copies of the functions that they call. Each is
-//! compiled to a relocatable object by itself, and all are then linked into one code object, in
-//! which every variable exists once.
+//! A piece is a set of kernels with private copies of the functions that they call. Each piece is
+//! compiled to a relocatable object by itself, and all objects are then linked into one code
+//! object, in which every variable exists once.
 
 mod clusters;
 mod contents;
@@ -36,13 +36,14 @@ use crate::format::bitcode::{GlobalKind, ModuleFacts};
 use crate::format::kernel_needs::RegisterFile;
 use crate::format::open_ends::OpenEnd;
 
-/// In instructions. lld takes under a second for this many, and 0.05 s to start twice.
+/// The default size of a piece, in instructions. lld takes under a second for this many, and 0.05 s
+/// to start twice.
 pub(crate) const DEFAULT_PIECE_SIZE: u64 = 8000;
 
 /// How a link is to be cut.
 #[derive(Clone, Copy)]
 pub(crate) struct Cutting {
-    /// In instructions.
+    /// The size to aim for in each piece, in instructions.
     pub piece_size: u64,
     pub function_pieces: FunctionPieces,
 }
@@ -52,7 +53,7 @@ pub(crate) struct Cutting {
 pub(crate) struct ByFunction {
     pub registers: RegisterFile,
     pub piece_size: u64,
-    /// The user has asked for it, whatever it costs.
+    /// Whether the user has asked for function pieces, whatever they cost.
     pub is_forced: bool,
 }
 
@@ -61,7 +62,7 @@ pub(crate) struct PiecePlan<'f> {
     modules: Vec<&'f ModuleFacts<'f>>,
     language: Language,
     is_sliced: bool,
-    /// There is at least one.
+    /// The pieces, of which there is at least one.
     pub pieces: Vec<Piece<'f>>,
     /// The cost of linking all modules in one go.
     pub whole_cost: u64,
@@ -70,17 +71,17 @@ pub(crate) struct PiecePlan<'f> {
 pub(crate) struct Piece<'f> {
     roots: Vec<NodeId>,
     pub kernels: usize,
-    /// In instructions.
+    /// The estimated cost of compiling the piece, in instructions.
     pub cost: u64,
-    /// The part of that which cannot run in parallel.
+    /// The share of `cost` that cannot run in parallel.
     pub serial_cost: u64,
-    /// What keeps it from being smaller.
+    /// The joins that keep the piece from being cut further.
     pub ties: Vec<PieceJoin<'f>>,
     pub by_function: Option<ByFunction>,
 }
 
 impl<'f> PiecePlan<'f> {
-    /// Without `cutting`, the plan is one link.
+    /// Plans the link of `modules`. Without `cutting`, the plan is a single link.
     pub fn new(modules: &[&'f ModuleFacts<'f>], cutting: Option<Cutting>) -> Self {
         let graph = Graph::new(
             modules.iter().map(|module| GraphInput::of_bitcode(module, LinkScope::default())),
@@ -141,14 +142,14 @@ impl<'f> PiecePlan<'f> {
         self.is_sliced
     }
 
-    /// What each piece takes from the modules.
+    /// Returns what each piece takes from the modules.
     pub fn contents(&self) -> Vec<PieceContents<'f>> {
         let roots = Vec::from_iter(self.pieces.iter().map(|piece| piece.roots.clone()));
         contents_of(&self.graph, &self.modules, &self.language, self.kernel_names(), &roots)
     }
 
-    /// What `piece` would take if there were no other piece to define the variables that it uses.
-    /// The kernels keep their real names, which error messages show.
+    /// Returns what `piece` would take if there were no other piece to define the variables that it
+    /// uses. The kernels keep their real names, which error messages show.
     pub fn contents_alone(&self, piece: &Piece<'f>) -> PieceContents<'f> {
         contents_of(
             &self.graph,
@@ -183,7 +184,7 @@ impl<'f> PiecePlan<'f> {
         referent.is_some_and(|node| !self.graph.global(node).is_variable())
     }
 
-    /// The names of the kernels of `piece`.
+    /// Returns the names of the kernels of `piece`.
     pub fn kernels_of(&self, piece: &Piece<'f>) -> Vec<&'f [u8]> {
         let roots = piece.roots.iter().map(|&root| self.graph.global(root));
         roots.filter(|root| root.entity == GlobalKind::Kernel).map(|kernel| kernel.name).collect()
@@ -214,13 +215,14 @@ impl<'f> Piece<'f> {
     }
 }
 
-/// Such a module changes with edits that change no device code. Only its slice stays the same, so
-/// it is sliced even for a single piece. So is OpenMP code, for the positions in its names.
+/// Whether `module` records source positions, and so changes with edits that change no device code.
+/// Only its slice stays the same, so such a module is sliced even for a single piece. OpenMP code
+/// is too, since its kernel names hold line numbers.
 fn records_positions(module: &ModuleFacts<'_>) -> bool {
     module.has_debug_info || module.globals.iter().any(|global| !global.assembly.is_empty())
 }
 
-/// What makes it unsafe to cut these modules at all, if anything does.
+/// Returns the reason, if any, why these modules cannot be cut at all.
 fn obstacle<'f>(graph: &Graph<'f>, modules: &[&ModuleFacts<'_>]) -> Option<PieceJoin<'f>> {
     graph.modules().find_map(|module| {
         let cause = match graph.hidden_references(module).or(Language::obstacle(modules[module.0]))

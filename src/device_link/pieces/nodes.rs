@@ -1,4 +1,4 @@
-//! What all phases of the plan ask about a node of the device graph.
+//! Queries on nodes of the device graph that all phases of the planner use.
 
 use super::language::{is_merged_by_last_link, is_of_runtime};
 use crate::device_graph::{Graph, ModuleId, NodeId};
@@ -12,7 +12,8 @@ pub(super) fn is_data(graph: &Graph<'_>, definition: NodeId) -> bool {
     })
 }
 
-/// OpenMP's source locations have no names, and the settings of its runtime must fold in each piece.
+/// Whether each piece gets its own copy of `variable`. OpenMP's source locations have no names to
+/// refer to, and the settings of its runtime must be constant-folded in each piece.
 fn is_copied(variable: &Global<'_>) -> bool {
     let is_location = variable.name.is_empty() && variable.is_mergeable;
     let is_setting = is_of_runtime(variable.name) && !variable.is_state();
@@ -27,7 +28,7 @@ pub(super) fn is_only_declared(graph: &Graph<'_>, node: NodeId) -> bool {
     is_opaque && graph.prevails(node) && is_data(graph, node)
 }
 
-/// The name of a module's source file. Its folder is left out, as it differs between checkouts.
+/// Returns the name of a module's source file, without the folder, which differs between checkouts.
 pub(super) fn source_name<'f>(graph: &Graph<'f>, module: ModuleId) -> &'f [u8] {
     graph.input(module).source_file.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }

@@ -1,8 +1,9 @@
 //! Cuts the sequence of clusters into pieces of about equal work.
 //!
-//! Each boundary between two clusters has a rank, which is a hash of the name behind it. A range
-//! that is too large is cut at its boundary of the highest rank, and so on. As ranks do not depend
-//! on sizes or positions, an edit or a new kernel changes only the piece that it falls into.
+//! Each boundary between two clusters has a rank, which is a hash of the name that follows the
+//! boundary. A range that is too large is cut at its boundary of the highest rank, and so on. As
+//! ranks do not depend on sizes or positions, an edit or a new kernel changes only the piece that
+//! it falls into.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -14,10 +15,11 @@ use super::nodes::{is_only_declared, source_name};
 use super::tie::PieceJoin;
 use crate::device_graph::{Graph, NodeId, Reason, Walker};
 
-/// All pieces together may cost this many hundredths of one link. The estimate is rough, and the
+/// All pieces together may cost this percentage of a single link. The estimate is rough, and the
 /// promise is 1.5 times the code and, with lld's start-up for each piece, twice the CPU time.
 const COST_LIMIT_PERCENT: u64 = 140;
-/// Pieces may cost this much in any case. It lets a small `--piece-size` split a small program.
+/// The total cost that is allowed however small the link is, so that a small `--piece-size` can
+/// split a small program.
 const FREE_COST: u64 = super::DEFAULT_PIECE_SIZE;
 /// A cut must leave at least this fraction of a full piece on either side.
 const SMALLEST_PIECE_DIVISOR: u64 = 3;
@@ -27,7 +29,7 @@ const COSTLY_FUNCTIONS_NAMED: usize = 3;
 pub(super) struct PieceRange<'f> {
     pub clusters: Range<usize>,
     pub cost: u64,
-    /// The functions that kept it from being cut further, if any did.
+    /// The functions that kept the range from being cut further, if any did.
     pub ties: Vec<PieceJoin<'f>>,
 }
 
@@ -37,7 +39,7 @@ enum BoundaryRank {
     WithinModule(u64),
     /// Cutting between modules first keeps an edit to one file within few pieces.
     BetweenModules(u64),
-    /// Kernels that need not be in the largest cluster should not wait for it.
+    /// Cut first, so that other kernels do not wait for the largest cluster to compile.
     AfterLargestCluster,
 }
 
@@ -48,11 +50,12 @@ struct Partitioner<'p, 'f> {
     piece_size: u64,
     walker: Walker,
     ranks: Vec<BoundaryRank>,
-    /// For each position, the cost of what only one of the clusters before it reaches.
+    /// Prefix sums over the clusters of the cost of the code that only one cluster reaches.
     own_cost_before: Vec<u64>,
 }
 
-/// May reorder `clusters`. The parts are in the order of the result.
+/// Cuts `clusters` into consecutive ranges, one for each piece. It may reorder `clusters` first,
+/// and the ranges refer to the new order.
 pub(super) fn partition<'f>(
     graph: &Graph<'f>,
     language: &Language,
@@ -82,7 +85,7 @@ pub(super) fn partition<'f>(
     Partitioner { graph, costs, clusters, piece_size, walker, ranks, own_cost_before }.run()
 }
 
-/// The cost of what each cluster reaches and no other does.
+/// Returns, for each cluster, the cost of the code that no other cluster reaches.
 fn own_costs(graph: &Graph<'_>, costs: &Costs<'_, '_>, clusters: &[RootCluster<'_>]) -> Vec<u64> {
     #[derive(Clone, Copy, PartialEq)]
     enum Users {
@@ -160,7 +163,7 @@ impl<'f> Partitioner<'_, 'f> {
         let whole = self.measure(0..self.clusters.len());
         let budget = (whole.cost * COST_LIMIT_PERCENT / 100).max(FREE_COST);
 
-        // Each part has a budget for all the pieces that it will become.
+        // Each range has a budget for all the pieces that it will become.
         let mut pending = vec![(whole, budget)];
         let mut finished = Vec::new();
         while let Some((mut part, budget)) = pending.pop() {
@@ -214,7 +217,8 @@ impl<'f> Partitioner<'_, 'f> {
             .max_by_key(|&cut| (self.ranks[cut], Reverse(cut.abs_diff(start.midpoint(end)))))
     }
 
-    /// The share of `front` in a budget that both parts can spend on further copies.
+    /// Returns the share of `front` in the `spare` budget, which both ranges can spend on copies in
+    /// further cuts.
     fn share_of_spare(&self, spare: u64, front: &PieceRange<'_>, back: &PieceRange<'_>) -> u64 {
         let [front, back] =
             [front, back].map(|part| if self.is_final(part) { 0 } else { u128::from(part.cost) });

@@ -8,7 +8,7 @@ fn smallest_pieces<'f>(modules: &'f [ModuleFacts<'f>]) -> PiecePlan<'f> {
     PiecePlan::new(&Vec::from_iter(modules), Some(cutting))
 }
 
-/// The kernels of each piece that has any.
+/// Returns the kernels of each piece that has any.
 fn kernel_sets(plan: &PiecePlan<'_>) -> Vec<String> {
     let sets = plan.pieces.iter().map(|piece| raw(plan.kernels_of(piece).join(&b' ')));
     sets.filter(|set| !set.is_empty()).collect::<BTreeSet<_>>().into_iter().collect()

@@ -1,5 +1,6 @@
-//! A recipe is all that decides what some tools make: their identities, their arguments and their
-//! input files. It holds no path, so its hash is the key of the cache.
+//! A recipe is everything that determines the output of a sequence of tool runs: the tools'
+//! identities, their arguments and their input files. A recipe holds no temporary path, so its hash
+//! is the key of the cache.
 
 mod running;
 
@@ -24,7 +25,8 @@ pub(crate) enum RecipeArgument {
     Text(OsString),
     /// Text, directly followed by the path of a file in the job's folder.
     File(String, String),
-    /// The user's own text, or the path of a library. A file that it names is part of the key.
+    /// An argument from the user, or the path of a library. The contents of any file that the
+    /// argument names are part of the cache key.
     Outside(OsString),
 }
 
@@ -43,7 +45,7 @@ impl RecipeArgument {
 #[derive(Clone)]
 struct RecipeInput<'a> {
     name: String,
-    /// What messages should call it.
+    /// The name of the file in messages.
     label: String,
     data: FileSource<'a>,
 }
@@ -57,7 +59,7 @@ enum FileSource<'a> {
 /// An input file that is made only if the recipe runs.
 #[derive(Clone)]
 pub(super) struct DerivedFile<'a> {
-    /// The hash of all that decides the file's bytes.
+    /// The hash of everything that determines the file's bytes.
     pub digest: blake3::Hash,
     pub size_limit: u64,
     pub make: Arc<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>,
@@ -137,7 +139,8 @@ impl<'a> Recipe<'a> {
         self.files.iter().map(size).sum()
     }
 
-    /// None if an argument has the linker search for files, which could change unseen.
+    /// Returns the cache key, or `None` if an argument makes the linker search for files, since
+    /// those files could change unnoticed.
     pub fn key(&self) -> Option<blake3::Hash> {
         self.key_with(|_, data, hasher| {
             hasher.update(&data.len().to_le_bytes());
@@ -148,7 +151,7 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    /// The key of the files that the tools have really read in `folder`. It differs from
+    /// Returns the key for the files in `folder` that the tools have really read. It differs from
     /// [`Self::key`] if a mapped input was rewritten in between.
     pub(super) fn key_as_run(&self, folder: &Path) -> Option<blake3::Hash> {
         self.key_with(|name, _, hasher| {
@@ -157,7 +160,7 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    /// When each tool and each outside file was last changed.
+    /// Returns when each tool and each outside file was last changed.
     pub(super) fn outside_changes(&self) -> Vec<(i64, i64)> {
         let files = self.outside_files().filter_map(|path| path.metadata().ok());
         files.map(|file| (file.ctime(), file.ctime_nsec())).collect()
@@ -202,7 +205,7 @@ impl<'a> Recipe<'a> {
         Some(hasher.finalize())
     }
 
-    /// The tools, and the files outside the job's folder that their arguments name.
+    /// Returns the tools, and the files outside the job's folder that their arguments name.
     pub fn outside_files(&self) -> impl Iterator<Item = &Path> {
         let arguments = self.steps.iter().flat_map(|(_, arguments)| arguments);
         let outside = arguments.filter_map(|argument| {
@@ -247,7 +250,7 @@ pub(crate) fn adds_code(argument: &OsStr) -> bool {
         || files_named_by(argument.as_bytes()).flat_map(FileData::of).any(|data| is_code(&data))
 }
 
-/// A thin archive does, and a linker script may.
+/// Whether the file `data` may name further input files, as a thin archive or a linker script does.
 fn names_more_files(data: &[u8]) -> bool {
     let has = |word: &str| memchr::memmem::find(data, word.as_bytes()).is_some();
     data.starts_with(archive::THIN_MAGIC)
@@ -257,7 +260,7 @@ fn names_more_files(data: &[u8]) -> bool {
 
 /// Whether a tool may read files because of `argument` that [`files_named_by`] does not find.
 fn names_unseen_files(argument: &[u8]) -> bool {
-    // These change where relative names are looked for, or name a file that names others.
+    // These options change where relative paths are searched, or name a file that lists more files.
     const OPTIONS: [&[u8]; 7] =
         [b"L", b"library-path", b"sysroot", b"chroot", b"remap-inputs", b"optf", b"options-file"];
     let name = argument.strip_prefix(b"--").or(argument.strip_prefix(b"-")).unwrap_or_default();
@@ -272,7 +275,7 @@ fn is_search(argument: &[u8]) -> bool {
         || (argument.starts_with(b"-l") && !argument.starts_with(b"-lto"))
 }
 
-/// The files that an argument is, or gives as the value of an option.
+/// Returns the existing files that `argument` names, as a whole or as the value of an option.
 fn files_named_by(argument: &[u8]) -> impl Iterator<Item = &Path> {
     let starts = std::iter::once(0)
         .chain(memchr::memchr2_iter(b'=', b',', argument).map(|at| at + 1))

@@ -26,13 +26,13 @@ pub struct Environment<'r> {
 
 pub struct Made {
     pub data: Vec<u8>,
-    /// What the tools said, with the names that the files have in the job's folder.
+    /// The tools' diagnostics, which name files as they are called in the job's folder.
     pub messages: String,
 }
 
 pub struct JobFailure {
     pub error: Error,
-    /// This is `None` unless a tool ran, and ended by itself with a failure.
+    /// `None` unless a tool ran and exited with a failure status, as opposed to being killed.
     pub refusal: Option<Refusal>,
 }
 
@@ -41,7 +41,7 @@ pub struct JobFailure {
 pub struct Refusal {
     /// The tool's exit status.
     pub status: i32,
-    /// What the tool said, in the user's names.
+    /// The tool's diagnostics, with the user's file names in place of the temporary ones.
     pub messages: String,
 }
 
@@ -97,8 +97,8 @@ impl Recipe<'_> {
     }
 
     /// Runs recipes that can share a launch, each in its folder and one after the other. `xargs`
-    /// starts them, since every node has it and it needs no shell. Returns `None` if a tool fails or
-    /// warns, since nothing tells which recipe that was about.
+    /// starts the tools, since every node has it and it needs no shell. Returns `None` if a tool
+    /// fails or warns, since the output does not tell which recipe was at fault.
     pub(in crate::device_link) fn run_together(
         jobs: &[(&Self, &Path)],
         environment: &Environment<'_>,
@@ -155,10 +155,10 @@ impl Recipe<'_> {
         Ok(data)
     }
 
-    /// Puts the label of each input file in place of its name in the job's folder.
+    /// Replaces the temporary name of each input file in `messages` with the file's label.
     pub(in crate::device_link) fn in_users_names(&self, messages: &str) -> String {
         let mut text = messages.to_owned();
-        // The longest numbers first, since `1-a.bc` also ends `11-a.bc`.
+        // Higher numbers are replaced first, since `1-a.bc` is also a suffix of `11-a.bc`.
         for file in self.files.iter().rev() {
             if text.contains(&file.name) {
                 text = text.replace(&file.name, &file.label);
@@ -175,7 +175,8 @@ fn write(folder: &Path, name: &str, data: &Rope<'_>) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// A tool that was killed, or a launcher whose file system lags, can leave a part of a file.
+/// Fails if `output` is truncated, as a killed tool or a launcher's lagging file system can leave
+/// it.
 fn check_whole(output: &[u8]) -> Result<()> {
     match Magic::of(output) {
         Magic::Elf => {

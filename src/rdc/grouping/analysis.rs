@@ -37,7 +37,8 @@ struct Analysis<'f> {
     graph: Graph<'f>,
     /// The unit of each module of the graph.
     unit_of_module: Vec<UnitId>,
-    /// For each prevailing definition, those of the same symbol that other units may keep instead.
+    /// For each prevailing definition, the weak definitions of the same symbol that other units may
+    /// keep instead.
     copies: NodeMap<Vec<NodeId>>,
     indirect_callers: Vec<Use<'f>>,
     addresses_taken: Vec<Use<'f>>,
@@ -194,7 +195,8 @@ impl<'f> Analysis<'f> {
         }
     }
 
-    /// Finds where the code of `node` treats a function or a constant as more than its contents.
+    /// Finds where the code of `node` depends on the address of a function or a variable, or calls
+    /// indirectly.
     fn visit_body(&mut self, node: NodeId) {
         let global = self.graph.global(node);
         let unit = self.unit_of(node);
@@ -218,7 +220,8 @@ impl<'f> Analysis<'f> {
         }
     }
 
-    /// A kernel's registers and LDS are budgeted only for the callees in its own image.
+    /// Joins all units that call indirectly with all that take a function's address, since a
+    /// kernel's registers and LDS are budgeted only for the callees in its own image.
     fn tie_function_pointers(&mut self) {
         let callers = std::mem::take(&mut self.indirect_callers);
         let taken = std::mem::take(&mut self.addresses_taken);
@@ -233,8 +236,9 @@ impl<'f> Analysis<'f> {
         }
     }
 
-    /// A link takes the alignment of dynamic LDS from its first declaration. Where the declarations
-    /// disagree, they must all see the same one as in a link of all units.
+    /// Joins the units whose declarations of dynamic LDS disagree on its alignment. A link takes
+    /// the alignment from the first declaration, so these units must see the same first declaration
+    /// as in a link of all units.
     fn tie_dynamic_lds(&mut self) {
         let mut first_users = HashMap::new();
         for node in self.graph.nodes() {
@@ -248,8 +252,9 @@ impl<'f> Analysis<'f> {
         }
     }
 
-    /// lld keeps some functions that no kernel reaches: exported ones, and those that are named
-    /// like a function of the C library. So all that a linked unit refers to must be in its image.
+    /// Joins each linked unit with all units that it refers to. lld keeps some functions that no
+    /// kernel reaches: exported ones, and those that are named like a function of the C library.
+    /// Their references must resolve too.
     fn tie_unreached_references(&mut self) {
         let mut needs = vec![Vec::new(); self.units.len()];
         for module in self.graph.modules() {
@@ -275,8 +280,8 @@ impl<'f> Analysis<'f> {
         }
     }
 
-    /// A library that the linker adds may define an undefined symbol. That could be a variable, so
-    /// all its users share an image.
+    /// Joins all users of each undefined symbol. A library that the linker adds may define the
+    /// symbol, and it could be a variable, which must exist only once.
     fn tie_users_of_undefined(&mut self) {
         let mut first_users = HashMap::new();
         for used in self.demands.undefined.clone() {

@@ -1,7 +1,7 @@
 //! Decides which units go into one image.
 //!
 //! Each image has its own copy of all that is in it, and images cannot call each other. So two
-//! units are joined if the code that one needs refers to a definition in the other. The exception
+//! units are joined if needed code in one unit refers to a definition in the other. The exception
 //! is an inline function or a template, of which each unit may keep its own copy.
 
 mod analysis;
@@ -19,14 +19,14 @@ use crate::{Result, parallel};
 /// The units of one fat binary.
 pub(super) struct Members<'f> {
     pub units: Vec<UnitId>,
-    /// One for each unit but the first.
+    /// Why the units are together: one join for each unit but the first.
     pub ties: Vec<UnitJoin<'f>>,
     /// For each device, what the units need and no input defines.
     pub undefined: Vec<Vec<Use<'f>>>,
 }
 
-/// Groups `units`, which are of one kind. Without `split`, all of one flavour stay together. Units
-/// that no kernel needs are in no group.
+/// Groups `units`, which are of one kind. Without `split`, all units of one flavour stay together.
+/// Units that no kernel needs are in no group.
 pub(super) fn group<'f>(
     units: &'f [Unit<'f>],
     devices: &[Device],
@@ -43,14 +43,14 @@ pub(super) fn group<'f>(
     }
     ties.extend(demands.iter().flat_map(|demands| &demands.ties));
 
-    // Only the first tie between two sets is reported, and a call says the least about them.
+    // Only the first join between two sets is reported, and a plain call is the least informative.
     ties.sort_by_key(|tie| tie.reason == Reason::Call);
     ties.retain(|tie| sets.unite(tie.from.0, tie.to.0));
 
     Ok(members_of_needed_sets(units, &demands, &ties, &mut sets))
 }
 
-/// Returns the ties that hold whatever the code refers to.
+/// Returns the joins that hold whatever the code refers to.
 fn unconditional_ties<'f>(units: &'f [Unit<'f>], demands: &[Demands<'f>]) -> Vec<UnitJoin<'f>> {
     let mut ties = Vec::new();
     let mut first_with_two_languages = HashMap::new();

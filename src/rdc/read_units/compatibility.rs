@@ -7,8 +7,9 @@ use crate::error::bail;
 use crate::rdc::unit::{Flavour, Unit, UnitModule, UnitPart};
 use crate::text::demangle;
 
-/// A unit without entries fits either layout, and flang's code fits any code object version. Such a
-/// unit follows those of its language and driver whose compiler is nearest to its own.
+/// Fills in the entry layout and the code object version where a unit leaves them open. A unit
+/// without entries fits either layout, and flang's code fits any code object version. Such a unit
+/// follows the units of its language and driver whose compiler version is nearest.
 pub(super) fn complete_flavours(units: &mut [Unit<'_>]) {
     let mut known = Vec::new();
     for unit in units.iter() {
@@ -79,8 +80,8 @@ fn all_parts<'f>(units: &'f [Unit<'f>]) -> impl Iterator<Item = UnitPart<'f>> {
     units.iter().flat_map(|unit| unit.parts.iter().map(move |part| UnitPart { unit, part }))
 }
 
-/// Between bitcode modules of one language, grouping knows which references a kernel reaches, and
-/// refuses only those.
+/// Whether grouping judges this reference instead. Between bitcode modules of one language,
+/// grouping knows which references a kernel reaches, and refuses only those.
 fn is_left_to_grouping(user: UnitPart<'_>, definer: UnitPart<'_>) -> bool {
     user.unit.flavour.kind == definer.unit.flavour.kind
         && user.part.bitcode.is_some()

@@ -46,11 +46,13 @@ pub(super) fn entry_layout_of(host: &Elf<'_>, kind: Kind) -> Result<Option<Entry
     Ok(layouts.first().copied())
 }
 
-/// Clang 23 does not mark a `__device__ const` variable as `externally_initialized`, though the
-/// host registers it. Without the mark, each image or piece could get a copy of its own.
+/// Marks the constants that the host registers as `externally_initialized`. Clang 23 does not do so
+/// for a `__device__ const` variable. Without the mark, each image or piece could get a copy of its
+/// own.
 ///
-/// The host registers by name, so any constant whose name is among its strings gets the mark. One
-/// that gets it by chance only joins more code. Returns whether any got it.
+/// The host registers by name, so any constant whose name is among the host's strings gets the
+/// mark. A constant that is marked by chance only keeps more code together. Returns whether any
+/// constant was marked.
 pub(super) fn mark_registered_constants(host: &Elf<'_>, parts: &mut [UnitModule<'_>]) -> bool {
     let mut strings = None;
     let mut has_marked = false;

@@ -62,7 +62,8 @@ fn read_unit<'o>(
     {
         entry_layout = host::entry_layout_of(elf, kind)?;
     }
-    // A newer `opt` may have rewritten the modules, so the host knows best who compiled them.
+    // A newer `opt` may have rewritten the modules, so the host object is the better witness of the
+    // compiler version.
     let compiler_version = host_version.unwrap_or(llvm_version);
     let flavour = Flavour {
         kind,
@@ -126,7 +127,7 @@ fn code_object_version(
     kind: Kind,
     compiler_version: u32,
 ) -> Result<Option<u64>> {
-    // Flang states no version either, but its code suits whichever version the link has.
+    // Flang, like clang 15, states no version, but its code suits whichever version the link has.
     let may_be_from_flang =
         kind == Kind::OpenMp && compiler_version >= CODE_OBJECT_VERSION_STATED_SINCE;
     let unstated = if may_be_from_flang { None } else { Some(UNSTATED_CODE_OBJECT_VERSION) };

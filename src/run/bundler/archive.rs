@@ -48,7 +48,7 @@ impl<'a> BundledArchive<'a> {
                 symbols: defined.map(|symbol| symbol.name.into()).collect(),
             });
         }
-        // Versions differ in the index that they write for no symbols.
+        // LLVM versions differ in the archive index that they write if there are no symbols.
         if !members.is_empty() && members.iter().all(|member| member.symbols.is_empty()) {
             return None;
         }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// The names of the variables that change what the bundler does or prints start so.
+/// The prefix of the environment variables that change what the bundler does or prints.
 const VARIABLES: &[u8] = b"OFFLOAD_BUNDLER_";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,14 +17,14 @@ pub(super) enum FileType {
 pub(in crate::run) struct BundlerCall {
     pub(super) file_type: FileType,
     pub input: PathBuf,
-    /// One for each target.
+    /// The output file for each target.
     pub outputs: Vec<PathBuf>,
     /// All words that name no file.
     pub options: Vec<OsString>,
 }
 
 impl BundlerCall {
-    /// Returns `None` for any other call.
+    /// Parses a call that unbundles one object or archive. Returns `None` for any other call.
     pub fn parse(words: &[OsString]) -> Option<Self> {
         let mut inputs = Vec::new();
         let mut outputs = Vec::new();
@@ -54,7 +54,7 @@ impl BundlerCall {
         let is_understood = options.iter().any(|option| option == "-unbundle")
             && [&input].into_iter().chain(&outputs).all(is_plain)
             && !std::env::vars_os().any(|(name, _)| name.as_bytes().starts_with(VARIABLES));
-        // A lesson is about so many outputs.
+        // The options go into the key of a lesson, which holds only for this number of outputs.
         options.push(outputs.len().to_string().into());
         is_understood.then_some(Self { file_type: file_type?, input, outputs, options })
     }

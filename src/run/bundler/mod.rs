@@ -1,9 +1,11 @@
-//! Stands in for clang-offload-bundler, which the old driver starts twice for each object of a link.
+//! Stands in for clang-offload-bundler, which the old driver starts twice for each object of a
+//! link.
 //!
 //! Which bundle serves which target differs between versions, and between vendors. So the stand-in
 //! has no such rule of its own. The real bundler does the first call for each combination of ids,
-//! and the stand-in works out what that has done: the *lesson*. It keeps the lesson only if it can
-//! write the very same bytes, and then serves later calls with the same ids by itself.
+//! and the stand-in works out which bundle went into which output: the *lesson*. The stand-in keeps
+//! the lesson only if it can write the very same bytes, and then serves later calls with the same
+//! ids by itself.
 
 mod archive;
 mod call;
@@ -36,7 +38,7 @@ pub(super) const NAME: &str = "clang-offload-bundler";
 pub enum BundlerOutcome {
     /// The outputs are written.
     Served,
-    /// The real bundler has run, and ended so.
+    /// The real bundler has run, and ended with this status.
     Ran(ExitStatus),
     /// The real bundler has to run.
     Declined,
@@ -46,15 +48,16 @@ pub enum BundlerOutcome {
 trait BundlerInput {
     type Lesson: Serialize + DeserializeOwned;
 
-    /// The bundle ids, which with the targets decide what the real bundler does.
+    /// Returns the bundle ids, which together with the targets decide what the real bundler does.
     fn ids(&self) -> Vec<&[u8]>;
-    /// What the real bundler seems to have done to get `outputs`.
+    /// Infers what the real bundler seems to have done to get `outputs`.
     fn guess_lesson(&self, outputs: &[FileData]) -> Option<Self::Lesson>;
     fn unbundle(&self, lesson: &Self::Lesson) -> Option<Vec<Rope<'_>>>;
 }
 
 impl Invocation {
-    /// `settings` is called only for a call that fatsaw understands.
+    /// Serves a call of the bundler, or learns from the real one. `settings` is called only for a
+    /// call that fatsaw understands.
     pub fn unbundle(&self, settings: impl FnOnce() -> Result<RunSettings>) -> BundlerOutcome {
         let attempt = std::panic::AssertUnwindSafe(|| {
             let call = BundlerCall::parse(&self.arguments)?;
@@ -104,7 +107,8 @@ fn lesson_from<B: BundlerInput>(input: &B, paths: &[PathBuf]) -> Option<B::Lesso
     (is_same && mappings::check_unchanged().is_ok()).then_some(lesson)
 }
 
-/// The bundler has llvm-objcopy write the host's part, so a lesson belongs to both programs.
+/// Returns the cache key of a lesson. The bundler runs llvm-objcopy to write the host object, so
+/// the key covers both programs.
 fn lesson_key(bundler: &Path, options: &[OsString], ids: &[&[u8]]) -> Option<blake3::Hash> {
     let bundler = bundler.canonicalize().ok()?;
     let stamps = [bundler.with_file_name("llvm-objcopy"), bundler].map(|it| real_tool::stamp(&it));

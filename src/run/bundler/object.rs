@@ -8,7 +8,8 @@ use crate::format::elf::Elf;
 use crate::format::{Magic, bundle};
 use crate::input::FileData;
 
-/// The section of the host's bundle holds only this, since the object itself is the host's code.
+/// The section of the host's bundle holds only this byte, since the object itself is the host's
+/// code.
 const HOST_PLACEHOLDER: &[u8] = b"\0";
 
 pub(super) struct BundledObject<'a> {
@@ -32,7 +33,8 @@ pub(super) enum OutputSource {
 }
 
 impl<'a> BundledObject<'a> {
-    /// Returns `None` unless the bundles are the last sections, and all for devices are bitcode.
+    /// Parses `data`. Returns `None` unless the bundles are the last sections, and all device
+    /// bundles are bitcode.
     pub fn read(data: &'a [u8]) -> Option<Self> {
         let elf = Elf::parse(data).ok().filter(Elf::is_relocatable)?;
         let mut bundles = Vec::new();
@@ -76,7 +78,7 @@ impl BundlerInput for BundledObject<'_> {
                 [] if output.is_empty() => Some(OutputSource::Nothing),
                 [] if &output[..] == self.elf.data => Some(OutputSource::WholeObject),
                 [] => Some(OutputSource::ObjectWithoutBundles),
-                // Equal bundles do not tell which of them was taken.
+                // If several bundles equal the output, it is unknown which one the bundler took.
                 _ => None,
             }
         };

@@ -1,4 +1,4 @@
-//! Finds out, without running the wrapper, which device links its inputs ask for.
+//! Finds out, without running clang-linker-wrapper, which device links its inputs ask for.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::run::outcome::Decline;
 use crate::{Format, Image, Input, Inventory, Kind, Target, parallel};
 
-/// It has code for every GPU, of which a link takes only that for its own targets.
+/// OpenMP's device runtime. It has code for every GPU, so it does not tell the targets of a link.
 const RUNTIME_ARCHIVE: &str = "libomptarget.devicertl.a";
 
 /// The one device link of a wrapper.
@@ -19,7 +19,8 @@ pub(super) struct WrapperDeviceLink {
 }
 
 impl WrapperDeviceLink {
-    /// Returns `None` if `files` have no bitcode for an AMD GPU.
+    /// Returns the device link that `files` ask for, or `None` if they have no bitcode for an AMD
+    /// GPU.
     pub fn in_files(files: &[PathBuf]) -> Result<Option<Self>, Decline> {
         let files = Vec::from_iter(files.iter().filter(|path| !path.ends_with(RUNTIME_ARCHIVE)));
         let images = parallel::map(&files, |path| unlinked_images(path));
@@ -57,7 +58,7 @@ impl WrapperDeviceLink {
         vec!["-shared".into(), "--no-undefined".into(), processor.into()]
     }
 
-    /// The option that has the wrapper take `image` as the result of this link.
+    /// Returns the option that makes the wrapper take `image` as the result of this link.
     pub fn wrapper_option(&self, image: &Path) -> OsString {
         let mut option = OsString::from(format!("--override-image={}=", self.kind.name()));
         option.push(image);
@@ -65,7 +66,8 @@ impl WrapperDeviceLink {
     }
 }
 
-/// Returns `None` for an object or an archive that is damaged. Linker scripts have no device code.
+/// Returns the new driver's unlinked images in `path`, or `None` for a damaged object or archive.
+/// Linker scripts have no device code.
 fn unlinked_images(path: &Path) -> Option<Vec<Image>> {
     let Ok(input) = Input::open(path) else { return Some(Vec::new()) };
     let mut images = Vec::new();

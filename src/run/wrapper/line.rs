@@ -1,4 +1,5 @@
-//! The command line of clang-linker-wrapper: its own options, mixed with those of the host's linker.
+//! The command line of clang-linker-wrapper: its own options, mixed with those of the host's
+//! linker.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +10,7 @@ use crate::run::library_search;
 use crate::run::outcome::Decline;
 use crate::text::quote;
 
-/// How the wrapper's options begin that change its device link, or ask for other outputs.
+/// The prefixes of the wrapper's options that change its device link, or ask for other outputs.
 const UNSUPPORTED: [&str; 16] = [
     "arch",
     "builtin-bitcode",
@@ -32,7 +33,7 @@ const LEVEL: &[u8] = b"--opt-level=O";
 const LINKER: &[u8] = b"--linker-path=";
 
 pub(in crate::run) struct WrapperLine {
-    /// All but the output and its `-o`. Each option that has a value is one word with it.
+    /// All arguments but `-o` and the output. An option and its value are joined into one word.
     words: Vec<OsString>,
     pub output: PathBuf,
 }
@@ -63,7 +64,7 @@ impl WrapperLine {
             .map(OsStr::from_bytes)
     }
 
-    /// The files that the line names, by a path or by `-l`.
+    /// Returns the files that the line names, by a path or by `-l`.
     pub fn input_files(&self) -> Vec<PathBuf> {
         let folders = Vec::from_iter(self.values(b"-L").map(PathBuf::from));
         let libraries = self.values(b"-l").filter_map(|name| library_search::find(name, &folders));
@@ -75,11 +76,11 @@ impl WrapperLine {
             .collect()
     }
 
-    /// The options with which lld does what the wrapper's own link would do.
+    /// Returns the options with which lld does what the wrapper's own link would do.
     pub fn lld_options(&self) -> Result<Vec<OsString>, Decline> {
         let is_unsupported = |word: &&OsString| {
             let name = word.as_bytes().strip_prefix(b"--").unwrap_or_default();
-            // Such a folder lies in the sysroot, where fatsaw does not look for device code.
+            // `-L=` names a folder in the sysroot, where fatsaw does not look for device code.
             let is_in_sysroot = word.as_bytes().starts_with(b"-L=");
             *word == "-r"
                 || is_in_sysroot
@@ -105,7 +106,8 @@ impl WrapperLine {
         }
     }
 
-    /// The arguments with which the wrapper, in any folder, merges the modules and links nothing.
+    /// Returns the arguments that make the wrapper merge the modules and link nothing. All paths
+    /// are absolute, so that the wrapper can run in any folder.
     pub fn merging_arguments(&self) -> Vec<OsString> {
         let absolute = |path: &OsStr| std::path::absolute(path).map_or(path.into(), OsString::from);
         let own = [
@@ -132,7 +134,8 @@ impl WrapperLine {
     }
 }
 
-/// The short name of an option for a library or its folder, and the value if `word` has it.
+/// Returns `-l` or `-L` if `word` spells one of these options, with the value if `word` includes
+/// one.
 fn library_option(word: &[u8]) -> Option<(&'static str, Option<&OsStr>)> {
     let mut parts = word.splitn(2, |&byte| byte == b'=');
     let short = match parts.next()? {

@@ -29,10 +29,11 @@ use crate::toolchain::{Command, Runner, children};
 
 pub(super) const NAME: &str = "clang-linker-wrapper";
 
-/// AMD's releases lie between upstream's, so a wrapper's options tell more than its version.
+/// What a linker wrapper can do, as its `--help-hidden` shows. AMD's releases lie between
+/// upstream's, so the options tell more than the version.
 #[derive(Serialize, Deserialize)]
 struct Abilities {
-    /// It leaves bitcode to clang and so to lld, where the other stand-in sees it.
+    /// Whether the wrapper leaves bitcode to clang and so to lld, where lld's stand-in sees it.
     calls_device_compiler: bool,
     takes_finished_image: bool,
 }
@@ -68,7 +69,8 @@ impl Invocation {
 
         let image = folder.path().join("image");
         std::fs::write(&image, &linked.image).within(|| show_path(&image))?;
-        // The wrapper passes all that follows `--` to the host's linker, so this option comes first.
+        // The wrapper passes all that follows `--` to the host's linker, so this option comes
+        // first.
         let wrapping =
             Command::new(&self.tool).with([code.wrapper_option(&image)]).with(&self.arguments);
         linked.status = Some(timed(notify, "link the host", || self.run_uncounted(wrapping))?);
@@ -92,8 +94,9 @@ impl Invocation {
         Some(abilities)
     }
 
-    /// Returns the file of the merged module, which is not optimised yet. The wrapper saves it in
-    /// its current folder. There is none if the link takes no archive member with device code.
+    /// Returns the file of the merged module, which is not optimised yet. The wrapper saves that
+    /// file in its current folder. Returns `None` if the link takes no archive member with device
+    /// code.
     fn merge(&self, line: &WrapperLine, folder: &Path) -> Result<Option<PathBuf>> {
         let command = Command::new(&self.tool).with(line.merging_arguments()).in_folder(folder);
         let finished = Runner::new()?.run(&command, Some(folder))?;
