@@ -46,7 +46,8 @@ fn the_table_names_every_module() {
 
 #[test]
 fn imports_point_down_the_table() {
-    let (order, homes) = (modules_from_top_to_bottom(), homes());
+    let order = modules_from_top_to_bottom();
+    let homes = homes();
     let comments = Regex::new("//.*").unwrap();
     let paths = Regex::new(r"crate::(\{[^;]*\}|\w+)").unwrap();
     let first_segments = Regex::new(r"(?:^|[{,]\s*)(\w+)").unwrap();

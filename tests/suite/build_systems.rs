@@ -4,7 +4,8 @@ use crate::support::*;
 
 /// A copy of `tests/cmake` in a folder with a space in its name, configured into `build`.
 fn configured(generator: &str) -> Sandbox {
-    let (sandbox, root) = (Sandbox::new(), project_root());
+    let sandbox = Sandbox::new();
+    let root = project_root();
     sandbox.command("cp").arg("-r").arg(root.join("tests/cmake")).arg("the source").succeeds();
     sandbox.write("prelude.h", std::fs::read(root.join("corpus/src/prelude.h")).unwrap());
     let flags =

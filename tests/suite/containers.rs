@@ -44,7 +44,8 @@ fn random_sequences_of_bundles_give_back_their_images() {
     let mut random = fastrand::Rng::with_seed(7);
     for round in 0..40 {
         let sandbox = Sandbox::new();
-        let (mut section, mut images) = (Vec::new(), Vec::new());
+        let mut section = Vec::new();
+        let mut images = Vec::new();
         for _ in 0..random.usize(1..6) {
             // Magic numbers inside an image must not start a new container.
             let mut image = || {
@@ -55,7 +56,8 @@ fn random_sequences_of_bundles_give_back_their_images() {
                 ]
                 .concat()
             };
-            let (first, second) = (image(), image());
+            let first = image();
+            let second = image();
             let plain = bundle(&[
                 ("host-x86_64-unknown-linux-gnu-", b""),
                 ("hipv4-amdgcn-amd-amdhsa--gfx908", &first),

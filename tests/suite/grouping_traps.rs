@@ -237,7 +237,8 @@ fn taking_the_address_of_one_inline_function_or_constant_joins() {
     Library { header, first, second: "*data = *(Step *)data == step;", ..EMPTY }.assert_joined();
     Library { header, first, second: "*(Step *)data = other;", ..EMPTY }.assert_apart();
 
-    let (first, second) = ("*(const int **)data = table;", "*data = *(int **)data == table;");
+    let first = "*(const int **)data = table;";
+    let second = "*data = *(int **)data == table;";
     Library { header, first, second, ..EMPTY }.assert_joined();
     Library { header, first: "*data = table[*data];", second: "*data = -table[*data];", ..EMPTY }
         .assert_apart();
@@ -246,7 +247,8 @@ fn taking_the_address_of_one_inline_function_or_constant_joins() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn the_first_weak_definition_counts_in_every_kernel() {
-    let (sandbox, marks) = (Sandbox::new(), [0x1111_aaaa_u32, 0x2222_bbbb]);
+    let sandbox = Sandbox::new();
+    let marks = [0x1111_aaaa_u32, 0x2222_bbbb];
     for (name, mark) in ["first", "second"].into_iter().zip(marks) {
         let hook = format!(
             "extern \"C\" __attribute__((weak)) __device__ int __hook() {{ return {mark}; }}"

@@ -14,7 +14,8 @@ fn archive(members: &[(&[u8], &[u8])]) -> Vec<u8> {
         [format!("{name:48}{:<10}`\n", data.len()).as_bytes(), data, &b"\n"[..data.len() % 2]]
             .concat()
     };
-    let (mut names, mut body) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut body = Vec::new();
     for (name, data) in members {
         body.extend(member(&format!("/{}", names.len()), data));
         names.extend([name, &b"/\n"[..]].concat());
@@ -30,7 +31,8 @@ fn target_ids_and_member_names_lead_nowhere_and_overwrite_nothing() {
     let contents: Vec<String> = (0..ids.len()).map(|number| format!("image {number}")).collect();
     let entries: Vec<_> =
         ids.iter().zip(&contents).map(|(id, data)| (&**id, data.as_bytes())).collect();
-    let (bundled, lone) = (bundle(&entries), offload_binary(0, 3, "../../triple", "", b"image 6"));
+    let bundled = bundle(&entries);
+    let lone = offload_binary(0, 3, "../../triple", "", b"image 6");
     sandbox.write(
         "in.a",
         archive(&[(b"../../up.o", &bundled), (b"/root.o", &lone), (b"..", &bundled)]),
@@ -51,7 +53,8 @@ fn target_ids_and_member_names_lead_nowhere_and_overwrite_nothing() {
 fn no_verb_lets_a_control_character_reach_the_terminal() {
     const ESCAPE: &str = "\x1b[2J\x07\u{9b}\u{202e}";
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
-    // As long as the names that they replace, in host symbols, device symbols and target ids.
+    // The disguises are as long as the names that they replace, in host symbols, device symbols
+    // and target ids.
     let disguise = |file: &str| {
         let mut data = sandbox.read(file);
         for (old, new) in [("alpha_", "a\x1b[2J\x07"), ("gfx908", "gfx9\x1b\x07")] {
@@ -62,7 +65,8 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
         }
         data
     };
-    let (kernel, device) = (disguise("alpha_kernel.o"), disguise("alpha_device.o"));
+    let kernel = disguise("alpha_kernel.o");
+    let device = disguise("alpha_device.o");
     let name = format!("m{ESCAPE}.o");
     let whole = archive(&[(name.as_bytes(), &kernel), (name.as_bytes(), &device)]);
     let twice = archive(&[
@@ -94,9 +98,10 @@ fn no_verb_lets_a_control_character_reach_the_terminal() {
 #[ignore = "needs scripts/install-tools"]
 fn names_that_are_not_utf8_work_from_start_to_end() {
     let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o alpha_device.o");
-    let (kernel, device) = (sandbox.read("alpha_kernel.o"), sandbox.read("alpha_device.o"));
-    let (input, output) =
-        (OsStr::from_bytes(b"biblioth\xe8que.a"), OsStr::from_bytes(b"li\xe9e.a"));
+    let kernel = sandbox.read("alpha_kernel.o");
+    let device = sandbox.read("alpha_device.o");
+    let input = OsStr::from_bytes(b"biblioth\xe8que.a");
+    let output = OsStr::from_bytes(b"li\xe9e.a");
     std::fs::write(
         sandbox.path("").join(input),
         archive(&[(b"\xff.o", &kernel), (b"\xfe.o", &device)]),
@@ -197,7 +202,8 @@ fn sections_that_share_one_name_or_one_container_are_not_read_over_and_over() {
             .iter()
             .position(|header| header.sh_size == contents.len() as u64)
             .unwrap();
-        let (start, count) = (file.header.e_shoff as usize, file.header.e_shnum);
+        let start = file.header.e_shoff as usize;
+        let count = file.header.e_shnum;
         data.extend(data[start + 64 * index..][..64].repeat(9000));
         data[60..62].copy_from_slice(&(count + 9000).to_le_bytes());
         data

@@ -147,7 +147,7 @@ fn a_closed_pipe_is_quiet() {
     for line in ["list libalpha.a", "list libalpha.a --json", "groups libalpha.a"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        assert_eq!(sandbox.fatsaw(line).stdout(writer).finish().stderr, "");
+        assert_eq!(sandbox.fatsaw(line).stdout(writer).succeeds().stderr, "");
     }
 }
 
@@ -162,13 +162,7 @@ fn a_full_disk_is_an_error() {
 #[ignore = "needs scripts/install-tools"]
 fn a_terminal_of_unknown_width_gets_whole_names() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let terminal =
-        sandbox.command("script").args("/dev/null -qec").arg("\"$BINARY\" list libalpha.a");
-    let table = terminal
-        .env("BINARY", env!("CARGO_BIN_EXE_fatsaw"))
-        .env("SHELL", "/bin/sh")
-        .succeeds()
-        .text();
+    let table = sandbox.shell_on_terminal("\"$BINARY\" list libalpha.a").succeeds().text();
     assert_mentions(&table, &["libalpha.a(alpha_kernel.o)", "gfx90a:xnack+"]);
 }
 

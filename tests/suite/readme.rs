@@ -20,6 +20,11 @@ fn checkout() -> Sandbox {
     sandbox
 }
 
+/// Runs `script` in a [`checkout`], with errors mixed into the output as a terminal shows them.
+fn shell_in<'a>(checkout: &'a Sandbox, script: &str) -> Process<'a> {
+    checkout.shell(&format!("PATH=$PWD/bin:$PATH; exec 2>&1\n{script}"))
+}
+
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
@@ -40,13 +45,20 @@ fn the_first_command_relinks_and_the_second_is_what_ci_runs() {
 fn each_transcript_is_real() {
     let shown = blocks(README, "console").concat();
     let commands = shown.lines().filter_map(|line| line.strip_prefix("$ "));
-    let script: String =
-        commands.map(|command| format!("cat <<'END'\n$ {command}\nEND\n{command}\n")).collect();
+    let step = |command: &str| {
+        let name = Vec::from_iter(command.split([' ', '=']).take(2)).join(" ").replace('\'', "");
+        let note_failure = format!("echo $? '{name}' >> failures");
+        format!("cat <<'END'\n$ {command}\nEND\n{command} || {note_failure}\n")
+    };
+    let script: String = commands.map(step).collect();
     let sandbox = checkout();
-    sandbox.write("script", format!("PATH=$PWD/bin:$PATH; exec 2>&1\n{script}"));
-    let printed = sandbox.command("bash").arg("script").succeeds().text();
+    let printed = shell_in(&sandbox, &script).succeeds().text();
+    // These commands show a difference, a failed link, and the cause of that failure.
+    let failures = String::from_utf8(sandbox.read("failures")).unwrap();
+    assert_eq!(failures, "1 fatsaw diff\n1 c++ -shared\n1 fatsaw explain\n", "{printed}");
+
     // Times change from run to run, sizes with each patch release of the linker, and the number of
-    // checks with each new one.
+    // checks with each new check.
     let measures = regex::Regex::new(r"\d+\.\d+|\b\d{4,}\b|#+|\d+ checks passed").unwrap();
     let [shown, real] = [&shown, &printed].map(|text| measures.replace_all(text, "N"));
     assert!(!shown.is_empty() && shown == real, "the commands print:\n{printed}");
@@ -82,9 +94,7 @@ fn every_link_between_the_pages_leads_somewhere() {
 fn the_getting_started_page_works_as_written() {
     const PAGE: &str = include_str!("../../docs/getting-started.md");
     let sandbox = checkout();
-    let commands = blocks(PAGE, "sh").concat();
-    sandbox.write("script", format!("PATH=$PWD/bin:$PATH; exec 2>&1\n{commands}"));
-    let script = sandbox.command("bash").args("-e script");
+    let script = shell_in(&sandbox, &blocks(PAGE, "sh").concat());
     let printed = script.env("XDG_CACHE_HOME", sandbox.path("cache")).succeeds().text();
 
     let in_order = [
@@ -93,7 +103,7 @@ fn the_getting_started_page_works_as_written() {
         r"1 device link made faster \(1 of 1 piece",
         r"gfx90a +code-object +yes",
         r"0 errors, 0 warnings",
-        r"error\[needs-device-link\].*fix: fatsaw relink.*exit status 1",
+        r"error\[needs-device-link\].*fix: fatsaw relink.*exit status 1\n",
     ];
     let expected = regex::Regex::new(&format!("(?s){}", in_order.join(".*"))).unwrap();
     assert!(expected.is_match(&printed), "the commands print:\n{printed}");

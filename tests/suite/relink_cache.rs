@@ -100,8 +100,7 @@ fn a_library_that_the_linker_searches_for_is_never_cached() {
 fn a_rebuilt_shared_library_of_llvm_is_a_miss() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
     sandbox.write("llvm/lib/libLLVM.so.19", "one build");
-    sandbox.write("llvm/bin/ld.lld", "#!/bin/sh\nexec /usr/lib/llvm-19/bin/ld.lld \"$@\"\n");
-    sandbox.run("chmod +x llvm/bin/ld.lld");
+    sandbox.write_script("llvm/bin/ld.lld", "exec /usr/lib/llvm-19/bin/ld.lld \"$@\"");
     let relink = || relink(&sandbox, "libalpha.a --target gfx908 --llvm llvm -o out.a");
     assert_eq!([relink(), relink()], [(1, 0), (0, 1)]);
     sandbox.write("llvm/lib/libLLVM.so.19", "another build");
@@ -234,8 +233,7 @@ fn two_users_share_a_folder_that_their_group_can_write() {
         let script = format!(
             "cd \"$0\" && umask 077 && TMPDIR=. exec {switch} ./fatsaw {arguments} --cache-dir cache"
         );
-        let finished =
-            sandbox.command("sh").arg("-c").arg(script + " --json").arg(path("")).succeeds();
+        let finished = sandbox.shell(&(script + " --json")).arg(path("")).succeeds();
         assert!(!finished.stderr.contains("warning"), "{}", finished.stderr);
         serde_json::from_slice::<serde_json::Value>(&finished.stdout).unwrap()
     };

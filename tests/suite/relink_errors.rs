@@ -178,8 +178,8 @@ fn a_depfile_overwrites_no_input_and_no_output() {
 #[ignore = "needs scripts/install-tools"]
 fn an_early_link_that_kept_its_bitcode_is_refused() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
-        let (sandbox, flags) =
-            (Sandbox::new(), format!("-fgpu-rdc {driver} --offload-arch=gfx90a"));
+        let sandbox = Sandbox::new();
+        let flags = format!("-fgpu-rdc {driver} --offload-arch=gfx90a");
         sandbox.compile_hip(16, &flags, "in.o", "__global__ void kernel() {}");
         sandbox
             .clang_link(16, &format!("{flags} -r -nostdlib -nogpulib in.o -o early.o"))

@@ -156,7 +156,7 @@ fn plain_members_pass_through_unchanged_and_indexed() {
             "{name} changed"
         );
     }
-    let index = sandbox.llvm(19, "llvm-nm").args("--print-armap out.a").finish().text();
+    let index = sandbox.llvm(19, "llvm-nm").args("--print-armap out.a").succeeds().text();
     assert_mentions(&index, &["llvm_lto_run in llvm_lto.o"]);
     assert_eq!(sandbox.link_and_record("plain gcc_lto", "-flto out.a").names("launch").len(), 1);
 }

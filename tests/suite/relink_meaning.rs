@@ -17,7 +17,7 @@ fn after_packaging(sandbox: &Sandbox, check: impl Fn(&Recording)) {
     for (step, linker) in PACKAGING.iter().zip(HOST_LINKERS.iter().cycle()) {
         sandbox.run("cp out.a packaged.a");
         let step = step.replace("ar rcs", "rm packaged.a && ar rcs");
-        sandbox.command("sh").arg("-c").arg(step).succeeds();
+        sandbox.shell(&step).succeeds();
         check(&sandbox.link_and_record("user", &format!("{linker} -Wl,--gc-sections packaged.a")));
     }
 }
@@ -30,7 +30,8 @@ const USER: &str = "extern __managed__ int steps;
 #[ignore = "needs scripts/install-tools"]
 fn hip_kernels_and_variables_still_register_after_packaging() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
-        let (sandbox, flags) = (Sandbox::new(), format!("-g -fgpu-rdc {driver} {ONE_TARGET}"));
+        let sandbox = Sandbox::new();
+        let flags = format!("-g -fgpu-rdc {driver} {ONE_TARGET}");
         sandbox.compile_hip(22, &flags, "user.o", USER);
         sandbox.compile_hip(22, &flags, "steps.o", "__managed__ int steps = 3;");
         sandbox.fatsaw("relink user.o steps.o -o out.a").succeeds();

@@ -28,7 +28,7 @@ const OPTIONS: [(&str, u32); 12] = [
 
 /// How the options of clang's link begin that fatsaw leaves out on purpose.
 const NOT_NEEDED: &[&str] = &[
-    // These are about the inputs, and fatsaw gives no archive.
+    // These options are about the inputs, and fatsaw gives no archive.
     "-L",
     "--whole-archive",
     "--no-whole-archive",
@@ -72,7 +72,7 @@ fn assert_has_all(sandbox: &Sandbox, clang: u32, flags: &str, by_clang: &str) {
 
 fn compile(clang: u32, flags: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    // It stands in for rocThrust's header, which defines replacements for the C library like this.
+    // This file imitates rocThrust's header, which defines such replacements for the C library.
     let replacement =
         "extern \"C\" __attribute__((device, used)) inline int __hipstdpar_one() { return 1; }";
     sandbox.write("hipstdpar_lib.hpp", replacement);
@@ -95,7 +95,7 @@ fn the_old_drivers_link_has_no_option_that_ours_lacks() {
     }
 }
 
-/// Its link is planned by clang-linker-wrapper, which has to run to show it.
+/// clang-linker-wrapper plans the new driver's link, and has to run to show the plan.
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn the_new_drivers_link_has_no_option_that_ours_lacks() {

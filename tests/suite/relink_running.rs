@@ -1,8 +1,5 @@
 //! How many links run at once, where they run, and what an interruption leaves.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
-
 use crate::support::*;
 
 const RELINK: &str = "relink libalpha.a libbeta.a --llvm llvm -o out.a";
@@ -18,11 +15,12 @@ fn with_linker(body: &str) -> Sandbox {
     sandbox
 }
 
-/// With links that wait until `expected` have started and then linger, how many ran at once.
+/// The most links that ran at once. Each link waits until `expected` links have started, and then
+/// lingers.
 fn most_at_once(expected: usize, run: impl Fn(&Sandbox)) -> usize {
     let sandbox = with_linker(&format!(
         "echo start >> log
-         for _ in $(seq 600); do [ $(grep -c start log) -ge {expected} ] && break; sleep 0.05; done
+         until [ $(grep -c start log) -ge {expected} ]; do sleep 0.05; done
          sleep 0.1; $lld \"$@\" && echo end >> log"
     ));
     run(&sandbox);
@@ -97,33 +95,23 @@ fn the_largest_link_starts_first() {
 }
 
 /// A link that never ends, and has a child of its own.
-const HANG: &str = "sleep 600 & echo $$ $! >> processes; wait";
+fn hanging_link() -> String {
+    format!("{LONG_SLEEP} & echo $$ $! >> processes; wait $!")
+}
 
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn an_interruption_ends_all_children_and_leaves_no_file() {
-    for (name, number) in [("INT", 2), ("TERM", 15), ("HUP", 1)] {
-        let sandbox = with_linker(HANG);
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        let sandbox = with_linker(&hanging_link());
         sandbox.write("out.a", "the last good output");
         sandbox.write("processes", "");
         let before = sandbox.files("");
-        // Whoever runs the tests may have set these signals to be ignored.
-        let mut command = Command::new("env");
-        command
-            .args(["--default-signal", env!("CARGO_BIN_EXE_fatsaw")])
-            .args(RELINK.split(' '))
-            .arg("-j2")
-            .env_remove("MAKEFLAGS");
-        let mut fatsaw = command
-            .current_dir(sandbox.path(""))
-            .env("TMPDIR", sandbox.temporary_folder())
-            .spawn()
-            .unwrap();
+        let fatsaw = sandbox.interruptible_fatsaw(RELINK).arg("-j2").start();
         wait_until("the start of two links", || sandbox.processes().len() == 4);
         assert!(!sandbox.files("scratch").is_empty());
 
-        sandbox.command("sh").arg("-c").arg(format!("kill -{name} {}", fatsaw.id())).succeeds();
-        assert_eq!(fatsaw.wait().unwrap().signal(), Some(number));
+        fatsaw.dies_of(signal);
         wait_until("the end of all children", || {
             sandbox.processes().iter().all(|process| has_ended(process))
         });
@@ -135,8 +123,9 @@ fn an_interruption_ends_all_children_and_leaves_no_file() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn one_failed_link_ends_the_others() {
+    let hang = hanging_link();
     let sandbox = with_linker(&format!(
-        "case \"$*\" in *gfx908*) {HANG};; *) until [ -s processes ]; do sleep 0.02; done; echo out of luck; exit 1;; esac"
+        "case \"$*\" in *gfx908*) {hang};; *) until [ -s processes ]; do sleep 0.02; done; echo out of luck; exit 1;; esac"
     ));
     sandbox.write("processes", "");
     sandbox.fatsaw(&format!("{RELINK} -j4")).refuses(&["out of luck", "gfx90a:xnack+"]);

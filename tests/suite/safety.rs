@@ -1,7 +1,7 @@
 //! What no accident may do: poison the cache, leave a child or a file behind, or mix two outputs.
 
+use std::fs::File;
 use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
 
 use crate::support::*;
 
@@ -96,33 +96,21 @@ fn runs_that_share_a_kept_folder_each_get_their_own_image() {
     assert!(stores(&sandbox, "a.a", OLD) && stores(&sandbox, "b.a", NEW));
 }
 
-/// Starts fatsaw with signals as a scheduler would leave them.
-fn spawn(sandbox: &Sandbox, arguments: &str, makeflags: &str) -> Child {
-    let mut command = Command::new("env");
-    command.args(["--default-signal", env!("CARGO_BIN_EXE_fatsaw")]).args(arguments.split(' '));
-    command.current_dir(sandbox.path("")).env("TMPDIR", sandbox.temporary_folder());
-    command.env("MAKEFLAGS", makeflags).env_remove("CARGO_MAKEFLAGS").stderr(Stdio::piped());
-    command.spawn().unwrap()
-}
-
-fn signal(child: &Child, signal: i32) {
-    // SAFETY: kill only sends signals.
-    assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
-}
-
 #[test]
 fn no_child_outlives_fatsaw_whatever_the_signal() {
     for number in [libc::SIGKILL, libc::SIGUSR1, libc::SIGXCPU, libc::SIGALRM] {
         for arguments in ["relink libalpha.a -j1 --launcher ./hang -o out.a", "run ./hang"] {
             let sandbox = Sandbox::with_corpus(19, "libalpha.a");
             // A build tool ends its own children, and a link's helpers need not.
-            let helper =
-                if arguments.starts_with("run") { "echo $$ $$" } else { "sleep 600 & echo $$ $!" };
-            sandbox.write_script("hang", &format!("{helper} >> processes; exec sleep 600"));
-            let mut fatsaw = spawn(&sandbox, arguments, "");
+            let helper = if arguments.starts_with("run") {
+                "echo $$ $$".to_owned()
+            } else {
+                format!("{LONG_SLEEP} & echo $$ $!")
+            };
+            sandbox.write_script("hang", &format!("{helper} >> processes; exec {LONG_SLEEP}"));
+            let fatsaw = sandbox.interruptible_fatsaw(arguments).start();
             wait_until("the start of the child", || sandbox.processes().len() == 2);
-            signal(&fatsaw, number);
-            fatsaw.wait().unwrap();
+            fatsaw.dies_of(number);
             wait_until("the end of all children", || {
                 sandbox.processes().iter().all(|it| has_ended(it))
             });
@@ -135,36 +123,37 @@ fn no_child_outlives_fatsaw_whatever_the_signal() {
 fn makes_tokens_go_back_after_a_signal() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a libbeta.a");
     let version = "[ \"$1\" = --version ] && echo LLD 19.1.7 && exit";
-    sandbox.write_script("ld.lld", &format!("{version}\necho $$ >> processes; exec sleep 600"));
+    sandbox.write_script("ld.lld", &format!("{version}\necho $$ >> processes; exec {LONG_SLEEP}"));
     sandbox.run("mkfifo tokens");
-    let mut tokens =
-        std::fs::File::options().read(true).write(true).open(sandbox.path("tokens")).unwrap();
+    let mut tokens = File::options().read(true).write(true).open(sandbox.path("tokens")).unwrap();
     tokens.write_all(b"++").unwrap();
 
     let makeflags = format!("-j3 --jobserver-auth=fifo:{}", sandbox.path("tokens").display());
-    let mut fatsaw =
-        spawn(&sandbox, "relink libalpha.a libbeta.a --llvm . -j9 -o out.a", &makeflags);
+    let relink = sandbox.interruptible_fatsaw("relink libalpha.a libbeta.a --llvm . -j9 -o out.a");
+    let fatsaw = relink.env("MAKEFLAGS", makeflags).start();
     wait_until("the start of three links", || sandbox.processes().len() == 3);
-    signal(&fatsaw, libc::SIGTERM);
-    fatsaw.wait().unwrap();
+    fatsaw.dies_of(libc::SIGTERM);
 
     tokens.write_all(b".").unwrap();
-    let mut left = [0; 9];
-    let count = tokens.read(&mut left).unwrap();
-    assert_eq!(&left[..count], b"++.");
+    let left = in_time("the tokens", move || {
+        let mut buffer = [0; 9];
+        let count = tokens.read(&mut buffer).unwrap();
+        buffer[..count].to_vec()
+    });
+    assert_eq!(left, b"++.");
 }
 
 #[test]
 fn neither_a_stubborn_link_nor_a_helper_in_the_background_is_waited_for() {
     let sandbox = Sandbox::with_corpus(19, "libalpha.a");
-    let stubborn = "trap '' TERM; echo $$ >> processes; exec sleep 600";
+    let stubborn = format!("trap '' TERM; echo $$ >> processes; exec {LONG_SLEEP}");
     let failing = "until [ -s processes ]; do sleep 0.02; done; exit 1";
     let version = "[ \"$1\" = --version ] && echo LLD 19.1.7 && exit";
     let linker = format!("{version}\nif mkdir once 2>&-; then {failing}; fi; {stubborn}");
     sandbox.write_script("llvm/ld.lld", &linker);
     sandbox.fatsaw("relink libalpha.a -j2 --llvm llvm -o out.a").exits(2);
 
-    sandbox.write_script("launch", "sleep 600 & echo $! >> processes; exec \"$@\"");
+    sandbox.write_script("launch", &format!("{LONG_SLEEP} & echo $! >> processes; exec \"$@\""));
     sandbox.fatsaw("relink libalpha.a -j2 --launcher ./launch -o out.a").succeeds();
     wait_until("the end of all children", || sandbox.processes().iter().all(|it| has_ended(it)));
 }
@@ -178,17 +167,17 @@ fn an_input_that_is_cut_gives_status_2_and_leaves_no_file() {
     for verb in ["verify", "groups", "extract -o out", "strip --dry-run", "relink -o out.a"] {
         sandbox.run("cp libalpha.a cut.a");
         let before = sandbox.files("");
-        // All inputs are opened before any is read, so the pipe holds fatsaw between the two.
-        let fatsaw = spawn(&sandbox, &format!("{verb} cut.a gate"), "");
-        let mut gate = std::fs::File::options().write(true).open(sandbox.path("gate")).unwrap();
+        // All inputs are opened before any is read, so the pipe holds fatsaw between those steps.
+        let fatsaw = sandbox.fatsaw(&format!("{verb} cut.a gate")).start();
+        let path = sandbox.path("gate");
+        let mut gate = in_time("a reader of the pipe", || File::create(path)).unwrap();
         sandbox.write("cut.a", "");
-        gate.write_all(&sandbox.read("padding.o")).unwrap();
-        drop(gate);
+        let padding = sandbox.read("padding.o");
+        in_time("the pipe to be read", move || gate.write_all(&padding)).unwrap();
 
-        let finished = fatsaw.wait_with_output().unwrap();
-        assert_eq!(finished.status.code(), Some(2), "{verb}");
-        let said = String::from_utf8_lossy(&finished.stderr);
-        assert_mentions(&said, &["cut.a: the file was cut short"]);
+        let finished = fatsaw.finish();
+        assert_eq!(finished.status, Some(2), "{verb}");
+        assert_mentions(&finished.stderr, &["cut.a: the file was cut short"]);
         assert_eq!(sandbox.files(""), before, "{verb}");
     }
 }
@@ -215,7 +204,7 @@ fn an_output_that_names_standard_output_is_appended_to_it_and_never_mixed() {
         let fatsaw = env!("CARGO_BIN_EXE_fatsaw");
         let script =
             format!("(echo first; '{fatsaw}' strip libalpha.a -o {name}; echo last) > log");
-        sandbox.command("sh").arg("-c").arg(script).succeeds();
+        sandbox.shell(&script).succeeds();
         assert!(
             sandbox.read("log")
                 == [b"first\n", &sandbox.read("stripped.a")[..], b"last\n"].concat()

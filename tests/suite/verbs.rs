@@ -54,7 +54,7 @@ fn cache() {
 fn completions() {
     let sandbox = with_alpha();
     sandbox.write("completions", sandbox.fatsaw("completions bash").succeeds().stdout);
-    let script = sandbox.command("bash").arg("-c").arg(". ./completions; complete -p fatsaw");
+    let script = sandbox.shell(". ./completions; complete -p fatsaw");
     assert_mentions(&script.succeeds().text(), &["-F _fatsaw"]);
 }
 
@@ -62,7 +62,8 @@ fn completions() {
 fn compress() {
     let sandbox = with_alpha();
     sandbox.fatsaw("compress linked.o -o out.o").succeeds();
-    let (before, after) = (fat_binary(&sandbox, "linked.o"), fat_binary(&sandbox, "out.o"));
+    let before = fat_binary(&sandbox, "linked.o");
+    let after = fat_binary(&sandbox, "out.o");
     assert!(after.starts_with(b"CCOB") && after.len() < before.len());
 }
 

@@ -95,7 +95,8 @@ fn with_damaged_body(sandbox: &Sandbox) -> Vec<u8> {
     let dump = sandbox.llvm(19, "llvm-bcanalyzer").args("--dump body.bc").succeeds().text();
     let pattern = regex::Regex::new(r"<FUNCTION_BLOCK NumWords=(\d+) BlockCodeSize=(\d)").unwrap();
     let found = pattern.captures(&dump).unwrap();
-    let (length, width): (u32, u32) = (found[1].parse().unwrap(), found[2].parse().unwrap());
+    let length: u32 = found[1].parse().unwrap();
+    let width: u32 = found[2].parse().unwrap();
     let words = Vec::from_iter(bitcode.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it)));
     let header = FUNCTION_BLOCK_ID | width << 8;
     let is_header = |pair: &[u32]| pair[1] == length && (0..20).any(|bit| pair[0] >> bit == header);
@@ -137,5 +138,6 @@ fn no_check_passes_what_it_cannot_see() {
         assert_eq!(passed, NOTHING, "{blindfold:?}");
         let is_sound = matches!(blindfold, HostBitcode | BareLibrary);
         assert_eq!(finished.status == Some(0), is_sound, "{blindfold:?}");
+        assert!(matches!(finished.status, Some(0..=2)), "{blindfold:?}: {}", finished.stderr);
     }
 }

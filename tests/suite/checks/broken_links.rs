@@ -30,7 +30,7 @@ const FAULTS: [Fault; 6] = [
     Fault::OtherSignature,
 ];
 
-/// The libraries of a program each define one of these, and the program uses it.
+/// The libraries of a program each define one entity, which the program uses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Entity {
     DeviceFunction,

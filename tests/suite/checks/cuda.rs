@@ -169,7 +169,7 @@ fn nvlinks_errors_lead_to_the_files() {
     sandbox.run("ar qc libalpha.a alpha.o");
     sandbox.write("the twin.o", sandbox.read("twin.o"));
     let nvlink = || sandbox.cuda("nvlink").args("-arch=sm_80 -o out.cubin");
-    sandbox.write("log", nvlink().args("alpha.o common.o").arg("the twin.o").finish().stderr);
+    sandbox.write("log", nvlink().args("alpha.o common.o").arg("the twin.o").fails().stderr);
     // nvcc defines a device function on the host too, which is no second problem.
     sandbox.explain("--log log").finds(&["duplicate-device-symbol"]).says(&[
         "common(int)",
@@ -177,7 +177,7 @@ fn nvlinks_errors_lead_to_the_files() {
         "the twin.o",
     ]);
     for (input, place) in [("alpha.o", "alpha.o"), ("libalpha.a", "libalpha.a(alpha.o)")] {
-        sandbox.write("log", nvlink().arg(input).finish().stderr);
+        sandbox.write("log", nvlink().arg(input).fails().stderr);
         sandbox
             .explain("--log log")
             .finds(&["undefined-device-symbol"])
@@ -198,7 +198,7 @@ fn nvccs_architecture_counts_and_so_does_an_undefined_variable() {
     sandbox.write("look.cu", source);
     sandbox.cuda("nvcc").args("-dc -arch=sm_80 look.cu").succeeds();
     assert_mentions(
-        &sandbox.cuda("nvlink").args("-arch=sm_80 look.o -o out.cubin").finish().stderr,
+        &sandbox.cuda("nvlink").args("-arch=sm_80 look.o -o out.cubin").fails().stderr,
         &["table"],
     );
     sandbox

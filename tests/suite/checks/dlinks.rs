@@ -52,20 +52,9 @@ impl Sandbox {
         self.write("log", self.cuda("nvcc").args(arguments).succeeds().stderr);
     }
 
-    /// Returns what `explain` says about the command and the log of its failure.
-    #[track_caller]
-    fn explain_failure(&self, mut link: Process<'_>, line: &str, error: &str) -> Report {
-        link = link.args(line.split_once(' ').unwrap().1);
-        let finished = link.finish();
-        assert_ne!(finished.status, Some(0), "the link works");
-        assert_mentions(&finished.stderr, &[error]);
-        self.write("log", finished.stderr);
-        self.explain(&format!("--log log {line}"))
-    }
-
     #[track_caller]
     fn explain_nvcc_failure(&self, arguments: &str, error: &str) -> Report {
-        self.explain_failure(self.cuda("nvcc"), &format!("nvcc {arguments}"), error)
+        self.explain_failure_of(self.cuda("nvcc"), &format!("nvcc {arguments}"), error)
     }
 
     fn replace_bytes(&self, file: &str, old: &[u8], new: &[u8]) {
@@ -165,9 +154,8 @@ fn a_device_link_with_old_code_is_stale() {
 #[ignore = "needs scripts/install-tools"]
 fn a_device_link_of_other_objects_is_stale() {
     let sandbox = with_objects();
-    let link = |inputs: &str, error| {
-        sandbox.explain_failure(sandbox.command("c++"), &format!("c++ main.o {inputs}"), error)
-    };
+    let link =
+        |inputs: &str, error| sandbox.explain_failure(&format!("c++ main.o {inputs}"), error);
     sandbox.compile_host("cc", "main.c", "int main() {}");
     let recorder = recorder().display();
 
@@ -199,7 +187,7 @@ fn dynamic_parallelism_needs_cudadevrt() {
     sandbox.nvcc("-dlink -arch=sm_80 parent.o -o link.o");
     sandbox.compile_main("parent");
     let line = format!("c++ main.o parent.o link.o {}", recorder().display());
-    let with_log = sandbox.explain_failure(sandbox.command("c++"), &line, "_cuda_device_runtime_");
+    let with_log = sandbox.explain_failure(&line, "_cuda_device_runtime_");
     for report in [with_log, sandbox.explain(&line)] {
         report.finds(&["missing-device-runtime"]).says(&["link.o", "libcudadevrt.a"]);
     }
@@ -214,7 +202,7 @@ fn hip_code_needs_amds_device_libraries() {
                   __global__ void wave(float *data) { *data = __ocml_sin_f32(*data); }";
     sandbox.compile_rdc(22, "wave.o", source);
     let line = format!("clang++ -shared -no-hip-rt --hip-link -fgpu-rdc {ONE_TARGET} wave.o");
-    let report = sandbox.explain_failure(sandbox.llvm(22, "clang++"), &line, "__ocml_sin_f32");
+    let report = sandbox.explain_failure_of(sandbox.llvm(22, "clang++"), &line, "__ocml_sin_f32");
     report.finds(&["missing-device-runtime"]).says(&["wave.o", "__ocml_sin_f32"]);
     sandbox.explain("--log log").finds(&["missing-device-runtime"]);
     sandbox.explain(&line).finds(&["missing-device-runtime?"]);
@@ -236,7 +224,7 @@ fn openmp_needs_its_device_runtime() {
     sandbox.llvm(22, "clang").args(flags).args("-nogpulib -nogpuinc -c region.c").succeeds();
 
     let line = format!("clang {flags} -nogpulib -shared region.o");
-    let report = sandbox.explain_failure(sandbox.llvm(22, "clang"), &line, "__kmpc_target_init");
+    let report = sandbox.explain_failure_of(sandbox.llvm(22, "clang"), &line, "__kmpc_target_init");
     report.finds(&["missing-device-runtime"]).says(&["region.o", "OpenMP", "__kmpc_"]);
     sandbox.explain(&line).finds(&["missing-device-runtime?"]);
     sandbox.explain(&line.replace("-nogpulib", "")).finds(&[]);

@@ -164,7 +164,8 @@ fn random_damage_never_makes_a_check_crash() {
     sandbox.run("c++ -shared -Wl,-z,noseparate-code linked.o -o linked.so");
     let mut random = fastrand::Rng::with_seed(6);
     for file in ["gamma_kernel.o", "libalpha.a", "linked.o", "linked.so"] {
-        let (whole, mut statuses) = (sandbox.read(file), [0; 3]);
+        let whole = sandbox.read(file);
+        let mut statuses = [0; 3];
         let used: Vec<usize> =
             (0..whole.len() - 8).filter(|&at| whole[at..][..8] != [0; 8]).collect();
         for round in 0..100 {

@@ -162,7 +162,7 @@ fn libraries_may_each_have_a_private_copy_of_an_nvcc_object() {
     sandbox.explain(&format!("{link} -Wl,-Bsymbolic")).passes(MODULE);
     sandbox.explain(&format!("{link} {HIDING}")).finds(&[]).skips(MODULE);
 
-    // These are never in one process: two versions of a library, and a library and its objects.
+    // No process holds two versions of a library, or both a library and its objects.
     sandbox.link_library("alpha", "alpha.o alpha_link.o -Wl,-soname,libgpu.so");
     sandbox.link_library("beta", "alpha.o beta.o both_link.o -Wl,-soname,libgpu.so");
     sandbox.verify("libalpha.so libbeta.so alpha.o alpha_link.o").passes(MODULE);

@@ -18,16 +18,6 @@ impl Sandbox {
         self.cuda("nvlink").args("-arch=sm_80 -cpu-arch=X86_64 -o linked.cubin").args(inputs)
     }
 
-    /// Keeps the error output in the file `log`.
-    #[track_caller]
-    fn logs_failure(&self, mut link: Process<'_>, words: &[&str]) -> String {
-        let finished = link.finish();
-        assert_ne!(finished.status, Some(0), "the link works");
-        assert_mentions(&finished.stderr, words);
-        self.write("log", &finished.stderr);
-        finished.stderr
-    }
-
     #[track_caller]
     fn explain_nvlink(&self, inputs: &str) -> Report {
         self.explain(&format!("nvcc -arch=sm_80 -dlink {inputs} -o linked.o"))
@@ -74,7 +64,7 @@ fn kernels_call_functions_that_need_too_much() {
     sandbox.verify("bounded.o functions.o").finds(&["register-limit"]);
     sandbox.explain("--log log").finds(&["register-limit"]).says(&["bounded_kernel"]);
 
-    // One object from another compiler makes it keep everything.
+    // One object from another compiler makes nvlink keep everything.
     sandbox.compile_main("bounded");
     sandbox.logs_failure(sandbox.nvlink("main.o bounded.o functions.o"), &["never_launched"]);
     let report = sandbox.explain_nvlink("main.o bounded.o functions.o").finds(&["register-limit"]);

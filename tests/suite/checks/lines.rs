@@ -94,7 +94,7 @@ fn cmakes_link_commands_are_read_from_any_folder() {
         cmake.arg("-B").arg(folder).succeeds();
         let build = || sandbox.command("cmake").arg("--build").arg(folder).arg("--target");
         build().arg("good").succeeds();
-        assert_ne!(build().arg("bad").finish().status, Some(0));
+        build().arg("bad").fails();
     }
 
     for (target, codes) in [("good", &[][..]), ("bad", &["undefined-symbol"])] {

@@ -232,7 +232,8 @@ int main() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn an_openmp_variable_has_another_size_on_the_device() {
-    let (sandbox, libraries) = (Sandbox::new(), llvm_prefix(22).join("lib"));
+    let sandbox = Sandbox::new();
+    let libraries = llvm_prefix(22).join("lib");
     let compiler = clang(22, &format!("-fPIC {OPENMP} -L {}", libraries.display()));
     sandbox.write("sized.cpp", OPENMP_UPDATE);
     let lengths = "-Xarch_host -DLENGTH=4 -Xarch_device -DLENGTH";

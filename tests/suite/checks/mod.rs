@@ -38,8 +38,8 @@ const NOTHING: [&str; 0] = [];
 struct Report(Value);
 
 impl Report {
-    /// Also demands the exit status that goes with the findings, and the same report from the
-    /// checks in another order.
+    /// The report of `process`. Also demands the exit status that goes with the findings, and the
+    /// same report from the checks in another order.
     #[track_caller]
     fn of(mut process: Process<'_>) -> Self {
         let finished = process.finish();
@@ -51,10 +51,11 @@ impl Report {
         let seed = fastrand::Rng::with_seed(finished.stdout.len() as u64).u64(..).to_string();
         let shuffled = process.env("FATSAW_SHUFFLE_CHECKS", &seed).finish();
         assert_eq!(shuffled.text(), finished.text(), "in the order of seed {seed}");
+        assert_eq!(shuffled.status, finished.status, "in the order of seed {seed}");
         report
     }
 
-    /// Of the findings. That of a warning ends in `?`.
+    /// The code of each finding. The code of a warning ends in `?`.
     fn codes(&self) -> Vec<String> {
         let rows = rows(&self.0["findings"], &["code", "severity"]);
         rows.iter().map(|row| row.replace(" error", "").replace(" warning", "?")).collect()
@@ -81,7 +82,7 @@ impl Report {
         self
     }
 
-    /// Of all findings, as `KIND FILE`.
+    /// The near misses of all findings, as `KIND FILE`.
     fn near_misses(&self) -> Vec<String> {
         let findings = elements(&self.0["findings"]).iter();
         findings.flat_map(|finding| rows(&finding["near_misses"], &["kind", "file"])).collect()
@@ -116,6 +117,28 @@ impl Sandbox {
         Report::of(self.fatsaw("explain --json").args(arguments))
     }
 
+    /// Runs a command that must fail with all of `words`, and keeps its errors in the file `log`.
+    #[track_caller]
+    fn logs_failure(&self, command: Process<'_>, words: &[&str]) -> String {
+        let errors = command.fails().stderr;
+        assert_mentions(&errors, words);
+        self.write("log", &errors);
+        errors
+    }
+
+    /// Runs a command line that must fail with `error`, and explains the line with its log.
+    #[track_caller]
+    fn explain_failure(&self, line: &str, error: &str) -> Report {
+        self.explain_failure_of(self.command(line.split_once(' ').unwrap().0), line, error)
+    }
+
+    /// Like [`Self::explain_failure`], but runs `program` in place of the line's first word.
+    #[track_caller]
+    fn explain_failure_of(&self, program: Process<'_>, line: &str, error: &str) -> Report {
+        self.logs_failure(program.args(line.split_once(' ').unwrap().1), &[error]);
+        self.explain(&format!("--log log {line}"))
+    }
+
     /// Gives each fix to a shell, in order.
     #[track_caller]
     fn apply_fixes(&self, report: &Report) {
@@ -123,9 +146,7 @@ impl Sandbox {
         let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
         assert!(!report.fixes().is_empty(), "there is no fix");
         for fix in report.fixes() {
-            self.command("sh")
-                .arg("-c")
-                .arg(fix)
+            self.paste_into_sh(fix)
                 .env("PATH", &path)
                 .env("CUDA_HOME", installed("cuda"))
                 .succeeds();
@@ -200,10 +221,7 @@ impl<'s> Link<'s> {
     /// Keeps the error output in the file `log`.
     #[track_caller]
     fn fails(&self, words: &[&str]) {
-        let finished = self.command().finish();
-        assert_ne!(finished.status, Some(0), "the link works");
-        assert_mentions(&finished.stderr, words);
-        self.sandbox.write("log", finished.stderr);
+        self.sandbox.logs_failure(self.command(), words);
     }
 
     #[track_caller]

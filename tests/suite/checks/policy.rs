@@ -26,7 +26,8 @@ fn target_selection_agrees_with_comgr() {
     let sandbox = Sandbox::new();
     sandbox.write("look-up.c", LOOK_UP);
     sandbox.run("cc look-up.c -lamd_comgr -o look-up");
-    let (sramecc, xnack) = (["", ":sramecc+", ":sramecc-"], ["", ":xnack+", ":xnack-"]);
+    let sramecc = ["", ":sramecc+", ":sramecc-"];
+    let xnack = ["", ":xnack+", ":xnack-"];
     let processors = [
         ("gfx803", 1, 1),
         ("gfx900", 1, 3),

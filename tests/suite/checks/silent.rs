@@ -154,7 +154,8 @@ fn entries_whose_device_code_was_stripped_have_no_cure() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn objects_of_two_drivers_are_not_all_registered() {
-    let (sandbox, old_driver) = (Sandbox::new(), "-fgpu-rdc --offload-arch=gfx90a");
+    let sandbox = Sandbox::new();
+    let old_driver = "-fgpu-rdc --offload-arch=gfx90a";
     sandbox.compile_launcher(22, NEW_DRIVER, "alpha");
     sandbox.compile_launcher(22, old_driver, "beta");
     let link = Link::new(&sandbox, &rdc_link(22, old_driver), "alpha beta", "alpha.o beta.o");
@@ -237,8 +238,8 @@ fn openmp_runs(link: &Link<'_>, libraries: &Path) -> bool {
 #[ignore = "needs scripts/install-tools"]
 fn an_offload_link_consumes_a_finished_openmp_image_again() {
     for (version, prefix) in [(19, installed("openmp-19")), (22, llvm_prefix(22))] {
-        let (compiler, libraries) =
-            (clang(version, &format!("-fPIC {OPENMP}")), prefix.join("lib"));
+        let compiler = clang(version, &format!("-fPIC {OPENMP}"));
+        let libraries = prefix.join("lib");
         let sandbox = openmp_objects(&compiler);
         sandbox.run(&format!("{compiler} -r -nostdlib alpha.o -o early.o"));
         let link = Link::new(&sandbox, &compiler, "alpha own", "own.o early.o");
@@ -257,8 +258,8 @@ fn an_offload_link_consumes_a_finished_openmp_image_again() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn objects_with_two_entry_layouts_are_not_all_registered() {
-    let (compiler, libraries) =
-        (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
+    let compiler = clang(22, &format!("-fPIC {OPENMP}"));
+    let libraries = llvm_prefix(22).join("lib");
     let sandbox = openmp_objects(&compiler);
     sandbox.run(&clang(19, &format!("-fPIC {OPENMP} -c alpha.cpp")));
     let link = Link::new(&sandbox, &compiler, "alpha own", "own.o alpha.o");
@@ -274,8 +275,8 @@ fn objects_with_two_entry_layouts_are_not_all_registered() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn openmp_regions_in_an_archive_alone_get_no_image() {
-    let (compiler, libraries) =
-        (clang(22, &format!("-fPIC {OPENMP}")), llvm_prefix(22).join("lib"));
+    let compiler = clang(22, &format!("-fPIC {OPENMP}"));
+    let libraries = llvm_prefix(22).join("lib");
     let sandbox = openmp_objects(&compiler);
     sandbox.run("ar qc libalpha.a alpha.o");
     let link = Link::new(&sandbox, &compiler, "alpha", "libalpha.a");

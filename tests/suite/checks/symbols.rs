@@ -73,7 +73,8 @@ fn with_one_compilation_id(flags: &str) -> Sandbox {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn two_objects_have_one_compilation_id() {
-    let (rdc, other) = (with_one_compilation_id("-fgpu-rdc"), with_one_compilation_id(""));
+    let rdc = with_one_compilation_id("-fgpu-rdc");
+    let other = with_one_compilation_id("");
     let cases = [
         (&rdc, rdc_link(22, ONE_TARGET), &["duplicate-cuid"][..]),
         (&rdc, "c++".to_owned(), &["duplicate-cuid", "needs-device-link"]),

@@ -2,19 +2,6 @@
 
 use super::*;
 
-impl Sandbox {
-    /// Runs a command that must fail with `error`, and explains it with its log.
-    #[track_caller]
-    fn explain_failed(&self, line: &str, error: &str) -> Report {
-        let (program, arguments) = line.split_once(' ').unwrap();
-        let finished = self.command(program).args(arguments).finish();
-        assert_ne!(finished.status, Some(0), "the link works");
-        assert_mentions(&finished.stderr, &[error]);
-        self.write("log", finished.stderr);
-        self.explain(&format!("--log log {line}"))
-    }
-}
-
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn a_symbol_is_shown_for_each_side_and_target_by_any_of_its_names() {
@@ -78,7 +65,7 @@ fn a_library_for_one_xnack_mode_does_not_serve_a_link_for_both() {
     sandbox.compile_hip(22, flags, "put.o", "__device__ int put() { return 1; }");
     sandbox.run("ar rcs libcomm.a put.o");
     let line = rdc_link(22, "--offload-arch=gfx90a -shared app.o libcomm.a");
-    sandbox.explain_failed(&line, "put()").says(&["libcomm.a(put.o)", "only for gfx90a:xnack+"]);
+    sandbox.explain_failure(&line, "put()").says(&["libcomm.a(put.o)", "only for gfx90a:xnack+"]);
 }
 
 #[test]
@@ -101,12 +88,12 @@ fn host_symbols_are_traced_through_linkage_libraries_and_order() {
         ),
     ] {
         assert_eq!(
-            sandbox.explain_failed(&format!("cc {inputs}"), "solve").near_misses(),
+            sandbox.explain_failure(&format!("cc {inputs}"), "solve").near_misses(),
             expected
         );
     }
 
-    sandbox.explain_failed("cc main.o", "solve");
+    sandbox.explain_failure("cc main.o", "solve");
     let finding = sandbox.explain("--log log cc main.o -labsent").0["findings"].to_string();
     assert_mentions(
         &finding,
@@ -126,7 +113,7 @@ fn nvcc_makes_the_stub_of_a_template_kernel_local() {
     );
     sandbox.write("main.cu", format!("{kernel}; int main() {{ fill<float><<<1, 1>>>(nullptr); }}"));
     sandbox.cuda("nvcc").args("-static-global-template-stub=true -c kernels.cu main.cu").succeeds();
-    let report = sandbox.explain_failed("g++ main.o kernels.o", "fill<float>");
+    let report = sandbox.explain_failure("g++ main.o kernels.o", "fill<float>");
     assert_eq!(report.near_misses(), ["local kernels.o"]);
     assert_mentions(&report.0.to_string(), &["-static-global-template-stub=false", "-lcudart"]);
 }
@@ -153,7 +140,7 @@ fn lld_collects_the_entry_section() {
     let compiler = clang(22, &format!("{OPENMP} -L {}", libraries.display()));
     sandbox.run(&format!("{compiler} -c a.cpp"));
     let line = format!("{compiler} -fuse-ld=lld -Wl,--gc-sections a.o");
-    let report = sandbox.explain_failed(&line, "__start_llvm_offload_entries");
+    let report = sandbox.explain_failure(&line, "__start_llvm_offload_entries");
     report.says(&["--gc-sections"]).advises(&["-Wl,-z,nostart-stop-gc"]);
     sandbox.run(&format!("{line} -Wl,-z,nostart-stop-gc"));
 }
@@ -168,9 +155,7 @@ fn the_messages_of_ptxas_need_no_inputs() {
         ("asm(\"wgmma.fence.sync.aligned;\");", "incompatible-device-code"),
     ] {
         sandbox.write("a.cu", format!("__global__ void k(int *p) {{ {body} }}"));
-        let finished = sandbox.cuda("nvcc").args("-arch=sm_80 -c a.cu").finish();
-        assert_ne!(finished.status, Some(0));
-        sandbox.write("log", finished.stderr);
+        sandbox.logs_failure(sandbox.cuda("nvcc").args("-arch=sm_80 -c a.cu"), &[]);
         sandbox.explain("--log log").finds(&[code]).says(&["ptxas"]);
     }
 }
@@ -245,7 +230,7 @@ fn each_linkers_spelling_of_a_symbol_leads_to_one_finding() {
     sandbox.compile_host("c++", "hidden.cpp", &format!("{declarations} {definitions}"));
     sandbox.run("c++ -shared -fPIC -fvisibility=hidden hidden.cpp -o libhidden.so");
     for linker in HOST_LINKERS {
-        let report = sandbox.explain_failed(&format!("c++ {linker} main.o libhidden.so"), "pack");
+        let report = sandbox.explain_failure(&format!("c++ {linker} main.o libhidden.so"), "pack");
         let findings = elements(&report.0["findings"]);
         assert_eq!(report.near_misses(), vec!["hidden libhidden.so"; findings.len()]);
         let symbols = sorted(findings.iter().map(|finding| finding["symbols"][0].to_string()));
@@ -265,7 +250,7 @@ fn clang_and_gcc_mangle_a_template_differently() {
     );
     sandbox.write("main.cpp", format!("{declaration}; int main() {{ return f(1); }}"));
     sandbox.llvm(22, "clang++").args("-c main.cpp").succeeds();
-    let report = sandbox.explain_failed("c++ main.o f.o", "undefined");
+    let report = sandbox.explain_failure("c++ main.o f.o", "undefined");
     assert_eq!(report.advises(&["-fclang-abi-compat=17"]).near_misses(), ["mangling f.o"]);
     sandbox.llvm(22, "clang++").args("-fclang-abi-compat=17 main.cpp f.o").succeeds();
 }

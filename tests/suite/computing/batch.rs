@@ -62,9 +62,9 @@ fn features(seed: u64, first_seed: u64, clang: u32, driver: Driver) -> Features 
         // Indirect calls join kernels, even those of different programs.
         has_pointer_calls: seed.is_multiple_of(2) && takes_unknown_callees,
         has_aliases: takes_unknown_callees,
-        // The old driver's own link in clang 23 drops them, though the host registers them.
+        // The old driver's own link in clang 23 drops extern constants, which the host registers.
         has_extern_constants: driver == Driver::New || clang < 23,
-        // Before clang 20 the new driver does not register them, in clang's own link either.
+        // Before clang 20 the new driver registers no managed variable, even in clang's own link.
         has_managed_variables: driver == Driver::Old || clang >= 20,
         // Clang 15's own link leaves the array's symbol undefined, which the recorder refuses.
         has_dynamic_lds: clang >= 16,

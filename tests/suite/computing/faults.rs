@@ -36,7 +36,8 @@ impl Subject {
     fn complaint_after(&self, damage: impl Fn(&Elf<'_>, &mut [u8])) -> String {
         let sandbox = &self.batch.sandbox;
         sandbox.program().env("RECORDER_DUMP", sandbox.path("")).succeeds();
-        let (image, program) = (sandbox.read("0-gfx1100.co"), sandbox.read("program"));
+        let image = sandbox.read("0-gfx1100.co");
+        let program = sandbox.read("program");
         let start = memchr::memmem::find(&program, &image).unwrap();
 
         let mut damaged = program.clone();

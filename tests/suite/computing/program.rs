@@ -45,7 +45,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Its host code is the function `pSEED::run(u32 *out)`.
+    /// The program's host code is the function `pSEED::run(u32 *out)`.
     pub fn generate(seed: u64, features: Features) -> Self {
         let mut program = Self {
             seed,
@@ -182,7 +182,8 @@ impl Program {
     }
 
     fn add_kernel(&mut self, name: &str) {
-        let (home, seed) = (self.any_object(), self.seed);
+        let home = self.any_object();
+        let seed = self.seed;
         let statements = self.statements(Place::KERNEL, 4);
         self.objects[home] += &format!(
             "__global__ void {name}(u32 *out, unsigned char small, u64 salt) {{\n\

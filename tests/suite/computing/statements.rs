@@ -51,7 +51,8 @@ impl Program {
     }
 
     fn arithmetic(&mut self) -> String {
-        let (odd, shift) = (self.random.u32(..) | 1, self.random.u32(1..32));
+        let odd = self.random.u32(..) | 1;
+        let shift = self.random.u32(1..32);
         match self.random.u32(..8) {
             0 => format!("x ^= x >> {shift};"),
             1 => format!("x = x << {shift} | x >> (32 - {shift});"),
@@ -71,8 +72,8 @@ impl Program {
         let may_use_lds = self.features.has_lds_behind_pointers || !is_behind_pointer;
         match self.random.u32(..if may_use_lds { 6 } else { 4 }) {
             0 => {
-                let (then, otherwise) =
-                    (self.statements(divergent, 1), self.statements(divergent, 1));
+                let then = self.statements(divergent, 1);
+                let otherwise = self.statements(divergent, 1);
                 format!("if (x >> {bit} & 1) {{ {then} }} else {{ {otherwise} }}")
             }
             1 => {
@@ -81,14 +82,16 @@ impl Program {
             }
             2 | 3 => {
                 let largest = if self.random.u32(..6) == 0 { 400 } else { 60 };
-                let (size, body) = (self.random.u32(3..largest), self.statements(inner, 1));
+                let size = self.random.u32(3..largest);
+                let body = self.statements(inner, 1);
                 format!(
                     "{{ volatile u32 a[{size} + 1]; u32 at = x % {size}; a[at] = x; a[{size}] = ~x; \
                      {body} x += a[at] ^ a[{size}] >> 1; }}"
                 )
             }
             _ => {
-                let (tile, body) = (self.tile(place), self.statements(inner, 1));
+                let tile = self.tile(place);
+                let body = self.statements(inner, 1);
                 format!("{{ {tile} tile[LANE] = x; {body} x += tile[LANE]; }}")
             }
         }
@@ -111,7 +114,8 @@ impl Program {
     }
 
     fn exchange(&mut self, place: Place) -> String {
-        let (tile, distance) = (self.tile(place), self.random.u32(1..32));
+        let tile = self.tile(place);
+        let distance = self.random.u32(1..32);
         format!(
             "{{ {tile} tile[LANE] = x; barrier(); x += tile[(LANE + {distance}) % LANES]; barrier(); }}"
         )

@@ -102,7 +102,8 @@ impl Program {
     fn static_variable(&mut self, home: usize, name: &str, values: &str) -> Variable {
         let local = format!("local{}", self.objects[home].matches("static __device__").count());
         self.objects[home] += &format!("static __device__ u32 {local}[THREADS] {values};\n");
-        let (get, put) = (format!("return {local}[THREAD];"), format!("{local}[THREAD] = x;"));
+        let get = format!("return {local}[THREAD];");
+        let put = format!("{local}[THREAD] = x;");
         self.define(home, &format!("__device__ u32 get_{name}()"), &get);
         self.define(home, &format!("__device__ void put_{name}(u32 x)"), &put);
         let variable = Variable {

@@ -118,7 +118,8 @@ impl Bench {
         // A dry run plans the pieces.
         let mut options = relink::Options::default();
         (options.dry_run, options.piece_size) = (true, 1);
-        let (parts, output) = ([self.folder.join("parts")], self.folder.join("unwritten.a"));
+        let parts = [self.folder.join("parts")];
+        let output = self.folder.join("unwritten.a");
         if relink::groups(&parts, &options).is_ok_and(|groups| !groups.is_empty()) {
             let _ = relink::relink(&parts, &output, &options, &|_| ());
         }
@@ -126,7 +127,8 @@ impl Bench {
 
     /// What was read and edited must be read again.
     fn edit(&self, data: &[u8]) {
-        let (path, output) = (self.write("input", data), self.folder.join("output"));
+        let path = self.write("input", data);
+        let output = self.folder.join("output");
         let Ok(input) = Input::open(&path) else { return };
         if count_images(&input).is_err() {
             return;
@@ -161,7 +163,8 @@ impl Bench {
         self.group(text, &self.module);
 
         let sound = self.folder.join("sound.o");
-        let (mut renames, mut objcopy) = (Renames::default(), Objcopy::default());
+        let mut renames = Renames::default();
+        let mut objcopy = Objcopy::default();
         let _ =
             (renames.add_map(&path), objcopy.remove_section(text), objcopy.rename_section(text));
         objcopy.redefine_symbols(renames);
@@ -225,13 +228,15 @@ fn prune(compress: Option<Compress>) -> Edit {
 }
 
 fn edits() -> [Edit; 10] {
-    let (mut objcopy, mut symbols, mut sections) =
-        (Objcopy::default(), Renames::default(), Renames::default());
+    let mut objcopy = Objcopy::default();
+    let mut symbols = Renames::default();
+    let mut sections = Renames::default();
     objcopy.remove_section(b".eh_frame").unwrap();
     objcopy.remove_section(b".comm*").unwrap();
     symbols.add_pattern("^_=x").unwrap();
     sections.add_pattern("entries$=others").unwrap();
-    let (mut pack, mut unpack) = (Compress::default(), Compress::default());
+    let mut pack = Compress::default();
+    let mut unpack = Compress::default();
     (pack.level, unpack.method) = (Some(1), Compression::None);
     [
         Edit::Strip,

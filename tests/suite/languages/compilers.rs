@@ -113,7 +113,8 @@ fn a_constant_that_the_host_registers_exists_once() {
         for (driver, split) in
             DRIVERS.into_iter().flat_map(|driver| SPLITS.map(|split| (driver, split)))
         {
-            let (sandbox, flags) = (Sandbox::new(), format!("-fgpu-rdc {driver} {ONE_TARGET}"));
+            let sandbox = Sandbox::new();
+            let flags = format!("-fgpu-rdc {driver} {ONE_TARGET}");
             for name in ["first", "second"] {
                 sandbox.compile_hip(
                     clang,
@@ -161,7 +162,8 @@ fn openmp_gets_one_image_for_each_gpu() {
     on_each_clang(|clang| match clang {
         // No package has their device runtimes.
         20 | 22.. => openmp::bare_kernels_get_one_image_for_each_gpu(clang),
-        // Debian's ROCm device libraries are too old for it. The link adds the device runtime.
+        // Debian's ROCm device libraries are too old for clang 21. The link adds the device
+        // runtime.
         21 => openmp::gpus_get_one_image_each(clang, "-nogpulib"),
         _ => openmp::gpus_get_one_image_each(clang, ""),
     });

@@ -135,7 +135,7 @@ pub fn either_driver_gives_a_group(version: u32) {
     compile(&sandbox, clang(&sandbox, version, &new), &OBJECTS[..2]);
     let old = "--no-offload-new-driver --offload-arch=sm_80";
     compile(&sandbox, clang(&sandbox, version, old), &OBJECTS[2..]);
-    // Its old driver gives every file the same module id, so that no link can take two.
+    // Clang 23's old driver gives every file the same module id, so that no link can take two.
     if version == 23 {
         sandbox.command("ld").args("-r beta_kernel.o beta_device.o -o merged.o").exits(1);
         relink_for(&sandbox, version, "beta_kernel.o beta_device.o -o both.o")
@@ -204,7 +204,8 @@ fn the_images_are_those_of_nvccs_own_device_link() {
             "-dlink {TWO_GPUS} {KEEP_UNUSED_KERNELS} alpha_kernel.o alpha_device.o -o theirs.o"
         ))
         .succeeds();
-    let (ours, theirs) = (images(&sandbox, "ours.o"), images(&sandbox, "theirs.o"));
+    let ours = images(&sandbox, "ours.o");
+    let theirs = images(&sandbox, "theirs.o");
     assert_eq!(ours.len(), 2);
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert_eq!(elf::functions(&ours.1).len(), 4);
@@ -270,15 +271,16 @@ fn ptx_and_lto_ir_are_compiled() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn the_toolkit_comes_from_the_flag_then_cuda_home_then_path() {
-    let (sandbox, toolkit) = (nvcc_libraries(), cuda_toolkit());
+    let sandbox = nvcc_libraries();
+    let toolkit = cuda_toolkit();
     // A toolkit that cannot work shows when it is taken.
-    sandbox.write("broken/bin/nvlink", "#!/bin/sh\nexit 1\n");
-    sandbox.run("chmod +x broken/bin/nvlink");
+    sandbox.write_script("broken/bin/nvlink", "exit 1");
     let plan = |home: &std::path::Path, path: &std::path::Path| {
         let relink = sandbox.fatsaw("relink libalpha.a -o out.a --dry-run").env("CUDA_PATH", "");
         relink.env("CUDA_HOME", home).env("PATH", path.join("bin"))
     };
-    let (broken, nothing) = (sandbox.path("broken"), sandbox.path("nothing"));
+    let broken = sandbox.path("broken");
+    let nothing = sandbox.path("nothing");
     for found in [
         plan(&broken, &broken).arg("--cuda").arg(&toolkit),
         plan(&toolkit, &broken),

@@ -26,7 +26,7 @@ fn long_entries_share_an_image_whatever_their_sections_are_called() {
     compile(&sandbox, 19, "short", "");
     compile(&sandbox, 20, "named", "*data += next();");
     compile(&sandbox, 22, "shared", "*data += next();");
-    // It has no entries, and so no layout of its own.
+    // This object has no entries, and so no layout of its own.
     compile_next(&sandbox, 20);
     for split in ["auto", "none"] {
         let inputs = format!("short.o next.o named.o shared.o --split {split} -o out.a");

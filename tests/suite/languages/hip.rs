@@ -242,7 +242,8 @@ fn offload_binary_v2(entries: &[(&str, &str, Vec<u8>)]) -> Vec<u8> {
         values.iter().flat_map(|&value| (value as u64).to_le_bytes()).collect::<Vec<_>>()
     };
     let start = 32 + 40 * entries.len();
-    let (mut table, mut rest) = (Vec::new(), Vec::new());
+    let mut table = Vec::new();
+    let mut rest = Vec::new();
     for (triple, arch, image) in entries {
         let mut place = |bytes: &[u8]| {
             rest.resize(rest.len().next_multiple_of(8), 0);
@@ -324,7 +325,7 @@ fn modes_that_a_container_lists_as_features_are_part_of_the_target() {
         "__global__ void modal_kernel(int *) {} LAUNCHER(modal)",
     );
     sandbox.write("in.bc", sandbox.fatsaw("extract in.o -o -").succeeds().stdout);
-    // As clang 17 packs it.
+    // The image is packed as clang 17 would pack it.
     let image = "--image=file=in.bc,triple=amdgcn-amd-amdhsa,arch=gfx90a,kind=hip,\
                  feature=+xnack,feature=-sramecc,feature=+wavefrontsize64,feature=+xnack";
     sandbox.llvm(19, "clang-offload-packager").arg(image).args("-o packed").succeeds();

@@ -118,7 +118,8 @@ fn a_finished_fat_binary_inside_host_bitcode_is_listed_extracted_and_checked() {
 #[ignore = "needs scripts/install-tools"]
 fn a_fat_object_registers_in_a_link_that_prefers_its_bitcode() {
     for driver in ["--no-offload-new-driver", "--offload-new-driver"] {
-        let (sandbox, lto) = (Sandbox::new(), "-flto -ffat-lto-objects");
+        let sandbox = Sandbox::new();
+        let lto = "-flto -ffat-lto-objects";
         let flags = format!("-fgpu-rdc {ONE_TARGET} {driver} {lto}");
         sandbox.compile_hip(
             22,

@@ -8,8 +8,8 @@ pub const CPU: &str = "-fopenmp-targets=x86_64-pc-linux-gnu";
 const AMD: &str = "-Xopenmp-target=amdgcn-amd-amdhsa -march=gfx90a --rocm-path=/usr \
                    --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode";
 const NVIDIA: &str = "-Xopenmp-target=nvptx64-nvidia-cuda -march=sm_80";
-/// For clang's offload link and for gcc: GNU ld, then lld. Clang's own wrapper does not survive
-/// lld's default.
+/// The linker flags for clang's offload link and for gcc: GNU ld, then lld. Clang's own wrapper
+/// does not survive lld's default.
 const LINKERS: [(&str, &str); 2] = [
     ("", ""),
     (
@@ -206,7 +206,8 @@ fn assert_complete(image: &[u8], entries: &[String]) {
 
 pub fn gpus_get_one_image_each(clang: u32, flags: &str) {
     let openmp = OpenMp::new(clang);
-    let (sandbox, cuda) = (&openmp.sandbox, cuda_for_clang(&openmp.sandbox));
+    let sandbox = &openmp.sandbox;
+    let cuda = cuda_for_clang(&openmp.sandbox);
     openmp.library(
         "alpha",
         2,
@@ -286,12 +287,14 @@ fn bare_kernels_of_clang_22_get_one_image_for_each_gpu() {
 
 pub fn bare_kernels_get_one_image_for_each_gpu(clang: u32) {
     let openmp = OpenMp::new(clang);
-    let (sandbox, cuda) = (&openmp.sandbox, cuda_for_clang(&openmp.sandbox));
+    let sandbox = &openmp.sandbox;
+    let cuda = cuda_for_clang(&openmp.sandbox);
     let text = "void alpha(int *data) {\n#pragma omp target teams ompx_bare num_teams(1) thread_limit(1)\n*data = 1; }";
     sandbox.write("bare.cpp", text);
     openmp.clang(&format!("--offload-arch=gfx90a,sm_80 -nogpulib {cuda} -c bare.cpp")).succeeds();
     openmp.relink("bare.o -o out.a").succeeds();
-    let (images, entries) = (images(sandbox, "out.a"), entry_names(sandbox, "bare.o"));
+    let images = images(sandbox, "out.a");
+    let entries = entry_names(sandbox, "bare.o");
     assert_eq!((images.len(), entries.len()), (2, 1));
     images.iter().for_each(|image| assert_complete(&image.1, &entries));
 }
@@ -313,7 +316,7 @@ fn the_earliest_constructor_can_run_a_target_region() {
     assert_eq!(openmp.program().succeeds().text(), "sum 7\n");
 }
 
-/// Its entry section is empty, and so starts where the next one does.
+/// The entry section of such code is empty, and so starts where the next library's section does.
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn code_without_target_regions_takes_no_other_librarys_entries() {

@@ -18,8 +18,9 @@ fn text(sandbox: &Sandbox, arguments: &str, status: i32) -> String {
     sandbox.fatsaw("diff").args(arguments).exits(status).text()
 }
 
-fn save(sandbox: &Sandbox, name: &str, arguments: &str) {
-    sandbox.write(name, sandbox.fatsaw("list --json").args(arguments).finish().stdout);
+#[track_caller]
+fn save(sandbox: &Sandbox, name: &str, arguments: &str, status: i32) {
+    sandbox.write(name, sandbox.fatsaw("list --json").args(arguments).exits(status).stdout);
 }
 
 fn copy(sandbox: &Sandbox, from: &str, to: &str) {
@@ -41,7 +42,8 @@ fn write_listing(sandbox: &Sandbox, name: &str, kernels: &[(&str, &str, u64)]) {
             "registers": registers, "shared": 0, "scratch": 0, "code_size": 128,
         })
     });
-    let (images, rows) = (Vec::from_iter(images), Vec::from_iter(rows));
+    let images = Vec::from_iter(images);
+    let rows = Vec::from_iter(rows);
     sandbox.write(name, json!({"schema": 1, "images": images, "kernels": rows}).to_string());
 }
 
@@ -86,7 +88,7 @@ fn files_folders_wheels_and_listings_give_one_answer() {
     for release in ["foo-1.2", "foo-1.3"] {
         sandbox
             .run(&format!("python3 -m zipfile -c {release}.whl {release}/foo {release}/foo.libs"));
-        save(&sandbox, &format!("{release}.json"), &format!("--kernels {release}.whl"));
+        save(&sandbox, &format!("{release}.json"), &format!("--kernels {release}.whl"), 0);
     }
 
     let report = diff(&sandbox, "foo-1.2 foo-1.3", 1);
@@ -128,7 +130,7 @@ fn a_lost_target_has_the_bytes_that_llvm_finds_and_kernels_need_both_listings() 
     assert_mentions(&text(&sandbox, "old.o new.o", 1), &words);
     assert_mentions(&text(&sandbox, "--rows 1 old.o new.o", 1), &["Left out 1 more row"]);
 
-    save(&sandbox, "old.json", "old.o");
+    save(&sandbox, "old.json", "old.o", 0);
     for arguments in ["old.json new.o", "new.o old.json", "--no-kernels old.o new.o"] {
         let report = diff(&sandbox, arguments, 1);
         assert_eq!([&report["kernels_compared"], &report["kernels"]], [&json!(false), &json!([])]);
@@ -198,8 +200,9 @@ fn static_kernels_are_the_same_under_another_compilation_id() {
 
         // The images may differ in size, since the ids may differ in length.
         let arguments = format!("diff --json one.{extension} two.{extension}");
-        let report = sandbox.fatsaw(&arguments).finish().stdout;
-        let report: Value = serde_json::from_slice(&report).unwrap();
+        let finished = sandbox.fatsaw(&arguments).finish();
+        assert!(matches!(finished.status, Some(0 | 1)), "{}", finished.stderr);
+        let report: Value = serde_json::from_slice(&finished.stdout).unwrap();
         assert_eq!([&report["kernels_compared"], &report["kernels"]], [&json!(true), &json!([])]);
     }
 }
@@ -213,7 +216,7 @@ fn what_was_not_read_is_neither_equal_nor_gone() {
     sandbox.write("hidden/a-1-py3-none-any.whl", b"PK\x03\x04 and no more");
     sandbox.object_with_section("gcc.o", ".gnu.offload_lto_.opts,\"e\"", b"code");
     copy(&sandbox, "gcc.o", "gcc/a.o");
-    save(&sandbox, "gcc.json", "gcc");
+    save(&sandbox, "gcc.json", "gcc", 0);
 
     for (release, cause) in
         [("cut", "cut/a.o"), ("hidden", "damaged wheel"), ("gcc", "GCC"), ("gcc.json", "GCC")]
@@ -228,7 +231,7 @@ fn what_was_not_read_is_neither_equal_nor_gone() {
         assert!(!comment.contains("no difference"), "{comment}");
     }
 
-    save(&sandbox, "cut.json", "cut");
+    save(&sandbox, "cut.json", "cut", 2);
     sandbox.fatsaw("diff cut.json cut.json").refuses(&["cut.json", "incomplete", "cut/a.o"]);
     sandbox.write("later.json", r#"{"schema": 2}"#);
     sandbox.fatsaw("diff later.json sound").refuses(&["later.json", "schema 2"]);
@@ -287,7 +290,8 @@ fn markdown_keeps_names_as_code_and_fits_a_comment() {
     let comment = text(&sandbox, "--markdown --rows 1000 old.json new.json", 1);
     assert!((30_000..65_536).contains(&comment.len()), "{} bytes", comment.len());
 
-    let (mut code, mut prose) = (Vec::new(), String::new());
+    let mut code = Vec::new();
+    let mut prose = String::new();
     for event in Parser::new_ext(&comment, Options::ENABLE_TABLES) {
         match event {
             Event::Code(text) => code.push(text.into_string()),

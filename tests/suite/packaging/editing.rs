@@ -2,7 +2,6 @@
 //! and by the same edit of the file alone.
 
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use super::{install, wheel_tool};
@@ -106,7 +105,8 @@ fn a_wheel_keeps_all_but_its_gpu_code_and_gets_a_true_record() {
 fn every_destination_gets_the_same_wheel() {
     let sandbox = with_tree();
     wheel_tool(&sandbox, "make tree old.whl");
-    let (old, files) = (sandbox.read("old.whl"), sandbox.files(""));
+    let old = sandbox.read("old.whl");
+    let files = sandbox.files("");
     let plan = sandbox.fatsaw(&format!("prune {KEEP} old.whl --dry-run")).succeeds();
     assert_mentions(&plan.text(), &["old.whl/demo/libk.so: drop gfx908"]);
     assert!(sandbox.read("old.whl") == old && sandbox.files("") == files);
@@ -172,7 +172,8 @@ fn assert_links_lead_to_one_pruned_file(sandbox: &Sandbox, root: &str, said: &st
 fn a_folder_is_edited_in_place_and_nothing_outside_it() {
     let sandbox = with_links();
     sandbox.run("ln tree/demo/libk.so elsewhere/cached.so");
-    let (files, plain) = (sandbox.files(""), inode(&sandbox, "tree/demo/plain.so.1"));
+    let files = sandbox.files("");
+    let plain = inode(&sandbox, "tree/demo/plain.so.1");
     prune(&sandbox, "tree --dry-run");
     assert!(!is_pruned(&sandbox, "tree/demo/libk.so"));
 
@@ -309,14 +310,9 @@ fn a_signal_leaves_nothing_of_what_was_staged() {
     sandbox.run("mkfifo out/last.so");
     let files = sandbox.files("");
 
-    let mut fatsaw = Command::new("env")
-        .args(["--default-signal", env!("CARGO_BIN_EXE_fatsaw")])
-        .args("compress tree old.whl last.so --out-dir out".split(' '))
-        .current_dir(sandbox.path(""))
-        .spawn()
-        .unwrap();
+    let fatsaw =
+        sandbox.interruptible_fatsaw("compress tree old.whl last.so --out-dir out").start();
     wait_until("staging", || sandbox.path("out").read_dir().unwrap().count() == 3);
-    sandbox.command("sh").arg("-c").arg(format!("kill {}", fatsaw.id())).succeeds();
-    assert!(!fatsaw.wait().unwrap().success());
+    fatsaw.dies_of(libc::SIGTERM);
     assert_eq!(sandbox.files(""), files);
 }

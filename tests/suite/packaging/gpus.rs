@@ -97,7 +97,10 @@ fn every_amd_processor_has_llvms_number_and_modes() {
             let header = sandbox.llvm(version, "llvm-readelf").args("-h code.o").succeeds().text();
             for mode in ["sramecc", "xnack"] {
                 let arguments = format!("groups alpha_kernel.o --target {name}:{mode}+");
-                let is_refused = sandbox.fatsaw(&arguments).finish().stderr.contains("has no mode");
+                let finished = sandbox.fatsaw(&arguments).finish();
+                // A valid target is an error too if the object has no code for that target.
+                assert!(matches!(finished.status, Some(0 | 2)), "{}", finished.stderr);
+                let is_refused = finished.stderr.contains("has no mode");
                 assert_eq!(is_refused, !header.contains(mode), "{name} {mode}: {header}");
             }
         }

@@ -49,7 +49,9 @@ fn each_image_of_a_sycl_table_is_read() {
     let mut random = fastrand::Rng::with_seed(23);
     for link in ["-c", "-shared", "-shared -Wl,-z,pack-relative-relocs"] {
         let sandbox = Sandbox::new();
-        let (mut section, mut table, mut images) = (String::new(), String::new(), Vec::new());
+        let mut section = String::new();
+        let mut table = String::new();
+        let mut images = Vec::new();
         for index in 0..random.usize(2..20) {
             let mut image = b"\x03\x02\x23\x07".to_vec();
             image.extend((0..random.usize(..900)).map(|_| random.u8(..4)));

@@ -31,7 +31,8 @@ fn message_pack(value: &Value, out: &mut Vec<u8>) {
 fn write_archive(sandbox: &Sandbox, root: &str, gpu: &str, indexes: &[u32]) -> String {
     let code = code_object(sandbox, gpu, &format!("{gpu}.hsaco"));
     let frame = zstd::bulk::compress(&code, 3).unwrap();
-    let (mut payload, mut toc) = ((indexes.len() as u32).to_le_bytes().to_vec(), json!({}));
+    let mut payload = (indexes.len() as u32).to_le_bytes().to_vec();
+    let mut toc = json!({});
     for (ordinal, index) in indexes.iter().enumerate() {
         payload.extend([&(frame.len() as u32).to_le_bytes(), &frame[..]].concat());
         let row = json!({"type": "hsaco", "ordinal": ordinal, "original_size": code.len()});

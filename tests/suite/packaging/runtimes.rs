@@ -75,7 +75,7 @@ fn an_rdc_object_stays_linkable_by_its_own_toolkit() {
     assert!(sandbox.read("small.o").len() < sandbox.read("old.o").len());
     link("small.o").succeeds();
 
-    let failed = link("zstd.o").finish();
+    let failed = link("zstd.o").fails();
     assert_mentions(&failed.stderr, &["Uncompress failed"]);
     sandbox.write("log", failed.stderr);
     let said =

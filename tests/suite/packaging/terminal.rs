@@ -7,9 +7,7 @@ const ARCHIVE: &str = "a-folder-with-a-long-name-for-the-install-tree/and-anothe
 
 fn on_terminal(sandbox: &Sandbox, columns: usize, arguments: &str) -> String {
     let line = format!("stty cols {columns} rows 24; \"$BINARY\" {arguments}");
-    let terminal = sandbox.command("script").args("/dev/null -qec").arg(line);
-    let terminal = terminal.env("BINARY", env!("CARGO_BIN_EXE_fatsaw")).env("SHELL", "/bin/sh");
-    terminal.env("NO_COLOR", "1").succeeds().text()
+    sandbox.shell_on_terminal(&line).env("NO_COLOR", "1").succeeds().text()
 }
 
 #[test]

@@ -281,8 +281,8 @@ fn the_manuals_ci_step_fails_for_a_lost_gpu_and_for_growth() {
     ] {
         add_library(&sandbox, "pkg/foo/libfoo.so", gpus);
         pack(&sandbox, "pkg", "dist/foo-1.0-py3-none-linux_x86_64.whl");
-        sandbox.write("step", format!("PATH=$PWD/bin:$PATH\n{}", step.replace("90M", limit)));
-        let finished = sandbox.command("sh").arg("step").exits(failure.map_or(0, |_| 1));
+        let script = format!("PATH=$PWD/bin:$PATH\n{}", step.replace("90M", limit));
+        let finished = sandbox.paste_into_sh(&script).exits(failure.map_or(0, |_| 1));
         assert_mentions(&finished.text(), failure.as_slice());
     }
 }

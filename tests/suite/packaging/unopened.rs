@@ -38,7 +38,7 @@ fn a_package_is_refused_with_a_command_that_unpacks_it() {
         sandbox.write(&name, sandbox.read(&format!("all/{file}")));
         let message = sandbox.fatsaw("list --").arg(&name).refuses(&["unpack it"]);
         let command = message.split_once("its files: ").unwrap().1;
-        sandbox.command("sh").arg("-c").arg(command).succeeds();
+        sandbox.paste_into_sh(command).succeeds();
         sandbox.fatsaw("verify unpacked --forbid-target gfx908").exits(1);
         std::fs::remove_dir_all(sandbox.path("unpacked")).unwrap();
     }

@@ -125,13 +125,7 @@ fn jobs_whose_shared_launch_fails_are_launched_singly() {
 fn the_jobserver_and_the_memory_budget_limit_the_pieces() {
     let sandbox = library();
     let lld = llvm_prefix(19).join("bin/ld.lld");
-    sandbox.write_script(
-        "llvm/ld.lld",
-        &format!(
-            "mkdir running || echo overlap >> log; {} \"$@\"; sleep 0.05; rmdir running; true",
-            lld.display()
-        ),
-    );
+    sandbox.write_script("llvm/ld.lld", &logging_overlaps(&lld));
     let arguments = format!("relink -q {SMALLEST} --llvm llvm -j8 kernels.o common.o -o out.a");
     let overlaps = |process: Process<'_>| {
         sandbox.write("log", "");
@@ -144,7 +138,8 @@ fn the_jobserver_and_the_memory_budget_limit_the_pieces() {
     // The other job keeps make's only spare token until the relink is done.
     let fatsaw = env!("CARGO_BIN_EXE_fatsaw");
     let makefile = format!(
-        "all: hog link\nhog:\n\tuntil [ -f done ]; do sleep 0.05; done\nlink:\n\t+'{fatsaw}' {arguments}; touch done\n"
+        "all: hog link\nhog:\n\tuntil [ -f done ]; do sleep 0.05; done\n\
+         link:\n\t+trap 'touch done' EXIT; '{fatsaw}' {arguments}\n"
     );
     sandbox.write("Makefile", makefile);
     assert!(!overlaps(sandbox.command("make").args("-j2")));

@@ -133,7 +133,8 @@ fn kernels_reserve_what_they_reach_without_optimisation() {
 
 /// The file offset of the descriptor of `kernel`, in an object or a linked image.
 fn descriptor_offset(file: &[u8], kernel: &str) -> Option<usize> {
-    let (elf, name) = (elf::parse(file), format!("{kernel}.kd"));
+    let elf = elf::parse(file);
+    let name = format!("{kernel}.kd");
     let symbol = elf.syms.iter().find(|symbol| elf.strtab[symbol.st_name] == name)?;
     let section = &elf.section_headers[symbol.st_shndx];
     Some((symbol.st_value - section.sh_addr + section.sh_offset) as usize)
@@ -214,7 +215,7 @@ fn an_edit_compiles_one_function_and_gives_the_bytes_of_a_cold_link() {
 
     compile_functions(&sandbox, 19, target, 79);
     let again = compiled("--cache-dir cache -j5");
-    // One is the run of the optimiser.
+    // The count includes the optimiser's run.
     assert!(again == 2 && all > 10, "{again} of {all} pieces were compiled");
     let warm = sandbox.read("out.a");
     assert!(warm != before);

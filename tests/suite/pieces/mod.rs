@@ -21,7 +21,7 @@ const SMALLEST: &str = "--piece-size 1";
 /// What one run of LLVM's code generator made: a piece, or an image that was linked in one go.
 struct Compilation {
     bytes: Vec<u8>,
-    /// Without the suffix that a local name gets when pieces share it.
+    /// The defined names, without the suffix that a local name gets when pieces share it.
     defined: BTreeSet<String>,
 }
 

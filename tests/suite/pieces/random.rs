@@ -9,7 +9,7 @@ const OBJECTS: usize = 5;
 const KERNELS: usize = 6;
 const FUNCTIONS: usize = 7;
 const VARIABLES: usize = 4;
-/// Only a weak definition that loses to another stores this.
+/// Only a weak definition that loses to another stores this mark.
 const LOSER_MARK: u32 = 0x7b5a_1c03;
 /// LLVM 15 and 16 abort on device constructors, in clang's own link too.
 const CONSTRUCTORS_SINCE: u32 = 19;
@@ -27,7 +27,7 @@ enum Action {
 enum Definition {
     In(usize),
     Inline,
-    /// Its users know it only by an alias.
+    /// A definition that its users know only by an alias.
     Aliased(usize),
     /// Strong in the first object, and weak in the second.
     Overrides(usize, usize),
@@ -49,10 +49,10 @@ struct Variable {
 }
 
 struct Program {
-    /// Each calls only later ones.
+    /// Each function calls only later functions.
     functions: Vec<(Definition, Vec<Action>)>,
     variables: Vec<Variable>,
-    /// They are spread over all objects but the last, which has only functions and variables.
+    /// The kernels are spread over all objects but the last, which has no kernel.
     kernels: Vec<Vec<Action>>,
     /// For each object, what its constructor does if it has one.
     constructors: Vec<Option<Vec<Action>>>,
@@ -93,7 +93,8 @@ impl Program {
         for _ in 0..VARIABLES {
             let home = random.usize(..OBJECTS);
             let storage = [Storage::In(home), Storage::Inline, Storage::Local(home)];
-            let (storage, is_constant) = (storage[random.usize(..3)], random.u32(..3) == 0);
+            let storage = storage[random.usize(..3)];
+            let is_constant = random.u32(..3) == 0;
             variables.push(Variable { storage, is_constant });
         }
 
@@ -237,7 +238,8 @@ fn check_kernels(program: &Program, all: &Compilations, recording: &Recording) {
     }
 
     for (kernel, actions) in reached.iter().enumerate() {
-        let (home, image) = (home_of(kernel), recording.launched_code(kernel));
+        let home = home_of(kernel);
+        let image = recording.launched_code(kernel);
         assert!(defines(image, &format!("k{kernel}_kernel.kd")));
         for action in actions {
             match *action {
@@ -278,7 +280,8 @@ fn check_constructors(program: &Program, all: &Compilations) {
 /// Returns into how many pieces the kernels went.
 fn check(seed: u64) -> usize {
     println!("seed {seed}");
-    let (clang, sandbox) = (CLANGS[seed as usize % CLANGS.len()], Sandbox::new());
+    let clang = CLANGS[seed as usize % CLANGS.len()];
+    let sandbox = Sandbox::new();
     let program = Program::generate(&mut Rng::with_seed(seed), clang >= CONSTRUCTORS_SINCE);
     let driver = if seed % 3 == 2 { "--offload-new-driver" } else { "" };
     let flags = format!("-fgpu-rdc -fgpu-allow-device-init {driver} {ONE_TARGET}");

@@ -101,7 +101,8 @@ fn only_what_reaches_a_function_pointer_shares_its_piece() {
 fn a_virtual_call_shares_a_piece_with_the_kernel_that_makes_the_object() {
     let header = "struct Shape { __device__ virtual int area() const { return 4; } };
         __device__ inline void *operator new(size_t, void *place) { return place; }";
-    let (make, call) = ("new ((void *)data) Shape;", "*data = ((Shape *)data)->area();");
+    let make = "new ((void *)data) Shape;";
+    let call = "*data = ((Shape *)data)->area();";
     for clang in [15, 22] {
         let all = compile(clang, "", header, make, call);
         assert_eq!(all.home_of("_ZNK5Shape4areaEv"), all.home_of("second.kd"));

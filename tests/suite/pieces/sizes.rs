@@ -149,7 +149,8 @@ fn a_chain_of_ten_thousand_members_is_one_group() {
         &format!("__device__ int f000000(int); {}", kernel("top", "*data = f000000(1);")),
     );
 
-    let (template, mut archive) = (sandbox.read("link.o"), b"!<arch>\n".to_vec());
+    let template = sandbox.read("link.o");
+    let mut archive = b"!<arch>\n".to_vec();
     let places =
         [b"AAAAAA", b"BBBBBB"].map(|it| Vec::from_iter(memchr::memmem::find_iter(&template, it)));
     for index in 0..MEMBERS {

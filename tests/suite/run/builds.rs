@@ -5,7 +5,8 @@ use super::*;
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn a_second_build_folder_finds_everything_in_the_users_cache() {
-    let (first, second) = (with_alpha(19), with_alpha(19));
+    let first = with_alpha(19);
+    let second = with_alpha(19);
     let (cached, pieces) = hits(&summary(run(&first, &alpha_link(19))));
     assert!(cached == 0 && pieces > 1);
     let again = run(&second, &alpha_link(19)).env("XDG_CACHE_HOME", first.path("home"));
@@ -32,18 +33,12 @@ fn a_second_build_folder_finds_everything_in_the_users_cache() {
 fn the_links_of_one_build_share_the_cores_and_the_memory() {
     let sandbox = with_alpha(19);
     let lld = llvm_prefix(19).join("bin/lld");
-    sandbox.write_script(
-        "llvm/lld",
-        &format!(
-            "case \"$*\" in *--version*) exec {lld} \"$@\";; esac
-             mkdir running 2>&- || echo overlap >> log; {lld} \"$@\"; sleep 0.03; rmdir running 2>&-; true",
-            lld = lld.display()
-        ),
-    );
-    let two_links = format!("{0} & {0}.2; wait", alpha_link(19));
+    let version = format!("case \"$*\" in *--version*) exec {} \"$@\";; esac", lld.display());
+    sandbox.write_script("llvm/lld", &format!("{version}\n{}", logging_overlaps(&lld)));
+    let two_links = format!("{0} & {0}.2; wait $!", alpha_link(19));
     let overlaps = |limits: &str| {
         sandbox.write("log", "");
-        let build = run(&sandbox, &format!("--cache-dir= {limits} sh -c")).arg(&two_links);
+        let build = run(&sandbox, &format!("--cache-dir= {limits} sh -ec")).arg(&two_links);
         let said = summary(build.env("COMPILER_PATH", sandbox.path("llvm")));
         assert_mentions(&said, &["2 device links made faster"]);
         !sandbox.read("log").is_empty()
@@ -74,7 +69,7 @@ fn installed_stand_ins_need_only_compiler_path() {
     let sandbox = with_alpha(22);
     let setting = sandbox.fatsaw("run --install").arg("the linkers").succeeds().text();
     let script = format!("{setting}{}", alpha_link(22));
-    let shell = in_own_build(&sandbox, sandbox.command("sh").arg("-c").arg(script));
+    let shell = in_own_build(&sandbox, sandbox.paste_into_sh(&script));
     assert_eq!(shell.succeeds().stderr, "");
     assert!(!sandbox.files("home/fatsaw").is_empty());
     assert_eq!(sandbox.link_and_record("alpha", "libalpha.so").image_count(), 1);

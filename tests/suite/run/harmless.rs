@@ -109,7 +109,7 @@ fn the_cause_of_a_failure_is_printed_and_only_a_gain_is_called_one() {
 #[ignore = "needs scripts/install-tools"]
 fn a_stopped_build_does_not_block_the_next_one() {
     let sandbox = with_alpha(19);
-    // This linker stops the stand-in that has started it, while that holds the only slot.
+    // This linker stops the stand-in that has started it, while the stand-in holds the only slot.
     let lld = llvm_prefix(19).join("bin/lld");
     sandbox.write_script(
         "stopping/lld",
@@ -124,10 +124,10 @@ fn a_stopped_build_does_not_block_the_next_one() {
         scope
             .spawn(|| summary(run(&sandbox, &link).env("COMPILER_PATH", sandbox.path("stopping"))));
         wait_until("the stop", || !sandbox.processes().is_empty());
-        let second = sandbox.command("timeout").args("60").arg(FATSAW).arg("run").args(&link);
+        let second = sandbox.fatsaw("run").args(&link);
         let status = in_own_build(&sandbox, second).finish().status;
         let resume = format!("kill -CONT {}", sandbox.processes()[0]);
-        sandbox.command("sh").arg("-c").arg(resume).succeeds();
+        sandbox.shell(&resume).succeeds();
         assert_eq!(status, Some(0));
     });
 }
@@ -139,7 +139,7 @@ fn a_hangup_of_the_terminal_reaches_the_command() {
 child, terminal = pty.fork()
 if child == 0:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    os.execv(sys.argv[1], [sys.argv[1], 'run', 'sh', '-c', 'echo up; exec sleep 30'])
+    os.execv(sys.argv[1], [sys.argv[1], 'run', 'sh', '-ec', 'echo up; exec sleep 30'])
 os.read(terminal, 100)
 os.close(terminal)
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))";

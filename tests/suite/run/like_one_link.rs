@@ -39,7 +39,7 @@ fn compare_finds_the_kernels_that_an_unsized_declaration_makes_worse() {
     sandbox.write_script(
         "own/lld",
         &format!(
-            "set -e; PATH={}:$PATH
+            "PATH={}:$PATH
              case \"$*\" in *--lto-obj-path*) for word; do shift; case $word in *slice.bc)
                llvm-dis \"$word\" -o - | sed '/^@buffer = external/s/global .400 /global [0 /' > \"$word.ll\"
                llvm-as \"$word.ll\"; word=$word.bc;; esac; set -- \"$@\" \"$word\"; done

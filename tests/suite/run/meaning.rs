@@ -49,7 +49,8 @@ int main() {
 const NUMBERS: &str = "= 136 111 24 127";
 
 fn computes_the_same(clang: u32, driver: &str) -> String {
-    let (sandbox, flags) = (Sandbox::new(), format!("-fgpu-rdc --offload-arch=gfx1100 {driver}"));
+    let sandbox = Sandbox::new();
+    let flags = format!("-fgpu-rdc --offload-arch=gfx1100 {driver}");
     for (object, source) in [("app.o", APPLICATION), ("f.o", FUNCTIONS), ("shapes.o", SHAPES)] {
         sandbox.compile_hip(clang, &flags, object, &format!("{HEADER}{source}"));
     }

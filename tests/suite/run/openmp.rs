@@ -93,7 +93,8 @@ impl Program {
     fn assert_has_registered_names(&self, image: &[u8]) {
         let symbols = self.sandbox.run("nm --defined-only library.o kernels.o");
         let names = symbols.lines().filter_map(|it| Some(it.split_once("offloading.entry.")?.1));
-        let (names, exported) = (Vec::from_iter(names), elf::dynamic_symbols(image, true));
+        let names = Vec::from_iter(names);
+        let exported = elf::dynamic_symbols(image, true);
         assert_eq!(names.len(), 4, "{symbols}");
         for name in names {
             assert!(exported.contains(&name), "{name} is not among {exported:?}");

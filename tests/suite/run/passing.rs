@@ -1,10 +1,8 @@
 //! What passes through `run` untouched, and which lld gets it.
 
-use std::os::unix::process::ExitStatusExt;
-
 use super::*;
 
-/// An `lld` and an `ld.lld` in `folder` that log their arguments, and then run the real one.
+/// An `lld` and an `ld.lld` in `folder` that log their arguments, and then run the real linker.
 fn logging_linker(sandbox: &Sandbox, folder: &str) {
     for name in ["lld", "ld.lld"] {
         let real = llvm_prefix(19).join("bin").join(name);
@@ -23,17 +21,15 @@ fn the_command_keeps_its_arguments_streams_and_exit_status() {
     let sandbox = Sandbox::new();
     sandbox.write("input", "from standard input");
     let script = "cat; echo \"$@\"; echo to standard error >&2; exit 7";
-    let process = run(&sandbox, "sh -c").arg(script).args("sh @absent -q -Xdevice-linker --help");
+    let process = run(&sandbox, "sh -ec").arg(script).args("sh @absent -q -Xdevice-linker --help");
     let finished = process.stdin("input").exits(7);
     assert_eq!(finished.text(), "from standard input@absent -q -Xdevice-linker --help\n");
     assert_mentions(&finished.stderr, &["to standard error\n", "found no device link"]);
     assert_eq!(sandbox.files(""), ["input", "scratch/"]);
 
     assert_mentions(&run(&sandbox, "no-such-command").exits(127).stderr, &["no-such-command"]);
-    let mut killed = std::process::Command::new(env!("CARGO_BIN_EXE_fatsaw"));
-    killed.env("XDG_STATE_HOME", sandbox.state_folder());
-    killed.args(["run", "-q", "sh", "-c", "kill -USR2 $$"]);
-    assert_eq!(killed.status().unwrap().signal(), Some(libc::SIGUSR2));
+    let killed = sandbox.fatsaw("run -q sh -c").arg("kill -USR2 $$").finish();
+    assert_eq!(killed.signal, Some(libc::SIGUSR2));
 }
 
 #[test]
@@ -49,7 +45,7 @@ fn a_host_link_gives_the_same_bytes_and_the_same_errors() {
         summary(run(&sandbox, &format!("{link} absent.o -o ours")));
         assert!(sandbox.read("ours") == sandbox.read("theirs"), "{compiler}");
 
-        let theirs = sandbox.command("sh").arg("-c").arg(&link).exits(1).stderr;
+        let theirs = sandbox.shell(&link).exits(1).stderr;
         assert_eq!(run(&sandbox, &format!("-q {link}")).exits(1).stderr, theirs);
     }
 }
@@ -61,7 +57,7 @@ fn a_failed_device_link_shows_the_linkers_own_error() {
     let link = alpha_link(19).replace(" alpha_device.o", "");
     let first_error =
         |said: String| said.lines().find(|line| line.contains("error")).unwrap().to_owned();
-    let theirs = sandbox.command("sh").arg("-c").arg(&link).exits(1).stderr;
+    let theirs = sandbox.shell(&link).exits(1).stderr;
     let ours = run(&sandbox, &link).exits(1).stderr;
     assert_mentions(&ours, &["1 link ended by an error in a piece"]);
     assert_eq!(ours.matches("undefined").count(), theirs.matches("undefined").count());
@@ -122,7 +118,7 @@ fn the_users_own_linker_does_the_work() {
     assert_mentions(&summary(run(&sandbox, &link).arg("-Bown")), &["no device link", "-B"]);
 }
 
-/// Clang 16 takes the lld beside a link to it, and clang 19 the one beside its own file.
+/// Clang 16 takes the lld beside the symbolic link, and clang 19 the lld beside its own file.
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn a_clang_that_is_started_through_a_link_gets_the_lld_that_it_would_take() {

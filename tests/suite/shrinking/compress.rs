@@ -58,7 +58,8 @@ fn a_bundle_of_version_1_is_read_reported_and_rewritten() {
 fn fatbins_go_from_any_method_to_any_other() {
     let sandbox = CUDA.sandbox();
     sandbox.run(&format!("ar qc lib.a {OBJECTS}"));
-    let (images, contents) = (nvidia_images(&sandbox, "lib.a"), nvidia_contents(&sandbox, "lib.a"));
+    let images = nvidia_images(&sandbox, "lib.a");
+    let contents = nvidia_contents(&sandbox, "lib.a");
     let before = sandbox.link_and_record("alpha beta", "lib.a");
     let mut sizes = Vec::new();
     for method in ["zstd", "lz4", "none", "zstd"] {

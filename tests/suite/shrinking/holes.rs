@@ -49,7 +49,8 @@ fn every_section_gets_its_hole_and_the_notes_keep_their_headers() {
             } else {
                 sandbox.link_program(NAMES, &format!("{flags} {kind} {OBJECTS}"));
             }
-            let (old_notes, old_loads) = (notes(&sandbox, file), count_loads(&sandbox, file));
+            let old_notes = notes(&sandbox, file);
+            let old_loads = count_loads(&sandbox, file);
             let old_text = sandbox.run(&format!("readelf -n {file}"));
             assert!(old_text.contains("Build ID"));
 
@@ -79,7 +80,8 @@ fn a_library_without_notes_gives_up_a_large_symbol_table() {
 fn the_header_table_of_a_program_grows_twice() {
     let sandbox = three_sections();
     sandbox.link_program(NAMES, &format!("-no-pie -rdynamic {OBJECTS}"));
-    let (old_notes, old_size) = (notes(&sandbox, "program"), size(&sandbox, "program"));
+    let old_notes = notes(&sandbox, "program");
+    let old_size = size(&sandbox, "program");
     sandbox.fatsaw("prune program --keep gfx908 --section .hip_fatbin.beta --in-place").succeeds();
     let given_back = old_size - size(&sandbox, "program");
     assert!((FREED / 3..FREED / 2).contains(&given_back), "{given_back}");
@@ -95,7 +97,8 @@ fn a_library_that_patchelf_has_changed_shrinks() {
     for linker in HOST_LINKERS {
         link_library(&sandbox, linker);
         sandbox.run("patchelf --set-soname libfat.so libfat.so");
-        let (before, old_size) = (sandbox.record(), size(&sandbox, "libfat.so"));
+        let before = sandbox.record();
+        let old_size = size(&sandbox, "libfat.so");
         sandbox.fatsaw("prune libfat.so --keep gfx908 --in-place").succeeds();
         assert!(size(&sandbox, "libfat.so") + FREED <= old_size, "{linker}");
         assert_runs_with_only(&sandbox, &before, &["gfx908"]);
@@ -105,7 +108,8 @@ fn a_library_that_patchelf_has_changed_shrinks() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn one_rewrite_gives_the_bytes_of_two() {
-    let (hip, cuda) = (three_sections(), CUDA.sandbox());
+    let hip = three_sections();
+    let cuda = CUDA.sandbox();
     link_library(&hip, "");
     hip.run("ar rc libfat.a alpha.o packed.o");
     cuda.run("c++ -shared alpha.o beta.o -o libfat.so");
@@ -148,7 +152,8 @@ fn link_library_with_a_fixed_note(sandbox: &Sandbox) {
 fn zeros_that_had_to_stay_are_reported_and_leave_when_they_can() {
     let sandbox = three_sections();
     link_library_with_a_fixed_note(&sandbox);
-    let (before, old_size) = (sandbox.record(), size(&sandbox, "libfat.so"));
+    let before = sandbox.record();
+    let old_size = size(&sandbox, "libfat.so");
     let report = sandbox.fatsaw("prune libfat.so --keep gfx908 --in-place").succeeds().stderr;
     assert_mentions(
         &report,

@@ -27,8 +27,9 @@ fn addresses(sandbox: &Sandbox, file: &str) -> Vec<(String, u64)> {
 /// Edits `file`, which must lose `freed` bytes, and then passes it through the tools of a packager.
 #[track_caller]
 pub fn assert_shrinks(sandbox: &Sandbox, file: &str, edit: &str, freed: u64, kept: &[&str]) {
-    let (before, old_size, old_addresses) =
-        (sandbox.record(), size(sandbox, file), addresses(sandbox, file));
+    let before = sandbox.record();
+    let old_size = size(sandbox, file);
+    let old_addresses = addresses(sandbox, file);
     sandbox.fatsaw(&format!("{edit} {file} --in-place")).succeeds();
     assert!(size(sandbox, file) + freed <= old_size, "from {old_size} to {}", size(sandbox, file));
     assert_eq!(addresses(sandbox, file), old_addresses);
@@ -59,7 +60,7 @@ fn shared_libraries_of_every_linker_shrink() {
         assert_eq!(sandbox.run("readelf -d libfat.so").contains("(RELR)"), flags.contains("pack"));
         sandbox.link_program(NAMES, "libfat.so");
         assert_shrinks(&sandbox, "libfat.so", "prune --keep gfx908", FREED, &["gfx908"]);
-        // It can still be linked against.
+        // The library can still be linked against.
         assert_eq!(
             sandbox
                 .link_and_record(NAMES, &format!("{flags} -Wl,--no-as-needed libfat.so"))
@@ -157,8 +158,8 @@ fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
     let sandbox = HIP.sandbox();
     let size_of_bundle = bundle_of(&sandbox, "beta.o").len();
     sandbox.run("objcopy --add-symbol blob=.hip_fatbin:0,global beta.o");
-    let (hidden, pointer) =
-        ("__attribute__((visibility(\"hidden\")))", "const char *volatile pointer = blob + 5000;");
+    let hidden = "__attribute__((visibility(\"hidden\")))";
+    let pointer = "const char *volatile pointer = blob + 5000;";
     for (visibility, definition, address, flags, user) in [
         (hidden, pointer, "pointer - 5000", "-shared", "the pointer at .data"),
         (
@@ -183,8 +184,8 @@ fn a_fat_binary_that_something_else_uses_keeps_its_place_and_bytes() {
         );
         sandbox.write("user.c", source);
         let file = if flags.contains("-shared") { "libfat.so" } else { "program" };
-        let (launchers, inputs) =
-            (format!("{NAMES} user"), format!("-fPIC {flags} {OBJECTS} user.c"));
+        let launchers = format!("{NAMES} user");
+        let inputs = format!("-fPIC {flags} {OBJECTS} user.c");
         if file == "program" {
             sandbox.link_program_with(sandbox.command("cc"), &launchers, &inputs);
         } else {

@@ -33,7 +33,8 @@ fn fatbins_are_listed_and_extracted_as_by_cuobjdump() {
         );
     }
     sandbox.fatsaw("extract gamma.o -o gamma").succeeds();
-    let (ours, cubins) = (extracted(&sandbox, "gamma"), nvidia_contents(&sandbox, "gamma.o"));
+    let ours = extracted(&sandbox, "gamma");
+    let cubins = nvidia_contents(&sandbox, "gamma.o");
     assert_eq!((ours.len(), cubins.len()), (4, 2));
     assert!(cubins.iter().all(|cubin| ours.contains(cubin)));
     sandbox.fatsaw("verify alpha.o beta.o --require-target sm_86").succeeds();
@@ -47,7 +48,9 @@ fn nvidia_kernels_need_what_cuobjdump_says() {
     for object in OBJECTS.split(' ') {
         let report =
             sandbox.cuda("cuobjdump").args(&format!("-res-usage {object}")).succeeds().text();
-        let (mut target, mut name, mut theirs) = ("", "", Vec::new());
+        let mut target = "";
+        let mut name = "";
+        let mut theirs = Vec::new();
         for line in report.lines().map(str::trim) {
             target = line.strip_prefix("arch = ").unwrap_or(target);
             name = line.strip_prefix("Function ").unwrap_or(name).trim_end_matches(':');
@@ -143,7 +146,8 @@ fn totals_add_up_the_images_largest_first() {
 #[test]
 #[ignore = "needs scripts/install-tools"]
 fn scanning_finds_containers_among_data_and_nothing_that_only_starts_like_one() {
-    let (sandbox, hip) = (CUDA.sandbox(), HIP.sandbox());
+    let sandbox = CUDA.sandbox();
+    let hip = HIP.sandbox();
     let fatbin = elf::section(&sandbox.read("beta.o"), ".nv_fatbin").to_vec();
     let mut hollow = fatbin.clone();
     hollow[80..400].fill(0);

@@ -20,7 +20,8 @@ const LLD: &str = HOST_LINKERS[2];
 const NAMES: &str = "alpha beta gamma";
 const OBJECTS: &str = "alpha.o beta.o gamma.o";
 
-/// For HIP and CUDA alike. Its table makes each image span ten pages, and compresses to about half.
+/// A source for HIP and CUDA alike. Its table makes each image span ten pages, and compresses to
+/// about half.
 fn source(name: &str, table_size: usize) -> String {
     let mut random = fastrand::Rng::with_seed(name.len() as u64 + table_size as u64);
     let table: String = (0..table_size).map(|_| format!("{},", random.u16(..))).collect();

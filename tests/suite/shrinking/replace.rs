@@ -60,7 +60,7 @@ fn an_image_of_the_wrong_kind_is_refused_and_lost_kernels_are_reported() {
     sandbox
         .fatsaw("replace alpha.o --with new --target gfx90a -o out.o")
         .refuses(&["for gfx908", "for gfx90a"]);
-    sandbox.fatsaw("replace alpha.o --with beta.o -o out.o").refuses(&["no single device image"]);
+    sandbox.fatsaw("replace alpha.o --with beta.o -o out.o").refuses(&["not a single device image"]);
     let report = sandbox.fatsaw("replace alpha.o --with new -o out.o").succeeds().stderr;
     assert_mentions(&report, &["warning", "lacks 2 kernels", "alpha_kernel(int*)"]);
 }
@@ -94,8 +94,8 @@ fn cubins_and_ptx_change_in_a_fatbin() {
             nvidia_images(&sandbox, "out.o"),
             nvidia_images(&sandbox, &format!("{object}.o"))
         );
-        let (old, mut new) =
-            (nvidia_contents(&sandbox, &format!("{object}.o")), nvidia_contents(&sandbox, "out.o"));
+        let old = nvidia_contents(&sandbox, &format!("{object}.o"));
+        let mut new = nvidia_contents(&sandbox, "out.o");
         new.retain(|image| !old.contains(image));
         let expected = sandbox.read(&format!("new.{format}"));
         // A fatbin pads its cubins.

@@ -30,7 +30,7 @@ pub fn functions(bytes: &[u8]) -> BTreeMap<&str, &[u8]> {
     definitions(bytes, goblin::elf::sym::STT_FUNC)
 }
 
-/// The initial value of each variable of a linked file that stores one.
+/// The initial value of each variable of a linked file, if the file stores that value.
 pub fn variables(bytes: &[u8]) -> BTreeMap<&str, &[u8]> {
     definitions(bytes, goblin::elf::sym::STT_OBJECT)
 }

@@ -1,17 +1,23 @@
 //! What the tests share: a folder to work in, the real tools, and the recording HIP runtime.
 
 pub mod bytes;
+mod deadline;
 pub mod elf;
 mod process;
 mod program;
 mod resources;
+mod running;
 mod sandbox;
+mod shell;
 mod toolchain;
 
-pub use process::{Process, assert_mentions, has_ended, wait_until};
+pub use deadline::{LONG_SLEEP, in_time, wait_until};
+pub use process::{Process, assert_mentions};
 pub use program::{HOST_LINKERS, Recording, executor, recorder};
 pub use resources::Resources;
+pub use running::has_ended;
 pub use sandbox::{Sandbox, project_root};
+pub use shell::logging_overlaps;
 pub use toolchain::{
     CLANGS, ONE_TARGET, TARGETS, TWO_TARGETS, chosen_clangs, cuda_toolkit, installed, llvm_prefix,
 };

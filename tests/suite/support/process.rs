@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use super::Sandbox;
+use super::running::Running;
 
 #[must_use]
 pub struct Process<'a> {
@@ -18,8 +19,9 @@ pub struct Process<'a> {
 }
 
 pub struct Finished {
-    /// `None` after a signal.
+    /// The exit status, or `None` after a signal.
     pub status: Option<i32>,
+    pub signal: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
@@ -34,6 +36,7 @@ impl<'a> Process<'a> {
     pub(super) fn new(sandbox: &'a Sandbox, program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
         command.current_dir(sandbox.path("")).stdin(Stdio::null());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env("TMPDIR", sandbox.temporary_folder()).env("LC_ALL", "C");
         command.env("XDG_STATE_HOME", sandbox.state_folder());
         for (name, _) in std::env::vars_os() {
@@ -72,10 +75,10 @@ impl<'a> Process<'a> {
         self
     }
 
-    /// Runs to the end, whatever the exit status.
+    /// Starts the command in the background. No test starts a process in any other way.
     #[track_caller]
-    pub fn finish(&mut self) -> Finished {
-        // The test harness shows this only when the test fails.
+    pub fn start(&mut self) -> Running {
+        // The test harness shows the command only when the test fails.
         println!(
             "$ {:?} {:?}",
             self.command.get_program(),
@@ -84,18 +87,31 @@ impl<'a> Process<'a> {
         if let Some(path) = &self.stdin {
             self.command.stdin(File::open(path).unwrap());
         }
-        let output = match self.command.output() {
-            Ok(output) => output,
-            Err(error) => panic!(
-                "cannot run {:?}: {error}; try scripts/install-tools",
-                self.command.get_program()
-            ),
-        };
-        Finished {
-            status: output.status.code(),
-            stdout: output.stdout,
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        let program = self.command.get_program().display().to_string();
+        match self.command.spawn() {
+            Ok(child) => Running::new(program, child),
+            Err(error) => panic!("cannot run {program}: {error}; try scripts/install-tools"),
         }
+    }
+
+    /// Runs to the end, within the time limit. The caller checks the exit status.
+    #[track_caller]
+    pub fn finish(&mut self) -> Finished {
+        self.start().finish()
+    }
+
+    /// Demands an exit status other than 0. Death by a signal does not count.
+    #[track_caller]
+    pub fn fails(mut self) -> Finished {
+        let finished = self.finish();
+        assert!(
+            matches!(finished.status, Some(1..)),
+            "status {:?}, signal {:?}; stderr:\n{}",
+            finished.status,
+            finished.signal,
+            finished.stderr
+        );
+        finished
     }
 
     #[track_caller]
@@ -136,18 +152,4 @@ pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "no mention of {word:?} in:\n{text}");
     }
-}
-
-pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let met = (0..3000).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-        condition()
-    });
-    assert!(met, "{what} never happened");
-}
-
-/// A zombie that nobody has collected yet has ended too.
-pub fn has_ended(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/stat"))
-        .map_or(true, |stat| stat.contains(") Z "))
 }

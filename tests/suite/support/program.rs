@@ -126,7 +126,7 @@ impl Recording {
         self.code_objects.last().map_or(0, |object| object.image + 1)
     }
 
-    /// Sorted.
+    /// The targets of `image`, sorted.
     pub fn targets(&self, image: usize) -> Vec<&str> {
         sorted(
             self.code_objects

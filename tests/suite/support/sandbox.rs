@@ -13,10 +13,11 @@ pub fn project_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Kept for inspection when its test fails.
+/// The folder is kept for inspection when the test fails.
 pub struct Sandbox {
     folder: TempDir,
-    /// This is in the system's temporary folder, since `run` refuses a place that others can write.
+    /// The state folder is in the system's temporary folder, since `run` refuses a place that
+    /// others can write.
     state: TempDir,
 }
 
@@ -66,14 +67,6 @@ impl Sandbox {
         fs::write(path, contents).unwrap();
     }
 
-    /// Writes an executable shell script.
-    pub fn write_script(&self, name: &str, body: &str) {
-        // A child writes it, since a descriptor of ours could leak into another test's fork and
-        // keep the file busy.
-        self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
-        self.run(&format!("install -D script.txt {name}"));
-    }
-
     #[track_caller]
     pub fn read(&self, name: &str) -> Vec<u8> {
         match fs::read(self.path(name)) {
@@ -112,7 +105,13 @@ impl Sandbox {
         self.command(env!("CARGO_BIN_EXE_fatsaw")).args(arguments)
     }
 
-    /// Runs a command line without a shell, and returns its output. It must succeed.
+    /// fatsaw with no signal ignored, whatever the caller of the tests has set.
+    pub fn interruptible_fatsaw(&self, arguments: &str) -> Process<'_> {
+        let env = self.command("env").arg("--default-signal");
+        env.arg(env!("CARGO_BIN_EXE_fatsaw")).args(arguments)
+    }
+
+    /// Runs a command line without a shell, and returns its output. The command must succeed.
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
         let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));

@@ -96,8 +96,8 @@ impl Sandbox {
         self.llvm(clang, "clang++").args(RDC_LINK).args(arguments)
     }
 
-    /// That link under `fatsaw run` with `options`, in the smallest pieces and with the cache in
-    /// the sandbox.
+    /// Clang's rdc link under `fatsaw run` with `options`, in the smallest pieces and with the
+    /// cache in the sandbox.
     pub fn clang_link_under_run(&self, clang: u32, options: &str, arguments: &str) -> Process<'_> {
         let run = self.fatsaw("run --cache-dir cache").args(options);
         let run = run.env("FATSAW_PIECE_SIZE", "1").env("FATSAW_BUILD", self.path(""));

@@ -37,7 +37,8 @@ pub fn meaning(bytes: &[u8]) -> Vec<String> {
     )];
     for (index, header) in file.section_headers.iter().enumerate().skip(1) {
         let contents = header.file_range().map_or(&[][..], |range| &bytes[range]);
-        let (link, info) = (section(header.sh_link as usize), header.sh_info as usize);
+        let link = section(header.sh_link as usize);
+        let info = header.sh_info as usize;
         let details = match header.sh_type {
             SHT_STRTAB | SHT_LLVM_ADDRSIG => String::new(),
             SHT_SYMTAB => format!("with {info} locals"),
@@ -81,14 +82,15 @@ pub fn names(bytes: &[u8], kind: &str) -> Vec<String> {
     meaning(bytes).iter().filter_map(name).collect()
 }
 
-/// Those of [`names`] that contain `part`.
+/// The [`names`] that contain `part`.
 pub fn names_with(bytes: &[u8], kind: &str, part: &str) -> Vec<String> {
     names(bytes, kind).into_iter().filter(|name| name.contains(part)).collect()
 }
 
 #[track_caller]
 pub fn assert_same_meaning(ours: &[u8], theirs: &[u8], context: &str) {
-    let (ours, theirs) = (meaning(ours), meaning(theirs));
+    let ours = meaning(ours);
+    let theirs = meaning(theirs);
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert_eq!(ours, theirs, "{context}");
     }
@@ -97,8 +99,8 @@ pub fn assert_same_meaning(ours: &[u8], theirs: &[u8], context: &str) {
 
 /// Every object and archive of the corpus.
 pub fn corpus() -> Vec<std::path::PathBuf> {
-    let (mut files, mut folders) =
-        (Vec::new(), vec![crate::support::project_root().join("corpus")]);
+    let mut files = Vec::new();
+    let mut folders = vec![crate::support::project_root().join("corpus")];
     while let Some(folder) = folders.pop() {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {

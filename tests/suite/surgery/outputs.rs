@@ -2,8 +2,6 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-use std::os::unix::process::ExitStatusExt;
-use std::time::{Duration, Instant};
 
 use super::meaning::names_with;
 use crate::support::*;
@@ -118,26 +116,16 @@ fn a_full_disk_leaves_all_inputs_as_they_were() {
 fn an_interrupted_edit_leaves_its_inputs_as_they_were() {
     for signal in [libc::SIGTERM, libc::SIGKILL] {
         let sandbox = Sandbox::with_corpus(19, "alpha_kernel.o beta_kernel.o");
-        // Nobody reads this pipe, so the edit stops at its second output, with the first one
+        // Nobody reads this pipe, so the edit stops at its second output, with the first output
         // staged.
         sandbox.run("mkdir out");
         sandbox.run("mkfifo out/beta_kernel.o");
         symlink("../alpha_kernel.o", sandbox.path("out/alpha_kernel.o")).unwrap();
         let before = contents(&sandbox);
-        let mut child = std::process::Command::new(env!("CARGO_BIN_EXE_fatsaw"))
-            .args("strip alpha_kernel.o beta_kernel.o --out-dir out".split(' '))
-            .current_dir(sandbox.path(""))
-            .spawn()
-            .unwrap();
-        let start = Instant::now();
-        let is_staged = || sandbox.files("").iter().any(|file| file.starts_with(".fatsaw-"));
-        while !is_staged() && start.elapsed() < Duration::from_secs(60) {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let was_staged = is_staged();
-        // SAFETY: this only sends a signal, to our own child.
-        unsafe { libc::kill(child.id() as i32, signal) };
-        assert_eq!((child.wait().unwrap().signal(), was_staged), (Some(signal), true));
+        let strip = "strip alpha_kernel.o beta_kernel.o --out-dir out";
+        let fatsaw = sandbox.interruptible_fatsaw(strip).start();
+        wait_until("staging", || sandbox.files("").iter().any(|file| file.starts_with(".fatsaw-")));
+        fatsaw.dies_of(signal);
         let mut after = contents(&sandbox);
         // Nothing can clean up after SIGKILL.
         after.retain(|(file, _)| signal != libc::SIGKILL || !file.starts_with(".fatsaw-"));

@@ -59,7 +59,8 @@ fn a_rename_and_its_inverse_restore_the_meaning() {
             for (at, name) in new.iter_mut().enumerate().step_by(2) {
                 *name = format!("n{at}{}", "_é$".repeat(random.usize(..20)));
             }
-            let (there, back) = (sandbox.path("there"), sandbox.path("back"));
+            let there = sandbox.path("there");
+            let back = sandbox.path("back");
             let renamed = apply(&file, edit(renames(old.iter().zip(&new))), &there).unwrap();
             assert_ne!(meaning(&renamed), meaning(&original));
             let restored = apply(&there, edit(renames(new.iter().zip(&old))), &back).unwrap();
@@ -90,7 +91,8 @@ fn damaged_objects_are_edited_or_refused_without_a_panic() {
     let mut pattern = Renames::default();
     pattern.add_pattern("^_=x").unwrap();
     let edits = [Edit::Strip, Edit::Objcopy(objcopy.into()), Edit::Redefine(pattern), Edit::Dedupe];
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(8), 0);
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut refused = 0;
     const ROUNDS: usize = 3000;
     for round in 0..ROUNDS {
         let mut damaged = original.clone();

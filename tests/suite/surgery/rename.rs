@@ -116,7 +116,8 @@ fn a_fat_binary_renamed_without_its_handle_gets_a_warning() {
                 .find(|name| name.starts_with(part) && !name.ends_with("wrapper"))
                 .unwrap()
         };
-        let (fat_binary, handle) = (named("__hip_fatbin"), named("__hip_gpubin_handle"));
+        let fat_binary = named("__hip_fatbin");
+        let handle = named("__hip_gpubin_handle");
         for command in
             ["redefine alpha_kernel.o -o out.o", "objcopy alpha_kernel.o out.o --redefine-sym"]
         {
