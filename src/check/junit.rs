@@ -55,7 +55,9 @@ impl Report {
             lines.push(format!("skipped for {}: {}", skipped.file, skipped.reason));
         }
         if lines.is_empty() && check.outcome == "skipped" {
-            lines.push("skipped until another error is fixed".to_owned());
+            lines.push(
+                "skipped because of another error, or of an input that was not read".to_owned(),
+            );
         }
         lines
     }

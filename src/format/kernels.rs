@@ -198,10 +198,9 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
             continue;
         }
 
-        let stack_size = match attributes.get(EIATTR_MIN_STACK_SIZE, index as u32) {
-            Some(UNKNOWN_STACK_SIZE) | None => 0,
-            Some(size) => u64::from(size),
-        };
+        let stated_size = attributes.get(EIATTR_MIN_STACK_SIZE, index as u32);
+        let stack_size =
+            stated_size.filter(|&size| size != UNKNOWN_STACK_SIZE).map_or(0, u64::from);
         let size_of =
             |prefix: &[u8]| sizes.get(&*[prefix, &symbol.name].concat()).copied().unwrap_or(0);
         let code = &elf.sections[code];
@@ -211,7 +210,7 @@ fn nvidia(elf: &Elf<'_>) -> Result<Vec<KernelRecord>> {
             scalar_registers: None,
             shared: size_of(b".nv.shared."),
             scratch: size_of(b".nv.local.").saturating_add(stack_size),
-            has_dynamic_stack: false,
+            has_dynamic_stack: stated_size == Some(UNKNOWN_STACK_SIZE),
             code_size: code.header.sh_size,
             ..KernelRecord::default()
         });

@@ -44,8 +44,9 @@ fn broken_wrappers(link: &Link<'_>) -> Vec<Finding> {
         let broken = registrars.filter(|it| matches!(it.route, FatBinaryRoute::Broken)).count();
         if broken > 0 {
             let wrappers = count(broken, "wrapper");
-            let message =
-                format!("{part} has {wrappers} for the runtime that points to no fat binary");
+            let message = format!(
+                "{part} has {wrappers} for the runtime whose address field points to no fat binary"
+            );
             findings.push(Finding::error(Code::DamagedContainer, message).at("holds", [part]));
         }
     }

@@ -105,7 +105,9 @@ fn compare_elf(ours: &Elf<'_>) -> ReaderAgreement {
     });
     same("sections", sections, their_sections)?;
 
-    let symbols = ours.symbols().map_err(|error| error.to_string())?;
+    let symbols = ours
+        .symbols()
+        .map_err(|error| format!("accepts symbols that fatsaw cannot read: {error}"))?;
     let our_symbols = symbols.iter().map(|symbol| {
         let home = match symbol.home {
             Home::Undefined => 0,

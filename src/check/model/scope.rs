@@ -239,7 +239,7 @@ impl<'p> HostScope<'p> {
         };
         let set = definer.and_then(|definer| match driver {
             ObjectDriver::Nvcc => stubs.get(&definer.id).copied(),
-            _ => Some(sets[&definer.id][*definer.code.fat_binary_names.get(wants)?]),
+            _ => definer.code.fat_binary_names.get(wants).map(|&at| sets[&definer.id][at]),
         });
 
         let Registrar { kind, ref names, ref sizes, .. } = *registrar;

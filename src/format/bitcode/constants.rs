@@ -76,7 +76,14 @@ fn decode(code: u64, operands: &[u64]) -> Option<Value> {
     match code {
         NULL => Some(Value::Integer(0)),
         // The lowest bit is the sign.
-        INTEGER => Some(Value::Integer(operands.first()? >> 1)),
+        INTEGER => {
+            let magnitude = operands.first()? >> 1;
+            Some(Value::Integer(if operands[0] & 1 == 1 {
+                magnitude.wrapping_neg()
+            } else {
+                magnitude
+            }))
+        }
         UNDEF | WIDE_INTEGER | FLOAT | STRING | CSTRING | DATA | POISON => {
             Some(Value::Data(operands.len() as u64))
         }

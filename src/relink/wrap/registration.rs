@@ -152,7 +152,12 @@ impl<'r> Compiler<'r> {
 }
 
 fn is_this_machine(triple: &str) -> bool {
-    triple.starts_with(std::env::consts::ARCH)
+    let architecture = match std::env::consts::ARCH {
+        "x86" => "i686",
+        "powerpc64" if cfg!(target_endian = "little") => "powerpc64le",
+        other => other,
+    };
+    triple.split('-').next() == Some(architecture)
 }
 
 fn host_triple(host: &Elf<'_>) -> Result<&'static str> {

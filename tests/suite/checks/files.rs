@@ -194,3 +194,11 @@ fn random_damage_never_makes_a_check_crash() {
         assert!(statuses.iter().all(|&count| count > 0), "{file}: {statuses:?}");
     }
 }
+
+#[test]
+fn plain_data_under_the_name_of_a_fat_binary_is_no_image_to_check_against() {
+    let sandbox = Sandbox::with_corpus(15, "libalpha.a");
+    sandbox.compile_host("cc", "data.c", "char __hip_fatbin[8] = {1};");
+    let text = sandbox.fatsaw("verify libalpha.a data.o --deny-skipped").exits(1).text();
+    assert_mentions(&text, &["missing-kernel", "libalpha.a(alpha_kernel.o)"]);
+}

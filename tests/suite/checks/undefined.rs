@@ -65,6 +65,11 @@ fn only_host_code_launches_the_kernel_of_a_relinked_library() {
         if driver.is_empty() {
             let collecting = rdc_link(clang, &format!("{flags} -Xoffload-linker --gc-sections"));
             Link::new(&sandbox, &collecting, "own library", inputs).works();
+
+            let keeping = format!("{collecting} -Xoffload-linker --no-gc-sections");
+            let link = Link::new(&sandbox, &keeping, "own library", inputs);
+            link.fails(&["library_kernel"]);
+            link.explain().finds(&["host-only-reference"]);
         }
         let link = Link::new(&sandbox, &rdc_link(clang, &flags), "own library", inputs);
         link.fails(&["library_kernel", "__clang_gpu_used_external"]);

@@ -201,7 +201,11 @@ impl<'w> OptionReader<'w> {
             }
             b"-Xoffload-linker" => {
                 let option = self.value_of(word)?;
-                self.line.collects_device_sections |= option.ends_with(b"-gc-sections");
+                match option.strip_prefix(b"--").or(option.strip_prefix(b"-")) {
+                    Some(b"gc-sections") => self.line.collects_device_sections = true,
+                    Some(b"no-gc-sections") => self.line.collects_device_sections = false,
+                    _ => {}
+                }
             }
             // These are nvcc's options, and not libraries.
             b"-lineinfo" | b"-lib" => {}
@@ -345,8 +349,7 @@ impl<'w> OptionReader<'w> {
         if found.is_none() && !libraries::comes_with_compiler(input.name) {
             let name = show(input.name);
             self.line.is_incomplete = true;
-            let note =
-                format!("-l{name} is not in the search path, and is left out; add -L");
+            let note = format!("-l{name} is not in the search path, and is left out; add -L");
             self.line.notes.push(note);
         }
         found
