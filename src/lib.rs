@@ -66,6 +66,8 @@ pub mod response_file;
 pub mod run;
 mod runtime;
 mod target;
+#[cfg(test)]
+mod test_tools;
 #[doc(hidden)]
 pub mod text;
 mod toolchain;

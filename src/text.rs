@@ -139,6 +139,7 @@ pub(crate) fn listed_up_to(most: usize, items: impl IntoIterator<Item = impl ToS
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::test_tools::{command, output_of};
 
     #[test]
     fn escapes_and_stray_bytes_never_reach_the_terminal() {
@@ -162,8 +163,7 @@ mod tests {
             .collect();
         let quoted: Vec<String> = words.iter().map(|word| quote(OsStr::from_bytes(word))).collect();
         let script = format!("printf '%s\\0' {}", quoted.join(" "));
-        let printed =
-            std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+        let printed = output_of(command("bash").args(["-c", &script]));
         assert_eq!(
             printed,
             words.iter().flat_map(|word| [word, &b"\0"[..]].concat()).collect::<Vec<u8>>()

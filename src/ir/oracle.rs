@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::LLVMValueRef;
 
 use crate::format::bitcode::{BitcodeFile, GlobalKind, Linkage};
+use crate::test_tools::{command, output_of};
 use crate::text::raw;
 use crate::{Format, Input, Inventory};
 
@@ -213,7 +213,7 @@ fn llvm_agrees_on_code_with_the_real_headers_and_debug_information() {
     for (clang, level) in
         [15, 16, 19, 22].into_iter().flat_map(|clang| [(clang, "-O0"), (clang, "-O2")])
     {
-        let mut compile = Command::new(format!("clang++-{clang}"));
+        let mut compile = command(&format!("clang++-{clang}"));
         compile.args([
             "-std=c++17",
             "-g",
@@ -231,15 +231,7 @@ fn llvm_agrees_on_code_with_the_real_headers_and_debug_information() {
             "-w",
             "-c",
         ]);
-        assert!(
-            compile
-                .arg(&source)
-                .arg("-o")
-                .arg(&bitcode)
-                .status()
-                .expect("run scripts/install-tools")
-                .success()
-        );
+        output_of(compile.arg(&source).arg("-o").arg(&bitcode));
         assert_has_every_kind_of_fact(&compare(&bitcode));
     }
 }

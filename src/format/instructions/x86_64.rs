@@ -204,10 +204,10 @@ fn report_undecoded_addresses(
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
-    use std::process::Command;
 
     use super::*;
     use crate::format::elf::Elf;
+    use crate::test_tools::{command, output_of};
 
     #[test]
     fn a_constant_argument_lasts_until_its_register_is_used_or_a_call_is_made() {
@@ -227,8 +227,7 @@ mod tests {
     #[cfg(target_arch = "x86_64")]
     fn the_relative_operands_are_those_that_objdump_finds() {
         let output = |program: &str, arguments: &[&str]| {
-            let finished = Command::new(program).args(arguments).output().unwrap();
-            String::from_utf8(finished.stdout).unwrap()
+            String::from_utf8(output_of(command(program).args(arguments))).unwrap()
         };
         let path = output("cc", &["-print-file-name=libc.so.6"]);
         let listing = output("objdump", &["-d", "-j", ".text", "--no-show-raw-insn", path.trim()]);
