@@ -37,7 +37,7 @@ pub struct CompressionArguments {
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=22))]
     level: Option<u8>,
     /// The version of compressed bundles, 2 or 3 [default: a compressed bundle keeps its version;
-    /// newly compressed bundles and version 1 become 2]
+    /// newly compressed bundles and version 1 become 2, or 3 from 4 GiB on]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=3))]
     bundle_version: Option<u16>,
 }

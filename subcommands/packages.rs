@@ -40,10 +40,10 @@ fn served_gpus(package: &PackageSummary) -> String {
 
     let mut lines = Vec::new();
     if !ready.is_empty() {
-        lines.push(format!("served by everything: {}", ready.join(", ")));
+        lines.push(format!("GPUs that can run all of it: {}", ready.join(", ")));
     }
     if !compiled.is_empty() {
-        lines.push(format!("served only if the driver compiles code: {}", compiled.join(", ")));
+        lines.push(format!("GPUs for which the driver must compile code: {}", compiled.join(", ")));
     }
-    if lines.is_empty() { "no GPU is served by everything".to_owned() } else { lines.join("\n  ") }
+    if lines.is_empty() { "no GPU can run all of it".to_owned() } else { lines.join("\n  ") }
 }

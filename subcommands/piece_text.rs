@@ -8,12 +8,18 @@ use std::mem::discriminant;
 use fatsaw::relink::{Join, PlannedPiece, Reason};
 use fatsaw::text::{count, demangle, show};
 
+use crate::render::shortened;
+
 const MOST_CAUSES_SHOWN: usize = 5;
 const MOST_KERNELS_SHOWN: usize = 5;
+/// Kokkos's kernels have names of many lines. `groups --json` has each name whole.
+const LONGEST_NAME: usize = 200;
 
 pub fn kernels(piece: &PlannedPiece) -> Vec<String> {
     let shown = piece.kernel_names.iter().take(MOST_KERNELS_SHOWN);
-    let mut lines = Vec::from_iter(shown.map(|name| format!("kernel    {}", demangle(name))));
+    let mut lines = Vec::from_iter(
+        shown.map(|name| format!("kernel    {}", shortened(&demangle(name), LONGEST_NAME))),
+    );
     if piece.kernel_names.len() > lines.len() {
         lines.push(format!("kernel    and {} more", piece.kernel_names.len() - lines.len()));
     }

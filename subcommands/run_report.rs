@@ -34,10 +34,9 @@ fn why_none(report: &RunReport, has_succeeded: bool) -> &'static str {
     if !has_succeeded {
         "the command failed before any device link started"
     } else if report.host_links > 0 {
-        "the code that was linked is probably not built with -fgpu-rdc for an AMD GPU"
+        "the code that was linked is probably not built for an AMD GPU with -fgpu-rdc or OpenMP"
     } else {
-        "either all was up to date, or nothing is built with -fgpu-rdc for an AMD GPU, or the \
-         build resets COMPILER_PATH or gives clang another lld with -B"
+        "unless the build was up to date, see `fatsaw help run` for the causes"
     }
 }
 
@@ -66,7 +65,10 @@ fn own_work(report: &RunReport) -> String {
         text += &format!(" ({}, {:.2} s)", cache_hits(&total), total.seconds);
     }
     if !uncut.is_empty() {
-        text += &format!("; {} done in one piece", count(uncut.len(), "link"));
+        text += &format!(
+            "; {} done in one piece (too small to cut, or see --timings)",
+            count(uncut.len(), "link")
+        );
     }
     text
 }
@@ -84,6 +86,9 @@ pub fn comparison(comparison: &LinkComparison) -> String {
         worse.len(),
         count(comparison.kernels, "kernel"),
     )];
+    if in_pieces.cached > 0 {
+        lines.push("  add --cache-dir= to time the pieces without the cache".to_owned());
+    }
     if comparison.better_modes > 0 {
         lines.push(format!(
             "  {} left generic mode only in pieces",

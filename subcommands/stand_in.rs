@@ -149,7 +149,7 @@ fn show(event: Event<'_>, phases: &Mutex<Vec<(String, f64)>>) {
         Event::Note(message) => render::note(message),
         Event::Command(command) if is_set(VERBOSE) => render::say(command),
         Event::Timing { phase, seconds, .. } => {
-            if is_set(VERBOSE) {
+            if is_set(VERBOSE) && !is_set(TIMINGS) {
                 render::timing(phase, seconds);
             }
             phases.lock().unwrap_or_else(PoisonError::into_inner).push((phase.to_owned(), seconds));

@@ -206,7 +206,7 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         }
 
         let mut staged = None;
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(warning_on_wheel_name(&item.path, destination));
         self.edit_item(item, |body| {
             staged = Some(output.stage(body, &mut warnings)?);
             Ok(())
@@ -334,6 +334,14 @@ impl<E: Stepwise> PackageEdit<'_, E> {
         self.progress.advance(1);
         Ok(())
     }
+}
+
+fn warning_on_wheel_name(input: &Path, destination: &Destination) -> Option<String> {
+    let Destination::File(result) = destination else { return None };
+    let is_wheel = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("whl"));
+    (is_wheel(input) && !is_wheel(result) && !output::is_standard_output(result)).then(|| {
+        format!("pip will refuse the name {}; --out-dir keeps the wheel's name", show_path(result))
+    })
 }
 
 fn warning_on_windows_code(input: &Input) -> Option<String> {

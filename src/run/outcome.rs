@@ -114,7 +114,7 @@ impl fmt::Display for Decline {
             Self::UnknownOption(option) => return write!(f, "the option {option}"),
             Self::IncompleteLine => "no -shared or no -o",
             Self::OtherInput => "an input that is no object or archive",
-            Self::NativeObjects => "native objects",
+            Self::NativeObjects => "native objects (from code without -fgpu-rdc)",
             Self::UnreadableInput => "an input that fatsaw cannot read",
             Self::LibraryCallMember => "an archive that defines functions of the C library",
             Self::NoDeviceCode => "no device code",

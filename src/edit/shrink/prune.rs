@@ -217,6 +217,7 @@ impl Prune {
         let Removals { dropped, mut coverage, mut nesting_warning, read_only_warning } =
             self.choose(inventory, selection, wanted);
         coverage.present = PresentTargets::of(inventory.images().map(Image::offer));
+        coverage.has_dropped_ptx = dropped.iter().any(|image| image.format == Format::Ptx);
         let dropped = ImageIds::of(&dropped);
         let mut changes = rebuild_without(inventory, &dropped)?;
 

@@ -25,6 +25,7 @@ pub(super) struct Coverage {
     /// For each GPU, the fat binaries that serve the GPU only with newer releases of CUDA.
     pub doubtful: BTreeMap<Target, Vec<String>>,
     pub useless: Vec<Useless>,
+    pub has_dropped_ptx: bool,
 }
 
 /// A fat binary without an image for any of the GPUs.
@@ -52,6 +53,7 @@ impl Coverage {
             self.doubtful.entry(gpu).or_default().extend(fat_binaries);
         }
         self.useless.extend(other.useless);
+        self.has_dropped_ptx |= other.has_dropped_ptx;
     }
 
     pub fn report(&self, job: &mut EditJob<'_>, gpus: &[Target], allow_empty: bool) -> Result<()> {
@@ -65,6 +67,10 @@ impl Coverage {
             self.warn_of_gaps(job, gpu);
         }
         self.warn_of_lacking_modes(job);
+        if self.has_dropped_ptx {
+            let note = "PTX is dropped too; --keep-ptx keeps it, so that later GPUs can compile it";
+            job.report.notes.push(note.to_owned());
+        }
         for is_emptied in [true, false] {
             self.warn_of_useless(job, gpus, is_emptied, allow_empty);
         }

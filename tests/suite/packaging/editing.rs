@@ -76,6 +76,8 @@ fn a_pruned_wheel_installs_with_pip() {
     assert!(is_pruned(&sandbox, "site/demo/libk.so"));
     assert_eq!(mode(&sandbox, "site/demo/libk.so") & 0o100, 0o100);
     wheel_tool(&sandbox, "record site");
+
+    assert_mentions(&prune(&sandbox, &format!("{WHEEL} -o small")), &["pip will refuse the name"]);
 }
 
 #[test]

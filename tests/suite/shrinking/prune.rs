@@ -22,6 +22,7 @@ fn a_fatbin_keeps_what_the_driver_would_load() {
             sandbox.fatsaw(&format!("prune alpha.o -o out.o --keep {keep}")).succeeds().stderr;
         assert_eq!(nvidia_images(&sandbox, "out.o").join(" "), expected, "{keep}");
         assert!(nvidia_contents(&sandbox, "out.o").iter().all(|image| all.contains(image)));
+        assert_eq!(report.contains("PTX is dropped"), !keep.contains("--keep-ptx"), "{report}");
         let before = size(&sandbox, "alpha.o");
         let after = size(&sandbox, "out.o");
         assert_mentions(&report, &[&format!("alpha.o: {before} bytes before, {after} after")]);

@@ -60,7 +60,9 @@ fn an_image_of_the_wrong_kind_is_refused_and_lost_kernels_are_reported() {
     sandbox
         .fatsaw("replace alpha.o --with new --target gfx90a -o out.o")
         .refuses(&["for gfx908", "for gfx90a"]);
-    sandbox.fatsaw("replace alpha.o --with beta.o -o out.o").refuses(&["not a single device image"]);
+    sandbox
+        .fatsaw("replace alpha.o --with beta.o -o out.o")
+        .refuses(&["not a single device image"]);
     let report = sandbox.fatsaw("replace alpha.o --with new -o out.o").succeeds().stderr;
     assert_mentions(&report, &["warning", "lacks 2 kernels", "alpha_kernel(int*)"]);
 }
