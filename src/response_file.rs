@@ -1,4 +1,6 @@
 //! `@FILE` arguments, with the quoting that GCC and LLVM use.
+//!
+//! No crate serves, since words are bytes, and are not quoted as for a shell.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -2,6 +2,17 @@
 //!
 //! [`verify`] judges files, and [`explain`] one link. Each builds a read-only model of its inputs
 //! and runs the checks that apply to that model. `docs/checks.md` describes the checks.
+//!
+//! 1. `command` reads the link line and the log. `model` reads the inputs, takes archive members as
+//!    the linker would, and resolves which fat binary each object registers with.
+//! 2. `engine` runs each row of the table in `checks`. A check sees only the model, and passes only
+//!    for the inputs that it has examined.
+//! 3. `effects` hides each finding whose cause is reported. `logged_errors` accounts for every
+//!    error in the log, and `relink_fix` makes the one relink command that cures all findings of a
+//!    link.
+//!
+//! In a folder or wheel, `packaged` judges each file in a model of its own, and a last model
+//! answers the gates that are about the whole package.
 
 mod checks;
 mod code;

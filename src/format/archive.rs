@@ -9,6 +9,9 @@
 //! and writes `#1/N` for a name that takes the first N bytes of the data. Windows' libraries are
 //! GNU archives with a second `/` in another layout, and perhaps more tables named like
 //! `/<ECSYMBOLS>/`.
+//!
+//! The writer is our own, since names are bytes, members are not copied, and bitcode and GCC LTO
+//! members keep their index entries.
 
 use std::borrow::Cow;
 use std::ops::Range;

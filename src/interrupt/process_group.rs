@@ -2,6 +2,8 @@
 //!
 //! No handler runs when fatsaw gets SIGKILL. So the group's leader is a guardian: a forked copy
 //! that only waits for a pipe from fatsaw to close, and then ends the group.
+//!
+//! The fork goes through `libc`, since `rustix` has none.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, RawFd};

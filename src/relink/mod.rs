@@ -3,6 +3,12 @@
 //! The device code is linked once, here, so that no later link has to do that. The output links
 //! with any host linker, together with other relinked outputs and with device code that still needs
 //! a device link.
+//!
+//! 1. `rdc` reads each object's device code, language and driver, and groups the objects.
+//! 2. `link` chooses the tools and options for each group and target, and `device_link` runs them.
+//! 3. `wrap` packs the images, and gives each group a wrapper and names of its own.
+//! 4. `assemble` makes the archive or object. `destination` has `check` read it, and puts it in
+//!    place.
 
 mod anchor;
 mod assemble;

@@ -4,6 +4,11 @@
 //! functions, whose code is generated in parallel. A kernel then calls into other pieces, whose
 //! register and stack needs LLVM does not know, so fatsaw writes those needs into the kernel
 //! descriptor.
+//!
+//! The needs are the most VGPRs, AGPRs and SGPRs that the kernel reaches, the `accum_offset` that
+//! follows from them, and the deepest stack along a chain of calls. An indirect call reaches every
+//! function whose address is taken. Only an indirect call, recursion or a dynamic `alloca` sets the
+//! flag for a dynamic stack.
 
 mod calls;
 mod cut;

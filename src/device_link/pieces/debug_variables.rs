@@ -1,4 +1,16 @@
 //! The variables that a piece keeps only for debuggers.
+//!
+//! So that an edit reaches few pieces, each piece describes only its own share of a source file:
+//!
+//! - A function, with its lines, variables and types, is in each piece that has the function. A
+//!   function piece has only the compile units of its own functions.
+//! - A global variable is in each piece that uses or defines it. A `static` variable whose name
+//!   another file has too is also in each piece with code of its file, so that a debugger does not
+//!   show the other variable.
+//! - Constants, enumerations, macros and `using namespace` are in each piece with a kernel or a
+//!   non-inline function of that file.
+//! - Types that no code refers to are in one piece.
+//! - The address that a template argument names is there only if the piece uses that symbol.
 
 use std::collections::HashMap;
 

@@ -2,6 +2,14 @@
 //!
 //! An OpenMP kernel hands its parallel regions to a device runtime, which is bitcode too. LLVM's
 //! optimiser adds calls to that runtime, and edits the environments that belong to each kernel.
+//!
+//! - Each piece has all `__kmpc_` functions. The optimiser calls them when it turns a kernel from
+//!   generic to SPMD mode, and without them the kernel would silently stay in the slower mode.
+//! - A kernel's environments stay in its piece, since the optimiser writes the mode there.
+//! - Each piece has its own copy of the runtime's LDS, which belongs to one launch. The runtime's
+//!   heap and the variables that the host fills in exist once.
+//! - The runtime calls only what the same kernel has handed to it, so its indirect calls join no
+//!   kernels.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

@@ -1,5 +1,8 @@
 //! LLVM's bitstream: nested blocks of records, packed by abbreviations that the stream itself
 //! defines.
+//!
+//! This reader is our own, since it must not panic on any input, and reads only the records that it
+//! needs.
 
 use std::collections::HashMap;
 use std::sync::Arc;

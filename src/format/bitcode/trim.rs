@@ -4,6 +4,9 @@
 //! Instructions, constants and metadata refer to globals by their position, so no global can be
 //! removed. An unwanted global becomes a declaration without a name, which LLVM does not link. If
 //! something that was kept does refer to that declaration, the link fails with an undefined symbol.
+//!
+//! Copying instructions works for every LLVM version. lld could trim too, but would read and
+//! optimise each whole module again for each piece.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};

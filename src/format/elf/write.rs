@@ -1,4 +1,7 @@
 //! The one ELF writer. It renumbers sections and symbols, and everything that holds such a number.
+//!
+//! It uses only the encoder of `object`, whose `Builder` refuses COMDAT groups and
+//! address-significance tables, and retargets CREL relocations.
 
 use object::write::elf::SectionHeader;
 

@@ -1,5 +1,7 @@
 //! The addresses that AArch64 code forms. An address is a page from `adrp` and an offset in a later
 //! `add`, load or store. Linkers relax the pair to `adr` if the address is near.
+//!
+//! Nine encodings suffice, and `iced-x86` knows only x86.
 
 /// The mask of the bits that identify an instruction, and their value, from Arm's reference manual.
 struct Encoding(u32, u32);

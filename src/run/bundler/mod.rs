@@ -6,6 +6,10 @@
 //! and the stand-in works out which bundle went into which output: the *lesson*. The stand-in keeps
 //! the lesson only if it can write the very same bytes, and then serves later calls with the same
 //! ids by itself.
+//!
+//! Lessons are kept in the cache. The real bundler does all calls while the cache is off, and
+//! always bundles, and reads compressed bundles, thin archives and objects that `ld -r` or GNU
+//! objcopy has rewritten.
 
 mod archive;
 mod call;

@@ -2,6 +2,9 @@
 //!
 //! The real wrapper runs twice. The first run only merges the modules that it would link. fatsaw
 //! compiles that module in pieces, and the second run wraps the image and links the host's code.
+//!
+//! The wrapper's `--help-hidden` decides whether it is such a wrapper, and not its version, since
+//! AMD's releases lie between upstream's.
 
 mod inputs;
 mod line;

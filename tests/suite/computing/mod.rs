@@ -3,6 +3,25 @@
 //!
 //! `FATSAW_SEEDS` asks for more programs than CI has time for, `FATSAW_FIRST_SEED` says where to
 //! start, and `FATSAW_CLANGS` names other compilers, as in "17 18 21 23".
+//!
+//! The programs have calls, recursion, inline and weak definitions, aliases, function pointers,
+//! virtual calls, `used` functions, `printf`, callees with many registers, large stacks,
+//! divergence, static and dynamic LDS, arrays without a size, and every kind of variable. With
+//! inlining off, no kernel may have more scratch or LDS under `run` than in clang's link. 1,024
+//! seeds on four compilers take about 15 CPU minutes.
+//!
+//! A construct is left out where clang's own link gets it wrong:
+//!
+//! - New driver of clang 15 to 18: a weak definition in front of a strong one computes other
+//!   numbers.
+//! - New driver of clang 15 to 19: `__managed__` is not registered.
+//! - Clang 15: dynamic LDS stays an undefined symbol.
+//! - Clang 16 and 19: dynamic LDS in a callee is not laid out, or can get a wrong address.
+//! - Clang 16 to 19: LDS in a function that is called through a pointer may not be reserved. A
+//!   relink with their lld does the same.
+//! - Clang 18: calls through pointers, aliases and inline assembly crash the lowering of LDS.
+//! - Old driver of clang 23: `extern __device__ const` arrays are dropped, though the host
+//!   registers them. fatsaw keeps them, which a separate test checks.
 
 mod batch;
 mod faults;
