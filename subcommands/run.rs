@@ -18,9 +18,6 @@ use crate::{render, run_report, stand_in};
 /// cached, so after an edit only the pieces that changed are compiled. The program behaves as it
 /// did before.
 ///
-/// If no device link is found, the build was up to date, or has neither -fgpu-rdc nor OpenMP code
-/// for an AMD GPU, or resets COMPILER_PATH, or gives clang another lld with -B.
-///
 /// All other links pass through untouched. The exit status is that of COMMAND.
 #[derive(Args)]
 #[command(after_long_help = EXAMPLES)]

@@ -36,7 +36,8 @@ fn why_none(report: &RunReport, has_succeeded: bool) -> &'static str {
     } else if report.host_links > 0 {
         "the code that was linked is probably not built for an AMD GPU with -fgpu-rdc or OpenMP"
     } else {
-        "unless the build was up to date, see `fatsaw help run` for the causes"
+        "the build was up to date, has no rdc or OpenMP code for an AMD GPU, or picks its own lld \
+         with COMPILER_PATH or -B"
     }
 }
 

@@ -66,7 +66,7 @@ fn a_folder_and_its_wheel_list_what_their_files_list() {
         assert_eq!(listing["images"][0]["file"], format!("{path}/lib/libalpha.a"));
 
         let said = sandbox.fatsaw("list").arg(path).succeeds().stderr;
-        assert_mentions(&said, &["8 images in 2 files", "everything: gfx908, gfx90a:xnack+\n"]);
+        assert_mentions(&said, &["8 images in 2 files", "all of it: gfx908, gfx90a:xnack+\n"]);
         assert_eq!(said.lines().count(), 2, "{said}");
     }
     assert_eq!(sandbox.files("scratch"), [""; 0]);
