@@ -1,7 +1,9 @@
 //! Fat binaries lie between code and its data, and push the data out of relocation range.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
+
+use object::Endian;
 
 use crate::check::command::line::Linker;
 use crate::check::model::{Fact, Link, LinkInput};
@@ -118,6 +120,21 @@ fn names_of(targets: &[Target]) -> String {
     Vec::from_iter(targets.iter().map(|target| show(target.to_string()))).join(",")
 }
 
+/// Returns the sections of the groups whose signatures are in `kept`, and adds the other signatures.
+fn repeated_comdat_sections(elf: &Elf<'_>, kept: &mut HashSet<Vec<u8>>) -> HashSet<usize> {
+    let symbols = elf.symbols().unwrap_or_default();
+    let mut repeated = HashSet::new();
+    for group in elf.sections.iter().filter(|section| section.header.sh_type == abi::SHT_GROUP) {
+        let signature = symbols.get(group.header.sh_info as usize).filter(|it| !it.name.is_empty());
+        if signature.is_some_and(|signature| !kept.insert(signature.name.to_vec())) {
+            // The first word has the group's flags.
+            let members = group.data.as_chunks().0.iter().skip(1);
+            repeated.extend(members.map(|&word| elf.endian.read_u32(word) as usize));
+        }
+    }
+    repeated
+}
+
 /// Whether `linker` puts `section` behind the data that code must reach.
 fn is_moved_away(elf: &Elf<'_>, section: &Section<'_>, linker: Linker) -> bool {
     const LARGE_SECTIONS: [&[u8]; 3] = [b".lrodata", b".ldata", b".lbss"];
@@ -133,12 +150,14 @@ fn is_moved_away(elf: &Elf<'_>, section: &Section<'_>, linker: Linker) -> bool {
 impl<'p> ReachableBytes<'p> {
     fn of(parts: &[&'p LinkInput<'p>], linker: Linker) -> Self {
         let mut layout = Self::default();
-        // A link keeps one copy of each COMDAT section.
-        let mut merged: BTreeMap<&[u8], u64> = BTreeMap::new();
+        // A link keeps one copy of each COMDAT group, and two groups may name their sections alike.
+        let mut kept_groups = HashSet::new();
         for &part in parts {
             let Some(elf) = part.inventory.elf().filter(|elf| elf.is_64) else { continue };
             let fat_sections: BTreeSet<usize> =
                 part.inventory.fat_binaries.iter().filter_map(|held| held.section).collect();
+
+            let discarded = repeated_comdat_sections(elf, &mut kept_groups);
 
             let mut fat = 0;
             for (index, section) in elf.sections.iter().enumerate() {
@@ -150,9 +169,7 @@ impl<'p> ReachableBytes<'p> {
                     layout.zeros = layout.zeros.saturating_add(bytes);
                 } else if fat_sections.contains(&index) {
                     fat += bytes;
-                } else if section.has_flag(abi::SHF_GROUP) {
-                    merged.insert(&section.name, bytes);
-                } else {
+                } else if !discarded.contains(&index) {
                     layout.contents += bytes;
                 }
             }
@@ -161,7 +178,6 @@ impl<'p> ReachableBytes<'p> {
                 layout.holders.push((part, fat));
             }
         }
-        layout.contents += merged.values().sum::<u64>();
         layout.holders.sort_by_key(|&(_, bytes)| Reverse(bytes));
         layout
     }

@@ -194,3 +194,18 @@ fn explain_predicts_an_overflow_from_sizes_alone() {
     assert_mentions(&finding.to_string(), &["not enough"]);
     assert!(finding["fix"].is_null());
 }
+
+#[test]
+#[ignore = "needs scripts/install-tools"]
+fn each_comdat_group_counts_once_whatever_its_sections_are_called() {
+    let sandbox = at_the_edge();
+    for (file, signature) in [("first", "one"), ("copy", "one"), ("second", "two")] {
+        let source =
+            format!(".section .rodata,\"aG\",@progbits,{signature},comdat; .skip 146000\n");
+        sandbox.write("group.s", source);
+        sandbox.run(&format!("as group.s -o {file}.o"));
+    }
+    let report = sandbox.fatsaw("explain edge.o alpha.o first.o copy.o").json();
+    assert!(elements(&report["findings"]).is_empty(), "{report}");
+    overflow(&sandbox, "edge.o alpha.o first.o second.o", 0);
+}
