@@ -47,6 +47,8 @@ pub(super) fn account_for<'l>(
     let mut unexplained = Unexplained::default();
     let mut known_lines: Vec<(&KnownMessage, Vec<&str>)> = Vec::new();
     let mut seen = HashSet::new();
+    // A log may spell one symbol in two ways.
+    let mut traced_names = HashSet::new();
 
     for error in link.log.errors.iter().filter(|error| error.complaint != Complaint::FollowUp) {
         let is_quoted = explanations.quoted_lines.contains(&error.line);
@@ -61,7 +63,9 @@ pub(super) fn account_for<'l>(
                     [log::without_spaces(symbol)].into_iter().chain(tracing.name.map(raw));
                 let explained_by = spellings.find_map(|it| explanations.symbols.get(&it).copied());
                 if let Some(position) = explained_by {
-                    if lacks_near_misses.get(position) == Some(&true) {
+                    if lacks_near_misses.get(position) == Some(&true)
+                        && traced_names.insert((fault, tracing.name))
+                    {
                         shown[position].near_misses.extend(tracing.near_misses());
                     }
                 } else if !is_quoted && !explanations.has_cause_of(symbol, fault) {

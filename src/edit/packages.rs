@@ -338,8 +338,13 @@ impl<E: Stepwise> PackageEdit<'_, E> {
 
 fn warning_on_wheel_name(input: &Path, destination: &Destination) -> Option<String> {
     let Destination::File(result) = destination else { return None };
-    let is_wheel = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("whl"));
-    (is_wheel(input) && !is_wheel(result) && !output::is_standard_output(result)).then(|| {
+    // A wheel's name has the distribution, the version and three tags.
+    let suits_pip = |path: &Path| {
+        let name = show_path(path.file_name().unwrap_or_default());
+        name.ends_with(".whl") && name.split('-').count() >= 5
+    };
+    let is_stream = output::is_standard_output(result) || (result.exists() && !result.is_file());
+    (suits_pip(input) && !suits_pip(result) && !is_stream).then(|| {
         format!("pip will refuse the name {}; --out-dir keeps the wheel's name", show_path(result))
     })
 }

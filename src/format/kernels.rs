@@ -79,7 +79,8 @@ fn add_hashes(elf: &Elf<'_>, kernels: &mut [KernelRecord]) -> Result<()> {
 /// Returns the machine code of the functions with each name. A cubin has a section for each
 /// function, which also holds the functions that only that function calls.
 fn machine_code_by_name<'e>(elf: &'e Elf<'_>) -> Result<HashMap<Vec<u8>, Vec<&'e [u8]>>> {
-    let (mut code, mut seen) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+    let mut code: HashMap<_, Vec<_>> = HashMap::new();
+    let mut seen = HashSet::new();
     let mut unread_size = elf.data.len();
     for symbol in [elf.dynamic_symbols()?, elf.symbols()?].concat() {
         let (abi::STT_FUNC, Home::Section(index)) = (symbol.kind, symbol.home) else { continue };

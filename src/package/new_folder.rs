@@ -55,7 +55,8 @@ impl NewFolder {
         };
         let entries = entries_of(root)?;
 
-        let (mut hard_links, mut records) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let mut hard_links: HashMap<_, Vec<_>> = HashMap::new();
+        let mut records = Vec::new();
         for (position, (name, metadata)) in entries.iter().enumerate() {
             if metadata.is_file() && metadata.nlink() > 1 {
                 hard_links.entry(identity(metadata)).or_default().push(position);

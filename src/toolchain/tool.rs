@@ -31,7 +31,8 @@ impl Tool {
     pub fn probe(path: &Path, leading_arguments: &[&str], markers: &[&str]) -> Option<Self> {
         // The path is not resolved: LLVM's programs decide what they are by the name that they are
         // called by.
-        let (path, metadata) = (std::path::absolute(path).ok()?, path.metadata().ok()?);
+        let metadata = path.metadata().ok()?;
+        let path = std::path::absolute(path).ok()?;
         let leading_arguments: Vec<OsString> = leading_arguments.iter().map(Into::into).collect();
         let mut tool = Self {
             path,

@@ -140,7 +140,9 @@ fn describe(PackagedImage { image, path_in_package }: PackagedImage<'_>, naming:
 }
 
 fn finding(list: &SavedList<'_>, surplus: Surplus, has_unlisted: bool) -> Finding {
-    let (mut gone, mut new, mut details) = (0, 0, Vec::new());
+    let mut gone = 0;
+    let mut new = 0;
+    let mut details = Vec::new();
     for (image, difference) in surplus {
         let times = difference.unsigned_abs();
         let (sign, total) = if difference > 0 { ('+', &mut new) } else { ('-', &mut gone) };

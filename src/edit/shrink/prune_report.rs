@@ -68,7 +68,7 @@ impl Coverage {
         }
         self.warn_of_lacking_modes(job);
         if self.has_dropped_ptx {
-            let note = "PTX is dropped too; --keep-ptx keeps it, so that later GPUs can compile it";
+            let note = "some PTX is dropped; --keep-ptx keeps all of it for later GPUs";
             job.report.notes.push(note.to_owned());
         }
         for is_emptied in [true, false] {

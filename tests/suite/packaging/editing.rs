@@ -77,7 +77,10 @@ fn a_pruned_wheel_installs_with_pip() {
     assert_eq!(mode(&sandbox, "site/demo/libk.so") & 0o100, 0o100);
     wheel_tool(&sandbox, "record site");
 
-    assert_mentions(&prune(&sandbox, &format!("{WHEEL} -o small")), &["pip will refuse the name"]);
+    for (name, is_refused) in [("a", true), ("a.whl", true), ("a-1-py3-none-any.whl", false)] {
+        let said = prune(&sandbox, &format!("{WHEEL} -o {name}"));
+        assert_eq!(said.contains("pip will refuse the name"), is_refused, "{said}");
+    }
 }
 
 #[test]

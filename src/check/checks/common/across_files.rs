@@ -17,7 +17,8 @@ pub fn missing_targets(model: &Model<'_>) -> Vec<Finding> {
         return findings;
     }
 
-    let (mut sets, mut in_kpack) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut sets = Vec::new();
+    let mut in_kpack: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for code in model.packages {
         let path = &code.package.path;
         for (set, images) in code.loose_sets() {
