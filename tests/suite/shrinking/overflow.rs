@@ -201,7 +201,7 @@ fn each_comdat_group_counts_once_whatever_its_sections_are_called() {
     let sandbox = at_the_edge();
     for (file, signature) in [("first", "one"), ("copy", "one"), ("second", "two")] {
         let source =
-            format!(".section .rodata,\"aG\",@progbits,{signature},comdat; .skip 146000\n");
+            format!(".section .rodata,\"aG\",@progbits,{signature},comdat; .skip 100000\n");
         sandbox.write("group.s", source);
         sandbox.run(&format!("as group.s -o {file}.o"));
     }
